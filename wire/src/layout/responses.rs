@@ -1,0 +1,112 @@
+//! The layout of each response that the client reads, under the name of its request.
+
+use kafka_protocol::messages;
+
+use super::{Checked, Field, Kind, Layout, fields, kind, layout};
+
+macro_rules! responses {
+    ($($request:ident => $response:ident $fields:tt)*) => {
+        $(layout!(messages::$response, stringify!($response), $fields);)*
+
+        #[test]
+        fn each_layout_agrees_with_the_decoder() {
+            $(super::tests::try_response::<messages::$request>();)*
+        }
+    };
+}
+
+responses! {
+    ApiVersionsRequest => ApiVersionsResponse {
+        error_code: i16,
+        api_keys: [{ api_key: i16, min_version: i16, max_version: i16 }],
+        throttle_time_ms: i32 (1..),
+        supported_features: [{ name: string, min_version: i16, max_version: i16 }] = 0,
+        finalized_features_epoch: i64 = 1,
+        finalized_features: [{ name: string, max_version_level: i16, min_version_level: i16 }] = 2,
+        zk_migration_ready: bool = 3,
+    }
+    MetadataRequest => MetadataResponse {
+        throttle_time_ms: i32 (3..),
+        brokers: [{ node_id: i32, host: string, port: i32, rack: string (1..) }],
+        cluster_id: string (2..), controller_id: i32 (1..),
+        topics: [{
+            error_code: i16, name: string, topic_id: uuid (10..), is_internal: bool (1..),
+            partitions: [{
+                error_code: i16, partition_index: i32, leader_id: i32, leader_epoch: i32 (7..),
+                replica_nodes: [i32], isr_nodes: [i32], offline_replicas: [i32] (5..),
+            }],
+            topic_authorized_operations: i32 (8..),
+        }],
+        cluster_authorized_operations: i32 (8..=10), error_code: i16 (13..),
+    }
+    ProduceRequest => ProduceResponse {
+        responses: [{
+            name: string (0..=12), topic_id: uuid (13..),
+            partition_responses: [{
+                index: i32, error_code: i16, base_offset: i64, log_append_time_ms: i64,
+                log_start_offset: i64 (5..),
+                record_errors: [{ batch_index: i32, batch_index_error_message: string }] (8..),
+                error_message: string (8..),
+                current_leader: { leader_id: i32, leader_epoch: i32 } (10..) = 0,
+            }],
+        }],
+        throttle_time_ms: i32,
+        node_endpoints: [{ node_id: i32, host: string, port: i32, rack: string }] (10..) = 0,
+    }
+    InitProducerIdRequest => InitProducerIdResponse {
+        throttle_time_ms: i32, error_code: i16, producer_id: i64, producer_epoch: i16,
+        ongoing_txn_producer_id: i64 (6..), ongoing_txn_producer_epoch: i16 (6..),
+    }
+    FetchRequest => FetchResponse {
+        throttle_time_ms: i32, error_code: i16 (7..), session_id: i32 (7..),
+        responses: [{
+            topic: string (0..=12), topic_id: uuid (13..),
+            partitions: [{
+                partition_index: i32, error_code: i16, high_watermark: i64,
+                last_stable_offset: i64, log_start_offset: i64 (5..),
+                aborted_transactions: [{ producer_id: i64, first_offset: i64 }],
+                preferred_read_replica: i32 (11..), records: bytes,
+                diverging_epoch: { epoch: i32, end_offset: i64 } = 0,
+                current_leader: { leader_id: i32, leader_epoch: i32 } = 1,
+                snapshot_id: { end_offset: i64, epoch: i32 } = 2,
+            }],
+        }],
+        node_endpoints: [{ node_id: i32, host: string, port: i32, rack: string }] (16..) = 0,
+    }
+    ListOffsetsRequest => ListOffsetsResponse {
+        throttle_time_ms: i32 (2..),
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32, error_code: i16, timestamp: i64, offset: i64,
+                leader_epoch: i32 (4..),
+            }],
+        }],
+    }
+    OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse {
+        throttle_time_ms: i32,
+        topics: [{
+            topic: string,
+            partitions: [{ error_code: i16, partition: i32, leader_epoch: i32, end_offset: i64 }],
+        }],
+    }
+    FindCoordinatorRequest => FindCoordinatorResponse {
+        throttle_time_ms: i32 (1..), error_code: i16 (0..=3), error_message: string (1..=3),
+        node_id: i32 (0..=3), host: string (0..=3), port: i32 (0..=3),
+        coordinators: [{
+            key: string, node_id: i32, host: string, port: i32,
+            error_code: i16, error_message: string,
+        }] (4..),
+    }
+    CreateTopicsRequest => CreateTopicsResponse {
+        throttle_time_ms: i32,
+        topics: [{
+            name: string, topic_id: uuid (7..), error_code: i16, error_message: string,
+            num_partitions: i32 (5..), replication_factor: i16 (5..),
+            configs: [{
+                name: string, value: string, read_only: bool, config_source: i8, is_sensitive: bool,
+            }] (5..),
+            topic_config_error_code: i16 = 0,
+        }],
+    }
+}
