@@ -3,6 +3,7 @@
 //! `kafka-protocol` allocates for an array's count before it looks at the bytes, so a false count
 //! aborts the process. Nothing here reaches its decoder without first passing the check.
 
+pub mod client;
 pub mod frame;
 mod layout;
 pub mod request;

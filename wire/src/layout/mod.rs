@@ -22,7 +22,7 @@ pub trait Checked: Message {
 /// A message's name and fields.
 #[doc(hidden)]
 pub struct Layout {
-    message: &'static str,
+    pub(crate) message: &'static str,
     fields: &'static [Field],
 }
 

@@ -1,0 +1,133 @@
+//! Follows some partitions of a topic, with at most one fetch in flight for each leader. It goes on
+//! across a broker's restart or a change of leader, and moves only when its caller says so.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+
+use super::{Client, ClientError, Dial, Tcp, Topic};
+
+const WAIT_MS_MAX: i32 = 500;
+const FETCH_BYTES_MAX: i32 = 16 << 20;
+const PARTITION_BYTES_MAX: i32 = 4 << 20;
+
+type Fetch = BoxFuture<'static, (Arc<str>, Result<FetchResponse, ClientError>)>;
+
+/// Reads partitions from given offsets on.
+pub struct Reader<D = Tcp> {
+    client: Client<D>,
+    topic: Topic,
+    positions: BTreeMap<i32, i64>,
+    fetches: FuturesUnordered<Fetch>,
+    /// The leaders that `fetches` wait for.
+    asked: HashSet<Arc<str>>,
+    /// A full answer leaves the last partitions out, so the next fetch starts with those.
+    first_in_line: i32,
+}
+
+/// Batches of one partition. The first may begin before `position`; the last may be cut short.
+pub struct Fetched {
+    pub partition: i32,
+    pub position: i64,
+    pub batches: Bytes,
+}
+
+impl<D: Dial> Reader<D> {
+    /// Follows no partition until [`Self::seek`] names one.
+    pub fn new(client: Client<D>, topic: Topic) -> Self {
+        let (positions, fetches, asked) = Default::default();
+        Self { client, topic, positions, fetches, asked, first_in_line: 0 }
+    }
+
+    /// Reads `partition` from `offset` next.
+    pub fn seek(&mut self, partition: i32, offset: i64) {
+        self.positions.insert(partition, offset);
+    }
+
+    /// Stops following `partition`.
+    pub fn leave(&mut self, partition: i32) {
+        self.positions.remove(&partition);
+    }
+
+    /// Whether it follows no partition.
+    pub fn is_finished(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// The next answer of any leader, which is empty if nothing came within half a second.
+    ///
+    /// # Errors
+    /// A refusal that is final, or a fault that outlasts the client's timeout.
+    pub async fn fetch(&mut self) -> Result<Vec<Fetched>, ClientError> {
+        let mut patience = self.client.patience();
+        loop {
+            match self.try_fetch().await {
+                Err(error) => patience.after(error).await?,
+                fetched => return fetched,
+            }
+            (self.fetches, self.asked) = Default::default();
+            // If this fails, so does the next fetch, and that error is the one to report.
+            if let Ok(topic) = self.client.topic(&self.topic.name, false).await {
+                self.topic = topic;
+            }
+        }
+    }
+
+    async fn try_fetch(&mut self) -> Result<Vec<Fetched>, ClientError> {
+        for (leader, partitions) in self.unasked()? {
+            let topic = FetchTopic::default()
+                .with_topic(self.topic.name.clone())
+                .with_topic_id(self.topic.id)
+                .with_partitions(partitions);
+            let request = FetchRequest::default()
+                .with_max_wait_ms(WAIT_MS_MAX)
+                .with_min_bytes(1)
+                .with_max_bytes(FETCH_BYTES_MAX)
+                .with_topics(vec![topic]);
+            let answer = self.client.connection(&leader).await?.send(&request);
+            self.asked.insert(leader.clone());
+            self.fetches.push(Box::pin(async { (leader, answer.await) }));
+        }
+        let Some((leader, answer)) = self.fetches.next().await else { return Ok(Vec::new()) };
+        self.asked.remove(&leader);
+        let answer = answer?;
+        ClientError::check(answer.error_code, None, || "a fetch".into())?;
+
+        let mut fetched = Vec::new();
+        for data in answer.responses.into_iter().flat_map(|topic| topic.partitions) {
+            let partition = data.partition_index;
+            let Some(&position) = self.positions.get(&partition) else { continue };
+            let subject = || format!("offset {position} of {}", self.topic.describe(partition));
+            ClientError::check(data.error_code, None, subject)?;
+            if let Some(batches) = data.records.filter(|batches| !batches.is_empty()) {
+                self.first_in_line = partition.saturating_add(1);
+                fetched.push(Fetched { partition, position, batches });
+            }
+        }
+        Ok(fetched)
+    }
+
+    /// What to ask of each leader that has no fetch in flight.
+    fn unasked(&self) -> Result<BTreeMap<Arc<str>, Vec<FetchPartition>>, ClientError> {
+        let mut unasked = BTreeMap::<_, Vec<_>>::new();
+        let (early, late) = (self.first_in_line.., ..self.first_in_line);
+        for (&partition, &offset) in self.positions.range(early).chain(self.positions.range(late)) {
+            let leader = self.topic.leaders.get(partition as usize);
+            let leader = leader.ok_or(ClientError::Incomplete("a partition"))?;
+            if !self.asked.contains(leader) {
+                let wanted = FetchPartition::default()
+                    .with_partition(partition)
+                    .with_fetch_offset(offset)
+                    .with_partition_max_bytes(PARTITION_BYTES_MAX);
+                unasked.entry(leader.clone()).or_default().push(wanted);
+            }
+        }
+        Ok(unasked)
+    }
+}
