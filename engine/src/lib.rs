@@ -1,6 +1,31 @@
-//! The log under Flushline.
+//! The log under Flushline: segments, journal, group commit and recovery. No network.
+//!
+//! Lock a [`DataDir`], prepare its [`Layout`] once, and open a [`Store`] on each core. A record
+//! goes `store -> log (staged) -> commit -> disk`, and comes back through `read`.
 
 pub mod batch;
+mod cleanup;
+mod clock;
+mod commit;
+mod config;
+mod disk;
+mod error;
+mod format;
 mod ids;
+mod log;
+mod names;
+mod read;
+mod recovery;
+mod rules;
+mod store;
 
+pub use cleanup::Retention;
+pub use clock::Clock;
+pub use config::{Config, LogConfig};
+pub use disk::{DataDir, Disk, UringDisk};
+pub use error::{Damage, Error, OpenError};
 pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};
+pub use log::Appended;
+pub use read::{Budget, Stamped};
+pub use recovery::Layout;
+pub use store::{Changes, Offsets, Round, Stats, Store};

@@ -1,0 +1,37 @@
+//! Decides which of a log's oldest segments have outlived their topic's limits.
+
+use crate::Offset;
+use crate::log::{LogState, Segment};
+
+/// How much of a log to keep. The default keeps everything.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retention {
+    ms: Option<i64>,
+    bytes: Option<u64>,
+}
+
+impl Retention {
+    /// A segment goes once its newest record is this old.
+    #[must_use]
+    pub fn ms(self, ms: i64) -> Self {
+        Self { ms: Some(ms), ..self }
+    }
+
+    /// A segment goes if the log keeps at least this much without it.
+    #[must_use]
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    /// Where the log should start, given that records from `below` on must stay.
+    pub(crate) fn start(self, log: &LogState, below: Offset, now_ms: i64) -> Offset {
+        let mut size = log.size();
+        let outlived = |segment: &&Segment| {
+            size -= segment.size;
+            let too_old = self.ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
+            segment.next_offset <= below
+                && (too_old || self.bytes.is_some_and(|bytes| size >= bytes))
+        };
+        log.segments.iter().take_while(outlived).last().map_or(log.start, |last| last.next_offset)
+    }
+}

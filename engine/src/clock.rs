@@ -1,0 +1,16 @@
+//! Time, which comes from outside so that a simulation can own it.
+
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+
+pub trait Clock {
+    /// Monotonic, and the same on every core.
+    fn now(&self) -> Duration;
+
+    /// Milliseconds since 1970, as in record timestamps.
+    fn wall_ms(&self) -> i64;
+
+    /// Resolves once [`Self::now`] has reached `at`.
+    fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()>;
+}

@@ -1,0 +1,325 @@
+//! Decides what the next round carries, and lays out its bytes. No I/O.
+//!
+//! Logs take turns in the order in which they staged work. Each gets at most one append a round,
+//! to one segment, either through the journal or as a direct run.
+
+use bytes::Bytes;
+use rand::Rng;
+
+use super::journal::{Entry, HEADER_LEN, Table};
+use crate::disk::{Aligned, BLOCK, align_down, align_up};
+use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch, Summary};
+use crate::rules::Rule;
+use crate::store::State;
+use crate::{Config, format};
+
+/// The header's `failed_runs` has a bit for each.
+const RUNS_MAX: usize = 64;
+
+/// Upper bounds of the encoded sizes of an entry without its batches, and of one batch's summary.
+const ENTRY_BYTES_MAX: u64 = 96;
+const SUMMARY_BYTES_MAX: u64 = 52;
+
+/// A run also writes the log's older unwritten bytes, but never more than this multiple of its own.
+const BACKLOG_FACTOR_MAX: u64 = 4;
+
+/// Space is allocated ahead of runs, because a write that extends its file is slower.
+const ALLOCATE_AHEAD_BYTES_MAX: u64 = 64 << 20;
+
+pub(super) struct Plan {
+    pub(super) table: Table,
+    /// For each entry, how many of its log's staged items it stands for.
+    pub(super) taken: Vec<usize>,
+    pub(super) runs: Vec<PlannedRun>,
+    pub(super) position: u64,
+    pub(super) round: Bytes,
+    pub(super) payloads: Bytes,
+    /// Some log in the round has staged more than the round takes.
+    pub(super) partial: bool,
+}
+
+pub(super) struct PlannedRun {
+    pub(super) place: Place,
+    pub(super) start: u64,
+    /// From `start` to the end of the last batch; the whole blocks of it are the run.
+    pub(super) bytes: Bytes,
+    pub(super) allocate: Option<std::ops::Range<u64>>,
+}
+
+struct Planner<'a> {
+    config: &'a Config,
+    table: Table,
+    taken: Vec<usize>,
+    runs: Vec<PlannedRun>,
+    /// Journal bytes that the round may still take, and has taken.
+    room: u64,
+    used: u64,
+    run_bytes: u64,
+    partial: bool,
+}
+
+/// The next round, or `None` if nothing is staged or nothing fits. A `seal` may be empty.
+pub(super) fn next_round(
+    state: &mut State,
+    config: &Config,
+    wall_ms: i64,
+    seal: bool,
+) -> Option<Plan> {
+    let (table, used) = (Table { wall_ms, entries: Vec::new() }, HEADER_LEN as u64 + 16);
+    let room = state.journal.room(0);
+    let mut planner = Planner {
+        config,
+        table,
+        taken: Vec::new(),
+        runs: Vec::new(),
+        room,
+        used,
+        run_bytes: 0,
+        partial: false,
+    };
+    planner.take_lifecycle(state);
+    if state.lifecycle.is_empty() {
+        planner.take_logs(state);
+    }
+    let worthwhile = !planner.table.entries.is_empty() || (seal && room > 0);
+    worthwhile.then(|| planner.lay_out(state))
+}
+
+impl Planner<'_> {
+    /// Adds an entry if the journal has room for `bytes` more.
+    fn add(&mut self, entry: Entry, taken: usize, bytes: u64) -> Option<()> {
+        (self.used + bytes <= self.room).then(|| {
+            self.used += bytes;
+            self.table.entries.push(entry);
+            self.taken.push(taken);
+        })
+    }
+
+    fn add_change(&mut self, entry: Entry, taken: usize) -> Option<()> {
+        let bytes = format::encode(&entry).len() as u64;
+        self.add(entry, taken, bytes)
+    }
+
+    fn take_lifecycle(&mut self, state: &mut State) {
+        while let Some(entry) = state.lifecycle.front()
+            && self.add_change(entry.clone(), 0).is_some()
+        {
+            state.lifecycle.pop_front();
+        }
+    }
+
+    fn take_logs(&mut self, state: &mut State) {
+        // Appends leave some of the journal to deletes, which are the way out of a full disk.
+        let append_room = state.journal.room(state.journal.capacity() / 16);
+        let mut waiting = Vec::new();
+        while !self.is_full()
+            && let Some(id) = state.queue.pop_front()
+        {
+            let cut = state.cuts;
+            let flushing = state.flushing.contains(&id) && self.config.rules.keep(Rule::OneWriter);
+            let live = state
+                .logs
+                .get_mut(&id)
+                .filter(|log| state.partitions.get(&log.state.partition) == Some(&id));
+            let Some(log) = live else { continue };
+            let (before, room) = (self.table.entries.len(), self.room);
+            if let Some(first_batch) = self.take_changes(log) {
+                // Once one log's batches do not fit, smaller ones must not starve it.
+                self.room = if waiting.is_empty() { append_room } else { 0 };
+                self.take_batches(
+                    log,
+                    first_batch,
+                    Turn { cut, flushing, nonce: state.random.random() },
+                );
+                self.room = room;
+            }
+            if self.table.entries.len() == before && !log.staged.is_empty() {
+                waiting.push(id);
+            } else {
+                log.queued = false;
+                self.partial |= self.taken[before..].iter().sum::<usize>() < log.staged.len();
+            }
+        }
+        waiting.into_iter().rev().for_each(|id| state.queue.push_front(id));
+    }
+
+    fn is_full(&self) -> bool {
+        let write_bytes_max = self.config.write_bytes_max as u64;
+        self.used >= write_bytes_max || self.run_bytes >= 4 * write_bytes_max
+    }
+
+    /// Takes the changes in front of the log's batches, and says where the batches begin if they
+    /// may join this round: they may not follow a change that moves segments.
+    fn take_changes(&mut self, log: &Log) -> Option<usize> {
+        for (at, staged) in log.staged.iter().enumerate() {
+            let Staged::Change(change) = staged else { return Some(at) };
+            self.add_change(Entry { log: log.state.id, change: change.clone() }, 1)?;
+            if !matches!(change, Change::Epoch { .. }) {
+                break;
+            }
+        }
+        None
+    }
+
+    fn take_batches(&mut self, log: &mut Log, first: usize, turn: Turn) -> Option<()> {
+        let mut append = self.gather(log, first, turn.nonce)?;
+        let segment = log.state.open_segment().filter(|_| append.position > 0);
+        let tail_start = segment.map_or(0, |segment| segment.tail_start());
+        let needs_copy = append.position % BLOCK != 0
+            && log.copied_since_cut != Some(turn.cut)
+            && self.config.rules.keep(Rule::BlockCopy);
+        if needs_copy {
+            append.payload_start = align_down(append.position);
+        }
+        let new_bytes = append.end() - append.position;
+        let direct = new_bytes >= self.config.run_bytes_min as u64
+            && append.position - tail_start <= BACKLOG_FACTOR_MAX * new_bytes
+            && self.runs.len() < RUNS_MAX
+            && !(turn.flushing || log.run_failed);
+        let id = log.state.id;
+        let table_bytes =
+            |append: &Append| ENTRY_BYTES_MAX + SUMMARY_BYTES_MAX * append.batches.len() as u64;
+        if direct && !needs_copy {
+            let bytes = table_bytes(&append) + BLOCK;
+            (self.used + bytes <= self.room).then_some(())?;
+            let (taken, run) =
+                (append.batches.len(), self.lay_out_run(log, first, &append, tail_start));
+            append.payload_start = align_down(append.end());
+            log.running = Some(append.segment);
+            self.add(Entry { log: id, change: Change::Run(append, run) }, taken, bytes)?;
+        } else {
+            if direct {
+                // The run has to wait a round: the copy must be synced before its block is rewritten.
+                append.batches.clear();
+            }
+            let mut bytes = table_bytes(&append) + append.end() - append.payload_start;
+            while self.used + bytes > self.room && append.batches.len() > 1 {
+                bytes -= append
+                    .batches
+                    .pop()
+                    .map_or(0, |batch| SUMMARY_BYTES_MAX + u64::from(batch.size));
+            }
+            let taken = append.batches.len();
+            self.add(Entry { log: id, change: Change::Append(append) }, taken, bytes)?;
+            log.run_failed = false;
+        }
+        log.copied_since_cut = Some(turn.cut);
+        Some(())
+    }
+
+    /// The log's next batches, as many as fit one write and one segment.
+    fn gather(&self, log: &Log, first: usize, nonce: u32) -> Option<Append> {
+        let leading = batches_from(log, first).next()?;
+        let segment_bytes = u64::from(log.config.segment_bytes);
+        let open = log.state.open_segment().filter(|segment| {
+            segment.size + leading.batch.bytes().len() as u64 <= segment_bytes
+                && self.table.wall_ms.saturating_sub(segment.opened_ms) < log.config.segment_ms
+        });
+        let (segment, position, mut next_offset) = match open {
+            Some(open) => (open.id, open.size, open.next_offset),
+            None => (SegmentId { base_offset: leading.base_offset, nonce }, 0, leading.base_offset),
+        };
+        let mut append = Append { segment, position, payload_start: position, batches: Vec::new() };
+        let end_max = segment_bytes.min(position + self.config.write_bytes_max as u64);
+        let batches_max = (self.config.journal_bytes / 8 / SUMMARY_BYTES_MAX) as usize;
+        let mut end = append.end();
+        for staged in batches_from(log, first).take(batches_max) {
+            end += staged.batch.bytes().len() as u64;
+            if end > end_max && !append.batches.is_empty() {
+                break;
+            }
+            append
+                .batches
+                .push(Summary::of(staged.batch.header(), staged.base_offset - next_offset));
+            next_offset = staged.next_offset();
+        }
+        Some(append)
+    }
+
+    fn lay_out_run(&mut self, log: &Log, first: usize, append: &Append, start: u64) -> Run {
+        let (place, end) = (Place { log: log.state.id, segment: append.segment }, append.end());
+        let mut bytes = Aligned::with_capacity((end - start) as usize);
+        copy_lead(log, append, start, &mut bytes);
+        let mut checksum = crc32c::crc32c(&bytes);
+        let seed = place.seed();
+        for staged in batches_from(log, first).take(append.batches.len()) {
+            let stored = staged.store(seed, start + bytes.len() as u64, &mut bytes);
+            checksum = crc32c::crc32c_append(checksum, &stored.to_le_bytes());
+        }
+        let allocated =
+            log.state.segment(append.segment).map_or(0, |segment| segment.allocated).max(start);
+        let ahead =
+            (end + (end / 2).min(ALLOCATE_AHEAD_BYTES_MAX)).min(log.config.segment_bytes.into());
+        let allocate = (allocated < align_down(end)).then(|| allocated..align_up(ahead.max(end)));
+        self.run_bytes += end - start;
+        let bytes = bytes.freeze().slice(..(end - start) as usize);
+        self.runs.push(PlannedRun { place, start, bytes, allocate });
+        Run { start, checksum }
+    }
+
+    fn lay_out(self, state: &mut State) -> Plan {
+        let Self { table, taken, runs, partial, .. } = self;
+        let encoded = format::encode(&table);
+        let payloads_at = HEADER_LEN + encoded.len();
+        let payload_len: u64 = table.entries.iter().map(|entry| entry.change.payload_len()).sum();
+        let mut round = Aligned::with_capacity(payloads_at + payload_len as usize);
+        round.extend(&[0; HEADER_LEN]);
+        round.extend(&encoded);
+        let mut next_run = runs.iter();
+        for entry in &table.entries {
+            match &entry.change {
+                Change::Append(append) => copy_payload(&state.logs[&entry.log], append, &mut round),
+                Change::Run(append, _) => {
+                    let remainder = next_run
+                        .next()
+                        .map(|run| &run.bytes[(append.payload_start - run.start) as usize..]);
+                    round.extend(remainder.unwrap_or_default());
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(
+            round.len() - payloads_at,
+            payload_len as usize,
+            "entries and payloads disagree"
+        );
+        let (position, round) = state.journal.admit(round, encoded.len());
+        let payloads = round.slice(payloads_at..payloads_at + payload_len as usize);
+        Plan { table, taken, runs, position, round, payloads, partial }
+    }
+}
+
+/// What a log's turn depends on outside the log.
+#[derive(Clone, Copy)]
+struct Turn {
+    cut: u64,
+    flushing: bool,
+    nonce: u32,
+}
+
+/// The staged batches from item `first` up to the next change.
+fn batches_from(log: &Log, first: usize) -> impl Iterator<Item = &StagedBatch> {
+    log.staged.range(first..).map_while(|staged| match staged {
+        Staged::Batch(batch) => Some(batch),
+        Staged::Change(_) => None,
+    })
+}
+
+/// Adds the segment's bytes from `start` up to the first new batch.
+fn copy_lead(log: &Log, append: &Append, start: u64, out: &mut Aligned) {
+    if append.position == 0 {
+        out.extend(&Place { log: log.state.id, segment: append.segment }.header());
+    } else if let Some(segment) = log.state.open_segment().filter(|_| start < append.position) {
+        segment.tail.slices(start..append.position).for_each(|slice| out.extend(slice));
+    }
+}
+
+fn copy_payload(log: &Log, append: &Append, out: &mut Aligned) {
+    copy_lead(log, append, append.payload_start, out);
+    let seed = Place { log: log.state.id, segment: append.segment }.seed();
+    let mut position = append.first_batch_position();
+    for staged in log.staged_batches().take(append.batches.len()) {
+        staged.store(seed, position, out);
+        position += staged.batch.bytes().len() as u64;
+    }
+}

@@ -1,0 +1,109 @@
+//! Keeps a full disk from pinning the journal.
+//!
+//! Each core holds a file as large as all that its journal could ask a checkpoint to write, and
+//! gives it up when a checkpoint runs out of space. Appends are refused while the disk is nearly
+//! full or any core is without its reserve, since the freed space is not theirs to take.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::disk::{Access, Fault, Op, align_up};
+use crate::rules::Rule;
+use crate::store::Core;
+
+pub(crate) struct Space {
+    held: bool,
+    low: bool,
+    reported_full: bool,
+    cores_without_reserve: Arc<AtomicUsize>,
+}
+
+impl Space {
+    pub(crate) fn new(cores_without_reserve: Arc<AtomicUsize>) -> Self {
+        Self { held: true, low: false, reported_full: false, cores_without_reserve }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.low || self.cores_without_reserve.load(Ordering::Relaxed) > 0
+    }
+
+    /// A write has just met the end of the disk.
+    pub(crate) fn note_full(&mut self) {
+        self.low = true;
+    }
+
+    pub(crate) fn set_held(&mut self, held: bool) {
+        match (std::mem::replace(&mut self.held, held), held) {
+            (true, false) => self.cores_without_reserve.fetch_add(1, Ordering::Relaxed),
+            (false, true) => self.cores_without_reserve.fetch_sub(1, Ordering::Relaxed),
+            _ => 0,
+        };
+    }
+}
+
+/// The journal's bytes, and a quarter more for partial blocks, directories and the checkpoint.
+fn reserve_bytes(core: &Core) -> u64 {
+    align_up(core.config.journal_bytes / 4 * 5)
+}
+
+/// Appends stop when less than this is free.
+fn floor_bytes(core: &Core) -> u64 {
+    core.config.journal_bytes / 2
+}
+
+/// Returns whether that freed any space.
+pub(crate) async fn release(core: &Core) -> bool {
+    core.state.borrow_mut().space.set_held(false);
+    let emptied = async {
+        let file = core.io.open(&core.files.reserve(), Access::Existing).await?;
+        let len = core.io.disk.len(&file)?;
+        if len > 0 {
+            core.io.disk.set_len(&file, 0)?;
+            core.io.run(vec![Op::Sync { file }]).await?;
+        }
+        Ok::<bool, Fault>(len > 0)
+    };
+    emptied.await.unwrap_or(false)
+}
+
+/// Makes sure that the reserve is there, if the disk has room for it.
+pub(crate) async fn take(core: &Core) {
+    let len = reserve_bytes(core);
+    let taken = async {
+        let file = core.io.open(&core.files.reserve(), Access::Create).await?;
+        if core.io.disk.len(&file)? >= len {
+            return Ok(true);
+        }
+        if core.io.disk.free_bytes()? < len + floor_bytes(core) {
+            return Ok(false);
+        }
+        core.io
+            .run(vec![Op::Allocate { file: file.clone(), position: 0, len }, Op::Sync { file }])
+            .await?;
+        core.io.sync_directory(crate::names::JOURNALS).await?;
+        Ok::<bool, Fault>(true)
+    };
+    let held = !core.config.rules.keep(Rule::Reserve) || taken.await.unwrap_or(false);
+    core.state.borrow_mut().space.set_held(held);
+}
+
+/// Looks at the free space, and stops or resumes appends.
+pub(crate) async fn review(core: &Core) {
+    let free = core.io.disk.free_bytes().unwrap_or(u64::MAX);
+    if !core.state.borrow().space.held && free >= reserve_bytes(core) + floor_bytes(core) {
+        take(core).await;
+    }
+    let space = &mut core.state.borrow_mut().space;
+    space.low = free < floor_bytes(core);
+    let full = space.is_full();
+    if std::mem::replace(&mut space.reported_full, full) != full && core.files.core == 0 {
+        let directory = core.io.disk.locate("");
+        if full {
+            tracing::error!(
+                "the disk under {directory} is full ({free} bytes free): writes are refused until space is freed"
+            );
+        } else {
+            tracing::info!("the disk under {directory} has space again: writes resume");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Buffers that O_DIRECT accepts.
+
+use std::ops::{Deref, DerefMut};
+
+use aligned_vec::{AVec, ConstAlign};
+use bytes::Bytes;
+
+/// The unit of every read and write, and the most that one torn write is assumed to garble.
+pub(crate) const BLOCK: u64 = 4096;
+
+pub(crate) const fn align_down(position: u64) -> u64 {
+    position - position % BLOCK
+}
+
+pub(crate) const fn align_up(position: u64) -> u64 {
+    position.next_multiple_of(BLOCK)
+}
+
+/// Growable bytes that start at a block boundary in memory.
+pub(crate) struct Aligned(AVec<u8, ConstAlign<{ BLOCK as usize }>>);
+
+impl Aligned {
+    /// Room for `bytes` and for the padding after them.
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
+        Self(AVec::with_capacity(BLOCK as usize, bytes.next_multiple_of(BLOCK as usize)))
+    }
+
+    pub(crate) fn extend(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Fills the last block with zeros.
+    pub(crate) fn pad(&mut self) {
+        let missing = self.len().next_multiple_of(BLOCK as usize) - self.len();
+        self.extend(&[0; BLOCK as usize][..missing]);
+    }
+
+    pub(crate) fn freeze(mut self) -> Bytes {
+        self.pad();
+        Bytes::from_owner(self.0)
+    }
+
+    /// Where the kernel may put up to the capacity in bytes.
+    pub(super) fn spare(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr()
+    }
+
+    /// The bytes that a read has put at [`Self::spare`].
+    ///
+    /// # Safety
+    /// `len` bytes were written there, and `len` is within the capacity.
+    #[expect(unsafe_code)]
+    pub(super) unsafe fn filled(mut self, len: usize) -> Bytes {
+        // SAFETY: the caller's promise is all that `set_len` asks for.
+        unsafe { self.0.set_len(len) };
+        Bytes::from_owner(self.0)
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}

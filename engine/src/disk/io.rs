@@ -1,0 +1,111 @@
+//! The everyday file operations, spelled out as chains, with a count of what they cost.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+
+use super::{Access, Disk, Fault, File, Op, Outcome, Output, align_down, align_up};
+use crate::rules::{Rule, Rules};
+
+pub(crate) struct Io {
+    pub(crate) disk: Rc<dyn Disk>,
+    pub(crate) rules: Rules,
+    pub(crate) syncs: Cell<u64>,
+    pub(crate) written_bytes: Cell<u64>,
+}
+
+impl Io {
+    pub(crate) fn new(disk: Rc<dyn Disk>, rules: Rules) -> Self {
+        Self { disk, rules, syncs: Cell::new(0), written_bytes: Cell::new(0) }
+    }
+
+    pub(crate) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        for op in chains.iter().flatten() {
+            self.syncs.update(|syncs| syncs + u64::from(op.is_sync()));
+            if let Op::Write { bytes, .. } = op {
+                self.written_bytes.update(|written| written + bytes.len() as u64);
+            }
+        }
+        self.disk.submit(chains)
+    }
+
+    /// Starts one chain now.
+    pub(crate) fn run(&self, chain: Vec<Op>) -> impl Future<Output = Outcome> + use<> {
+        let pending = self.submit(vec![chain]);
+        async { pending.await.pop().unwrap_or(Ok(Output::Nothing)) }
+    }
+
+    pub(crate) async fn open(&self, path: &str, access: Access) -> Result<File, Fault> {
+        match self.run(vec![Op::Open { path: path.to_owned(), access }]).await? {
+            Output::File(file) => Ok(file),
+            _ => Err(io::Error::other("an open gave no file").into()),
+        }
+    }
+
+    /// Starts a read of any range now. It gives fewer bytes if the file ends sooner.
+    pub(crate) fn read(
+        &self,
+        file: &File,
+        range: Range<u64>,
+    ) -> impl Future<Output = Result<Bytes, Fault>> + use<> {
+        let position = align_down(range.start);
+        let len = (align_up(range.end) - position) as usize;
+        let pending = self.run(vec![Op::Read { file: file.clone(), position, len }]);
+        async move {
+            let Output::Bytes(bytes) = pending.await? else {
+                return Err(io::Error::other("a read gave no bytes").into());
+            };
+            let within = |at: u64| bytes.len().min((at - position) as usize);
+            Ok(bytes.slice(within(range.start)..within(range.end)))
+        }
+    }
+
+    /// Succeeds if the directory is there already. The caller syncs its parent.
+    pub(crate) async fn create_directory(&self, path: &str) -> Result<(), Fault> {
+        match self.run(vec![Op::CreateDirectory { path: path.to_owned() }]).await {
+            Err(fault) if fault.error.kind() != ErrorKind::AlreadyExists => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn sync_directory(&self, path: &str) -> Result<(), Fault> {
+        if self.rules.keep(Rule::DirectorySync) {
+            let file = self.open(path, Access::Directory).await?;
+            self.run(vec![Op::SyncDirectory { file }]).await?;
+        }
+        Ok(())
+    }
+
+    /// Succeeds if the file is gone already. The caller syncs its directory.
+    pub(crate) async fn remove(&self, path: &str, is_directory: bool) -> Result<(), Fault> {
+        match self.disk.remove(path, is_directory).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The names in a directory, sorted. A missing directory is empty.
+    pub(crate) fn list(&self, directory: &str) -> Result<Vec<String>, Fault> {
+        let mut names = match self.disk.list(directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            listed => listed?,
+        };
+        names.sort();
+        Ok(names)
+    }
+
+    /// Gives `path` new contents such that a crash leaves either the old or the new, whole.
+    pub(crate) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), Fault> {
+        let draft = format!("{path}.new");
+        let file = self.open(&draft, Access::Replace).await?;
+        self.run(vec![Op::Write { file: file.clone(), position: 0, bytes }, Op::Sync { file }])
+            .await?;
+        // A failed sync does not cancel what is linked to it, so the rename goes on its own.
+        self.run(vec![Op::Rename { from: draft, to: path.to_owned() }]).await?;
+        self.sync_directory(path.rsplit_once('/').map_or(".", |(directory, _)| directory)).await
+    }
+}

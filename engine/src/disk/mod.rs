@@ -1,0 +1,153 @@
+//! The one way to the disk: chains of operations that are submitted together and own their buffers.
+//!
+//! Nothing else in the engine touches a file, so the simulation can put a faulty disk behind it.
+
+mod buffer;
+mod directory;
+mod io;
+mod open_files;
+mod ring;
+mod uring;
+
+use std::any::Any;
+use std::io::{Error, ErrorKind, Result};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+
+pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up};
+pub use directory::DataDir;
+pub(crate) use io::Io;
+pub(crate) use open_files::OpenFiles;
+pub use uring::UringDisk;
+
+/// A data directory's files. Paths are relative to it.
+pub trait Disk {
+    /// Starts all `chains` now, in one submission, and resolves when the last has ended.
+    ///
+    /// A chain runs in order and stops at its first fault; its outcome is that of its last
+    /// operation. Dropping the future cancels nothing.
+    fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>>;
+
+    /// Removes a file, or an empty directory. It may be slow to start on a busy core.
+    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>>;
+
+    fn list(&self, directory: &str) -> Result<Vec<String>>;
+
+    fn len(&self, file: &File) -> Result<u64>;
+
+    fn set_len(&self, file: &File, len: u64) -> Result<()>;
+
+    fn free_bytes(&self) -> Result<u64>;
+
+    /// The path as a user would type it.
+    fn locate(&self, path: &str) -> String;
+}
+
+/// An open file. It closes with its last clone.
+#[derive(Clone)]
+pub struct File(pub(crate) Rc<dyn Any>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Existing,
+    /// Creates the file if it is missing, and keeps its bytes if not.
+    Create,
+    /// Creates the file, or empties it.
+    Replace,
+    Directory,
+}
+
+/// Positions, lengths and buffers of reads and writes are multiples of [`BLOCK`].
+pub enum Op {
+    Open {
+        path: String,
+        access: Access,
+    },
+    CreateDirectory {
+        path: String,
+    },
+    Rename {
+        from: String,
+        to: String,
+    },
+    /// Gives fewer bytes only at the end of the file.
+    Read {
+        file: File,
+        position: u64,
+        len: usize,
+    },
+    /// A short write is a fault of kind [`ErrorKind::WriteZero`].
+    Write {
+        file: File,
+        position: u64,
+        bytes: Bytes,
+    },
+    Allocate {
+        file: File,
+        position: u64,
+        len: u64,
+    },
+    Sync {
+        file: File,
+    },
+    SyncDirectory {
+        file: File,
+    },
+}
+
+impl Op {
+    pub(crate) fn is_sync(&self) -> bool {
+        matches!(self, Self::Sync { .. } | Self::SyncDirectory { .. })
+    }
+}
+
+pub enum Output {
+    Nothing,
+    File(File),
+    Bytes(Bytes),
+}
+
+pub(crate) type Outcome = std::result::Result<Output, Fault>;
+
+/// Why a chain stopped.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{error}", if *in_sync { "sync failed: " } else { "" })]
+pub struct Fault {
+    pub(crate) error: Error,
+    pub(crate) in_sync: bool,
+}
+
+impl Fault {
+    /// Whether doing the same again may work. A failed sync never qualifies: the drive may have
+    /// dropped the bytes, and would report success the second time.
+    pub(crate) fn is_passing(&self) -> bool {
+        let out_of_files = matches!(self.error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+        let passing = matches!(self.error.kind(), ErrorKind::WriteZero | ErrorKind::OutOfMemory);
+        !self.in_sync && (passing || out_of_files || self.is_out_of_space())
+    }
+
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        matches!(self.error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    }
+
+    /// The same fault, for another operation that depended on the one that failed.
+    pub(crate) fn duplicate(&self) -> Self {
+        let error = self
+            .error
+            .raw_os_error()
+            .map_or_else(|| self.error.kind().into(), Error::from_raw_os_error);
+        Self { error, in_sync: self.in_sync }
+    }
+
+    pub(crate) fn is_missing(&self) -> bool {
+        self.error.kind() == ErrorKind::NotFound
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { error, in_sync: false }
+    }
+}

@@ -1,0 +1,101 @@
+//! The offset at which each leader's term began. Epochs rise, and their offsets never fall.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{LeaderEpoch, Offset};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Epochs {
+    starts: Vec<(LeaderEpoch, Offset)>,
+    /// The latest epoch before which acknowledged records may have been lost.
+    last_loss: Option<LeaderEpoch>,
+}
+
+impl Clone for Epochs {
+    fn clone(&self) -> Self {
+        Self { starts: self.starts.clone(), last_loss: self.last_loss }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.starts.clone_from(&source.starts);
+        self.last_loss = source.last_loss;
+    }
+}
+
+impl Epochs {
+    pub(crate) fn current(&self) -> LeaderEpoch {
+        self.starts.last().map_or(LeaderEpoch::default(), |(epoch, _)| *epoch)
+    }
+
+    pub(crate) fn last_loss(&self) -> Option<LeaderEpoch> {
+        self.last_loss
+    }
+
+    /// Returns whether `epoch` is new.
+    pub(crate) fn begin(&mut self, epoch: LeaderEpoch, start: Offset, after_loss: bool) -> bool {
+        if self.starts.last().is_some_and(|(last, _)| *last >= epoch) {
+            return false;
+        }
+        // Of several terms that began at one offset, only the last has any record.
+        self.starts.pop_if(|(_, last_start)| *last_start == start);
+        self.starts.push((epoch, start));
+        if after_loss {
+            self.last_loss = Some(epoch);
+        }
+        true
+    }
+
+    /// The latest known epoch up to `epoch`, and the offset at which it ended.
+    pub(crate) fn end_of(
+        &self,
+        epoch: LeaderEpoch,
+        log_end: Offset,
+    ) -> Option<(LeaderEpoch, Offset)> {
+        let later = self.starts.partition_point(|(known, _)| *known <= epoch);
+        let floor = self.starts[..later].last().map_or(epoch, |(known, _)| *known);
+        match self.starts.get(later) {
+            Some((_, start)) => Some((floor, *start)),
+            None => (later > 0 && floor == epoch).then_some((epoch, log_end)),
+        }
+    }
+
+    pub(crate) fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.starts.iter().rev().find(|(_, start)| *start <= offset).map(|(epoch, _)| *epoch)
+    }
+
+    /// The current epoch stays current, and begins no later than `end`.
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        let current = self.current();
+        if self.starts.last().is_some_and(|(_, start)| *start > end) {
+            self.starts.retain(|(_, start)| *start < end);
+            self.starts.push((current, end));
+        }
+    }
+
+    pub(crate) fn forget_before(&mut self, start: Offset) {
+        let ended = self.starts.partition_point(|(_, begun)| *begun <= start).saturating_sub(1);
+        self.starts.drain(..ended);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn epoch_ends_where_the_next_known_one_began() {
+        let (epoch, offset) = (LeaderEpoch::new, Offset::new);
+        let mut epochs = Epochs::default();
+        for (number, start) in [(1, 0), (2, 10), (4, 10), (6, 25)] {
+            assert!(epochs.begin(epoch(number), offset(start), false));
+        }
+        assert!(!epochs.begin(epoch(5), offset(30), false));
+        let end_of = |number| epochs.end_of(epoch(number), offset(40));
+        assert_eq!(end_of(0), Some((epoch(0), offset(0))));
+        assert_eq!(end_of(2), Some((epoch(1), offset(10))));
+        assert_eq!(end_of(5), Some((epoch(4), offset(25))));
+        assert_eq!(end_of(6), Some((epoch(6), offset(40))));
+        assert_eq!(end_of(7), None);
+        assert_eq!(epochs.at(offset(24)), Some(epoch(4)));
+    }
+}

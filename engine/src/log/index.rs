@@ -1,0 +1,100 @@
+//! A segment's sparse index, by offset and by time in one.
+//!
+//! Each entry is true on its own, so any subset of them is a correct, if slower, index. New
+//! entries ride in the checkpoint; full pages go to a file, which is never needed for recovery.
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use super::Place;
+use crate::Offset;
+use crate::disk::{Aligned, BLOCK};
+use crate::format::{self, ENVELOPE_LEN};
+
+const ENTRY_LEN: usize = 24;
+const PAGE_ENTRIES: usize = (BLOCK as usize - ENVELOPE_LEN - 4) / ENTRY_LEN;
+
+/// A finished segment keeps this many entries in the checkpoint rather than spend a page on them.
+const LOOSE_ENTRIES_MAX: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct IndexEntry {
+    /// No batch before `position` has this offset or a later one.
+    pub(crate) offset: Offset,
+    pub(crate) position: u64,
+    /// The highest timestamp before `position`.
+    pub(crate) timestamp_before: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Index {
+    /// How many pages the file has. Their entries all come before the loose ones.
+    pub(crate) pages: u32,
+    pub(crate) loose: Vec<IndexEntry>,
+}
+
+impl Index {
+    /// Takes `entry` if it is far enough from the last one.
+    pub(crate) fn offer(&mut self, entry: IndexEntry, interval_bytes: u64) {
+        let last = self.loose.last().map_or(0, |last| last.position);
+        if entry.position.saturating_sub(last) >= interval_bytes {
+            self.loose.push(entry);
+        }
+    }
+
+    /// How many loose entries should move to the file. The last one never does: it lets readers
+    /// near the end do without the file.
+    pub(crate) fn due(&self, finished: bool) -> usize {
+        let movable = self.loose.len().saturating_sub(1);
+        if finished && movable > LOOSE_ENTRIES_MAX {
+            movable
+        } else {
+            movable - movable % PAGE_ENTRIES
+        }
+    }
+
+    pub(crate) fn encode_pages(place: Place, entries: &[IndexEntry]) -> Aligned {
+        let mut pages =
+            Aligned::with_capacity(entries.len().div_ceil(PAGE_ENTRIES) * BLOCK as usize);
+        for page in entries.chunks(PAGE_ENTRIES) {
+            let mut body = place.seed().to_le_bytes().to_vec();
+            for entry in page {
+                body.put_i64_le(entry.offset.get());
+                body.put_u64_le(entry.position);
+                body.put_i64_le(entry.timestamp_before);
+            }
+            pages.extend(&format::INDEX.envelope(&body));
+            pages.extend(&body);
+            pages.pad();
+        }
+        pages
+    }
+
+    /// The entries of the first `pages` pages, or the position of the first bad page.
+    pub(crate) fn decode_pages(
+        place: Place,
+        file: &[u8],
+        pages: u32,
+    ) -> Result<Vec<IndexEntry>, u64> {
+        let mut entries: Vec<IndexEntry> = Vec::new();
+        for position in (0..u64::from(pages)).map(|page| page * BLOCK) {
+            let page =
+                file.get(position as usize..).and_then(|page| format::INDEX.unwrap(page).ok());
+            let body = page
+                .and_then(|body| body.strip_prefix(&place.seed().to_le_bytes()))
+                .ok_or(position)?;
+            for mut fields in body.chunks_exact(ENTRY_LEN) {
+                let (offset, at) = (Offset::new(fields.get_i64_le()), fields.get_u64_le());
+                // A rebuilt file that a crash left half written may repeat itself.
+                if entries.last().is_none_or(|last| last.position < at) {
+                    entries.push(IndexEntry {
+                        offset,
+                        position: at,
+                        timestamp_before: fields.get_i64_le(),
+                    });
+                }
+            }
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,196 @@
+//! One partition's log: what is durable, and what is staged on top of it.
+//!
+//! Staged work has offsets but no place on disk yet. It reaches [`LogState`] only as a journal
+//! entry that has been synced, so a failed round leaves nothing to undo.
+
+mod epochs;
+mod index;
+mod producers;
+mod segment;
+mod state;
+pub(crate) mod stored;
+mod tail;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(crate) use epochs::Epochs;
+pub(crate) use index::{Index, IndexEntry};
+pub(crate) use producers::Sequence;
+use producers::{Producers, Verdict};
+pub(crate) use segment::{Place, SEGMENT_HEADER_LEN, Segment, SegmentId};
+pub(crate) use state::{Append, Change, Disconnected, LogId, LogState, Run, Summary};
+
+use crate::batch::Batch;
+use crate::read::Cursors;
+use crate::{Error, LeaderEpoch, LogConfig, Offset};
+
+pub(crate) struct Log {
+    pub(crate) state: LogState,
+    pub(crate) config: LogConfig,
+    pub(crate) status: Status,
+    pub(crate) staged: VecDeque<Staged>,
+    /// How many staged items have become durable since the log was opened.
+    pub(crate) committed: u64,
+    /// The end, epochs and changed producers, as they will be once all that is staged is durable.
+    pub(crate) appended: Offset,
+    pub(crate) epochs: Epochs,
+    producers: Producers,
+    /// Whether the log is in the store's queue for a round.
+    pub(crate) queued: bool,
+    /// The last cut since which the journal holds a copy of the log's partial block.
+    pub(crate) copied_since_cut: Option<u64>,
+    /// The segment to which a direct run is in flight.
+    pub(crate) running: Option<SegmentId>,
+    /// Set by a failed run: its batches go through the journal next.
+    pub(crate) run_failed: bool,
+    pub(crate) cursors: Cursors,
+    /// The last damage that was logged, so that a retrying reader does not flood the log.
+    pub(crate) damage: Option<Arc<crate::Damage>>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Status {
+    Online,
+    /// Takes no appends until the cut is durable.
+    Truncating,
+    Offline(Arc<str>),
+}
+
+pub(crate) enum Staged {
+    Batch(StagedBatch),
+    Change(Change),
+}
+
+pub(crate) struct StagedBatch {
+    pub(crate) batch: Batch,
+    pub(crate) base_offset: Offset,
+    pub(crate) epoch: LeaderEpoch,
+}
+
+impl StagedBatch {
+    pub(crate) fn next_offset(&self) -> Offset {
+        self.base_offset + (i64::from(self.batch.header().last_offset_delta()) + 1)
+    }
+}
+
+/// Where an append landed. It may be acknowledged once the durable offset reaches `next_offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    base_offset: Offset,
+    next_offset: Offset,
+    duplicate: bool,
+    skipped_sequence: bool,
+}
+
+impl Appended {
+    pub fn base_offset(self) -> Offset {
+        self.base_offset
+    }
+
+    pub fn next_offset(self) -> Offset {
+        self.next_offset
+    }
+
+    /// The log had this batch already, at these offsets.
+    pub fn is_duplicate(self) -> bool {
+        self.duplicate
+    }
+
+    /// The producer used the one forward gap that it is allowed after a lost window.
+    pub fn skipped_sequence(self) -> bool {
+        self.skipped_sequence
+    }
+}
+
+impl Log {
+    pub(crate) fn new(state: LogState) -> Self {
+        Self {
+            config: LogConfig::default(),
+            status: Status::Online,
+            staged: VecDeque::new(),
+            committed: 0,
+            appended: state.end,
+            epochs: state.epochs.clone(),
+            producers: Producers::default(),
+            queued: false,
+            copied_since_cut: None,
+            running: None,
+            run_failed: false,
+            cursors: Cursors::default(),
+            damage: None,
+            state,
+        }
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        matches!(self.status, Status::Offline(_))
+    }
+
+    pub(crate) fn append(&mut self, batch: Batch) -> Result<Appended, Error> {
+        let header = batch.header();
+        let (base_offset, epoch) = (self.appended, self.epochs.current());
+        let records = i64::from(header.last_offset_delta()) + 1;
+        let mut appended = Appended {
+            base_offset,
+            next_offset: base_offset + records,
+            duplicate: false,
+            skipped_sequence: false,
+        };
+        if let Some(sequence) = Sequence::of(header) {
+            self.producers.adopt(sequence, &self.state.producers);
+            match self.producers.check(
+                sequence,
+                header.last_offset_delta(),
+                self.epochs.last_loss(),
+            )? {
+                Verdict::Next => {}
+                Verdict::Skip => appended.skipped_sequence = true,
+                Verdict::Duplicate(base_offset) => {
+                    let next_offset = base_offset + records;
+                    return Ok(Appended { base_offset, next_offset, duplicate: true, ..appended });
+                }
+            }
+            self.producers.record(sequence, base_offset..appended.next_offset, epoch, 0);
+        }
+        self.appended = appended.next_offset;
+        self.staged.push_back(Staged::Batch(StagedBatch { batch, base_offset, epoch }));
+        Ok(appended)
+    }
+
+    pub(crate) fn staged_batches(&self) -> impl Iterator<Item = &StagedBatch> {
+        self.staged.iter().filter_map(|staged| match staged {
+            Staged::Batch(batch) => Some(batch),
+            Staged::Change(_) => None,
+        })
+    }
+
+    pub(crate) fn is_cut_staged(&self) -> bool {
+        self.staged.iter().any(|staged| matches!(staged, Staged::Change(Change::Truncate { .. })))
+    }
+
+    /// Lets go of the first `count` staged items, which [`Self::state`] now includes.
+    pub(crate) fn retire(&mut self, count: usize) {
+        self.committed += count as u64;
+        let cutting = self.status == Status::Truncating && self.is_cut_staged();
+        self.staged.drain(..count.min(self.staged.len()));
+        if cutting && !self.is_cut_staged() {
+            self.status = Status::Online;
+            self.appended = self.state.end;
+            self.epochs.truncate(self.state.end);
+        }
+        if self.staged.is_empty() {
+            self.forget_staged();
+        } else {
+            self.producers.keep_beyond(self.state.end);
+        }
+    }
+
+    pub(crate) fn forget_staged(&mut self) {
+        self.staged.clear();
+        self.staged.shrink_to(4);
+        self.appended = self.state.end;
+        self.epochs.clone_from(&self.state.epochs);
+        self.producers = Producers::default();
+    }
+}

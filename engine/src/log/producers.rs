@@ -1,0 +1,216 @@
+//! What a log remembers of each idempotent producer, so that a retry is stored once.
+//!
+//! [`Producers::record`] is the only way forward, for a live append and for replay alike.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Header;
+use crate::{Error, LeaderEpoch, Offset};
+
+/// Kafka's clients keep at most this many batches in flight for a partition.
+const BATCHES_REMEMBERED: usize = 5;
+
+/// Past this many, a log forgets the producer with the oldest id, as if it had expired.
+const PRODUCERS_MAX: usize = 100_000;
+
+/// A batch's place in its producer's stream.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Sequence {
+    producer: i64,
+    epoch: i16,
+    first: i32,
+}
+
+impl Sequence {
+    pub(crate) fn of(header: Header<'_>) -> Option<Self> {
+        let (producer, epoch) = (header.producer_id(), header.producer_epoch());
+        (producer >= 0).then(|| Self { producer, epoch, first: header.base_sequence() })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Next,
+    /// Ahead of its turn, which a lost window excuses once.
+    Skip,
+    Duplicate(Offset),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Producers(BTreeMap<i64, Producer>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Producer {
+    epoch: i16,
+    next_sequence: i32,
+    leader_epoch: LeaderEpoch,
+    written_ms: i64,
+    /// First sequence number and offsets of the latest batches, oldest first.
+    recent: Vec<(i32, Range<Offset>)>,
+}
+
+/// Sequence numbers wrap to 0 after `i32::MAX`.
+fn wrap(sequence: i32) -> i32 {
+    sequence & i32::MAX
+}
+
+impl Producers {
+    /// Copies a producer from `durable`, unless there is a newer state of it here.
+    pub(super) fn adopt(&mut self, sequence: Sequence, durable: &Self) {
+        if let Some(known) = durable.0.get(&sequence.producer) {
+            self.0.entry(sequence.producer).or_insert_with(|| known.clone());
+        }
+    }
+
+    pub(super) fn check(
+        &self,
+        sequence: Sequence,
+        last_offset_delta: i32,
+        last_loss: Option<LeaderEpoch>,
+    ) -> Result<Verdict, Error> {
+        if sequence.first < 0 {
+            return Err(Error::OutOfOrderSequence);
+        }
+        let Some(known) = self.0.get(&sequence.producer) else { return Ok(Verdict::Next) };
+        if sequence.epoch < known.epoch {
+            return Err(Error::StaleProducerEpoch);
+        }
+        let same_epoch = sequence.epoch == known.epoch;
+        let same_batch = |(first, offsets): &&(i32, Range<Offset>)| {
+            same_epoch
+                && *first == sequence.first
+                && offsets.end - offsets.start - 1 == last_offset_delta.into()
+        };
+        if let Some((_, offsets)) = known.recent.iter().find(same_batch) {
+            return Ok(Verdict::Duplicate(offsets.start));
+        }
+        let expected = if same_epoch { known.next_sequence } else { 0 };
+        let may_skip = last_loss.is_some_and(|loss| known.leader_epoch < loss);
+        match wrap(sequence.first.wrapping_sub(expected)) {
+            0 => Ok(Verdict::Next),
+            ahead if may_skip && ahead < i32::MAX / 2 => Ok(Verdict::Skip),
+            _ => Err(Error::OutOfOrderSequence),
+        }
+    }
+
+    pub(super) fn record(
+        &mut self,
+        sequence: Sequence,
+        offsets: Range<Offset>,
+        leader_epoch: LeaderEpoch,
+        written_ms: i64,
+    ) {
+        if self.0.len() >= PRODUCERS_MAX && !self.0.contains_key(&sequence.producer) {
+            self.0.pop_first();
+        }
+        let known = self.0.entry(sequence.producer).or_default();
+        if known.epoch != sequence.epoch {
+            known.recent.clear();
+        } else if known.recent.len() >= BATCHES_REMEMBERED {
+            known.recent.remove(0);
+        }
+        known.epoch = sequence.epoch;
+        known.next_sequence =
+            wrap(sequence.first.wrapping_add((offsets.end - offsets.start) as i32));
+        known.leader_epoch = leader_epoch;
+        known.written_ms = written_ms;
+        known.recent.push((sequence.first, offsets));
+    }
+
+    /// Keeps the producers that have a batch at or after `offset`.
+    pub(super) fn keep_beyond(&mut self, offset: Offset) {
+        self.0.retain(|_, known| {
+            known.recent.last().is_some_and(|(_, offsets)| offsets.end > offset)
+        });
+    }
+
+    /// Forgets the batches at or after `end`, so that their retries are stored again.
+    pub(super) fn truncate(&mut self, end: Offset) {
+        self.0.retain(|_, known| {
+            while let Some((first, _)) = known.recent.pop_if(|(_, offsets)| offsets.end > end) {
+                known.next_sequence = first;
+            }
+            !known.recent.is_empty()
+        });
+    }
+
+    pub(crate) fn expire(&mut self, written_before_ms: i64) {
+        self.0.retain(|_, known| known.written_ms >= written_before_ms);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sequence(epoch: i16, first: i32) -> Sequence {
+        Sequence { producer: 7, epoch, first }
+    }
+
+    /// Batches of ten records, the first at offset 0.
+    fn after(firsts: impl IntoIterator<Item = i32>) -> Producers {
+        let mut producers = Producers::default();
+        for (at, first) in (0..).step_by(10).zip(firsts) {
+            producers.record(
+                sequence(1, first),
+                Offset::new(at)..Offset::new(at + 10),
+                LeaderEpoch::new(0),
+                0,
+            );
+        }
+        producers
+    }
+
+    #[test]
+    fn last_five_batches_are_duplicates_and_older_ones_are_refused() {
+        let producers = after([0, 10, 20, 30, 40, 50]);
+        assert_eq!(
+            producers.check(sequence(1, 10), 9, None).unwrap(),
+            Verdict::Duplicate(Offset::new(10))
+        );
+        assert_eq!(producers.check(sequence(1, 60), 9, None).unwrap(), Verdict::Next);
+        assert!(matches!(producers.check(sequence(1, 0), 9, None), Err(Error::OutOfOrderSequence)));
+        assert!(matches!(
+            producers.check(sequence(1, 61), 9, None),
+            Err(Error::OutOfOrderSequence)
+        ));
+    }
+
+    #[test]
+    fn new_epoch_starts_at_zero_and_fences_the_old() {
+        let producers = after([0]);
+        assert_eq!(producers.check(sequence(2, 0), 9, None).unwrap(), Verdict::Next);
+        assert!(matches!(
+            producers.check(sequence(2, 10), 9, None),
+            Err(Error::OutOfOrderSequence)
+        ));
+        assert!(matches!(
+            producers.check(sequence(0, 10), 9, None),
+            Err(Error::StaleProducerEpoch)
+        ));
+    }
+
+    #[test]
+    fn sequence_wraps_to_zero() {
+        assert_eq!(after([i32::MAX - 6]).check(sequence(1, 3), 0, None).unwrap(), Verdict::Next);
+    }
+
+    #[test]
+    fn lost_window_excuses_one_forward_gap() {
+        let (mut producers, loss) = (after([100]), LeaderEpoch::new(1));
+        assert!(producers.check(sequence(1, 50), 9, Some(loss)).is_err());
+        assert_eq!(producers.check(sequence(1, 150), 9, Some(loss)).unwrap(), Verdict::Skip);
+        producers.record(sequence(1, 150), Offset::new(10)..Offset::new(20), loss, 0);
+        assert!(producers.check(sequence(1, 200), 9, Some(loss)).is_err());
+    }
+
+    #[test]
+    fn truncated_batch_is_stored_again() {
+        let mut producers = after([0, 10, 20]);
+        producers.truncate(Offset::new(10));
+        assert_eq!(producers.check(sequence(1, 10), 9, None).unwrap(), Verdict::Next);
+    }
+}

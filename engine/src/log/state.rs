@@ -1,0 +1,281 @@
+//! The durable state of a log, and the changes that the journal records for it.
+//!
+//! [`LogState::apply`] is the only way that it changes: after a round's sync, and again in replay.
+//! So a checkpoint plus the rounds after it always gives the state that clients saw.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::producers::Producers;
+use super::{Epochs, SEGMENT_HEADER_LEN, Segment, SegmentId, Sequence};
+use crate::batch::{HEADER_LEN, Header};
+use crate::disk::{BLOCK, align_down};
+use crate::{LeaderEpoch, Offset, PartitionId, names};
+
+const SEGMENT_BYTES_MAX: u64 = u32::MAX as u64;
+
+/// One incarnation of one partition's log. Random, so it is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct LogId(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
+
+/// The order of these variants is part of the journal's format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Create {
+        partition: PartitionId,
+        topic: String,
+    },
+    Delete,
+    /// Batches whose bytes are in the journal.
+    Append(Append),
+    /// Batches whose whole blocks went straight to the segment; the journal has the remainder.
+    Run(Append, Run),
+    Epoch {
+        epoch: LeaderEpoch,
+        after_loss: bool,
+    },
+    /// Records before this offset are gone.
+    Start(Offset),
+    /// The log ends at `end`, and the last segment that begins before that at `position`.
+    Truncate {
+        end: Offset,
+        position: u64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Append {
+    pub(crate) segment: SegmentId,
+    /// The segment's size before; zero opens it, and its header comes first.
+    pub(crate) position: u64,
+    /// The entry's payload is the segment's bytes from here to the end of the last batch. That
+    /// is before `position` if it repeats the partial block, and after it behind a run.
+    pub(crate) payload_start: u64,
+    pub(crate) batches: Vec<Summary>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// The run covers the segment from here to the payload.
+    pub(crate) start: u64,
+    /// Of the bytes before the first batch, followed by each batch's stored checksum.
+    pub(crate) checksum: u32,
+}
+
+/// All that replay needs of a batch, so that it never has to read a run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) size: u32,
+    /// Unused offsets between the previous batch and this one.
+    pub(crate) gap: u64,
+    pub(crate) last_offset_delta: u32,
+    pub(crate) max_timestamp: i64,
+    pub(crate) sequence: Option<Sequence>,
+}
+
+impl Summary {
+    pub(crate) fn of(header: Header<'_>, gap: i64) -> Self {
+        Self {
+            size: header.size() as u32,
+            gap: gap as u64,
+            last_offset_delta: header.last_offset_delta() as u32,
+            max_timestamp: header.max_timestamp(),
+            sequence: Sequence::of(header),
+        }
+    }
+
+    pub(crate) fn offsets_after(&self, previous_end: Offset) -> Range<Offset> {
+        let base = previous_end + self.gap as i64;
+        base..base + (i64::from(self.last_offset_delta) + 1)
+    }
+}
+
+impl Append {
+    pub(crate) fn first_batch_position(&self) -> u64 {
+        self.position.max(SEGMENT_HEADER_LEN)
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        let sizes: u64 = self.batches.iter().map(|batch| u64::from(batch.size)).sum();
+        self.first_batch_position().saturating_add(sizes)
+    }
+}
+
+impl Change {
+    pub(crate) fn append(&self) -> Option<&Append> {
+        match self {
+            Self::Append(append) | Self::Run(append, _) => Some(append),
+            _ => None,
+        }
+    }
+
+    /// Whether its positions are such as a writer produces. Replay relies on that.
+    pub(crate) fn is_sane(&self) -> bool {
+        let Some(append) = self.append() else { return true };
+        let placed = match self {
+            Self::Run(_, run) => {
+                run.start % BLOCK == 0
+                    && run.start <= append.position.min(append.payload_start)
+                    && append.payload_start == align_down(append.end())
+            }
+            _ => [append.position, align_down(append.position)].contains(&append.payload_start),
+        };
+        let sized = append
+            .batches
+            .iter()
+            .all(|batch| batch.size as usize >= HEADER_LEN && batch.gap <= i64::MAX as u64);
+        placed
+            && sized
+            && append.end() <= SEGMENT_BYTES_MAX
+            && (append.position == 0 || append.position > SEGMENT_HEADER_LEN)
+    }
+
+    pub(crate) fn payload_len(&self) -> u64 {
+        self.append().map_or(0, |append| append.end().saturating_sub(append.payload_start))
+    }
+}
+
+/// An append that does not begin where its log ends: something before it is missing.
+#[derive(Debug)]
+pub(crate) struct Disconnected;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LogState {
+    pub(crate) id: LogId,
+    pub(crate) partition: PartitionId,
+    pub(crate) topic: String,
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) epochs: Epochs,
+    pub(crate) producers: Producers,
+}
+
+impl LogState {
+    pub(crate) fn new(id: LogId, partition: PartitionId, topic: String) -> Self {
+        let (segments, epochs, producers) = Default::default();
+        Self {
+            id,
+            partition,
+            topic,
+            start: Offset::ZERO,
+            end: Offset::ZERO,
+            segments,
+            epochs,
+            producers,
+        }
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("{}-{}", self.topic.escape_debug(), self.partition.index())
+    }
+
+    pub(crate) fn directory(&self) -> String {
+        names::log_directory(&self.topic, self.partition.index(), self.id.0)
+    }
+
+    pub(crate) fn open_segment(&self) -> Option<&Segment> {
+        self.segments.last().filter(|segment| segment.open)
+    }
+
+    fn find(&self, id: SegmentId) -> Option<usize> {
+        let at = self.segments.partition_point(|segment| segment.id.base_offset < id.base_offset);
+        self.segments[at..].iter().position(|segment| segment.id == id).map(|later| at + later)
+    }
+
+    pub(crate) fn segment(&self, id: SegmentId) -> Option<&Segment> {
+        self.find(id).map(|at| &self.segments[at])
+    }
+
+    pub(crate) fn segment_mut(&mut self, id: SegmentId) -> Option<&mut Segment> {
+        self.find(id).map(|at| &mut self.segments[at])
+    }
+
+    /// The first segment with a record at or after `offset`.
+    pub(crate) fn segment_from(&self, offset: Offset) -> Option<&Segment> {
+        self.segments.get(self.segments.partition_point(|segment| segment.next_offset <= offset))
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
+    }
+
+    /// Creating and deleting are the store's business, and change nothing here.
+    pub(crate) fn apply(
+        &mut self,
+        change: &Change,
+        payload: Bytes,
+        now_ms: i64,
+        index_interval_bytes: u64,
+    ) -> Result<(), Disconnected> {
+        match change {
+            Change::Create { .. } | Change::Delete => {}
+            Change::Append(append) => {
+                let segment = self.append(append, now_ms, index_interval_bytes)?;
+                segment.tail.extend(append.payload_start, payload);
+            }
+            Change::Run(append, _) => {
+                let segment = self.append(append, now_ms, index_interval_bytes)?;
+                segment.tail.truncate(0);
+                segment.tail.extend(append.payload_start, payload);
+                segment.synced = append.payload_start;
+            }
+            Change::Epoch { epoch, after_loss } => {
+                self.epochs.begin(*epoch, self.end, *after_loss);
+            }
+            Change::Start(start) => {
+                self.start = self.start.max(*start);
+                self.end = self.end.max(*start);
+                self.segments.retain(|segment| segment.next_offset > *start);
+                self.epochs.forget_before(*start);
+            }
+            Change::Truncate { end, position } => self.truncate(*end, *position),
+        }
+        Ok(())
+    }
+
+    fn append(
+        &mut self,
+        append: &Append,
+        now_ms: i64,
+        interval_bytes: u64,
+    ) -> Result<&mut Segment, Disconnected> {
+        if append.position == 0 && append.segment.base_offset >= self.end {
+            self.segments.last_mut().map(Segment::close);
+            self.segments.push(Segment::new(append.segment, now_ms));
+        }
+        let connects = |segment: &&mut Segment| {
+            segment.open
+                && segment.id == append.segment
+                && segment.size == append.first_batch_position()
+        };
+        let segment = self.segments.last_mut().filter(connects).ok_or(Disconnected)?;
+        for batch in &append.batches {
+            let offsets = segment.push(batch, interval_bytes);
+            segment.written_ms = now_ms;
+            self.end = offsets.end;
+            if let Some(sequence) = batch.sequence {
+                self.producers.record(sequence, offsets, self.epochs.current(), now_ms);
+            }
+        }
+        Ok(segment)
+    }
+
+    fn truncate(&mut self, end: Offset, position: u64) {
+        self.segments.retain(|segment| segment.id.base_offset < end);
+        if let Some(last) = self.segments.last_mut() {
+            last.next_offset = last.next_offset.min(end);
+            last.size = last.size.min(position);
+            last.synced = last.synced.min(last.size);
+            last.tail.truncate(last.size);
+            last.index.loose.retain(|entry| entry.position < last.size);
+            last.close();
+        }
+        self.end = end;
+        self.start = self.start.min(end);
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+    }
+}

@@ -1,0 +1,168 @@
+//! Finds where a walk should begin, by offset or by time, and rebuilds an index that is in doubt.
+
+use std::rc::Rc;
+
+use super::walk::Walk;
+use crate::batch::HEADER_LEN;
+use crate::disk::{Access, BLOCK, Fault};
+use crate::log::stored::{self, Invalid};
+use crate::log::{Index, IndexEntry, Place, SEGMENT_HEADER_LEN};
+use crate::store::Core;
+use crate::{Error, Offset};
+
+const REBUILD_STEP_BYTES: usize = 1 << 20;
+
+impl<'a> Walk<'a> {
+    fn from_start(core: &'a Core, place: Place) -> Self {
+        Self {
+            core,
+            place,
+            position: SEGMENT_HEADER_LEN,
+            offset: place.segment.base_offset,
+            sequential: true,
+        }
+    }
+
+    /// A walk that begins at or shortly before the batch that holds `offset`.
+    pub(super) async fn to_offset(
+        core: &'a Core,
+        place: Place,
+        offset: Offset,
+    ) -> Result<Option<Self>, Error> {
+        let walk = Self::from_start(core, place);
+        let cursor = core
+            .state
+            .borrow()
+            .logs
+            .get(&place.log)
+            .and_then(|log| log.cursors.at(place.segment, offset));
+        match cursor {
+            Some(cursor) => Ok(Some(Self { position: cursor.position, offset, ..walk })),
+            None if offset <= place.segment.base_offset => Ok(Some(walk)),
+            None => walk.skip_while(|entry| entry.offset <= offset).await,
+        }
+    }
+
+    /// A walk before which no record has `timestamp` or a later one.
+    pub(super) async fn to_time(
+        core: &'a Core,
+        place: Place,
+        timestamp: i64,
+    ) -> Result<Option<Self>, Error> {
+        Self::from_start(core, place).skip_while(|entry| entry.timestamp_before < timestamp).await
+    }
+
+    /// Moves to the last index entry for which `early` holds.
+    async fn skip_while(self, early: impl Fn(&IndexEntry) -> bool) -> Result<Option<Self>, Error> {
+        let last_early =
+            |entries: &[IndexEntry]| entries[..entries.partition_point(&early)].last().copied();
+        let entry = loop {
+            let Some((loose, pages, size)) = self.segment(|segment| {
+                (last_early(&segment.index.loose), segment.index.pages, segment.size)
+            }) else {
+                return Ok(None);
+            };
+            if loose.is_some() || pages == 0 {
+                break loose;
+            }
+            match self.paged_entries(pages).await {
+                Ok(entries) => {
+                    break last_early(
+                        &entries[..entries.partition_point(|entry| entry.position < size)],
+                    );
+                }
+                Err(cause) => self.rebuild_index(pages, &cause).await?,
+            }
+        };
+        let (position, offset) =
+            entry.map_or((self.position, self.offset), |entry| (entry.position, entry.offset));
+        Ok(Some(Self { position, offset, sequential: false, ..self }))
+    }
+
+    /// The offset of the first index entry after the walk's position, or the segment's end.
+    pub(super) async fn next_indexed_offset(&self) -> Option<Offset> {
+        let paged = self
+            .paged_entries(self.segment(|segment| segment.index.pages)?)
+            .await
+            .unwrap_or_default();
+        self.segment(|segment| {
+            let next = paged
+                .iter()
+                .chain(&segment.index.loose)
+                .find(|entry| entry.position > self.position);
+            next.map_or(segment.next_offset, |entry| entry.offset.min(segment.next_offset))
+        })
+    }
+
+    async fn paged_entries(&self, pages: u32) -> Result<Rc<[IndexEntry]>, String> {
+        let (core, place) = (self.core, self.place);
+        if let Some(entries) =
+            core.cache.borrow().index(place, pages).or_else(|| (pages == 0).then(Rc::default))
+        {
+            return Ok(entries);
+        }
+        let path = place.segment.index_path(&self.directory());
+        let read = async {
+            let file = core.io.open(&path, Access::Existing).await?;
+            core.io.read(&file, 0..u64::from(pages) * BLOCK).await
+        };
+        let name = core.io.disk.locate(&path);
+        let file = read.await.map_err(|fault: Fault| format!("cannot read {name}: {fault}"))?;
+        let entries = Index::decode_pages(place, &file, pages);
+        let entries: Rc<[_]> =
+            entries.map_err(|position| format!("{name} is not valid at byte {position}"))?.into();
+        core.cache.borrow_mut().keep_index(place, pages, Rc::clone(&entries), core.clock.now());
+        Ok(entries)
+    }
+
+    /// Makes the file's entries again from the segment, up to any damage. They stay in memory
+    /// until the next checkpoint writes them.
+    async fn rebuild_index(&self, pages: u32, cause: &str) -> Result<(), Error> {
+        let first_loose = self.segment(|segment| {
+            segment.index.loose.first().map_or(segment.size, |entry| entry.position)
+        });
+        let Some(end) = first_loose else { return Ok(()) };
+        tracing::warn!("{cause}; rebuilding it from its segment");
+        let mut walk = Self::from_start(self.core, self.place);
+        let (mut index, mut timestamp_before, seed) = (Index::default(), -1, self.place.seed());
+        let mut wanted = REBUILD_STEP_BYTES;
+        while walk.position < end {
+            let Some(loaded) = walk.load(wanted).await? else { return Ok(()) };
+            let (started_at, mut rest) = (walk.position, &loaded.bytes[..]);
+            let stop = loop {
+                let header = match stored::check(seed, walk.position, rest) {
+                    Ok(header) if walk.position < end => header,
+                    stop => break stop.err(),
+                };
+                let entry =
+                    IndexEntry { offset: walk.offset, position: walk.position, timestamp_before };
+                index.offer(entry, self.core.config.index_interval_bytes);
+                timestamp_before = timestamp_before.max(header.max_timestamp());
+                (walk.position, walk.offset) =
+                    (walk.position + header.size() as u64, header.next_offset());
+                rest = &rest[header.size()..];
+            };
+            self.core.cache.borrow_mut().pass(self.place, started_at..walk.position);
+            let batch_max =
+                self.segment(|segment| segment.batch_bytes_max as usize).unwrap_or(HEADER_LEN);
+            match stop {
+                Some(Invalid::Short(len))
+                    if len <= batch_max && (walk.position > started_at || len > wanted) =>
+                {
+                    wanted = len.max(REBUILD_STEP_BYTES);
+                }
+                _ => break,
+            }
+        }
+        self.segment(|segment| {
+            if segment.index.pages == pages {
+                index.loose.retain(|entry| entry.position < segment.size);
+                index.loose.append(&mut segment.index.loose);
+                segment.index = index;
+            }
+        });
+        self.core.state.borrow_mut().checkpoints.wanted = true;
+        self.core.wake.commit.notify_one();
+        Ok(())
+    }
+}

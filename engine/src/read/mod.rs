@@ -1,0 +1,125 @@
+//! Reading batches back, from memory or from disk.
+//!
+//! Every byte that comes from a segment is checked before it is served. Damage ends a read; a read
+//! that begins at damage fails, and never skips it.
+
+mod cache;
+mod cursors;
+mod locate;
+mod time;
+mod walk;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+pub(crate) use cache::Cache;
+pub(crate) use cursors::Cursors;
+pub use time::Stamped;
+pub(crate) use time::{first_at_or_after, latest};
+use walk::Walk;
+
+use crate::log::{Log, Place, Staged};
+use crate::store::Core;
+use crate::{Error, Offset, PartitionId};
+
+/// One read returns no more than this, unless a single batch is larger.
+const READ_BYTES_MAX: usize = 8 << 20;
+
+/// How many bytes a read may return.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    bytes: usize,
+    at_least_one: bool,
+}
+
+impl Budget {
+    pub fn at_most(bytes: usize) -> Self {
+        Self { bytes: bytes.min(READ_BYTES_MAX), at_least_one: false }
+    }
+
+    /// As [`Self::at_most`], but the first batch comes whatever its size.
+    pub fn at_least_one_batch(bytes: usize) -> Self {
+        Self { at_least_one: true, ..Self::at_most(bytes) }
+    }
+
+    fn admits(self, taken: usize, batch: usize) -> bool {
+        taken + batch <= self.bytes || (taken == 0 && self.at_least_one)
+    }
+}
+
+pub(crate) async fn batches(
+    core: &Core,
+    partition: PartitionId,
+    offsets: Range<Offset>,
+    budget: Budget,
+) -> Result<Bytes, Error> {
+    loop {
+        let place = {
+            let mut state = core.state.borrow_mut();
+            let log = state.log(partition)?;
+            if offsets.start < log.state.start || offsets.start > log.appended {
+                return Err(Error::OffsetOutOfRange);
+            }
+            log.cursors.touch();
+            match log.state.segment_from(offsets.start).filter(|_| !offsets.is_empty()) {
+                Some(segment) => Place { log: log.state.id, segment: segment.id },
+                None => return Ok(staged(log, offsets, budget)),
+            }
+        };
+        // If the segment was cut, replaced or deleted meanwhile, ask the log again.
+        if let Some(walk) = Walk::to_offset(core, place, offsets.start).await?
+            && let Some(found) = walk.take(offsets.clone(), budget).await?
+        {
+            return Ok(found.bytes);
+        }
+    }
+}
+
+/// Where a log would end if it lost the batch that holds `offset` and all after it: the offset,
+/// and the size of the last segment that would be left.
+pub(crate) async fn boundary(
+    core: &Core,
+    partition: PartitionId,
+    offset: Offset,
+) -> Result<(Offset, u64), Error> {
+    loop {
+        let place = {
+            let mut state = core.state.borrow_mut();
+            let log = &state.log(partition)?.state;
+            let Some(segment) = log.segment_from(offset) else { return Ok((offset, u64::MAX)) };
+            Place { log: log.id, segment: segment.id }
+        };
+        if let Some(walk) = Walk::to_offset(core, place, offset).await?
+            && let Some(found) =
+                walk.take(offset..Offset::MAX, Budget::at_least_one_batch(0)).await?
+        {
+            let end = crate::batch::Header::new(&found.bytes)
+                .map_or(offset, |header| header.base_offset().min(offset));
+            return Ok((
+                end,
+                if end > place.segment.base_offset { found.position } else { u64::MAX },
+            ));
+        }
+    }
+}
+
+fn staged(log: &Log, offsets: Range<Offset>, budget: Budget) -> Bytes {
+    let mut bytes = Vec::new();
+    if !offsets.is_empty() {
+        // Changes are rare, and only make the search start early.
+        let before = |staged: &Staged| matches!(staged, Staged::Batch(batch) if batch.next_offset() <= offsets.start);
+        for staged in log.staged.range(log.staged.partition_point(before)..) {
+            let Staged::Batch(batch) = staged else { continue };
+            if batch.next_offset() > offsets.end
+                || !budget.admits(bytes.len(), batch.batch.bytes().len())
+            {
+                break;
+            } else if batch.next_offset() > offsets.start {
+                let (head, body) = batch.parts();
+                bytes.extend_from_slice(&head);
+                bytes.extend_from_slice(body);
+            }
+        }
+    }
+    bytes.into()
+}

@@ -1,0 +1,309 @@
+//! Walks one segment's batches from a known boundary, checking each.
+//!
+//! The segment can be cut or deleted during any wait for the disk. A walk then gives `None`
+//! instead of bytes or a false report of damage.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+
+use super::Budget;
+use super::cursors::Cursor;
+use crate::batch::HEADER_LEN;
+use crate::commit::open_segment;
+use crate::disk::{Fault, File, align_down};
+use crate::format::{self, Unreadable};
+use crate::log::stored::{self, Invalid};
+use crate::log::{Place, SEGMENT_HEADER_LEN, Segment};
+use crate::store::Core;
+use crate::{Damage, Error, Offset};
+
+/// A reader that goes on where it stopped has this many windows read ahead.
+const WINDOWS_AHEAD: u64 = 3;
+const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
+
+pub(super) struct Walk<'a> {
+    pub(super) core: &'a Core,
+    pub(super) place: Place,
+    /// A batch begins here, and none before it has `offset` or a later one.
+    pub(super) position: u64,
+    pub(super) offset: Offset,
+    /// Whether the reader is known to be going through the log in order.
+    pub(super) sequential: bool,
+}
+
+pub(super) struct Found {
+    pub(super) position: u64,
+    pub(super) bytes: Bytes,
+}
+
+/// Bytes of the segment from the walk's position on.
+pub(super) struct Loaded {
+    pub(super) bytes: Vec<u8>,
+    /// Whether they all come from memory that the disk has had no part in.
+    trusted: bool,
+}
+
+impl Walk<'_> {
+    pub(super) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
+        self.core.state.borrow_mut().segment_mut(self.place).map(look)
+    }
+
+    /// The batches in `offsets`, as many as the budget admits, in wire form.
+    pub(super) async fn take(
+        mut self,
+        offsets: Range<Offset>,
+        budget: Budget,
+    ) -> Result<Option<Found>, Error> {
+        let seed = self.place.seed();
+        let slack = if self.offset == offsets.start {
+            0
+        } else {
+            self.core.config.index_interval_bytes as usize
+        };
+        let mut wanted = (budget.bytes + slack).max(HEADER_LEN);
+        loop {
+            let Some((size, batch_max)) =
+                self.segment(|segment| (segment.size, segment.batch_bytes_max as usize))
+            else {
+                return Ok(None);
+            };
+            if self.position >= size {
+                return self.ran_out(offsets.start);
+            }
+            let Some(Loaded { mut bytes, trusted }) = self.load(wanted).await? else {
+                return Ok(None);
+            };
+            let (base, mut first, mut at) = (self.position, 0, 0);
+            let stop = loop {
+                let rest = &bytes[at..];
+                let checked = if trusted {
+                    stored::peek(rest)
+                } else {
+                    stored::check(seed, self.position, rest)
+                };
+                let (len, next_offset) = match checked {
+                    Ok(header) => (header.size(), header.next_offset()),
+                    Err(invalid) => break Some(invalid),
+                };
+                if next_offset <= offsets.start {
+                    first = at + len;
+                } else if next_offset > offsets.end || !budget.admits(at - first, len) {
+                    break None;
+                } else {
+                    stored::toggle(seed, self.position, &mut bytes[at..]);
+                }
+                at += len;
+                (self.position, self.offset) = (self.position + len as u64, next_offset);
+            };
+            let incomplete = |len: usize| {
+                len <= batch_max && self.position + len as u64 <= size && (at > 0 || len > wanted)
+            };
+            match stop {
+                Some(_) if at > first => {}
+                Some(_) if self.position >= size => continue,
+                Some(Invalid::Short(len)) if incomplete(len) => {
+                    let skipping = self.offset < offsets.start;
+                    if skipping || budget.admits(0, len) {
+                        wanted = len.max(budget.bytes) + if skipping { slack } else { 0 };
+                        continue;
+                    }
+                }
+                Some(invalid) => return self.damaged(invalid).await.map_or(Ok(None), Err),
+                None => {}
+            }
+            self.leave_cursor(base);
+            return Ok(Some(Found {
+                position: base + first as u64,
+                bytes: Bytes::from(bytes).slice(first..at),
+            }));
+        }
+    }
+
+    /// The walk reached the end of the segment without finding the offset that it should hold.
+    fn ran_out(&self, offset: Offset) -> Result<Option<Found>, Error> {
+        // A segment that was cut in a gap of offsets claims more of them than it has records for.
+        self.segment(|segment| {
+            if !segment.open && segment.next_offset > offset {
+                segment.next_offset = self.offset.min(offset);
+            }
+        });
+        Ok(None)
+    }
+
+    fn leave_cursor(&self, started_at: u64) {
+        if let Some(log) = self.core.state.borrow_mut().logs.get_mut(&self.place.log) {
+            log.cursors.remember(Cursor {
+                segment: self.place.segment,
+                offset: self.offset,
+                position: self.position,
+            });
+        }
+        self.core.cache.borrow_mut().pass(self.place, started_at..self.position);
+    }
+
+    /// Up to `len` bytes from the walk's position; fewer at the end of the segment or of its file.
+    pub(super) async fn load(&self, len: usize) -> Result<Option<Loaded>, Error> {
+        let start = self.position;
+        let Some((size, stable, end, in_memory)) = self.segment(|segment| {
+            let end = segment.size.min(start + len as u64).max(start);
+            (segment.size, segment.tail_start(), end, segment.tail.copy(start..end))
+        }) else {
+            return Ok(None);
+        };
+        if start >= stable {
+            return Ok(Some(Loaded { bytes: in_memory, trusted: !self.is_suspect() }));
+        }
+        let mut bytes = Vec::with_capacity((end - start) as usize);
+        let outcome = self.load_stable(start..end.min(stable), stable, &mut bytes).await;
+        if self.segment(|segment| segment.size < size).unwrap_or(true) {
+            return Ok(None);
+        }
+        match outcome {
+            Err(Failure::Disk(fault)) if fault.is_missing() => {
+                Err(self.damaged("the file is missing").await.unwrap_or(Error::UnknownLog))
+            }
+            Err(Failure::Disk(fault)) => {
+                Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
+            }
+            Err(Failure::Newer(version)) => {
+                Err(Error::Io(format::SEGMENT.newer(self.file_name(), version).to_string().into()))
+            }
+            Ok(()) => {
+                if start + bytes.len() as u64 == stable {
+                    bytes.extend_from_slice(&in_memory);
+                }
+                Ok(Some(Loaded { bytes, trusted: false }))
+            }
+        }
+    }
+
+    /// Whether the tail's bytes here came from the disk, and not from a producer in this run.
+    fn is_suspect(&self) -> bool {
+        self.segment(|segment| self.position < segment.recovered).unwrap_or(true)
+    }
+
+    async fn load_stable(
+        &self,
+        range: Range<u64>,
+        stable: u64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let mut position = range.start;
+        if position == SEGMENT_HEADER_LEN
+            && self.core.cache.borrow().window(self.place, position).is_none()
+        {
+            let header = self.core.io.read(&self.open().await?, 0..SEGMENT_HEADER_LEN).await?;
+            // A header that is merely damaged costs nothing: each batch proves its own place.
+            if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header) {
+                return Err(Failure::Newer(version));
+            }
+        }
+        if self.sequential {
+            self.read_ahead(range.clone(), stable).await?;
+        }
+        while position < range.end {
+            let cached = self.core.cache.borrow().window(self.place, position);
+            let Some((covered, window)) = cached else { break };
+            let Some(bytes) =
+                window.await.filter(|bytes| bytes.len() as u64 == covered.end - covered.start)
+            else {
+                break;
+            };
+            let end = covered.end.min(range.end);
+            out.extend_from_slice(
+                &bytes[(position - covered.start) as usize..(end - covered.start) as usize],
+            );
+            position = end;
+        }
+        if position < range.end {
+            out.extend_from_slice(
+                &self.core.io.read(&self.open().await?, position..range.end).await?,
+            );
+        }
+        Ok(())
+    }
+
+    /// Has windows on their way for `range` and for the reads that are likely to follow it.
+    async fn read_ahead(&self, range: Range<u64>, stable: u64) -> Result<(), Fault> {
+        let step = (range.end - range.start)
+            .next_power_of_two()
+            .clamp(WINDOW_BYTES.start, WINDOW_BYTES.end);
+        let horizon = stable.min(range.end + WINDOWS_AHEAD * step);
+        let mut position = range.start;
+        while position < horizon {
+            if let Some((covered, _)) = self.core.cache.borrow().window(self.place, position) {
+                position = covered.end;
+                continue;
+            }
+            let file = self.open().await?;
+            let window = position..stable.min(align_down(position) + step);
+            let read =
+                || self.core.io.read(&file, window.clone()).map(Result::ok).boxed_local().shared();
+            let len = (window.end - window.start) as usize;
+            if !self.core.cache.borrow_mut().read_ahead(
+                (self.place, position),
+                len,
+                self.core.clock.now(),
+                read,
+            ) {
+                break;
+            }
+            position = window.end;
+        }
+        Ok(())
+    }
+
+    pub(super) fn directory(&self) -> String {
+        self.core
+            .state
+            .borrow()
+            .logs
+            .get(&self.place.log)
+            .map(|log| log.state.directory())
+            .unwrap_or_default()
+    }
+
+    fn file_name(&self) -> String {
+        self.core.io.disk.locate(&self.place.segment.path(&self.directory()))
+    }
+
+    async fn open(&self) -> Result<File, Fault> {
+        let cached = self.core.open_files.borrow_mut().get(self.place);
+        match cached {
+            Some(file) => Ok(file),
+            None => open_segment(self.core, self.place, &self.directory(), false).await,
+        }
+    }
+
+    /// Reports damage at the walk's position. Readers can go on at the next index entry.
+    async fn damaged(&self, cause: impl ToString) -> Option<Error> {
+        self.core.cache.borrow_mut().forget(self.place);
+        let resume = self.next_indexed_offset().await?;
+        let damage = Arc::new(
+            Damage::new(self.file_name(), self.position, cause).affecting(self.offset..resume),
+        );
+        let mut state = self.core.state.borrow_mut();
+        let log = state.logs.get_mut(&self.place.log)?;
+        if log.damage.replace(Arc::clone(&damage)).is_none_or(|known| known != damage) {
+            tracing::error!(
+                "{}: {damage}; these records are not served; see `flushline repair`",
+                log.state.name()
+            );
+        }
+        Some(Error::Damaged(damage))
+    }
+}
+
+enum Failure {
+    Disk(Fault),
+    Newer(u32),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Disk(fault)
+    }
+}

@@ -1,0 +1,226 @@
+//! The manifest, which says which journals a data directory has, and the switch to a new set.
+//!
+//! The first start, and a change of the core count or journal size, are one procedure: empty the
+//! old journals, write the new ones with their checkpoints, and only then replace the manifest.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use crate::commit::checkpoint::{Checkpoint, Ending};
+use crate::commit::journal::Journal;
+use crate::commit::reserve::Space;
+use crate::disk::{Access, Aligned, Disk, Fault, Io, Op};
+use crate::log::LogState;
+use crate::names::{CoreFiles, JOURNALS, LOGS, MANIFEST};
+use crate::rules::Rule;
+use crate::store::{Core, State};
+use crate::{Clock, Config, Damage, OpenError, format};
+
+const FILL_STEP_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Manifest {
+    generation: u64,
+    /// Zero until the first start has written its journals.
+    cores: u32,
+    journal_bytes: u64,
+}
+
+/// A data directory whose journals fit the configuration. Each core opens its store from it.
+#[derive(Clone)]
+pub struct Layout {
+    pub(crate) config: Config,
+    generation: u64,
+    cores_without_reserve: Arc<AtomicUsize>,
+}
+
+impl Layout {
+    /// Call it once, before any store is opened.
+    ///
+    /// # Errors
+    /// If the manifest is damaged or newer than this build, or new journals are needed and either
+    /// cannot be written or would replace a damaged one.
+    pub async fn prepare(
+        disk: Rc<dyn Disk>,
+        clock: Rc<dyn Clock>,
+        config: Config,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let io = Io::new(disk, config.rules);
+        // After `kill -9`, the manifest's name may be only in the drive's cache.
+        io.sync_directory(".").await.map_err(|fault| OpenError::at(&io, ".", fault))?;
+        let current = match Self::load(&io, config).await? {
+            Some((layout, loaded)) => {
+                format::MANIFEST.mend(&io, MANIFEST, &loaded).await;
+                layout
+            }
+            None => {
+                write_manifest(&io, Manifest::default()).await?;
+                Self::of(Manifest::default(), config)
+            }
+        };
+        let fits = (current.config.cores, current.config.journal_bytes)
+            == (config.cores, config.journal_bytes);
+        let layout = if fits { current } else { current.switch(&io, clock, config, seed).await? };
+        layout
+            .remove_other_generations(&io)
+            .await
+            .map_err(|fault| OpenError::at(&io, JOURNALS, fault))?;
+        Ok(layout)
+    }
+
+    /// The layout that the manifest describes; `None` if no broker has stored anything here.
+    pub(crate) async fn load(
+        io: &Io,
+        config: Config,
+    ) -> Result<Option<(Self, format::Loaded)>, OpenError> {
+        if let Some(loaded) = format::MANIFEST.load(io, MANIFEST).await? {
+            return Ok(Some((Self::of(loaded.decode(io, MANIFEST)?, config), loaded)));
+        }
+        for directory in [JOURNALS, LOGS] {
+            if !io.list(directory).map_err(|fault| OpenError::at(io, directory, fault))?.is_empty()
+            {
+                let cause = format!("the file is missing, though {directory}/ has files");
+                return Err(OpenError::Damaged(Damage::new(io.disk.locate(MANIFEST), 0, cause)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn of(manifest: Manifest, config: Config) -> Self {
+        let config = Config {
+            cores: manifest.cores as usize,
+            ..config.journal_bytes(manifest.journal_bytes)
+        };
+        Self { config, generation: manifest.generation, cores_without_reserve: Arc::default() }
+    }
+
+    /// A core with no logs yet.
+    pub(crate) fn core(
+        &self,
+        disk: Rc<dyn Disk>,
+        clock: Rc<dyn Clock>,
+        core: usize,
+        seed: u64,
+    ) -> Core {
+        let space = Space::new(Arc::clone(&self.cores_without_reserve));
+        // Callers may well give all cores one seed, and no two logs may share an id.
+        let seed = seed ^ (core as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let state = State::new(Journal::new(self.config.journal_bytes, 0), space, seed);
+        let files = CoreFiles { generation: self.generation, core };
+        Core::new(Io::new(disk, self.config.rules), clock, self.config, files, state)
+    }
+
+    async fn switch(
+        self,
+        io: &Io,
+        clock: Rc<dyn Clock>,
+        config: Config,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let (mut logs, mut deleted, mut ending) =
+            (Vec::<LogState>::new(), Vec::new(), Ending::Clean);
+        for number in 0..self.config.cores {
+            let core = self.core(Rc::clone(&io.disk), Rc::clone(&clock), number, seed);
+            super::read(&core).await?.report()?;
+            let own =
+                if core.state.borrow().stopped_cleanly { Ending::Clean } else { Ending::Lossy };
+            if let Ending::Lossy = own {
+                ending = own;
+            }
+            super::settle(&core, Some(own)).await?;
+            crate::commit::reserve::release(&core).await;
+            let state = core.state.into_inner();
+            deleted.extend(state.garbage.deleted.into_iter().map(|(_, directory)| directory));
+            logs.extend(state.logs.into_values().map(|log| log.state));
+        }
+
+        let manifest = Manifest {
+            generation: self.generation + 1,
+            cores: config.cores as u32,
+            journal_bytes: config.journal_bytes,
+        };
+        if !config.rules.keep(Rule::ManifestLast) {
+            write_manifest(io, manifest).await?;
+        }
+        let directories = async {
+            self.remove_other_generations(io).await?;
+            io.create_directory(JOURNALS).await?;
+            io.create_directory(LOGS).await?;
+            io.sync_directory(".").await
+        };
+        directories.await.map_err(|fault| OpenError::at(io, JOURNALS, fault))?;
+        try_join_all((0..config.cores).map(|core| {
+            let owned = logs.iter().filter(|log| log.partition.owner(config.cores) == core);
+            let checkpoint =
+                Checkpoint::of(ending, owned.map(|log| (log, true)), std::mem::take(&mut deleted))
+                    .file();
+            async move {
+                let files = CoreFiles { generation: manifest.generation, core };
+                let (journal, path) = (files.journal(), files.checkpoint());
+                write_journal(io, &journal, config.journal_bytes)
+                    .await
+                    .map_err(|fault| OpenError::at(io, &journal, fault))?;
+                io.replace(&path, checkpoint).await.map_err(|fault| OpenError::at(io, &path, fault))
+            }
+        }))
+        .await?;
+        write_manifest(io, manifest).await?;
+        if self.config.cores > 0 {
+            tracing::info!(
+                "moved {} logs from {} journals to {}",
+                logs.len(),
+                self.config.cores,
+                config.cores
+            );
+        }
+        Ok(Self::of(manifest, config))
+    }
+
+    async fn remove_other_generations(&self, io: &Io) -> Result<(), Fault> {
+        let mut names = io.list(JOURNALS)?;
+        names.retain(|name| {
+            CoreFiles::generation_of(name).is_some_and(|generation| generation != self.generation)
+        });
+        for name in &names {
+            io.remove(&format!("{JOURNALS}/{name}"), false).await?;
+        }
+        if names.is_empty() { Ok(()) } else { io.sync_directory(JOURNALS).await }
+    }
+}
+
+async fn write_manifest(io: &Io, manifest: Manifest) -> Result<(), OpenError> {
+    let file = format::MANIFEST.twice(&format::encode(&manifest));
+    io.replace(MANIFEST, file).await.map_err(|fault| OpenError::at(io, MANIFEST, fault))
+}
+
+/// Writes every block once: a sync over written blocks has no filesystem metadata to commit.
+pub(crate) async fn write_journal(io: &Io, path: &str, len: u64) -> Result<(), Fault> {
+    let file = io.open(path, Access::Replace).await?;
+    let mut zeros = Aligned::with_capacity(FILL_STEP_BYTES.min(len as usize));
+    while zeros.len() < FILL_STEP_BYTES.min(len as usize) {
+        zeros.extend(&[0; crate::disk::BLOCK as usize]);
+    }
+    let zeros = zeros.freeze();
+    io.run(vec![Op::Allocate { file: file.clone(), position: 0, len }]).await?;
+    for position in (0..len).step_by(FILL_STEP_BYTES) {
+        let bytes = zeros.slice(..zeros.len().min((len - position) as usize));
+        io.run(vec![Op::Write { file: file.clone(), position, bytes }]).await?;
+    }
+    write_journal_header(io, file).await
+}
+
+pub(crate) async fn write_journal_header(io: &Io, file: crate::disk::File) -> Result<(), Fault> {
+    let mut header = Aligned::with_capacity(format::ENVELOPE_LEN);
+    header.extend(&format::JOURNAL.envelope(&[]));
+    io.run(vec![
+        Op::Write { file: file.clone(), position: 0, bytes: header.freeze() },
+        Op::Sync { file },
+    ])
+    .await
+    .map(drop)
+}

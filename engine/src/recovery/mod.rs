@@ -1,0 +1,205 @@
+//! Bringing a core back: its checkpoint, then its journal, then a new checkpoint.
+//!
+//! Recovery changes nothing until it has read everything, and it may be killed at any step: all
+//! that it writes is still in the journal until its own checkpoint has replaced the old one.
+
+pub(crate) mod layout;
+pub(crate) mod replay;
+pub(crate) mod scan;
+
+use futures::future::join_all;
+pub use layout::Layout;
+use rand::Rng;
+
+use crate::commit::checkpoint::{self, Checkpoint, Ending};
+use crate::commit::journal::Journal;
+use crate::commit::{open_segment, reserve};
+use crate::disk::{Access, Fault, File, Op, align_down};
+use crate::format::{self, Unreadable};
+use crate::log::{LogState, Place};
+use crate::names::JOURNALS;
+use crate::rules::Rule;
+use crate::store::Core;
+use crate::{Damage, OpenError};
+
+/// How many segment files are read at a time.
+const READS_AT_ONCE: usize = 32;
+
+/// What reading a core's files found, besides the state that it left in the core.
+pub(crate) struct Reading {
+    pub(crate) journal: File,
+    pub(crate) rounds: Vec<scan::Round>,
+    /// Damage that cost nothing, or only the batches that it names.
+    pub(crate) damage: Vec<Damage>,
+    /// Damage to the journal after which nobody can say what any log lost.
+    pub(crate) lost: Vec<Damage>,
+    /// What an interrupted last round left, none of it ever acknowledged as durable.
+    pub(crate) torn: Vec<String>,
+}
+
+impl Reading {
+    /// Logs what was found, and fails if the core cannot go on without a repair.
+    fn report(&self) -> Result<(), OpenError> {
+        if let Some(damage) = self.lost.first() {
+            return Err(OpenError::Damaged(damage.clone()));
+        }
+        self.torn.iter().for_each(|torn| tracing::warn!("cut a torn tail: {torn}"));
+        self.damage.iter().for_each(|damage| tracing::error!("{damage}"));
+        Ok(())
+    }
+}
+
+/// Leaves the core ready to serve, with an empty journal.
+pub(crate) async fn recover(core: &Core) -> Result<File, OpenError> {
+    let mut reading = read(core).await?;
+    reading.report()?;
+    if !reading.rounds.is_empty() {
+        tracing::info!(
+            "core {} replayed {} rounds of its journal",
+            core.files.core,
+            reading.rounds.len()
+        );
+    }
+    reading.rounds.clear();
+    let journal = reading.journal;
+    settle(core, None).await?;
+    reserve::take(core).await;
+    reserve::review(core).await;
+    Ok(journal)
+}
+
+/// Rebuilds the core's state in memory. Apart from syncs, it leaves the disk as it is.
+pub(crate) async fn read(core: &Core) -> Result<Reading, OpenError> {
+    let (io, path) = (&core.io, core.files.journal());
+    let failed = |fault| OpenError::at(io, &path, fault);
+    let missing = |path: &str| {
+        OpenError::Damaged(Damage::new(io.disk.locate(path), 0, "the file is missing"))
+    };
+    let journal = match io.open(&path, Access::Existing).await {
+        Err(fault) if fault.is_missing() => return Err(missing(&path)),
+        opened => opened.map_err(failed)?,
+    };
+    if core.config.rules.keep(Rule::RecoverySync) {
+        futures::try_join!(
+            io.run(vec![Op::Sync { file: journal.clone() }]),
+            io.sync_directory(JOURNALS)
+        )
+        .map_err(failed)?;
+    }
+    let checkpoint_path = core.files.checkpoint();
+    let loaded = format::CHECKPOINT
+        .load(io, &checkpoint_path)
+        .await?
+        .ok_or_else(|| missing(&checkpoint_path))?;
+    let checkpoint: Checkpoint<LogState> = loaded.decode(io, &checkpoint_path)?;
+    let (ending, damage) = (checkpoint.ending, Vec::from_iter(loaded.damage));
+    let mut reading =
+        Reading { journal, rounds: Vec::new(), damage, lost: Vec::new(), torn: Vec::new() };
+    restore(core, checkpoint);
+
+    let len = if let Ending::Running(_) = ending {
+        core.config.journal_bytes
+    } else {
+        format::ENVELOPE_LEN as u64
+    };
+    let bytes = io.read(&reading.journal, 0..len).await.map_err(failed)?;
+    let damage = |position, cause| Damage::new(io.disk.locate(&path), position, cause);
+    match format::JOURNAL.unwrap(&bytes) {
+        Err(Unreadable::Newer(version)) => {
+            return Err(format::JOURNAL.newer(io.disk.locate(&path), version));
+        }
+        Err(Unreadable::Damaged) => {
+            reading.damage.push(damage(0, "its header fails its checksum, which costs no record"))
+        }
+        Ok(_) => {}
+    }
+    if let Ending::Running(mark) = ending {
+        if (bytes.len() as u64) < len {
+            reading.lost.push(damage(bytes.len() as u64, "the file ends early"));
+        }
+        reading.rounds = scan::scan(&bytes, mark, core.config.rules);
+        replay::replay(core, &mut reading).await?;
+    }
+    Ok(reading)
+}
+
+fn restore(core: &Core, checkpoint: Checkpoint<LogState>) {
+    let state = &mut *core.state.borrow_mut();
+    state.stopped_cleanly = matches!(checkpoint.ending, Ending::Clean);
+    state.garbage.deleted.extend(checkpoint.deleted.into_iter().map(|directory| (None, directory)));
+    for mut log in checkpoint.logs {
+        log.segments.iter_mut().for_each(|segment| segment.synced = segment.size);
+        state.insert(log);
+    }
+    for aside in checkpoint.set_aside {
+        if let Some(segment) = state.segment_mut(Place { log: aside.log, segment: aside.segment }) {
+            segment.tail.extend(aside.position, aside.bytes);
+            segment.distrust_tail();
+        }
+    }
+}
+
+/// Writes what [`read`] left in memory to the segments, and starts the journal afresh. The
+/// checkpoint says `ending`, or that the broker is running.
+pub(crate) async fn settle(core: &Core, ending: Option<Ending>) -> Result<(), OpenError> {
+    load_partial_blocks(core).await?;
+    let mark = {
+        let state = &mut *core.state.borrow_mut();
+        let salt = if core.config.rules.keep(Rule::Salt) { state.random.random() } else { 0 };
+        state.journal = Journal::new(core.config.journal_bytes, salt);
+        for log in state.logs.values_mut() {
+            log.forget_staged();
+            log.state.segments.iter_mut().for_each(|segment| segment.recovered = segment.size);
+            state.garbage.sweep(log.state.id);
+        }
+        state.journal.next
+    };
+    checkpoint::take_now(core, |_| ending.unwrap_or(Ending::Running(mark))).await
+}
+
+/// Completes each tail back to a block boundary, as the next write to its segment needs.
+async fn load_partial_blocks(core: &Core) -> Result<(), OpenError> {
+    let mut wanted = Vec::new();
+    for log in core.state.borrow().logs.values().map(|log| &log.state) {
+        let writable = log.segments.iter().filter(|segment| segment.open || segment.is_dirty());
+        for segment in writable.filter(|segment| segment.tail_start() % crate::disk::BLOCK != 0) {
+            wanted.push((
+                Place { log: log.id, segment: segment.id },
+                log.directory(),
+                segment.tail_start(),
+            ));
+        }
+    }
+    for step in wanted.chunks(READS_AT_ONCE) {
+        let reads = step.iter().map(async |(place, directory, end)| {
+            let file = open_segment(core, *place, directory, false).await?;
+            Ok::<_, Fault>((
+                core.io.read(&file, align_down(*end)..*end).await?,
+                core.io.disk.len(&file)?,
+            ))
+        });
+        for ((place, directory, end), outcome) in step.iter().zip(join_all(reads).await) {
+            let mut state = core.state.borrow_mut();
+            let Some(segment) = state.segment_mut(*place) else { continue };
+            match outcome {
+                Ok((block, file_len)) if block.len() as u64 == end - align_down(*end) => {
+                    segment.tail.prepend(align_down(*end), &block);
+                    segment.allocated = file_len;
+                    if !core.config.rules.keep(Rule::RecordedEnd) && !segment.is_dirty() {
+                        segment.tail.extend(*end, vec![0; (file_len - end) as usize].into());
+                        segment.size = file_len;
+                    }
+                }
+                // Readers will report the damage; writers go on in a new segment.
+                _ if !segment.is_dirty() => segment.close(),
+                outcome => {
+                    let fault = outcome
+                        .err()
+                        .unwrap_or_else(|| std::io::Error::other("the file ends early").into());
+                    return Err(OpenError::at(&core.io, &place.segment.path(directory), fault));
+                }
+            }
+        }
+    }
+    Ok(())
+}

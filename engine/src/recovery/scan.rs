@@ -1,0 +1,145 @@
+//! Finds a journal's rounds and judges each: keep it, cut it, or report it. No I/O.
+//!
+//! A round is *proven* if a later one has a valid header, since that was written only after this
+//! one's sync. [`judge`] is the whole decision.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::commit::journal::{HEADER_LEN, Mark, RING_START, RoundHeader, Table};
+use crate::disk::BLOCK;
+use crate::rules::{Rule, Rules};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Apply it, without the runs that the next round says have failed.
+    Proven,
+    /// Apply it, but only those of its runs that can be read back whole.
+    Last,
+    /// It was never synced, so nothing in it was acknowledged as durable.
+    Torn,
+    /// Apply it, and report the batches that fail their checksums. They are never served.
+    DamagedPayload,
+    /// It was durable, and what it said is unknown. No log of this core can be trusted.
+    Lost,
+}
+
+#[derive(Clone, Copy)]
+enum Condition {
+    Whole,
+    BadPayload,
+    /// Its table or its header is bad.
+    Unreadable,
+}
+
+fn judge(condition: Condition, proven: bool) -> Verdict {
+    match (condition, proven) {
+        (Condition::Whole, true) => Verdict::Proven,
+        (Condition::Whole, false) => Verdict::Last,
+        (Condition::BadPayload, true) => Verdict::DamagedPayload,
+        (Condition::BadPayload, false) => Verdict::Torn,
+        (Condition::Unreadable, true) => Verdict::Lost,
+        (Condition::Unreadable, false) => Verdict::Torn,
+    }
+}
+
+pub(crate) struct Round {
+    pub(crate) sequence: u64,
+    /// For a round without a header, where the one before it ended.
+    pub(crate) position: u64,
+    pub(crate) verdict: Verdict,
+    /// Empty if it is unreadable.
+    pub(crate) table: Table,
+    pub(crate) payloads: Bytes,
+    pub(crate) payloads_position: u64,
+    /// A bit for each of its runs that failed, if the next round is there to say so.
+    pub(crate) failed_runs: Option<u64>,
+}
+
+/// The rounds of `journal` from `mark` on, in order. Lost ones in a row count as one.
+pub(crate) fn scan(journal: &Bytes, mark: Mark, rules: Rules) -> Vec<Round> {
+    let mut headers = BTreeMap::new();
+    for position in (RING_START..journal.len() as u64).step_by(BLOCK as usize) {
+        let header = RoundHeader::decode(&journal[position as usize..], mark.salt, position);
+        headers.extend(
+            header
+                .filter(|header| header.sequence >= mark.sequence)
+                .map(|header| (header.sequence, (position, header))),
+        );
+    }
+    let last = headers.last_key_value().map(|(sequence, _)| *sequence);
+    let verdict = |condition, sequence| match condition {
+        Condition::Whole => judge(condition, Some(sequence) < last),
+        _ => judge(condition, Some(sequence) < last && rules.keep(Rule::DurableMark)),
+    };
+    let mut rounds = Vec::new();
+    let (mut expected, mut previous_end) = (mark.sequence, RING_START);
+    for (&sequence, &(position, header)) in &headers {
+        if sequence > expected {
+            rounds.push(Round::unreadable(
+                expected,
+                previous_end,
+                verdict(Condition::Unreadable, expected),
+            ));
+        }
+        let payloads_position = position + HEADER_LEN as u64 + u64::from(header.table_len);
+        rounds.push(match contents(journal, payloads_position, header) {
+            None => Round::unreadable(sequence, position, verdict(Condition::Unreadable, sequence)),
+            Some((table, payloads)) => {
+                let whole = crc32c::crc32c(&payloads) == header.payload_checksum;
+                let verdict =
+                    verdict(if whole { Condition::Whole } else { Condition::BadPayload }, sequence);
+                let failed_runs =
+                    headers.get(&sequence.wrapping_add(1)).map(|(_, next)| next.failed_runs);
+                Round {
+                    sequence,
+                    position,
+                    verdict,
+                    table,
+                    payloads,
+                    payloads_position,
+                    failed_runs,
+                }
+            }
+        });
+        (expected, previous_end) = (sequence.saturating_add(1), position + header.span());
+    }
+    if let Some(torn) = rounds.iter().position(|round| round.verdict == Verdict::Torn) {
+        rounds.truncate(torn + 1);
+    }
+    rounds
+}
+
+fn contents(
+    journal: &Bytes,
+    payloads_position: u64,
+    header: RoundHeader,
+) -> Option<(Table, Bytes)> {
+    let at = payloads_position as usize;
+    let payloads = journal.slice_ref(journal.get(at..at + header.payload_len as usize)?);
+    let table = &journal[at - header.table_len as usize..at];
+    let table: Table = (crc32c::crc32c(table) == header.table_checksum)
+        .then(|| postcard::from_bytes(table).ok())??;
+    let claimed = table
+        .entries
+        .iter()
+        .try_fold(0_u64, |sum, entry| sum.checked_add(entry.change.payload_len()));
+    let sane = table.entries.iter().all(|entry| entry.change.is_sane());
+    (sane && claimed == Some(payloads.len() as u64)).then_some((table, payloads))
+}
+
+impl Round {
+    fn unreadable(sequence: u64, position: u64, verdict: Verdict) -> Self {
+        let (table, payloads) = Default::default();
+        Self {
+            sequence,
+            position,
+            verdict,
+            table,
+            payloads,
+            payloads_position: position,
+            failed_runs: None,
+        }
+    }
+}

@@ -1,0 +1,420 @@
+//! One core's logs, as the server sees them.
+//!
+//! Appending is not acknowledging: an append gets its offsets at once, and is safe only when the
+//! durable offset has passed it. The caller decides when to ask for that, and bounds how much it
+//! has staged; the store holds a batch's bytes until then.
+
+mod report;
+mod state;
+mod upkeep;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use rand::Rng;
+pub use report::{Changes, Offsets, Round, Stats};
+pub(crate) use state::{Core, Phase, State};
+
+use crate::batch::Batch;
+use crate::commit::journal::Entry;
+use crate::commit::reserve;
+use crate::disk::{Disk, File};
+use crate::log::{Change, LogId, LogState, Status};
+use crate::rules::Rule;
+use crate::{
+    Appended, Budget, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
+    Stamped,
+};
+use crate::{Retention, cleanup, format, read, recovery};
+
+/// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
+#[derive(Clone)]
+pub struct Store(Rc<Shared>);
+
+struct Shared {
+    core: Core,
+    /// Missing if the store was offline from the start.
+    journal: Option<File>,
+    outcome: OnceCell<Result<(), Error>>,
+}
+
+impl Store {
+    /// Recovers core number `core`. If its journal or checkpoint is damaged, the store opens
+    /// offline and leaves its files as they are.
+    ///
+    /// # Errors
+    /// If a file has a newer format, or the disk has no room for a checkpoint.
+    pub async fn open(
+        disk: Rc<dyn Disk>,
+        clock: Rc<dyn Clock>,
+        layout: &Layout,
+        core: usize,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let core = layout.core(disk, clock, core, seed);
+        let journal = match recovery::recover(&core).await {
+            Ok(journal) => Some(journal),
+            Err(error @ (OpenError::Damaged(_) | OpenError::Io { .. })) => {
+                core.go_offline(&mut core.state.borrow_mut(), error.to_string());
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Self(Rc::new(Shared { core, journal, outcome: OnceCell::new() })))
+    }
+
+    pub(crate) fn core(&self) -> &Core {
+        &self.0.core
+    }
+
+    /// Commits, checkpoints and tidies until the store has closed or failed. Spawn it once.
+    pub async fn run(self) {
+        let core = self.core();
+        let outcome = match &self.0.journal {
+            Some(journal) => upkeep::run(core, journal).await,
+            None => core.state.borrow().check_online(),
+        };
+        let state = &mut *core.state.borrow_mut();
+        if state.phase == Phase::Drained {
+            state.phase = Phase::Closed;
+        }
+        let _ = self.0.outcome.set(outcome);
+        core.announce(state);
+    }
+
+    /// Commits all that is staged and takes a last checkpoint. [`Self::run`] must be running.
+    ///
+    /// # Errors
+    /// If the store is offline or the checkpoint failed. What was durable stays so.
+    pub async fn close(&self) -> Result<(), Error> {
+        let core = self.core();
+        if core.state.borrow().phase == Phase::Serving {
+            core.state.borrow_mut().phase = Phase::Closing;
+            core.wake.commit.notify_one();
+        }
+        loop {
+            if let Some(outcome) = self.0.outcome.get() {
+                return outcome.clone();
+            }
+            core.wake.progress.notified().await;
+        }
+    }
+
+    /// Whether the previous run made everything that it had appended durable.
+    pub fn stopped_cleanly(&self) -> bool {
+        self.core().state.borrow().stopped_cleanly
+    }
+
+    /// Every partition with a log here, offline ones too.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.core().state.borrow().partitions.keys().copied().collect()
+    }
+
+    /// Gives `partition` a log if it has none, and sets its configuration.
+    ///
+    /// # Errors
+    /// If the store is offline or closing.
+    pub fn create(
+        &self,
+        partition: PartitionId,
+        topic: &str,
+        config: LogConfig,
+    ) -> Result<(), Error> {
+        let core = self.core();
+        let state = &mut *core.state.borrow_mut();
+        state.check_serving()?;
+        if !state.partitions.contains_key(&partition) {
+            let fresh = core.config.rules.keep(Rule::Incarnation);
+            let log = LogId(if fresh { state.random.random() } else { partition.index().into() });
+            state.insert(LogState::new(log, partition, topic.to_owned()));
+            state.uncreated.insert(log);
+            state.lifecycle.push_back(Entry {
+                log,
+                change: Change::Create { partition, topic: topic.to_owned() },
+            });
+            core.request_sync(state);
+        }
+        if let Ok(log) = state.log(partition) {
+            log.config = config;
+        }
+        Ok(())
+    }
+
+    /// Deletes a partition's log, offline or not. A crash may bring it back, until the next round.
+    pub fn delete(&self, partition: PartitionId) {
+        let core = self.core();
+        let state = &mut *core.state.borrow_mut();
+        if let Some(log) = state.partitions.remove(&partition) {
+            state.lifecycle.push_back(Entry { log, change: Change::Delete });
+            core.request_sync(state);
+            core.announce(state);
+        }
+    }
+
+    /// Stages a batch at the log's end. A batch that its producer sent before is not staged again.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline, the disk is full, or the batch is too large or out of turn.
+    pub fn append(&self, partition: PartitionId, batch: Batch) -> Result<Appended, Error> {
+        let core = self.core();
+        let state = &mut *core.state.borrow_mut();
+        state.check_serving()?;
+        let (bytes, full) = (batch.bytes().len(), state.space.is_full());
+        let log = state.log(partition)?;
+        if bytes > core.config.batch_bytes_max() {
+            return Err(Error::BatchTooLarge);
+        } else if full {
+            return Err(Error::DiskFull);
+        } else if log.status == Status::Truncating {
+            return Err(Error::Io("the log is being truncated".into()));
+        }
+        let appended = log.append(batch)?;
+        if !appended.is_duplicate() {
+            if !std::mem::replace(&mut log.queued, true) {
+                let id = log.state.id;
+                state.queue.push_back(id);
+            }
+            state.staged_bytes += bytes as u64;
+            if state.staged_bytes >= core.config.write_bytes_max as u64 {
+                core.request_sync(state);
+            }
+        }
+        Ok(appended)
+    }
+
+    /// Has the next round commit all that this core has staged.
+    pub fn request_sync(&self) {
+        self.core().request_sync(&mut self.core().state.borrow_mut());
+    }
+
+    /// Waits until the records before `through` are durable.
+    ///
+    /// # Errors
+    /// If the log goes offline or is deleted first.
+    pub async fn sync(&self, partition: PartitionId, through: Offset) -> Result<(), Error> {
+        if through > self.offsets(partition)?.appended {
+            return Err(Error::OffsetOutOfRange);
+        }
+        self.core().wait_for(partition, |log| log.state.end >= through).await
+    }
+
+    /// Waits for news of commits and failures. A store has one such listener.
+    pub async fn changes(&self) -> Changes {
+        loop {
+            let changes = std::mem::take(&mut self.core().state.borrow_mut().changes);
+            if !changes.is_empty() {
+                return changes;
+            }
+            self.core().wake.changes.notified().await;
+        }
+    }
+
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn offsets(&self, partition: PartitionId) -> Result<Offsets, Error> {
+        let mut state = self.core().state.borrow_mut();
+        let log = state.log(partition)?;
+        Ok(Offsets { start: log.state.start, durable: log.state.end, appended: log.appended })
+    }
+
+    /// The bytes of a log's durable batches.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn size(&self, partition: PartitionId) -> Result<u64, Error> {
+        Ok(self.core().state.borrow_mut().log(partition)?.state.size())
+    }
+
+    /// Stamps later batches with `epoch`, if it is newer than the log's. `after_loss` says that
+    /// acknowledged records may be missing before it, and lets each producer skip forward once.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn begin_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        after_loss: bool,
+    ) -> Result<(), Error> {
+        let is_new = {
+            let mut state = self.core().state.borrow_mut();
+            let log = state.log(partition)?;
+            log.epochs.begin(epoch, log.appended, after_loss)
+        };
+        if is_new {
+            self.core().stage(partition, Change::Epoch { epoch, after_loss })?;
+        }
+        Ok(())
+    }
+
+    /// The log's latest epoch up to `epoch`, and the offset at which that ended: Kafka's answer
+    /// to OffsetForLeaderEpoch. `None` for an epoch that has not begun.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn end_of_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
+        let mut state = self.core().state.borrow_mut();
+        let log = state.log(partition)?;
+        Ok(log.epochs.end_of(epoch, log.appended))
+    }
+
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn epoch_at(
+        &self,
+        partition: PartitionId,
+        offset: Offset,
+    ) -> Result<Option<LeaderEpoch>, Error> {
+        Ok(self.core().state.borrow_mut().log(partition)?.epochs.at(offset))
+    }
+
+    /// Whole batches in wire form, from the one that holds `from` (or follows it) to the last that
+    /// ends at or before `below`. One call reads from one segment, so it may return fewer than fit.
+    ///
+    /// # Errors
+    /// If `from` is outside the log, or the first batch is damaged or cannot be read.
+    pub async fn read(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        below: Offset,
+        budget: Budget,
+    ) -> Result<Bytes, Error> {
+        read::batches(self.core(), partition, from..below, budget).await
+    }
+
+    /// The first record before `below` whose timestamp is `timestamp_ms` or later.
+    ///
+    /// # Errors
+    /// As [`Self::read`].
+    pub async fn offset_for_time(
+        &self,
+        partition: PartitionId,
+        timestamp_ms: i64,
+        below: Offset,
+    ) -> Result<Option<Stamped>, Error> {
+        read::first_at_or_after(self.core(), partition, timestamp_ms, below).await
+    }
+
+    /// The first record with the highest timestamp before `below`.
+    ///
+    /// # Errors
+    /// As [`Self::read`].
+    pub async fn offset_of_max_timestamp(
+        &self,
+        partition: PartitionId,
+        below: Offset,
+    ) -> Result<Option<Stamped>, Error> {
+        read::latest(self.core(), partition, below).await
+    }
+
+    /// Deletes the records before `start`, durably. It works on a full disk.
+    ///
+    /// # Errors
+    /// If `start` is past the appended records, or the log is unknown or offline.
+    pub async fn advance_start(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        self.sync(partition, start).await?;
+        if start <= self.offsets(partition)?.start {
+            return Ok(());
+        }
+        self.core().change(partition, Change::Start(start)).await
+    }
+
+    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`.
+    /// It returns at once; the log's start moves with the next round.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn enforce_retention(
+        &self,
+        partition: PartitionId,
+        retention: Retention,
+        below: Offset,
+    ) -> Result<(), Error> {
+        let core = self.core();
+        let start = {
+            let mut state = core.state.borrow_mut();
+            let log = state.log(partition)?;
+            let start = retention.start(&log.state, below, core.clock.wall_ms());
+            (start > log.state.start && log.status == Status::Online).then_some(start)
+        };
+        start.map_or(Ok(()), |start| core.stage(partition, Change::Start(start)).map(drop))
+    }
+
+    /// Forgets the producers that have not written for `idle_ms`. They may resume at any sequence.
+    pub fn expire_producers(&self, idle_ms: i64) {
+        let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
+        for log in self.core().state.borrow_mut().logs.values_mut() {
+            log.state.producers.expire(before_ms);
+        }
+    }
+
+    /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.
+    /// Appends are refused meanwhile.
+    ///
+    /// # Errors
+    /// As [`Self::read`].
+    pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
+        cleanup::truncate(self.core(), partition, end).await
+    }
+
+    /// Replaces the file `name` in the data directory, atomically and durably, with two
+    /// checksummed copies of `bytes`. One caller writes a name at a time.
+    ///
+    /// # Errors
+    /// If a write or sync fails. The file then has either its old contents or the new.
+    pub async fn save(&self, name: &str, format_version: u32, bytes: Vec<u8>) -> Result<(), Error> {
+        let core = self.core();
+        let file = format::document(format_version).twice(&bytes);
+        let mut outcome = core.io.replace(name, file.clone()).await;
+        if outcome.as_ref().is_err_and(|fault| fault.is_out_of_space())
+            && reserve::release(core).await
+        {
+            outcome = core.io.replace(name, file).await;
+        }
+        outcome.map_err(|fault| match fault.is_out_of_space() {
+            true => Error::DiskFull,
+            false => {
+                Error::Io(format!("cannot write {}: {fault}", core.io.disk.locate(name)).into())
+            }
+        })
+    }
+
+    /// What [`Self::save`] last wrote as `name`. A damaged copy is mended from the other.
+    ///
+    /// # Errors
+    /// If both copies are damaged, or the version is above `format_version`.
+    pub async fn load(
+        &self,
+        name: &str,
+        format_version: u32,
+    ) -> Result<Option<Vec<u8>>, OpenError> {
+        let (io, format) = (&self.core().io, format::document(format_version));
+        // After `kill -9`, the name may be only in the drive's cache.
+        io.sync_directory(".").await.map_err(|fault| OpenError::at(io, ".", fault))?;
+        let Some(loaded) = format.load(io, name).await? else { return Ok(None) };
+        format.mend(io, name, &loaded).await;
+        Ok(Some(loaded.body.into()))
+    }
+
+    pub fn stats(&self) -> Stats {
+        let core = self.core();
+        let state = core.state.borrow();
+        let offline = state.check_online().is_err();
+        Stats {
+            syncs: core.io.syncs.get(),
+            written_bytes: core.io.written_bytes.get(),
+            checkpoints: state.checkpoints.completed,
+            journal_used_bytes: state.journal.used(),
+            offline_logs: state.logs.values().filter(|log| offline || log.is_offline()).count(),
+            damaged_logs: state.logs.values().filter(|log| log.damage.is_some()).count(),
+            offline,
+            disk_full: state.space.is_full(),
+        }
+    }
+}
