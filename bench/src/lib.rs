@@ -1,1 +1,67 @@
+//! A load generator for Kafka-protocol brokers, and the baselines to compare a broker with.
+//!
+//! Everything runs on one thread, so that the rest of the machine is the broker's. Whatever is
+//! started or written here is ended and removed when its handle drops, on Ctrl-C too.
 
+mod broker;
+mod command;
+mod kafka;
+mod load;
+mod options;
+mod process;
+mod suite;
+pub mod summary;
+mod usage;
+
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use broker::Broker;
+pub use command::Command;
+pub use kafka::{Loss, Target};
+pub use load::{Latency, Measurement, Plan};
+pub use options::{Acks, OwnBroker, Timing, Workload};
+pub use usage::Usage;
+
+/// Runs `work` on this thread, and drops it if a signal asks the program to end.
+///
+/// # Errors
+/// Those of `work`, or the interruption.
+pub fn run_until_interrupted<T>(
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+            outcome = work => return outcome,
+        }
+        bail!("interrupted")
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Progress through `steps` runs, on standard error if that is a terminal.
+pub fn progress_bar(steps: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{elapsed:>3} [{bar:24}] {prefix} {wide_msg}");
+    ProgressBar::new(steps)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Names the step that starts now: on the bar, or as a line where there is no terminal.
+pub fn announce(progress: &ProgressBar, step: String) {
+    if progress.is_hidden() {
+        eprintln!("[{}/{}] {step}", progress.position() + 1, progress.length().unwrap_or(1));
+    }
+    progress.set_message("");
+    progress.set_prefix(step);
+}

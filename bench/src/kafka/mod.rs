@@ -1,0 +1,218 @@
+//! Load for a Kafka-protocol broker: writing to a topic, and checking what it then holds.
+
+mod ledger;
+mod producer;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+
+use anyhow::{Context, ensure};
+use flushline_engine::batch::{self, Header};
+use flushline_wire::client::{Client, Edge, Fetched, Reader, Topic};
+use kafka_protocol::ResponseError;
+use serde::Serialize;
+
+use crate::load::{self, Lane, Meter};
+use crate::{Broker, Measurement, Plan, Workload};
+use ledger::{Account, Ledger};
+use producer::Producer;
+
+/// Empty answers in a row, of half a second each, after which acknowledged records count as missing.
+const EMPTY_FETCHES_MAX: u32 = 20;
+
+/// The partitions that a run writes to, and what has been acknowledged for them.
+pub struct Target {
+    bootstrap: String,
+    client: Client,
+    topic: Topic,
+    ledger: RefCell<Ledger>,
+}
+
+/// Acknowledged records that a broker no longer has.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Loss {
+    pub records: u64,
+    pub records_of_one_partition_max: u64,
+}
+
+impl Target {
+    /// The first `partitions` of topic `name`, which is created if it is missing.
+    ///
+    /// # Errors
+    /// The broker cannot be reached or refuses, or the topic exists with too few partitions.
+    pub async fn open(bootstrap: &str, name: &str, partitions: u32) -> anyhow::Result<Self> {
+        let mut client = Client::new(bootstrap);
+        match client.create_topic(name, partitions.try_into()?, &[]).await {
+            Err(error) if error.refusal() == Some(ResponseError::TopicAlreadyExists) => {}
+            created => created?,
+        }
+        let mut topic = client.topic(name, true).await?;
+        let found = topic.leaders.len();
+        ensure!(
+            found >= partitions as usize,
+            "topic {name:?} exists with {found} partition(s); lower --partitions or name another --topic"
+        );
+        topic.leaders.truncate(partitions as usize);
+        let mut patience = client.patience();
+        let ends = loop {
+            match client.offsets(&topic, Edge::Latest).await {
+                Ok(ends) => break ends,
+                Err(error) => patience.after(error).await?,
+            }
+        };
+        Ok(Self { bootstrap: bootstrap.into(), client, topic, ledger: Ledger::new(&ends).into() })
+    }
+
+    /// A new topic for `workload` on a broker that was started here.
+    ///
+    /// # Errors
+    /// Those of [`Self::open`].
+    pub async fn on(broker: &Broker, workload: &Workload) -> anyhow::Result<Self> {
+        Self::open(broker.address(), "flushline-bench", workload.partitions).await
+    }
+
+    /// Finds the topic again after its broker has restarted on other ports.
+    ///
+    /// # Errors
+    /// The broker cannot be reached, or the topic is gone.
+    pub async fn follow(&mut self, broker: &Broker) -> anyhow::Result<()> {
+        self.bootstrap = broker.address().into();
+        self.client = Client::new(&self.bootstrap);
+        self.topic = self.client.topic(&self.topic.name, false).await?;
+        Ok(())
+    }
+
+    /// Makes every batch from now on tell apart from the others, for [`Self::verify`]. This costs
+    /// a CRC of all that is sent.
+    pub(crate) fn stamp_batches(&mut self) {
+        self.ledger.get_mut().stamps_batches = true;
+    }
+
+    /// Runs the load.
+    ///
+    /// # Errors
+    /// Any request fails. Nothing is retried: a retry would hide in the latencies.
+    pub async fn produce(&mut self, plan: Plan<'_>) -> anyhow::Result<Measurement> {
+        let meter = Meter::default();
+        self.ledger.get_mut().time_deliveries(plan.consume);
+        let producers =
+            Producer::all(&mut self.client, &self.topic, plan.workload, &self.ledger, &meter)
+                .await?;
+        let reader = Reader::new(Client::new(&self.bootstrap), self.topic.clone());
+        tokio::select! {
+            biased;
+            measured = load::measure(producers, plan, &meter) => measured,
+            Err(error) = tail(reader, &self.ledger, &meter), if plan.consume => Err(error),
+        }
+    }
+
+    /// Sends one request of `workload`, and waits for its acknowledgement.
+    pub(crate) async fn produce_once(&mut self, workload: &Workload) -> anyhow::Result<()> {
+        let (meter, workload) =
+            (Meter::default(), Workload { in_flight: 1, connections: 1, ..*workload });
+        let producers =
+            Producer::all(&mut self.client, &self.topic, &workload, &self.ledger, &meter).await?;
+        for mut producer in producers {
+            producer.send();
+            producer.acknowledged(std::time::Instant::now()).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether every partition has had a record acknowledged.
+    pub(crate) fn is_all_written(&self) -> bool {
+        self.ledger.borrow().accounts.iter().all(|account| account.end > account.start)
+    }
+
+    /// How far each partition now ends before its last acknowledged record.
+    ///
+    /// # Errors
+    /// The broker cannot be reached or refuses.
+    pub async fn loss(&mut self) -> anyhow::Result<Loss> {
+        let ends = self.client.offsets(&self.topic, Edge::Latest).await?;
+        let accounts = self.ledger.get_mut().accounts.iter();
+        let lost = accounts.zip(ends).map(|(account, end)| (account.end - end).max(0) as u64);
+        Ok(Loss {
+            records: lost.clone().sum(),
+            records_of_one_partition_max: lost.max().unwrap_or(0),
+        })
+    }
+
+    /// Reads back all that was acknowledged, and returns the count of records. Each batch must be
+    /// whole, and at the offset that was acknowledged for it.
+    pub(crate) async fn verify(&self) -> anyhow::Result<u64> {
+        let sent = self.ledger.borrow().accounts.clone();
+        let mut found: Vec<_> = sent.iter().map(|account| Account::at(account.start)).collect();
+        self.read(0..sent.len(), |partition, header, bytes| {
+            let (account, offset) = (&mut found[partition], header.base_offset().get());
+            batch::verify_crc(bytes).with_context(|| format!("at offset {offset}"))?;
+            ensure!(offset == account.end, "offset {offset} came where {} was due", account.end);
+            account.enter(offset, header);
+            Ok(())
+        })
+        .await?;
+        let differing = (0..).zip(sent.iter().zip(&found)).find(|(_, (sent, found))| sent != found);
+        if let Some((partition, _)) = differing {
+            anyhow::bail!(
+                "{} holds other batches than were acknowledged; is something else writing to it?",
+                self.topic.describe(partition)
+            );
+        }
+        Ok(found.iter().map(|account| (account.end - account.start) as u64).sum())
+    }
+
+    /// Shows `visit` each batch of `partitions` from where the run began to its last acknowledgement.
+    pub(crate) async fn read(
+        &self,
+        partitions: std::ops::Range<usize>,
+        mut visit: impl FnMut(usize, Header<'_>, &[u8]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let accounts = self.ledger.borrow().accounts.clone();
+        let mut reader = Reader::new(Client::new(&self.bootstrap), self.topic.clone());
+        for index in partitions.filter(|&index| accounts[index].end > accounts[index].start) {
+            reader.seek(index as i32, accounts[index].start);
+        }
+        let mut empty_fetches = 0;
+        while !reader.is_finished() {
+            empty_fetches += 1;
+            ensure!(empty_fetches <= EMPTY_FETCHES_MAX, "the broker lacks acknowledged records");
+            for Fetched { partition, position, batches } in reader.fetch().await? {
+                for bytes in batch::split(&batches) {
+                    let header = Header::new(bytes)?;
+                    let next = header.next_offset().get();
+                    if next <= position {
+                        continue;
+                    }
+                    visit(partition as usize, header, bytes).with_context(|| {
+                        format!("reading back {}", self.topic.describe(partition))
+                    })?;
+                    empty_fetches = 0;
+                    reader.seek(partition, next);
+                    if next >= accounts[partition as usize].end {
+                        reader.leave(partition);
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Follows the end of the first partition, and notes when each batch arrives.
+async fn tail(
+    mut reader: Reader,
+    ledger: &RefCell<Ledger>,
+    meter: &Meter,
+) -> anyhow::Result<Infallible> {
+    reader.seek(0, ledger.borrow().accounts[0].end);
+    loop {
+        for fetched in reader.fetch().await? {
+            for bytes in batch::split(&fetched.batches) {
+                let header = Header::new(bytes)?;
+                ledger.borrow_mut().consumed(header.base_offset().get(), meter);
+                reader.seek(0, header.next_offset().get());
+            }
+        }
+    }
+}

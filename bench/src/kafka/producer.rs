@@ -1,0 +1,227 @@
+//! One connection's produce requests. Each is encoded once and sent again and again, with only its
+//! partition numbers changed, and its batch headers if they must be.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Instant, UNIX_EPOCH};
+
+use anyhow::{Context, ensure};
+use bytes::{Bytes, BytesMut};
+use flushline_engine::batch::{self, BatchBuilder, Header};
+use flushline_wire::client::{Client, ClientError, Connection, Topic};
+use flushline_wire::request;
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+
+use super::ledger::Ledger;
+use crate::load::payload::Payload;
+use crate::load::{Lane, Meter, Share};
+use crate::{Acks, Workload};
+
+/// The last version with fixed-width lengths. Its body ends with each batch behind its partition
+/// number and its length, four bytes each.
+const VERSION_MAX: i16 = 8;
+const BATCH_PREFIX_LEN: usize = 8;
+const NO_PRODUCER: (i64, i16) = (-1, -1);
+
+pub(super) struct Producer<'a> {
+    connection: Connection,
+    version: i16,
+    topic: &'a Topic,
+    acks: Acks,
+    share: Share,
+    /// The partitions that this connection's broker leads, which take turns.
+    partitions: Rc<[i32]>,
+    turn: usize,
+    /// The producer's id and epoch, and its next sequence for each of `partitions`.
+    idempotence: Option<((i64, i16), Vec<i32>)>,
+    idle: Vec<Encoded>,
+    in_flight: VecDeque<(Encoded, Answer)>,
+    ledger: &'a RefCell<Ledger>,
+    meter: &'a Meter,
+}
+
+/// Resolves to `None` with `acks=0`.
+type Answer = LocalBoxFuture<'static, Result<Option<ProduceResponse>, ClientError>>;
+
+/// A request's body, and each batch's partition and place in it.
+struct Encoded {
+    body: Bytes,
+    batches: Vec<(i32, Range<usize>)>,
+}
+
+impl<'a> Producer<'a> {
+    /// The connections of `workload` to each leader of `topic`.
+    pub(super) async fn all(
+        client: &mut Client,
+        topic: &'a Topic,
+        workload: &Workload,
+        ledger: &'a RefCell<Ledger>,
+        meter: &'a Meter,
+    ) -> anyhow::Result<Vec<Self>> {
+        let mut payload = Payload::new(workload.record_size);
+        let mut producers = Vec::new();
+        for (leader, partitions) in topic.by_leader() {
+            let partitions: Rc<[i32]> = partitions.into();
+            let batches = partitions.len().min(workload.batches_per_request() as usize);
+            let records = batches as u64 * u64::from(workload.records_per_batch());
+            for index in 0..workload.connections as usize {
+                let connection = Connection::connect(&leader).await?;
+                let version = connection.version::<ProduceRequest>()?.min(VERSION_MAX);
+                let idle = (0..workload.in_flight)
+                    .map(|_| Encoded::new(version, topic, batches, workload, &mut payload))
+                    .collect::<anyhow::Result<_>>()?;
+                let id =
+                    if workload.idempotent { Some(client.new_producer().await?) } else { None };
+                producers.push(Self {
+                    connection,
+                    version,
+                    topic,
+                    acks: workload.acks,
+                    share: Share { records, batches: batches as u64 },
+                    turn: index * partitions.len() / workload.connections as usize,
+                    idempotence: id.map(|id| (id, vec![0; partitions.len()])),
+                    partitions: partitions.clone(),
+                    idle,
+                    in_flight: VecDeque::new(),
+                    ledger,
+                    meter,
+                });
+            }
+        }
+        Ok(producers)
+    }
+
+    /// Points each batch of `request` at the partition whose turn it is.
+    fn address(&mut self, request: &mut Encoded) {
+        // The connection has let go of the body, so this takes it back without a copy.
+        let mut body = BytesMut::from(std::mem::take(&mut request.body));
+        let stamps = self.idempotence.is_some() || self.ledger.borrow().stamps_batches;
+        let stamp = stamps.then(now_ms);
+        let records_per_batch = (self.share.records / self.share.batches) as i32;
+        for (partition, place) in &mut request.batches {
+            *partition = self.partitions[self.turn];
+            body[place.start - BATCH_PREFIX_LEN..][..4].copy_from_slice(&partition.to_be_bytes());
+            if let Some(now_ms) = stamp {
+                let (mut producer, mut sequence) = (NO_PRODUCER, -1);
+                if let Some((id, sequences)) = &mut self.idempotence {
+                    (producer, sequence) = (*id, sequences[self.turn]);
+                    sequences[self.turn] = sequence.wrapping_add(records_per_batch) & i32::MAX;
+                }
+                batch::restamp(&mut body[place.clone()], now_ms, producer, sequence);
+            }
+            self.turn = (self.turn + 1) % self.partitions.len();
+        }
+        request.body = body.freeze();
+    }
+
+    fn settle(
+        &self,
+        request: &mut Encoded,
+        answer: ProduceResponse,
+        due: Instant,
+    ) -> anyhow::Result<()> {
+        let topic = answer.responses.into_iter().next();
+        let mut results = topic.map(|topic| topic.partition_responses).unwrap_or_default();
+        ensure!(
+            results.len() == request.batches.len(),
+            "the broker's answer leaves out partitions"
+        );
+        // Brokers may answer a request's partitions in any order.
+        results.sort_by_key(|result| result.index);
+        request.batches.sort_by_key(|(partition, _)| *partition);
+
+        let mut ledger = self.ledger.borrow_mut();
+        for (result, (partition, place)) in results.iter().zip(&request.batches) {
+            ensure!(result.index == *partition, "the broker answered for other partitions");
+            let subject = || format!("a batch for {}", self.topic.describe(*partition));
+            ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
+            let header = Header::new(&request.body[place.clone()])?;
+            ledger.accounts[*partition as usize].enter(result.base_offset, header);
+            if *partition == 0 {
+                ledger.produced(result.base_offset, due, self.meter);
+            }
+        }
+        request.batches.sort_by_key(|(_, place)| place.start);
+        Ok(())
+    }
+}
+
+impl Lane for Producer<'_> {
+    fn share(&self) -> Share {
+        self.share
+    }
+
+    fn send(&mut self) {
+        let mut request = self.idle.pop().expect("there is a request for each place in flight");
+        self.address(&mut request);
+        let (connection, version, body) = (&self.connection, self.version, request.body.clone());
+        let answer = if self.acks == Acks::None {
+            connection
+                .send_unanswered::<ProduceRequest>(version, body)
+                .map_ok(|()| None)
+                .boxed_local()
+        } else {
+            connection.send_encoded::<ProduceRequest>(version, body).map_ok(Some).boxed_local()
+        };
+        self.in_flight.push_back((request, answer));
+    }
+
+    async fn acknowledged(&mut self, due: Instant) -> anyhow::Result<()> {
+        let (_, answer) = self.in_flight.front_mut().context("nothing is in flight")?;
+        let answer = answer.await?;
+        let (mut request, _) = self.in_flight.pop_front().context("nothing is in flight")?;
+        if let Some(answer) = answer {
+            self.settle(&mut request, answer, due)?;
+        }
+        self.idle.push(request);
+        Ok(())
+    }
+}
+
+impl Encoded {
+    fn new(
+        version: i16,
+        topic: &Topic,
+        batch_count: usize,
+        workload: &Workload,
+        payload: &mut Payload,
+    ) -> anyhow::Result<Self> {
+        let now_ms = now_ms();
+        let mut build = || {
+            let mut batch = BatchBuilder::new(workload.compression);
+            for _ in 0..workload.records_per_batch() {
+                batch.push(now_ms, None, Some(payload.next_value()), &[]);
+            }
+            batch.finish().bytes().clone()
+        };
+        let built: Vec<_> = (0..batch_count).map(|_| build()).collect();
+        let data = built
+            .iter()
+            .map(|batch| PartitionProduceData::default().with_records(Some(batch.clone())));
+        let data = TopicProduceData::default()
+            .with_name(topic.name.clone())
+            .with_partition_data(data.collect());
+        let request = ProduceRequest::default()
+            .with_acks(workload.acks as i16)
+            .with_timeout_ms(30_000)
+            .with_topic_data(vec![data]);
+        let body = request::encode_body(version, &request)?.freeze();
+
+        let mut end =
+            body.len() - built.iter().map(|batch| BATCH_PREFIX_LEN + batch.len()).sum::<usize>();
+        let batches = built.iter().map(|batch| {
+            end += BATCH_PREFIX_LEN + batch.len();
+            (0, end - batch.len()..end)
+        });
+        Ok(Self { batches: batches.collect(), body })
+    }
+}
+
+fn now_ms() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}

@@ -1,0 +1,147 @@
+//! Drives connections of any protocol, and measures them all in the same way.
+//!
+//! Only acknowledgements that arrive inside the measured span count. At a fixed rate a request's
+//! latency runs from when it was due, so a stall is charged to every request that it held up.
+
+mod lane;
+mod meter;
+pub(crate) mod payload;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::future::try_join_all;
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+pub(crate) use lane::{Lane, Share};
+pub use meter::Latency;
+pub(crate) use meter::{Latencies, Meter, Phase};
+
+use crate::summary::{MIB, figure};
+use crate::usage::Reading;
+use crate::{Broker, Timing, Usage, Workload};
+
+const TICK: Duration = Duration::from_millis(20);
+
+/// One run.
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub workload: &'a Workload,
+    pub timing: Timing,
+    pub progress: &'a ProgressBar,
+    /// The broker, if it was started here. Its use of the machine is then measured too.
+    pub broker: Option<&'a Broker>,
+    /// Follow the first partition with a consumer, and time records from producer to consumer.
+    pub consume: bool,
+    /// Sample the broker's unsynced records, then kill it with SIGKILL while the load still runs.
+    pub crash: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// A plain run against a broker that runs elsewhere.
+    pub fn new(workload: &'a Workload, timing: Timing, progress: &'a ProgressBar) -> Self {
+        Self { workload, timing, progress, broker: None, consume: false, crash: false }
+    }
+}
+
+/// What a run achieved.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measurement {
+    pub seconds: f64,
+    /// Whether the limit on bytes ended the run before its time.
+    pub ended_early: bool,
+    pub records: u64,
+    pub batches: u64,
+    /// Of records' values, before compression.
+    pub bytes: u64,
+    pub records_per_second: f64,
+    pub mib_per_second: f64,
+    pub acknowledgement: Latency,
+    pub produce_to_consume: Option<Latency>,
+    pub broker: Option<Usage>,
+    /// The most records that a sample found acknowledged and not yet durable.
+    pub unsynced_records_peak: Option<u64>,
+    pub unsynced_age_ms_peak: Option<f64>,
+}
+
+/// Keeps `lanes` busy for as long as `plan` says, and counts into `meter`.
+pub(crate) async fn measure(
+    lanes: Vec<impl Lane>,
+    plan: Plan<'_>,
+    meter: &Meter,
+) -> anyhow::Result<Measurement> {
+    let (start, count) = (Instant::now(), lanes.len());
+    let driven = lanes.into_iter().enumerate().map(|(index, lane)| async move {
+        let schedule = plan.workload.rate.map(|rate| {
+            let gap = Duration::from_secs_f64(lane.share().records as f64 / f64::from(rate));
+            lane::Schedule { next: start + gap * index as u32, period: gap * count as u32 }
+        });
+        let outcome = lane::drive(lane, plan.workload.in_flight as usize, schedule, meter).await;
+        if meter.phase() == Phase::Crashed { Ok(()) } else { outcome }
+    });
+    Ok(tokio::try_join!(conduct(plan, meter), try_join_all(driven))?.0)
+}
+
+/// Takes a run through its phases.
+async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
+    let room_bytes = plan.broker.map_or(Ok(u64::MAX), |broker| broker.scratch.room_bytes())?;
+    let bytes_max = room_bytes.min(u64::from(plan.timing.max_mib) << 20);
+    let record_size = u64::from(plan.workload.record_size);
+    let spent_share = || meter.total().stored_bytes(record_size) as f64 / bytes_max as f64;
+    let reading = async || match plan.broker {
+        Some(broker) => Reading::take(broker).await.map(Some),
+        None => Ok(None),
+    };
+
+    plan.progress.set_message("warming up");
+    let warm = Instant::now() + plan.timing.warm_up;
+    while spent_share() < 0.25 && tick_until(warm).await {}
+
+    let before = reading().await?;
+    let start = Instant::now();
+    meter.enter(Phase::Measuring);
+    let mut unsynced: Option<(f64, f64)> = None;
+    while spent_share() < 1.0 && tick_until(start + plan.timing.duration).await {
+        let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
+        plan.progress.set_message(format!("{} records/s", figure(rate)));
+        if let Some(broker) = plan.broker.filter(|_| plan.crash) {
+            let (metrics, (records, age)) = (broker.metrics().await?, unsynced.unwrap_or_default());
+            unsynced = Some((
+                metrics.sum("flushline_unsynced_records")?.max(records),
+                metrics.fold("flushline_unsynced_age_seconds", f64::max)?.max(age),
+            ));
+        }
+    }
+    let ended_early = spent_share() >= 1.0;
+    let after = reading().await?;
+    let seconds = start.elapsed().as_secs_f64();
+    meter.enter(if plan.crash { Phase::Crashed } else { Phase::Draining });
+    if plan.crash {
+        plan.broker.context("only a broker started here can be killed")?.process.kill()?;
+    }
+
+    let Share { records, batches } = meter.measured();
+    let remedy = if ended_early { "--max-mib" } else { "--duration" };
+    ensure!(records > 0, "nothing was acknowledged in the {seconds:.2} s measured; raise {remedy}");
+    Ok(Measurement {
+        seconds,
+        ended_early,
+        records,
+        batches,
+        bytes: records * record_size,
+        records_per_second: records as f64 / seconds,
+        mib_per_second: (records * record_size) as f64 / MIB / seconds,
+        acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
+        produce_to_consume: meter.produce_to_consume.summary(),
+        broker: after.zip(before).map(|(after, before)| after.since(&before)),
+        unsynced_records_peak: unsynced.map(|(records, _)| records as u64),
+        unsynced_age_ms_peak: unsynced.map(|(_, age)| age * 1e3),
+    })
+}
+
+/// Sleeps for a tick, and tells whether `end` is still ahead.
+async fn tick_until(end: Instant) -> bool {
+    tokio::time::sleep_until(end.min(Instant::now() + TICK).into()).await;
+    Instant::now() < end
+}

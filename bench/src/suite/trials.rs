@@ -1,0 +1,274 @@
+//! The measurements behind the suite's rows. Each starts from nothing, in a directory of its own.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use flushline_engine::batch::Codec;
+use futures::future::try_join_all;
+use indicatif::ProgressBar;
+
+use super::{file_syncs, fio, peers, socket};
+use crate::process::Scratch;
+use crate::summary::MIB;
+use crate::{Acks, Broker, Measurement, OwnBroker, Plan, Target, Timing, Workload, usage};
+
+/// In the order in which they run, each next to its baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trial {
+    FioWrite,
+    Bulk,
+    SocketRead,
+    FioSmallWrite,
+    RoundTrip,
+    Small,
+    SmallWindowed,
+    FileSyncs,
+    FanOut,
+    HalfLoad,
+    FioHalfLoad,
+    FioRead,
+    ColdRead,
+    Stream,
+    Nats,
+    Redis,
+    Tansu,
+    ManyPartitions,
+    Idle,
+    RestartSmall,
+    RestartLarge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Quantity {
+    MibPerSecond,
+    RecordsPerSecond,
+    P50Ms,
+    P99Ms,
+    WrittenPerByte,
+    CpuSecondsPerGib,
+    SyncsPer100Batches,
+    PeakMib,
+    FirstStartSeconds,
+    Seconds,
+}
+
+impl Quantity {
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Self::MibPerSecond => "MiB/s",
+            Self::RecordsPerSecond => "records/s",
+            Self::P50Ms => "p50 ms",
+            Self::P99Ms => "p99 ms",
+            Self::WrittenPerByte => "written/byte",
+            Self::CpuSecondsPerGib => "CPU s/GiB",
+            Self::SyncsPer100Batches => "syncs/100 batches",
+            Self::PeakMib => "peak MiB",
+            Self::FirstStartSeconds | Self::Seconds => "s",
+        }
+    }
+}
+
+/// What one repeat of one trial found.
+pub(super) type Figures = BTreeMap<Quantity, f64>;
+
+/// A trial needs more MiB of disk than the run may use.
+#[derive(Debug, thiserror::Error)]
+#[error("needs --max-mib {0}, and twice that free")]
+pub(super) struct NoRoom(u32);
+
+const KIB: u32 = 1024;
+
+/// 1 KiB records, in `partitions` batches of `batch_size` to a request.
+const fn workload(partitions: u32, batch_size: u32, connections: u32, in_flight: u32) -> Workload {
+    Workload {
+        partitions,
+        record_size: KIB,
+        batch_size,
+        batches_per_request: None,
+        connections,
+        in_flight,
+        acks: Acks::All,
+        compression: Codec::None,
+        idempotent: false,
+        rate: None,
+    }
+}
+
+const BULK: Workload = workload(2, 512 * KIB, 2, 5);
+const SMALL: Workload = Workload { record_size: 100, ..workload(1, 0, 1, 1) };
+const FAN_OUT: Workload = workload(1000, 0, 2, 5);
+/// Batches small enough for the journal, so that checkpoints run.
+const MIXED: Workload = workload(64, 16 * KIB, 2, 5);
+const STREAM: Workload = workload(1, 32 * KIB, 4, 5);
+const MANY_PARTITIONS: Workload = workload(10_000, 0, 2, 5);
+/// Fills the same partitions as `FAN_OUT`, faster.
+const FILL: Workload = workload(1000, 512 * KIB, 2, 5);
+const BACKLOG_MIB: u32 = 2048;
+
+/// Runs trials.
+pub(super) struct Bench<'a> {
+    broker: &'a OwnBroker,
+    timing: Timing,
+    progress: &'a ProgressBar,
+    /// The rate of the latest half-load trial, for fio to match.
+    half_load_mib_per_second: Option<f64>,
+}
+
+impl<'a> Bench<'a> {
+    pub(super) fn new(broker: &'a OwnBroker, timing: Timing, progress: &'a ProgressBar) -> Self {
+        Self { broker, timing, progress, half_load_mib_per_second: None }
+    }
+
+    pub(super) async fn run(&mut self, trial: Trial) -> anyhow::Result<Figures> {
+        // What the last trial deleted is still on its way to the disk.
+        let scratch = Scratch::new(&self.broker.dir)?;
+        rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
+
+        let (timing, stream) = (self.timing, self.plan(&STREAM));
+        let backlog_mib = BACKLOG_MIB.min(timing.max_mib);
+        match trial {
+            Trial::Bulk => self.ingest(&BULK, &[]).await,
+            Trial::Small => self.ingest(&SMALL, &[]).await,
+            Trial::SmallWindowed => self.ingest(&SMALL, &["log.flush.interval.ms=100"]).await,
+            Trial::FanOut => self.ingest(&FAN_OUT, &[]).await,
+            Trial::Stream => self.ingest(&STREAM, &[]).await,
+            Trial::HalfLoad => self.half_load().await,
+            Trial::ColdRead => self.cold_read(backlog_mib).await,
+            Trial::ManyPartitions => self.many_partitions().await,
+            Trial::Idle => self.idle().await,
+            Trial::RestartSmall => self.restart(1 << 10).await,
+            Trial::RestartLarge => self.restart(10 << 10).await,
+
+            Trial::FioWrite => fio::write(&scratch, timing).await,
+            Trial::FioSmallWrite => fio::small_write(&scratch, timing).await,
+            Trial::FioHalfLoad => {
+                let rate = self.half_load_mib_per_second.context("there is no load to match")?;
+                fio::paced_write(&scratch, timing, rate).await
+            }
+            Trial::FioRead => fio::read(&scratch, backlog_mib).await,
+            Trial::SocketRead => socket::read_cost(timing.duration).await,
+            Trial::RoundTrip => socket::round_trip(timing.duration).await,
+            Trial::FileSyncs => file_syncs::run(&scratch, FAN_OUT.partitions, timing).await,
+            Trial::Nats => peers::nats(&scratch, stream).await.map(figures),
+            Trial::Redis => peers::redis(&scratch, stream).await.map(figures),
+            Trial::Tansu => peers::tansu(&scratch, stream).await.map(figures),
+        }
+    }
+
+    fn plan<'b>(&self, workload: &'b Workload) -> Plan<'b>
+    where
+        'a: 'b,
+    {
+        Plan::new(workload, self.timing, self.progress)
+    }
+
+    async fn ingest(&self, workload: &Workload, settings: &[&str]) -> anyhow::Result<Figures> {
+        let broker = Broker::start(&self.broker.with(settings.iter().copied())).await?;
+        let plan = Plan { broker: Some(&broker), ..self.plan(workload) };
+        Target::on(&broker, workload).await?.produce(plan).await.map(figures)
+    }
+
+    /// Writes `mib`, however long that takes.
+    async fn fill(&self, target: &mut Target, workload: &Workload, mib: u32) -> anyhow::Result<()> {
+        let timing =
+            Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
+        target.produce(Plan { timing, ..self.plan(workload) }).await.map(drop)
+    }
+
+    async fn half_load(&mut self) -> anyhow::Result<Figures> {
+        let rolling = ["log.segment.bytes=8388608"];
+        let peak = self.ingest(&MIXED, &rolling).await?;
+        let rate = Some((peak[&Quantity::RecordsPerSecond] / 2.0).ceil() as u32);
+        self.half_load_mib_per_second = Some(peak[&Quantity::MibPerSecond] / 2.0);
+        self.ingest(&Workload { rate, ..MIXED }, &rolling).await
+    }
+
+    async fn cold_read(&self, mib: u32) -> anyhow::Result<Figures> {
+        let mut broker = Broker::start(self.broker).await?;
+        let mut target = Target::on(&broker, &BULK).await?;
+        self.fill(&mut target, &BULK, mib).await?;
+        broker.restart().await?;
+        target.follow(&broker).await?;
+
+        let (start, target) = (Instant::now(), &target);
+        let consumers = (0..BULK.partitions as usize).map(|partition| async move {
+            let mut bytes = 0;
+            let count = |_, _: flushline_engine::batch::Header<'_>, batch: &[u8]| {
+                bytes += batch.len();
+                Ok(())
+            };
+            target.read(partition..partition + 1, count).await.map(|()| bytes)
+        });
+        let bytes: usize = try_join_all(consumers).await?.iter().sum();
+        Ok([(Quantity::MibPerSecond, bytes as f64 / MIB / start.elapsed().as_secs_f64())].into())
+    }
+
+    async fn many_partitions(&self) -> anyhow::Result<Figures> {
+        let limited = ["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"];
+        let broker = Broker::start_under(&limited, self.broker).await?;
+        let mut target = Target::on(&broker, &MANY_PARTITIONS).await?;
+        target.stamp_batches();
+        target.produce(self.plan(&MANY_PARTITIONS)).await?;
+        ensure!(target.is_all_written(), "some partitions were never written to; raise --duration");
+        target.verify().await?;
+        Ok([(Quantity::PeakMib, usage::peak_rss_bytes(&broker)? as f64 / MIB)].into())
+    }
+
+    async fn idle(&self) -> anyhow::Result<Figures> {
+        let mut broker = Broker::start(self.broker).await?;
+        let first_start = broker.start_time;
+        tokio::time::sleep(self.timing.warm_up).await;
+        let peak_bytes = usage::peak_rss_bytes(&broker)?;
+        broker.restart().await?;
+        Ok(Figures::from([
+            (Quantity::PeakMib, peak_bytes as f64 / MIB),
+            (Quantity::FirstStartSeconds, first_start.as_secs_f64()),
+            (Quantity::Seconds, broker.start_time.as_secs_f64()),
+        ]))
+    }
+
+    /// From a SIGKILL under load, with `stored_mib` in the log, to the next acknowledgement.
+    async fn restart(&self, stored_mib: u32) -> anyhow::Result<Figures> {
+        // The last part is written in small batches, which go through the journal.
+        const JOURNALLED_MIB: u32 = 512;
+        ensure!(stored_mib <= self.timing.max_mib, NoRoom(stored_mib));
+        let mut broker = Broker::start(self.broker).await?;
+        let mut target = Target::on(&broker, &FAN_OUT).await?;
+        self.fill(&mut target, &FILL, stored_mib - JOURNALLED_MIB).await?;
+        let timing = Timing {
+            duration: Duration::from_secs(3600),
+            warm_up: Duration::ZERO,
+            max_mib: JOURNALLED_MIB,
+        };
+        target
+            .produce(Plan { timing, broker: Some(&broker), crash: true, ..self.plan(&FAN_OUT) })
+            .await?;
+
+        let killed = Instant::now();
+        broker.restart().await?;
+        target.follow(&broker).await?;
+        let lost = target.loss().await?.records;
+        target.produce_once(&FAN_OUT).await?;
+        let seconds = killed.elapsed().as_secs_f64();
+        ensure!(lost == 0, "{lost} acknowledged records were lost");
+        Ok([(Quantity::Seconds, seconds)].into())
+    }
+}
+
+fn figures(run: Measurement) -> Figures {
+    let mut figures = Figures::from([
+        (Quantity::MibPerSecond, run.mib_per_second),
+        (Quantity::RecordsPerSecond, run.records_per_second),
+        (Quantity::P50Ms, run.acknowledgement.p50_ms),
+        (Quantity::P99Ms, run.acknowledgement.p99_ms),
+    ]);
+    if let Some(used) = run.broker {
+        figures.extend([
+            (Quantity::WrittenPerByte, used.written_bytes as f64 / run.bytes as f64),
+            (Quantity::CpuSecondsPerGib, used.cpu_seconds / (run.bytes as f64 / MIB / 1024.0)),
+            (Quantity::SyncsPer100Batches, 100.0 * used.syncs as f64 / run.batches as f64),
+        ]);
+    }
+    figures
+}
