@@ -1,1 +1,33 @@
+//! The Flushline broker.
+//!
+//! A record travels `kafka -> broker -> cores -> partition -> store`. Imports point only down
+//! this list:
+//!
+//! - `node`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
+//! - `kafka`: translation between the wire and the broker's calls
+//! - `broker`: produce, fetch and administration, in no protocol's terms
+//! - `cores`: routing, and each core's loops
+//! - `partition`: the flush window, the high watermark and their waiters
+//! - `controller`: the one writer of metadata
+//! - `metadata`, `settings`, `metrics`, `memory`, `refusal`
 
+mod broker;
+mod controller;
+mod cores;
+mod error;
+mod kafka;
+mod listener;
+mod memory;
+mod metadata;
+mod metrics;
+mod monitor;
+mod node;
+mod open_files;
+mod partition;
+mod refusal;
+mod runtime;
+mod settings;
+
+pub use error::ServeError;
+pub use node::{Started, run};
+pub use settings::{Machine, Settings, SettingsError, Sources};

@@ -1,0 +1,35 @@
+//! Finds offsets by position, time or leader epoch.
+
+use std::rc::Rc;
+
+use super::{Named, Session};
+use crate::cores::{Core, Found, Query};
+use crate::refusal::Refusal;
+
+impl Session {
+    /// The answer to each query, in order.
+    pub(crate) async fn find_offsets(
+        &self,
+        queries: impl Iterator<Item = (Named<'_>, Query)>,
+    ) -> Vec<Result<Option<Found>, Refusal>> {
+        let (metadata, cores) = (self.metadata(), &self.broker.cores);
+        let mut shares = cores.shares();
+        let mut answers = Vec::new();
+        for (place, (named, query)) in queries.enumerate() {
+            answers.push(named.resolve(&metadata).map(|partition| {
+                shares.push(partition, place, (partition, named.epoch, query));
+                None
+            }));
+        }
+        let find = |core: Rc<Core>, queries: Vec<_>| async move {
+            let mut found = Vec::with_capacity(queries.len());
+            for (partition, epoch, query) in queries {
+                found.push(core.find_offset(partition, epoch, query).await);
+                tokio::task::coop::consume_budget().await;
+            }
+            found
+        };
+        cores.gather(shares, find, |place, answer| answers[place] = answer).await;
+        answers
+    }
+}

@@ -1,0 +1,151 @@
+//! Checks a request's batches on the caller's core, and hands them to their partitions' cores.
+//!
+//! Batches are appended in the order in which their requests are submitted.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flushline_engine::batch::{Batch, Codec, Header};
+
+use super::Session;
+use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
+use crate::metadata::Topic;
+use crate::refusal::Refusal;
+use crate::settings::TopicSettings;
+
+/// How long the checking of batches may keep the core from its other work.
+const SLICE: Duration = Duration::from_micros(200);
+
+/// The clock is read after each compressed batch, and after this many bytes of others.
+const BYTES_BETWEEN_LOOKS: usize = 64 << 10;
+
+/// A topic that takes this caller's records.
+pub(crate) struct Destination {
+    topic: Arc<Topic>,
+    settings: TopicSettings,
+}
+
+/// A request whose batches are being gathered.
+pub(crate) struct Produce<'a> {
+    session: &'a Session,
+    started: Duration,
+    slice_started: Duration,
+    bytes_since_look: usize,
+    shares: Shares<Append>,
+    outcomes: Vec<Result<Stored, Refusal>>,
+}
+
+/// A request whose batches are on their way to the disk.
+pub(crate) struct Submitted {
+    started: Duration,
+    sent: Vec<Sent<Receipt>>,
+    outcomes: Vec<Result<Stored, Refusal>>,
+}
+
+impl Session {
+    pub(crate) fn destination(&self, topic: &str) -> Result<Destination, Refusal> {
+        let topic = self.metadata().topic(topic).ok_or(Refusal::UnknownPartition)?.clone();
+        Ok(Destination { settings: self.settings().topic_defaults.with(&topic.overrides), topic })
+    }
+
+    pub(crate) fn produce(&self, batches: usize) -> Produce<'_> {
+        let started = self.core().now();
+        Produce {
+            session: self,
+            started,
+            slice_started: started,
+            bytes_since_look: 0,
+            shares: self.broker.cores.shares(),
+            outcomes: Vec::with_capacity(batches),
+        }
+    }
+
+    /// Each batch's outcome, in the order of adding, once its topic's flush rule is met. Tell the
+    /// producer at once: the rule is judged at the moment that this returns.
+    pub(crate) async fn acknowledge(&self, submitted: Submitted) -> Vec<Result<Stored, Refusal>> {
+        let Submitted { started, sent, mut outcomes } = submitted;
+        let mut expires = Duration::MAX;
+        for Sent { places, answer } in sent {
+            let receipt = answer.await.unwrap_or_default();
+            expires = expires.min(receipt.expires.unwrap_or(Duration::MAX));
+            places.into_iter().zip(receipt.outcomes).for_each(|(place, one)| outcomes[place] = one);
+        }
+
+        let mut now = self.core().now();
+        if now >= expires {
+            // The answer was held up, behind another core or an earlier request, past its window.
+            self.await_durable(&mut outcomes).await;
+            now = self.core().now();
+        }
+        self.core().produce_latencies.borrow_mut().record(now.saturating_sub(started));
+        match outcomes.iter().filter(|outcome| outcome.is_err()).count() {
+            0 => {}
+            errors => self.metrics().produce_errors_total.increment(errors as u64),
+        }
+        outcomes
+    }
+
+    async fn await_durable(&self, outcomes: &mut [Result<Stored, Refusal>]) {
+        let cores = &self.broker.cores;
+        let mut shares = cores.shares();
+        for (place, outcome) in outcomes.iter().enumerate() {
+            if let Ok(stored) = outcome {
+                shares.push(stored.partition, place, *stored);
+            }
+        }
+        let work = |core: Rc<Core>, batches| async move { core.await_durable(batches).await };
+        cores.gather(shares, work, |place, outcome| outcomes[place] = outcome).await;
+    }
+}
+
+impl Produce<'_> {
+    /// Adds one batch, as its producer encoded it, for partition `index`.
+    pub(crate) async fn add(&mut self, destination: &Destination, index: i32, bytes: Bytes) {
+        let is_plain = Header::new(&bytes).and_then(Header::codec).is_ok_and(|c| c == Codec::None);
+        self.bytes_since_look += if is_plain { bytes.len() } else { BYTES_BETWEEN_LOOKS };
+        match destination.check(index, bytes) {
+            Ok(append) => {
+                self.shares.push(append.partition, self.outcomes.len(), append);
+                // This stands unless the partition's core answers.
+                self.outcomes.push(Err(Refusal::Stopping));
+            }
+            Err(refusal) => self.refuse(refusal),
+        }
+
+        if self.bytes_since_look >= BYTES_BETWEEN_LOOKS {
+            self.bytes_since_look = 0;
+            if self.session.core().now() >= self.slice_started + SLICE {
+                tokio::task::yield_now().await;
+                self.slice_started = self.session.core().now();
+            }
+        }
+    }
+
+    /// Takes the place of a batch that is not to be stored.
+    pub(crate) fn refuse(&mut self, refusal: Refusal) {
+        self.outcomes.push(Err(refusal));
+    }
+
+    pub(crate) fn submit(self) -> Submitted {
+        let cores = &self.session.broker.cores;
+        let sent = cores.scatter(self.shares, |core, appends, reply| core.append(appends, reply));
+        Submitted { started: self.started, sent, outcomes: self.outcomes }
+    }
+}
+
+impl Destination {
+    fn check(&self, index: i32, bytes: Bytes) -> Result<Append, Refusal> {
+        let partition = self.topic.partition(index)?;
+        let bytes_max = self.settings.batch_bytes_max();
+        if bytes.len() > bytes_max {
+            return Err(Refusal::BatchTooLarge { bytes: bytes.len(), bytes_max });
+        }
+        let batch = Batch::validate(bytes, self.settings.decompressed_bytes_max())?;
+        if batch.header().is_transactional() {
+            return Err(Refusal::NoTransactions);
+        }
+        Ok(Append { partition, batch })
+    }
+}

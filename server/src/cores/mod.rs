@@ -1,0 +1,174 @@
+//! Brings work to the core that owns its partition.
+//!
+//! Work for the caller's own core runs at once, on its stack. Work for another core crosses in
+//! one message, and runs there in the order in which it was sent. Mailboxes need no limit of their
+//! own: each connection's requests in flight are bounded.
+
+mod append;
+mod core;
+mod read;
+mod report;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(crate) use append::{Append, Receipt, Stored};
+use flushline_engine::PartitionId;
+pub(crate) use read::{Extent, Found, Query, Read};
+pub(crate) use report::Report;
+use tokio::sync::{mpsc, oneshot};
+
+pub(crate) use self::core::{Core, Parts};
+use crate::refusal::Refusal;
+
+type Job = Box<dyn FnOnce(&Rc<Core>) + Send>;
+
+/// The receiving end of one core's mailbox.
+pub(crate) struct Inbox(mpsc::UnboundedReceiver<Job>);
+
+/// The way to every core, from any thread.
+#[derive(Clone)]
+pub(crate) struct Mailboxes(Arc<[mpsc::UnboundedSender<Job>]>);
+
+impl Mailboxes {
+    pub(crate) fn new(cores: usize) -> (Self, Vec<Inbox>) {
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..cores).map(|_| mpsc::unbounded_channel()).unzip();
+        (Self(senders.into()), receivers.into_iter().map(Inbox).collect())
+    }
+
+    /// What `question` gives on each core, or nothing if a core has stopped.
+    pub(crate) async fn ask_all<T: Send + 'static>(
+        &self,
+        question: fn(&Core) -> T,
+    ) -> Option<Vec<T>> {
+        let answers = (0..self.0.len()).map(|core| {
+            let (reply, answer) = oneshot::channel();
+            self.send(core, Box::new(move |core| drop(reply.send(question(core)))));
+            answer
+        });
+        futures::future::try_join_all(answers).await.ok()
+    }
+
+    /// A core that has stopped drops the job, and with it the job's reply.
+    fn send(&self, core: usize, job: Job) {
+        let _ = self.0[core].send(job);
+    }
+}
+
+/// All cores, as seen from one of them.
+pub(crate) struct Cores {
+    local: Rc<Core>,
+    mailboxes: Mailboxes,
+}
+
+/// A core's share of a request's items, and the place that each has in the request.
+struct Share<T> {
+    core: usize,
+    places: Vec<usize>,
+    items: Vec<T>,
+}
+
+/// A request's items, sorted by the core that owns their partition.
+pub(crate) struct Shares<T> {
+    cores: usize,
+    /// Only the cores that have items, in order.
+    shares: Vec<Share<T>>,
+}
+
+impl<T> Shares<T> {
+    pub(crate) fn push(&mut self, partition: PartitionId, place: usize, item: T) {
+        let core = partition.owner(self.cores);
+        let at = self.shares.binary_search_by_key(&core, |share| share.core).unwrap_or_else(|at| {
+            self.shares.insert(at, Share { core, places: Vec::new(), items: Vec::new() });
+            at
+        });
+        self.shares[at].places.push(place);
+        self.shares[at].items.push(item);
+    }
+
+    /// The shares, that of core `local` last, so that the others are on their way while it runs.
+    fn local_last(mut self, local: usize) -> Vec<Share<T>> {
+        let after = self.shares.partition_point(|share| share.core <= local);
+        self.shares.rotate_left(after);
+        self.shares
+    }
+}
+
+/// A share that has been handed to its core.
+pub(crate) struct Sent<R> {
+    pub(crate) places: Vec<usize>,
+    /// Fails only if the core has stopped.
+    pub(crate) answer: oneshot::Receiver<R>,
+}
+
+impl Cores {
+    pub(crate) fn new(local: Rc<Core>, mailboxes: Mailboxes) -> Self {
+        Self { local, mailboxes }
+    }
+
+    pub(crate) fn local(&self) -> &Rc<Core> {
+        &self.local
+    }
+
+    pub(crate) fn shares<T>(&self) -> Shares<T> {
+        Shares { cores: self.mailboxes.0.len(), shares: Vec::new() }
+    }
+
+    /// Has `work` started on each share's core before anything that is sent later.
+    pub(crate) fn scatter<T, R, F>(&self, shares: Shares<T>, work: F) -> Vec<Sent<R>>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        F: FnOnce(&Rc<Core>, Vec<T>, oneshot::Sender<R>) + Clone + Send + 'static,
+    {
+        let send = |Share { core, places, items }| {
+            let (reply, answer) = oneshot::channel();
+            let work = work.clone();
+            if core == self.local.index() {
+                work(&self.local, items, reply);
+            } else {
+                self.mailboxes.send(core, Box::new(move |core| work(core, items, reply)));
+            }
+            Sent { places, answer }
+        };
+        shares.local_last(self.local.index()).into_iter().map(send).collect()
+    }
+
+    /// Runs `work` for each share on its core, all at once, and hands each item's result to
+    /// `collect` with the item's place. The work may wait; its order among others is not kept.
+    pub(crate) async fn gather<T, R, F, W>(
+        &self,
+        shares: Shares<T>,
+        work: F,
+        mut collect: impl FnMut(usize, Result<R, Refusal>),
+    ) where
+        T: Send + 'static,
+        R: Send + 'static,
+        F: FnOnce(Rc<Core>, Vec<T>) -> W + Clone + Send + 'static,
+        W: Future<Output = Vec<Result<R, Refusal>>> + 'static,
+    {
+        let mut remote = Vec::new();
+        for Share { core, places, items } in shares.local_last(self.local.index()) {
+            let work = work.clone();
+            if core == self.local.index() {
+                let results = work(self.local.clone(), items).await;
+                places.into_iter().zip(results).for_each(|(place, result)| collect(place, result));
+                continue;
+            }
+            let (reply, answer) = oneshot::channel();
+            let job = move |core: &Rc<Core>| {
+                let results = work(core.clone(), items);
+                tokio::task::spawn_local(async move { drop(reply.send(results.await)) });
+            };
+            self.mailboxes.send(core, Box::new(job));
+            remote.push((places, answer));
+        }
+        for (places, answer) in remote {
+            let mut results = answer.await.unwrap_or_default().into_iter();
+            for place in places {
+                collect(place, results.next().unwrap_or(Err(Refusal::Stopping)));
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The one table of APIs. It drives what is advertised, what a frame may be, and dispatch.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_wire::WireError;
+use flushline_wire::request::{self, Preamble};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::{Call, Hangup, Pending, coordinator, fetch, metadata, offsets, produce, topics};
+use crate::broker::Session;
+
+type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, Hangup>>;
+
+pub(super) struct Api {
+    key: ApiKey,
+    name: &'static str,
+    versions: RangeInclusive<i16>,
+    pub(super) start: Start,
+}
+
+macro_rules! apis {
+    ($($key:ident $versions:expr => $start:path,)+) => {
+        &[$(Api {
+            key: ApiKey::$key,
+            name: stringify!($key),
+            versions: $versions,
+            start: |session, frame| $start(session, frame).boxed_local(),
+        },)+]
+    };
+}
+
+const APIS: &[Api] = apis! {
+    Produce 3..=9 => produce::start,
+    Fetch 4..=12 => fetch::start,
+    ListOffsets 1..=7 => offsets::list,
+    Metadata 0..=12 => metadata::start,
+    FindCoordinator 0..=4 => coordinator::find,
+    ApiVersions 0..=4 => versions,
+    CreateTopics 2..=7 => topics::create,
+    InitProducerId 0..=4 => coordinator::init_producer_id,
+    OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
+};
+
+impl Api {
+    /// The API that serves a request with this start.
+    pub(super) fn of(
+        Preamble { api_key, version, .. }: Preamble,
+    ) -> Result<&'static Self, WireError> {
+        let api = APIS.iter().find(|api| api.key as i16 == api_key);
+        let api = api.ok_or(WireError::UnsupportedApi(api_key))?;
+        if api.versions.contains(&version) || api.key == ApiKey::ApiVersions {
+            Ok(api)
+        } else {
+            Err(WireError::UnsupportedVersion { message: api.name, version })
+        }
+    }
+
+    pub(super) fn carries_records(&self) -> bool {
+        self.key == ApiKey::Produce
+    }
+
+    fn advertised(&self) -> ApiVersion {
+        // As Kafka 4 does: unless it sees Produce 0, librdkafka silently stops compressing.
+        let min = if self.key == ApiKey::Produce { 0 } else { *self.versions.start() };
+        ApiVersion::default()
+            .with_api_key(self.key as i16)
+            .with_min_version(min)
+            .with_max_version(*self.versions.end())
+    }
+}
+
+/// A client that is too new learns our ranges from an answer in version 0.
+async fn versions(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let preamble = request::peek(&frame)?;
+    let (call, error_code) = if Api::of(preamble)?.versions.contains(&preamble.version) {
+        (Call::decode::<ApiVersionsRequest>(frame)?.0, 0)
+    } else {
+        let call = Call { correlation_id: preamble.correlation_id, version: 0, frame_bytes: 0 };
+        (call, ResponseError::UnsupportedVersion.code())
+    };
+    let response = ApiVersionsResponse::default()
+        .with_error_code(error_code)
+        .with_api_keys(APIS.iter().map(Api::advertised).collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn manual_gives_the_versions_that_are_served() {
+        let manual = include_str!("../../../docs/kafka-compatibility.md");
+        for Api { name, versions, .. } in APIS {
+            let row = format!("| {name} | {}-{} |", versions.start(), versions.end());
+            assert!(manual.contains(&row), "the manual lacks the row {row}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Kafka's error code for each refusal. The code decides whether a client retries.
+
+use flushline_engine::Error;
+use flushline_engine::batch::BatchError;
+use kafka_protocol::ResponseError as Code;
+
+use crate::refusal::Refusal;
+
+pub(super) fn of(refusal: &Refusal) -> i16 {
+    let code = match refusal {
+        Refusal::UnknownPartition => Code::UnknownTopicOrPartition,
+        Refusal::TopicExists => Code::TopicAlreadyExists,
+        Refusal::InvalidTopicName => Code::InvalidTopicException,
+        Refusal::InvalidPartitions(_) => Code::InvalidPartitions,
+        Refusal::InvalidReplicationFactor(_) => Code::InvalidReplicationFactor,
+        Refusal::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+        Refusal::InvalidSetting(_) => Code::InvalidConfig,
+        Refusal::InvalidRequest(_) => Code::InvalidRequest,
+        Refusal::InvalidAcks => Code::InvalidRequiredAcks,
+        Refusal::BatchTooLarge { .. } => Code::MessageTooLarge,
+        Refusal::FencedEpoch => Code::FencedLeaderEpoch,
+        Refusal::UnknownEpoch => Code::UnknownLeaderEpoch,
+        Refusal::NoTransactions => Code::InvalidTxnState,
+        Refusal::Stopping => Code::NotLeaderOrFollower,
+        Refusal::Batch(error) => match error {
+            BatchError::Corrupt(_) => Code::CorruptMessage,
+            BatchError::UnsupportedCodec(_) => Code::UnsupportedCompressionType,
+            BatchError::TooLarge { .. } => Code::MessageTooLarge,
+            _ => Code::InvalidRecord,
+        },
+        Refusal::Log(error) => match error {
+            Error::UnknownLog | Error::Closed => Code::NotLeaderOrFollower,
+            Error::OffsetOutOfRange => Code::OffsetOutOfRange,
+            Error::BatchTooLarge => Code::MessageTooLarge,
+            Error::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
+            Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            _ => Code::KafkaStorageError,
+        },
+    };
+    code.code()
+}
+
+/// A client from before the storage error would give up on it, so Kafka sends one that it retries.
+pub(super) fn for_client(refusal: &Refusal, knows_storage_error: bool) -> i16 {
+    match of(refusal) {
+        code if code == Code::KafkaStorageError.code() && !knows_storage_error => {
+            Code::NotLeaderOrFollower.code()
+        }
+        code => code,
+    }
+}

@@ -1,0 +1,225 @@
+//! One client's connection, in one task: requests come in while earlier ones wait, and replies
+//! leave in the order of their requests, as many to a write as are ready.
+
+use std::cell::Cell;
+use std::io::IoSlice;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{sleep, timeout};
+
+use super::frames::Frames;
+use super::{Hangup, Pending, Reply};
+use crate::broker::Session;
+use crate::memory::Permit;
+
+/// No request is read while those in flight weigh this much. A small produce request weighs 1.
+pub(super) const WEIGHT_MAX: usize = 256;
+
+/// After this much input, the core's other work gets a turn.
+const TURN_BYTES: usize = 256 << 10;
+/// Replies stop gathering for one write at this size.
+const WRITE_BYTES_MAX: usize = 256 << 10;
+/// How long a client may take none of its replies while others wait for memory, and at any time.
+const WRITE_GRACE: Duration = Duration::from_secs(5);
+const WRITE_SILENCE_MAX: Duration = Duration::from_secs(120);
+/// How long input is discarded after the last reply; closing over unread input would reset the
+/// connection, and could take that reply with it.
+const LINGER: Duration = Duration::from_millis(100);
+
+struct Connection {
+    session: Rc<Session>,
+    weight: Cell<usize>,
+    lighter: Notify,
+    /// Whether a request has been answered since the last look for idleness.
+    was_active: Cell<bool>,
+}
+
+/// Serves a client until it finishes or misbehaves, or until `stop`. Requests that were taken in
+/// by then are still answered.
+pub(crate) async fn serve(
+    mut input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    session: Rc<Session>,
+    stop: impl Future<Output = ()>,
+) {
+    let (weight, was_active) = Default::default();
+    let connection = Connection { session, weight, lighter: Notify::new(), was_active };
+    let outcome = connection.run(&mut input, &mut output, stop).await;
+    let session = &connection.session;
+    match outcome {
+        Ok(()) => {}
+        Err(Hangup::Socket(_)) => return,
+        Err(hangup) => {
+            session.metrics().connections_dropped_total.increment(1);
+            tracing::warn!("closing the connection from {}: {hangup}", session.caller().peer);
+        }
+    }
+    if output.shutdown().await.is_ok() {
+        let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
+    }
+}
+
+impl Connection {
+    async fn run(
+        &self,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Hangup> {
+        let (queue, queued) = mpsc::unbounded_channel();
+        let mut replies = pin!(self.write_replies(output, queued));
+        let read = tokio::select! {
+            biased;
+            () = stop => Ok(()),
+            read = self.read_requests(input, queue) => read,
+            written = &mut replies => return written,
+            () = self.idle() => Ok(()),
+        };
+        self.session.end();
+        read.and(replies.await)
+    }
+
+    async fn read_requests(
+        &self,
+        input: impl AsyncRead + Unpin,
+        queue: mpsc::UnboundedSender<Pending>,
+    ) -> Result<(), Hangup> {
+        let session = &self.session;
+        let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max);
+        let mut turn_bytes = 0;
+        while let Some((api, frame)) = frames.next().await? {
+            turn_bytes += frame.len();
+            let pending = (api.start)(session.clone(), frame).await?;
+            self.weight.set(self.weight.get() + pending.weight);
+            // The receiver outlives this loop.
+            let _ = queue.send(pending);
+
+            if turn_bytes >= TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
+            while self.weight.get() >= WEIGHT_MAX {
+                self.lighter.notified().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_replies(
+        &self,
+        mut output: impl AsyncWrite + Unpin,
+        mut queued: mpsc::UnboundedReceiver<Pending>,
+    ) -> Result<(), Hangup> {
+        let mut outgoing = Outgoing::default();
+        while let Some(Pending { weight, mut reply }) = queued.recv().await {
+            let reply = match futures::poll!(&mut reply) {
+                Poll::Ready(reply) => reply,
+                Poll::Pending => {
+                    self.flush(&mut output, &mut outgoing).await?;
+                    reply.await
+                }
+            };
+            if self.weight.replace(self.weight.get() - weight) >= WEIGHT_MAX {
+                self.lighter.notify_one();
+            }
+            self.was_active.set(true);
+
+            let added = reply.map(|reply| outgoing.add(reply));
+            if added.is_err() || queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
+                self.flush(&mut output, &mut outgoing).await?;
+            }
+            added?;
+        }
+        Ok(())
+    }
+
+    async fn flush(
+        &self,
+        output: &mut (impl AsyncWrite + Unpin),
+        outgoing: &mut Outgoing,
+    ) -> Result<(), Hangup> {
+        for chunks in outgoing.chunks.chunks(64) {
+            let mut slices = [IoSlice::new(&[]); 64];
+            slices.iter_mut().zip(chunks).for_each(|(slice, chunk)| *slice = IoSlice::new(chunk));
+            let mut unwritten = &mut slices[..chunks.len()];
+            while !unwritten.is_empty() {
+                let written = self.patiently(output.write_vectored(unwritten)).await?;
+                if written == 0 {
+                    return Err(Hangup::Socket(std::io::ErrorKind::WriteZero.into()));
+                }
+                IoSlice::advance_slices(&mut unwritten, written);
+            }
+        }
+        outgoing.clear();
+        self.patiently(output.flush()).await
+    }
+
+    /// Waits for a write, unless the client has stopped reading.
+    async fn patiently<T>(
+        &self,
+        write: impl Future<Output = std::io::Result<T>>,
+    ) -> Result<T, Hangup> {
+        let stalled = async {
+            for _ in 0..WRITE_SILENCE_MAX.as_secs() / WRITE_GRACE.as_secs() {
+                sleep(WRITE_GRACE).await;
+                let memory = self.session.memory();
+                let pools = [&memory.responses, &memory.small_queries, &memory.large_queries];
+                if pools.iter().any(|pool| pool.is_short()) {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            written = write => Ok(written?),
+            () = stalled => Err(Hangup::Stalled("reading its replies")),
+        }
+    }
+
+    /// Ends once nothing has been in flight for `connections.max.idle.ms`, or a quarter longer.
+    async fn idle(&self) {
+        let quarter = (self.session.settings().idle_max / 4).max(Duration::from_millis(1));
+        let mut idle_quarters = 0;
+        while idle_quarters < 4 {
+            sleep(quarter).await;
+            let was_active = self.was_active.replace(false) || self.weight.get() > 0;
+            idle_quarters = if was_active { 0 } else { idle_quarters + 1 };
+        }
+    }
+}
+
+/// Replies that are ready and not yet written.
+#[derive(Default)]
+struct Outgoing {
+    chunks: Vec<Bytes>,
+    bytes: usize,
+    memory: Vec<Permit>,
+}
+
+impl Outgoing {
+    fn add(&mut self, reply: Reply) {
+        let known = self.chunks.len();
+        match reply {
+            Reply::Nothing => {}
+            Reply::Frame(frame) => self.chunks.push(frame),
+            Reply::Records(chunks, memory) => {
+                self.chunks.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
+                self.memory.extend(memory);
+            }
+        }
+        self.bytes += self.chunks[known..].iter().map(Bytes::len).sum::<usize>();
+    }
+
+    fn clear(&mut self) {
+        self.chunks.clear();
+        self.chunks.shrink_to(WEIGHT_MAX);
+        self.memory.clear();
+        self.bytes = 0;
+    }
+}

@@ -1,0 +1,189 @@
+//! Cuts a stream into request frames, each in memory that was reserved for it.
+//!
+//! A frame is judged by its first bytes, and reserves nothing until it has filled the small read
+//! buffer. A sender that then holds memory without filling it makes way for those who wait.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use flushline_wire::request;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::{Instant, timeout_at};
+
+use super::Hangup;
+use super::api::Api;
+use crate::memory::{Memory, Pool};
+
+const READ_BUFFER_BYTES: usize = 8 << 10;
+const LENGTH_BYTES: usize = 4;
+const PREAMBLE_BYTES: usize = 8;
+
+/// The silence in the middle of a frame that is borne while others wait, and at any time.
+const GRACE: Duration = Duration::from_secs(2);
+const SILENCE_MAX: Duration = Duration::from_secs(30);
+/// The pace that a frame must keep, after its grace, while others wait.
+const BYTES_PER_SECOND_MIN: f64 = 262_144.0;
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Frames<'a, R> {
+    stream: R,
+    memory: &'a Memory,
+    frame_bytes_max: usize,
+    buffer: Vec<u8>,
+    /// Where the unused part of `buffer` starts.
+    start: usize,
+}
+
+impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
+    pub(super) fn new(stream: R, memory: &'a Memory, frame_bytes_max: usize) -> Self {
+        let buffer = Vec::with_capacity(READ_BUFFER_BYTES);
+        Self { stream, memory, frame_bytes_max, buffer, start: 0 }
+    }
+
+    /// The next frame without its length, or nothing if the client has finished.
+    pub(super) async fn next(&mut self) -> Result<Option<(&'static Api, Bytes)>, Hangup> {
+        let Some(mut length) = self.peek(LENGTH_BYTES).await? else { return Ok(None) };
+        let length = length.get_i32();
+        let bytes = usize::try_from(length).ok().filter(|&bytes| bytes >= PREAMBLE_BYTES);
+        let bytes = bytes.ok_or(Hangup::NotKafka(length))?;
+        within(bytes, self.frame_bytes_max)?;
+        self.start += LENGTH_BYTES;
+
+        let Some(preamble) = self.peek(PREAMBLE_BYTES).await? else { return Ok(None) };
+        let api = Api::of(request::peek(preamble)?)?;
+        let pool = match (api.carries_records(), bytes <= READ_BUFFER_BYTES) {
+            (true, _) => &self.memory.records,
+            (false, true) => &self.memory.small_queries,
+            (false, false) => &self.memory.large_queries,
+        };
+        within(bytes, pool.capacity())?;
+
+        let Some(head) = self.peek(bytes.min(READ_BUFFER_BYTES)).await? else { return Ok(None) };
+        let announced = (head.len() < bytes).then(Instant::now);
+        let mut frame = pool.buffer(bytes).await;
+        frame.data().extend_from_slice(head);
+        self.start += frame.data().len();
+        if let Some(announced) = announced {
+            self.read_rest(frame.data(), bytes, pool, announced).await?;
+        }
+        Ok(Some((api, frame.freeze())))
+    }
+
+    /// The next `bytes` of the stream, unless it ends first.
+    async fn peek(&mut self, bytes: usize) -> Result<Option<&[u8]>, Hangup> {
+        while self.buffer.len() - self.start < bytes {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+            let room = READ_BUFFER_BYTES - self.buffer.len();
+            if self.stream.read_buf(&mut (&mut self.buffer).limit(room)).await? == 0 {
+                return Ok(None);
+            }
+        }
+        Ok(Some(&self.buffer[self.start..][..bytes]))
+    }
+
+    async fn read_rest(
+        &mut self,
+        frame: &mut Vec<u8>,
+        bytes: usize,
+        pool: &Pool,
+        announced: Instant,
+    ) -> Result<(), Hangup> {
+        let _filling = pool.filling(bytes);
+        let granted = Instant::now();
+        let (mut heard, mut now) = (granted, granted);
+        while frame.len() < bytes {
+            // The grace runs while a frame queues for memory, so a queue of stalled ones is short work.
+            let earned = Duration::from_secs_f64(frame.len() as f64 / BYTES_PER_SECOND_MIN);
+            let overdue = (announced + GRACE).max(granted + earned).min(heard + GRACE);
+            if now >= heard + SILENCE_MAX || now >= overdue && pool.is_held_up_by_senders() {
+                return Err(Hangup::Stalled("sending a request"));
+            }
+            let look = if now < overdue { overdue } else { now + LOOK_INTERVAL };
+            let missing = bytes - frame.len();
+            let read = timeout_at(look, self.stream.read_buf(&mut frame.limit(missing))).await;
+            now = Instant::now();
+            match read {
+                Ok(Ok(0)) => return Err(Hangup::Socket(std::io::ErrorKind::UnexpectedEof.into())),
+                Ok(Ok(_)) => heard = now,
+                Ok(Err(error)) => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn within(bytes: usize, bytes_max: usize) -> Result<(), Hangup> {
+    if bytes <= bytes_max { Ok(()) } else { Err(Hangup::TooLarge { bytes, bytes_max }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt, duplex};
+
+    use super::*;
+
+    const PRODUCE: [u8; 4] = [0, 0, 0, 9];
+    const METADATA: [u8; 4] = [0, 3, 0, 1];
+    const MEMORY_BYTES: usize = 1 << 20;
+
+    fn frame(api: [u8; 4], bytes: usize) -> Vec<u8> {
+        let body = (0..bytes - 4).map(|index| index as u8);
+        (bytes as u32).to_be_bytes().into_iter().chain(api).chain(body).collect()
+    }
+
+    #[tokio::test]
+    async fn frames_come_whole_however_the_stream_is_cut() {
+        let sizes = [8, 100, READ_BUFFER_BYTES - 1, READ_BUFFER_BYTES, 70_000, 9, 8193, 8];
+        let sent = sizes.map(|bytes| frame(PRODUCE, bytes));
+        let memory = Memory::new(MEMORY_BYTES);
+        for piece_bytes in [1, 7, 5000, MEMORY_BYTES] {
+            let (mut client, server) = duplex(piece_bytes);
+            let stream = sent.concat();
+            tokio::spawn(async move { client.write_all(&stream).await });
+            let mut frames = Frames::new(server, &memory, usize::MAX);
+            for frame in &sent {
+                assert!(frames.next().await.unwrap().unwrap().1 == frame[4..]);
+            }
+            assert!(frames.next().await.unwrap().is_none());
+            assert_eq!(memory.records.free_bytes(), memory.records.capacity());
+        }
+    }
+
+    #[tokio::test]
+    async fn nonsense_is_refused_from_its_first_bytes() {
+        let memory = Memory::new(MEMORY_BYTES);
+        let starts = [
+            &b"GET / HTTP/1"[..],
+            &[0xff; 4],
+            &[0, 0, 0, 1],
+            &frame([0x7f, 0, 0, 0], 100)[..12],
+            &frame([0, 0, 0, 2], 100)[..12],
+            &frame(METADATA, MEMORY_BYTES / 8)[..12],
+        ];
+        for start in starts {
+            assert!(Frames::new(start, &memory, 100 << 20).next().await.is_err(), "{start:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_sender_blocks_no_query_and_makes_way_for_records() {
+        let memory = Memory::new(MEMORY_BYTES);
+        let (mut staller, stalled) = duplex(MEMORY_BYTES);
+        staller.write_all(&frame(PRODUCE, memory.records.capacity())[..10_000]).await.unwrap();
+        let began = Instant::now();
+        let time_to_read = async |frame: Vec<u8>| {
+            Frames::new(&frame[..], &memory, usize::MAX).next().await.unwrap().unwrap();
+            began.elapsed()
+        };
+
+        let mut stalled = Frames::new(stalled, &memory, usize::MAX);
+        let (hangup, records, query) = futures::join!(
+            stalled.next(),
+            time_to_read(frame(PRODUCE, 100)),
+            time_to_read(frame(METADATA, 100)),
+        );
+        assert!(matches!(hangup, Err(Hangup::Stalled(_))));
+        assert_eq!((query, records), (Duration::ZERO, GRACE));
+    }
+}

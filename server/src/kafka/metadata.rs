@@ -1,0 +1,123 @@
+//! Metadata, which also creates the topics that a client asks for and allows to be created.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_engine::TopicId;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+
+use super::{Call, Hangup, Pending, codes, text};
+use crate::broker::{NewTopic, Session};
+use crate::metadata::{Metadata, Topic, check_topic_name};
+use crate::refusal::Refusal;
+
+const NULL_NAME_VERSION: i16 = 12;
+
+/// The error code of each topic that could not be created.
+type Failures = BTreeMap<TopicName, i16>;
+
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<MetadataRequest>(frame)?;
+    let mut asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+    let mut failures = Failures::new();
+    if let Some(asked) = &mut asked {
+        let mut seen = BTreeSet::new();
+        asked.retain(|topic| {
+            let name = topic.name.clone().filter(|_| topic.topic_id.is_nil());
+            seen.insert((name, topic.topic_id))
+        });
+        if request.allow_auto_topic_creation && session.settings().auto_create_topics {
+            failures = create_missing(&session, asked).await;
+        }
+    }
+
+    Ok(call.later(async move {
+        let metadata = session.metadata();
+        let node = BrokerId(session.settings().node_id);
+        let look_up = |asked: &MetadataRequestTopic| match find(&metadata, asked) {
+            Some(topic) => describe(topic, node),
+            None => absent(asked, &failures, call.version),
+        };
+        let topics = match &asked {
+            Some(asked) => asked.iter().map(look_up).collect(),
+            None => metadata.topics().map(|topic| describe(topic, node)).collect(),
+        };
+        let address = &session.caller().advertised;
+        let broker = MetadataResponseBroker::default()
+            .with_node_id(node)
+            .with_host(text(&address.host))
+            .with_port(address.port.into());
+        let response = MetadataResponse::default()
+            .with_brokers(vec![broker])
+            .with_cluster_id(Some(text(metadata.cluster_id())))
+            .with_controller_id(node)
+            .with_topics(topics);
+        call.reply(&response)
+    }))
+}
+
+async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Failures {
+    let metadata = session.metadata();
+    let names = asked.iter().filter(|topic| topic.topic_id.is_nil());
+    let names = names.filter_map(|topic| topic.name.as_ref());
+    let names: Vec<_> = names.filter(|name| metadata.topic(name).is_none()).collect();
+    let topics: Vec<_> =
+        names.iter().map(|name| NewTopic { name, ..NewTopic::default() }).collect();
+    let outcomes = session.create_topics(&topics, false).await;
+    let failures = names.into_iter().zip(outcomes).filter_map(|(name, outcome)| {
+        let code = match outcome.err()? {
+            Refusal::Log(_) | Refusal::Stopping => ResponseError::LeaderNotAvailable.code(),
+            lasting => codes::of(&lasting),
+        };
+        Some((name.clone(), code))
+    });
+    failures.collect()
+}
+
+fn find<'a>(metadata: &'a Metadata, asked: &MetadataRequestTopic) -> Option<&'a Topic> {
+    let topic = match &asked.name {
+        Some(name) if asked.topic_id.is_nil() => metadata.topic(name),
+        _ => metadata.topic_by_id(TopicId::new(asked.topic_id)),
+    };
+    topic.map(AsRef::as_ref)
+}
+
+fn describe(topic: &Topic, node: BrokerId) -> MetadataResponseTopic {
+    let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(node)
+            .with_leader_epoch(partition.leader_epoch.get())
+            .with_replica_nodes(vec![node])
+            .with_isr_nodes(vec![node])
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name).into()))
+        .with_topic_id(topic.id.get())
+        .with_partitions(partitions.collect())
+}
+
+fn absent(
+    asked: &MetadataRequestTopic,
+    failures: &Failures,
+    version: i16,
+) -> MetadataResponseTopic {
+    let code = match &asked.name {
+        Some(name) if asked.topic_id.is_nil() => failures.get(name).copied().unwrap_or_else(|| {
+            codes::of(&check_topic_name(name).err().unwrap_or(Refusal::UnknownPartition))
+        }),
+        _ => ResponseError::UnknownTopicId.code(),
+    };
+    let name =
+        asked.name.clone().or_else(|| (version < NULL_NAME_VERSION).then(TopicName::default));
+    MetadataResponseTopic::default()
+        .with_error_code(code)
+        .with_name(name)
+        .with_topic_id(asked.topic_id)
+}

@@ -1,0 +1,98 @@
+//! Kafka's protocol: a connection's frames, and one file for each family of requests.
+//!
+//! A handler only translates between the wire and a call of [`Session`](crate::broker::Session).
+//! It has two steps. The first runs before the connection's next request is read, and does all
+//! that must keep its order. The second is a [`Pending`], which runs once every earlier reply is
+//! ready.
+
+mod api;
+mod codes;
+mod connection;
+mod coordinator;
+mod fetch;
+mod frames;
+mod metadata;
+mod offsets;
+mod produce;
+mod topics;
+
+use bytes::Bytes;
+pub(crate) use connection::serve;
+use flushline_engine::LeaderEpoch;
+use flushline_wire::{Checked, WireError, request, response};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+
+use crate::memory::Permit;
+use crate::refusal::Refusal;
+
+/// Why a connection ends, if not because its client has finished.
+#[derive(Debug, thiserror::Error)]
+enum Hangup {
+    #[error(transparent)]
+    Socket(#[from] std::io::Error),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error("it does not speak Kafka's protocol in plain text (a request of {0} bytes)")]
+    NotKafka(i32),
+    #[error(
+        "its request of {bytes} bytes is over the limit of {bytes_max}; send less at once, or \
+         raise socket.request.max.bytes and memory.budget.bytes"
+    )]
+    TooLarge { bytes: usize, bytes_max: usize },
+    #[error("it stalled while {0}")]
+    Stalled(&'static str),
+    #[error("a batch sent with acks=0 was refused: {0}")]
+    Unacknowledged(Refusal),
+}
+
+enum Reply {
+    Nothing,
+    Frame(Bytes),
+    /// One frame in pieces, and the reservation for the records among them.
+    Records(Vec<Bytes>, Option<Permit>),
+}
+
+/// A request that has been taken in, and whose reply is to come.
+struct Pending {
+    /// How much of its connection's allowance it takes up until then.
+    weight: usize,
+    reply: LocalBoxFuture<'static, Result<Reply, Hangup>>,
+}
+
+/// What a reply needs to know of its request.
+#[derive(Clone, Copy)]
+struct Call {
+    correlation_id: i32,
+    version: i16,
+    frame_bytes: usize,
+}
+
+impl Call {
+    fn decode<R: Request + Checked>(frame: Bytes) -> Result<(Self, R), Hangup> {
+        let frame_bytes = frame.len();
+        let (header, request) = request::decode(frame)?;
+        let (correlation_id, version) = (header.correlation_id, header.request_api_version);
+        Ok((Self { correlation_id, version, frame_bytes }, request))
+    }
+
+    fn reply<R: Encodable + HeaderVersion>(self, response: &R) -> Result<Reply, Hangup> {
+        Ok(Reply::Frame(response::encode(self.correlation_id, self.version, response)?))
+    }
+
+    /// For a request that stays in memory until it is answered.
+    fn later(self, reply: impl Future<Output = Result<Reply, Hangup>> + 'static) -> Pending {
+        let weight = connection::WEIGHT_MAX / 8 + self.frame_bytes / 1024;
+        Pending { weight, reply: reply.boxed_local() }
+    }
+}
+
+/// Kafka writes -1 for no epoch.
+fn stated_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then(|| LeaderEpoch::new(epoch))
+}
+
+fn text(value: impl ToString) -> StrBytes {
+    StrBytes::from_string(value.to_string())
+}

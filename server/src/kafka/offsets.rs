@@ -1,0 +1,108 @@
+//! ListOffsets and OffsetForLeaderEpoch.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_engine::LeaderEpoch;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+
+use super::{Call, Hangup, Pending, codes, stated_epoch};
+use crate::broker::{Named, Session};
+use crate::cores::{Found, Query};
+use crate::refusal::Refusal;
+
+const LEADER_EPOCH_VERSION: i16 = 4;
+
+/// An answer in Kafka's terms, where -1 stands for none.
+struct Fields {
+    error_code: i16,
+    offset: i64,
+    timestamp: i64,
+    epoch: i32,
+}
+
+impl From<Result<Option<Found>, Refusal>> for Fields {
+    fn from(answer: Result<Option<Found>, Refusal>) -> Self {
+        let error_code = answer.as_ref().err().map_or(0, codes::of);
+        let found = answer.ok().flatten();
+        Self {
+            error_code,
+            offset: found.map_or(-1, |found| found.offset.get()),
+            timestamp: found.and_then(|found| found.timestamp).unwrap_or(-1),
+            epoch: found.and_then(|found| found.epoch).map_or(-1, LeaderEpoch::get),
+        }
+    }
+}
+
+pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<ListOffsetsRequest>(frame)?;
+    Ok(call.later(async move {
+        let queries = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|asked| {
+                let query = match asked.timestamp {
+                    -1 => Query::Latest,
+                    -2 => Query::Earliest,
+                    -3 => Query::MaxTimestamp,
+                    time => Query::Time(time),
+                };
+                let epoch = stated_epoch(asked.current_leader_epoch);
+                (Named { topic: &topic.name, index: asked.partition_index, epoch }, query)
+            })
+        });
+        let mut answers = session.find_offsets(queries).await.into_iter().map(Fields::from);
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
+                let epoch = if call.version >= LEADER_EPOCH_VERSION { found.epoch } else { -1 };
+                ListOffsetsPartitionResponse::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_error_code(found.error_code)
+                    .with_offset(found.offset)
+                    .with_timestamp(found.timestamp)
+                    .with_leader_epoch(epoch)
+            });
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        call.reply(&ListOffsetsResponse::default().with_topics(topics.collect()))
+    }))
+}
+
+pub(super) async fn for_leader_epoch(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<OffsetForLeaderEpochRequest>(frame)?;
+    Ok(call.later(async move {
+        let queries = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|asked| {
+                let epoch = stated_epoch(asked.current_leader_epoch);
+                let query = Query::EndOfEpoch(LeaderEpoch::new(asked.leader_epoch));
+                (Named { topic: &topic.topic, index: asked.partition, epoch }, query)
+            })
+        });
+        let mut answers = session.find_offsets(queries).await.into_iter().map(Fields::from);
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
+                EpochEndOffset::default()
+                    .with_partition(asked.partition)
+                    .with_error_code(found.error_code)
+                    .with_leader_epoch(found.epoch)
+                    .with_end_offset(found.offset)
+            });
+            OffsetForLeaderTopicResult::default()
+                .with_topic(topic.topic.clone())
+                .with_partitions(partitions.collect())
+        });
+        call.reply(&OffsetForLeaderEpochResponse::default().with_topics(topics.collect()))
+    }))
+}

@@ -1,0 +1,69 @@
+//! Produce. The pending reply keeps nothing of the frame, whose memory returns with the commit.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+
+use super::{Call, Hangup, Pending, Reply, codes, text};
+use crate::broker::Session;
+use crate::refusal::Refusal;
+
+const STORAGE_ERROR_VERSION: i16 = 4;
+const BATCHES_PER_WEIGHT: usize = 256;
+
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<ProduceRequest>(frame)?;
+    let acks = request.acks;
+    let batches = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
+    let weight = 1 + (batches + request.topic_data.len()) / BATCHES_PER_WEIGHT;
+
+    let mut produce = session.produce(batches);
+    let mut topics = Vec::with_capacity(request.topic_data.len());
+    for topic in request.topic_data {
+        let destination = match acks {
+            -1..=1 => session.destination(&topic.name),
+            _ => Err(Refusal::InvalidAcks),
+        };
+        let mut partitions = Vec::with_capacity(topic.partition_data.len());
+        for partition in topic.partition_data {
+            let records = partition.records.unwrap_or_default();
+            match &destination {
+                Ok(destination) => produce.add(destination, partition.index, records).await,
+                Err(refusal) => produce.refuse(refusal.clone()),
+            }
+            partitions.push(PartitionProduceResponse::default().with_index(partition.index));
+        }
+        let response = TopicProduceResponse::default().with_name(text(topic.name.as_str()).into());
+        topics.push(response.with_partition_responses(partitions));
+    }
+    let name_bytes: usize = topics.iter().map(|topic| topic.name.len()).sum();
+    let submitted = produce.submit();
+
+    let reply = async move {
+        let outcomes = session.acknowledge(submitted).await;
+        if acks == 0 {
+            let refusal = outcomes.into_iter().find_map(Result::err);
+            return refusal.map_or(Ok(Reply::Nothing), |why| Err(Hangup::Unacknowledged(why)));
+        }
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (partition, outcome) in partitions.zip(outcomes) {
+            match outcome {
+                Ok(stored) => {
+                    partition.base_offset = stored.base_offset.get();
+                    partition.log_start_offset = stored.log_start.get();
+                }
+                Err(refusal) => {
+                    let knows_storage_error = call.version >= STORAGE_ERROR_VERSION;
+                    partition.base_offset = -1;
+                    partition.error_code = codes::for_client(&refusal, knows_storage_error);
+                    partition.error_message = Some(text(refusal));
+                }
+            }
+        }
+        call.reply(&ProduceResponse::default().with_responses(topics))
+    };
+    Ok(Pending { weight: weight + name_bytes / 4096, reply: reply.boxed_local() })
+}

@@ -1,0 +1,280 @@
+//! The share of the memory budget that requests and responses draw on, across all cores.
+//!
+//! Memory is reserved before it is filled and returns when its last user drops it. Each kind of
+//! traffic has a pool of its own, so that none shuts another out; each pool is first come, first
+//! served.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, watch};
+
+/// The allocator reuses smaller buffers well. Larger ones it hands back to the kernel, and
+/// faulting their pages in again costs more than reading a socket into them.
+const RECYCLED_BYTES_MIN: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Memory {
+    /// Frames of records, which stay until they are committed.
+    pub(crate) records: Arc<Pool>,
+    /// Other requests that have already arrived whole, so that no stalled sender holds any.
+    pub(crate) small_queries: Arc<Pool>,
+    pub(crate) large_queries: Arc<Pool>,
+    /// Fetched records on their way out.
+    pub(crate) responses: Arc<Pool>,
+}
+
+impl Memory {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let sixteenths = |count: usize| Pool::new(bytes / 16 * count);
+        Self {
+            records: sixteenths(9),
+            small_queries: sixteenths(1),
+            large_queries: sixteenths(1),
+            responses: sixteenths(5),
+        }
+    }
+
+    pub(crate) fn pools(&self) -> [(&'static str, &Pool); 4] {
+        [
+            ("records", &self.records),
+            ("small_queries", &self.small_queries),
+            ("large_queries", &self.large_queries),
+            ("responses", &self.responses),
+        ]
+    }
+}
+
+pub(crate) struct Pool {
+    capacity: usize,
+    free: Semaphore,
+    waiting: AtomicUsize,
+    waits: AtomicUsize,
+    /// Bytes reserved for buffers that are still being filled.
+    filling: AtomicUsize,
+    shortage: watch::Sender<()>,
+    /// Empty buffers for reuse. They count as free memory, and give way when that is needed.
+    spares: Mutex<Vec<Vec<u8>>>,
+}
+
+impl Pool {
+    pub(crate) fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            free: Semaphore::new(capacity),
+            waiting: AtomicUsize::new(0),
+            waits: AtomicUsize::new(0),
+            filling: AtomicUsize::new(0),
+            shortage: watch::Sender::new(()),
+            spares: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(crate) fn free_bytes(&self) -> usize {
+        self.free.available_permits()
+    }
+
+    /// How many reservations have had to wait.
+    pub(crate) fn waits(&self) -> usize {
+        self.waits.load(Relaxed)
+    }
+
+    /// Whether anyone is waiting for memory.
+    pub(crate) fn is_short(&self) -> bool {
+        self.waiting.load(SeqCst) > 0
+    }
+
+    /// Whether anyone is waiting while much of the pool is held for bytes that have not arrived.
+    pub(crate) fn is_held_up_by_senders(&self) -> bool {
+        self.is_short() && self.filling.load(Relaxed) > 0 && {
+            let used = self.capacity - self.free_bytes();
+            self.filling.load(Relaxed) >= used / 2
+        }
+    }
+
+    /// Changes each time that [`Self::is_short`] becomes true.
+    pub(crate) fn shortages(&self) -> watch::Receiver<()> {
+        self.shortage.subscribe()
+    }
+
+    /// Waits for `bytes`, or for the whole pool if that is less.
+    pub(crate) async fn reserve(self: &Arc<Self>, bytes: usize) -> Permit {
+        let wanted = u32::try_from(bytes.min(self.capacity)).unwrap_or(u32::MAX);
+        let granted = match self.free.try_acquire_many(wanted) {
+            Ok(granted) => granted,
+            Err(_) => {
+                self.waits.fetch_add(1, Relaxed);
+                let (_waiting, others) = Counted::add(&self.waiting, 1);
+                if others == 0 {
+                    self.shortage.send_replace(());
+                }
+                self.free.acquire_many(wanted).await.expect("a pool is never closed")
+            }
+        };
+        granted.forget();
+        Permit { pool: self.clone(), bytes: wanted as usize }
+    }
+
+    /// Waits for an empty buffer with room for `bytes`, which must not exceed the capacity.
+    pub(crate) async fn buffer(self: &Arc<Self>, bytes: usize) -> Buffer {
+        if bytes < RECYCLED_BYTES_MIN {
+            let permit = self.reserve(bytes).await;
+            return Buffer { data: Vec::with_capacity(bytes), permit };
+        }
+        // Eight sizes to each doubling, so that frames of about the same size share buffers.
+        let size = bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.capacity).max(bytes);
+        let permit = self.reserve(size).await;
+        let data = self.take_spare(size).unwrap_or_else(|| Vec::with_capacity(size));
+        Buffer { data, permit }
+    }
+
+    /// Marks `bytes` as waiting for their sender, until the result is dropped.
+    pub(crate) fn filling(&self, bytes: usize) -> Counted<'_> {
+        Counted::add(&self.filling, bytes).0
+    }
+
+    /// Gives the spare buffers back to the allocator.
+    pub(crate) fn trim(&self) {
+        let spares = std::mem::take(&mut *self.spares());
+        drop(spares);
+    }
+
+    fn take_spare(&self, size: usize) -> Option<Vec<u8>> {
+        let mut spares = self.spares();
+        if let Some(index) = spares.iter().rposition(|spare| spare.capacity() == size) {
+            return Some(spares.swap_remove(index));
+        }
+        let mut spare_bytes: usize = spares.iter().map(Vec::capacity).sum();
+        while spare_bytes > self.free_bytes() {
+            spare_bytes -= spares.pop()?.capacity();
+        }
+        None
+    }
+
+    fn spares(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
+        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// An amount that stays in a counter until this is dropped.
+pub(crate) struct Counted<'a> {
+    counter: &'a AtomicUsize,
+    amount: usize,
+}
+
+impl<'a> Counted<'a> {
+    fn add(counter: &'a AtomicUsize, amount: usize) -> (Self, usize) {
+        (Self { counter, amount }, counter.fetch_add(amount, SeqCst))
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.counter.fetch_sub(self.amount, SeqCst);
+    }
+}
+
+/// Reserved bytes, which return to their pool when this is dropped.
+pub(crate) struct Permit {
+    pool: Arc<Pool>,
+    bytes: usize,
+}
+
+impl Permit {
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        let surplus = self.bytes.saturating_sub(bytes);
+        self.bytes -= surplus;
+        self.pool.free.add_permits(surplus);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}
+
+/// A buffer together with its reservation.
+pub(crate) struct Buffer {
+    data: Vec<u8>,
+    permit: Permit,
+}
+
+impl Buffer {
+    pub(crate) fn data(&mut self) -> &mut Vec<u8> {
+        &mut self.data
+    }
+
+    /// The reservation lasts as long as any slice of the result.
+    pub(crate) fn freeze(self) -> Bytes {
+        Bytes::from_owner(self)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.data.capacity() >= RECYCLED_BYTES_MIN {
+            self.data.clear();
+            self.permit.pool.spares().push(std::mem::take(&mut self.data));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::poll;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[tokio::test]
+    async fn memory_returns_with_the_last_slice_of_a_frame() {
+        let pool = Pool::new(1000);
+        let mut buffer = pool.buffer(600).await;
+        buffer.data().extend_from_slice(&[7; 600]);
+        let slice = buffer.freeze().slice(10..20);
+        let shortages = pool.shortages();
+
+        let mut next = pin!(pool.reserve(600));
+        assert!(poll!(&mut next).is_pending());
+        assert!(pool.is_short() && shortages.has_changed().unwrap());
+        drop(slice);
+        let _permit = next.await;
+        assert!(!pool.is_short());
+        assert_eq!(pool.free_bytes(), 400);
+    }
+
+    #[tokio::test]
+    async fn abandoned_wait_leaves_no_trace() {
+        let pool = Pool::new(1000);
+        let _held = pool.reserve(600).await;
+        assert!(poll!(Box::pin(pool.reserve(600))).is_pending());
+        assert!(!pool.is_short());
+        assert_eq!(pool.free_bytes(), 400);
+    }
+
+    #[tokio::test]
+    async fn spare_buffers_are_reused_and_give_way_to_other_sizes() {
+        let pool = Pool::new(4 * MIB);
+        let first = pool.buffer(MIB - 100).await.data().as_ptr();
+        assert_eq!(pool.buffer(MIB - 200).await.data().as_ptr(), first);
+        assert_eq!(pool.spares().len(), 1);
+        let _whole = pool.buffer(4 * MIB).await;
+        assert!(pool.spares().is_empty());
+    }
+}

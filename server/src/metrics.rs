@@ -1,0 +1,227 @@
+//! Every metric of the broker, registered once with a recorder of its own.
+//!
+//! Request latencies go into a core's own histograms, which cost it a few nanoseconds, and reach
+//! the exporter from another thread.
+
+use std::time::Duration;
+
+use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
+use metrics_exporter_prometheus::{
+    Matcher, PrometheusBuilder, PrometheusHandle, PrometheusRecorder,
+};
+
+use crate::memory::Memory;
+
+const SECONDS: &[f64] = &[
+    0.000_025, 0.000_05, 0.000_1, 0.000_2, 0.000_35, 0.000_5, 0.000_75, 0.001, 0.001_5, 0.002_5,
+    0.005, 0.007_5, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
+];
+
+/// Declares the struct of handles; each field's name and comment are those of its metric.
+macro_rules! handles {
+    ($($(#[doc = $help:literal])+ $name:ident: $kind:ident,)+) => {
+        #[derive(Clone)]
+        pub(crate) struct Metrics {
+            $($(#[doc = $help])+ pub(crate) $name: $kind,)+
+        }
+
+        impl Metrics {
+            fn register(recorder: &PrometheusRecorder) -> Self {
+                Self {
+                    $($name: Handle::register(
+                        recorder,
+                        Key::from_static_name(concat!("flushline_", stringify!($name))),
+                        concat!($($help),+).trim_start(),
+                    ),)+
+                }
+            }
+        }
+    };
+}
+
+handles! {
+    /// From a produce request's last byte to its answer.
+    produce_latency_seconds: Histogram,
+    /// Time to answer a fetch, without its wait for new records.
+    fetch_latency_seconds: Histogram,
+    /// Time to write and sync one commit round.
+    sync_duration_seconds: Histogram,
+    /// Records in one commit round.
+    commit_records: Histogram,
+    /// Bytes in one commit round.
+    commit_bytes: Histogram,
+    /// Time for which a full flush window held an acknowledgement back.
+    acknowledgement_hold_seconds: Histogram,
+
+    /// Records appended, without duplicates.
+    records_in_total: Counter,
+    /// Bytes of the batches appended, as sent.
+    bytes_in_total: Counter,
+    /// Bytes of the batches fetched.
+    bytes_out_total: Counter,
+    /// Batches that were answered with an error.
+    produce_errors_total: Counter,
+    /// Batches that a producer sent again, and that were not stored again.
+    duplicate_batches_total: Counter,
+    /// Forward gaps in a producer's sequence that were allowed after a lost flush window.
+    sequence_gaps_total: Counter,
+    /// Syncs of files and directories.
+    syncs_total: Counter,
+    /// Bytes written to disk.
+    disk_written_bytes_total: Counter,
+    /// Checkpoints completed.
+    checkpoints_total: Counter,
+    /// Connections that the broker closed for a bad request, a stall or max.connections.
+    connections_dropped_total: Counter,
+
+    /// Records that are acknowledged and not yet durable.
+    unsynced_records: Gauge,
+    /// Time since the oldest record that is not yet durable was acknowledged.
+    unsynced_age_seconds: Gauge,
+    /// The most unsynced records since the start: the sum of each core's peak.
+    unsynced_records_peak: Gauge,
+    /// The most unsynced records in any one partition since the start.
+    partition_unsynced_records_peak: Gauge,
+    /// The widest time bound of any partition's flush window; 0 if none has a window.
+    flush_window_seconds: Gauge,
+    /// The widest record bound of any partition's flush window; 0 if none has such a bound.
+    flush_window_records: Gauge,
+    /// Partitions on this broker.
+    partitions: Gauge,
+    /// Partitions that refuse reads and writes after a storage failure.
+    offline_logs: Gauge,
+    /// Partitions in which damaged data was found.
+    damaged_logs: Gauge,
+    /// Cores whose journal failed, with all their partitions.
+    offline_cores: Gauge,
+    /// 1 while writes are refused for lack of disk space.
+    disk_full: Gauge,
+    /// Journal bytes that are not yet checkpointed.
+    journal_used_bytes: Gauge,
+    /// Open Kafka connections.
+    connections: Gauge,
+}
+
+trait Handle {
+    fn register(recorder: &PrometheusRecorder, key: Key, help: &'static str) -> Self;
+}
+
+macro_rules! handle {
+    ($kind:ty, $describe:ident, $register:ident) => {
+        impl Handle for $kind {
+            fn register(recorder: &PrometheusRecorder, key: Key, help: &'static str) -> Self {
+                recorder.$describe(key.name().to_owned().into(), None, help.into());
+                recorder.$register(&key, &Metadata::new(module_path!(), Level::INFO, None))
+            }
+        }
+    };
+}
+
+handle!(Counter, describe_counter, register_counter);
+handle!(Gauge, describe_gauge, register_gauge);
+handle!(Histogram, describe_histogram, register_histogram);
+
+/// Renders the metrics as Prometheus text.
+pub(crate) struct Exporter {
+    handle: PrometheusHandle,
+    memory: Memory,
+    /// Bytes in use and waits, for each of [`Memory::pools`].
+    pools: [(Gauge, Counter); 4],
+}
+
+impl Exporter {
+    pub(crate) fn new(memory: Memory) -> (Self, Metrics) {
+        let powers = |of: f64, range: std::ops::Range<i32>| -> Vec<f64> {
+            range.map(|exponent| of.powi(exponent)).collect()
+        };
+        let suffix = |text: &str| Matcher::Suffix(text.into());
+        let recorder = PrometheusBuilder::new()
+            .set_buckets(SECONDS)
+            .and_then(|b| b.set_buckets_for_metric(suffix("_records"), &powers(2.0, 0..21)))
+            .and_then(|b| b.set_buckets_for_metric(suffix("_bytes"), &powers(2.0, 7..28)))
+            .expect("no list of buckets is empty")
+            .build_recorder();
+        let pools = memory.pools().map(|(pool, _)| {
+            let key = |name: &'static str| Key::from_parts(name, vec![Label::new("pool", pool)]);
+            let used = "Memory that requests and responses have reserved.";
+            let waits = "Requests and responses that had to wait for memory.";
+            (
+                Gauge::register(&recorder, key("flushline_memory_used_bytes"), used),
+                Counter::register(&recorder, key("flushline_memory_waits_total"), waits),
+            )
+        });
+        (Self { handle: recorder.handle(), memory, pools }, Metrics::register(&recorder))
+    }
+
+    /// Folds samples into their buckets; they pile up otherwise.
+    pub(crate) fn upkeep(&self) {
+        self.handle.run_upkeep();
+    }
+
+    pub(crate) fn render(&self) -> String {
+        for ((used, waits), (_, pool)) in self.pools.iter().zip(self.memory.pools()) {
+            used.set((pool.capacity() - pool.free_bytes()) as f64);
+            waits.absolute(pool.waits() as u64);
+        }
+        self.handle.render()
+    }
+}
+
+/// The latencies of one kind of request on one core, since they were last published.
+pub(crate) struct Latencies(hdrhistogram::Histogram<u32>);
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(hdrhistogram::Histogram::new(2).expect("two significant figures are in range"))
+    }
+}
+
+impl Latencies {
+    pub(crate) fn record(&mut self, latency: Duration) {
+        // Without a highest value the histogram grows to fit, so this cannot fail.
+        let _ = self.0.record(latency.as_nanos() as u64);
+    }
+
+    pub(crate) fn publish(&self, histogram: &Histogram) {
+        for step in self.0.iter_recorded() {
+            let latency = Duration::from_nanos(self.0.median_equivalent(step.value_iterated_to()));
+            histogram.record_many(latency, step.count_at_value() as usize);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn manual_lists_exactly_the_exported_metrics() {
+        let text = Exporter::new(Memory::new(1 << 20)).0.render();
+        let mut exported: Vec<_> = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+            .collect();
+        let mut listed: Vec<_> = include_str!("../../docs/metrics.md")
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split(['`', '{']).next())
+            .filter(|name| name.starts_with("flushline_"))
+            .collect();
+        exported.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(listed, exported);
+    }
+
+    #[test]
+    fn latencies_reach_their_buckets() {
+        let (exporter, metrics) = Exporter::new(Memory::new(1 << 20));
+        let mut latencies = Latencies::default();
+        [90, 90, 20_000].map(Duration::from_micros).into_iter().for_each(|l| latencies.record(l));
+        latencies.publish(&metrics.produce_latency_seconds);
+
+        let text = exporter.render();
+        for (bound, count) in [("0.00005", 0), ("0.0001", 2), ("0.015", 2), ("0.025", 3)] {
+            let line = format!("produce_latency_seconds_bucket{{le=\"{bound}\"}} {count}\n");
+            assert!(text.contains(&line), "no {line} in {text}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Serves `/metrics`, `/health/live` and `/health/ready`, off the cores.
+//!
+//! The broker is ready while it takes connections and every log is sound. A full disk leaves it
+//! ready, as consumers are still served.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::cores::{Core, Report};
+use crate::listener::{self, Connections};
+use crate::metrics::Exporter;
+use crate::runtime::{Phase, Shared};
+
+pub(crate) const CONNECTIONS_MAX: usize = 32;
+
+/// Each connection makes one request, within this time.
+const EXCHANGE_MAX: Duration = Duration::from_secs(5);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Monitor {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) exporter: Exporter,
+    pub(crate) connections: Rc<Connections>,
+}
+
+impl Monitor {
+    pub(crate) async fn serve(self: Rc<Self>, listener: TcpListener) {
+        let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let (stream, _) = listener::accept(&listener).await;
+            let monitor = self.clone();
+            tokio::task::spawn_local(async move {
+                let monitor = &monitor;
+                let service = service_fn(|request| async move {
+                    Ok::<_, Infallible>(monitor.respond(&request).await)
+                });
+                let mut http = http1::Builder::new();
+                let exchange =
+                    http.keep_alive(false).serve_connection(TokioIo::new(stream), service);
+                let _ = timeout(EXCHANGE_MAX, exchange).await;
+                drop(place);
+            });
+        }
+    }
+
+    /// Keeps samples and spare buffers from piling up between scrapes.
+    pub(crate) async fn run_upkeep(self: Rc<Self>) {
+        loop {
+            sleep(UPKEEP_INTERVAL).await;
+            self.collect_latencies().await;
+            self.exporter.upkeep();
+            self.shared.memory.pools().iter().for_each(|(_, pool)| pool.trim());
+        }
+    }
+
+    async fn respond<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
+        let (status, body) = match request.uri().path() {
+            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+                (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
+            }
+            "/metrics" => (StatusCode::OK, self.metrics().await),
+            "/health/live" => (StatusCode::OK, "live\n".into()),
+            "/health/ready" => match self.faults().await {
+                faults if faults.is_empty() => (StatusCode::OK, "ready\n".into()),
+                faults => (StatusCode::SERVICE_UNAVAILABLE, faults.join("\n") + "\n"),
+            },
+            _ => (StatusCode::NOT_FOUND, "try /metrics, /health/live or /health/ready\n".into()),
+        };
+        let mut response = Response::new(Full::new(Bytes::from(body)));
+        *response.status_mut() = status;
+        let text = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        response.headers_mut().insert(CONTENT_TYPE, text);
+        response
+    }
+
+    async fn metrics(&self) -> String {
+        self.collect_latencies().await;
+        if let Some(reports) = self.ask_cores(Core::report).await {
+            Report::publish(&reports, &self.shared.metrics);
+        }
+        self.shared.metrics.connections.set(self.connections.count() as f64);
+        self.exporter.render()
+    }
+
+    async fn faults(&self) -> Vec<String> {
+        match self.ask_cores(Core::fault).await {
+            Some(faults) => faults.into_iter().flatten().collect(),
+            None if self.shared.phase() == Phase::Starting => vec!["starting".into()],
+            None => vec!["stopping".into()],
+        }
+    }
+
+    async fn collect_latencies(&self) {
+        let take = |core: &Core| (core.produce_latencies.take(), core.fetch_latencies.take());
+        for (produce, fetch) in self.ask_cores(take).await.unwrap_or_default() {
+            produce.publish(&self.shared.metrics.produce_latency_seconds);
+            fetch.publish(&self.shared.metrics.fetch_latency_seconds);
+        }
+    }
+
+    async fn ask_cores<T: Send + 'static>(&self, question: fn(&Core) -> T) -> Option<Vec<T>> {
+        match self.shared.phase() {
+            Phase::Serving => self.shared.mailboxes.ask_all(question).await,
+            _ => None,
+        }
+    }
+}

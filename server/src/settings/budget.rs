@@ -1,0 +1,127 @@
+//! Divides the machine among the cores: the memory budget's shares never add up to more than it.
+
+use std::fs;
+use std::path::Path;
+
+use flushline_engine::Config;
+
+use super::{SettingsError, Sources};
+
+const MIB: usize = 1 << 20;
+const BUDGET_BYTES_DEFAULT: usize = 512 * MIB;
+const BUDGET_BYTES_PER_CORE_MIN: usize = 16 * MIB;
+const JOURNAL_BYTES_MIN: usize = 4 * MIB;
+const JOURNAL_BYTES_MAX: usize = 1024 * MIB;
+const JOURNAL_BYTES_DEFAULT_MAX: usize = 128 * MIB;
+const BUFFER_BYTES_MIN: usize = 4 * MIB;
+
+/// What the process may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub(super) cpus: usize,
+    pub(super) memory_bytes: Option<usize>,
+}
+
+impl Machine {
+    /// Looks at the CPU affinity and at the limits of the process's cgroups.
+    pub fn detect() -> Self {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cpus, memory_bytes: cgroup_memory_bytes() }
+    }
+}
+
+fn cgroup_memory_bytes() -> Option<usize> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let (root, file) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max"),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let limit = |group| fs::read_to_string(Path::new(root).join(group).join(file)).ok();
+        Path::new(group).ancestors().filter_map(|group| limit(group)?.trim().parse().ok()).min()
+    });
+    limits.min()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Budget {
+    pub(crate) cores: usize,
+    pub(crate) total_bytes: usize,
+    /// For each core.
+    pub(crate) journal_bytes: usize,
+    /// How far the journal may shrink on a small disk: not at all, if its size was given.
+    journal_bytes_min: usize,
+    /// For each core.
+    pub(crate) cache_bytes: usize,
+    /// For the requests and responses of all cores.
+    pub(crate) buffer_bytes: usize,
+}
+
+impl Budget {
+    pub(super) fn divide(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
+        let allowed = machine.memory_bytes.map_or(usize::MAX, |limit| limit / 2);
+        let total_bytes =
+            sources.given("memory.budget.bytes")?.unwrap_or(BUDGET_BYTES_DEFAULT.min(allowed));
+        let affordable = (total_bytes / BUDGET_BYTES_PER_CORE_MIN).max(1);
+        let cores = sources.given("num.cores")?.unwrap_or(machine.cpus.min(affordable));
+
+        let batch_bytes: usize = sources.number("message.max.bytes")?;
+        let needed = (JOURNAL_BYTES_MIN..JOURNAL_BYTES_MAX)
+            .step_by(MIB)
+            .find(|&journal_bytes| journal_batch_bytes_max(journal_bytes) >= batch_bytes)
+            .unwrap_or(JOURNAL_BYTES_MAX);
+        let given = sources.given("journal.bytes")?;
+        let journal_bytes = match given {
+            Some(given) if journal_batch_bytes_max(given) < batch_bytes => {
+                let problem = format!(
+                    "it is too small for batches of message.max.bytes={batch_bytes}; \
+                     raise it to {needed} or lower message.max.bytes"
+                );
+                return Err(sources.invalid("journal.bytes", problem));
+            }
+            Some(given) => given,
+            None => {
+                (total_bytes / 2 / cores / MIB * MIB).min(JOURNAL_BYTES_DEFAULT_MAX).max(needed)
+            }
+        };
+
+        let cache_bytes = total_bytes / 8 / cores;
+        let buffer_bytes = total_bytes.saturating_sub((journal_bytes + cache_bytes) * cores);
+        let buffer_bytes_min = BUFFER_BYTES_MIN.max(4 * batch_bytes);
+        if buffer_bytes < buffer_bytes_min {
+            let enough = (journal_bytes * cores + buffer_bytes_min).div_ceil(3 * MIB) * 8 * MIB;
+            return Err(SettingsError(format!(
+                "a memory budget of {total_bytes} bytes cannot hold {cores} journal(s) of \
+                 {journal_bytes} bytes and batches of {batch_bytes}; set \
+                 memory.budget.bytes={enough}, or lower num.cores, journal.bytes or \
+                 message.max.bytes"
+            )));
+        }
+        let journal_bytes_min = given.unwrap_or(needed);
+        Ok(Self { cores, total_bytes, journal_bytes, journal_bytes_min, cache_bytes, buffer_bytes })
+    }
+
+    /// Keeps default journals to a sixteenth of the disk, as each brings a reserve file too.
+    pub(crate) fn fit_disk(&mut self, capacity_bytes: u64) {
+        let share = capacity_bytes as usize / 16 / self.cores / MIB * MIB;
+        self.journal_bytes = self.journal_bytes.min(share).max(self.journal_bytes_min);
+    }
+
+    /// The largest batch that both a journal and the buffers can take.
+    pub(crate) fn batch_bytes_max(&self) -> usize {
+        journal_batch_bytes_max(self.journal_bytes).min(self.buffer_bytes / 4)
+    }
+
+    pub(crate) fn engine(&self, open_files: usize) -> Config {
+        Config::new(self.cores)
+            .journal_bytes(self.journal_bytes as u64)
+            .cache_bytes(self.cache_bytes)
+            .open_files(open_files)
+    }
+}
+
+fn journal_batch_bytes_max(journal_bytes: usize) -> usize {
+    Config::new(1).journal_bytes(journal_bytes as u64).batch_bytes_max()
+}

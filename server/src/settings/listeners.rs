@@ -1,0 +1,125 @@
+//! Turns Kafka's listener settings into the list of sockets to open. Only PLAINTEXT gets through.
+
+use std::fmt;
+
+use super::{SettingsError, Sources, list};
+
+const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    /// A name or an address, without brackets. Empty means every interface.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listener {
+    pub(crate) name: String,
+    pub(crate) bind: Endpoint,
+    /// An empty host and port 0 stand for those of the socket that a client reached.
+    pub(crate) advertised: Endpoint,
+}
+
+impl Endpoint {
+    fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+        let legal = |c: char| c.is_ascii_alphanumeric() || ".-_:%".contains(c);
+        let port = port.parse().ok()?;
+        (host.len() <= 255 && host.chars().all(legal)).then(|| Self { host: host.into(), port })
+    }
+
+    fn is_wildcard(&self) -> bool {
+        self.host.parse().is_ok_and(|address: std::net::IpAddr| address.is_unspecified())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
+    let bound = named(sources, "listeners")?;
+    let advertised = named(sources, "advertised.listeners")?;
+    for (name, endpoint) in &advertised {
+        if !bound.iter().any(|(known, _)| known == name) {
+            let problem = format!("listeners has none named {name}; use the same names in both");
+            return Err(sources.invalid("advertised.listeners", problem));
+        }
+        if endpoint.is_wildcard() {
+            let problem = format!("no client can connect to {endpoint}; give this host's name");
+            return Err(sources.invalid("advertised.listeners", problem));
+        }
+    }
+
+    let mut listeners = Vec::new();
+    for (name, bind) in bound {
+        let mut controllers = list(sources.text("controller.listener.names"));
+        if controllers.any(|controller| controller.eq_ignore_ascii_case(&name)) {
+            continue;
+        }
+        require_plaintext(sources, &name)?;
+        let advertised = match advertised.iter().find(|(known, _)| *known == name) {
+            Some((_, endpoint)) => endpoint.clone(),
+            None if bind.is_wildcard() => Endpoint { host: String::new(), port: bind.port },
+            None => bind.clone(),
+        };
+        listeners.push(Listener { name, bind, advertised });
+    }
+    if listeners.is_empty() {
+        let problem = "none is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
+        return Err(sources.invalid("listeners", problem));
+    }
+    Ok(listeners)
+}
+
+pub(super) fn metrics(sources: &Sources) -> Result<Option<Endpoint>, SettingsError> {
+    match sources.text("metrics.listener") {
+        "" => Ok(None),
+        text => Endpoint::parse(text).map(Some).ok_or_else(|| {
+            sources.invalid("metrics.listener", "expected HOST:PORT, such as 127.0.0.1:9644")
+        }),
+    }
+}
+
+fn named(sources: &Sources, setting: &str) -> Result<Vec<(String, Endpoint)>, SettingsError> {
+    let mut entries: Vec<(String, Endpoint)> = Vec::new();
+    for entry in list(sources.text(setting)) {
+        let (name, endpoint) = entry
+            .split_once("://")
+            .and_then(|(name, rest)| Some((name.to_uppercase(), Endpoint::parse(rest)?)))
+            .ok_or_else(|| {
+                let problem = "expected NAME://HOST:PORT, such as PLAINTEXT://127.0.0.1:9092";
+                sources.invalid(setting, problem)
+            })?;
+        if entries.iter().any(|(known, _)| *known == name) {
+            return Err(sources.invalid(setting, format!("{name} appears twice; rename one")));
+        }
+        entries.push((name, endpoint));
+    }
+    Ok(entries)
+}
+
+fn require_plaintext(sources: &Sources, name: &str) -> Result<(), SettingsError> {
+    let mapped = list(sources.text("listener.security.protocol.map"))
+        .filter_map(|entry| entry.split_once(':'))
+        .filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name))
+        .map(|(_, protocol)| protocol.trim().to_uppercase())
+        .last();
+    let problem = match mapped.as_deref().or(PROTOCOLS.contains(&name).then_some(name)) {
+        Some("PLAINTEXT") => return Ok(()),
+        Some(protocol) => {
+            format!("{name} asks for {protocol}, and there is no TLS or SASL; use PLAINTEXT")
+        }
+        None => format!(
+            "{name} has no protocol; add {name}:PLAINTEXT to listener.security.protocol.map"
+        ),
+    };
+    Err(sources.invalid("listeners", problem))
+}

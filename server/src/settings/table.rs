@@ -1,0 +1,224 @@
+//! The one table of settings. Parsing, topic overrides and the reference page all come from it.
+
+/// Kafka's spelling of "no flush interval".
+pub(super) const UNSET: i64 = i64::MAX;
+
+const INT_MAX: i64 = i32::MAX as i64;
+const MIB: i64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Boolean,
+    Integer { min: i64, max: i64 },
+    Text,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Preset {
+    Value(&'static str),
+    /// Worked out at the start, as the text describes.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the reference page shows it"))]
+    Derived(&'static str),
+}
+
+pub(super) struct Setting {
+    pub(super) name: &'static str,
+    /// The name under which a topic overrides it.
+    pub(super) topic_name: Option<&'static str>,
+    pub(super) kind: Kind,
+    pub(super) default: Preset,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the reference page shows it"))]
+    pub(super) help: &'static str,
+}
+
+impl Setting {
+    const fn new(name: &'static str, kind: Kind, default: Preset, help: &'static str) -> Self {
+        Self { name, topic_name: None, kind, default, help }
+    }
+
+    const fn per_topic(mut self, name: &'static str) -> Self {
+        self.topic_name = Some(name);
+        self
+    }
+}
+
+impl Kind {
+    /// Says what is expected instead, if `value` is not of this kind.
+    pub(super) fn check(self, value: &str) -> Result<(), String> {
+        let valid = match self {
+            Self::Boolean => ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word)),
+            Self::Integer { min, max } => value.parse().is_ok_and(|n| (min..=max).contains(&n)),
+            Self::Text => true,
+        };
+        if valid { Ok(()) } else { Err(format!("expected {}", self.describe())) }
+    }
+
+    pub(super) fn describe(self) -> String {
+        match self {
+            Self::Boolean => "true or false".into(),
+            Self::Integer { min, max: i64::MAX } => format!("a whole number, {min} or more"),
+            Self::Integer { min, max } => format!("a whole number from {min} to {max}"),
+            Self::Text => "text".into(),
+        }
+    }
+}
+
+const fn integer(min: i64, max: i64) -> Kind {
+    Kind::Integer { min, max }
+}
+
+/// The most partitions that a broker holds, in all its topics together.
+pub(crate) const PARTITIONS_MAX: usize = 100_000;
+
+use Preset::{Derived, Value};
+
+pub(super) const SETTINGS: &[Setting] = &[
+    Setting::new("node.id", integer(0, INT_MAX), Value("1"), "This broker's id."),
+    Setting::new("log.dirs", Kind::Text, Value("./flushline-data"), "The one data directory."),
+    Setting::new(
+        "listeners",
+        Kind::Text,
+        Value("PLAINTEXT://127.0.0.1:9092"),
+        "Where Kafka clients connect: `NAME://HOST:PORT`, separated by commas. An empty host \
+         means every IPv4 interface, and port 0 any free port.",
+    ),
+    Setting::new(
+        "advertised.listeners",
+        Kind::Text,
+        Derived("each listener's host and port"),
+        "The addresses that clients are told to use. A listener on every interface gives each \
+         client the address at which that client reached it.",
+    ),
+    Setting::new(
+        "listener.security.protocol.map",
+        Kind::Text,
+        Value(""),
+        "`NAME:PROTOCOL` for each listener that is not named after its protocol. A listener in \
+         use must be PLAINTEXT.",
+    ),
+    Setting::new(
+        "controller.listener.names",
+        Kind::Text,
+        Value(""),
+        "Listeners that are not for clients. A single node does not open them.",
+    ),
+    Setting::new(
+        "metrics.listener",
+        Kind::Text,
+        Value("127.0.0.1:9644"),
+        "`HOST:PORT` for `/metrics`, `/health/live` and `/health/ready`. Empty turns them off.",
+    ),
+    Setting::new(
+        "log.flush.interval.ms",
+        integer(0, UNSET),
+        Value("9223372036854775807"),
+        "Acknowledge from memory; a crash may lose this many milliseconds of acknowledged \
+         records. The default means unset, and 0 syncs before each acknowledgement.",
+    )
+    .per_topic("flush.ms"),
+    Setting::new(
+        "log.flush.interval.messages",
+        integer(1, UNSET),
+        Value("9223372036854775807"),
+        "Acknowledge from memory; a crash may lose one less than this many acknowledged records \
+         of a partition. The default means unset, and 1 syncs before each acknowledgement.",
+    )
+    .per_topic("flush.messages"),
+    Setting::new(
+        "auto.create.topics.enable",
+        Kind::Boolean,
+        Value("true"),
+        "Create a topic when a client asks for its metadata and allows that.",
+    ),
+    Setting::new(
+        "num.partitions",
+        integer(1, PARTITIONS_MAX as i64),
+        Value("1"),
+        "Partitions of a topic that is created without a count.",
+    ),
+    Setting::new(
+        "message.max.bytes",
+        integer(0, 256 * MIB),
+        Value("1048588"),
+        "The largest record batch, as sent. A batch may decompress to 32 times this size, but \
+         always to 32 MiB and never to more than 256 MiB.",
+    )
+    .per_topic("max.message.bytes"),
+    Setting::new(
+        "log.segment.bytes",
+        integer(MIB, INT_MAX),
+        Value("1073741824"),
+        "A partition starts a new segment file at this size.",
+    )
+    .per_topic("segment.bytes"),
+    Setting::new(
+        "log.roll.ms",
+        integer(1, i64::MAX),
+        Derived("`log.roll.hours`"),
+        "A partition starts a new segment file at this age.",
+    )
+    .per_topic("segment.ms"),
+    Setting::new("log.roll.hours", integer(1, INT_MAX), Value("168"), "`log.roll.ms` in hours."),
+    Setting::new(
+        "num.cores",
+        integer(1, 1024),
+        Derived("the CPUs that the process may use, at most one for each 16 MiB of the budget"),
+        "Pinned threads, each with its own partitions and journal. May change between starts.",
+    ),
+    Setting::new(
+        "memory.budget.bytes",
+        integer(16 * MIB, 1 << 40),
+        Derived("512 MiB, or half the cgroup's limit if that is less"),
+        "Cap on journals, caches and buffers together; past it, clients wait.",
+    ),
+    Setting::new(
+        "journal.bytes",
+        integer(4 * MIB, 1024 * MIB),
+        Derived(
+            "half the budget or a sixteenth of the disk, whichever is less, over the cores; at \
+             most 128 MiB, and at least what a batch needs",
+        ),
+        "Each core's journal, which is mirrored in memory until it is checkpointed. It bounds \
+         the time of a restart, and must be at least four times the largest batch.",
+    ),
+    Setting::new(
+        "socket.request.max.bytes",
+        integer(1, INT_MAX),
+        Value("104857600"),
+        "The largest request. One that exceeds its share of the memory budget is refused too.",
+    ),
+    Setting::new(
+        "fetch.max.bytes",
+        integer(1024, INT_MAX),
+        Value("57671680"),
+        "The most record bytes in one fetch response, unless its first batch is larger.",
+    ),
+    Setting::new(
+        "max.connections",
+        integer(1, INT_MAX),
+        Derived("what the open-file limit leaves"),
+        "Kafka connections at one time; a further one is closed at once.",
+    ),
+    Setting::new(
+        "connections.max.idle.ms",
+        integer(-1, i64::MAX),
+        Value("600000"),
+        "Close a connection that has been idle this long; -1 never does.",
+    ),
+];
+
+/// Older names that Kafka still reads, each with the name that wins over it.
+pub(super) const ALIASES: &[(&str, &str)] = &[("broker.id", "node.id"), ("log.dir", "log.dirs")];
+
+pub(super) fn find(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name)
+}
+
+/// A hint that names the likely meaning of a mistyped name, or nothing.
+pub(super) fn suggest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let typed: String = typed.chars().take(100).flat_map(char::to_lowercase).collect();
+    names
+        .min_by_key(|name| strsim::damerau_levenshtein(&typed, name))
+        .map(|name| format!("; the nearest name is {name}"))
+        .unwrap_or_default()
+}

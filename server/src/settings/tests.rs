@@ -1,0 +1,171 @@
+//! Settings from text to checked values.
+
+use super::*;
+
+const MIB: usize = 1 << 20;
+const MACHINE: Machine = Machine { cpus: 2, memory_bytes: None };
+
+fn load(text: impl AsRef<[u8]>, machine: Machine) -> Result<Settings, SettingsError> {
+    let mut sources = Sources::default();
+    sources.properties(text.as_ref(), "server.properties").unwrap();
+    Settings::new(&sources, machine)
+}
+
+fn settings(text: &str) -> Settings {
+    load(text, MACHINE).unwrap()
+}
+
+#[test]
+fn combined_kraft_node_starts_with_warnings() {
+    let settings = settings(
+        "process.roles=broker,controller\n\
+         node.id=7\n\
+         controller.quorum.bootstrap.servers=localhost:9093\n\
+         listeners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
+         advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093\n\
+         inter.broker.listener.name=PLAINTEXT\n\
+         controller.listener.names=CONTROLLER\n\
+         listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL\n\
+         num.io.threads=8\n\
+         share.coordinator.state.topic.min.isr=1\n\
+         ssl.key.password=secret\n\
+         log.retention.hours=168\n",
+    );
+    let endpoint = |host: &str| Endpoint { host: host.into(), port: 9092 };
+    let listener = Listener {
+        name: "PLAINTEXT".into(),
+        bind: endpoint(""),
+        advertised: endpoint("localhost"),
+    };
+    assert_eq!((settings.node_id, &settings.listeners[..]), (7, &[listener][..]));
+    let [retention, ignored] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
+    assert!(retention.starts_with("log.retention.hours is not applied yet"));
+    assert!(ignored.contains("num.io.threads") && !ignored.contains("secret"));
+}
+
+#[test]
+fn file_means_the_same_however_an_editor_saved_it() {
+    let clean = "num.partitions=3\nlog.dirs=/données\nauto.create.topics.enable=false\n";
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants: [Vec<u8>; 5] = [
+        clean.replace('\n', "\r\n").into(),
+        format!("\u{feff}{}", clean.trim_end()).into(),
+        clean.replace('=', " : ").replace('\n', " \t\n\n# note\n").into(),
+        clean.replace("false", "FALSE").replace("num.partitions", "Num.Partitions").into(),
+        utf16,
+    ];
+    assert_eq!(settings(clean).data_dir, PathBuf::from("/données"));
+    for variant in variants {
+        assert_eq!(load(&variant, MACHINE).unwrap(), settings(clean), "{variant:?}");
+    }
+}
+
+#[test]
+fn later_source_wins() {
+    let mut sources = Sources::default();
+    sources.properties(&b"num.partitions=2\nnode.id=2\nlog.dirs=a\nlog.dir=b"[..], "file").unwrap();
+    let variables = [("KAFKA_NUM_PARTITIONS", "3"), ("KAFKA_BROKER_ID", "3"), ("KAFKA_OPTS", "-X")];
+    sources.environment(variables.map(|(name, value)| (name.into(), value.into())));
+    sources.assignment("num.partitions=4").unwrap();
+    let settings = Settings::new(&sources, MACHINE).unwrap();
+    assert_eq!((settings.partitions_default, settings.node_id), (4, 3));
+    assert_eq!(settings.data_dir, PathBuf::from("a"));
+    assert!(settings.warnings().is_empty());
+}
+
+#[test]
+fn unknown_setting_warns_with_the_nearest_name() {
+    assert!(settings("num.partitons=3").warnings()[0].ends_with("is num.partitions"));
+    assert!(settings("flush.ms=3").warnings()[0].ends_with("for log.flush.interval.ms"));
+}
+
+#[test]
+fn what_cannot_be_given_stops_the_start() {
+    for (text, cause) in [
+        ("num.partitions=many", "num.partitions=many (from server.properties): expected a whole"),
+        ("log.flush.interval.messages=0", "1 or more"),
+        ("log.dirs=a,b", "exactly one directory"),
+        ("listeners=localhost:9092", "NAME://HOST:PORT"),
+        ("listeners=SSL://:9093", "no TLS or SASL"),
+        ("listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_SSL", "asks for SASL_SSL"),
+        ("listeners=IN://:1", "add IN:PLAINTEXT"),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "no client can connect"),
+        ("authorizer.class.name=StandardAuthorizer", "no authorization"),
+        ("min.insync.replicas=2", "single node"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "single node"),
+        ("journal.bytes=4194304", "raise it to 5242880"),
+        ("message.max.bytes=268435456", "set memory.budget.bytes="),
+    ] {
+        let error = load(text, MACHINE).unwrap_err().to_string();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
+
+#[test]
+fn budget_follows_the_machine_and_its_shares_fit() {
+    let budget = settings("").budget;
+    assert_eq!((budget.total_bytes, budget.journal_bytes), (512 * MIB, 128 * MIB));
+    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (32 * MIB, 192 * MIB));
+
+    for cpus in [1, 3, 64, 256] {
+        for limit in [32 * MIB, 200 * MIB, 1 << 40] {
+            let budget = load("", Machine { cpus, memory_bytes: Some(limit) }).unwrap().budget;
+            let shares = budget.cores * (budget.journal_bytes + budget.cache_bytes);
+            assert!(shares + budget.buffer_bytes <= (limit / 2).min(512 * MIB), "{budget:?}");
+            assert!(budget.batch_bytes_max() >= 1_048_588, "{budget:?}");
+        }
+    }
+}
+
+#[test]
+fn only_a_default_journal_shrinks_on_a_small_disk() {
+    for (text, disk_mib, journal_mib) in
+        [("", 1 << 20, 128), ("", 512, 16), ("", 64, 5), ("journal.bytes=33554432", 64, 32)]
+    {
+        let mut budget = settings(text).budget;
+        budget.fit_disk(disk_mib << 20);
+        assert_eq!(budget.journal_bytes, journal_mib * MIB, "{text} on {disk_mib} MiB");
+    }
+}
+
+#[test]
+fn suggested_budget_is_enough() {
+    for text in ["num.cores=200", "message.max.bytes=100000000", "journal.bytes=1073741824"] {
+        let error = load(text, MACHINE).unwrap_err().to_string();
+        let remedy = error.split([' ', ',']).find(|word| word.starts_with("memory.budget.bytes="));
+        load(format!("{text}\n{}", remedy.unwrap()), MACHINE).unwrap();
+    }
+}
+
+#[test]
+fn each_flush_setting_inherits_on_its_own() {
+    let window =
+        |ms, records_max| FlushRule::Window { age_max: Duration::from_millis(ms), records_max };
+    for (broker, topic, rule) in [
+        ("", None, FlushRule::Strict),
+        ("", Some(("flush.ms", "100")), window(100, None)),
+        ("", Some(("flush.messages", "10")), window(1000, Some(9))),
+        ("log.flush.interval.ms=50", Some(("flush.messages", "10")), window(50, Some(9))),
+        ("log.flush.interval.ms=50", Some(("flush.messages", "1")), FlushRule::Strict),
+        ("log.flush.interval.messages=10", Some(("flush.ms", "0")), FlushRule::Strict),
+        ("log.flush.interval.ms=50", Some(("flush.ms", "9223372036854775807")), FlushRule::Strict),
+    ] {
+        let overrides =
+            topic.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let found = settings(broker).topic_defaults.with(&overrides).flush_rule();
+        assert_eq!(found, rule, "{broker} {topic:?}");
+    }
+}
+
+#[test]
+fn every_topic_setting_that_is_accepted_takes_effect() {
+    for name in table::SETTINGS.iter().filter_map(|setting| setting.topic_name) {
+        check_override(name, "2000000").unwrap();
+        let overrides = Overrides::from([(name.into(), "2000000".into())]);
+        let described = settings("").topic_defaults.with(&overrides).describe();
+        assert!(described.contains(&(name, "2000000".into())), "{name}");
+    }
+    for (name, value) in [("flush.ms", "-1"), ("cleanup.policy", "compact"), ("flush.mss", "1")] {
+        assert!(check_override(name, value).unwrap_err().contains(name));
+    }
+}
