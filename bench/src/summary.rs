@@ -6,7 +6,7 @@ use serde::Serialize;
 pub const MIB: f64 = (1 << 20) as f64;
 
 /// The middle and the extremes of some repeats.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Spread {
     pub median: f64,
     pub min: f64,

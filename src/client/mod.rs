@@ -1,10 +1,73 @@
+//! The commands that are clients of a broker.
+
+mod consume;
+mod partitioner;
+mod produce;
+mod producer;
+mod properties;
+
 use std::process::ExitCode;
 
+use anyhow::bail;
+use flushline_wire::client::{Client, Topic};
+use kafka_protocol::ResponseError;
+
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    Produce(produce::Command),
+    Consume(consume::Command),
+    Bench(Box<flushline_bench::Command>),
+    Tune(Box<flushline_tuning::Command>),
+}
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Produce(command) => block_on(command.run()),
+            Self::Consume(command) => block_on(command.run()),
+            Self::Bench(command) => command.run(),
+            Self::Tune(command) => command.run(),
+        }
     }
+}
+
+/// The topic that a command works on, and where to find it.
+#[derive(clap::Args)]
+struct TopicOptions {
+    /// A broker to connect to first; several may be given, with commas between
+    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
+    bootstrap_server: String,
+    /// The topic's name
+    #[arg(long)]
+    topic: String,
+    /// Only this partition
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+}
+
+impl TopicOptions {
+    /// A client, and the topic, which the broker is asked to `create` if it is missing.
+    async fn open(&self, create: bool) -> anyhow::Result<(Client, Topic)> {
+        let mut client = Client::new(&self.bootstrap_server);
+        let topic = match client.topic(&self.topic, create).await {
+            Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {
+                let remedy = if create { "create it first" } else { "produce to it first" };
+                bail!("topic {:?} does not exist; check its name, or {remedy}", self.topic)
+            }
+            found => found?,
+        };
+        let last = topic.leaders.len() - 1;
+        if let Some(missing) = self.partition.filter(|&partition| partition as usize > last) {
+            bail!("there is no {}; its partitions are 0 to {last}", topic.describe(missing));
+        }
+        Ok((client, topic))
+    }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A read of standard input may still be blocked, and dropping the runtime would wait for it.
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
 }

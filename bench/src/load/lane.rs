@@ -93,7 +93,10 @@ pub(super) async fn drive(
 struct Timer(AsyncFd<OwnedFd>);
 
 impl Timer {
-    #[expect(deprecated, reason = "its successor is unsafe, and an `OwnedFd` stays open as it must")]
+    #[expect(
+        deprecated,
+        reason = "its successor is unsafe, and an `OwnedFd` stays open as it must"
+    )]
     fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         AsyncFd::new(timerfd_create(TimerfdClockId::Monotonic, flags)?).map(Self)

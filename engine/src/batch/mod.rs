@@ -13,7 +13,7 @@ mod tests;
 
 use std::fmt;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 pub use builder::BatchBuilder;
 pub use codec::Codec;
@@ -73,10 +73,11 @@ impl Batch {
             return Ok(Self { bytes, has_keyless_record });
         }
         // Time indexes and retention trust the header, and some clients leave this field unset.
-        let mut copy = BytesMut::from(&bytes[..]);
+        let mut copy = bytes.to_vec();
         header::set_max_timestamp(&mut copy, max_timestamp);
         header::seal(&mut copy);
-        Ok(Self { bytes: copy.freeze(), has_keyless_record })
+        let bytes = Bytes::from_owner(Corrected { copy, _original: bytes });
+        Ok(Self { bytes, has_keyless_record })
     }
 
     pub fn header(&self) -> Header<'_> {
@@ -96,6 +97,19 @@ impl Batch {
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Batch").field(&self.header()).finish()
+    }
+}
+
+/// A corrected copy of a batch. It keeps the original alive, because that may hold the caller's
+/// share of a memory budget.
+struct Corrected {
+    copy: Vec<u8>,
+    _original: Bytes,
+}
+
+impl AsRef<[u8]> for Corrected {
+    fn as_ref(&self) -> &[u8] {
+        &self.copy
     }
 }
 

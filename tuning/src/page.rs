@@ -1,0 +1,40 @@
+//! The findings as one HTML page that loads nothing and runs no script.
+
+use html_escape::encode_text;
+
+use crate::plot::{self, Series};
+use crate::{Findings, table};
+
+const THROUGHPUT: [Series; 1] = [("acknowledged", |outcome| outcome.records_per_second)];
+const LATENCY: [Series; 3] = [
+    ("p99, acknowledged", |outcome| outcome.acknowledgement.p99_ms),
+    ("p99, produced to consumed", |outcome| outcome.produce_to_consume.p99_ms),
+    ("p50, acknowledged", |outcome| outcome.acknowledgement.p50_ms),
+];
+
+pub(crate) fn html(findings: &Findings<'_>) -> String {
+    let lines = table::lines_to_paste(findings);
+    format!(
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        workload = encode_text(&findings.workload.to_string()),
+        repeats = findings.repeats,
+        dir = encode_text(&findings.dir),
+        reason = encode_text(&findings.advice.reason),
+        lines = encode_text(&lines),
+        throughput = plot::svg(findings, "records/s", &THROUGHPUT, findings.goals.min_throughput),
+        latency = plot::svg(findings, "ms", &LATENCY, findings.goals.max_p99_ms),
+        speed = rows(&table::speed(findings)),
+        cost = rows(&table::cost(findings)),
+        legend = table::LEGEND,
+    )
+}
+
+fn rows(rows: &[Vec<String>]) -> String {
+    let row = |(index, cells): (usize, &Vec<String>)| {
+        let tag = if index == 0 { "th" } else { "td" };
+        let cells = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", encode_text(cell)));
+        format!("<tr>{}</tr>\n", cells.collect::<String>())
+    };
+    rows.iter().enumerate().map(row).collect()
+}
