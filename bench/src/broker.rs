@@ -11,13 +11,14 @@ use crate::OwnBroker;
 use crate::process::{Process, Scratch};
 
 /// The settings that keep a run away from real data and real clients.
-const CONFINEMENT: [(&str, &str); 5] = [
+const CONFINEMENT: [(&str, &str); 4] = [
     ("log.dirs", "data"),
     ("listeners", "PLAINTEXT://127.0.0.1:0"),
     ("metrics.listener", "127.0.0.1:0"),
     ("http.listener", ""),
-    ("advertised.listeners", ""),
-];
+    ];
+/// Other ways to say the same.
+const ALSO_CONFINED: [&str; 2] = ["log.dir", "advertised.listeners"];
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// A running broker. Dropping it kills it and removes its data.
@@ -44,13 +45,13 @@ impl Broker {
         for setting in &options.overrides {
             let key = setting.split('=').next().unwrap_or_default().trim();
             ensure!(
-                key != "log.dir" && CONFINEMENT.iter().all(|&(confined, _)| confined != key),
+                !ALSO_CONFINED.contains(&key) && CONFINEMENT.iter().all(|&(confined, _)| confined != key),
                 "cannot override {key}: this broker has its own ports, and its own directory under --dir"
             );
         }
         let spare_cores = (std::thread::available_parallelism()?.get() as u32 - 1).max(1);
         let cores = format!("num.cores={}", options.cores.unwrap_or(spare_cores));
-        let confinement = CONFINEMENT[..4].iter().map(|(key, value)| format!("{key}={value}"));
+        let confinement = CONFINEMENT.iter().map(|(key, value)| format!("{key}={value}"));
 
         let mut command: Vec<OsString> = wrapper.iter().map(Into::into).collect();
         command.extend([std::env::current_exe()?.into(), "serve".into()]);
@@ -115,17 +116,15 @@ impl Broker {
 pub(crate) struct Metrics(String);
 
 impl Metrics {
-    /// The series of one metric, folded into one value. A missing metric is an error, never a zero.
-    pub(crate) fn fold(&self, name: &str, fold: fn(f64, f64) -> f64) -> anyhow::Result<f64> {
+    /// One metric, over all its labels. A missing metric is an error, never a zero.
+ pub(crate) fn sum(&self, name: &str) -> anyhow::Result<f64> {
         let series = self.0.lines().filter_map(|line| line.strip_prefix(name));
         let series = series.filter(|rest| rest.starts_with([' ', '{']));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok());
-        values.reduce(fold).with_context(|| format!("the broker does not export {name}"))
+        values.reduce(|a, b| a + b).with_context(|| format!("the broker does not export {name}"))
     }
 
-    pub(crate) fn sum(&self, name: &str) -> anyhow::Result<f64> {
-        self.fold(name, std::ops::Add::add)
-    }
+    
 }
 
 #[test]

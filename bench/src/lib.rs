@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use broker::Broker;
 pub use command::Command;
 pub use kafka::{Loss, Target};
-pub use load::{Latency, Measurement, Plan};
+pub use load::{Ending, Latency, Measurement, Plan};
 pub use options::{Acks, OwnBroker, Timing, Workload};
 pub use usage::Usage;
 

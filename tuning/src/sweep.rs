@@ -5,7 +5,7 @@
 use anyhow::{Context, ensure};
 use flushline_bench::summary::Spread;
 use flushline_bench::{
-    Broker, Latency, Loss, Measurement, OwnBroker, Plan, Target, Timing, Workload,
+    Broker, Ending, Latency, Loss, Measurement, OwnBroker, Plan, Target, Timing, Workload,
 };
 use serde::Serialize;
 
@@ -47,7 +47,7 @@ pub(crate) async fn run(
     repeats: u32,
 ) -> anyhow::Result<Vec<Outcome>> {
     let progress = flushline_bench::progress_bar(u64::from(repeats) * settings.len() as u64);
-    let plan = Plan { consume: true, crash: true, ..Plan::new(workload, timing, &progress) };
+    let plan = Plan { consume: true, ending: Ending::Kill, ..Plan::new(workload, timing, &progress) };
     let mut runs = vec![Vec::new(); settings.len()];
     for repeat in 1..=repeats {
         for (&setting, runs) in settings.iter().zip(&mut runs) {
@@ -107,7 +107,7 @@ fn sum_up(setting: Setting, runs: &[(Measurement, Loss)], workload: &Workload) -
         syncs_per_second: spread(&|run| Some(run.broker?.syncs as f64 / run.seconds))?,
         io_wait_percent: spread(&|run| Some(100.0 * run.broker?.io_wait_share))?,
         cpu_percent: spread(&|run| Some(100.0 * run.broker?.cpu_seconds / run.seconds))?,
-        unsynced_records_peak: spread(&|run| Some(run.unsynced_records_peak? as f64))?,
+        unsynced_records_peak: spread(&|run| Some(run.broker?.peak_unsynced_records as f64))?,
         lost_records: Spread::of(runs.iter().map(|(_, loss)| loss.records as f64))?,
     })
 }

@@ -34,14 +34,24 @@ pub struct Plan<'a> {
     pub broker: Option<&'a Broker>,
     /// Follow the first partition with a consumer, and time records from producer to consumer.
     pub consume: bool,
-    /// Sample the broker's unsynced records, then kill it with SIGKILL while the load still runs.
-    pub crash: bool,
+    pub ending: Ending,
+}
+
+/// How a run ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Stop sending, and wait for what is in flight.
+    Drain,
+    /// Kill the broker with SIGKILL while the load still runs.
+    Kill,
+    /// The same, and as soon as its journals hold this many bytes.
+    KillAtJournalBytes(u64),
 }
 
 impl<'a> Plan<'a> {
     /// A plain run against a broker that runs elsewhere.
     pub fn new(workload: &'a Workload, timing: Timing, progress: &'a ProgressBar) -> Self {
-        Self { workload, timing, progress, broker: None, consume: false, crash: false }
+        Self { workload, timing, progress, broker: None, consume: false, ending: Ending::Drain }
     }
 }
 
@@ -60,9 +70,7 @@ pub struct Measurement {
     pub acknowledgement: Latency,
     pub produce_to_consume: Option<Latency>,
     pub broker: Option<Usage>,
-    /// The most records that a sample found acknowledged and not yet durable.
-    pub unsynced_records_peak: Option<u64>,
-    pub unsynced_age_ms_peak: Option<f64>,
+    
 }
 
 /// Keeps `lanes` busy for as long as `plan` says, and counts into `meter`.
@@ -101,23 +109,24 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     let before = reading().await?;
     let start = Instant::now();
     meter.enter(Phase::Measuring);
-    let mut unsynced: Option<(f64, f64)> = None;
+    let mut after = None;
     while spent_share() < 1.0 && tick_until(start + plan.timing.duration).await {
         let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
         plan.progress.set_message(format!("{} records/s", figure(rate)));
-        if let Some(broker) = plan.broker.filter(|_| plan.crash) {
-            let (metrics, (records, age)) = (broker.metrics().await?, unsynced.unwrap_or_default());
-            unsynced = Some((
-                metrics.sum("flushline_unsynced_records")?.max(records),
-                metrics.fold("flushline_unsynced_age_seconds", f64::max)?.max(age),
-            ));
+        if let Ending::KillAtJournalBytes(bytes) = plan.ending {
+            after = reading().await?.filter(|reading| reading.journal_bytes >= bytes);
+            if after.is_some() {
+                break;
+            }
         }
     }
     let ended_early = spent_share() >= 1.0;
-    let after = reading().await?;
-    let seconds = start.elapsed().as_secs_f64();
-    meter.enter(if plan.crash { Phase::Crashed } else { Phase::Draining });
-    if plan.crash {
+    let after = if after.is_some() { after } else { reading().await? };
+ let seconds = start.elapsed().as_secs_f64();
+    if plan.ending == Ending::Drain {
+meter.enter(Phase::Draining);
+} else {
+meter.enter(Phase::Crashed);
         plan.broker.context("only a broker started here can be killed")?.process.kill()?;
     }
 
@@ -135,8 +144,7 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
         acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
         produce_to_consume: meter.produce_to_consume.summary(),
         broker: after.zip(before).map(|(after, before)| after.since(&before)),
-        unsynced_records_peak: unsynced.map(|(records, _)| records as u64),
-        unsynced_age_ms_peak: unsynced.map(|(_, age)| age * 1e3),
+        
     })
 }
 

@@ -79,6 +79,7 @@ pub(super) const ROWS: &[Row] = &[
     row(Group::Restart, "kill -9 to next ack, 10 GiB", RestartLarge, Seconds, Below(2.0)),
     row(Group::Restart, "kill -9 to next ack, 10 GiB", RestartLarge, Seconds, AtMost(1.5))
         .beside("with 1 GiB stored", &[RestartSmall]),
+    row(Group::Restart, "the journal at that kill", RestartLarge, JournalShare, AtLeast(0.75)),
 ];
 
 const NATS: &str = "NATS JetStream";

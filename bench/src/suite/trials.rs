@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use super::{file_syncs, fio, peers, socket};
 use crate::process::Scratch;
 use crate::summary::MIB;
-use crate::{Acks, Broker, Measurement, OwnBroker, Plan, Target, Timing, Workload, usage};
+use crate::{Acks, Broker, Ending, Measurement, OwnBroker, Plan, Target, Timing, Workload, usage};
 
 /// In the order in which they run, each next to its baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,8 +49,7 @@ pub(super) enum Quantity {
     CpuSecondsPerGib,
     SyncsPer100Batches,
     PeakMib,
-    FirstStartSeconds,
-    Seconds,
+    FirstStartSeconds, Seconds, JournalShare,
 }
 
 impl Quantity {
@@ -63,7 +62,7 @@ impl Quantity {
             Self::WrittenPerByte => "written/byte",
             Self::CpuSecondsPerGib => "CPU s/GiB",
             Self::SyncsPer100Batches => "syncs/100 batches",
-            Self::PeakMib => "peak MiB",
+            Self::JournalShare => "share in use", Self::PeakMib => "peak MiB",
             Self::FirstStartSeconds | Self::Seconds => "s",
         }
     }
@@ -169,11 +168,10 @@ impl<'a> Bench<'a> {
         Target::on(&broker, workload).await?.produce(plan).await.map(figures)
     }
 
-    /// Writes `mib`, however long that takes.
-    async fn fill(&self, target: &mut Target, workload: &Workload, mib: u32) -> anyhow::Result<()> {
-        let timing =
-            Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
-        target.produce(Plan { timing, ..self.plan(workload) }).await.map(drop)
+    /// A run that writes `mib`, however long that takes.
+    fn filling(&self, workload: &'a Workload, mib: u32) -> Plan<'a> {
+        let timing = Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
+        Plan::new(workload, timing, self.progress)
     }
 
     async fn half_load(&mut self) -> anyhow::Result<Figures> {
@@ -187,7 +185,7 @@ impl<'a> Bench<'a> {
     async fn cold_read(&self, mib: u32) -> anyhow::Result<Figures> {
         let mut broker = Broker::start(self.broker).await?;
         let mut target = Target::on(&broker, &BULK).await?;
-        self.fill(&mut target, &BULK, mib).await?;
+        target.produce(self.filling(&BULK, mib)).await?;
         broker.restart().await?;
         target.follow(&broker).await?;
 
@@ -230,20 +228,18 @@ impl<'a> Bench<'a> {
 
     /// From a SIGKILL under load, with `stored_mib` in the log, to the next acknowledgement.
     async fn restart(&self, stored_mib: u32) -> anyhow::Result<Figures> {
-        // The last part is written in small batches, which go through the journal.
-        const JOURNALLED_MIB: u32 = 512;
-        ensure!(stored_mib <= self.timing.max_mib, NoRoom(stored_mib));
-        let mut broker = Broker::start(self.broker).await?;
+        const JOURNAL_BYTES: u64 = 128 << 20;
+        // The most that is written on top, in small batches, while waiting for the journal to fill.
+        const JOURNALLED_MIB: u32 = 1024;
+        let needed_mib = stored_mib + JOURNALLED_MIB;
+        ensure!(needed_mib <= self.timing.max_mib, NoRoom(needed_mib));
+        let one_journal = ["num.cores=1".into(), format!("journal.bytes={JOURNAL_BYTES}")];
+        let mut broker = Broker::start(&self.broker.with(one_journal)).await?;
         let mut target = Target::on(&broker, &FAN_OUT).await?;
-        self.fill(&mut target, &FILL, stored_mib - JOURNALLED_MIB).await?;
-        let timing = Timing {
-            duration: Duration::from_secs(3600),
-            warm_up: Duration::ZERO,
-            max_mib: JOURNALLED_MIB,
-        };
-        target
-            .produce(Plan { timing, broker: Some(&broker), crash: true, ..self.plan(&FAN_OUT) })
-            .await?;
+        target.produce(self.filling(&FILL, stored_mib)).await?;
+        let ending = Ending::KillAtJournalBytes(JOURNAL_BYTES / 4 * 3);
+        let plan = Plan { broker: Some(&broker), ending, ..self.filling(&FAN_OUT, JOURNALLED_MIB) };
+        let used = target.produce(plan).await?.broker.context("the broker was not measured")?;
 
         let killed = Instant::now();
         broker.restart().await?;
@@ -252,7 +248,8 @@ impl<'a> Bench<'a> {
         target.produce_once(&FAN_OUT).await?;
         let seconds = killed.elapsed().as_secs_f64();
         ensure!(lost == 0, "{lost} acknowledged records were lost");
-        Ok([(Quantity::Seconds, seconds)].into())
+        let journal_share = used.journal_bytes as f64 / JOURNAL_BYTES as f64;
+Ok([(Quantity::Seconds, seconds), (Quantity::JournalShare, journal_share)].into())
     }
 }
 
