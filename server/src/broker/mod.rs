@@ -28,6 +28,8 @@ use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 use crate::settings::{Endpoint, Settings};
 
+const COMPLAINTS_PER_SECOND_MAX: u32 = 10;
+
 /// The broker, as one core serves it.
 pub(crate) struct Broker {
     settings: Arc<Settings>,
@@ -37,6 +39,8 @@ pub(crate) struct Broker {
     random: RefCell<SmallRng>,
     /// What is left of this core's block.
     producer_ids: Mutex<Range<i64>>,
+    /// The second of the latest complaint, and how many that second has had.
+    complaints: Cell<(u64, u32)>,
 }
 
 impl Broker {
@@ -48,7 +52,15 @@ impl Broker {
         seed: u64,
     ) -> Rc<Self> {
         let random = RefCell::new(SmallRng::seed_from_u64(seed));
-        Rc::new(Self { settings, memory, cores, proposer, random, producer_ids: Mutex::new(0..0) })
+        Rc::new(Self {
+            settings,
+            memory,
+            cores,
+            proposer,
+            random,
+            producer_ids: Mutex::new(0..0),
+            complaints: Cell::default(),
+        })
     }
 }
 
@@ -105,6 +117,17 @@ impl Session {
 
     pub(crate) fn metadata(&self) -> Arc<Metadata> {
         self.core().metadata()
+    }
+
+    /// Logs what the caller did wrong, unless callers are flooding the log.
+    pub(crate) fn complain(&self, complaint: impl std::fmt::Display) {
+        let now = self.core().now().as_secs();
+        let (second, count) = self.broker.complaints.get();
+        let count = if second == now { count + 1 } else { 1 };
+        self.broker.complaints.set((now, count));
+        if count <= COMPLAINTS_PER_SECOND_MAX {
+            tracing::warn!("client {}: {complaint}", self.caller.peer);
+        }
     }
 
     /// No more calls will come: those that wait for records answer with what there is.

@@ -51,13 +51,12 @@ pub(crate) async fn serve(
     let (weight, was_active) = Default::default();
     let connection = Connection { session, weight, lighter: Notify::new(), was_active };
     let outcome = connection.run(&mut input, &mut output, stop).await;
-    let session = &connection.session;
     match outcome {
         Ok(()) => {}
         Err(Hangup::Socket(_)) => return,
         Err(hangup) => {
-            session.metrics().connections_dropped_total.increment(1);
-            tracing::warn!("closing the connection from {}: {hangup}", session.caller().peer);
+            connection.session.metrics().connections_dropped_total.increment(1);
+            connection.session.complain(format_args!("closing the connection: {hangup}"));
         }
     }
     if output.shutdown().await.is_ok() {

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 
 use super::{Call, Hangup, Pending, text};
 use crate::broker::Session;
+use crate::refusal::Refusal;
 
 const BATCHED_VERSION: i16 = 4;
 
@@ -43,7 +44,11 @@ pub(super) async fn init_producer_id(
     let (call, request) = Call::decode::<InitProducerIdRequest>(frame)?;
     Ok(call.later(async move {
         let id = match request.transactional_id {
-            Some(_) => Err(ResponseError::UnsupportedVersion),
+            // librdkafka retries "unsupported" until it times out; this code ends it at once.
+            Some(_) => {
+                session.complain(Refusal::NoTransactions);
+                Err(ResponseError::TransactionalIdAuthorizationFailed)
+            }
             // Clients retry this code; the controller has logged the cause.
             None => {
                 session.new_producer_id().await.or(Err(ResponseError::CoordinatorLoadInProgress))

@@ -17,6 +17,8 @@ use crate::memory::{Memory, Pool};
 const READ_BUFFER_BYTES: usize = 8 << 10;
 const LENGTH_BYTES: usize = 4;
 const PREAMBLE_BYTES: usize = 8;
+/// The first bytes of a TLS handshake or of any text, read as a length, are above this.
+const PLAUSIBLE_BYTES_MAX: usize = 256 << 20;
 
 /// The silence in the middle of a frame that is borne while others wait, and at any time.
 const GRACE: Duration = Duration::from_secs(2);
@@ -45,6 +47,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         let Some(mut length) = self.peek(LENGTH_BYTES).await? else { return Ok(None) };
         let length = length.get_i32();
         let bytes = usize::try_from(length).ok().filter(|&bytes| bytes >= PREAMBLE_BYTES);
+        let bytes = bytes.filter(|&bytes| bytes <= self.frame_bytes_max.max(PLAUSIBLE_BYTES_MAX));
         let bytes = bytes.ok_or(Hangup::NotKafka(length))?;
         within(bytes, self.frame_bytes_max)?;
         self.start += LENGTH_BYTES;

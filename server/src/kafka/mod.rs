@@ -34,7 +34,7 @@ enum Hangup {
     Socket(#[from] std::io::Error),
     #[error(transparent)]
     Wire(#[from] WireError),
-    #[error("it does not speak Kafka's protocol in plain text (a request of {0} bytes)")]
+    #[error("it announced a request of {0} bytes; this port takes Kafka's protocol, without TLS")]
     NotKafka(i32),
     #[error(
         "its request of {bytes} bytes is over the limit of {bytes_max}; send less at once, or \
