@@ -8,15 +8,17 @@ mod append;
 mod core;
 mod read;
 mod report;
+mod waves;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use append::{Append, Receipt, Stored};
 use flushline_engine::PartitionId;
-pub(crate) use read::{Extent, Found, Query, Read};
+pub(crate) use read::{Extent, Found, Query};
 pub(crate) use report::Report;
 use tokio::sync::{mpsc, oneshot};
+pub(crate) use waves::Read;
 
 pub(crate) use self::core::{Core, Parts};
 use crate::refusal::Refusal;

@@ -4,31 +4,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use flushline_engine::{Budget, Error, LeaderEpoch, Offset, PartitionId};
-use futures::future::join_all;
 
 use super::Core;
+use super::waves::{Read, read_in_waves};
 use crate::partition::Arrivals;
 use crate::refusal::Refusal;
-
-/// The most partitions that one fetch reads at a time on one core.
-const READS_MAX: usize = 32;
 
 /// The offsets that a consumer may read.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub(crate) start: Offset,
     pub(crate) high_watermark: Offset,
-}
-
-pub(crate) struct Read {
-    pub(crate) partition: PartitionId,
-    pub(crate) from: Offset,
-    pub(crate) below: Offset,
-    pub(crate) bytes_max: usize,
-    /// What this partition adds to the bytes that its core may read in all.
-    pub(crate) allowance: usize,
-    /// Whether its first batch is returned whatever its size.
-    pub(crate) is_first: bool,
 }
 
 /// Which offset of a partition is wanted.
@@ -73,35 +59,14 @@ impl Core {
         })
     }
 
-    /// Serves the reads in order until their joint allowance is spent. As many as are sure to fit
-    /// go to the disk together.
+    /// Serves the reads in order until their joint allowance is spent.
     pub(crate) async fn read(&self, reads: Vec<Read>) -> Vec<Result<Bytes, Refusal>> {
-        let mut left: usize = reads.iter().map(|read| read.allowance).sum();
-        let mut results = Vec::with_capacity(reads.len());
-        while results.len() < reads.len() {
-            let mut unclaimed = left;
-            let wave = reads[results.len()..].iter().take(READS_MAX).enumerate();
-            let wave = wave.map_while(|(index, read)| {
-                let bytes = read.bytes_max.min(unclaimed);
-                unclaimed -= bytes;
-                (index == 0 || bytes == read.bytes_max).then(|| self.read_one(read, bytes))
-            });
-            for result in join_all(wave).await {
-                left = left.saturating_sub(result.as_ref().map_or(0, Bytes::len));
-                results.push(result);
-            }
-            // Cached reads never wait, and must not keep a commit from its turn.
-            tokio::task::coop::consume_budget().await;
-        }
-        results
+        read_in_waves(&reads, |read, bytes| self.read_one(read, bytes)).await
     }
 
     async fn read_one(&self, read: &Read, bytes: usize) -> Result<Bytes, Refusal> {
-        let budget = match (read.is_first, bytes) {
-            (true, _) => Budget::at_least_one_batch(bytes),
-            (false, 0) => return Ok(Bytes::new()),
-            (false, _) => Budget::at_most(bytes),
-        };
+        let budget =
+            if read.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) };
         Ok(self.store.read(read.partition, read.from, read.below, budget).await?)
     }
 
