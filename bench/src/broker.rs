@@ -16,7 +16,7 @@ const CONFINEMENT: [(&str, &str); 4] = [
     ("listeners", "PLAINTEXT://127.0.0.1:0"),
     ("metrics.listener", "127.0.0.1:0"),
     ("http.listener", ""),
-    ];
+];
 /// Other ways to say the same.
 const ALSO_CONFINED: [&str; 2] = ["log.dir", "advertised.listeners"];
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
@@ -45,7 +45,8 @@ impl Broker {
         for setting in &options.overrides {
             let key = setting.split('=').next().unwrap_or_default().trim();
             ensure!(
-                !ALSO_CONFINED.contains(&key) && CONFINEMENT.iter().all(|&(confined, _)| confined != key),
+                !ALSO_CONFINED.contains(&key)
+                    && CONFINEMENT.iter().all(|&(confined, _)| confined != key),
                 "cannot override {key}: this broker has its own ports, and its own directory under --dir"
             );
         }
@@ -117,14 +118,12 @@ pub(crate) struct Metrics(String);
 
 impl Metrics {
     /// One metric, over all its labels. A missing metric is an error, never a zero.
- pub(crate) fn sum(&self, name: &str) -> anyhow::Result<f64> {
+    pub(crate) fn sum(&self, name: &str) -> anyhow::Result<f64> {
         let series = self.0.lines().filter_map(|line| line.strip_prefix(name));
         let series = series.filter(|rest| rest.starts_with([' ', '{']));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok());
         values.reduce(|a, b| a + b).with_context(|| format!("the broker does not export {name}"))
     }
-
-    
 }
 
 #[test]

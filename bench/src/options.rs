@@ -105,12 +105,14 @@ impl Workload {
 impl std::fmt::Display for Workload {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { partitions, record_size, connections, in_flight, acks, compression, .. } = self;
+        let counted = |count: u32, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
         write!(
             f,
-            "{record_size}-byte records, {} a batch, {} batch(es) a request, {partitions} \
-             partition(s), {connections} connection(s) with {in_flight} in flight, acks={}",
+            "{record_size}-byte records, {} a batch, {} a request, {}, {} with {in_flight} in flight, acks={}",
             self.records_per_batch(),
-            self.batches_per_request(),
+            counted(self.batches_per_request(), "batch", "batches"),
+            counted(*partitions, "partition", "partitions"),
+            counted(*connections, "connection", "connections"),
             if *acks == Acks::All { "all".into() } else { (*acks as i16).to_string() },
         )?;
         if *compression != Codec::None {

@@ -31,7 +31,10 @@ pub(crate) struct Reading {
     written_bytes: f64,
     cpu_ticks: u64,
     machine_ticks: u64,
-    io_wait_ticks: u64, peak_rss_bytes: u64, peak_unsynced_records: u64, pub(crate) journal_bytes: u64,
+    io_wait_ticks: u64,
+    peak_rss_bytes: u64,
+    peak_unsynced_records: u64,
+    pub(crate) journal_bytes: u64,
 }
 
 impl Reading {
@@ -48,7 +51,9 @@ impl Reading {
             cpu_ticks: process.iter().sum(),
             machine_ticks: machine.iter().sum(),
             io_wait_ticks: machine[4],
-            peak_rss_bytes: peak_rss_bytes(broker)?, peak_unsynced_records: metrics.sum("flushline_unsynced_records_peak")? as u64, journal_bytes: metrics.sum("flushline_journal_used_bytes")? as u64,
+            peak_rss_bytes: peak_rss_bytes(broker)?,
+            peak_unsynced_records: metrics.sum("flushline_unsynced_records_peak")? as u64,
+            journal_bytes: metrics.sum("flushline_journal_used_bytes")? as u64,
         })
     }
 
@@ -61,7 +66,9 @@ impl Reading {
             written_bytes: (self.written_bytes - start.written_bytes) as u64,
             cpu_seconds: (self.cpu_ticks - start.cpu_ticks) as f64 / ticks_per_second,
             io_wait_share: io_wait_ticks as f64 / machine_ticks as f64,
-            peak_rss_bytes: self.peak_rss_bytes, peak_unsynced_records: self.peak_unsynced_records, journal_bytes: self.journal_bytes,
+            peak_rss_bytes: self.peak_rss_bytes,
+            peak_unsynced_records: self.peak_unsynced_records,
+            journal_bytes: self.journal_bytes,
         }
     }
 }

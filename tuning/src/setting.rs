@@ -19,16 +19,24 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    /// The default first, then the usual windows, and the widest one that `goals` allow.
+    /// The default first, then the usual windows, and the widest one that `goals` allow. A window
+    /// in time also gets the goals' bound on records, and the other way round, so that it can
+    /// meet both.
     pub(crate) fn candidates(goals: &Goals) -> Vec<Self> {
-        let by_time = SWEPT_MS.map(|ms| Self { flush_ms: Some(ms), flush_messages: None });
-        let by_count =
-            SWEPT_MESSAGES.map(|count| Self { flush_ms: None, flush_messages: Some(count) });
-        let mut candidates = [&[Self::default()][..], &by_time, &by_count].concat();
-        let flush_messages = goals.max_loss_records.map(|records| records.saturating_add(1));
-        let widest = Self { flush_ms: goals.max_loss_ms, flush_messages };
-        if !widest.is_strict() && !candidates.contains(&widest) {
-            candidates.push(widest);
+        let widest = Self {
+            flush_ms: goals.max_loss_ms,
+            flush_messages: goals.max_loss_records.map(|records| records.saturating_add(1)),
+        };
+        // Where no loss is allowed, the windows only show what that costs.
+        let widest = if widest.is_strict() { Self::default() } else { widest };
+        let by_time = SWEPT_MS.map(|ms| Self { flush_ms: Some(ms), ..widest });
+        let flush_ms = widest.flush_ms.filter(|&ms| ms < IMPLIED_MS);
+        let by_count = SWEPT_MESSAGES.map(|count| Self { flush_ms, flush_messages: Some(count) });
+        let mut candidates = vec![Self::default()];
+        for candidate in by_time.into_iter().chain(by_count).chain([widest]) {
+            if !candidates.contains(&candidate) {
+                candidates.push(candidate);
+            }
         }
         candidates
     }
@@ -78,4 +86,12 @@ impl fmt::Display for Setting {
             f.write_str(&self.topic_lines().join(" "))
         }
     }
+}
+
+#[test]
+fn narrow_windows_are_swept_in_a_form_that_meets_both_loss_goals() {
+    let goals = Goals { max_loss_ms: Some(10), max_loss_records: Some(99), ..Goals::default() };
+    let swept: Vec<_> = Setting::candidates(&goals).iter().map(Setting::to_string).collect();
+    assert_eq!(swept[..2], ["default", "flush.ms=2 flush.messages=100"]);
+    assert_eq!(swept.iter().filter(|name| *name == "flush.ms=10 flush.messages=100").count(), 1);
 }

@@ -16,7 +16,7 @@ use crate::setting::Setting;
 pub(crate) struct Outcome {
     #[serde(flatten)]
     pub(crate) setting: Setting,
-    /// What the setting allows a crash to lose, as a time, at the measured rate.
+    /// What the setting allows a crash to lose, as a time, at the highest rate measured.
     pub(crate) window_ms: f64,
     pub(crate) records_per_second: Spread,
     pub(crate) mib_per_second: Spread,
@@ -47,7 +47,8 @@ pub(crate) async fn run(
     repeats: u32,
 ) -> anyhow::Result<Vec<Outcome>> {
     let progress = flushline_bench::progress_bar(u64::from(repeats) * settings.len() as u64);
-    let plan = Plan { consume: true, ending: Ending::Kill, ..Plan::new(workload, timing, &progress) };
+    let plan =
+        Plan { consume: true, ending: Ending::Kill, ..Plan::new(workload, timing, &progress) };
     let mut runs = vec![Vec::new(); settings.len()];
     for repeat in 1..=repeats {
         for (&setting, runs) in settings.iter().zip(&mut runs) {
@@ -58,11 +59,17 @@ pub(crate) async fn run(
         }
     }
     let outcomes =
-        settings.iter().zip(runs).map(|(&setting, runs)| sum_up(setting, &runs, workload));
+        settings.iter().zip(runs).map(|(&setting, runs)| sum_up(setting, &runs));
     let mut outcomes: Vec<_> = outcomes
         .collect::<Option<_>>()
         .context("the consumer saw nothing in a run; raise --duration")?;
-    outcomes.sort_by(|a, b| a.window_ms.total_cmp(&b.window_ms));
+    // One rate for all, or noise would decide between two settings with the same bound on records.
+    let rate = outcomes.iter().map(|outcome| outcome.records_per_second.median).fold(0.0, f64::max);
+    for outcome in &mut outcomes {
+        outcome.window_ms = outcome.setting.window_ms(rate / f64::from(workload.partitions));
+    }
+    let bounds = |of: &Outcome| (of.setting.loss_ms_max(), of.setting.loss_records_max().unwrap_or(u32::MAX));
+    outcomes.sort_by(|a, b| a.window_ms.total_cmp(&b.window_ms).then(bounds(a).cmp(&bounds(b))));
     Ok(outcomes)
 }
 
@@ -85,7 +92,7 @@ async fn measure(
     Ok((measurement, loss))
 }
 
-fn sum_up(setting: Setting, runs: &[(Measurement, Loss)], workload: &Workload) -> Option<Outcome> {
+fn sum_up(setting: Setting, runs: &[(Measurement, Loss)]) -> Option<Outcome> {
     let spread = |figure: &dyn Fn(&Measurement) -> Option<f64>| {
         Spread::of(runs.iter().map(|(run, _)| figure(run)).collect::<Option<Vec<_>>>()?)
     };
@@ -96,12 +103,10 @@ fn sum_up(setting: Setting, runs: &[(Measurement, Loss)], workload: &Workload) -
             p999_ms: spread(&|run| Some(latency(run)?.p999_ms))?,
         })
     };
-    let records_per_second = spread(&|run| Some(run.records_per_second))?;
+    
     Some(Outcome {
         setting,
-        window_ms: setting.window_ms(records_per_second.median / f64::from(workload.partitions)),
-        records_per_second,
-        mib_per_second: spread(&|run| Some(run.mib_per_second))?,
+        window_ms: setting.loss_ms_max().into(), records_per_second: spread(&|run| Some(run.records_per_second))?, mib_per_second: spread(&|run| Some(run.mib_per_second))?,
         acknowledgement: percentiles(|run| Some(run.acknowledgement))?,
         produce_to_consume: percentiles(|run| run.produce_to_consume)?,
         syncs_per_second: spread(&|run| Some(run.broker?.syncs as f64 / run.seconds))?,

@@ -7,7 +7,7 @@ use crate::sweep::{Outcome, Percentiles};
 
 pub(crate) const LEGEND: &str = "Figures are medians; ± is the repeat furthest from its median. \
     Latencies are p50 / p99 / p99.9.\nThe window is what a crash may lose, as a time at the \
-    measured rate. Unsynced and lost records are the worst of the repeats.";
+    highest rate measured.\nUnsynced and lost records are the worst of the repeats.";
 
 /// What each setting gives, under a row of headings.
 pub(crate) fn speed(findings: &Findings<'_>) -> Vec<Vec<String>> {

@@ -70,7 +70,6 @@ pub struct Measurement {
     pub acknowledgement: Latency,
     pub produce_to_consume: Option<Latency>,
     pub broker: Option<Usage>,
-    
 }
 
 /// Keeps `lanes` busy for as long as `plan` says, and counts into `meter`.
@@ -122,11 +121,11 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     }
     let ended_early = spent_share() >= 1.0;
     let after = if after.is_some() { after } else { reading().await? };
- let seconds = start.elapsed().as_secs_f64();
+    let seconds = start.elapsed().as_secs_f64();
     if plan.ending == Ending::Drain {
-meter.enter(Phase::Draining);
-} else {
-meter.enter(Phase::Crashed);
+        meter.enter(Phase::Draining);
+    } else {
+        meter.enter(Phase::Crashed);
         plan.broker.context("only a broker started here can be killed")?.process.kill()?;
     }
 
@@ -144,7 +143,6 @@ meter.enter(Phase::Crashed);
         acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
         produce_to_consume: meter.produce_to_consume.summary(),
         broker: after.zip(before).map(|(after, before)| after.since(&before)),
-        
     })
 }
 

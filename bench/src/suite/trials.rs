@@ -49,7 +49,9 @@ pub(super) enum Quantity {
     CpuSecondsPerGib,
     SyncsPer100Batches,
     PeakMib,
-    FirstStartSeconds, Seconds, JournalShare,
+    FirstStartSeconds,
+    Seconds,
+    JournalShare,
 }
 
 impl Quantity {
@@ -62,7 +64,8 @@ impl Quantity {
             Self::WrittenPerByte => "written/byte",
             Self::CpuSecondsPerGib => "CPU s/GiB",
             Self::SyncsPer100Batches => "syncs/100 batches",
-            Self::JournalShare => "share in use", Self::PeakMib => "peak MiB",
+            Self::JournalShare => "share in use",
+            Self::PeakMib => "peak MiB",
             Self::FirstStartSeconds | Self::Seconds => "s",
         }
     }
@@ -170,7 +173,8 @@ impl<'a> Bench<'a> {
 
     /// A run that writes `mib`, however long that takes.
     fn filling(&self, workload: &'a Workload, mib: u32) -> Plan<'a> {
-        let timing = Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
+        let timing =
+            Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
         Plan::new(workload, timing, self.progress)
     }
 
@@ -249,7 +253,7 @@ impl<'a> Bench<'a> {
         let seconds = killed.elapsed().as_secs_f64();
         ensure!(lost == 0, "{lost} acknowledged records were lost");
         let journal_share = used.journal_bytes as f64 / JOURNAL_BYTES as f64;
-Ok([(Quantity::Seconds, seconds), (Quantity::JournalShare, journal_share)].into())
+        Ok([(Quantity::Seconds, seconds), (Quantity::JournalShare, journal_share)].into())
     }
 }
 
