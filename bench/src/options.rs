@@ -105,7 +105,9 @@ impl Workload {
 impl std::fmt::Display for Workload {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { partitions, record_size, connections, in_flight, acks, compression, .. } = self;
-        let counted = |count: u32, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
+        let counted = |count: u32, one: &str, many: &str| {
+            format!("{count} {}", if count == 1 { one } else { many })
+        };
         write!(
             f,
             "{record_size}-byte records, {} a batch, {} a request, {}, {} with {in_flight} in flight, acks={}",

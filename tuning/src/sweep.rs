@@ -58,8 +58,7 @@ pub(crate) async fn run(
             progress.inc(1);
         }
     }
-    let outcomes =
-        settings.iter().zip(runs).map(|(&setting, runs)| sum_up(setting, &runs));
+    let outcomes = settings.iter().zip(runs).map(|(&setting, runs)| sum_up(setting, &runs));
     let mut outcomes: Vec<_> = outcomes
         .collect::<Option<_>>()
         .context("the consumer saw nothing in a run; raise --duration")?;
@@ -68,7 +67,9 @@ pub(crate) async fn run(
     for outcome in &mut outcomes {
         outcome.window_ms = outcome.setting.window_ms(rate / f64::from(workload.partitions));
     }
-    let bounds = |of: &Outcome| (of.setting.loss_ms_max(), of.setting.loss_records_max().unwrap_or(u32::MAX));
+    let bounds = |of: &Outcome| {
+        (of.setting.loss_ms_max(), of.setting.loss_records_max().unwrap_or(u32::MAX))
+    };
     outcomes.sort_by(|a, b| a.window_ms.total_cmp(&b.window_ms).then(bounds(a).cmp(&bounds(b))));
     Ok(outcomes)
 }
@@ -103,10 +104,12 @@ fn sum_up(setting: Setting, runs: &[(Measurement, Loss)]) -> Option<Outcome> {
             p999_ms: spread(&|run| Some(latency(run)?.p999_ms))?,
         })
     };
-    
+
     Some(Outcome {
         setting,
-        window_ms: setting.loss_ms_max().into(), records_per_second: spread(&|run| Some(run.records_per_second))?, mib_per_second: spread(&|run| Some(run.mib_per_second))?,
+        window_ms: setting.loss_ms_max().into(),
+        records_per_second: spread(&|run| Some(run.records_per_second))?,
+        mib_per_second: spread(&|run| Some(run.mib_per_second))?,
         acknowledgement: percentiles(|run| Some(run.acknowledgement))?,
         produce_to_consume: percentiles(|run| run.produce_to_consume)?,
         syncs_per_second: spread(&|run| Some(run.broker?.syncs as f64 / run.seconds))?,
