@@ -99,6 +99,9 @@ fn review(sources: &Sources) -> Result<Vec<String>, SettingsError> {
     let mut ignored = Vec::new();
     for (name, value, origin) in sources.iter() {
         if let Some(setting) = table::find(name) {
+            if value.starts_with(['"', '\'']) {
+                return Err(sources.invalid(name, "quotes are part of a value; remove them"));
+            }
             setting.kind.check(value).map_err(|problem| sources.invalid(name, problem))?;
             continue;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -40,15 +40,18 @@ impl Sources {
     }
 
     pub(super) fn properties(&mut self, text: impl Read, origin: &str) -> Result<(), String> {
-        let mut text = text.take(FILE_BYTES_MAX);
-        let reader = BufReader::new(&mut text);
-        java_properties::PropertiesIter::new_with_encoding(reader, encoding_rs::UTF_8)
+        let mut bytes = Vec::new();
+        text.take(FILE_BYTES_MAX).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        if bytes.len() as u64 == FILE_BYTES_MAX {
+            return Err("it is 1 MiB or larger; name a server.properties file".into());
+        }
+        java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
             .read_into(|name, value| self.set(&name, &value, origin))
             .map_err(|error| error.to_string())?;
-        match text.limit() {
-            0 => Err("it is 1 MiB or larger; name a server.properties file".into()),
-            _ => Ok(()),
+        if self.entries.keys().any(|name| name.contains(char::is_control)) {
+            return Err("it is not text; name a server.properties file".into());
         }
+        Ok(())
     }
 
     /// Adds the `KAFKA_*` variables among `variables`, spelled as Kafka's container images do.

@@ -61,6 +61,12 @@ fn file_means_the_same_however_an_editor_saved_it() {
 }
 
 #[test]
+fn binary_file_is_refused() {
+    let error = Sources::default().properties(&b"\x7fELF\x02\0\0"[..], "file").unwrap_err();
+    assert!(error.contains("not text"), "{error}");
+}
+
+#[test]
 fn later_source_wins() {
     let mut sources = Sources::default();
     sources.properties(&b"num.partitions=2\nnode.id=2\nlog.dirs=a\nlog.dir=b"[..], "file").unwrap();
@@ -84,6 +90,7 @@ fn what_cannot_be_given_stops_the_start() {
     for (text, cause) in [
         ("num.partitions=many", "num.partitions=many (from server.properties): expected a whole"),
         ("log.flush.interval.messages=0", "1 or more"),
+        ("log.dirs=\"/data\"", "quotes are part of a value"),
         ("log.dirs=a,b", "exactly one directory"),
         ("listeners=localhost:9092", "NAME://HOST:PORT"),
         ("listeners=SSL://:9093", "no TLS or SASL"),
