@@ -34,6 +34,12 @@ pub enum Error {
     Closed,
 }
 
+impl From<crate::batch::BatchError> for Error {
+    fn from(error: crate::batch::BatchError) -> Self {
+        Self::Io(format!("a stored batch cannot be decoded: {error}").into())
+    }
+}
+
 /// Bytes that were durable and are now wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file} is damaged at byte {position}: {cause}{}", self.affected())]
@@ -57,7 +63,7 @@ impl Damage {
         let name = |offsets: &std::ops::Range<Offset>| {
             format!(" (offsets {} to {})", offsets.start, offsets.end + -1)
         };
-        self.offsets.as_ref().map(name).unwrap_or_default()
+        self.offsets.as_ref().filter(|offsets| !offsets.is_empty()).map(name).unwrap_or_default()
     }
 }
 

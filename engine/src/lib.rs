@@ -14,18 +14,22 @@ mod format;
 mod ids;
 mod log;
 mod names;
+mod offline;
 mod read;
 mod recovery;
 mod rules;
+#[cfg(test)]
+mod simulation;
 mod store;
 
-pub use cleanup::Retention;
+pub use cleanup::{Compaction, Retention};
 pub use clock::Clock;
 pub use config::{Config, LogConfig};
 pub use disk::{DataDir, Disk, UringDisk};
 pub use error::{Damage, Error, OpenError};
 pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 pub use log::Appended;
+pub use offline::{Findings, Offline, ToolError, View};
 pub use read::{Budget, Stamped};
 pub use recovery::Layout;
 pub use store::{Changes, Offsets, Round, Stats, Store};

@@ -158,14 +158,32 @@ fn put(batch: &mut [u8], at: usize, field: &[u8]) {
 
 /// Describes the records of a new batch, whose header is still zero.
 pub(super) fn describe(batch: &mut [u8], codec: Codec, records: i32, base_timestamp: i64) {
-    let length = i32::try_from(batch.len() - LEADER_EPOCH).expect("a batch is under 2 GiB");
-    put(batch, LENGTH, &length.to_be_bytes());
+    set_records(batch, codec, records);
     put(batch, LEADER_EPOCH, &(-1i32).to_be_bytes());
     put(batch, MAGIC, &[FORMAT]);
-    put(batch, ATTRIBUTES, &(codec as u16).to_be_bytes());
     put(batch, LAST_OFFSET_DELTA, &(records - 1).to_be_bytes());
     set_base_timestamp(batch, base_timestamp);
+}
+
+/// Describes what follows the header, and leaves the batch's offsets as they are.
+pub(super) fn set_records(batch: &mut [u8], codec: Codec, records: i32) {
+    let length = i32::try_from(batch.len() - LEADER_EPOCH).expect("a batch is under 2 GiB");
+    let attributes = Header::of_valid(batch).attributes() & !CODEC_BITS | codec as u16;
+    put(batch, LENGTH, &length.to_be_bytes());
+    put(batch, ATTRIBUTES, &attributes.to_be_bytes());
     put(batch, RECORD_COUNT, &records.to_be_bytes());
+}
+
+/// Sets the fields that are the broker's to fill in. The CRC does not cover them.
+pub(super) fn set_place(batch: &mut [u8], base_offset: Offset, epoch: LeaderEpoch) {
+    put(batch, BASE_OFFSET, &base_offset.get().to_be_bytes());
+    put(batch, LEADER_EPOCH, &epoch.get().to_be_bytes());
+}
+
+pub(super) fn set_append_time(batch: &mut [u8], timestamp: i64) {
+    let attributes = Header::of_valid(batch).attributes() | LOG_APPEND_TIME_BIT;
+    put(batch, ATTRIBUTES, &attributes.to_be_bytes());
+    set_max_timestamp(batch, timestamp);
 }
 
 pub(super) fn set_base_timestamp(batch: &mut [u8], timestamp: i64) {

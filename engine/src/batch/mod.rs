@@ -8,6 +8,7 @@ mod builder;
 mod codec;
 mod header;
 mod record;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use header::{HEADER_LEN, Header};
 pub use record::{Record, RecordHeader, Records};
+pub(crate) use rewrite::{empty, with_records};
 
 /// Why some bytes are not a record batch. Each variant names the Kafka error that answers it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -69,15 +71,13 @@ impl Batch {
             has_keyless_record |= record.key().is_none();
         }
 
-        if max_timestamp == header.max_timestamp() {
-            return Ok(Self { bytes, has_keyless_record });
+        let stated = header.max_timestamp();
+        let batch = Self { bytes, has_keyless_record };
+        if max_timestamp == stated {
+            return Ok(batch);
         }
         // Time indexes and retention trust the header, and some clients leave this field unset.
-        let mut copy = bytes.to_vec();
-        header::set_max_timestamp(&mut copy, max_timestamp);
-        header::seal(&mut copy);
-        let bytes = Bytes::from_owner(Corrected { copy, _original: bytes });
-        Ok(Self { bytes, has_keyless_record })
+        Ok(batch.with_header(|batch| header::set_max_timestamp(batch, max_timestamp)))
     }
 
     pub fn header(&self) -> Header<'_> {
@@ -97,19 +97,6 @@ impl Batch {
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Batch").field(&self.header()).finish()
-    }
-}
-
-/// A corrected copy of a batch. It keeps the original alive, because that may hold the caller's
-/// share of a memory budget.
-struct Corrected {
-    copy: Vec<u8>,
-    _original: Bytes,
-}
-
-impl AsRef<[u8]> for Corrected {
-    fn as_ref(&self) -> &[u8] {
-        &self.copy
     }
 }
 

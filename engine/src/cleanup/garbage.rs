@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use crate::disk::Fault;
-use crate::log::LogId;
+use crate::log::{Log, LogId};
 use crate::names::LOGS;
 use crate::store::Core;
 
@@ -101,9 +101,10 @@ impl Drop for Unfinished<'_> {
 async fn sweep(core: &Core, id: LogId) -> Result<(), Fault> {
     let (directory, mut names) = {
         let state = core.state.borrow();
-        let Some(log) = state.logs.get(&id) else { return Ok(()) };
-        let needed = log.state.segments.iter().map(|segment| segment.id).chain(log.running);
-        let needed: FxHashSet<_> = needed.collect();
+        // After a failed sync, the journal may name files that this state has never heard of.
+        let online = |log: &&Log| !log.is_offline() && state.check_online().is_ok();
+        let Some(log) = state.logs.get(&id).filter(online) else { return Ok(()) };
+        let needed: FxHashSet<_> = log.needed_segments().collect();
         core.open_files
             .borrow_mut()
             .close_if(|place| place.log == id && !needed.contains(&place.segment));

@@ -117,6 +117,8 @@ impl Planner<'_> {
         {
             let cut = state.cuts;
             let flushing = state.flushing.contains(&id) && self.config.rules.keep(Rule::OneWriter);
+            // A run makes the log's directory, which nothing would remove if its creation were lost.
+            let journal_only = flushing || state.uncreated.contains(&id);
             let live = state
                 .logs
                 .get_mut(&id)
@@ -129,7 +131,7 @@ impl Planner<'_> {
                 self.take_batches(
                     log,
                     first_batch,
-                    Turn { cut, flushing, nonce: state.random.random() },
+                    Turn { cut, journal_only, nonce: state.random.random() },
                 );
                 self.room = room;
             }
@@ -175,7 +177,7 @@ impl Planner<'_> {
         let direct = new_bytes >= self.config.run_bytes_min as u64
             && append.position - tail_start <= BACKLOG_FACTOR_MAX * new_bytes
             && self.runs.len() < RUNS_MAX
-            && !(turn.flushing || log.run_failed);
+            && !(turn.journal_only || log.run_failed);
         let id = log.state.id;
         let table_bytes =
             |append: &Append| ENTRY_BYTES_MAX + SUMMARY_BYTES_MAX * append.batches.len() as u64;
@@ -219,7 +221,13 @@ impl Planner<'_> {
             Some(open) => (open.id, open.size, open.next_offset),
             None => (SegmentId { base_offset: leading.base_offset, nonce }, 0, leading.base_offset),
         };
-        let mut append = Append { segment, position, payload_start: position, batches: Vec::new() };
+        let mut append = Append {
+            segment,
+            position,
+            offset: next_offset,
+            payload_start: position,
+            batches: Vec::new(),
+        };
         let end_max = segment_bytes.min(position + self.config.write_bytes_max as u64);
         let batches_max = (self.config.journal_bytes / 8 / SUMMARY_BYTES_MAX) as usize;
         let mut end = append.end();
@@ -293,7 +301,7 @@ impl Planner<'_> {
 #[derive(Clone, Copy)]
 struct Turn {
     cut: u64,
-    flushing: bool,
+    journal_only: bool,
     nonce: u32,
 }
 

@@ -10,6 +10,7 @@ mod segment;
 mod state;
 pub(crate) mod stored;
 mod tail;
+mod writer;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ pub(crate) use producers::Sequence;
 use producers::{Producers, Verdict};
 pub(crate) use segment::{Place, SEGMENT_HEADER_LEN, Segment, SegmentId};
 pub(crate) use state::{Append, Change, Disconnected, LogId, LogState, Run, Summary};
+
+pub(crate) use writer::SegmentWriter;
 
 use crate::batch::Batch;
 use crate::read::Cursors;
@@ -44,6 +47,7 @@ pub(crate) struct Log {
     pub(crate) running: Option<SegmentId>,
     /// Set by a failed run: its batches go through the journal next.
     pub(crate) run_failed: bool,
+    pub(crate) compacting: Option<Compacting>,
     pub(crate) cursors: Cursors,
     /// The last damage that was logged, so that a retrying reader does not flood the log.
     pub(crate) damage: Option<Arc<crate::Damage>>,
@@ -55,6 +59,14 @@ pub(crate) enum Status {
     /// Takes no appends until the cut is durable.
     Truncating,
     Offline(Arc<str>),
+}
+
+/// A compaction pass that is under way.
+#[derive(Default)]
+pub(crate) struct Compacting {
+    pub(crate) writing: Option<SegmentId>,
+    /// The log is being cut, so the records that the pass takes for the latest may be going.
+    pub(crate) abandoned: bool,
 }
 
 pub(crate) enum Staged {
@@ -117,6 +129,7 @@ impl Log {
             copied_since_cut: None,
             running: None,
             run_failed: false,
+            compacting: None,
             cursors: Cursors::default(),
             damage: None,
             state,
@@ -127,7 +140,22 @@ impl Log {
         matches!(self.status, Status::Offline(_))
     }
 
+    pub(crate) fn unless_offline(&mut self) -> Result<&mut Self, Error> {
+        match &self.status {
+            Status::Offline(cause) => Err(Error::Offline(Arc::clone(cause))),
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn check_not_truncating(&self) -> Result<(), Error> {
+        match self.status {
+            Status::Truncating => Err(Error::Io("the log is being truncated".into())),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn append(&mut self, batch: Batch) -> Result<Appended, Error> {
+        self.check_not_truncating()?;
         let header = batch.header();
         let (base_offset, epoch) = (self.appended, self.epochs.current());
         let records = i64::from(header.last_offset_delta()) + 1;
@@ -163,6 +191,16 @@ impl Log {
             Staged::Batch(batch) => Some(batch),
             Staged::Change(_) => None,
         })
+    }
+
+    /// The segments whose files must stay: the log's own, and those on their way to becoming so.
+    pub(crate) fn needed_segments(&self) -> impl Iterator<Item = SegmentId> {
+        let replacements = self.staged.iter().filter_map(|staged| match staged {
+            Staged::Change(Change::Replace { new, .. }) => Some(new.as_ref()?.id),
+            _ => None,
+        });
+        let written = self.compacting.iter().filter_map(|pass| pass.writing).chain(self.running);
+        self.state.segments.iter().map(|segment| segment.id).chain(replacements).chain(written)
     }
 
     pub(crate) fn is_cut_staged(&self) -> bool {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::producers::Producers;
 use super::{Epochs, SEGMENT_HEADER_LEN, Segment, SegmentId, Sequence};
 use crate::batch::{HEADER_LEN, Header};
+use crate::cleanup::Progress;
 use crate::disk::{BLOCK, align_down};
 use crate::{LeaderEpoch, Offset, PartitionId, names};
 
@@ -38,11 +39,20 @@ pub(crate) enum Change {
     },
     /// Records before this offset are gone.
     Start(Offset),
-    /// The log ends at `end`, and the last segment that begins before that at `position`.
+    /// The log ends at `end`. `last` is the new size and next offset of the segment that is cut.
     Truncate {
         end: Offset,
-        position: u64,
+        last: Option<(u64, Offset)>,
     },
+    /// The segment takes no more appends.
+    Close(SegmentId),
+    /// Adjacent segments give way to one that is already durable, if they still have these sizes.
+    Replace {
+        old: Vec<(SegmentId, u64)>,
+        new: Option<Box<Segment>>,
+    },
+    /// A compaction pass has ended.
+    Compacted(Progress),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +60,8 @@ pub(crate) struct Append {
     pub(crate) segment: SegmentId,
     /// The segment's size before; zero opens it, and its header comes first.
     pub(crate) position: u64,
+    /// The segment's next offset before.
+    pub(crate) offset: Offset,
     /// The entry's payload is the segment's bytes from here to the end of the last batch. That
     /// is before `position` if it repeats the partial block, and after it behind a run.
     pub(crate) payload_start: u64,
@@ -151,11 +163,12 @@ pub(crate) struct LogState {
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    pub(crate) compacted: Progress,
 }
 
 impl LogState {
     pub(crate) fn new(id: LogId, partition: PartitionId, topic: String) -> Self {
-        let (segments, epochs, producers) = Default::default();
+        let (segments, epochs, producers, compacted) = Default::default();
         Self {
             id,
             partition,
@@ -165,6 +178,7 @@ impl LogState {
             segments,
             epochs,
             producers,
+            compacted,
         }
     }
 
@@ -231,7 +245,10 @@ impl LogState {
                 self.segments.retain(|segment| segment.next_offset > *start);
                 self.epochs.forget_before(*start);
             }
-            Change::Truncate { end, position } => self.truncate(*end, *position),
+            Change::Truncate { end, last } => self.truncate(*end, *last),
+            Change::Close(id) => self.segment_mut(*id).into_iter().for_each(Segment::close),
+            Change::Replace { old, new } => self.replace(old, new.as_deref()),
+            Change::Compacted(progress) => self.compacted = progress.clone(),
         }
         Ok(())
     }
@@ -248,8 +265,8 @@ impl LogState {
         }
         let connects = |segment: &&mut Segment| {
             segment.open
-                && segment.id == append.segment
-                && segment.size == append.first_batch_position()
+                && (segment.id, segment.size, segment.next_offset)
+                    == (append.segment, append.first_batch_position(), append.offset)
         };
         let segment = self.segments.last_mut().filter(connects).ok_or(Disconnected)?;
         for batch in &append.batches {
@@ -263,16 +280,29 @@ impl LogState {
         Ok(segment)
     }
 
-    fn truncate(&mut self, end: Offset, position: u64) {
+    pub(crate) fn replace(&mut self, old: &[(SegmentId, u64)], new: Option<&Segment>) {
+        let Some(first) = old.first().and_then(|(id, _)| self.find(*id)) else { return };
+        let current = self.segments[first..].iter().map(|segment| (segment.id, segment.size));
+        if current.take(old.len()).eq(old.iter().copied()) {
+            let new = new.filter(|new| new.next_offset > self.start);
+            let new = new.map(|new| Segment { synced: new.size, ..new.clone() });
+            self.segments.splice(first..first + old.len(), new);
+        }
+    }
+
+    fn truncate(&mut self, end: Offset, cut: Option<(u64, Offset)>) {
         self.segments.retain(|segment| segment.id.base_offset < end);
         if let Some(last) = self.segments.last_mut() {
-            last.next_offset = last.next_offset.min(end);
-            last.size = last.size.min(position);
+            if let Some((size, next_offset)) = cut.filter(|_| last.next_offset > end) {
+                (last.size, last.next_offset) = (last.size.min(size), next_offset);
+            }
             last.synced = last.synced.min(last.size);
             last.tail.truncate(last.size);
             last.index.loose.retain(|entry| entry.position < last.size);
             last.close();
         }
+        self.segments.pop_if(|last| last.size <= SEGMENT_HEADER_LEN);
+        self.compacted.truncate(end);
         self.end = end;
         self.start = self.start.min(end);
         self.epochs.truncate(end);

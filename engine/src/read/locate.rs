@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
+use super::Budget;
 use super::walk::Walk;
-use crate::batch::HEADER_LEN;
+use crate::batch::{self, Header};
 use crate::disk::{Access, BLOCK, Fault};
-use crate::log::stored::{self, Invalid};
 use crate::log::{Index, IndexEntry, Place, SEGMENT_HEADER_LEN};
 use crate::store::Core;
 use crate::{Error, Offset};
@@ -13,7 +13,7 @@ use crate::{Error, Offset};
 const REBUILD_STEP_BYTES: usize = 1 << 20;
 
 impl<'a> Walk<'a> {
-    fn from_start(core: &'a Core, place: Place) -> Self {
+    pub(crate) fn from_start(core: &'a Core, place: Place) -> Self {
         Self {
             core,
             place,
@@ -124,34 +124,23 @@ impl<'a> Walk<'a> {
         let Some(end) = first_loose else { return Ok(()) };
         tracing::warn!("{cause}; rebuilding it from its segment");
         let mut walk = Self::from_start(self.core, self.place);
-        let (mut index, mut timestamp_before, seed) = (Index::default(), -1, self.place.seed());
-        let mut wanted = REBUILD_STEP_BYTES;
+        let (mut index, mut timestamp_before) = (Index::default(), -1);
         while walk.position < end {
-            let Some(loaded) = walk.load(wanted).await? else { return Ok(()) };
-            let (started_at, mut rest) = (walk.position, &loaded.bytes[..]);
-            let stop = loop {
-                let header = match stored::check(seed, walk.position, rest) {
-                    Ok(header) if walk.position < end => header,
-                    stop => break stop.err(),
-                };
-                let entry =
-                    IndexEntry { offset: walk.offset, position: walk.position, timestamp_before };
-                index.offer(entry, self.core.config.index_interval_bytes);
-                timestamp_before = timestamp_before.max(header.max_timestamp());
-                (walk.position, walk.offset) =
-                    (walk.position + header.size() as u64, header.next_offset());
-                rest = &rest[header.size()..];
+            let budget = Budget::at_least_one_batch(REBUILD_STEP_BYTES);
+            let found = match walk.take(walk.offset..Offset::MAX, budget).await {
+                Ok(Some(found)) => found,
+                Ok(None) | Err(Error::Damaged(_)) => break,
+                Err(error) => return Err(error),
             };
-            self.core.cache.borrow_mut().pass(self.place, started_at..walk.position);
-            let batch_max =
-                self.segment(|segment| segment.batch_bytes_max as usize).unwrap_or(HEADER_LEN);
-            match stop {
-                Some(Invalid::Short(len))
-                    if len <= batch_max && (walk.position > started_at || len > wanted) =>
-                {
-                    wanted = len.max(REBUILD_STEP_BYTES);
+            let (mut position, mut offset) = (found.position, found.previous_end);
+            for stored in batch::split(&found.bytes) {
+                if position < end {
+                    let entry = IndexEntry { offset, position, timestamp_before };
+                    index.offer(entry, self.core.config.index_interval_bytes);
                 }
-                _ => break,
+                let header = Header::new(stored)?;
+                timestamp_before = timestamp_before.max(header.max_timestamp());
+                (position, offset) = (position + stored.len() as u64, header.next_offset());
             }
         }
         self.segment(|segment| {

@@ -16,14 +16,18 @@ pub(crate) use cache::Cache;
 pub(crate) use cursors::Cursors;
 pub use time::Stamped;
 pub(crate) use time::{first_at_or_after, latest};
-use walk::Walk;
+pub(crate) use walk::Walk;
 
-use crate::log::{Log, Place, Staged};
+use crate::log::{Log, LogId, Place, Staged};
 use crate::store::Core;
-use crate::{Error, Offset, PartitionId};
+use crate::{Error, Offset};
 
 /// One read returns no more than this, unless a single batch is larger.
 const READ_BYTES_MAX: usize = 8 << 20;
+
+/// What a stored batch may decompress to. It was held to the broker's own, lower limit on its way
+/// in, so this is only a backstop.
+pub(crate) const STORED_BYTES_MAX: usize = 1 << 30;
 
 /// How many bytes a read may return.
 #[derive(Clone, Copy, Debug)]
@@ -49,25 +53,25 @@ impl Budget {
 
 pub(crate) async fn batches(
     core: &Core,
-    partition: PartitionId,
+    id: LogId,
     offsets: Range<Offset>,
     budget: Budget,
 ) -> Result<Bytes, Error> {
     loop {
         let place = {
             let mut state = core.state.borrow_mut();
-            let log = state.log(partition)?;
+            let log = state.live(id)?;
             if offsets.start < log.state.start || offsets.start > log.appended {
                 return Err(Error::OffsetOutOfRange);
             }
             log.cursors.touch();
             match log.state.segment_from(offsets.start).filter(|_| !offsets.is_empty()) {
-                Some(segment) => Place { log: log.state.id, segment: segment.id },
+                Some(segment) => Place { log: id, segment: segment.id },
                 None => return Ok(staged(log, offsets, budget)),
             }
         };
         // If the segment was cut, replaced or deleted meanwhile, ask the log again.
-        if let Some(walk) = Walk::to_offset(core, place, offsets.start).await?
+        if let Some(mut walk) = Walk::to_offset(core, place, offsets.start).await?
             && let Some(found) = walk.take(offsets.clone(), budget).await?
         {
             return Ok(found.bytes);
@@ -76,29 +80,26 @@ pub(crate) async fn batches(
 }
 
 /// Where a log would end if it lost the batch that holds `offset` and all after it: the offset,
-/// and the size of the last segment that would be left.
+/// and the size and next offset of the segment that would be cut.
 pub(crate) async fn boundary(
     core: &Core,
-    partition: PartitionId,
+    id: LogId,
     offset: Offset,
-) -> Result<(Offset, u64), Error> {
+) -> Result<(Offset, Option<(u64, Offset)>), Error> {
     loop {
         let place = {
             let mut state = core.state.borrow_mut();
-            let log = &state.log(partition)?.state;
-            let Some(segment) = log.segment_from(offset) else { return Ok((offset, u64::MAX)) };
-            Place { log: log.id, segment: segment.id }
+            let log = &state.live(id)?.state;
+            let Some(segment) = log.segment_from(offset) else { return Ok((offset, None)) };
+            Place { log: id, segment: segment.id }
         };
-        if let Some(walk) = Walk::to_offset(core, place, offset).await?
+        if let Some(mut walk) = Walk::to_offset(core, place, offset).await?
             && let Some(found) =
                 walk.take(offset..Offset::MAX, Budget::at_least_one_batch(0)).await?
         {
             let end = crate::batch::Header::new(&found.bytes)
                 .map_or(offset, |header| header.base_offset().min(offset));
-            return Ok((
-                end,
-                if end > place.segment.base_offset { found.position } else { u64::MAX },
-            ));
+            return Ok((end, Some((found.position, found.previous_end))));
         }
     }
 }

@@ -3,16 +3,13 @@
 use std::ops::Range;
 
 use super::walk::Walk;
-use super::{Budget, batches};
+use super::{Budget, STORED_BYTES_MAX, batches};
 use crate::batch::{self, Header, Records};
-use crate::log::Place;
+use crate::log::{LogId, Place};
 use crate::store::Core;
-use crate::{Error, LeaderEpoch, Offset, PartitionId};
+use crate::{Error, LeaderEpoch, Offset};
 
 const STEP_BYTES: usize = 128 << 10;
-
-/// Stored batches were held to the broker's own limit on their way in; this is only a backstop.
-const DECOMPRESSED_BYTES_MAX: usize = 1 << 30;
 
 /// A record that was found by its timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +35,7 @@ impl Stamped {
 
 pub(crate) async fn first_at_or_after(
     core: &Core,
-    partition: PartitionId,
+    id: LogId,
     timestamp: i64,
     below: Offset,
 ) -> Result<Option<Stamped>, Error> {
@@ -46,13 +43,13 @@ pub(crate) async fn first_at_or_after(
     loop {
         let (candidate, staged) = {
             let mut state = core.state.borrow_mut();
-            let log = state.log(partition)?;
+            let log = state.live(id)?;
             from = from.max(log.state.start);
             let found =
                 log.state.segments.iter().find(|segment| {
                     segment.next_offset > from && segment.max_timestamp >= timestamp
                 });
-            let place = |id| Place { log: log.state.id, segment: id };
+            let place = |segment| Place { log: id, segment };
             (
                 found.map(|segment| (place(segment.id), segment.next_offset)),
                 from.max(log.state.end)..below.min(log.appended),
@@ -64,11 +61,11 @@ pub(crate) async fn first_at_or_after(
             None
         };
         let Some((place, end)) = candidate else {
-            scan(core, partition, staged, timestamp, &mut look).await?;
+            scan(core, id, staged, timestamp, &mut look).await?;
             return Ok(found);
         };
         let Some(walk) = Walk::to_time(core, place, timestamp).await? else { continue };
-        scan(core, partition, from.max(walk.offset)..end.min(below), timestamp, &mut look).await?;
+        scan(core, id, from.max(walk.offset)..end.min(below), timestamp, &mut look).await?;
         if found.is_some() || end >= below {
             return Ok(found);
         }
@@ -78,12 +75,12 @@ pub(crate) async fn first_at_or_after(
 
 pub(crate) async fn latest(
     core: &Core,
-    partition: PartitionId,
+    id: LogId,
     below: Offset,
 ) -> Result<Option<Stamped>, Error> {
     let (offsets, bound) = {
         let mut state = core.state.borrow_mut();
-        let log = state.log(partition)?;
+        let log = state.live(id)?;
         let staged = log.staged_batches().take_while(|staged| staged.next_offset() <= below);
         let stored = log.state.segments.iter().map(|segment| segment.max_timestamp);
         (
@@ -92,14 +89,14 @@ pub(crate) async fn latest(
         )
     };
     let Some(bound) = bound else { return Ok(None) };
-    let mut found = first_at_or_after(core, partition, bound, below).await?;
+    let mut found = first_at_or_after(core, id, bound, below).await?;
     if found.is_none() {
         // The record that set the bound was deleted, or is not below `below`.
         let mut look = |stamped: Stamped| {
             found = Some(stamped);
             stamped.timestamp.checked_add(1)
         };
-        scan(core, partition, offsets, 0, &mut look).await?;
+        scan(core, id, offsets, 0, &mut look).await?;
     }
     Ok(found)
 }
@@ -108,28 +105,22 @@ pub(crate) async fn latest(
 /// next timestamp to look for, or `None` to stop.
 async fn scan(
     core: &Core,
-    partition: PartitionId,
+    id: LogId,
     mut offsets: Range<Offset>,
     mut timestamp: i64,
     look: &mut impl FnMut(Stamped) -> Option<i64>,
 ) -> Result<(), Error> {
-    let unreadable = |error: batch::BatchError| {
-        Error::Io(format!("a stored batch cannot be decoded: {error}").into())
-    };
     while !offsets.is_empty() {
         let bytes =
-            batches(core, partition, offsets.clone(), Budget::at_least_one_batch(STEP_BYTES))
-                .await?;
+            batches(core, id, offsets.clone(), Budget::at_least_one_batch(STEP_BYTES)).await?;
         if bytes.is_empty() {
             break;
         }
         for stored in batch::split(&bytes) {
-            let header = Header::new(stored).map_err(unreadable)?;
+            let header = Header::new(stored)?;
             if header.max_timestamp() >= timestamp {
-                for record in
-                    Records::new(stored, DECOMPRESSED_BYTES_MAX).map_err(unreadable)?.iter()
-                {
-                    let record = record.map_err(unreadable)?;
+                for record in Records::new(stored, STORED_BYTES_MAX)?.iter() {
+                    let record = record?;
                     if record.offset() >= offsets.start && record.timestamp() >= timestamp {
                         let stamped = Stamped {
                             offset: record.offset(),

@@ -24,36 +24,38 @@ use crate::{Damage, Error, Offset};
 const WINDOWS_AHEAD: u64 = 3;
 const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
 
-pub(super) struct Walk<'a> {
-    pub(super) core: &'a Core,
-    pub(super) place: Place,
+pub(crate) struct Walk<'a> {
+    pub(crate) core: &'a Core,
+    pub(crate) place: Place,
     /// A batch begins here, and none before it has `offset` or a later one.
-    pub(super) position: u64,
-    pub(super) offset: Offset,
+    pub(crate) position: u64,
+    pub(crate) offset: Offset,
     /// Whether the reader is known to be going through the log in order.
     pub(super) sequential: bool,
 }
 
-pub(super) struct Found {
-    pub(super) position: u64,
-    pub(super) bytes: Bytes,
+pub(crate) struct Found {
+    pub(crate) position: u64,
+    /// The next offset of the batch before these.
+    pub(super) previous_end: Offset,
+    pub(crate) bytes: Bytes,
 }
 
 /// Bytes of the segment from the walk's position on.
-pub(super) struct Loaded {
-    pub(super) bytes: Vec<u8>,
+pub(crate) struct Loaded {
+    pub(crate) bytes: Vec<u8>,
     /// Whether they all come from memory that the disk has had no part in.
     trusted: bool,
 }
 
 impl Walk<'_> {
-    pub(super) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
+    pub(crate) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
         self.core.state.borrow_mut().segment_mut(self.place).map(look)
     }
 
     /// The batches in `offsets`, as many as the budget admits, in wire form.
-    pub(super) async fn take(
-        mut self,
+    pub(crate) async fn take(
+        &mut self,
         offsets: Range<Offset>,
         budget: Budget,
     ) -> Result<Option<Found>, Error> {
@@ -71,12 +73,16 @@ impl Walk<'_> {
                 return Ok(None);
             };
             if self.position >= size {
-                return self.ran_out(offsets.start);
+                let claimed =
+                    self.segment(|segment| segment.next_offset > offsets.start) == Some(true);
+                let damage =
+                    if claimed { self.damaged("the segment ends early").await } else { None };
+                return damage.map_or(Ok(None), Err);
             }
             let Some(Loaded { mut bytes, trusted }) = self.load(wanted).await? else {
                 return Ok(None);
             };
-            let (base, mut first, mut at) = (self.position, 0, 0);
+            let (base, mut first, mut at, mut previous_end) = (self.position, 0, 0, self.offset);
             let stop = loop {
                 let rest = &bytes[at..];
                 let checked = if trusted {
@@ -89,7 +95,7 @@ impl Walk<'_> {
                     Err(invalid) => break Some(invalid),
                 };
                 if next_offset <= offsets.start {
-                    first = at + len;
+                    (first, previous_end) = (at + len, next_offset);
                 } else if next_offset > offsets.end || !budget.admits(at - first, len) {
                     break None;
                 } else {
@@ -117,20 +123,10 @@ impl Walk<'_> {
             self.leave_cursor(base);
             return Ok(Some(Found {
                 position: base + first as u64,
+                previous_end,
                 bytes: Bytes::from(bytes).slice(first..at),
             }));
         }
-    }
-
-    /// The walk reached the end of the segment without finding the offset that it should hold.
-    fn ran_out(&self, offset: Offset) -> Result<Option<Found>, Error> {
-        // A segment that was cut in a gap of offsets claims more of them than it has records for.
-        self.segment(|segment| {
-            if !segment.open && segment.next_offset > offset {
-                segment.next_offset = self.offset.min(offset);
-            }
-        });
-        Ok(None)
     }
 
     fn leave_cursor(&self, started_at: u64) {
@@ -145,7 +141,7 @@ impl Walk<'_> {
     }
 
     /// Up to `len` bytes from the walk's position; fewer at the end of the segment or of its file.
-    pub(super) async fn load(&self, len: usize) -> Result<Option<Loaded>, Error> {
+    pub(crate) async fn load(&self, len: usize) -> Result<Option<Loaded>, Error> {
         let start = self.position;
         let Some((size, stable, end, in_memory)) = self.segment(|segment| {
             let end = segment.size.min(start + len as u64).max(start);

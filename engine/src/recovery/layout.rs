@@ -211,10 +211,6 @@ pub(crate) async fn write_journal(io: &Io, path: &str, len: u64) -> Result<(), F
         let bytes = zeros.slice(..zeros.len().min((len - position) as usize));
         io.run(vec![Op::Write { file: file.clone(), position, bytes }]).await?;
     }
-    write_journal_header(io, file).await
-}
-
-pub(crate) async fn write_journal_header(io: &Io, file: crate::disk::File) -> Result<(), Fault> {
     let mut header = Aligned::with_capacity(format::ENVELOPE_LEN);
     header.extend(&format::JOURNAL.envelope(&[]));
     io.run(vec![

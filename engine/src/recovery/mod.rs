@@ -120,6 +120,9 @@ pub(crate) async fn read(core: &Core) -> Result<Reading, OpenError> {
         reading.rounds = scan::scan(&bytes, mark, core.config.rules);
         replay::replay(core, &mut reading).await?;
     }
+    for log in core.state.borrow_mut().logs.values_mut() {
+        log.state.segments.iter_mut().for_each(|segment| segment.recovered = segment.size);
+    }
     Ok(reading)
 }
 
@@ -149,7 +152,6 @@ pub(crate) async fn settle(core: &Core, ending: Option<Ending>) -> Result<(), Op
         state.journal = Journal::new(core.config.journal_bytes, salt);
         for log in state.logs.values_mut() {
             log.forget_staged();
-            log.state.segments.iter_mut().for_each(|segment| segment.recovered = segment.size);
             state.garbage.sweep(log.state.id);
         }
         state.journal.next

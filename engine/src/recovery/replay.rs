@@ -1,5 +1,6 @@
 //! Applies the rounds that the scan kept, through the same function as a live commit.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use crate::disk::{Fault, Op, align_down};
 use crate::log::{Append, Change, Place, Run, Segment, stored};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Damage, OpenError};
+use crate::{Damage, Offset, OpenError};
 
 pub(super) async fn replay(core: &Core, reading: &mut Reading) -> Result<(), OpenError> {
     let journal = core.io.disk.locate(&core.files.journal());
@@ -91,7 +92,7 @@ async fn apply(core: &Core, round: &Round, reading: &mut Reading) -> Result<(), 
         log.state.segment_mut(append.segment).map(Segment::distrust_tail);
         if round.verdict == Verdict::DamagedPayload {
             let cause = format!("a batch of {} fails its checksum", log.state.name());
-            for (position, offsets) in bad_batches(entry, append, &payload, log.state.end) {
+            for (position, offsets) in bad_batches(entry, append, &payload) {
                 let file = core.io.disk.locate(&core.files.journal());
                 let damage = Damage::new(file, at + position, &cause).affecting(offsets);
                 log.damage = Some(Arc::new(damage.clone()));
@@ -111,22 +112,19 @@ async fn apply(core: &Core, round: &Round, reading: &mut Reading) -> Result<(), 
 }
 
 /// The batches that lie wholly in `payload` and are bad, with their positions in it.
-fn bad_batches(
-    entry: &Entry,
-    append: &Append,
-    payload: &[u8],
-    end: crate::Offset,
-) -> Vec<(u64, std::ops::Range<crate::Offset>)> {
+fn bad_batches(entry: &Entry, append: &Append, payload: &[u8]) -> Vec<(u64, Range<Offset>)> {
     let seed = Place { log: entry.log, segment: append.segment }.seed();
-    let (mut position, mut next_offset, mut bad) = (append.end(), end, Vec::new());
-    for batch in append.batches.iter().rev() {
-        position -= u64::from(batch.size);
-        let Some(at) = position.checked_sub(append.payload_start) else { break };
-        let base_offset = next_offset + -(i64::from(batch.last_offset_delta) + 1);
-        if stored::check(seed, position, &payload[at as usize..]).is_err() {
-            bad.insert(0, (at, base_offset..next_offset));
+    let (mut position, mut offset, mut bad) =
+        (append.first_batch_position(), append.offset, Vec::new());
+    for batch in &append.batches {
+        let offsets = batch.offsets_after(offset);
+        offset = offsets.end;
+        if let Some(at) = position.checked_sub(append.payload_start)
+            && stored::check(seed, position, &payload[at as usize..]).is_err()
+        {
+            bad.push((at, offsets));
         }
-        next_offset = base_offset + -(batch.gap as i64);
+        position += u64::from(batch.size);
     }
     bad
 }
@@ -221,7 +219,10 @@ async fn bridge(core: &Core, entry: &Entry, wall_ms: i64) {
     hole.resize((append.position - start) as usize, 0);
     if let Some(segment) = core.state.borrow_mut().segment_mut(place) {
         segment.tail.extend(start, hole.into());
-        segment.size = append.position;
+        segment.batch_bytes_max = segment.batch_bytes_max.max((append.position - size) as u32);
+        // Nothing says how late the records in the hole are.
+        (segment.size, segment.next_offset, segment.max_timestamp) =
+            (append.position, append.offset, i64::MAX);
         segment.distrust_tail();
     }
 }

@@ -26,7 +26,7 @@ use crate::{
     Appended, Budget, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
     Stamped,
 };
-use crate::{Retention, cleanup, format, read, recovery};
+use crate::{Compaction, Retention, cleanup, format, read, recovery};
 
 /// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
 #[derive(Clone)]
@@ -66,6 +66,10 @@ impl Store {
 
     pub(crate) fn core(&self) -> &Core {
         &self.0.core
+    }
+
+    fn id(&self, partition: PartitionId) -> Result<LogId, Error> {
+        Ok(self.core().state.borrow_mut().log(partition)?.state.id)
     }
 
     /// Commits, checkpoints and tidies until the store has closed or failed. Spawn it once.
@@ -166,8 +170,6 @@ impl Store {
             return Err(Error::BatchTooLarge);
         } else if full {
             return Err(Error::DiskFull);
-        } else if log.status == Status::Truncating {
-            return Err(Error::Io("the log is being truncated".into()));
         }
         let appended = log.append(batch)?;
         if !appended.is_duplicate() {
@@ -196,7 +198,15 @@ impl Store {
         if through > self.offsets(partition)?.appended {
             return Err(Error::OffsetOutOfRange);
         }
-        self.core().wait_for(partition, |log| log.state.end >= through).await
+        // A truncation may take the records away first.
+        self.core()
+            .wait_for(self.id(partition)?, |log| log.state.end >= through || log.appended < through)
+            .await?;
+        if self.offsets(partition)?.durable < through {
+            Err(Error::OffsetOutOfRange)
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits for news of commits and failures. A store has one such listener.
@@ -243,7 +253,7 @@ impl Store {
             log.epochs.begin(epoch, log.appended, after_loss)
         };
         if is_new {
-            self.core().stage(partition, Change::Epoch { epoch, after_loss })?;
+            self.core().stage(self.id(partition)?, Change::Epoch { epoch, after_loss })?;
         }
         Ok(())
     }
@@ -285,7 +295,7 @@ impl Store {
         below: Offset,
         budget: Budget,
     ) -> Result<Bytes, Error> {
-        read::batches(self.core(), partition, from..below, budget).await
+        read::batches(self.core(), self.id(partition)?, from..below, budget).await
     }
 
     /// The first record before `below` whose timestamp is `timestamp_ms` or later.
@@ -298,7 +308,7 @@ impl Store {
         timestamp_ms: i64,
         below: Offset,
     ) -> Result<Option<Stamped>, Error> {
-        read::first_at_or_after(self.core(), partition, timestamp_ms, below).await
+        read::first_at_or_after(self.core(), self.id(partition)?, timestamp_ms, below).await
     }
 
     /// The first record with the highest timestamp before `below`.
@@ -310,7 +320,7 @@ impl Store {
         partition: PartitionId,
         below: Offset,
     ) -> Result<Option<Stamped>, Error> {
-        read::latest(self.core(), partition, below).await
+        read::latest(self.core(), self.id(partition)?, below).await
     }
 
     /// Deletes the records before `start`, durably. It works on a full disk.
@@ -322,7 +332,7 @@ impl Store {
         if start <= self.offsets(partition)?.start {
             return Ok(());
         }
-        self.core().change(partition, Change::Start(start)).await
+        self.core().change(self.id(partition)?, Change::Start(start)).await
     }
 
     /// Deletes the oldest segments that `retention` lets go and that end at or before `below`.
@@ -343,7 +353,22 @@ impl Store {
             let start = retention.start(&log.state, below, core.clock.wall_ms());
             (start > log.state.start && log.status == Status::Online).then_some(start)
         };
-        start.map_or(Ok(()), |start| core.stage(partition, Change::Start(start)).map(drop))
+        start
+            .map_or(Ok(()), |start| core.stage(self.id(partition)?, Change::Start(start)).map(drop))
+    }
+
+    /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did
+    /// not all fit in memory, it is due again at once.
+    ///
+    /// # Errors
+    /// If the log cannot be read or the disk is full. The log is whole either way.
+    pub async fn compact(
+        &self,
+        partition: PartitionId,
+        policy: Compaction,
+        below: Offset,
+    ) -> Result<bool, Error> {
+        cleanup::compact(self.core(), self.id(partition)?, policy, below).await
     }
 
     /// Forgets the producers that have not written for `idle_ms`. They may resume at any sequence.
@@ -360,7 +385,7 @@ impl Store {
     /// # Errors
     /// As [`Self::read`].
     pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
-        cleanup::truncate(self.core(), partition, end).await
+        cleanup::truncate(self.core(), self.id(partition)?, end).await
     }
 
     /// Replaces the file `name` in the data directory, atomically and durably, with two

@@ -127,15 +127,16 @@ impl State {
     /// A partition's log, unless it is offline.
     pub(crate) fn log(&mut self, partition: PartitionId) -> Result<&mut Log, Error> {
         self.check_online()?;
-        let log = self
-            .partitions
-            .get(&partition)
-            .and_then(|id| self.logs.get_mut(id))
-            .ok_or(Error::UnknownLog)?;
-        match &log.status {
-            Status::Offline(cause) => Err(Error::Offline(Arc::clone(cause))),
-            _ => Ok(log),
-        }
+        let log = self.partitions.get(&partition).and_then(|id| self.logs.get_mut(id));
+        log.ok_or(Error::UnknownLog)?.unless_offline()
+    }
+
+    /// As [`Self::log`]. Calls that wait hold on to the id, so that they never carry on in a log
+    /// that has replaced theirs.
+    pub(crate) fn live(&mut self, id: LogId) -> Result<&mut Log, Error> {
+        self.check_online()?;
+        let current = |log: &&mut Log| self.partitions.get(&log.state.partition) == Some(&id);
+        self.logs.get_mut(&id).filter(current).ok_or(Error::UnknownLog)?.unless_offline()
     }
 
     pub(crate) fn segment_mut(&mut self, place: Place) -> Option<&mut Segment> {
@@ -182,7 +183,7 @@ impl State {
                 let log = &mut self.logs.get_mut(&entry.log).ok_or(Disconnected)?.state;
                 let segments = log.segments.len();
                 log.apply(change, payload, wall_ms, config.index_interval_bytes)?;
-                if log.segments.len() < segments {
+                if log.segments.len() < segments || matches!(change, Change::Replace { .. }) {
                     self.garbage.sweep(log.id);
                 }
             }
@@ -220,37 +221,36 @@ impl Core {
 
     /// Stages a change behind the log's batches. It is durable once the log has committed as
     /// many items as the number returned.
-    pub(crate) fn stage(
-        &self,
-        partition: PartitionId,
-        change: Change,
-    ) -> Result<(LogId, u64), Error> {
+    pub(crate) fn stage(&self, id: LogId, change: Change) -> Result<u64, Error> {
         let state = &mut *self.state.borrow_mut();
         state.check_serving()?;
-        let log = state.log(partition)?;
+        let log = state.live(id)?;
+        if matches!(change, Change::Start(_)) {
+            log.check_not_truncating()?;
+        }
         log.staged.push_back(Staged::Change(change));
-        let ticket = (log.state.id, log.committed + log.staged.len() as u64);
-        state.enqueue(ticket.0);
+        let items = log.committed + log.staged.len() as u64;
+        state.enqueue(id);
         self.request_sync(state);
-        Ok(ticket)
+        Ok(items)
     }
 
     /// Stages a change, and waits until it is durable.
-    pub(crate) async fn change(&self, partition: PartitionId, change: Change) -> Result<(), Error> {
-        let (id, items) = self.stage(partition, change)?;
-        self.wait_for(partition, |log| log.state.id != id || log.committed >= items).await
+    pub(crate) async fn change(&self, id: LogId, change: Change) -> Result<(), Error> {
+        let items = self.stage(id, change)?;
+        self.wait_for(id, |log| log.committed >= items).await
     }
 
     pub(crate) async fn wait_for(
         &self,
-        partition: PartitionId,
+        id: LogId,
         reached: impl Fn(&Log) -> bool,
     ) -> Result<(), Error> {
         loop {
             let progress = self.wake.progress.notified();
             {
                 let state = &mut *self.state.borrow_mut();
-                if reached(state.log(partition)?) {
+                if reached(state.live(id)?) {
                     return Ok(());
                 } else if state.phase == Phase::Closed {
                     return Err(Error::Closed);

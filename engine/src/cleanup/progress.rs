@@ -1,0 +1,45 @@
+//! How far a log has been compacted, and when the tombstones that were left may go.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+
+const TOMBSTONE_MARKS_MAX: usize = 64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// Before this offset, no key appears twice.
+    pub(crate) clean_end: Offset,
+    /// Passes that left new tombstones: up to which offset, and when. Oldest first.
+    tombstones: Vec<(Offset, i64)>,
+}
+
+impl Progress {
+    /// Tombstones before this offset have stood alone since `before_ms`, if there are any such.
+    pub(super) fn tombstone_horizon(&self, before_ms: i64) -> Option<Offset> {
+        let expired = self.tombstones.iter().take_while(|(_, cleaned_ms)| *cleaned_ms <= before_ms);
+        expired.last().map(|(end, _)| *end)
+    }
+
+    /// The progress after a pass up to `clean_end` that dropped the tombstones before `horizon`.
+    pub(super) fn after(
+        &self,
+        clean_end: Offset,
+        horizon: Option<Offset>,
+        tombstones_left_ms: Option<i64>,
+    ) -> Self {
+        let mut tombstones = self.tombstones.clone();
+        tombstones.retain(|(end, _)| Some(*end) > horizon);
+        if let Some(now_ms) = tombstones_left_ms {
+            // Folding a mark into a later one only keeps its tombstones for longer.
+            tombstones.truncate(TOMBSTONE_MARKS_MAX - 1);
+            tombstones.push((clean_end, now_ms));
+        }
+        Self { clean_end, tombstones }
+    }
+
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.clean_end = self.clean_end.min(end);
+        self.tombstones.iter_mut().for_each(|(marked, _)| *marked = end.min(*marked));
+    }
+}

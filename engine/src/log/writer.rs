@@ -1,0 +1,91 @@
+//! Writes a whole new segment from batches that have their offsets, for compaction and repair.
+//!
+//! The file is no part of any log until a durable change names it; a crash leaves only garbage.
+
+use super::{Index, LogId, Place, Segment, SegmentId, Summary, stored};
+use crate::batch::Header;
+use crate::disk::{Access, Aligned, BLOCK, Fault, File, Op, align_down};
+use crate::store::Core;
+
+/// Each piece is synced at once. A commit's sync flushes the drive's whole cache, so it would
+/// otherwise pay for all that had piled up there.
+const PIECE_BYTES: usize = 128 << 10;
+
+pub(crate) struct SegmentWriter<'a> {
+    core: &'a Core,
+    place: Place,
+    directory: String,
+    file: File,
+    segment: Segment,
+    /// The bytes from `segment.synced` on.
+    pending: Aligned,
+}
+
+impl<'a> SegmentWriter<'a> {
+    pub(crate) async fn create(
+        core: &'a Core,
+        log: LogId,
+        directory: &str,
+        id: SegmentId,
+    ) -> Result<Self, Fault> {
+        let place = Place { log, segment: id };
+        let file = core.io.open(&id.path(directory), Access::Replace).await?;
+        let mut pending = Aligned::with_capacity(2 * PIECE_BYTES);
+        pending.extend(&place.header());
+        let segment = Segment { open: false, ..Segment::new(id, 0) };
+        Ok(Self { core, place, directory: directory.to_owned(), file, segment, pending })
+    }
+
+    /// `batch` is in wire form, and comes after the previous one.
+    pub(crate) async fn push(&mut self, batch: &[u8], header: Header<'_>) -> Result<(), Fault> {
+        let at = self.pending.len();
+        self.pending.extend(batch);
+        stored::toggle(self.place.seed(), self.segment.size, &mut self.pending[at..]);
+        let summary = Summary::of(header, header.base_offset() - self.segment.next_offset);
+        self.segment.push(&summary, self.core.config.index_interval_bytes);
+        if self.pending.len() >= PIECE_BYTES.min(self.core.config.write_bytes_max) {
+            self.write(align_down(self.pending.len() as u64) as usize).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, len: usize) -> Result<(), Fault> {
+        let mut rest = Aligned::with_capacity(2 * PIECE_BYTES);
+        rest.extend(self.pending.get(len..).unwrap_or_default());
+        let bytes = std::mem::replace(&mut self.pending, rest).freeze().slice(..len);
+        let (file, position) = (self.file.clone(), self.segment.synced);
+        self.core
+            .io
+            .run(vec![Op::Write { file: file.clone(), position, bytes }, Op::Sync { file }])
+            .await?;
+        self.segment.synced += len as u64;
+        Ok(())
+    }
+
+    /// The segment, durable with its index and its name; `None` if it got no batch.
+    pub(crate) async fn finish(
+        mut self,
+        opened_ms: i64,
+        written_ms: i64,
+    ) -> Result<Option<Segment>, Fault> {
+        if self.segment.batch_bytes_max == 0 {
+            return Ok(None);
+        }
+        self.pending.pad();
+        if !self.pending.is_empty() {
+            self.write(self.pending.len()).await?;
+        }
+        let (io, index) = (&self.core.io, &mut self.segment.index);
+        let paged: Vec<_> = index.loose.drain(..index.due(true)).collect();
+        if !paged.is_empty() {
+            let bytes = Index::encode_pages(self.place, &paged).freeze();
+            index.pages = (bytes.len() as u64 / BLOCK) as u32;
+            let file =
+                io.open(&self.place.segment.index_path(&self.directory), Access::Replace).await?;
+            io.run(vec![Op::Write { file: file.clone(), position: 0, bytes }, Op::Sync { file }])
+                .await?;
+        }
+        io.sync_directory(&self.directory).await?;
+        Ok(Some(Segment { opened_ms, written_ms, synced: self.segment.size, ..self.segment }))
+    }
+}

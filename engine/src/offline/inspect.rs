@@ -1,0 +1,187 @@
+//! Prints what a data directory holds, as tab-separated rows under a heading.
+
+use std::io::Write;
+
+use super::survey::{self, Stretch, Stretches};
+use super::{Offline, ToolError};
+use crate::batch::{self, Header};
+use crate::log::{Change, LogState};
+use crate::recovery::Reading;
+use crate::store::Core;
+use crate::{Error, OpenError};
+
+/// What [`Offline::inspect`] lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum View {
+    Partitions,
+    Segments,
+    Batches,
+    /// The entries that the next start would replay.
+    Journal,
+}
+
+impl View {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Partitions => "PARTITION\tCORE\tSTART\tEND\tEPOCH\tSEGMENTS\tBYTES\tDIRECTORY",
+            Self::Segments => "PARTITION\tSTART\tEND\tBYTES\tONLY-IN-JOURNAL\tMAX-TIMESTAMP\tFILE",
+            Self::Batches => {
+                "PARTITION\tFIRST\tLAST\tRECORDS\tBYTES\tCODEC\tEPOCH\tPRODUCER\tSEQUENCE\tMAX-TIMESTAMP\tSEGMENT\tPOSITION"
+            }
+            Self::Journal => "CORE\tROUND\tPOSITION\tVERDICT\tPARTITION\tENTRY",
+        }
+    }
+}
+
+impl Offline {
+    /// Lists `view`, for all partitions or for the one named `topic-index`.
+    ///
+    /// # Errors
+    /// If a file cannot be read, or there is no such partition.
+    pub async fn inspect(
+        &self,
+        view: View,
+        only: Option<&str>,
+        out: &mut dyn Write,
+    ) -> Result<(), ToolError> {
+        writeln!(out, "{}", view.heading())?;
+        let mut found = false;
+        for number in 0..self.layout.config.cores {
+            let (core, reading) = self.read_core(number).await?.map_err(OpenError::Damaged)?;
+            for log in survey::logs(&core).filter(|log| only.is_none_or(|name| name == log.name()))
+            {
+                found = true;
+                match view {
+                    View::Partitions => partition(&core, &log, out)?,
+                    View::Segments => segments(&log, out)?,
+                    View::Batches => batches(&core, &log, out).await?,
+                    View::Journal => {}
+                }
+            }
+            if view == View::Journal {
+                journal(&core, &reading, only, out)?;
+            }
+            reading.lost.iter().try_for_each(|damage| writeln!(out, "# {damage}"))?;
+        }
+        only.filter(|_| !found)
+            .map_or(Ok(()), |name| Err(ToolError::NoSuchPartition(name.to_owned())))
+    }
+}
+
+fn partition(core: &Core, log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
+    let LogState { start, end, .. } = log;
+    let (epoch, segments) = (log.epochs.current(), log.segments.len());
+    writeln!(
+        out,
+        "{}\t{}\t{start}\t{end}\t{epoch}\t{segments}\t{}\t{}",
+        log.name(),
+        core.files.core,
+        log.size(),
+        log.directory()
+    )
+}
+
+fn segments(log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
+    log.segments.iter().try_for_each(|segment| {
+        let (start, end, size) = (segment.id.base_offset, segment.next_offset, segment.size);
+        let (unwritten, path) = (size - segment.synced, segment.id.path(&log.directory()));
+        writeln!(
+            out,
+            "{}\t{start}\t{end}\t{size}\t{unwritten}\t{}\t{path}",
+            log.name(),
+            segment.max_timestamp
+        )
+    })
+}
+
+async fn batches(core: &Core, log: &LogState, out: &mut dyn Write) -> Result<(), ToolError> {
+    let name = log.name();
+    for segment in &log.segments {
+        let (mut stretches, stem) = (Stretches::of(core, log, segment), segment.id.stem());
+        while let Some(stretch) = stretches.next().await? {
+            let (mut position, bytes) = match stretch {
+                Stretch::Good(position, bytes) => (position, bytes),
+                Stretch::Hole(damage) => {
+                    writeln!(out, "# {damage}")?;
+                    continue;
+                }
+            };
+            for stored in batch::split(&bytes) {
+                let header = Header::new(stored).map_err(Error::from)?;
+                let (first, last, codec) = (
+                    header.base_offset(),
+                    header.next_offset() + -1,
+                    header.codec().map_err(Error::from)?,
+                );
+                write!(
+                    out,
+                    "{name}\t{first}\t{last}\t{}\t{}\t{codec}\t",
+                    header.record_count(),
+                    stored.len()
+                )?;
+                write!(
+                    out,
+                    "{}\t{}\t{}\t",
+                    header.leader_epoch(),
+                    header.producer_id(),
+                    header.base_sequence()
+                )?;
+                writeln!(out, "{}\t{stem}\t{position}", header.max_timestamp())?;
+                position += stored.len() as u64;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn journal(
+    core: &Core,
+    reading: &Reading,
+    only: Option<&str>,
+    out: &mut dyn Write,
+) -> std::io::Result<()> {
+    let state = core.state.borrow();
+    for round in &reading.rounds {
+        let lead = format!(
+            "{}\t{}\t{}\t{:?}",
+            core.files.core, round.sequence, round.position, round.verdict
+        );
+        if round.table.entries.is_empty() && only.is_none() {
+            writeln!(out, "{lead}\t-\t-")?;
+        }
+        for entry in &round.table.entries {
+            let name = state
+                .logs
+                .get(&entry.log)
+                .map_or_else(|| format!("{:016x}", entry.log.0), |log| log.state.name());
+            if only.is_none_or(|only| only == name) {
+                writeln!(out, "{lead}\t{name}\t{}", describe(&entry.change))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe(change: &Change) -> String {
+    match change {
+        Change::Create { .. } => "create".into(),
+        Change::Delete => "delete".into(),
+        Change::Append(append) | Change::Run(append, _) => {
+            let kind = if matches!(change, Change::Run(..)) { "direct run" } else { "append" };
+            let (batches, bytes) = (append.batches.len(), append.end() - append.position);
+            format!(
+                "{kind} of {batches} batches from offset {}, {bytes} bytes at {}",
+                append.offset, append.position
+            )
+        }
+        Change::Epoch { epoch, .. } => format!("leader epoch {epoch}"),
+        Change::Start(start) => format!("start at offset {start}"),
+        Change::Truncate { end, .. } => format!("truncate to offset {end}"),
+        Change::Close(segment) => format!("close segment {}", segment.stem()),
+        Change::Replace { old, .. } => {
+            format!("replace {} segments by their compacted form", old.len())
+        }
+        Change::Compacted(progress) => format!("compacted up to offset {}", progress.clean_end),
+    }
+}

@@ -1,0 +1,278 @@
+//! The disk and the clock of the simulation. Nothing happens until [`Machine::step`] says so.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{Error, ErrorKind, Result};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::LocalBoxFuture;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use super::filesystem::{Filesystem, Node};
+use crate::Clock;
+use crate::disk::{Access, Aligned, BLOCK, Disk, Fault, File, Op, Outcome, Output};
+
+const EPOCH_MS: i64 = 1_800_000_000_000;
+
+struct Chain {
+    steps: VecDeque<Step>,
+    outcome: Outcome,
+    done: oneshot::Sender<Outcome>,
+}
+
+enum Step {
+    Op(Op),
+    Remove(String),
+}
+
+pub(super) struct Machine {
+    pub(super) filesystem: RefCell<Filesystem>,
+    /// The chance that an operation fails.
+    pub(super) fault_rate: Cell<f64>,
+    /// How many bytes the files may take up.
+    pub(super) capacity: Cell<u64>,
+    pub(super) random: RefCell<SmallRng>,
+    chains: RefCell<Vec<Chain>>,
+    timers: RefCell<BTreeMap<Duration, Vec<oneshot::Sender<()>>>>,
+    now: Cell<Duration>,
+}
+
+fn inode(file: &File) -> usize {
+    *file.0.downcast_ref().expect("a file of the simulated disk")
+}
+
+impl Machine {
+    pub(super) fn new(seed: u64) -> Rc<Self> {
+        Rc::new(Self {
+            filesystem: RefCell::default(),
+            fault_rate: Cell::new(0.0),
+            capacity: Cell::new(u64::MAX),
+            random: RefCell::new(SmallRng::seed_from_u64(seed)),
+            chains: RefCell::default(),
+            timers: RefCell::default(),
+            now: Cell::new(Duration::ZERO),
+        })
+    }
+
+    fn below(&self, bound: usize) -> usize {
+        self.random.borrow_mut().random_range(0..bound)
+    }
+
+    /// Carries one chain forward by one operation, or lets time pass if there is none.
+    pub(super) fn step(&self) {
+        let count = self.chains.borrow().len();
+        if count == 0 {
+            let next = self.timers.borrow().first_key_value().map(|(at, _)| *at);
+            return self.pass(next.unwrap_or_default().saturating_sub(self.now.get()));
+        }
+        // The newest chain goes first half the time, so that some others are held up for long.
+        let at = if self.below(2) == 0 { count - 1 } else { self.below(count) };
+        let chain = &mut self.chains.borrow_mut();
+        match chain[at].steps.pop_front().filter(|_| chain[at].outcome.is_ok()) {
+            Some(step) => chain[at].outcome = self.perform(step),
+            None => {
+                let Chain { outcome, done, .. } = chain.remove(at);
+                let _ = done.send(outcome);
+            }
+        }
+        self.pass(Duration::from_micros(self.below(400) as u64));
+    }
+
+    pub(super) fn pass(&self, time: Duration) {
+        self.now.set(self.now.get() + time);
+        while let Some(due) =
+            self.timers.borrow_mut().first_entry().filter(|due| *due.key() <= self.now.get())
+        {
+            due.remove().into_iter().for_each(|timer| timer.send(()).unwrap_or(()));
+        }
+    }
+
+    /// The process is gone. The kernel may still finish what it was given.
+    pub(super) fn kill(&self) {
+        for _ in 0..self.below(4) {
+            self.step();
+        }
+        self.chains.borrow_mut().clear();
+        self.timers.borrow_mut().clear();
+    }
+
+    pub(super) fn cut_power(&self) {
+        self.filesystem.borrow_mut().cut_power(&mut self.random.borrow_mut());
+    }
+
+    fn start(&self, steps: VecDeque<Step>) -> impl Future<Output = Outcome> + use<> {
+        let (done, outcome) = oneshot::channel();
+        self.chains.borrow_mut().push(Chain { steps, outcome: Ok(Output::Nothing), done });
+        outcome.map(|outcome| outcome.expect("only a dead process loses its operations"))
+    }
+
+    fn perform(&self, step: Step) -> Outcome {
+        let in_sync = matches!(&step, Step::Op(op) if op.is_sync());
+        let faulty = self.random.borrow_mut().random_bool(self.fault_rate.get());
+        let outcome = match step {
+            Step::Op(op) if faulty => Err(self.fail(op)),
+            Step::Op(op) => self.succeed(op),
+            Step::Remove(_) if faulty => Err(Error::from_raw_os_error(libc::EIO)),
+            Step::Remove(path) => {
+                self.filesystem.borrow_mut().remove(&path).map(|()| Output::Nothing)
+            }
+        };
+        outcome.map_err(|error| Fault { error, in_sync })
+    }
+
+    fn fail(&self, op: Op) -> Error {
+        let errors = [libc::EIO, libc::ENOSPC];
+        match op {
+            Op::Write { file, position, bytes } => {
+                let mut landed = bytes[..self.below(bytes.len() / 512 + 1) * 512].to_vec();
+                if self.below(2) == 0 {
+                    landed.fill(0xa5);
+                }
+                if self.grow(inode(&file), position as usize + landed.len()).is_ok() {
+                    self.filesystem.borrow_mut().write(
+                        inode(&file),
+                        position as usize,
+                        landed.into(),
+                    );
+                }
+                errors
+                    .get(self.below(3))
+                    .map_or(ErrorKind::WriteZero.into(), |code| Error::from_raw_os_error(*code))
+            }
+            Op::Sync { file } => {
+                // What a failed sync did not write is gone, and the next sync reports success.
+                self.filesystem
+                    .borrow_mut()
+                    .drop_cache(inode(&file), &mut self.random.borrow_mut());
+                Error::from_raw_os_error(errors[self.below(2)])
+            }
+            Op::Read { .. } | Op::Open { access: Access::Existing | Access::Directory, .. } => {
+                Error::from_raw_os_error(libc::EIO)
+            }
+            _ => Error::from_raw_os_error(errors[self.below(2)]),
+        }
+    }
+
+    fn grow(&self, inode: usize, len: usize) -> Result<()> {
+        let growth = len.saturating_sub(self.filesystem.borrow().contents(inode).len()) as u64;
+        if growth > 0 && growth > self.free_bytes()? {
+            Err(Error::from_raw_os_error(libc::ENOSPC))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn succeed(&self, op: Op) -> Result<Output> {
+        let aligned = |numbers: [u64; 2]| {
+            assert!(numbers.iter().all(|n| n % BLOCK == 0), "O_DIRECT needs alignment")
+        };
+        match op {
+            Op::Open { path, access } => return self.open(&path, access).map(Output::File),
+            Op::CreateDirectory { path } => drop(self.filesystem.borrow_mut().create(&path, true)?),
+            Op::Rename { from, to } => self.filesystem.borrow_mut().rename(&from, &to)?,
+            Op::Read { file, position, len } => {
+                aligned([position, len as u64]);
+                let filesystem = self.filesystem.borrow();
+                let rest =
+                    filesystem.contents(inode(&file)).get(position as usize..).unwrap_or_default();
+                let mut bytes = Aligned::with_capacity(len);
+                bytes.extend(&rest[..len.min(rest.len())]);
+                return Ok(Output::Bytes(bytes.freeze().slice(..len.min(rest.len()))));
+            }
+            Op::Write { file, position, bytes } => {
+                aligned([position, bytes.len() as u64]);
+                assert!(
+                    bytes.is_empty() || bytes.as_ptr().addr() % BLOCK as usize == 0,
+                    "O_DIRECT needs alignment"
+                );
+                self.grow(inode(&file), position as usize + bytes.len())?;
+                self.filesystem.borrow_mut().write(inode(&file), position as usize, bytes);
+            }
+            Op::Allocate { file, position, len } => {
+                self.grow(inode(&file), (position + len) as usize)?;
+                if position + len > self.len(&file)? {
+                    self.set_len(&file, position + len)?;
+                }
+            }
+            Op::Sync { file } => self.filesystem.borrow_mut().sync(inode(&file)),
+            Op::SyncDirectory { file } => {
+                self.filesystem
+                    .borrow_mut()
+                    .sync_directory(file.0.downcast_ref::<String>().expect("a directory"));
+            }
+        }
+        Ok(Output::Nothing)
+    }
+
+    fn open(&self, path: &str, access: Access) -> Result<File> {
+        let filesystem = &mut *self.filesystem.borrow_mut();
+        let node = match filesystem.find(path) {
+            Err(_) if matches!(access, Access::Create | Access::Replace) => {
+                filesystem.create(path, false)?
+            }
+            found => found?,
+        };
+        let Node::File(inode) = node else { return Ok(File(Rc::new(path.to_owned()))) };
+        if access == Access::Replace && !filesystem.contents(inode).is_empty() {
+            filesystem.resize(inode, 0);
+        }
+        Ok(File(Rc::new(inode)))
+    }
+}
+
+impl Disk for Machine {
+    fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        let started =
+            chains.into_iter().map(|ops| self.start(ops.into_iter().map(Step::Op).collect()));
+        futures::future::join_all(started.collect::<Vec<_>>()).boxed_local()
+    }
+
+    fn remove(&self, path: &str, _: bool) -> LocalBoxFuture<'static, Result<()>> {
+        let removal = self.start([Step::Remove(path.to_owned())].into());
+        removal.map(|outcome| outcome.map(drop).map_err(|fault| fault.error)).boxed_local()
+    }
+
+    fn list(&self, directory: &str) -> Result<Vec<String>> {
+        self.filesystem.borrow().list(directory)
+    }
+
+    fn len(&self, file: &File) -> Result<u64> {
+        Ok(self.filesystem.borrow().contents(inode(file)).len() as u64)
+    }
+
+    fn set_len(&self, file: &File, len: u64) -> Result<()> {
+        self.filesystem.borrow_mut().resize(inode(file), len as usize);
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        match self.capacity.get() {
+            u64::MAX => Ok(u64::MAX),
+            capacity => Ok(capacity.saturating_sub(self.filesystem.borrow().used_bytes())),
+        }
+    }
+
+    fn locate(&self, path: &str) -> String {
+        path.to_owned()
+    }
+}
+
+impl Clock for Machine {
+    fn now(&self) -> Duration {
+        self.now.get()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        EPOCH_MS + self.now.get().as_millis() as i64
+    }
+
+    fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
+        let (timer, fired) = oneshot::channel();
+        self.timers.borrow_mut().entry(at).or_default().push(timer);
+        fired.map(drop).boxed_local()
+    }
+}

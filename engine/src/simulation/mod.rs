@@ -1,0 +1,79 @@
+//! The real engine on a simulated disk and clock, driven and judged from one seed.
+//!
+//! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
+
+mod filesystem;
+mod machine;
+mod model;
+mod scenario;
+mod workload;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use crate::rules::{Rule, Rules};
+
+const DEFAULT_SEEDS: Range<u64> = 0..2000;
+
+const FAILURES_SHOWN: usize = 20;
+
+/// Each dropped rule must be caught within this many seeds.
+const SEEDS_TO_CATCH: u64 = 20_000;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FLUSHLINE_SEEDS") else { return DEFAULT_SEEDS };
+    let number =
+        |text: &str| text.parse::<u64>().expect("FLUSHLINE_SEEDS is a seed, or FIRST..END");
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
+}
+
+/// What the judge said, if it objected.
+fn failure(seed: u64, rules: Rules) -> Option<String> {
+    let panic = catch_unwind(|| scenario::run(seed, rules)).err()?;
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    Some(text.unwrap_or_default().to_owned())
+}
+
+#[test]
+fn no_acknowledged_record_is_lost() {
+    let failed =
+        |seed| Some(format!("FLUSHLINE_SEEDS={seed} fails: {}", failure(seed, Rules::default())?));
+    let failures: Vec<String> = seeds().filter_map(failed).take(FAILURES_SHOWN).collect();
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[test]
+fn dropping_any_rule_is_caught() {
+    use Rule::*;
+    let rules = [
+        JournalSync,
+        SegmentSync,
+        Salt,
+        RecordedEnd,
+        OneWriter,
+        BlockCopy,
+        TypedEntries,
+        Incarnation,
+        RecoverySync,
+        ManifestLast,
+        DurableMark,
+        DirectorySync,
+        Reserve,
+        SetAside,
+    ];
+    for rule in rules {
+        let caught = (0..SEEDS_TO_CATCH)
+            .find_map(|seed| Some((seed, failure(seed, Rules { dropped: Some(rule) })?)));
+        let (seed, objection) =
+            caught.unwrap_or_else(|| panic!("the simulation passes without {rule:?}"));
+        println!(
+            "without {rule:?}, seed {seed} fails: {}",
+            objection.lines().next().unwrap_or_default()
+        );
+    }
+}
