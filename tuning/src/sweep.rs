@@ -61,7 +61,7 @@ pub(crate) async fn run(
     let outcomes = settings.iter().zip(runs).map(|(&setting, runs)| sum_up(setting, &runs));
     let mut outcomes: Vec<_> = outcomes
         .collect::<Option<_>>()
-        .context("the consumer saw nothing in a run; raise --duration")?;
+        .context("the consumer saw nothing in a run; raise --max-mib")?;
     // One rate for all, or noise would decide between two settings with the same bound on records.
     let rate = outcomes.iter().map(|outcome| outcome.records_per_second.median).fold(0.0, f64::max);
     for outcome in &mut outcomes {

@@ -99,6 +99,11 @@ impl Meter {
         self.measured.get()
     }
 
+    /// Whether an acknowledgement has been timed, and a delivery if those are `consumed`.
+    pub(super) fn has_samples(&self, consumed: bool) -> bool {
+        self.measured().records > 0 && !(consumed && self.produce_to_consume.0.borrow().is_empty())
+    }
+
     pub(super) fn acknowledged(&self, share: Share, due: Instant) {
         self.total.set(self.total() + share);
         if self.phase() == Phase::Measuring {

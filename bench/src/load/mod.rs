@@ -103,13 +103,18 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
 
     plan.progress.set_message("warming up");
     let warm = Instant::now() + plan.timing.warm_up;
-    while spent_share() < 0.25 && tick_until(warm).await {}
+    while spent_share() < 0.25 && Instant::now() < warm {
+        tokio::time::sleep(TICK).await;
+    }
 
     let before = reading().await?;
     let start = Instant::now();
     meter.enter(Phase::Measuring);
     let mut after = None;
-    while spent_share() < 1.0 && tick_until(start + plan.timing.duration).await {
+    let is_due = || start.elapsed() >= plan.timing.duration;
+    // A slow disk or a low rate can leave a short run with nothing to report; it then goes on.
+    while spent_share() < 1.0 && !(is_due() && meter.has_samples(plan.consume)) {
+        tokio::time::sleep(TICK).await;
         let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
         plan.progress.set_message(format!("{} records/s", figure(rate)));
         if let Ending::KillAtJournalBytes(bytes) = plan.ending {
@@ -130,8 +135,7 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     }
 
     let Share { records, batches } = meter.measured();
-    let remedy = if ended_early { "--max-mib" } else { "--duration" };
-    ensure!(records > 0, "nothing was acknowledged in the {seconds:.2} s measured; raise {remedy}");
+    ensure!(records > 0, "the warm-up used up the limit on bytes; raise --max-mib");
     Ok(Measurement {
         seconds,
         ended_early,
@@ -144,10 +148,4 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
         produce_to_consume: meter.produce_to_consume.summary(),
         broker: after.zip(before).map(|(after, before)| after.since(&before)),
     })
-}
-
-/// Sleeps for a tick, and tells whether `end` is still ahead.
-async fn tick_until(end: Instant) -> bool {
-    tokio::time::sleep_until(end.min(Instant::now() + TICK).into()).await;
-    Instant::now() < end
 }
