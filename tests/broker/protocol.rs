@@ -1,0 +1,251 @@
+//! What Kafka's clients rely on, request by request.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_wire::request;
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::*;
+
+use crate::harness::*;
+
+/// A broker with the empty topic `t`.
+fn with_topic(partitions: i32) -> (Broker, Client) {
+    let broker = Broker::new().started();
+    let client = broker.client();
+    client.create_topic("t", partitions, &[]);
+    (broker, client)
+}
+
+#[test]
+fn every_advertised_version_of_every_api_works() {
+    let (broker, client) = with_topic(1);
+    client.produce("t", 0, batch(&["only"])).unwrap();
+    for api in client.call(&ApiVersionsRequest::default()).api_keys {
+        let key = ApiKey::try_from(api.api_key).unwrap();
+        // Like Kafka, it advertises Produce 0 to 2 for librdkafka's sake, and refuses them.
+        let first = if key == ApiKey::Produce { 3 } else { api.min_version };
+        for version in first..=api.max_version {
+            println!("{key:?} {version}");
+            exercise(&broker, key, version);
+        }
+    }
+}
+
+fn exercise(broker: &Broker, key: ApiKey, version: i16) {
+    let (client, topic) = (broker.client(), format!("{key:?}-{version}"));
+    let assert_is_broker =
+        |host: &str, port| assert_eq!(format!("{host}:{port}"), broker.address());
+    match key {
+        ApiKey::Produce => {
+            client.create_topic(&topic, 1, &[]);
+            let request = produce_request(&topic, [(0, batch(&["v"]))]);
+            assert_eq!(produced(&client.call_version(version, &request)), [Ok(0)]);
+            assert_eq!(client.values(&topic, 0), ["v"]);
+        }
+        ApiKey::Fetch => {
+            let batches = fetched(client.call_version(version, &fetch_request("t", 0, 0)));
+            assert_eq!(decode(&batches.unwrap())[0].value.as_ref().unwrap(), "only");
+        }
+        ApiKey::ListOffsets => {
+            let response = client.call_version(version, &offsets_request("t", 0, LATEST));
+            assert_eq!(response.topics[0].partitions[0].offset, 1);
+        }
+        ApiKey::Metadata => {
+            let response = client.call_version(version, &metadata_request(&topic));
+            assert_is_broker(&response.brokers[0].host, response.brokers[0].port);
+            assert_eq!(response.topics[0].partitions[0].leader_id, response.brokers[0].node_id);
+        }
+        ApiKey::FindCoordinator if version < 4 => {
+            let request = FindCoordinatorRequest::default().with_key(text("g"));
+            let found = client.call_version(version, &request);
+            assert_is_broker(&found.host, found.port);
+        }
+        ApiKey::FindCoordinator => {
+            let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]);
+            let found = client.call_version(version, &request).coordinators.remove(0);
+            assert_is_broker(&found.host, found.port);
+        }
+        ApiKey::ApiVersions => {
+            let response = client.call_version(version, &ApiVersionsRequest::default());
+            assert!(response.error_code == 0 && !response.api_keys.is_empty());
+        }
+        ApiKey::CreateTopics => {
+            let request = create_request(&topic, 3, &[]);
+            for code in [0, TopicAlreadyExists.code()] {
+                assert_eq!(client.call_version(version, &request).topics[0].error_code, code);
+            }
+            assert_eq!(client.produce(&topic, 2, batch(&["v"])), Ok(0));
+        }
+        ApiKey::InitProducerId => {
+            let request = InitProducerIdRequest::default().with_transactional_id(None);
+            let response = client.call_version(version, &request);
+            assert!(response.error_code == 0 && response.producer_id.0 >= 0);
+        }
+        ApiKey::OffsetForLeaderEpoch => {
+            let epoch = client.call(&metadata_request("t")).topics[0].partitions[0].leader_epoch;
+            let topic =
+                OffsetForLeaderTopic::default().with_topic(text("t").into()).with_partitions(vec![
+                    OffsetForLeaderPartition::default().with_leader_epoch(epoch),
+                ]);
+            let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
+            assert_eq!(
+                client.call_version(version, &request).topics[0].partitions[0].end_offset,
+                1
+            );
+        }
+        _ => panic!("{key:?} is advertised, and needs a case here"),
+    }
+}
+
+#[test]
+fn client_that_is_too_new_learns_our_versions() {
+    let broker = Broker::new().started();
+    let mut stream = std::net::TcpStream::connect(broker.address()).unwrap();
+    stream.write_all(b"\0\0\0\x0b\0\x12\0\x63\0\0\0\x07\xff\xff\0").unwrap();
+    let mut head = [0; 14];
+    stream.read_exact(&mut head).unwrap();
+    assert_eq!(head[4..10], [0, 0, 0, 7, 0, UnsupportedVersion.code() as u8]);
+    assert_eq!(
+        usize::from(head[13]),
+        broker.client().call(&ApiVersionsRequest::default()).api_keys.len()
+    );
+}
+
+#[test]
+fn metadata_creates_a_topic_only_if_the_request_allows_it() {
+    let broker = Broker::new().with("num.partitions", 3).started();
+    let (client, request) = (broker.client(), metadata_request("t"));
+    let refused = client.call(&request.clone().with_allow_auto_topic_creation(false));
+    assert_eq!(refused.topics[0].error_code, UnknownTopicOrPartition.code());
+    assert_eq!(client.call(&request).topics[0].partitions.len(), 3);
+}
+
+#[test]
+fn duplicate_batch_gets_its_original_offset_across_restarts() {
+    let (mut broker, client) = with_topic(1);
+    let id = client.new_producer_id();
+    let numbered = |epoch, sequence| {
+        batch_of(BatchBuilder::new(Codec::None).producer(id, epoch, sequence), &["a", "b"])
+    };
+    for sequence in (0..10).step_by(2) {
+        assert_eq!(client.produce("t", 0, numbered(1, sequence)), Ok(sequence.into()));
+    }
+    for end in [Broker::kill, Broker::stop] {
+        end(&mut broker);
+        broker.start();
+        let client = broker.client();
+        for sequence in (0..10).step_by(2) {
+            assert_eq!(client.produce("t", 0, numbered(1, sequence)), Ok(sequence.into()));
+        }
+        assert_eq!(client.produce("t", 0, numbered(1, 11)), Err(OutOfOrderSequenceNumber));
+        assert_eq!(client.produce("t", 0, numbered(0, 10)), Err(InvalidProducerEpoch));
+        assert_ne!(client.new_producer_id(), id);
+    }
+    assert_eq!(broker.client().produce("t", 0, numbered(1, 10)), Ok(10));
+}
+
+#[test]
+fn every_acks_setting_stores_its_records_in_order() {
+    let (_broker, client) = with_topic(1);
+    let request = |acks, value| produce_request("t", [(0, batch(&[value]))]).with_acks(acks);
+    let body = request::encode_body(9, &request(0, "none")).unwrap().freeze();
+    block_on(client.connection.send_unanswered::<ProduceRequest>(9, body)).unwrap();
+    assert_eq!(produced(&client.call(&request(1, "one"))), [Ok(1)]);
+    assert_eq!(produced(&client.call(&request(-1, "all"))), [Ok(2)]);
+    assert_eq!(client.values("t", 0), ["none", "one", "all"]);
+}
+
+#[test]
+fn pipelined_requests_are_appended_and_answered_in_order() {
+    let (_broker, client) = with_topic(4);
+    // It ends only if the requests behind it are read while it waits.
+    let poll = fetch_request("t", 0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+    let poll = client.connection.send(&poll);
+    let send = |tag: u64| {
+        let (codec, len) = (Codec::ALL[tag as usize % 5], if tag < 8 { 200_000 } else { 10 });
+        let batch = batch_of(BatchBuilder::new(codec), &[noise(tag, len)]);
+        client.connection.send(&produce_request("t", [(tag as i32 % 4, batch)]))
+    };
+    let responses: Vec<_> = (0..400).map(send).collect();
+    assert!(!fetched(block_on(poll).unwrap()).unwrap().is_empty());
+    for (tag, response) in (0..).zip(responses) {
+        assert_eq!(produced(&block_on(response).unwrap()), [Ok(tag / 4)]);
+    }
+}
+
+#[test]
+fn fetch_waits_for_its_minimum_or_its_time() {
+    let (broker, client) = with_topic(1);
+    let began = Instant::now();
+    let poll = fetch_request("t", 0, 0).with_min_bytes(1).with_max_wait_ms(500);
+    assert!(fetched(client.call(&poll)).unwrap().is_empty());
+    assert!(began.elapsed() >= Duration::from_millis(500));
+
+    let poll = client.connection.send(&poll.with_min_bytes(1500).with_max_wait_ms(i32::MAX));
+    for tag in 0..2 {
+        broker.client().produce("t", 0, batch(&[noise(tag, 1000)])).unwrap();
+    }
+    assert_eq!(decode(&fetched(block_on(poll).unwrap()).unwrap()).len(), 2);
+    assert_eq!(client.fetch("t", 0, 3), Err(OffsetOutOfRange));
+}
+
+#[test]
+fn first_batch_is_fetched_though_it_exceeds_every_limit() {
+    let (_broker, client) = with_topic(1);
+    client.produce("t", 0, batch(&[noise(1, 900 << 10)])).unwrap();
+    let mut request = fetch_request("t", 0, 0).with_max_bytes(1024);
+    request.topics[0].partitions[0].partition_max_bytes = 1024;
+    let records = decode(&fetched(client.call(&request)).unwrap());
+    assert!(records[0].value == Some(noise(1, 900 << 10)));
+}
+
+#[test]
+fn offset_by_time_is_the_first_record_at_or_after_it() {
+    let mut broker = Broker::new().with("log.segment.bytes", 1 << 20).started();
+    broker.client().create_topic("t", 1, &[]);
+    let times: Vec<i64> = (0..120).map(|index| 1000 + 10 * index + index * 37 % 90).collect();
+    for (times, codec) in times.chunks(3).zip(Codec::ALL.into_iter().cycle()) {
+        let mut builder = BatchBuilder::new(codec);
+        for &time in times {
+            builder.push(time, None, Some(&noise(time as u64, 20_000)), &[]);
+        }
+        broker.client().produce("t", 0, builder.finish().bytes().clone()).unwrap();
+    }
+    for end in [Broker::kill, Broker::stop, Broker::stop] {
+        let client = broker.client();
+        assert_eq!(client.offset_at("t", 0, EARLIEST), Ok(0));
+        for time in (990..2400).step_by(13) {
+            let first = times.iter().position(|&stamped| stamped >= time);
+            assert_eq!(client.offset_at("t", 0, time), Ok(first.map_or(-1, |at| at as i64)));
+        }
+        end(&mut broker);
+        broker.start();
+    }
+}
+
+#[test]
+fn metrics_count_the_traffic_and_health_checks_pass() {
+    let (broker, client) = with_topic(3);
+    let sent = batch(&["a", "b"]);
+    client.produce("t", 0, sent.clone()).unwrap();
+    client.fetch("t", 0, 0).unwrap();
+    for (name, expected) in [
+        ("records_in_total", 2),
+        ("bytes_in_total", sent.len()),
+        ("partitions", 3),
+        ("unsynced_records", 0),
+        ("produce_latency_seconds_bucket{le=\"+Inf\"}", 1),
+        ("fetch_latency_seconds_bucket{le=\"+Inf\"}", 1),
+        ("commit_records_sum", 2),
+    ] {
+        broker.await_metric(name, |value| value == expected as f64);
+    }
+    assert!(broker.metric("sync_duration_seconds_count") >= 1.0);
+    let statuses = ["/health/live", "/health/ready", "/absent"].map(|path| broker.get(path).0);
+    assert_eq!(statuses, [200, 200, 404]);
+}

@@ -1,0 +1,109 @@
+//! What a start says, and what stops one: each refusal gives the cause and the remedy.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::harness::*;
+
+#[track_caller]
+fn assert_refused(mut broker: Broker, parts: &[&str]) {
+    assert_mentions(&broker.try_start().expect_err("the broker started"), parts);
+}
+
+#[test]
+fn start_message_gives_the_addresses_and_the_guarantee() {
+    let mut broker = Broker::new().started();
+    assert_mentions(&broker.start_message(), &[&broker.address(), "/metrics", "sync"]);
+    assert!(!broker.log().contains("flush window"));
+    broker.stop();
+    broker.set("log.flush.interval.ms", 250);
+    broker.start();
+    assert_mentions(&broker.start_message(), &["250 ms"]);
+    assert_mentions(&broker.log(), &["WARN", "250 ms", "crash"]);
+}
+
+#[test]
+fn bad_setting_stops_the_start() {
+    for (name, value) in [
+        ("num.partitions", "many"),
+        ("num.cores", "0"),
+        ("log.flush.interval.ms", "-1"),
+        ("journal.bytes", "1"),
+        ("listeners", "9092"),
+        ("listeners", "SSL://127.0.0.1:0"),
+        ("log.dirs", "one,two"),
+    ] {
+        assert_refused(Broker::new().with(name, value), &[name]);
+    }
+}
+
+#[test]
+fn mistyped_setting_warns_with_the_nearest_name() {
+    let broker = Broker::new().with("num.partitoins", 3).started();
+    assert_mentions(&broker.log(), &["num.partitoins", "num.partitions"]);
+}
+
+#[test]
+fn busy_port_stops_the_start() {
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = holder.local_addr().unwrap().to_string();
+    for (name, scheme) in [("listeners", "PLAINTEXT://"), ("metrics.listener", "")] {
+        let broker = Broker::new().with(name, format!("{scheme}{address}"));
+        assert_refused(broker, &[&address, "in use", &format!("set {name}")]);
+    }
+}
+
+#[test]
+fn locked_directory_stops_the_start() {
+    let holder = Broker::new().started();
+    let second = Broker::new().with("log.dirs", holder.data_dir().display());
+    assert_refused(second, &[&format!("process {}", holder.pid()), "log.dirs"]);
+    holder.client().create_topic("unharmed", 1, &[]);
+}
+
+#[test]
+fn directory_of_kafka_stops_the_start_and_stays_untouched() {
+    let directory = scratch();
+    fs::write(directory.path().join("meta.properties"), "version=1\nnode.id=1\n").unwrap();
+    let before = Snapshot::of(directory.path());
+    let broker = Broker::new().with("log.dirs", directory.path().display());
+    assert_refused(broker, &["Kafka's own data", "log.dirs"]);
+    assert_eq!(Snapshot::of(directory.path()), before);
+}
+
+#[test]
+fn blocked_io_uring_stops_the_start() {
+    let filter = SeccompFilter::new(
+        [(libc::SYS_io_uring_setup, Vec::new())].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM.cast_unsigned()),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let filter: BpfProgram = filter.unwrap().try_into().unwrap();
+    // A filter binds one thread and the processes that it starts.
+    let confined = std::thread::spawn(move || {
+        seccompiler::apply_filter(&filter).unwrap();
+        assert_refused(Broker::new(), &["cannot use io_uring", "seccomp"]);
+    });
+    confined.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn filesystem_without_direct_io_stops_the_start() {
+    struct Mount(PathBuf);
+    impl Drop for Mount {
+        fn drop(&mut self) {
+            run(Command::new("umount").arg(&self.0));
+        }
+    }
+
+    let directory = scratch();
+    run(Command::new("mount").args(["-t", "ramfs", "ramfs"]).arg(directory.path()));
+    let mount = Mount(directory.path().into());
+    assert_refused(Broker::new().with("log.dirs", mount.0.display()), &["O_DIRECT", "ext4"]);
+}

@@ -1,0 +1,189 @@
+//! One broker through all its starts: it keeps its port, settings and data directory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+
+use super::{Client, PATIENCE, Process, flushline, scratch, wait_for, wait_until};
+
+pub(crate) struct Broker {
+    process: Option<Process>,
+    settings: BTreeMap<String, String>,
+    /// Bound and never listening, so that nobody else is given the port between two starts.
+    reservation: TcpSocket,
+    scratch: TempDir,
+}
+
+/// What a broker that would not start wrote to its standard error.
+pub(crate) type Refusal = String;
+
+impl Broker {
+    /// A broker that is not started yet, with journals so small that tests wrap them.
+    pub(crate) fn new() -> Self {
+        let reservation = TcpSocket::new_v4().unwrap();
+        reservation.set_reuseaddr(true).unwrap();
+        reservation.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let broker =
+            Self { process: None, settings: BTreeMap::new(), reservation, scratch: scratch() };
+        let (address, data) = (broker.address(), broker.scratch().join("data"));
+        broker
+            .with("listeners", format!("PLAINTEXT://{address}"))
+            .with("metrics.listener", "127.0.0.1:0")
+            .with("log.dirs", data.display())
+            .with("num.cores", 2)
+            .with("journal.bytes", 5 << 20)
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// Changes a setting from the next start on.
+    pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
+        self.settings.insert(name.into(), value.to_string());
+    }
+
+    #[track_caller]
+    pub(crate) fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn start(&mut self) {
+        assert!(self.try_start().is_ok(), "the broker did not start");
+    }
+
+    /// Waits until the broker is ready, or has refused to start in an orderly way.
+    #[track_caller]
+    pub(crate) fn try_start(&mut self) -> Result<(), Refusal> {
+        assert!(self.process.is_none(), "the broker is running");
+        let mut command = flushline();
+        command.arg("serve").current_dir(self.scratch()).stdin(Stdio::null());
+        for (name, value) in &self.settings {
+            command.args(["--override", &format!("{name}={value}")]);
+        }
+        let output = |name| File::create(self.scratch().join(name)).unwrap();
+        let mut process = Process::spawn(command.stdout(output("stdout")).stderr(output("stderr")));
+        let exit = wait_for("the start", || match process.0.try_wait().unwrap() {
+            None if !self.start_message().contains("\nready") => None,
+            exit => Some(exit),
+        });
+        if let Some(status) = exit {
+            assert_eq!(status.code(), Some(1), "the start ended with {status}");
+            return Err(self.log());
+        }
+        self.process = Some(process);
+        Ok(())
+    }
+
+    /// `kill -9`. The broker must have been alive until then.
+    #[track_caller]
+    pub(crate) fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        assert_eq!(self.exit().signal(), Some(Signal::KILL.as_raw()), "the broker had ended");
+    }
+
+    /// SIGTERM, which must end in a clean exit.
+    #[track_caller]
+    pub(crate) fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        let status = self.exit();
+        assert!(status.success(), "the broker stopped with {status}");
+    }
+
+    #[track_caller]
+    pub(crate) fn crash_and_restart(&mut self) {
+        self.kill();
+        self.start();
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    #[track_caller]
+    fn exit(&mut self) -> ExitStatus {
+        let status = self.process.take().expect("a running broker").exit();
+        assert!(!self.log().contains("panicked"), "the broker panicked");
+        status
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.as_ref().expect("a running broker").0.id()
+    }
+
+    /// `host:port` of the Kafka listener.
+    pub(crate) fn address(&self) -> String {
+        self.reservation.local_addr().unwrap().to_string()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::connect(&self.address())
+    }
+
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.settings["log.dirs"].as_str().into()
+    }
+
+    /// The broker's working directory, where a test may keep files too.
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub(crate) fn start_message(&self) -> String {
+        self.output("stdout")
+    }
+
+    /// The log since the latest start.
+    pub(crate) fn log(&self) -> String {
+        self.output("stderr")
+    }
+
+    fn output(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.scratch().join(name)).unwrap_or_default()).into()
+    }
+
+    /// The status and body of `GET path` on the metrics listener.
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
+        let message = self.start_message();
+        let url = message.lines().find_map(|line| line.strip_prefix("metrics  http://")).unwrap();
+        let mut stream = TcpStream::connect(url.trim_end_matches("/metrics")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+    }
+
+    /// The value of `flushline_{name}`.
+    #[track_caller]
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        let (prefix, text) = (format!("flushline_{name} "), self.get("/metrics").1);
+        let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
+        value.unwrap_or_else(|| panic!("no {prefix}in:\n{text}")).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_metric(&self, name: &str, holds: impl Fn(f64) -> bool) {
+        wait_until(name, || holds(self.metric(name)));
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the broker's log since its latest start ---\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! A filesystem on a disk that can lose power, served by `tests/volatile-disk`. It needs root.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::fs::{XattrFlags, setxattr};
+use tempfile::TempDir;
+
+use super::{Broker, run, scratch};
+
+/// What becomes of the writes that were not flushed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Keep {
+    None,
+    /// Each is kept, lost or torn, as this seed decides.
+    Some(u64),
+}
+
+/// Declare it before its broker, so that the broker ends first.
+pub(crate) struct VolatileDisk(TempDir);
+
+impl VolatileDisk {
+    /// `options` are those of `volatile-disk up`.
+    pub(crate) fn up(options: &[&str]) -> Self {
+        let disk = Self(scratch());
+        run(disk.command("up").args(options));
+        disk
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.0.path().join("mount")
+    }
+
+    /// A broker, not yet started, with its data on this disk.
+    pub(crate) fn broker(&self) -> Broker {
+        Broker::new().with("log.dirs", self.path().join("data").display())
+    }
+
+    pub(crate) fn cut(&self) {
+        self.tell("user.cut");
+    }
+
+    pub(crate) fn fail_flushes(&self) {
+        self.tell("user.fail-flushes");
+    }
+
+    /// Starting the script would leave the broker tens of milliseconds to catch up.
+    fn tell(&self, command: &str) {
+        let device = self.0.path().join("mount.device/disk");
+        setxattr(device, command, b"1", XattrFlags::empty()).unwrap();
+    }
+
+    /// Brings the power back. The broker must have been killed.
+    pub(crate) fn restore(&self, keep: Keep) {
+        match keep {
+            Keep::None => run(&mut self.command("restore")),
+            Keep::Some(seed) => {
+                run(self.command("restore").args(["--keep", "some", "--seed", &seed.to_string()]));
+            }
+        }
+    }
+
+    /// Cuts the power, then starts `broker` again on what is left.
+    #[track_caller]
+    pub(crate) fn power_cycle(&self, broker: &mut Broker, keep: Keep) {
+        self.cut();
+        broker.kill();
+        self.restore(keep);
+        broker.start();
+    }
+
+    fn command(&self, verb: &str) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/volatile-disk"));
+        command.arg(verb).arg(self.path());
+        command
+    }
+}
+
+impl Drop for VolatileDisk {
+    fn drop(&mut self) {
+        let is_down = self.command("down").status().is_ok_and(|status| status.success());
+        assert!(is_down || std::thread::panicking(), "{:?} is still mounted", self.path());
+    }
+}

@@ -1,0 +1,114 @@
+//! Runs the real binary and talks to it from outside. Every wait is on a condition, and whatever
+//! a test starts ends with it.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
+
+mod broker;
+mod client;
+mod disk;
+mod files;
+mod ledger;
+mod records;
+
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+pub(crate) use broker::{Broker, Refusal};
+pub(crate) use client::*;
+pub(crate) use disk::{Keep, VolatileDisk};
+pub(crate) use files::{BLOCK, Snapshot, await_seal};
+pub(crate) use ledger::{Ledger, Loss, Mix};
+pub(crate) use records::{Record, batch, batch_of, decode, noise};
+use tempfile::TempDir;
+
+/// How long anything may take. It only ends a test that has failed, so it is generous.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A flush window longer than any test.
+pub(crate) const FOREVER_MS: &str = "3600000";
+
+/// The `flushline` command, with no settings from the environment.
+pub(crate) fn flushline() -> Command {
+    let binary = std::env::var_os("FLUSHLINE_TEST_BINARY");
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_flushline").into()));
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"KAFKA_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A temporary directory on the disk that holds the build, since `/tmp` may be in memory.
+pub(crate) fn scratch() -> TempDir {
+    let parent = env!("CARGO_TARGET_TMPDIR");
+    std::fs::create_dir_all(parent).unwrap();
+    tempfile::tempdir_in(std::fs::canonicalize(parent).unwrap()).unwrap()
+}
+
+/// Asks `probe` until it has an answer.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = probe() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((began.elapsed() / 8).min(Duration::from_millis(50)));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// The number in the environment variable `name`, or `default`.
+pub(crate) fn knob(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// The seed of a test's random choices, which a failing test prints.
+pub(crate) fn seed() -> u64 {
+    let seed = knob("FLUSHLINE_TEST_SEED", 1);
+    println!("FLUSHLINE_TEST_SEED={seed}");
+    seed
+}
+
+#[track_caller]
+pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+/// A child that is killed when this is dropped.
+pub(crate) struct Process(pub(crate) Child);
+
+impl Process {
+    #[track_caller]
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let program = command.get_program().to_owned();
+        Self(command.spawn().unwrap_or_else(|error| panic!("cannot run {program:?}: {error}")))
+    }
+
+    #[track_caller]
+    pub(crate) fn exit(&mut self) -> ExitStatus {
+        wait_for("a process to exit", || self.0.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Runs `command` to its end, which must be a success.
+#[track_caller]
+pub(crate) fn run(command: &mut Command) {
+    let status = Process::spawn(command).exit();
+    assert!(status.success(), "{command:?} ended with {status}");
+}
