@@ -71,6 +71,8 @@ handles! {
     disk_written_bytes_total: Counter,
     /// Checkpoints completed.
     checkpoints_total: Counter,
+    /// Compaction passes completed, each over one partition.
+    compactions_total: Counter,
     /// Connections that the broker closed for a bad request, a stall or max.connections.
     connections_dropped_total: Counter,
 

@@ -148,6 +148,7 @@ impl CoreThread {
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.run_timers()),
+            spawn_local(broker.clone().run_cleaner()),
             spawn_local(take_connections(shared.clone(), broker, accepted)),
         ]);
         shared.progress.send_modify(|progress| progress.serving_cores += 1);

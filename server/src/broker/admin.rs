@@ -1,14 +1,15 @@
 //! Calls that change metadata. Each checks what it can, and proposes the rest to the controller.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use flushline_engine::TopicId;
 use rand::Rng;
 
 use super::Session;
-use crate::metadata::{Applied, Command, check_topic_name};
+use crate::metadata::{Applied, Command, Topic, check_topic_name};
 use crate::refusal::Refusal;
-use crate::settings::{FlushRule, Overrides, TopicSettings, check_override};
+use crate::settings::{Edit, FlushRule, Operation, Overrides};
 
 /// A topic as it is asked for. What is left out takes the broker's default.
 #[derive(Default)]
@@ -24,90 +25,194 @@ pub(crate) struct NewTopic<'a> {
 pub(crate) struct CreatedTopic {
     pub(crate) id: TopicId,
     pub(crate) partitions: i32,
-    pub(crate) settings: TopicSettings,
     pub(crate) overrides: Overrides,
 }
 
+/// A topic that is to be deleted.
+#[derive(Clone, Copy)]
+pub(crate) enum Target<'a> {
+    Name(&'a str),
+    Id(TopicId),
+}
+
+/// More partitions for a topic.
+pub(crate) struct Growth<'a> {
+    pub(crate) topic: &'a str,
+    /// In all.
+    pub(crate) partitions: i32,
+    /// The brokers of each new partition.
+    pub(crate) assignments: Option<Vec<Vec<i32>>>,
+}
+
+/// Refuses a request about more topics than one may be about.
+pub(crate) fn check_count(topics: usize) -> Result<(), Refusal> {
+    match topics {
+        ..=10_000 => Ok(()),
+        _ => Err(Refusal::InvalidRequest("name at most 10000 topics in one request")),
+    }
+}
+
+/// The topics that a request names more than once, which leaves open what it wants for them.
+pub(super) struct Repeats<'a> {
+    repeated: BTreeSet<&'a str>,
+    count: usize,
+}
+
+impl<'a> Repeats<'a> {
+    pub(super) fn among(names: impl ExactSizeIterator<Item = &'a str>) -> Self {
+        let (count, mut seen) = (names.len(), BTreeSet::new());
+        Self { repeated: names.filter(|&name| !seen.insert(name)).collect(), count }
+    }
+
+    /// Also refuses every name of a request that has too many.
+    pub(super) fn check(&self, name: &str) -> Result<(), Refusal> {
+        check_count(self.count)?;
+        match self.repeated.contains(name) {
+            true => Err(Refusal::Repeated("this topic".into())),
+            false => Ok(()),
+        }
+    }
+}
+
+/// A command, and what its caller is told if it succeeds.
+type Plan<T> = Result<(Command, T), Refusal>;
+
 impl Session {
+    pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+        check_topic_name(name)?;
+        self.metadata().topic(name).cloned().ok_or(Refusal::UnknownPartition)
+    }
+
     /// Each topic's outcome, in order. With `only_check`, nothing is created.
     pub(crate) async fn create_topics(
         &self,
         topics: &[NewTopic<'_>],
         only_check: bool,
     ) -> Vec<Result<CreatedTopic, Refusal>> {
-        let mut seen = BTreeSet::new();
-        let names = topics.iter().map(|topic| topic.name);
-        let repeated: BTreeSet<_> = names.filter(|&name| !seen.insert(name)).collect();
-
-        let metadata = self.metadata();
-        let mut commands = Vec::new();
-        let check = |topic: &NewTopic| {
-            if repeated.contains(topic.name) {
-                return Err(Refusal::InvalidRequest("the request names this topic twice"));
-            }
-            let (created, command) = self.plan_topic(topic)?;
-            metadata.check(&command)?;
-            commands.push(command);
-            Ok(created)
-        };
-        let mut outcomes: Vec<_> = topics.iter().map(check).collect();
-        if only_check {
-            return outcomes;
-        }
-
-        let applied = self.broker.proposer.propose(commands).await;
-        let proposed = topics.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok());
-        for ((topic, outcome), applied) in proposed.zip(applied) {
-            match (applied, &*outcome) {
-                (Err(refusal), _) => *outcome = Err(refusal),
-                (Ok(_), Ok(created)) => tracing::info!(
+        let repeats = Repeats::among(topics.iter().map(|topic| topic.name));
+        let plans = topics
+            .iter()
+            .map(|topic| repeats.check(topic.name).and_then(|()| self.plan_topic(topic)));
+        let outcomes = self.carry_out(plans, only_check).await;
+        for (topic, outcome) in topics.iter().zip(&outcomes).filter(|_| !only_check) {
+            if let Ok(created) = outcome {
+                tracing::info!(
                     "created topic {} with {} partition(s) for {}: {}",
                     topic.name,
                     created.partitions,
                     self.caller.peer,
-                    created.settings.flush_rule()
-                ),
-                (Ok(_), Err(_)) => {}
+                    self.settings().topic_defaults.with(&created.overrides).flush_rule()
+                );
             }
         }
         outcomes
     }
 
+    /// Each topic as it was. Its logs go in the background, or at the next start after a crash.
+    pub(crate) async fn delete_topics(
+        &self,
+        targets: &[Target<'_>],
+    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let metadata = self.metadata();
+        let mut seen = BTreeSet::new();
+        let plans = targets.iter().map(|target| {
+            check_count(targets.len())?;
+            if !self.settings().delete_topics {
+                return Err(Refusal::DeletionDisabled);
+            }
+            let topic = match *target {
+                Target::Name(name) => metadata.topic(name).ok_or(Refusal::UnknownPartition)?,
+                Target::Id(id) => metadata.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?,
+            };
+            if topic.is_internal() {
+                return Err(Refusal::InternalTopic);
+            }
+            if !seen.insert(topic.id) {
+                return Err(Refusal::Repeated("this topic".into()));
+            }
+            Ok((Command::DeleteTopic(topic.id), topic.clone()))
+        });
+        let outcomes = self.carry_out(plans, false).await;
+        for topic in outcomes.iter().flatten() {
+            tracing::info!("deleted topic {} for {}", topic.name, self.caller.peer);
+        }
+        outcomes
+    }
+
+    pub(crate) async fn grow_topics(
+        &self,
+        growths: &[Growth<'_>],
+        only_check: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let repeats = Repeats::among(growths.iter().map(|growth| growth.topic));
+        let plans = growths.iter().map(|growth| {
+            repeats.check(growth.topic)?;
+            let topic = self.topic(growth.topic)?;
+            if topic.is_internal() {
+                return Err(Refusal::InternalTopic);
+            }
+            let added = i64::from(growth.partitions) - topic.partitions.len() as i64;
+            if let Some(assignments) = growth.assignments.as_ref().filter(|_| added > 0) {
+                if assignments.len() as i64 != added {
+                    return Err(Refusal::InvalidAssignment(
+                        "assign each new partition, and no other",
+                    ));
+                }
+                self.check_brokers(assignments.iter())?;
+            }
+            Ok((Command::Grow { id: topic.id, partitions: growth.partitions }, ()))
+        });
+        self.carry_out(plans, only_check).await
+    }
+
+    /// Proposes the plans that stand a chance, all together.
+    async fn carry_out<T>(
+        &self,
+        plans: impl Iterator<Item = Plan<T>>,
+        only_check: bool,
+    ) -> Vec<Result<T, Refusal>> {
+        let metadata = self.metadata();
+        let mut commands = Vec::new();
+        let check = |plan: Plan<T>| {
+            let (command, result) = plan?;
+            metadata.check(&command)?;
+            commands.push(command);
+            Ok(result)
+        };
+        let mut outcomes: Vec<_> = plans.map(check).collect();
+        if !only_check {
+            let applied = self.broker.proposer.propose(commands).await;
+            for (outcome, applied) in outcomes.iter_mut().filter(|one| one.is_ok()).zip(applied) {
+                if let Err(refusal) = applied {
+                    *outcome = Err(refusal);
+                }
+            }
+        }
+        outcomes
+    }
+
+    pub(super) async fn propose(&self, command: Command) -> Result<Applied, Refusal> {
+        self.broker.proposer.propose(vec![command]).await.pop().unwrap_or(Err(Refusal::Stopping))
+    }
+
     /// An id that no other producer has had.
     pub(crate) async fn new_producer_id(&self) -> Result<i64, Refusal> {
         let mut ids = self.broker.producer_ids.lock().await;
-        if ids.is_empty() {
-            for applied in self.broker.proposer.propose(vec![Command::AllocateProducerIds]).await {
-                if let Applied::ProducerIds(block) = applied? {
-                    *ids = block;
-                }
-            }
+        if ids.is_empty()
+            && let Applied::ProducerIds(block) = self.propose(Command::AllocateProducerIds).await?
+        {
+            *ids = block;
         }
         ids.next().ok_or(Refusal::Stopping)
     }
 
-    fn plan_topic(&self, topic: &NewTopic) -> Result<(CreatedTopic, Command), Refusal> {
+    fn plan_topic(&self, topic: &NewTopic) -> Plan<CreatedTopic> {
         check_topic_name(topic.name)?;
         let partitions = self.count_partitions(topic)?;
-        let mut overrides = Overrides::new();
-        for &(name, value) in &topic.settings {
-            let value = value.map(str::trim).ok_or_else(|| {
-                Refusal::InvalidSetting(format!(
-                    "{name:.100} has no value; give one or leave it out"
-                ))
-            })?;
-            check_override(name, value).map_err(Refusal::InvalidSetting)?;
-            overrides.insert(name.into(), value.into());
-        }
+        let edits = topic.settings.iter();
+        let edits = edits.map(|&(name, value)| Edit { operation: Operation::Set, name, value });
+        let overrides = self.settings().edit(Overrides::new(), &edits.collect::<Vec<_>>())?;
         let settings = self.settings().topic_defaults.with(&overrides);
-        let (asked, possible) =
-            (settings.batch_bytes_max(), self.settings().budget.batch_bytes_max());
-        if asked > possible {
-            return Err(Refusal::InvalidSetting(format!(
-                "cannot use max.message.bytes={asked}: this broker takes batches of {possible} \
-                 bytes at most; raise its journal.bytes and memory.budget.bytes"
-            )));
-        }
 
         let random = self.broker.random.borrow_mut().random();
         let id = TopicId::new(uuid::Builder::from_random_bytes(random).into_uuid());
@@ -118,7 +223,7 @@ impl Session {
             overrides: overrides.clone(),
             windowed: settings.flush_rule() != FlushRule::Strict,
         };
-        Ok((CreatedTopic { id, partitions, settings, overrides }, command))
+        Ok((command, CreatedTopic { id, partitions, overrides }))
     }
 
     /// The number of partitions, if this broker can hold every replica that is asked for.
@@ -142,9 +247,17 @@ impl Session {
         if !indexes.into_iter().eq(0..count) {
             return Err(Refusal::InvalidAssignment("number the partitions from 0, each once"));
         }
-        if topic.assignments.iter().any(|(_, brokers)| *brokers != [self.settings().node_id]) {
-            return Err(Refusal::InvalidAssignment("assign each partition to this broker alone"));
-        }
+        self.check_brokers(topic.assignments.iter().map(|(_, brokers)| brokers))?;
         Ok(count)
+    }
+
+    fn check_brokers<'a>(
+        &self,
+        mut assignments: impl Iterator<Item = &'a Vec<i32>>,
+    ) -> Result<(), Refusal> {
+        match assignments.all(|brokers| *brokers == [self.settings().node_id]) {
+            true => Ok(()),
+            false => Err(Refusal::InvalidAssignment("assign each partition to this broker alone")),
+        }
     }
 }

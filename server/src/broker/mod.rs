@@ -3,7 +3,11 @@
 //! Every call is a method of [`Session`], so each knows who asks.
 
 mod admin;
+mod cleaner;
+mod configs;
 mod fetch;
+mod intake;
+mod logs;
 mod offsets;
 mod produce;
 
@@ -13,9 +17,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use admin::{CreatedTopic, NewTopic};
+pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
+pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};
+pub(crate) use produce::Destination;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::sync::{Mutex, Notify};

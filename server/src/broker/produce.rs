@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flushline_engine::batch::{Batch, Codec, Header};
+use flushline_engine::batch::Codec;
 
-use super::Session;
+use super::{Session, intake};
 use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
 use crate::metadata::Topic;
 use crate::refusal::Refusal;
@@ -25,6 +25,15 @@ const BYTES_BETWEEN_LOOKS: usize = 64 << 10;
 pub(crate) struct Destination {
     topic: Arc<Topic>,
     settings: TopicSettings,
+    /// The broker's time for these records.
+    now_ms: i64,
+}
+
+impl Destination {
+    /// The timestamp that records get in place of their own, if they do.
+    pub(crate) fn append_time(&self) -> Option<i64> {
+        self.settings.stamps_append_time().then_some(self.now_ms)
+    }
 }
 
 /// A request whose batches are being gathered.
@@ -34,6 +43,7 @@ pub(crate) struct Produce<'a> {
     slice_started: Duration,
     bytes_since_look: usize,
     shares: Shares<Append>,
+    sent: Vec<Sent<Receipt>>,
     outcomes: Vec<Result<Stored, Refusal>>,
 }
 
@@ -47,7 +57,11 @@ pub(crate) struct Submitted {
 impl Session {
     pub(crate) fn destination(&self, topic: &str) -> Result<Destination, Refusal> {
         let topic = self.metadata().topic(topic).ok_or(Refusal::UnknownPartition)?.clone();
-        Ok(Destination { settings: self.settings().topic_defaults.with(&topic.overrides), topic })
+        if topic.is_internal() {
+            return Err(Refusal::InternalTopic);
+        }
+        let settings = self.settings().topic_defaults.with(&topic.overrides);
+        Ok(Destination { topic, settings, now_ms: self.core().wall_ms() })
     }
 
     pub(crate) fn produce(&self, batches: usize) -> Produce<'_> {
@@ -58,6 +72,7 @@ impl Session {
             slice_started: started,
             bytes_since_look: 0,
             shares: self.broker.cores.shares(),
+            sent: Vec::new(),
             outcomes: Vec::with_capacity(batches),
         }
     }
@@ -103,13 +118,32 @@ impl Session {
 impl Produce<'_> {
     /// Adds one batch, as its producer encoded it, for partition `index`.
     pub(crate) async fn add(&mut self, destination: &Destination, index: i32, bytes: Bytes) {
-        let is_plain = Header::new(&bytes).and_then(Header::codec).is_ok_and(|c| c == Codec::None);
-        self.bytes_since_look += if is_plain { bytes.len() } else { BYTES_BETWEEN_LOOKS };
-        match destination.check(index, bytes) {
-            Ok(append) => {
-                self.shares.push(append.partition, self.outcomes.len(), append);
+        let (settings, now_ms) = (&destination.settings, destination.now_ms);
+        let (codec, sent_bytes) = (intake::codec_of(&bytes), bytes.len());
+        let keeps_codec = settings.codec().is_none_or(|stored| codec == Some(stored));
+        let is_plain = keeps_codec && codec == Some(Codec::None);
+        self.bytes_since_look += if is_plain { sent_bytes } else { BYTES_BETWEEN_LOOKS };
+
+        let partition = match destination.topic.partition(index) {
+            Ok(partition) => partition,
+            Err(refusal) => return self.refuse(refusal),
+        };
+        let admitted = if keeps_codec {
+            intake::admit(settings, bytes, now_ms)
+        } else {
+            // Not the pool of records: the frames that fill it would wait for each other.
+            let pool = &self.session.memory().large_queries;
+            intake::admit_recompressed(settings, bytes, now_ms, pool).await
+        };
+        match admitted {
+            Ok(batch) => {
+                let has_grown = batch.bytes().len() > sent_bytes;
+                self.shares.push(partition, self.outcomes.len(), Append { partition, batch });
                 // This stands unless the partition's core answers.
                 self.outcomes.push(Err(Refusal::Stopping));
+                if has_grown {
+                    self.commit_gathered();
+                }
             }
             Err(refusal) => self.refuse(refusal),
         }
@@ -130,22 +164,19 @@ impl Produce<'_> {
 
     pub(crate) fn submit(self) -> Submitted {
         let cores = &self.session.broker.cores;
-        let sent = cores.scatter(self.shares, |core, appends, reply| core.append(appends, reply));
+        let mut sent =
+            cores.scatter(self.shares, |core, appends, reply| core.append(appends, reply));
+        sent.extend(self.sent);
         Submitted { started: self.started, sent, outcomes: self.outcomes }
     }
-}
 
-impl Destination {
-    fn check(&self, index: i32, bytes: Bytes) -> Result<Append, Refusal> {
-        let partition = self.topic.partition(index)?;
-        let bytes_max = self.settings.batch_bytes_max();
-        if bytes.len() > bytes_max {
-            return Err(Refusal::BatchTooLarge { bytes: bytes.len(), bytes_max });
-        }
-        let batch = Batch::validate(bytes, self.settings.decompressed_bytes_max())?;
-        if batch.header().is_transactional() {
-            return Err(Refusal::NoTransactions);
-        }
-        Ok(Append { partition, batch })
+    /// Only its commit frees the memory that a batch has gained, and the next may wait for that.
+    fn commit_gathered(&mut self) {
+        let cores = &self.session.broker.cores;
+        let shares = std::mem::replace(&mut self.shares, cores.shares());
+        self.sent.extend(cores.scatter(shares, |core, appends, reply| {
+            core.append(appends, reply);
+            core.request_sync();
+        }));
     }
 }

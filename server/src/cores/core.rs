@@ -4,11 +4,12 @@
 //! than the core that sent the work.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_engine::{Clock, PartitionId, Store};
+use flushline_engine::{Clock, PartitionId, Store, TopicId};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, watch};
 
@@ -23,6 +24,9 @@ use crate::settings::TopicSettings;
 
 /// However wide a flush window is, a sync starts this soon.
 const SYNC_DELAY_MAX: Duration = Duration::from_secs(3600);
+
+/// Longer than any process runs, and short enough for every timer.
+const SLEEP_MAX: Duration = Duration::from_secs(1 << 30);
 
 /// What a core is made from.
 pub(crate) struct Parts {
@@ -40,7 +44,6 @@ pub(crate) struct Parts {
 pub(crate) struct Core {
     index: usize,
     cores: usize,
-    defaults: TopicSettings,
     snapshots: RefCell<watch::Receiver<Arc<Metadata>>>,
     metadata: RefCell<Arc<Metadata>>,
     records: Arc<Pool>,
@@ -50,6 +53,9 @@ pub(crate) struct Core {
     sync_at_moved: Notify,
     /// A slowly fading maximum of the recent syncs' durations.
     pub(super) sync_time: Cell<Duration>,
+    /// The topics whose logs this run has deleted here.
+    purging: RefCell<BTreeSet<TopicId>>,
+    pub(super) defaults: TopicSettings,
     pub(super) store: Store,
     pub(super) replicas: RefCell<FxHashMap<PartitionId, Replica>>,
     pub(super) ledger: RefCell<Ledger>,
@@ -73,6 +79,7 @@ impl Core {
             sync_at: Cell::new(None),
             sync_at_moved: Notify::new(),
             sync_time: Cell::default(),
+            purging: RefCell::default(),
             store,
             replicas: RefCell::default(),
             ledger: RefCell::default(),
@@ -80,6 +87,7 @@ impl Core {
             produce_latencies: RefCell::default(),
             fetch_latencies: RefCell::default(),
         };
+        core.purge(&metadata);
         metadata.topics().for_each(|topic| core.lead_all(topic));
 
         // Absence proves nothing: the metadata may be the older of the two.
@@ -98,8 +106,20 @@ impl Core {
         self.index
     }
 
+    pub(crate) fn is_first(&self) -> bool {
+        self.index == 0
+    }
+
     pub(crate) fn now(&self) -> Duration {
         self.clock.now()
+    }
+
+    pub(crate) fn wall_ms(&self) -> i64 {
+        self.clock.wall_ms()
+    }
+
+    pub(crate) async fn sleep(&self, duration: Duration) {
+        self.clock.sleep_until(self.now() + duration.min(SLEEP_MAX)).await;
     }
 
     /// The newest snapshot, with which this core's partitions then agree.
@@ -115,10 +135,33 @@ impl Core {
         }
         let new = snapshots.borrow_and_update().clone();
         let old = self.metadata.replace(new.clone());
+        if !new.deleted().is_subset(old.deleted()) {
+            self.purge(&new);
+        }
         for topic in new.topics() {
             if !old.topic_by_id(topic.id).is_some_and(|known| Arc::ptr_eq(known, topic)) {
                 self.lead_all(topic);
             }
+        }
+    }
+
+    /// Deletes the logs of deleted topics, and fails all who wait on them.
+    fn purge(&self, metadata: &Metadata) {
+        let mut logs = self.store.partitions();
+        logs.retain(|log| metadata.deleted().contains(&log.topic()));
+        logs.iter().for_each(|&log| self.store.delete(log));
+        self.purging.borrow_mut().extend(logs.iter().map(|log| log.topic()));
+        self.settle(&logs);
+        let mut replicas = self.replicas.borrow_mut();
+        logs.iter().for_each(|log| drop(replicas.remove(log)));
+    }
+
+    /// The deleted topics of which no crash can bring a log back to this core.
+    pub(crate) async fn purged_topics(&self) -> BTreeSet<TopicId> {
+        let metadata = self.metadata();
+        match self.store.stats().is_offline() {
+            true => BTreeSet::new(),
+            false => metadata.deleted() - &self.purging.borrow(),
         }
     }
 
@@ -137,12 +180,31 @@ impl Core {
         self.store.create(id, &topic.name, settings.log_config())?;
         self.store.begin_epoch(id, epoch, topic.had_window && epoch.get() > 0)?;
         let durable = self.store.offsets(id)?.durable();
-        self.replicas
-            .borrow_mut()
-            .entry(id)
-            .and_modify(|replica| replica.reconfigure(epoch, settings.flush_rule()))
-            .or_insert_with(|| Replica::new(epoch, settings.flush_rule(), durable));
+        let rule = settings.flush_rule();
+        let mut replicas = self.replicas.borrow_mut();
+        let replica = replicas.entry(id).or_insert_with(|| Replica::new(epoch, rule, durable));
+        // The sync that the old rule has planned may come too late for the new one.
+        if replica.rule() != rule && replica.unsynced_records() > 0 {
+            self.store.request_sync();
+        }
+        replica.reconfigure(epoch, rule);
         Ok(())
+    }
+
+    /// Waits until all that the partition has acknowledged is durable.
+    pub(crate) async fn sync_acknowledged(&self, partition: PartitionId) -> Result<(), Refusal> {
+        self.reconcile();
+        let acknowledged = self.with_replica(partition, |replica| Ok(replica.high_watermark()))?;
+        Ok(self.store.sync(partition, acknowledged).await?)
+    }
+
+    pub(crate) fn request_sync(&self) {
+        self.store.request_sync();
+    }
+
+    pub(crate) fn log_size(&self, partition: PartitionId) -> Result<u64, Refusal> {
+        self.reconcile();
+        Ok(self.store.size(partition)?)
     }
 
     pub(super) fn with_replica<T>(

@@ -5,6 +5,7 @@
 //! own: each connection's requests in flight are bounded.
 
 mod append;
+mod cleanup;
 mod core;
 mod read;
 mod report;
@@ -50,6 +51,21 @@ impl Mailboxes {
             answer
         });
         futures::future::try_join_all(answers).await.ok()
+    }
+
+    fn spawn<R, F, W>(&self, core: usize, work: F) -> oneshot::Receiver<R>
+    where
+        R: Send + 'static,
+        F: FnOnce(Rc<Core>) -> W + Send + 'static,
+        W: Future<Output = R> + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        let job = move |core: &Rc<Core>| {
+            let result = work(core.clone());
+            tokio::task::spawn_local(async move { drop(reply.send(result.await)) });
+        };
+        self.send(core, Box::new(job));
+        answer
     }
 
     /// A core that has stopped drops the job, and with it the job's reply.
@@ -117,6 +133,20 @@ impl Cores {
         Shares { cores: self.mailboxes.0.len(), shares: Vec::new() }
     }
 
+    /// Runs `work` on one core after another. Gives nothing if a core has stopped.
+    pub(crate) async fn visit_each<R, F, W>(&self, work: F) -> Option<Vec<R>>
+    where
+        R: Send + 'static,
+        F: FnOnce(Rc<Core>) -> W + Clone + Send + 'static,
+        W: Future<Output = R> + 'static,
+    {
+        let mut results = Vec::new();
+        for core in 0..self.mailboxes.0.len() {
+            results.push(self.mailboxes.spawn(core, work.clone()).await.ok()?);
+        }
+        Some(results)
+    }
+
     /// Has `work` started on each share's core before anything that is sent later.
     pub(crate) fn scatter<T, R, F>(&self, shares: Shares<T>, work: F) -> Vec<Sent<R>>
     where
@@ -158,13 +188,7 @@ impl Cores {
                 places.into_iter().zip(results).for_each(|(place, result)| collect(place, result));
                 continue;
             }
-            let (reply, answer) = oneshot::channel();
-            let job = move |core: &Rc<Core>| {
-                let results = work(core.clone(), items);
-                tokio::task::spawn_local(async move { drop(reply.send(results.await)) });
-            };
-            self.mailboxes.send(core, Box::new(job));
-            remote.push((places, answer));
+            remote.push((places, self.mailboxes.spawn(core, move |core| work(core, items))));
         }
         for (places, answer) in remote {
             let mut results = answer.await.unwrap_or_default().into_iter();

@@ -12,7 +12,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{Call, Hangup, Pending, coordinator, fetch, metadata, offsets, produce, topics};
+use super::{
+    Call, Hangup, Pending, configs, coordinator, fetch, logs, metadata, offsets, produce, topics,
+};
 use crate::broker::Session;
 
 type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, Hangup>>;
@@ -43,6 +45,14 @@ const APIS: &[Api] = apis! {
     FindCoordinator 0..=4 => coordinator::find,
     ApiVersions 0..=4 => versions,
     CreateTopics 2..=7 => topics::create,
+    DeleteTopics 1..=6 => topics::delete,
+    CreatePartitions 0..=3 => topics::grow,
+    DeleteRecords 0..=2 => logs::delete_records,
+    DescribeLogDirs 1..=4 => logs::describe_dirs,
+    DescribeConfigs 1..=4 => configs::describe,
+    AlterConfigs 0..=2 => configs::alter,
+    IncrementalAlterConfigs 0..=1 => configs::edit,
+    DescribeCluster 0..=2 => metadata::describe_cluster,
     InitProducerId 0..=4 => coordinator::init_producer_id,
     OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
 };

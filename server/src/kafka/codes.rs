@@ -3,12 +3,20 @@
 use flushline_engine::Error;
 use flushline_engine::batch::BatchError;
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
 
 use crate::refusal::Refusal;
 
 pub(super) fn of(refusal: &Refusal) -> i16 {
     let code = match refusal {
         Refusal::UnknownPartition => Code::UnknownTopicOrPartition,
+        Refusal::UnknownTopicId => Code::UnknownTopicId,
+        Refusal::InternalTopic => Code::InvalidTopicException,
+        Refusal::DeletionDisabled => Code::TopicDeletionDisabled,
+        Refusal::KeptByPolicy => Code::PolicyViolation,
+        Refusal::Repeated(_) | Refusal::Outdated => Code::InvalidRequest,
+        Refusal::KeylessRecord => Code::InvalidRecord,
+        Refusal::InvalidTimestamp { .. } => Code::InvalidTimestamp,
         Refusal::TopicExists => Code::TopicAlreadyExists,
         Refusal::InvalidTopicName => Code::InvalidTopicException,
         Refusal::InvalidPartitions(_) => Code::InvalidPartitions,
@@ -38,6 +46,11 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         },
     };
     code.code()
+}
+
+/// The error code and message of a response.
+pub(super) fn of_outcome<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    outcome.as_ref().err().map_or((0, None), |refusal| (of(refusal), Some(super::text(refusal))))
 }
 
 /// A client from before the storage error would give up on it, so Kafka sends one that it retries.

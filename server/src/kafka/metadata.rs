@@ -1,4 +1,4 @@
-//! Metadata, which also creates the topics that a client asks for and allows to be created.
+//! DescribeCluster, and Metadata, which also creates the topics that a client allows it to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -6,11 +6,15 @@ use std::rc::Rc;
 use bytes::Bytes;
 use flushline_engine::TopicId;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, MetadataRequest, MetadataResponse,
+    TopicName,
+};
 
 use super::{Call, Hangup, Pending, codes, text};
 use crate::broker::{NewTopic, Session};
@@ -18,6 +22,7 @@ use crate::metadata::{Metadata, Topic, check_topic_name};
 use crate::refusal::Refusal;
 
 const NULL_NAME_VERSION: i16 = 12;
+const BROKER_ENDPOINTS: i8 = 1;
 
 /// The error code of each topic that could not be created.
 type Failures = BTreeMap<TopicName, i16>;
@@ -62,6 +67,29 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     }))
 }
 
+pub(super) async fn describe_cluster(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DescribeClusterRequest>(frame)?;
+    let response = if request.endpoint_type == BROKER_ENDPOINTS {
+        let (node, address) = (BrokerId(session.settings().node_id), &session.caller().advertised);
+        let broker = DescribeClusterBroker::default()
+            .with_broker_id(node)
+            .with_host(text(&address.host))
+            .with_port(address.port.into());
+        DescribeClusterResponse::default()
+            .with_cluster_id(text(session.metadata().cluster_id()))
+            .with_controller_id(node)
+            .with_brokers(vec![broker])
+    } else {
+        DescribeClusterResponse::default()
+            .with_error_code(ResponseError::MismatchedEndpointType.code())
+            .with_error_message(Some(text("this is a broker's address; ask for brokers")))
+    };
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
 async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Failures {
     let metadata = session.metadata();
     let names = asked.iter().filter(|topic| topic.topic_id.is_nil());
@@ -100,6 +128,7 @@ fn describe(topic: &Topic, node: BrokerId) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(topic.id.get())
+        .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
 }
 

@@ -7,10 +7,12 @@
 
 mod api;
 mod codes;
+mod configs;
 mod connection;
 mod coordinator;
 mod fetch;
 mod frames;
+mod logs;
 mod metadata;
 mod offsets;
 mod produce;

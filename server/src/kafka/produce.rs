@@ -8,7 +8,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::{Call, Hangup, Pending, Reply, codes, text};
-use crate::broker::Session;
+use crate::broker::{Destination, Session};
 use crate::refusal::Refusal;
 
 const STORAGE_ERROR_VERSION: i16 = 4;
@@ -27,6 +27,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
             -1..=1 => session.destination(&topic.name),
             _ => Err(Refusal::InvalidAcks),
         };
+        let append_time = destination.as_ref().ok().and_then(Destination::append_time);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
             let records = partition.records.unwrap_or_default();
@@ -34,7 +35,8 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
                 Ok(destination) => produce.add(destination, partition.index, records).await,
                 Err(refusal) => produce.refuse(refusal.clone()),
             }
-            partitions.push(PartitionProduceResponse::default().with_index(partition.index));
+            let response = PartitionProduceResponse::default().with_index(partition.index);
+            partitions.push(response.with_log_append_time_ms(append_time.unwrap_or(-1)));
         }
         let response = TopicProduceResponse::default().with_name(text(topic.name.as_str()).into());
         topics.push(response.with_partition_responses(partitions));
@@ -57,7 +59,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
                 }
                 Err(refusal) => {
                     let knows_storage_error = call.version >= STORAGE_ERROR_VERSION;
-                    partition.base_offset = -1;
+                    (partition.base_offset, partition.log_append_time_ms) = (-1, -1);
                     partition.error_code = codes::for_client(&refusal, knows_storage_error);
                     partition.error_message = Some(text(refusal));
                 }

@@ -1,54 +1,100 @@
-//! CreateTopics.
+//! CreateTopics, DeleteTopics and CreatePartitions.
+//!
+//! Each takes effect before the connection's next request is read.
 
 use std::rc::Rc;
 
 use bytes::Bytes;
+use flushline_engine::TopicId;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
+    CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Hangup, Pending, codes, text};
-use crate::broker::{CreatedTopic, NewTopic, Session};
-use crate::refusal::Refusal;
-
-const TOPICS_MAX: usize = 10_000;
-
-/// Kafka's numbers for where a setting's value comes from.
-const SOURCE_TOPIC: i8 = 1;
-const SOURCE_BROKER: i8 = 4;
+use super::{Call, Hangup, Pending, codes, configs, text};
+use crate::broker::{CreatedTopic, Growth, NewTopic, Session, Target};
 
 pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<CreateTopicsRequest>(frame)?;
-    let outcomes = if request.topics.len() <= TOPICS_MAX {
-        let topics: Vec<_> = request.topics.iter().map(new_topic).collect();
-        session.create_topics(&topics, request.validate_only).await
-    } else {
-        let refusal = Refusal::InvalidRequest("create at most 10000 topics in one request");
-        request.topics.iter().map(|_| Err(refusal.clone())).collect()
-    };
+    let topics: Vec<_> = request.topics.iter().map(new_topic).collect();
+    let outcomes = session.create_topics(&topics, request.validate_only).await;
 
     Ok(call.later(async move {
-        let results = request.topics.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let mut results = Vec::new();
+        for (asked, outcome) in request.topics.into_iter().zip(outcomes) {
+            let (code, message) = codes::of_outcome(&outcome);
             let result = CreatableTopicResult::default().with_name(asked.name);
-            match outcome {
-                Ok(created) if request.validate_only => describe(result, &created),
-                Ok(created) => describe(result, &created).with_topic_id(created.id.get()),
-                Err(refusal) => result
-                    .with_error_code(codes::of(&refusal))
-                    .with_error_message(Some(text(refusal))),
-            }
-        });
-        call.reply(&CreateTopicsResponse::default().with_topics(results.collect()))
+            let result = result.with_error_code(code).with_error_message(message);
+            results.push(match outcome {
+                Ok(created) if request.validate_only => describe(&session, result, &created),
+                Ok(created) => describe(&session, result, &created).with_topic_id(created.id.get()),
+                Err(_) => result,
+            });
+            tokio::task::coop::consume_budget().await;
+        }
+        call.reply(&CreateTopicsResponse::default().with_topics(results))
     }))
 }
 
-fn new_topic(asked: &CreatableTopic) -> NewTopic<'_> {
-    let assignments = asked.assignments.iter().map(|assignment| {
-        (assignment.partition_index, assignment.broker_ids.iter().map(|id| id.0).collect())
+pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DeleteTopicsRequest>(frame)?;
+    let named = request.topic_names.into_iter();
+    let named = named.map(|name| DeleteTopicState::default().with_name(Some(name)));
+    let asked: Vec<_> = named.chain(request.topics).collect();
+    let targets = asked.iter().map(|topic| match &topic.name {
+        Some(name) if topic.topic_id.is_nil() => Target::Name(name),
+        _ => Target::Id(TopicId::new(topic.topic_id)),
     });
+    let outcomes = session.delete_topics(&targets.collect::<Vec<_>>()).await;
+
+    let results = asked.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let (code, message) = codes::of_outcome(&outcome);
+        let (name, id) = match outcome {
+            Ok(topic) => (Some(text(&topic.name).into()), topic.id.get()),
+            Err(_) => (asked.name, asked.topic_id),
+        };
+        let result = DeletableTopicResult::default().with_name(name).with_topic_id(id);
+        result.with_error_code(code).with_error_message(message)
+    });
+    let response = DeleteTopicsResponse::default().with_responses(results.collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+pub(super) async fn grow(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<CreatePartitionsRequest>(frame)?;
+    let growths = request.topics.iter().map(|asked| {
+        // Some clients send an empty list for none.
+        let assignments = asked.assignments.as_ref().filter(|all| !all.is_empty());
+        let assignments =
+            assignments.map(|all| all.iter().map(|one| brokers(&one.broker_ids)).collect());
+        Growth { topic: &asked.name, partitions: asked.count, assignments }
+    });
+    let outcomes = session.grow_topics(&growths.collect::<Vec<_>>(), request.validate_only).await;
+
+    let results = request.topics.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let (code, message) = codes::of_outcome(&outcome);
+        let result = CreatePartitionsTopicResult::default().with_name(asked.name);
+        result.with_error_code(code).with_error_message(message)
+    });
+    let response = CreatePartitionsResponse::default().with_results(results.collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+fn brokers(ids: &[BrokerId]) -> Vec<i32> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+fn new_topic(asked: &CreatableTopic) -> NewTopic<'_> {
+    let assignments =
+        asked.assignments.iter().map(|one| (one.partition_index, brokers(&one.broker_ids)));
     let settings = asked.configs.iter().map(|config| (&*config.name, config.value.as_deref()));
     NewTopic {
         name: &asked.name,
@@ -59,17 +105,19 @@ fn new_topic(asked: &CreatableTopic) -> NewTopic<'_> {
     }
 }
 
-fn describe(result: CreatableTopicResult, created: &CreatedTopic) -> CreatableTopicResult {
-    let configs = created.settings.describe().into_iter().map(|(name, value)| {
-        let is_own = created.overrides.contains_key(name);
+fn describe(
+    session: &Session,
+    result: CreatableTopicResult,
+    created: &CreatedTopic,
+) -> CreatableTopicResult {
+    let settings = session.settings().describe_topic(&created.overrides).into_iter().map(|one| {
         CreatableTopicConfigs::default()
-            .with_name(StrBytes::from_static_str(name))
-            .with_value(Some(StrBytes::from_string(value)))
-            .with_config_source(if is_own { SOURCE_TOPIC } else { SOURCE_BROKER })
+            .with_name(StrBytes::from_static_str(one.name))
+            .with_config_source(configs::source(one.origin()))
+            .with_value(one.value.map(StrBytes::from_string))
     });
     result
-        .with_error_message(None)
         .with_num_partitions(created.partitions)
         .with_replication_factor(1)
-        .with_configs(Some(configs.collect()))
+        .with_configs(Some(settings.collect()))
 }

@@ -1,5 +1,6 @@
 //! The changes that metadata can undergo. A command that is refused changes nothing.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,6 +22,21 @@ pub(crate) enum Command {
         overrides: Overrides,
         windowed: bool,
     },
+    DeleteTopic(TopicId),
+    /// No core has logs of these deleted topics any more.
+    ForgetTopics(BTreeSet<TopicId>),
+    /// Gives a topic this many partitions in all.
+    Grow {
+        id: TopicId,
+        partitions: i32,
+    },
+    /// Replaces a topic's own settings, if they are still `from`.
+    Configure {
+        id: TopicId,
+        from: Overrides,
+        to: Overrides,
+        windowed: bool,
+    },
     /// Records that a topic is about to run under a flush window.
     OpenWindow(TopicId),
     /// Starts a new leader epoch in every partition.
@@ -37,20 +53,22 @@ pub(crate) enum Applied {
 impl Metadata {
     /// Says whether `command` would be refused now.
     pub(crate) fn check(&self, command: &Command) -> Result<(), Refusal> {
-        let Command::CreateTopic { id, name, partitions, .. } = command else { return Ok(()) };
-        check_topic_name(name)?;
-        if self.by_name.contains_key(name) || self.by_id.contains_key(id) {
-            return Err(Refusal::TopicExists);
-        }
-        let room = PARTITIONS_MAX.saturating_sub(self.partition_count);
-        let problem = match usize::try_from(*partitions) {
-            Ok(0) | Err(_) => "ask for at least one".into(),
-            Ok(count) if count > room => {
-                format!("a broker holds {PARTITIONS_MAX} at most, and has room for {room} more")
+        match command {
+            Command::CreateTopic { id, name, partitions, .. } => {
+                check_topic_name(name)?;
+                if self.by_name.contains_key(name) || self.by_id.contains_key(id) {
+                    return Err(Refusal::TopicExists);
+                }
+                self.check_growth(0, *partitions)
             }
-            Ok(_) => return Ok(()),
-        };
-        Err(Refusal::InvalidPartitions(format!("cannot create {partitions} partitions: {problem}")))
+            Command::Grow { id, partitions } => {
+                self.check_growth(self.existing(*id)?.partitions.len(), *partitions)
+            }
+            Command::Configure { id, from, .. } if self.existing(*id)?.overrides != *from => {
+                Err(Refusal::Outdated)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn apply(&mut self, command: Command) -> Result<Applied, Refusal> {
@@ -60,10 +78,21 @@ impl Metadata {
                 let partitions = vec![Partition::default(); partitions as usize];
                 self.put(Arc::new(Topic { id, name, overrides, had_window: windowed, partitions }));
             }
-            Command::OpenWindow(id) => {
-                let topic = self.by_id.get(&id).ok_or(Refusal::UnknownPartition)?;
-                self.put(Arc::new(Topic { had_window: true, ..Topic::clone(topic) }));
+            Command::DeleteTopic(id) => {
+                let topic = self.by_id.remove(&id).ok_or(Refusal::UnknownPartition)?;
+                self.by_name.remove(&topic.name);
+                self.partition_count -= topic.partitions.len();
+                self.deleted.insert(id);
             }
+            Command::ForgetTopics(ids) => self.deleted.retain(|id| !ids.contains(id)),
+            Command::Grow { id, partitions } => self.change(id, |topic| {
+                topic.partitions.resize(partitions as usize, Partition::default());
+            })?,
+            Command::Configure { id, to, windowed, .. } => self.change(id, |topic| {
+                topic.overrides = to;
+                topic.had_window |= windowed;
+            })?,
+            Command::OpenWindow(id) => self.change(id, |topic| topic.had_window = true)?,
             Command::RestartLeaders => {
                 for mut topic in self.topics().map(|topic| Topic::clone(topic)).collect::<Vec<_>>()
                 {
@@ -80,6 +109,31 @@ impl Metadata {
             }
         }
         Ok(Applied::Done)
+    }
+
+    fn existing(&self, id: TopicId) -> Result<&Topic, Refusal> {
+        self.by_id.get(&id).map(AsRef::as_ref).ok_or(Refusal::UnknownPartition)
+    }
+
+    fn change(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), Refusal> {
+        let mut topic = self.existing(id)?.clone();
+        change(&mut topic);
+        self.put(Arc::new(topic));
+        Ok(())
+    }
+
+    /// Whether a topic may go from `present` partitions to `wanted`.
+    fn check_growth(&self, present: usize, wanted: i32) -> Result<(), Refusal> {
+        let room = PARTITIONS_MAX.saturating_sub(self.partition_count);
+        let problem = match usize::try_from(wanted).unwrap_or(0).saturating_sub(present) {
+            0 if present == 0 => "ask for at least one".into(),
+            0 => format!("the topic has {present} already, and can only gain more"),
+            added if added > room => {
+                format!("a broker holds {PARTITIONS_MAX} at most, and has room for {room} more")
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::InvalidPartitions(format!("cannot have {wanted} partitions: {problem}")))
     }
 }
 
@@ -110,6 +164,22 @@ mod tests {
         }
         assert!(matches!(metadata.apply(create(2, "first", 1)), Err(Refusal::TopicExists)));
         assert_eq!(metadata, before);
+    }
+
+    #[test]
+    fn deleted_topic_frees_its_name_and_is_remembered_until_it_is_forgotten() {
+        let mut metadata = Metadata::new("cluster".into());
+        metadata.apply(create(1, "topic", 3)).unwrap();
+        let id = metadata.topic("topic").unwrap().id;
+        metadata.apply(Command::DeleteTopic(id)).unwrap();
+        metadata.apply(create(2, "topic", 1)).unwrap();
+        assert!(metadata.apply(Command::Grow { id, partitions: 9 }).is_err());
+
+        let mut loaded: Metadata =
+            serde_json::from_slice(&serde_json::to_vec(&metadata).unwrap()).unwrap();
+        assert_eq!((loaded.partition_count(), loaded.deleted()), (1, &[id].into()));
+        loaded.apply(Command::ForgetTopics([id].into())).unwrap();
+        assert!(loaded.deleted().is_empty());
     }
 
     #[test]

@@ -5,7 +5,7 @@
 
 mod command;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use command::{Applied, Command};
@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::refusal::Refusal;
 use crate::settings::Overrides;
 
+/// Where consumer groups keep their offsets.
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Metadata {
@@ -23,6 +26,7 @@ pub(crate) struct Metadata {
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: BTreeMap<TopicId, Arc<Topic>>,
     partition_count: usize,
+    deleted: BTreeSet<TopicId>,
 }
 
 /// [`Metadata`] without what can be derived.
@@ -31,6 +35,8 @@ struct Stored {
     cluster_id: String,
     next_producer_id: i64,
     topics: Vec<Arc<Topic>>,
+    #[serde(default)]
+    deleted: BTreeSet<TopicId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +57,8 @@ pub(crate) struct Partition {
 
 impl Metadata {
     pub(crate) fn new(cluster_id: String) -> Self {
-        Stored { cluster_id, next_producer_id: 0, topics: Vec::new() }.into()
+        Stored { cluster_id, next_producer_id: 0, topics: Vec::new(), deleted: BTreeSet::new() }
+            .into()
     }
 
     pub(crate) fn cluster_id(&self) -> &str {
@@ -74,6 +81,11 @@ impl Metadata {
         self.partition_count
     }
 
+    /// Deleted topics that may still have logs on disk. Only these logs are ever removed.
+    pub(crate) fn deleted(&self) -> &BTreeSet<TopicId> {
+        &self.deleted
+    }
+
     fn put(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
         self.by_name.insert(topic.name.clone(), topic.clone());
@@ -84,6 +96,10 @@ impl Metadata {
 }
 
 impl Topic {
+    pub(crate) fn is_internal(&self) -> bool {
+        &*self.name == OFFSETS_TOPIC
+    }
+
     pub(crate) fn partition(&self, index: i32) -> Result<PartitionId, Refusal> {
         match u32::try_from(index) {
             Ok(index) if (index as usize) < self.partitions.len() => {
@@ -116,6 +132,7 @@ impl From<Stored> for Metadata {
             by_name: BTreeMap::new(),
             by_id: BTreeMap::new(),
             partition_count: 0,
+            deleted: stored.deleted,
         };
         stored.topics.into_iter().for_each(|topic| metadata.put(topic));
         metadata
@@ -128,6 +145,7 @@ impl From<Metadata> for Stored {
             cluster_id: metadata.cluster_id,
             next_producer_id: metadata.next_producer_id,
             topics: metadata.by_name.into_values().collect(),
+            deleted: metadata.deleted,
         }
     }
 }

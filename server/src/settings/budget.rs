@@ -55,6 +55,8 @@ pub(crate) struct Budget {
     journal_bytes_min: usize,
     /// For each core.
     pub(crate) cache_bytes: usize,
+    /// For the one compaction that runs at a time.
+    pub(crate) key_map_bytes: usize,
     /// For the requests and responses of all cores.
     pub(crate) buffer_bytes: usize,
 }
@@ -88,19 +90,43 @@ impl Budget {
         };
 
         let cache_bytes = total_bytes / 8 / cores;
-        let buffer_bytes = total_bytes.saturating_sub((journal_bytes + cache_bytes) * cores);
+        let key_map_bytes =
+            sources.given("log.cleaner.dedupe.buffer.size")?.unwrap_or(total_bytes / 16);
+        let buffer_bytes =
+            total_bytes.saturating_sub((journal_bytes + cache_bytes) * cores + key_map_bytes);
         let buffer_bytes_min = BUFFER_BYTES_MIN.max(4 * batch_bytes);
         if buffer_bytes < buffer_bytes_min {
-            let enough = (journal_bytes * cores + buffer_bytes_min).div_ceil(3 * MIB) * 8 * MIB;
+            // The shares that grow with the budget leave five sixteenths of it.
+            let needed = journal_bytes * cores + key_map_bytes + buffer_bytes_min;
+            let enough = needed.div_ceil(5 * MIB) * 16 * MIB;
             return Err(SettingsError(format!(
                 "a memory budget of {total_bytes} bytes cannot hold {cores} journal(s) of \
-                 {journal_bytes} bytes and batches of {batch_bytes}; set \
-                 memory.budget.bytes={enough}, or lower num.cores, journal.bytes or \
-                 message.max.bytes"
+                 {journal_bytes} bytes, {key_map_bytes} for compaction and batches of \
+                 {batch_bytes}; set memory.budget.bytes={enough}, or lower num.cores, \
+                 journal.bytes, log.cleaner.dedupe.buffer.size or message.max.bytes"
             )));
         }
         let journal_bytes_min = given.unwrap_or(needed);
-        Ok(Self { cores, total_bytes, journal_bytes, journal_bytes_min, cache_bytes, buffer_bytes })
+        Ok(Self {
+            cores,
+            total_bytes,
+            journal_bytes,
+            journal_bytes_min,
+            cache_bytes,
+            key_map_bytes,
+            buffer_bytes,
+        })
+    }
+
+    /// The value that was worked out for one of the settings that divide the machine.
+    pub(super) fn derived(&self, name: &str) -> Option<usize> {
+        match name {
+            "num.cores" => Some(self.cores),
+            "memory.budget.bytes" => Some(self.total_bytes),
+            "journal.bytes" => Some(self.journal_bytes),
+            "log.cleaner.dedupe.buffer.size" => Some(self.key_map_bytes),
+            _ => None,
+        }
     }
 
     /// Keeps default journals to a sixteenth of the disk, as each brings a reserve file too.

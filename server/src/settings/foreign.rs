@@ -2,7 +2,8 @@
 //!
 //! None that asks for security or durability is ever passed over.
 
-use super::table::{self, SETTINGS};
+use super::kind::{Kind, integer};
+use super::table::{self, INT_MAX, SETTINGS};
 
 /// A setting of which only some values describe what this broker does.
 pub(super) struct Fixed {
@@ -15,7 +16,10 @@ pub(super) struct Fixed {
 }
 
 const ONE_NODE: &str = "this broker runs as a single node";
-const KEPT: &str = "records are kept for good";
+const NO_TIERS: &str = "there is no tiered storage";
+const ONE_FORMAT: &str = "every batch has record format 2";
+const ONE_LEVEL: &str = "the broker compresses at each codec's default level";
+const OWN_FILES: &str = "the broker lays out and removes its files in its own way";
 
 pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("authorizer.class.name", None, &[""], "there is no authorization"),
@@ -23,24 +27,34 @@ pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("min.insync.replicas", Some("min.insync.replicas"), &["1"], ONE_NODE),
     Fixed::vital("process.roles", None, &["broker,controller", "controller,broker"], ONE_NODE),
     Fixed::vital("security.inter.broker.protocol", None, &["PLAINTEXT"], "there is no TLS or SASL"),
-    Fixed::minor("log.retention.ms", Some("retention.ms"), &["-1"], KEPT),
-    Fixed::minor("log.retention.minutes", None, &["-1"], KEPT),
-    Fixed::minor("log.retention.hours", None, &["-1"], KEPT),
-    Fixed::minor("log.retention.bytes", Some("retention.bytes"), &["-1"], KEPT),
-    Fixed::minor("log.retention.check.interval.ms", None, &[], KEPT),
-    Fixed::minor("log.cleanup.policy", Some("cleanup.policy"), &["delete"], "nothing is compacted"),
+    Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
     Fixed::minor(
-        "compression.type",
-        Some("compression.type"),
-        &["producer"],
-        "batches are stored as their producer compressed them",
+        "remote.log.storage.system.enable",
+        Some("remote.storage.enable"),
+        &["false"],
+        NO_TIERS,
     ),
-    Fixed::minor(
-        "log.message.timestamp.type",
-        Some("message.timestamp.type"),
-        &["CreateTime"],
-        "records keep their producer's timestamps",
-    ),
+];
+
+/// Kafka's topic settings that change nothing here, and why. A topic may have them all the same.
+pub(super) const INERT: &[(&str, Kind, &str)] = &[
+    ("unclean.leader.election.enable", Kind::Boolean, ONE_NODE),
+    ("leader.replication.throttled.replicas", Kind::Text, ONE_NODE),
+    ("follower.replication.throttled.replicas", Kind::Text, ONE_NODE),
+    ("segment.index.bytes", integer(4, INT_MAX), OWN_FILES),
+    ("index.interval.bytes", integer(0, INT_MAX), OWN_FILES),
+    ("preallocate", Kind::Boolean, OWN_FILES),
+    ("file.delete.delay.ms", integer(0, i64::MAX), OWN_FILES),
+    ("segment.jitter.ms", integer(0, i64::MAX), "starting many segments at once is cheap"),
+    ("compression.gzip.level", integer(-1, 9), ONE_LEVEL),
+    ("compression.lz4.level", integer(1, 17), ONE_LEVEL),
+    ("compression.zstd.level", integer(-131_072, 22), ONE_LEVEL),
+    ("message.format.version", Kind::Text, ONE_FORMAT),
+    ("message.downconversion.enable", Kind::Boolean, ONE_FORMAT),
+    ("local.retention.ms", integer(-2, i64::MAX), NO_TIERS),
+    ("local.retention.bytes", integer(-2, i64::MAX), NO_TIERS),
+    ("remote.log.copy.disable", Kind::Boolean, NO_TIERS),
+    ("remote.log.delete.on.disable", Kind::Boolean, NO_TIERS),
 ];
 
 impl Fixed {
@@ -81,7 +95,6 @@ const IGNORED: &[&str] = &[
     "controlled.shutdown.",
     "controller.",
     "delegation.token.",
-    "delete.topic.enable",
     "group.",
     "inter.broker.",
     "leader.imbalance.",

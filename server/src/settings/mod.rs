@@ -1,8 +1,11 @@
 //! Settings under Kafka's names. A [`Settings`] exists only once every value has been checked.
 
 mod budget;
+mod describe;
 mod foreign;
+mod kind;
 mod listeners;
+mod overrides;
 #[cfg(test)]
 mod reference;
 mod sources;
@@ -16,11 +19,15 @@ use std::time::Duration;
 
 pub(crate) use budget::Budget;
 pub use budget::Machine;
+use describe::Given;
+pub(crate) use describe::{Described, Origin};
 use foreign::Verdict;
+pub(crate) use kind::Kind;
 pub(crate) use listeners::{Endpoint, Listener};
+pub(crate) use overrides::{Edit, Operation, Overrides};
 pub use sources::Sources;
 pub(crate) use table::PARTITIONS_MAX;
-pub(crate) use topic::{FlushRule, Overrides, TopicSettings, check_override};
+pub(crate) use topic::{FlushRule, TopicSettings};
 
 /// Why the settings cannot start a broker, with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +35,7 @@ pub(crate) use topic::{FlushRule, Overrides, TopicSettings, check_override};
 pub struct SettingsError(String);
 
 /// All that a broker is told at its start.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) node_id: i32,
     pub(crate) data_dir: PathBuf,
@@ -36,13 +43,25 @@ pub struct Settings {
     pub(crate) metrics_listener: Option<Endpoint>,
     pub(crate) budget: Budget,
     pub(crate) topic_defaults: TopicSettings,
+    pub(crate) cleaner: Cleaner,
     pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
     pub(crate) partitions_default: i32,
     pub(crate) request_bytes_max: usize,
     pub(crate) fetch_bytes_max: usize,
     pub(crate) connections_max: Option<usize>,
     pub(crate) idle_max: Duration,
+    given: Given,
     warnings: Vec<String>,
+}
+
+/// When the broker looks for what it no longer has to keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cleaner {
+    pub(crate) retention_interval: Duration,
+    pub(crate) backoff: Duration,
+    pub(crate) producer_interval: Duration,
+    pub(crate) producer_idle_ms: i64,
 }
 
 impl Settings {
@@ -51,7 +70,7 @@ impl Settings {
     /// # Errors
     /// If a value is invalid, or asks for security or durability that the broker does not give.
     pub fn new(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
-        let mut warnings = review(sources)?;
+        let (given, mut warnings) = review(sources)?;
         let budget = Budget::divide(sources, machine)?;
         if budget.cores > machine.cpus {
             warnings.push(format!(
@@ -60,7 +79,10 @@ impl Settings {
                 budget.cores, machine.cpus
             ));
         }
-        let roll_hours: i64 = sources.number("log.roll.hours")?;
+        let topic_defaults = TopicSettings::of_broker(&given);
+        topic_defaults.check(&budget).map_err(SettingsError)?;
+        let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
+        let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
         let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
         Ok(Self {
             node_id: sources.number("node.id")?,
@@ -68,21 +90,21 @@ impl Settings {
             listeners: listeners::kafka(sources)?,
             metrics_listener: listeners::metrics(sources)?,
             budget,
-            topic_defaults: TopicSettings {
-                flush_ms: sources.number("log.flush.interval.ms")?,
-                flush_messages: sources.number("log.flush.interval.messages")?,
-                max_message_bytes: sources.number("message.max.bytes")?,
-                segment_bytes: sources.number("log.segment.bytes")?,
-                segment_ms: sources.given("log.roll.ms")?.unwrap_or(roll_hours * 3_600_000),
+            topic_defaults,
+            cleaner: Cleaner {
+                retention_interval: interval("log.retention.check.interval.ms")?,
+                backoff: interval("log.cleaner.backoff.ms")?,
+                producer_interval: interval("producer.id.expiration.check.interval.ms")?,
+                producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },
-            auto_create_topics: sources
-                .text("auto.create.topics.enable")
-                .eq_ignore_ascii_case("true"),
+            auto_create_topics: is_on("auto.create.topics.enable"),
+            delete_topics: is_on("delete.topic.enable"),
             partitions_default: sources.number("num.partitions")?,
             request_bytes_max: sources.number("socket.request.max.bytes")?,
             fetch_bytes_max: sources.number("fetch.max.bytes")?,
             connections_max: sources.given("max.connections")?,
             idle_max: u64::try_from(idle_ms).map_or(Duration::MAX, Duration::from_millis),
+            given,
             warnings,
         })
     }
@@ -94,7 +116,8 @@ impl Settings {
 }
 
 /// Checks each given value on its own. Warnings name no value, as one may be a secret.
-fn review(sources: &Sources) -> Result<Vec<String>, SettingsError> {
+fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
+    let mut given = Given::new();
     let mut warnings = Vec::new();
     let mut ignored = Vec::new();
     for (name, value, origin) in sources.iter() {
@@ -102,13 +125,14 @@ fn review(sources: &Sources) -> Result<Vec<String>, SettingsError> {
             if value.starts_with(['"', '\'']) {
                 return Err(sources.invalid(name, "quotes are part of a value; remove them"));
             }
-            setting.kind.check(value).map_err(|problem| sources.invalid(name, problem))?;
+            let value = setting.kind.spell(value).map_err(|why| sources.invalid(name, why))?;
+            given.insert(setting.name, value);
             continue;
         }
         match foreign::judge(name, value) {
             Verdict::Met => {}
             Verdict::Ignored => ignored.push(name),
-            Verdict::NotApplied(why) => warnings.push(format!("{name} is not applied yet: {why}")),
+            Verdict::NotApplied(why) => warnings.push(format!("{name} is not applied: {why}")),
             Verdict::Refused(why) => {
                 return Err(sources.invalid(name, format!("{why}; remove the setting")));
             }
@@ -121,7 +145,7 @@ fn review(sources: &Sources) -> Result<Vec<String>, SettingsError> {
         let names = ignored.join(", ");
         warnings.push(format!("ignoring Kafka settings that have no meaning here: {names}"));
     }
-    Ok(warnings)
+    Ok((given, warnings))
 }
 
 fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {

@@ -1,6 +1,6 @@
 //! Writes the reference page from the tables, and keeps the one in the manual equal to it.
 
-use super::foreign::FIXED;
+use super::foreign::{FIXED, INERT};
 use super::table::{PARTITIONS_MAX, Preset, SETTINGS};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
@@ -32,10 +32,19 @@ fn fixed() -> String {
     rows.collect()
 }
 
+fn inert() -> String {
+    let rows = INERT.chunk_by(|a, b| a.2 == b.2).map(|alike| {
+        let names: Vec<_> = alike.iter().map(|(name, ..)| code(name)).collect();
+        format!("| {} | {} |\n", names.join(", "), alike[0].2)
+    });
+    rows.collect()
+}
+
 fn page() -> String {
     include_str!("reference.md")
         .replace("{settings}\n", &settings())
         .replace("{fixed}\n", &fixed())
+        .replace("{inert}\n", &inert())
         .replace("{partitions}", &PARTITIONS_MAX.to_string())
 }
 

@@ -1,17 +1,12 @@
 //! The one table of settings. Parsing, topic overrides and the reference page all come from it.
 
+use super::kind::{Kind, integer};
+
 /// Kafka's spelling of "no flush interval".
 pub(super) const UNSET: i64 = i64::MAX;
 
-const INT_MAX: i64 = i32::MAX as i64;
+pub(super) const INT_MAX: i64 = i32::MAX as i64;
 const MIB: i64 = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Boolean,
-    Integer { min: i64, max: i64 },
-    Text,
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Preset {
@@ -27,7 +22,6 @@ pub(super) struct Setting {
     pub(super) topic_name: Option<&'static str>,
     pub(super) kind: Kind,
     pub(super) default: Preset,
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the reference page shows it"))]
     pub(super) help: &'static str,
 }
 
@@ -40,31 +34,6 @@ impl Setting {
         self.topic_name = Some(name);
         self
     }
-}
-
-impl Kind {
-    /// Says what is expected instead, if `value` is not of this kind.
-    pub(super) fn check(self, value: &str) -> Result<(), String> {
-        let valid = match self {
-            Self::Boolean => ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word)),
-            Self::Integer { min, max } => value.parse().is_ok_and(|n| (min..=max).contains(&n)),
-            Self::Text => true,
-        };
-        if valid { Ok(()) } else { Err(format!("expected {}", self.describe())) }
-    }
-
-    pub(super) fn describe(self) -> String {
-        match self {
-            Self::Boolean => "true or false".into(),
-            Self::Integer { min, max: i64::MAX } => format!("a whole number, {min} or more"),
-            Self::Integer { min, max } => format!("a whole number from {min} to {max}"),
-            Self::Text => "text".into(),
-        }
-    }
-}
-
-const fn integer(min: i64, max: i64) -> Kind {
-    Kind::Integer { min, max }
 }
 
 /// The most partitions that a broker holds, in all its topics together.
@@ -160,6 +129,135 @@ pub(super) const SETTINGS: &[Setting] = &[
     .per_topic("segment.ms"),
     Setting::new("log.roll.hours", integer(1, INT_MAX), Value("168"), "`log.roll.ms` in hours."),
     Setting::new(
+        "log.cleanup.policy",
+        Kind::AnyOf(&["compact", "delete"]),
+        Value("delete"),
+        "`delete` drops the oldest segments by age and size. `compact` keeps each key's latest \
+         record, and refuses records without a key.",
+    )
+    .per_topic("cleanup.policy"),
+    Setting::new(
+        "log.retention.ms",
+        integer(-1, i64::MAX),
+        Derived("`log.retention.minutes`"),
+        "A segment is deleted once its newest record is this old; -1 keeps it.",
+    )
+    .per_topic("retention.ms"),
+    Setting::new(
+        "log.retention.minutes",
+        integer(-1, INT_MAX),
+        Derived("`log.retention.hours`"),
+        "`log.retention.ms` in minutes.",
+    ),
+    Setting::new(
+        "log.retention.hours",
+        integer(-1, INT_MAX),
+        Value("168"),
+        "`log.retention.ms` in hours.",
+    ),
+    Setting::new(
+        "log.retention.bytes",
+        integer(-1, i64::MAX),
+        Value("-1"),
+        "A partition's oldest segment is deleted if this much is left without it; -1 keeps it.",
+    )
+    .per_topic("retention.bytes"),
+    Setting::new(
+        "log.retention.check.interval.ms",
+        integer(1, i64::MAX),
+        Value("300000"),
+        "How often retention is applied.",
+    ),
+    Setting::new(
+        "log.cleaner.min.cleanable.ratio",
+        Kind::Ratio,
+        Value("0.5"),
+        "A partition is compacted once this share of its finished segments has not been.",
+    )
+    .per_topic("min.cleanable.dirty.ratio"),
+    Setting::new(
+        "log.cleaner.min.compaction.lag.ms",
+        integer(0, i64::MAX),
+        Value("0"),
+        "A record is not compacted before it is this old.",
+    )
+    .per_topic("min.compaction.lag.ms"),
+    Setting::new(
+        "log.cleaner.max.compaction.lag.ms",
+        integer(1, i64::MAX),
+        Value("9223372036854775807"),
+        "A record that was written this long ago finishes its segment and starts a compaction.",
+    )
+    .per_topic("max.compaction.lag.ms"),
+    Setting::new(
+        "log.cleaner.delete.retention.ms",
+        integer(0, i64::MAX),
+        Value("86400000"),
+        "A tombstone stays this long after the compaction that removed its key's other records.",
+    )
+    .per_topic("delete.retention.ms"),
+    Setting::new(
+        "log.cleaner.backoff.ms",
+        integer(0, i64::MAX),
+        Value("15000"),
+        "How long the cleaner rests when no partition is due for compaction.",
+    ),
+    Setting::new(
+        "log.cleaner.dedupe.buffer.size",
+        integer(64 << 10, 1 << 40),
+        Derived("a sixteenth of the budget"),
+        "The part of `memory.budget.bytes` for compaction's keys, at 30 bytes each. More keys \
+         take more passes.",
+    ),
+    Setting::new(
+        "compression.type",
+        Kind::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+        Value("producer"),
+        "How batches are stored. `producer` leaves them as they were sent.",
+    )
+    .per_topic("compression.type"),
+    Setting::new(
+        "log.message.timestamp.type",
+        Kind::OneOf(&["CreateTime", "LogAppendTime"]),
+        Value("CreateTime"),
+        "Whether records keep their producer's timestamps, or get the broker's.",
+    )
+    .per_topic("message.timestamp.type"),
+    Setting::new(
+        "log.message.timestamp.before.max.ms",
+        integer(0, i64::MAX),
+        Value("9223372036854775807"),
+        "Under `CreateTime`, a record stamped more than this before the broker's time is refused.",
+    )
+    .per_topic("message.timestamp.before.max.ms"),
+    Setting::new(
+        "log.message.timestamp.after.max.ms",
+        integer(0, i64::MAX),
+        Value("3600000"),
+        "Under `CreateTime`, a record stamped more than this after the broker's time is refused.",
+    )
+    .per_topic("message.timestamp.after.max.ms"),
+    Setting::new(
+        "log.message.timestamp.difference.max.ms",
+        integer(0, i64::MAX),
+        Value("9223372036854775807"),
+        "Kafka 3's limit for both directions. The tighter of two limits applies.",
+    )
+    .per_topic("message.timestamp.difference.max.ms"),
+    Setting::new(
+        "producer.id.expiration.ms",
+        integer(1, INT_MAX),
+        Value("86400000"),
+        "A partition forgets an idempotent producer that has not written for this long.",
+    ),
+    Setting::new(
+        "producer.id.expiration.check.interval.ms",
+        integer(1, INT_MAX),
+        Value("600000"),
+        "How often idle producers are looked for.",
+    ),
+    Setting::new("delete.topic.enable", Kind::Boolean, Value("true"), "Let clients delete topics."),
+    Setting::new(
         "num.cores",
         integer(1, 1024),
         Derived("the CPUs that the process may use, at most one for each 16 MiB of the budget"),
@@ -209,6 +307,13 @@ pub(super) const SETTINGS: &[Setting] = &[
 
 /// Older names that Kafka still reads, each with the name that wins over it.
 pub(super) const ALIASES: &[(&str, &str)] = &[("broker.id", "node.id"), ("log.dir", "log.dirs")];
+
+/// Each time in milliseconds, a setting that stands in for it, and that one's unit. Earlier wins.
+pub(super) const COARSER: &[(&str, &str, i64)] = &[
+    ("log.retention.ms", "log.retention.minutes", 60_000),
+    ("log.retention.ms", "log.retention.hours", 3_600_000),
+    ("log.roll.ms", "log.roll.hours", 3_600_000),
+];
 
 pub(super) fn find(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)

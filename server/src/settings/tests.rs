@@ -29,7 +29,7 @@ fn combined_kraft_node_starts_with_warnings() {
          num.io.threads=8\n\
          share.coordinator.state.topic.min.isr=1\n\
          ssl.key.password=secret\n\
-         log.retention.hours=168\n",
+         log.cleaner.enable=false\n",
     );
     let endpoint = |host: &str| Endpoint { host: host.into(), port: 9092 };
     let listener = Listener {
@@ -38,8 +38,8 @@ fn combined_kraft_node_starts_with_warnings() {
         advertised: endpoint("localhost"),
     };
     assert_eq!((settings.node_id, &settings.listeners[..]), (7, &[listener][..]));
-    let [retention, ignored] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
-    assert!(retention.starts_with("log.retention.hours is not applied yet"));
+    let [cleaner, ignored] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
+    assert!(cleaner.starts_with("log.cleaner.enable is not applied"));
     assert!(ignored.contains("num.io.threads") && !ignored.contains("secret"));
 }
 
@@ -91,6 +91,9 @@ fn what_cannot_be_given_stops_the_start() {
         ("num.partitions=many", "num.partitions=many (from server.properties): expected a whole"),
         ("log.flush.interval.messages=0", "1 or more"),
         ("log.dirs=\"/data\"", "quotes are part of a value"),
+        ("log.cleanup.policy=compact,keep", "any of compact and delete"),
+        ("log.cleaner.min.cleanable.ratio=0,5", "such as 0.5"),
+        ("log.cleaner.min.cleanable.ratio=NaN", "from 0 to 1"),
         ("log.dirs=a,b", "exactly one directory"),
         ("listeners=localhost:9092", "NAME://HOST:PORT"),
         ("listeners=SSL://:9093", "no TLS or SASL"),
@@ -112,13 +115,16 @@ fn what_cannot_be_given_stops_the_start() {
 fn budget_follows_the_machine_and_its_shares_fit() {
     let budget = settings("").budget;
     assert_eq!((budget.total_bytes, budget.journal_bytes), (512 * MIB, 128 * MIB));
-    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (32 * MIB, 192 * MIB));
+    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (32 * MIB, 160 * MIB));
 
     for cpus in [1, 3, 64, 256] {
         for limit in [32 * MIB, 200 * MIB, 1 << 40] {
             let budget = load("", Machine { cpus, memory_bytes: Some(limit) }).unwrap().budget;
             let shares = budget.cores * (budget.journal_bytes + budget.cache_bytes);
-            assert!(shares + budget.buffer_bytes <= (limit / 2).min(512 * MIB), "{budget:?}");
+            assert!(
+                shares + budget.key_map_bytes + budget.buffer_bytes <= (limit / 2).min(512 * MIB),
+                "{budget:?}"
+            );
             assert!(budget.batch_bytes_max() >= 1_048_588, "{budget:?}");
         }
     }
@@ -137,7 +143,12 @@ fn only_a_default_journal_shrinks_on_a_small_disk() {
 
 #[test]
 fn suggested_budget_is_enough() {
-    for text in ["num.cores=200", "message.max.bytes=100000000", "journal.bytes=1073741824"] {
+    for text in [
+        "num.cores=200",
+        "message.max.bytes=100000000",
+        "journal.bytes=1073741824",
+        "log.cleaner.dedupe.buffer.size=500000000",
+    ] {
         let error = load(text, MACHINE).unwrap_err().to_string();
         let remedy = error.split([' ', ',']).find(|word| word.starts_with("memory.budget.bytes="));
         load(format!("{text}\n{}", remedy.unwrap()), MACHINE).unwrap();
@@ -164,15 +175,80 @@ fn each_flush_setting_inherits_on_its_own() {
     }
 }
 
+fn set<'a>(name: &'a str, value: &'a str) -> Edit<'a> {
+    Edit { operation: Operation::Set, name, value: Some(value) }
+}
+
 #[test]
 fn every_topic_setting_that_is_accepted_takes_effect() {
-    for name in table::SETTINGS.iter().filter_map(|setting| setting.topic_name) {
-        check_override(name, "2000000").unwrap();
-        let overrides = Overrides::from([(name.into(), "2000000".into())]);
-        let described = settings("").topic_defaults.with(&overrides).describe();
-        assert!(described.contains(&(name, "2000000".into())), "{name}");
+    let broker = settings("");
+    for setting in table::SETTINGS {
+        let Some(name) = setting.topic_name else { continue };
+        let values = match setting.kind {
+            Kind::OneOf(words) => &words[1..],
+            Kind::AnyOf(words) => &words[..1],
+            Kind::Ratio => &["0.25"],
+            _ => &["2000000"],
+        };
+        for value in values {
+            let own = broker.edit(Overrides::new(), &[set(name, value)]).unwrap();
+            let in_force = broker.topic_defaults.with(&own);
+            assert_ne!(in_force, broker.topic_defaults, "{name}={value}");
+            assert_eq!(in_force, settings(&format!("{}={value}", setting.name)).topic_defaults);
+        }
     }
-    for (name, value) in [("flush.ms", "-1"), ("cleanup.policy", "compact"), ("flush.mss", "1")] {
-        assert!(check_override(name, value).unwrap_err().contains(name));
+}
+
+#[test]
+fn finest_unit_that_is_given_sets_the_retention() {
+    for (text, value, winner, origin) in [
+        ("", "604800000", "log.retention.hours", Origin::Default),
+        ("log.retention.hours=-1", "-1", "log.retention.hours", Origin::Broker),
+        (
+            "log.retention.hours=1\nlog.retention.minutes=2",
+            "120000",
+            "log.retention.minutes",
+            Origin::Broker,
+        ),
+        ("log.retention.minutes=2\nlog.retention.ms=5", "5", "log.retention.ms", Origin::Broker),
+    ] {
+        let all = settings(text).describe_topic(&Overrides::new());
+        let found = all.iter().find(|described| described.name == "retention.ms").unwrap();
+        let found = (found.value.as_deref(), found.layers[0].name, found.origin());
+        assert_eq!(found, (Some(value), winner, origin), "{text}");
+    }
+}
+
+#[test]
+fn list_is_edited_from_the_value_in_force_and_gets_one_spelling() {
+    let broker = settings("");
+    let mut own = Overrides::new();
+    for (operation, value, policy) in [
+        (Operation::Append, "compact", "compact,delete"),
+        (Operation::Subtract, "Delete", "compact"),
+        (Operation::Set, " DELETE , compact,delete", "compact,delete"),
+    ] {
+        own = broker.edit(own, &[Edit { operation, ..set("cleanup.policy", value) }]).unwrap();
+        assert_eq!(own["cleanup.policy"], policy);
+    }
+}
+
+#[test]
+fn invalid_topic_setting_is_named_with_the_remedy() {
+    let append = Edit { operation: Operation::Append, ..set("retention.ms", "1") };
+    let lags = [set("min.compaction.lag.ms", "9"), set("max.compaction.lag.ms", "8")];
+    for (edits, cause) in [
+        (&[set("flush.ms", "-1")][..], "flush.ms=-1: expected a whole number, 0 or more"),
+        (&[set("flush.mss", "1")], "the nearest name is flush.ms"),
+        (&[set("log.retention.ms", "1")], "the broker's name for retention.ms"),
+        (&[set("min.insync.replicas", "2")], "single node; leave it out or use 1"),
+        (&[set("preallocate", "maybe")], "true or false"),
+        (&[set("max.message.bytes", "200000000")], "raise its journal.bytes"),
+        (&[set("segment.ms", "1"), set("segment.ms", "2")], "segment.ms twice"),
+        (&[append], "only a list"),
+        (&lags, "exceeds max.compaction.lag.ms=8"),
+    ] {
+        let refusal = settings("").edit(Overrides::new(), edits).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
     }
 }

@@ -109,4 +109,62 @@ responses! {
             topic_config_error_code: i16 = 0,
         }],
     }
+    DeleteTopicsRequest => DeleteTopicsResponse {
+        throttle_time_ms: i32,
+        responses: [{
+            name: string, topic_id: uuid (6..), error_code: i16, error_message: string (5..),
+        }],
+    }
+    CreatePartitionsRequest => CreatePartitionsResponse {
+        throttle_time_ms: i32, results: [{ name: string, error_code: i16, error_message: string }],
+    }
+    DeleteRecordsRequest => DeleteRecordsResponse {
+        throttle_time_ms: i32,
+        topics: [{
+            name: string,
+            partitions: [{ partition_index: i32, low_watermark: i64, error_code: i16 }],
+        }],
+    }
+    DescribeLogDirsRequest => DescribeLogDirsResponse {
+        throttle_time_ms: i32, error_code: i16 (3..),
+        results: [{
+            error_code: i16, log_dir: string,
+            topics: [{
+                name: string,
+                partitions: [{
+                    partition_index: i32, partition_size: i64, offset_lag: i64, is_future_key: bool,
+                }],
+            }],
+            total_bytes: i64 (4..), usable_bytes: i64 (4..),
+        }],
+    }
+    DescribeConfigsRequest => DescribeConfigsResponse {
+        throttle_time_ms: i32,
+        results: [{
+            error_code: i16, error_message: string, resource_type: i8, resource_name: string,
+            configs: [{
+                name: string, value: string, read_only: bool, config_source: i8, is_sensitive: bool,
+                synonyms: [{ name: string, value: string, source: i8 }],
+                config_type: i8 (3..), documentation: string (3..),
+            }],
+        }],
+    }
+    AlterConfigsRequest => AlterConfigsResponse {
+        throttle_time_ms: i32,
+        responses: [{
+            error_code: i16, error_message: string, resource_type: i8, resource_name: string,
+        }],
+    }
+    IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse {
+        throttle_time_ms: i32,
+        responses: [{
+            error_code: i16, error_message: string, resource_type: i8, resource_name: string,
+        }],
+    }
+    DescribeClusterRequest => DescribeClusterResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string, endpoint_type: i8 (1..),
+        cluster_id: string, controller_id: i32,
+        brokers: [{ broker_id: i32, host: string, port: i32, rack: string, is_fenced: bool (2..) }],
+        cluster_authorized_operations: i32,
+    }
 }

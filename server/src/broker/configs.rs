@@ -1,0 +1,93 @@
+//! Changes the settings of topics that are in use.
+//!
+//! When a change is answered, every core follows it, and all that a wider flush window had
+//! acknowledged is on disk.
+
+use std::rc::Rc;
+
+use flushline_engine::PartitionId;
+use futures::future::join_all;
+
+use super::Session;
+use super::admin::Repeats;
+use crate::cores::Core;
+use crate::metadata::{Command, Topic};
+use crate::refusal::Refusal;
+use crate::settings::{Edit, FlushRule, Overrides};
+
+pub(crate) struct Reconfiguration<'a> {
+    pub(crate) topic: &'a str,
+    /// Whether the edits start from no settings, and not from those that the topic has.
+    pub(crate) replaces: bool,
+    pub(crate) edits: Vec<Edit<'a>>,
+}
+
+impl Session {
+    /// Each topic's outcome, in order. With `only_check`, nothing changes.
+    pub(crate) async fn configure_topics(
+        &self,
+        changes: &[Reconfiguration<'_>],
+        only_check: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let repeats = Repeats::among(changes.iter().map(|change| change.topic));
+        let configure = async |change: &Reconfiguration| {
+            repeats.check(change.topic)?;
+            loop {
+                match self.configure_topic(change, only_check).await {
+                    // Another change came first, so this one builds on that.
+                    Err(Refusal::Outdated) => {}
+                    outcome => return outcome,
+                }
+            }
+        };
+        join_all(changes.iter().map(configure)).await
+    }
+
+    async fn configure_topic(
+        &self,
+        change: &Reconfiguration<'_>,
+        only_check: bool,
+    ) -> Result<(), Refusal> {
+        let topic = self.topic(change.topic)?;
+        let from = topic.overrides.clone();
+        let base = if change.replaces { Overrides::new() } else { from.clone() };
+        let to = self.settings().edit(base, &change.edits)?;
+        let defaults = self.settings().topic_defaults;
+        let (old, new) = (defaults.with(&from), defaults.with(&to));
+        let windowed = new.flush_rule() != FlushRule::Strict;
+        if topic.is_internal() && (windowed || !new.is_compacted() || new.is_trimmed()) {
+            return Err(Refusal::InvalidSetting(format!(
+                "{} must keep cleanup.policy=compact and flush.messages=1",
+                topic.name
+            )));
+        }
+        if only_check {
+            return Ok(());
+        }
+
+        let summary = format!("{to:?}: {}", new.flush_rule());
+        self.propose(Command::Configure { id: topic.id, from, to, windowed }).await?;
+        let peer = self.caller.peer;
+        tracing::info!("set the settings of topic {} for {peer} to {summary}", topic.name);
+        if old.flush_rule() != FlushRule::Strict && old.flush_rule() != new.flush_rule() {
+            self.sync_topic(&topic).await?;
+        }
+        Ok(())
+    }
+
+    async fn sync_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+        // Partitions may have been added while the change was on its way.
+        let metadata = self.metadata();
+        let topic = metadata.topic_by_id(topic.id).ok_or(Refusal::UnknownPartition)?;
+        let cores = &self.broker.cores;
+        let mut shares = cores.shares();
+        topic.partition_ids().for_each(|partition| shares.push(partition, 0, partition));
+        let sync = |core: Rc<Core>, partitions: Vec<PartitionId>| async move {
+            join_all(partitions.into_iter().map(|partition| core.sync_acknowledged(partition)))
+                .await
+        };
+        let mut outcome = Ok(());
+        cores.gather(shares, sync, |_, synced| outcome = outcome.clone().and(synced)).await;
+        outcome
+    }
+}

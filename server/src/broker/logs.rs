@@ -1,0 +1,66 @@
+//! Administration of partitions' logs: their sizes, and deleting their oldest records.
+
+use std::rc::Rc;
+
+use flushline_engine::{Offset, PartitionId};
+use futures::future::join_all;
+
+use super::{Named, Session};
+use crate::cores::Core;
+use crate::refusal::Refusal;
+
+/// The size of the file system that holds the data directory.
+pub(crate) struct Volume {
+    pub(crate) total_bytes: u64,
+    pub(crate) usable_bytes: u64,
+}
+
+impl Session {
+    /// Deletes each partition's records before an offset, or all of them. Returns where each log
+    /// starts, once that is durable.
+    pub(crate) async fn delete_records(
+        &self,
+        cuts: impl Iterator<Item = (Named<'_>, Option<Offset>)>,
+    ) -> Vec<Result<Offset, Refusal>> {
+        let cores = &self.broker.cores;
+        let resolve = |named: Named| {
+            let topic = self.topic(named.topic)?;
+            let partition = topic.partition(named.index)?;
+            let is_trimmed = self.settings().topic_defaults.with(&topic.overrides).is_trimmed();
+            if is_trimmed { Ok(partition) } else { Err(Refusal::KeptByPolicy) }
+        };
+        let mut shares = cores.shares();
+        let mut starts = Vec::new();
+        for (place, (named, start)) in cuts.enumerate() {
+            starts.push(resolve(named).map(|partition| {
+                shares.push(partition, place, (partition, start));
+                Offset::ZERO
+            }));
+        }
+        let delete = |core: Rc<Core>, cuts: Vec<_>| async move {
+            join_all(cuts.into_iter().map(|(id, start)| core.delete_records(id, start))).await
+        };
+        cores.gather(shares, delete, |place, start| starts[place] = start).await;
+        starts
+    }
+
+    /// The bytes that each log holds on disk. One that is offline has no size.
+    pub(crate) async fn log_sizes(&self, partitions: &[PartitionId]) -> Vec<Option<u64>> {
+        let cores = &self.broker.cores;
+        let mut shares = cores.shares();
+        partitions.iter().enumerate().for_each(|(place, &id)| shares.push(id, place, id));
+        let measure = |core: Rc<Core>, partitions: Vec<_>| async move {
+            partitions.into_iter().map(|partition| core.log_size(partition)).collect()
+        };
+        let mut sizes = vec![None; partitions.len()];
+        cores.gather(shares, measure, |place, size| sizes[place] = size.ok()).await;
+        sizes
+    }
+
+    pub(crate) fn volume(&self) -> Option<Volume> {
+        let stats = rustix::fs::statvfs(&self.settings().data_dir).ok()?;
+        let (total_bytes, usable_bytes) =
+            (stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize);
+        Some(Volume { total_bytes, usable_bytes })
+    }
+}

@@ -1,0 +1,97 @@
+//! Takes records away from one core's partitions: by retention, by compaction and on request.
+//!
+//! Nothing at or above a high watermark goes, and no sweep keeps the core for long.
+
+use std::time::Duration;
+
+use flushline_engine::{Error, Offset, PartitionId};
+
+use super::Core;
+use crate::refusal::Refusal;
+use crate::settings::TopicSettings;
+
+/// A sweep gives the core back after this long.
+const SLICE: Duration = Duration::from_micros(100);
+const PAUSE: Duration = Duration::from_micros(10);
+
+impl Core {
+    pub(crate) async fn enforce_retention(&self) {
+        let enforce = async |partition, retention, below| {
+            self.store.enforce_retention(partition, retention, below)
+        };
+        self.sweep("apply retention to", TopicSettings::retention, enforce).await;
+    }
+
+    /// Gives each partition that is due one pass, and returns whether any was.
+    pub(crate) async fn compact(&self, key_bytes_max: usize) -> bool {
+        let mut passes = 0;
+        let policy = |topic: &TopicSettings| Some(topic.compaction()?.memory_bytes(key_bytes_max));
+        let compact = async |partition, policy, below| {
+            if self.store.compact(partition, policy, below).await? {
+                passes += 1;
+                self.metrics.compactions_total.increment(1);
+            }
+            Ok(())
+        };
+        self.sweep("compact", policy, compact).await;
+        passes > 0
+    }
+
+    pub(crate) fn expire_producers(&self, idle_ms: i64) {
+        self.store.expire_producers(idle_ms);
+    }
+
+    /// Deletes the records before `start`, or all of them, and returns where the log then starts.
+    pub(crate) async fn delete_records(
+        &self,
+        partition: PartitionId,
+        start: Option<Offset>,
+    ) -> Result<Offset, Refusal> {
+        self.reconcile();
+        let end = self.with_replica(partition, |replica| Ok(replica.high_watermark()))?;
+        let start = start.unwrap_or(end);
+        if !(Offset::ZERO..=end).contains(&start) {
+            return Err(Error::OffsetOutOfRange.into());
+        }
+        self.store.advance_start(partition, start).await?;
+        Ok(self.store.offsets(partition)?.start())
+    }
+
+    /// Runs `work` for each partition whose topic has a `policy`, as that is when its turn comes.
+    async fn sweep<P>(
+        &self,
+        job: &str,
+        policy: impl Fn(&TopicSettings) -> Option<P>,
+        mut work: impl AsyncFnMut(PartitionId, P, Offset) -> Result<(), Error>,
+    ) {
+        let partitions: Vec<_> = self.replicas.borrow().keys().copied().collect();
+        let (mut failures, mut first_failure) = (0, None);
+        let mut slice_end = self.now() + SLICE;
+        for partition in partitions {
+            if self.now() >= slice_end {
+                self.sleep(PAUSE).await;
+                slice_end = self.now() + SLICE;
+            }
+            let Some(topic) = self.metadata().topic_by_id(partition.topic()).cloned() else {
+                continue;
+            };
+            let Some(policy) = policy(&self.defaults.with(&topic.overrides)) else { continue };
+            let Ok(below) = self.with_replica(partition, |replica| Ok(replica.high_watermark()))
+            else {
+                continue;
+            };
+            match work(partition, policy, below).await {
+                // The store has said why a log is offline, and one that is gone needs no work.
+                Ok(()) | Err(Error::Offline(_) | Error::UnknownLog | Error::Closed) => {}
+                Err(error) => {
+                    failures += 1;
+                    let name = || format!("{}-{}: {error}", topic.name, partition.index());
+                    first_failure.get_or_insert_with(name);
+                }
+            }
+        }
+        if let Some(first) = first_failure {
+            tracing::warn!("cannot {job} {failures} partition(s), and will try again; {first}");
+        }
+    }
+}

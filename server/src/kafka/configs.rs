@@ -1,0 +1,189 @@
+//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Only topics change while running.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
+    incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Call, Hangup, Pending, codes};
+use crate::broker::{Reconfiguration, Session, check_count};
+use crate::refusal::Refusal;
+use crate::settings::{Described, Edit, Kind, Operation, Origin};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+const OTHER_RESOURCE: Refusal = Refusal::InvalidRequest("only topics and brokers have settings");
+
+pub(super) fn source(origin: Origin) -> i8 {
+    match origin {
+        Origin::Topic => 1,
+        Origin::Broker => 4,
+        Origin::Default => 5,
+    }
+}
+
+fn config_type(kind: Kind) -> i8 {
+    match kind {
+        Kind::Boolean => 1,
+        Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Integer { max, .. } if i32::try_from(max).is_ok() => 3,
+        Kind::Integer { .. } => 5,
+        Kind::Ratio => 6,
+        Kind::AnyOf(_) => 7,
+    }
+}
+
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DescribeConfigsRequest>(frame)?;
+    Ok(call.later(async move {
+        let mut results = Vec::new();
+        for resource in &request.resources {
+            let found =
+                check_count(request.resources.len()).and_then(|()| find(&session, resource));
+            let (error_code, error_message) = codes::of_outcome(&found);
+            let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+            let is_asked =
+                |one: &Described| keys.is_empty() || keys.iter().any(|k| **k == *one.name);
+            let configs = found.unwrap_or_default().into_iter().filter(is_asked);
+            let read_only = resource.resource_type != TOPIC;
+            let configs = configs.map(|one| entry(one, &request).with_read_only(read_only));
+            let result = DescribeConfigsResult::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name.clone())
+                .with_error_code(error_code)
+                .with_error_message(error_message);
+            results.push(result.with_configs(configs.collect()));
+            tokio::task::coop::consume_budget().await;
+        }
+        call.reply(&DescribeConfigsResponse::default().with_results(results))
+    }))
+}
+
+fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let settings = session.settings();
+    match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => Ok(settings.describe_topic(&session.topic(name)?.overrides)),
+        // These would be the defaults that were set for all brokers while running.
+        (BROKER, "") => Ok(Vec::new()),
+        (BROKER, id) if id.parse() == Ok(settings.node_id) => Ok(settings.describe_broker()),
+        (BROKER, _) => Err(Refusal::InvalidRequest("a broker describes only itself; give its id")),
+        _ => Err(OTHER_RESOURCE),
+    }
+}
+
+fn entry(described: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let origin = described.origin();
+    let synonyms = described.layers.into_iter().filter(|_| request.include_synonyms).map(|layer| {
+        DescribeConfigsSynonym::default()
+            .with_name(StrBytes::from_static_str(layer.name))
+            .with_value(Some(layer.value.into()))
+            .with_source(source(layer.origin))
+    });
+    let help = request.include_documentation.then(|| StrBytes::from_static_str(described.help));
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(described.name))
+        .with_value(described.value.map(StrBytes::from_string))
+        .with_config_source(source(origin))
+        .with_synonyms(synonyms.collect())
+        .with_config_type(config_type(described.kind))
+        .with_documentation(help)
+}
+
+/// A setting that is left out, or has no value, follows the broker again.
+pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<AlterConfigsRequest>(frame)?;
+    let changes = request.resources.iter().map(|resource| {
+        check_changeable(resource.resource_type)?;
+        let edits = resource.configs.iter().map(|config| {
+            let value = config.value.as_deref();
+            let operation = if value.is_some() { Operation::Set } else { Operation::Delete };
+            Edit { operation, name: &config.name, value }
+        });
+        Ok(Reconfiguration {
+            topic: &resource.resource_name,
+            replaces: true,
+            edits: edits.collect(),
+        })
+    });
+    let outcomes = apply(&session, changes, request.validate_only).await;
+
+    let responses = request.resources.into_iter().zip(outcomes).map(|(resource, outcome)| {
+        let (error_code, error_message) = codes::of_outcome(&outcome);
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(error_code)
+            .with_error_message(error_message)
+    });
+    let response = AlterConfigsResponse::default().with_responses(responses.collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+pub(super) async fn edit(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<IncrementalAlterConfigsRequest>(frame)?;
+    let changes = request.resources.iter().map(|resource| {
+        check_changeable(resource.resource_type)?;
+        let edits = resource.configs.iter().map(|config| {
+            let operation = operation(config.config_operation)?;
+            Ok(Edit { operation, name: &config.name, value: config.value.as_deref() })
+        });
+        let edits = edits.collect::<Result<_, Refusal>>()?;
+        Ok(Reconfiguration { topic: &resource.resource_name, replaces: false, edits })
+    });
+    let outcomes = apply(&session, changes, request.validate_only).await;
+
+    let results = request.resources.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let (code, message) = codes::of_outcome(&outcome);
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name)
+    });
+    let response = IncrementalAlterConfigsResponse::default().with_responses(results.collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+fn operation(number: i8) -> Result<Operation, Refusal> {
+    match number {
+        0 => Ok(Operation::Set),
+        1 => Ok(Operation::Delete),
+        2 => Ok(Operation::Append),
+        3 => Ok(Operation::Subtract),
+        _ => Err(Refusal::InvalidRequest("an operation is set, delete, append or subtract")),
+    }
+}
+
+fn check_changeable(resource_type: i8) -> Result<(), Refusal> {
+    match resource_type {
+        TOPIC => Ok(()),
+        BROKER => Err(Refusal::InvalidRequest(
+            "a broker reads its settings when it starts; change them there, or set them on a topic",
+        )),
+        _ => Err(OTHER_RESOURCE),
+    }
+}
+
+/// The outcome of each change, among them those that could not even be read.
+async fn apply<'a>(
+    session: &Session,
+    changes: impl Iterator<Item = Result<Reconfiguration<'a>, Refusal>>,
+    only_check: bool,
+) -> Vec<Result<(), Refusal>> {
+    let mut readable = Vec::new();
+    let mut outcomes: Vec<_> = changes.map(|change| change.map(|one| readable.push(one))).collect();
+    let applied = session.configure_topics(&readable, only_check).await;
+    let open = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
+    open.zip(applied).for_each(|(outcome, applied)| *outcome = applied);
+    outcomes
+}

@@ -1,0 +1,91 @@
+//! DeleteRecords and DescribeLogDirs.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_engine::{Offset, PartitionId};
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, DeleteRecordsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
+};
+
+use super::{Call, Hangup, Pending, codes, text};
+use crate::broker::{Named, Session};
+use crate::metadata::Metadata;
+
+const HIGH_WATERMARK: i64 = -1;
+
+pub(super) async fn delete_records(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DeleteRecordsRequest>(frame)?;
+    Ok(call.later(async move {
+        let cuts = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|cut| {
+                let named = Named { topic: &topic.name, index: cut.partition_index, epoch: None };
+                (named, (cut.offset != HIGH_WATERMARK).then(|| Offset::new(cut.offset)))
+            })
+        });
+        let mut starts = session.delete_records(cuts).await.into_iter();
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut starts).map(|(cut, start)| {
+                DeleteRecordsPartitionResult::default()
+                    .with_partition_index(cut.partition_index)
+                    .with_error_code(start.as_ref().err().map_or(0, codes::of))
+                    .with_low_watermark(start.map_or(-1, Offset::get))
+            });
+            DeleteRecordsTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        call.reply(&DeleteRecordsResponse::default().with_topics(topics.collect()))
+    }))
+}
+
+pub(super) async fn describe_dirs(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DescribeLogDirsRequest>(frame)?;
+    Ok(call.later(async move {
+        let metadata = session.metadata();
+        let partitions = select(&metadata, request.topics.as_deref());
+        let sizes = session.log_sizes(&partitions).await;
+        let logs = partitions.into_iter().zip(sizes).filter_map(|(id, size)| Some((id, size?)));
+        let logs: Vec<_> = logs.collect();
+        let topics = logs.chunk_by(|a, b| a.0.topic() == b.0.topic()).filter_map(|logs| {
+            let topic = metadata.topic_by_id(logs[0].0.topic())?;
+            let partitions = logs.iter().map(|&(id, size)| {
+                DescribeLogDirsPartition::default()
+                    .with_partition_index(id.index() as i32)
+                    .with_partition_size(size as i64)
+            });
+            let described = DescribeLogDirsTopic::default().with_name(text(&topic.name).into());
+            Some(described.with_partitions(partitions.collect()))
+        });
+
+        let path = &session.settings().data_dir;
+        let mut directory = DescribeLogDirsResult::default()
+            .with_log_dir(text(std::path::absolute(path).as_ref().unwrap_or(path).display()))
+            .with_topics(topics.collect());
+        if let Some(volume) = session.volume() {
+            directory.total_bytes = volume.total_bytes as i64;
+            directory.usable_bytes = volume.usable_bytes as i64;
+        }
+        call.reply(&DescribeLogDirsResponse::default().with_results(vec![directory]))
+    }))
+}
+
+/// The partitions that are asked for and exist, each once, and those of a topic together.
+fn select(metadata: &Metadata, asked: Option<&[DescribableLogDirTopic]>) -> Vec<PartitionId> {
+    let Some(asked) = asked else {
+        return metadata.topics().flat_map(|topic| topic.partition_ids()).collect();
+    };
+    let known = asked.iter().filter_map(|one| Some((metadata.topic(&one.topic)?, &one.partitions)));
+    let partitions = known.flat_map(|(topic, indexes)| {
+        indexes.iter().filter_map(|&index| topic.partition(index).ok())
+    });
+    partitions.collect::<BTreeSet<_>>().into_iter().collect()
+}

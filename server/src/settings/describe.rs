@@ -1,0 +1,109 @@
+//! Says what value each setting has, and where that comes from.
+
+use std::collections::BTreeMap;
+
+use super::foreign::{FIXED, INERT};
+use super::table::{self, COARSER, Preset, SETTINGS, Setting};
+use super::{Kind, Overrides, Settings};
+
+/// The values that the broker was started with, in their usual spelling.
+pub(super) type Given = BTreeMap<&'static str, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Topic,
+    Broker,
+    Default,
+}
+
+/// One of the places in which a setting is set.
+pub(crate) struct Layer {
+    pub(crate) name: &'static str,
+    pub(crate) value: String,
+    pub(crate) origin: Origin,
+}
+
+pub(crate) struct Described {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) help: &'static str,
+    /// Missing only for a broker's setting that is unset and has no fixed default.
+    pub(crate) value: Option<String>,
+    /// The one that wins comes first.
+    pub(crate) layers: Vec<Layer>,
+}
+
+impl Described {
+    pub(super) fn new(setting: &'static Setting, given: &Given) -> Self {
+        let coarser = COARSER.iter().filter(|(fine, ..)| *fine == setting.name);
+        let names = [setting.name].into_iter().chain(coarser.map(|&(_, coarse, _)| coarse));
+        let layer = |name, value: &str, origin| Layer { name, value: value.into(), origin };
+        let set =
+            names.clone().filter_map(|name| Some(layer(name, given.get(name)?, Origin::Broker)));
+        let preset = names.filter_map(|name| match table::find(name)?.default {
+            Preset::Value(value) => Some(layer(name, value, Origin::Default)),
+            Preset::Derived(_) => None,
+        });
+        let layers: Vec<_> = set.chain(preset).collect();
+
+        let value = layers.first().map(|first| {
+            let unit = COARSER
+                .iter()
+                .find(|&&(fine, coarse, _)| (fine, coarse) == (setting.name, first.name));
+            match (unit, first.value.parse::<i64>()) {
+                (Some((.., unit_ms)), Ok(count @ 0..)) => (count * unit_ms).to_string(),
+                _ => first.value.clone(),
+            }
+        });
+        Self { name: setting.name, kind: setting.kind, help: setting.help, value, layers }
+    }
+
+    fn bare(name: &'static str, kind: Kind, help: &'static str, default: Option<&str>) -> Self {
+        let value = default.map(String::from);
+        let layers = value.clone().map(|value| Layer { name, value, origin: Origin::Default });
+        Self { name, kind, help, value, layers: layers.into_iter().collect() }
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        self.layers.first().map_or(Origin::Default, |layer| layer.origin)
+    }
+}
+
+impl Settings {
+    pub(crate) fn describe_broker(&self) -> Vec<Described> {
+        let ours = SETTINGS.iter().map(|setting| {
+            let mut described = Described::new(setting, &self.given);
+            let derived = self.budget.derived(setting.name).map(|value| value.to_string());
+            described.value = described.value.or(derived);
+            described
+        });
+        let fixed = FIXED.iter().map(|fixed| {
+            Described::bare(fixed.name, Kind::Text, fixed.reason, fixed.values.first().copied())
+        });
+        ours.chain(fixed).collect()
+    }
+
+    /// A setting that has no effect here is listed only if the topic has it.
+    pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
+        let ours = SETTINGS.iter().filter_map(|setting| {
+            Some(Described { name: setting.topic_name?, ..Described::new(setting, &self.given) })
+        });
+        let fixed = FIXED.iter().filter_map(|fixed| {
+            let default = fixed.values.first().copied();
+            Some(Described::bare(fixed.topic_name?, Kind::Text, fixed.reason, default))
+        });
+        let inert = INERT.iter().filter(|(name, ..)| overrides.contains_key(*name));
+        let inert = inert.map(|&(name, kind, reason)| Described::bare(name, kind, reason, None));
+
+        let mut all: Vec<_> = ours.chain(fixed).chain(inert).collect();
+        for described in &mut all {
+            if let Some(value) = overrides.get(described.name) {
+                let own =
+                    Layer { name: described.name, value: value.clone(), origin: Origin::Topic };
+                described.layers.insert(0, own);
+                described.value = Some(value.clone());
+            }
+        }
+        all
+    }
+}

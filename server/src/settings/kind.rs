@@ -1,0 +1,60 @@
+//! The kinds of value that a setting takes. A value that passes has one spelling from then on.
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Boolean,
+    Integer {
+        min: i64,
+        max: i64,
+    },
+    /// From 0 to 1.
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// Any number of the words, separated by commas.
+    AnyOf(&'static [&'static str]),
+    Text,
+}
+
+impl Kind {
+    /// The usual spelling of `value`, or what is expected instead.
+    pub(super) fn spell(self, value: &str) -> Result<String, String> {
+        let among = |words: &[&'static str], word: &str| {
+            words.iter().copied().find(|known| known.eq_ignore_ascii_case(word))
+        };
+        let spelled = match self {
+            Self::Boolean => among(&["true", "false"], value).map(String::from),
+            Self::Integer { min, max } => {
+                value.parse().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string())
+            }
+            Self::Ratio => {
+                let ratio = value.parse::<f64>().ok();
+                ratio.filter(|ratio| (0.0..=1.0).contains(ratio)).map(|ratio| format!("{ratio:?}"))
+            }
+            Self::OneOf(words) => among(words, value).map(String::from),
+            Self::AnyOf(words) => {
+                let is_given =
+                    |word: &&str| super::list(value).any(|w| w.eq_ignore_ascii_case(word));
+                let given: Vec<_> = words.iter().copied().filter(is_given).collect();
+                super::list(value).all(|word| among(words, word).is_some()).then(|| given.join(","))
+            }
+            Self::Text => Some(value.into()),
+        };
+        spelled.ok_or_else(|| format!("expected {}", self.describe()))
+    }
+
+    pub(super) fn describe(self) -> String {
+        match self {
+            Self::Boolean => "true or false".into(),
+            Self::Integer { min, max: i64::MAX } => format!("a whole number, {min} or more"),
+            Self::Integer { min, max } => format!("a whole number from {min} to {max}"),
+            Self::Ratio => "a number from 0 to 1, such as 0.5".into(),
+            Self::OneOf(words) => format!("one of {}", words.join(", ")),
+            Self::AnyOf(words) => format!("any of {}, separated by commas", words.join(" and ")),
+            Self::Text => "text".into(),
+        }
+    }
+}
+
+pub(super) const fn integer(min: i64, max: i64) -> Kind {
+    Kind::Integer { min, max }
+}
