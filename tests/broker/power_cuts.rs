@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 
 use kafka_protocol::ResponseError::KafkaStorageError;
 use rand::rngs::SmallRng;
@@ -14,6 +15,27 @@ use crate::harness::*;
 /// Every audit reads everything, so a long run moves on to a new disk.
 const CUTS_PER_DISK: u64 = 5;
 
+/// Without this, the other tests here would prove nothing.
+#[test]
+#[ignore = "needs root and FUSE"]
+fn cut_undoes_a_direct_write_that_was_not_synced() {
+    let disk = VolatileDisk::up(&[]);
+    let path = disk.path().join("file");
+    // The filesystem flushes the disk now and then, for its own reasons.
+    wait_until("a write to be lost", || {
+        fs::write(&path, [1; BLOCK]).unwrap();
+        File::open(&path).unwrap().sync_all().unwrap();
+        let overwrite = ["if=/dev/zero", "bs=4096", "count=1", "oflag=direct", "conv=notrunc"];
+        run(Command::new("dd")
+            .args(overwrite)
+            .arg("status=none")
+            .arg(format!("of={}", path.display())));
+        assert_eq!(fs::read(&path).unwrap(), [0; BLOCK]);
+        disk.restore(Keep::None);
+        fs::read(&path).unwrap() == [1; BLOCK]
+    });
+}
+
 #[test]
 #[ignore = "needs root and FUSE"]
 fn record_survives_a_power_cut_the_instant_it_is_acknowledged() {
@@ -22,13 +44,10 @@ fn record_survives_a_power_cut_the_instant_it_is_acknowledged() {
     broker.client().create_topic("t", 1, &[]);
     let values = [noise(1, 10), noise(2, 300_000), noise(3, 10)];
     for count in 1..=values.len() {
-        fs::write(disk.path().join("witness"), "never synced").unwrap();
         let client = broker.client();
         client.produce("t", 0, batch(&values[count - 1..count])).unwrap();
         disk.power_cycle(&mut broker, Keep::None);
         assert!(broker.client().values("t", 0) == values[..count]);
-        let witness = fs::read(disk.path().join("witness")).unwrap_or_default();
-        assert_ne!(witness, b"never synced", "the disk keeps what nobody synced");
     }
 }
 
