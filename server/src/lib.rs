@@ -6,6 +6,7 @@
 //! - `node`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
 //! - `kafka`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
+//! - `groups`: consumer groups and their offsets, on an internal topic
 //! - `cores`: routing, and each core's loops
 //! - `partition`: the flush window, the high watermark and their waiters
 //! - `controller`: the one writer of metadata
@@ -15,6 +16,7 @@ mod broker;
 mod controller;
 mod cores;
 mod error;
+mod groups;
 mod kafka;
 mod listener;
 mod memory;

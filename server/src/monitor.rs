@@ -92,7 +92,11 @@ impl Monitor {
             Report::publish(&reports, &self.shared.metrics);
         }
         self.shared.metrics.connections.set(self.connections.count() as f64);
-        self.exporter.render()
+        let mut text = self.exporter.render();
+        if let Some([metadata, ..]) = self.ask_cores(Core::metadata).await.as_deref() {
+            text += &self.shared.groups.render_lag(metadata).await;
+        }
+        text
     }
 
     async fn faults(&self) -> Vec<String> {

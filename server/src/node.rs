@@ -20,6 +20,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use crate::cores::Mailboxes;
 use crate::error::{Cause, ServeError};
+use crate::groups::Groups;
 use crate::listener::{self, Connections};
 use crate::memory::Memory;
 use crate::metrics::Exporter;
@@ -101,6 +102,7 @@ impl Node {
             data_dir,
             memory,
             metrics: metrics.clone(),
+            groups: Groups::new(mailboxes.clone()),
             mailboxes,
             phase: watch::Sender::new(Phase::Starting),
             progress: watch::Sender::default(),

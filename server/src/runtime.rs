@@ -19,6 +19,7 @@ use crate::broker::{Broker, Session};
 use crate::controller::{Controller, Findings, Proposer};
 use crate::cores::{Core, Cores, Inbox, Mailboxes, Parts};
 use crate::error::Cause;
+use crate::groups::{Groups, Host};
 use crate::kafka;
 use crate::listener::Accepted;
 use crate::memory::Memory;
@@ -48,6 +49,7 @@ pub(crate) struct Shared {
     pub(crate) memory: Memory,
     pub(crate) metrics: Metrics,
     pub(crate) mailboxes: Mailboxes,
+    pub(crate) groups: Groups,
     pub(crate) phase: watch::Sender<Phase>,
     pub(crate) progress: watch::Sender<Progress>,
 }
@@ -135,7 +137,7 @@ impl CoreThread {
             index,
             cores: shared.cores(),
             store: store.clone(),
-            clock: disk,
+            clock: disk.clone(),
             defaults: shared.settings.topic_defaults,
             snapshots: proposer.snapshots(),
             records: shared.memory.records.clone(),
@@ -143,12 +145,17 @@ impl CoreThread {
         });
         let cores = Cores::new(core.clone(), shared.mailboxes.clone());
         let (settings, memory) = (shared.settings.clone(), shared.memory.clone());
-        let broker = Broker::new(settings, memory, cores, proposer, random.random());
+        let snapshots = proposer.snapshots();
+        let host = Host { core: core.clone(), clock: disk, settings: settings.clone(), snapshots };
+        let groups = shared.groups.clone();
+        let broker =
+            Broker::new(settings, memory, cores, groups.clone(), proposer, random.random());
         tasks.extend([
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.run_timers()),
             spawn_local(broker.clone().run_cleaner()),
+            spawn_local(groups.run(index, host)),
             spawn_local(take_connections(shared.clone(), broker, accepted)),
         ]);
         shared.progress.send_modify(|progress| progress.serving_cores += 1);

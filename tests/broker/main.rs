@@ -6,6 +6,7 @@ mod harness;
 mod bad_input;
 mod crashes;
 mod damage;
+mod groups;
 mod power_cuts;
 mod protocol;
 mod starting;

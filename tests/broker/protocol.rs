@@ -15,7 +15,7 @@ use crate::harness::*;
 
 /// A broker with the empty topic `t`.
 fn with_topic(partitions: i32) -> (Broker, Client) {
-    let broker = Broker::new().started();
+    let broker = Broker::new().with("group.initial.rebalance.delay.ms", 0).started();
     let client = broker.client();
     client.create_topic("t", partitions, &[]);
     (broker, client)
@@ -98,6 +98,7 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
                 1
             );
         }
+        _ if crate::groups::APIS.contains(&key) => crate::groups::exercise(&client, key, version),
         _ => panic!("{key:?} is advertised, and needs a case here"),
     }
 }

@@ -4,6 +4,7 @@
 //! aborts the process. Nothing here reaches its decoder without first passing the check.
 
 pub mod client;
+pub mod consumer;
 pub mod frame;
 mod layout;
 pub mod request;

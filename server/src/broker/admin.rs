@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flushline_engine::TopicId;
-use rand::Rng;
 
 use super::Session;
-use crate::metadata::{Applied, Command, Topic, check_topic_name};
+use crate::metadata::{Applied, Command, OFFSETS_TOPIC, Topic, check_topic_name};
 use crate::refusal::Refusal;
 use crate::settings::{Edit, FlushRule, Operation, Overrides};
 
@@ -208,14 +207,16 @@ impl Session {
 
     fn plan_topic(&self, topic: &NewTopic) -> Plan<CreatedTopic> {
         check_topic_name(topic.name)?;
+        if topic.name == OFFSETS_TOPIC {
+            return Err(Refusal::InternalTopic);
+        }
         let partitions = self.count_partitions(topic)?;
         let edits = topic.settings.iter();
         let edits = edits.map(|&(name, value)| Edit { operation: Operation::Set, name, value });
         let overrides = self.settings().edit(Overrides::new(), &edits.collect::<Vec<_>>())?;
         let settings = self.settings().topic_defaults.with(&overrides);
 
-        let random = self.broker.random.borrow_mut().random();
-        let id = TopicId::new(uuid::Builder::from_random_bytes(random).into_uuid());
+        let id = TopicId::new(self.new_uuid());
         let command = Command::CreateTopic {
             id,
             name: topic.name.into(),

@@ -6,6 +6,7 @@ mod admin;
 mod cleaner;
 mod configs;
 mod fetch;
+mod groups;
 mod intake;
 mod logs;
 mod offsets;
@@ -21,13 +22,16 @@ pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
 pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};
+pub(crate) use groups::{Commit, Positions};
 pub(crate) use produce::Destination;
-use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use tokio::sync::{Mutex, Notify};
+use uuid::Uuid;
 
 use crate::controller::Proposer;
 use crate::cores::{Core, Cores};
+use crate::groups::Groups;
 use crate::memory::Memory;
 use crate::metadata::Metadata;
 use crate::metrics::Metrics;
@@ -41,6 +45,7 @@ pub(crate) struct Broker {
     settings: Arc<Settings>,
     memory: Memory,
     cores: Cores,
+    groups: Groups,
     proposer: Proposer,
     random: RefCell<SmallRng>,
     /// What is left of this core's block.
@@ -54,6 +59,7 @@ impl Broker {
         settings: Arc<Settings>,
         memory: Memory,
         cores: Cores,
+        groups: Groups,
         proposer: Proposer,
         seed: u64,
     ) -> Rc<Self> {
@@ -62,6 +68,7 @@ impl Broker {
             settings,
             memory,
             cores,
+            groups,
             proposer,
             random,
             producer_ids: Mutex::new(0..0),
@@ -123,6 +130,10 @@ impl Session {
 
     pub(crate) fn metadata(&self) -> Arc<Metadata> {
         self.core().metadata()
+    }
+
+    pub(crate) fn new_uuid(&self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.broker.random.borrow_mut().random()).into_uuid()
     }
 
     /// Logs what the caller did wrong, unless callers are flooding the log.

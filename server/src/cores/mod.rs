@@ -7,6 +7,7 @@
 mod append;
 mod cleanup;
 mod core;
+mod ends;
 mod read;
 mod report;
 mod waves;
@@ -15,6 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use append::{Append, Receipt, Stored};
+pub(crate) use ends::End;
 use flushline_engine::PartitionId;
 pub(crate) use read::{Extent, Found, Query};
 pub(crate) use report::Report;

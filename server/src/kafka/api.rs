@@ -13,7 +13,8 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Call, Hangup, Pending, configs, coordinator, fetch, logs, metadata, offsets, produce, topics,
+    Call, Hangup, Pending, configs, coordinator, fetch, groups, logs, metadata, offsets, produce,
+    topics,
 };
 use crate::broker::Session;
 
@@ -43,6 +44,16 @@ const APIS: &[Api] = apis! {
     ListOffsets 1..=7 => offsets::list,
     Metadata 0..=12 => metadata::start,
     FindCoordinator 0..=4 => coordinator::find,
+    OffsetCommit 2..=9 => groups::offsets::commit,
+    OffsetFetch 1..=9 => groups::offsets::fetch,
+    JoinGroup 0..=9 => groups::membership::join,
+    Heartbeat 0..=4 => groups::membership::heartbeat,
+    LeaveGroup 0..=5 => groups::membership::leave,
+    SyncGroup 0..=5 => groups::membership::sync,
+    DescribeGroups 0..=6 => groups::admin::describe,
+    ListGroups 0..=5 => groups::admin::list,
+    DeleteGroups 0..=2 => groups::admin::delete,
+    OffsetDelete 0..=0 => groups::offsets::delete,
     ApiVersions 0..=4 => versions,
     CreateTopics 2..=7 => topics::create,
     DeleteTopics 1..=6 => topics::delete,

@@ -15,24 +15,42 @@ use crate::broker::Session;
 use crate::refusal::Refusal;
 
 const BATCHED_VERSION: i16 = 4;
+const GROUP_KEY: i8 = 0;
 
-/// The only node is every key's coordinator. Naming it lets a client find at once which group and
-/// transaction APIs there are; "not available" would keep it retrying for good.
+/// The only node is every key's coordinator. Naming it for a transactional id too lets a client
+/// find at once that there are no transactions; "not available" would keep it retrying for good.
 pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<FindCoordinatorRequest>(frame)?;
     Ok(call.later(async move {
-        let node = BrokerId(session.settings().node_id);
+        let outcome = match request.key_type {
+            GROUP_KEY => session.prepare_groups().await,
+            _ => Ok(()),
+        };
         let address = &session.caller().advertised;
-        let (host, port) = (text(&address.host), i32::from(address.port));
-        let response = FindCoordinatorResponse::default().with_error_message(None);
-        if call.version < BATCHED_VERSION {
-            return call.reply(&response.with_node_id(node).with_host(host).with_port(port));
-        }
-        let coordinator = Coordinator::default().with_error_message(None);
-        let coordinator = coordinator.with_node_id(node).with_host(host).with_port(port);
-        let each =
-            request.coordinator_keys.into_iter().map(|key| coordinator.clone().with_key(key));
-        call.reply(&response.with_coordinators(each.collect()))
+        let found = match outcome {
+            Ok(()) => Coordinator::default()
+                .with_error_message(None)
+                .with_node_id(BrokerId(session.settings().node_id))
+                .with_host(text(&address.host))
+                .with_port(address.port.into()),
+            Err(refusal) => Coordinator::default()
+                .with_error_code(ResponseError::CoordinatorNotAvailable.code())
+                .with_error_message(Some(text(refusal)))
+                .with_node_id(BrokerId(-1))
+                .with_port(-1),
+        };
+        let response = FindCoordinatorResponse::default();
+        call.reply(&if call.version < BATCHED_VERSION {
+            response
+                .with_error_code(found.error_code)
+                .with_error_message(found.error_message)
+                .with_node_id(found.node_id)
+                .with_host(found.host)
+                .with_port(found.port)
+        } else {
+            let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
+            response.with_coordinators(each.collect())
+        })
     }))
 }
 

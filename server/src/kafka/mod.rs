@@ -12,6 +12,7 @@ mod connection;
 mod coordinator;
 mod fetch;
 mod frames;
+mod groups;
 mod logs;
 mod metadata;
 mod offsets;
@@ -24,6 +25,7 @@ use flushline_engine::LeaderEpoch;
 use flushline_wire::{Checked, WireError, request, response};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
 use crate::memory::Permit;
@@ -75,8 +77,12 @@ impl Call {
     fn decode<R: Request + Checked>(frame: Bytes) -> Result<(Self, R), Hangup> {
         let frame_bytes = frame.len();
         let (header, request) = request::decode(frame)?;
+        Ok((Self::of(&header, frame_bytes), request))
+    }
+
+    fn of(header: &RequestHeader, frame_bytes: usize) -> Self {
         let (correlation_id, version) = (header.correlation_id, header.request_api_version);
-        Ok((Self { correlation_id, version, frame_bytes }, request))
+        Self { correlation_id, version, frame_bytes }
     }
 
     fn reply<R: Encodable + HeaderVersion>(self, response: &R) -> Result<Reply, Hangup> {

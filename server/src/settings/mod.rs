@@ -3,6 +3,7 @@
 mod budget;
 mod describe;
 mod foreign;
+mod groups;
 mod kind;
 mod listeners;
 mod overrides;
@@ -22,6 +23,7 @@ pub use budget::Machine;
 use describe::Given;
 pub(crate) use describe::{Described, Origin};
 use foreign::Verdict;
+pub(crate) use groups::GroupSettings;
 pub(crate) use kind::Kind;
 pub(crate) use listeners::{Endpoint, Listener};
 pub(crate) use overrides::{Edit, Operation, Overrides};
@@ -44,6 +46,7 @@ pub struct Settings {
     pub(crate) budget: Budget,
     pub(crate) topic_defaults: TopicSettings,
     pub(crate) cleaner: Cleaner,
+    pub(crate) groups: GroupSettings,
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
     pub(crate) partitions_default: i32,
@@ -97,6 +100,7 @@ impl Settings {
                 producer_interval: interval("producer.id.expiration.check.interval.ms")?,
                 producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },
+            groups: GroupSettings::new(sources, &budget)?,
             auto_create_topics: is_on("auto.create.topics.enable"),
             delete_topics: is_on("delete.topic.enable"),
             partitions_default: sources.number("num.partitions")?,

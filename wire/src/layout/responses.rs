@@ -98,6 +98,76 @@ responses! {
             error_code: i16, error_message: string,
         }] (4..),
     }
+    JoinGroupRequest => JoinGroupResponse {
+        throttle_time_ms: i32 (2..), error_code: i16, generation_id: i32,
+        protocol_type: string (7..), protocol_name: string, leader: string,
+        skip_assignment: bool (9..), member_id: string,
+        members: [{ member_id: string, group_instance_id: string (5..), metadata: bytes }],
+    }
+    SyncGroupRequest => SyncGroupResponse {
+        throttle_time_ms: i32 (1..), error_code: i16,
+        protocol_type: string (5..), protocol_name: string (5..), assignment: bytes,
+    }
+    HeartbeatRequest => HeartbeatResponse { throttle_time_ms: i32 (1..), error_code: i16 }
+    LeaveGroupRequest => LeaveGroupResponse {
+        throttle_time_ms: i32 (1..), error_code: i16,
+        members: [{ member_id: string, group_instance_id: string, error_code: i16 }] (3..),
+    }
+    OffsetCommitRequest => OffsetCommitResponse {
+        throttle_time_ms: i32 (3..),
+        topics: [{
+            name: string (0..=9), topic_id: uuid (10..),
+            partitions: [{ partition_index: i32, error_code: i16 }],
+        }],
+    }
+    OffsetFetchRequest => OffsetFetchResponse {
+        throttle_time_ms: i32 (3..),
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32, committed_offset: i64, committed_leader_epoch: i32 (5..),
+                metadata: string, error_code: i16,
+            }],
+        }] (0..=7),
+        error_code: i16 (2..=7),
+        groups: [{
+            group_id: string,
+            topics: [{
+                name: string (0..=9), topic_id: uuid (10..),
+                partitions: [{
+                    partition_index: i32, committed_offset: i64, committed_leader_epoch: i32,
+                    metadata: string, error_code: i16,
+                }],
+            }],
+            error_code: i16,
+        }] (8..),
+    }
+    OffsetDeleteRequest => OffsetDeleteResponse {
+        error_code: i16, throttle_time_ms: i32,
+        topics: [{ name: string, partitions: [{ partition_index: i32, error_code: i16 }] }],
+    }
+    ListGroupsRequest => ListGroupsResponse {
+        throttle_time_ms: i32 (1..), error_code: i16,
+        groups: [{
+            group_id: string, protocol_type: string, group_state: string (4..),
+            group_type: string (5..),
+        }],
+    }
+    DescribeGroupsRequest => DescribeGroupsResponse {
+        throttle_time_ms: i32 (1..),
+        groups: [{
+            error_code: i16, error_message: string (6..), group_id: string, group_state: string,
+            protocol_type: string, protocol_data: string,
+            members: [{
+                member_id: string, group_instance_id: string (4..), client_id: string,
+                client_host: string, member_metadata: bytes, member_assignment: bytes,
+            }],
+            authorized_operations: i32 (3..),
+        }],
+    }
+    DeleteGroupsRequest => DeleteGroupsResponse {
+        throttle_time_ms: i32, results: [{ group_id: string, error_code: i16 }],
+    }
     CreateTopicsRequest => CreateTopicsResponse {
         throttle_time_ms: i32,
         topics: [{

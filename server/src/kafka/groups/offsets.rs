@@ -1,0 +1,190 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_engine::{LeaderEpoch, Offset};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName,
+};
+
+use super::{claim, code};
+use crate::broker::{Commit, Named, Positions, Session};
+use crate::groups::{GroupError, Outcome};
+use crate::kafka::{Call, Hangup, Pending, stated_epoch, text};
+
+const BATCHED_FETCH_VERSION: i16 = 8;
+
+pub(in crate::kafka) async fn commit(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<OffsetCommitRequest>(frame)?;
+    let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms >= 0);
+    let commits = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| Commit {
+            partition: Named {
+                topic: &topic.name,
+                index: it.partition_index,
+                epoch: stated_epoch(it.committed_leader_epoch),
+            },
+            offset: Offset::new(it.committed_offset),
+            metadata: it.committed_metadata.as_deref().unwrap_or_default(),
+            retention_ms,
+        })
+    });
+    let generation = request.generation_id_or_member_epoch;
+    let claim = claim(&request.member_id, request.group_instance_id.as_ref(), generation);
+    let outcomes = session.group(&request.group_id).await.commit(claim, commits.collect());
+
+    Ok(call.later(async move {
+        let mut codes = outcomes.await.into_iter().map(|outcome| match outcome {
+            Err(GroupError::Full(_)) => ResponseError::InvalidCommitOffsetSize.code(),
+            outcome => code(&outcome),
+        });
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+                OffsetCommitResponsePartition::default()
+                    .with_partition_index(it.partition_index)
+                    .with_error_code(code)
+            });
+            OffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        call.reply(&OffsetCommitResponse::default().with_topics(topics.collect()))
+    }))
+}
+
+/// Topics with partition indexes, or nothing for all that a group has.
+type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+
+pub(in crate::kafka) async fn fetch(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<OffsetFetchRequest>(frame)?;
+    let mut answers = Vec::new();
+    for (group, asked) in asked_groups(request, call.version) {
+        let wanted = asked.as_ref().map(|topics| {
+            let partitions = topics.iter().flat_map(|(topic, indexes)| {
+                indexes.iter().map(|&index| Named { topic, index, epoch: None })
+            });
+            partitions.collect()
+        });
+        answers.push((session.group(&group).await.offsets(wanted), group, asked));
+    }
+
+    Ok(call.later(async move {
+        let mut groups = Vec::new();
+        for (answer, group, asked) in answers {
+            groups.push(fetched(asked, answer.await).with_group_id(group));
+        }
+        let response = OffsetFetchResponse::default();
+        call.reply(&match groups.pop_if(|_| call.version < BATCHED_FETCH_VERSION) {
+            Some(only) => response
+                .with_error_code(only.error_code)
+                .with_topics(only.topics.into_iter().map(unbatched).collect()),
+            None => response.with_groups(groups),
+        })
+    }))
+}
+
+/// Each group and partition once, so that repeats cannot multiply the answer.
+fn asked_groups(request: OffsetFetchRequest, version: i16) -> Vec<(GroupId, Asked)> {
+    let mut groups: Vec<(GroupId, Asked)> = Vec::new();
+    if version < BATCHED_FETCH_VERSION {
+        let topics = request.topics.map(|topics| topics.into_iter());
+        let topics = topics.map(|all| all.map(|it| (it.name, it.partition_indexes)).collect());
+        groups.push((request.group_id, topics));
+    }
+    let mut seen = BTreeSet::new();
+    for group in request.groups.into_iter().filter(|it| seen.insert(it.group_id.clone())) {
+        let topics = group.topics.map(|topics| topics.into_iter());
+        let topics = topics.map(|all| all.map(|it| (it.name, it.partition_indexes)).collect());
+        groups.push((group.group_id, topics));
+    }
+    for topics in groups.iter_mut().filter_map(|(_, asked)| asked.as_mut()) {
+        let mut seen = BTreeSet::new();
+        for (topic, indexes) in topics {
+            indexes.retain(|&index| seen.insert((topic.clone(), index)));
+        }
+    }
+    groups
+}
+
+/// An error stands on each partition too: version 1 has no other place for it.
+fn fetched(asked: Asked, positions: Outcome<Positions>) -> OffsetFetchResponseGroup {
+    let (error_code, positions) = (code(&positions), positions.unwrap_or_default());
+    let asked = asked.unwrap_or_else(|| {
+        let topics = positions.iter();
+        topics.map(|(name, of)| (text(name).into(), of.keys().copied().collect())).collect()
+    });
+    let topics = asked.into_iter().map(|(name, indexes)| {
+        let known = positions.get(name.as_str());
+        let partitions = indexes.into_iter().map(|index| {
+            let found = known.and_then(|known| known.get(&index));
+            let epoch = found.and_then(|found| found.stated_epoch);
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(found.map_or(-1, |found| found.offset.get()))
+                .with_committed_leader_epoch(epoch.map_or(-1, LeaderEpoch::get))
+                .with_metadata(Some(found.map(|found| text(&found.metadata)).unwrap_or_default()))
+                .with_error_code(error_code)
+        });
+        OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(name)
+    });
+    OffsetFetchResponseGroup::default().with_error_code(error_code).with_topics(topics.collect())
+}
+
+fn unbatched(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|it| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(it.partition_index)
+            .with_committed_offset(it.committed_offset)
+            .with_committed_leader_epoch(it.committed_leader_epoch)
+            .with_metadata(it.metadata)
+            .with_error_code(it.error_code)
+    });
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+pub(in crate::kafka) async fn delete(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<OffsetDeleteRequest>(frame)?;
+    let partitions = request.topics.iter().flat_map(|topic| {
+        let indexes = topic.partitions.iter().map(|it| it.partition_index);
+        indexes.map(|index| Named { topic: &topic.name, index, epoch: None })
+    });
+    let outcomes = session.group(&request.group_id).await.delete_offsets(partitions.collect());
+
+    Ok(call.later(async move {
+        let outcomes = outcomes.await;
+        let response = OffsetDeleteResponse::default().with_error_code(code(&outcomes));
+        let Ok(outcomes) = outcomes else { return call.reply(&response) };
+        let mut codes = outcomes.iter().map(code);
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(it.partition_index)
+                    .with_error_code(code)
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        call.reply(&response.with_topics(topics.collect()))
+    }))
+}
