@@ -7,6 +7,8 @@ mod directory;
 mod io;
 mod open_files;
 mod ring;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod simulated;
 mod uring;
 
 use std::any::Any;

@@ -2,8 +2,6 @@
 //!
 //! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
 
-mod filesystem;
-mod machine;
 mod model;
 mod scenario;
 mod workload;

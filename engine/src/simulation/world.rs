@@ -12,8 +12,8 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use uuid::Uuid;
 
-use super::machine::Machine;
 use super::model::{Life, LogModel};
+use crate::disk::simulated::Machine;
 use crate::rules::Rules;
 use crate::{Config, Layout, LogConfig, OpenError, PartitionId, Store, TopicId};
 

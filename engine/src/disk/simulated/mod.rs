@@ -1,5 +1,9 @@
 //! The disk and the clock of the simulation. Nothing happens until [`Machine::step`] says so.
 
+#![cfg_attr(not(test), expect(dead_code, reason = "the fuzzers inject no faults"))]
+
+mod filesystem;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{Error, ErrorKind, Result};
@@ -12,9 +16,10 @@ use futures::future::LocalBoxFuture;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::filesystem::{Filesystem, Node};
 use crate::Clock;
 use crate::disk::{Access, Aligned, BLOCK, Disk, Fault, File, Op, Outcome, Output};
+pub(crate) use filesystem::Filesystem;
+use filesystem::Node;
 
 const EPOCH_MS: i64 = 1_800_000_000_000;
 
@@ -29,13 +34,13 @@ enum Step {
     Remove(String),
 }
 
-pub(super) struct Machine {
-    pub(super) filesystem: RefCell<Filesystem>,
+pub(crate) struct Machine {
+    pub(crate) filesystem: RefCell<Filesystem>,
     /// The chance that an operation fails.
-    pub(super) fault_rate: Cell<f64>,
+    pub(crate) fault_rate: Cell<f64>,
     /// How many bytes the files may take up.
-    pub(super) capacity: Cell<u64>,
-    pub(super) random: RefCell<SmallRng>,
+    pub(crate) capacity: Cell<u64>,
+    pub(crate) random: RefCell<SmallRng>,
     chains: RefCell<Vec<Chain>>,
     timers: RefCell<BTreeMap<Duration, Vec<oneshot::Sender<()>>>>,
     now: Cell<Duration>,
@@ -46,7 +51,7 @@ fn inode(file: &File) -> usize {
 }
 
 impl Machine {
-    pub(super) fn new(seed: u64) -> Rc<Self> {
+    pub(crate) fn new(seed: u64) -> Rc<Self> {
         Rc::new(Self {
             filesystem: RefCell::default(),
             fault_rate: Cell::new(0.0),
@@ -63,7 +68,7 @@ impl Machine {
     }
 
     /// Carries one chain forward by one operation, or lets time pass if there is none.
-    pub(super) fn step(&self) {
+    pub(crate) fn step(&self) {
         let count = self.chains.borrow().len();
         if count == 0 {
             let next = self.timers.borrow().first_key_value().map(|(at, _)| *at);
@@ -82,7 +87,7 @@ impl Machine {
         self.pass(Duration::from_micros(self.below(400) as u64));
     }
 
-    pub(super) fn pass(&self, time: Duration) {
+    pub(crate) fn pass(&self, time: Duration) {
         self.now.set(self.now.get() + time);
         while let Some(due) =
             self.timers.borrow_mut().first_entry().filter(|due| *due.key() <= self.now.get())
@@ -92,7 +97,7 @@ impl Machine {
     }
 
     /// The process is gone. The kernel may still finish what it was given.
-    pub(super) fn kill(&self) {
+    pub(crate) fn kill(&self) {
         for _ in 0..self.below(4) {
             self.step();
         }
@@ -100,7 +105,7 @@ impl Machine {
         self.timers.borrow_mut().clear();
     }
 
-    pub(super) fn cut_power(&self) {
+    pub(crate) fn cut_power(&self) {
         self.filesystem.borrow_mut().cut_power(&mut self.random.borrow_mut());
     }
 

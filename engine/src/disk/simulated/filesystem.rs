@@ -13,18 +13,19 @@ use rand::seq::SliceRandom;
 const SECTOR: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Node {
+pub(crate) enum Node {
     Directory,
     File(usize),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Inode {
     current: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Modification>,
 }
 
+#[derive(Clone)]
 enum Modification {
     Write(usize, Bytes),
     Resize(usize),
@@ -53,8 +54,8 @@ fn put(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 /// Names that are bound or unbound together, in one directory.
 type Relink = Vec<(String, Option<Node>)>;
 
-#[derive(Default)]
-pub(super) struct Filesystem {
+#[derive(Clone, Default)]
+pub(crate) struct Filesystem {
     inodes: Vec<Inode>,
     names: BTreeMap<String, Node>,
     durable_names: BTreeMap<String, Node>,
@@ -75,25 +76,25 @@ fn relink(names: &mut BTreeMap<String, Node>, change: &Relink) {
 }
 
 impl Filesystem {
-    pub(super) fn find(&self, path: &str) -> Result<Node> {
+    pub(crate) fn find(&self, path: &str) -> Result<Node> {
         let root = (path == ".").then_some(Node::Directory);
         root.or(self.names.get(path).copied()).ok_or(Error::from_raw_os_error(libc::ENOENT))
     }
 
-    pub(super) fn list(&self, directory: &str) -> Result<Vec<String>> {
+    pub(crate) fn list(&self, directory: &str) -> Result<Vec<String>> {
         self.find(directory)?;
         let children = self.names.keys().filter(|path| parent(path) == directory);
         Ok(children.map(|path| path.rsplit('/').next().unwrap_or(path).to_owned()).collect())
     }
 
-    pub(super) fn files(&self) -> impl Iterator<Item = (&str, usize)> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, usize)> {
         self.names.iter().filter_map(|(path, node)| match node {
             Node::File(inode) => Some((path.as_str(), *inode)),
             Node::Directory => None,
         })
     }
 
-    pub(super) fn used_bytes(&self) -> u64 {
+    pub(crate) fn used_bytes(&self) -> u64 {
         self.files().map(|(_, inode)| self.contents(inode).len() as u64).sum()
     }
 
@@ -102,7 +103,7 @@ impl Filesystem {
         self.unsynced_names.push(change);
     }
 
-    pub(super) fn create(&mut self, path: &str, is_directory: bool) -> Result<Node> {
+    pub(crate) fn create(&mut self, path: &str, is_directory: bool) -> Result<Node> {
         self.find(parent(path))?;
         if self.names.contains_key(path) {
             return Err(Error::from_raw_os_error(libc::EEXIST));
@@ -113,13 +114,13 @@ impl Filesystem {
         Ok(node)
     }
 
-    pub(super) fn rename(&mut self, from: &str, to: &str) -> Result<()> {
+    pub(crate) fn rename(&mut self, from: &str, to: &str) -> Result<()> {
         let node = self.find(from)?;
         self.change_names(vec![(from.to_owned(), None), (to.to_owned(), Some(node))]);
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, path: &str) -> Result<()> {
+    pub(crate) fn remove(&mut self, path: &str) -> Result<()> {
         if !self.list(path)?.is_empty() {
             return Err(Error::from_raw_os_error(libc::ENOTEMPTY));
         }
@@ -127,14 +128,14 @@ impl Filesystem {
         Ok(())
     }
 
-    pub(super) fn sync_directory(&mut self, directory: &str) {
+    pub(crate) fn sync_directory(&mut self, directory: &str) {
         for change in self.unsynced_names.extract_if(.., |change| parent(&change[0].0) == directory)
         {
             relink(&mut self.durable_names, &change);
         }
     }
 
-    pub(super) fn contents(&self, inode: usize) -> &[u8] {
+    pub(crate) fn contents(&self, inode: usize) -> &[u8] {
         &self.inodes[inode].current
     }
 
@@ -143,21 +144,21 @@ impl Filesystem {
         self.inodes[inode].unsynced.push(modification);
     }
 
-    pub(super) fn write(&mut self, inode: usize, position: usize, bytes: Bytes) {
+    pub(crate) fn write(&mut self, inode: usize, position: usize, bytes: Bytes) {
         self.modify(inode, Modification::Write(position, bytes));
     }
 
-    pub(super) fn resize(&mut self, inode: usize, len: usize) {
+    pub(crate) fn resize(&mut self, inode: usize, len: usize) {
         self.modify(inode, Modification::Resize(len));
     }
 
-    pub(super) fn sync(&mut self, inode: usize) {
+    pub(crate) fn sync(&mut self, inode: usize) {
         let Inode { durable, unsynced, .. } = &mut self.inodes[inode];
         unsynced.drain(..).for_each(|modification| modification.apply(durable));
     }
 
     /// Each unsynced write, in any order, is kept, lost, torn by sector, or garbled.
-    pub(super) fn drop_cache(&mut self, inode: usize, random: &mut SmallRng) {
+    pub(crate) fn drop_cache(&mut self, inode: usize, random: &mut SmallRng) {
         let Inode { current, durable, unsynced } = &mut self.inodes[inode];
         if unsynced.is_empty() {
             return;
@@ -181,7 +182,7 @@ impl Filesystem {
         current.clone_from(durable);
     }
 
-    pub(super) fn cut_power(&mut self, random: &mut SmallRng) {
+    pub(crate) fn cut_power(&mut self, random: &mut SmallRng) {
         (0..self.inodes.len()).for_each(|inode| self.drop_cache(inode, random));
         for change in
             std::mem::take(&mut self.unsynced_names).into_iter().filter(|_| random.random())
@@ -198,7 +199,7 @@ impl Filesystem {
     }
 
     /// Changes a bit behind the engine's back.
-    pub(super) fn flip(&mut self, inode: usize, position: usize, bit: u8) {
+    pub(crate) fn flip(&mut self, inode: usize, position: usize, bit: u8) {
         self.sync(inode);
         let Inode { current, durable, .. } = &mut self.inodes[inode];
         current[position] ^= 1 << bit;
