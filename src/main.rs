@@ -8,6 +8,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// It keeps freed buffers for reuse and puts them in huge pages. O_DIRECT from such pages takes far
+/// fewer segments for each request, and no page faults.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A durable log broker that stock Kafka clients use unchanged.
 #[derive(Parser)]
 #[command(name = "flushline", version)]

@@ -90,8 +90,24 @@ pub(crate) struct Checkpoints {
     pub(crate) stuck: bool,
     pub(crate) run_bytes: u64,
     pub(crate) completed: u64,
-    running: bool,
+    pub(super) running: bool,
+    /// How many segments the running one had to write, and has still to write.
+    due: usize,
+    pub(super) left: usize,
     next: Option<Cut>,
+}
+
+impl Checkpoints {
+    /// Journal space that appends get only as the running checkpoint advances. Under more load
+    /// than checkpoints can move, each append then waits a little, rather than a few for the
+    /// whole checkpoint.
+    pub(super) fn withheld(&self, capacity: u64) -> u64 {
+        if self.running {
+            capacity / 8 * 3 * self.left.min(self.due) as u64 / self.due.max(1) as u64
+        } else {
+            0
+        }
+    }
 }
 
 struct Cut {
@@ -107,9 +123,17 @@ pub(super) fn cut_if_due(core: &Core, state: &mut State) {
         || state.journal.used() >= state.journal.capacity() / 2
         || state.checkpoints.run_bytes >= RUN_BYTES_PER_CHECKPOINT;
     if due && !state.checkpoints.running {
-        let next = Some(cut(core, state, Ending::Running(state.journal.next)));
-        state.checkpoints =
-            Checkpoints { wanted: false, run_bytes: 0, running: true, next, ..state.checkpoints };
+        let cut = cut(core, state, Ending::Running(state.journal.next));
+        let (due, left, next) = (cut.segments.len(), cut.segments.len(), Some(cut));
+        state.checkpoints = Checkpoints {
+            wanted: false,
+            run_bytes: 0,
+            running: true,
+            due,
+            left,
+            next,
+            ..state.checkpoints
+        };
         core.wake.checkpoint.notify_one();
     }
 }

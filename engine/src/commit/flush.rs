@@ -72,6 +72,8 @@ pub(super) async fn flush_segments(core: &Core, mut due: VecDeque<Due>) -> Resul
         let outcomes = write_and_sync(core, &writes).await;
         let state = &mut *core.state.borrow_mut();
         state.flushing.clear();
+        state.checkpoints.left = due.len();
+        core.wake.commit.notify_one();
         let mut interrupted = None;
         for (write, outcome) in writes.iter().zip(outcomes) {
             match outcome {
@@ -97,7 +99,10 @@ fn next_step(
     state: &mut State,
     due: &mut VecDeque<Due>,
 ) -> Result<Vec<Write>, Interrupted> {
-    let write_bytes_max = core.config.write_bytes_max as u64;
+    // A commit may have to wait for a whole step, so steps are small until the journal is pressed.
+    let pressed =
+        state.journal.used() >= state.journal.capacity() / 4 * 3 || !state.checkpoints.running;
+    let write_bytes_max = core.config.write_bytes_max as u64 / if pressed { 1 } else { 8 };
     let (mut writes, mut bytes_total) = (Vec::<Write>::new(), 0);
     state.check_online().map_err(|_| Interrupted { passing: None })?;
     for _ in 0..due.len() {

@@ -110,7 +110,8 @@ impl Planner<'_> {
 
     fn take_logs(&mut self, state: &mut State) {
         // Appends leave some of the journal to deletes, which are the way out of a full disk.
-        let append_room = state.journal.room(state.journal.capacity() / 16);
+        let capacity = state.journal.capacity();
+        let append_room = state.journal.room(capacity / 16 + state.checkpoints.withheld(capacity));
         let mut waiting = Vec::new();
         while !self.is_full()
             && let Some(id) = state.queue.pop_front()
@@ -125,9 +126,9 @@ impl Planner<'_> {
                 .filter(|log| state.partitions.get(&log.state.partition) == Some(&id));
             let Some(log) = live else { continue };
             let (before, room) = (self.table.entries.len(), self.room);
-            if let Some(first_batch) = self.take_changes(log) {
-                // Once one log's batches do not fit, smaller ones must not starve it.
-                self.room = if waiting.is_empty() { append_room } else { 0 };
+            // Once one log's batches do not fit, smaller ones must not starve it.
+            if let Some(first_batch) = self.take_changes(log).filter(|_| waiting.is_empty()) {
+                self.room = append_room;
                 self.take_batches(
                     log,
                     first_batch,
@@ -155,8 +156,8 @@ impl Planner<'_> {
     fn take_changes(&mut self, log: &Log) -> Option<usize> {
         for (at, staged) in log.staged.iter().enumerate() {
             let Staged::Change(change) = staged else { return Some(at) };
-            self.add_change(Entry { log: log.state.id, change: change.clone() }, 1)?;
-            if !matches!(change, Change::Epoch { .. }) {
+            self.add_change(Entry { log: log.state.id, change: Change::clone(change) }, 1)?;
+            if !matches!(**change, Change::Epoch { .. }) {
                 break;
             }
         }

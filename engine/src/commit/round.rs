@@ -31,7 +31,7 @@ pub(crate) async fn run(core: &Core, journal: &File) {
                 .then(|| plan::next_round(state, &core.config, core.clock.wall_ms(), seal))
                 .flatten();
             let waiting = !state.queue.is_empty() || !state.lifecycle.is_empty();
-            if plan.is_none() && due && waiting {
+            if plan.is_none() && due && waiting && !state.checkpoints.running {
                 state.checkpoints.wanted = true;
                 checkpoint::cut_if_due(core, state);
             }
@@ -51,11 +51,11 @@ pub(crate) async fn run(core: &Core, journal: &File) {
 async fn commit(core: &Core, journal: &File, plan: Plan) {
     let files = join_all(plan.runs.iter().map(|run| open_for_run(core, run))).await;
     let journal_chain = || {
-        let write =
-            Op::Write { file: journal.clone(), position: plan.position, bytes: plan.round.clone() };
-        let sync =
-            core.config.rules.keep(Rule::JournalSync).then(|| Op::Sync { file: journal.clone() });
-        [write].into_iter().chain(sync).collect()
+        let (file, position, bytes) = (journal.clone(), plan.position, plan.round.clone());
+        match core.config.rules.keep(Rule::JournalSync) {
+            true => vec![Op::WriteSynced { file, position, bytes }],
+            false => vec![Op::Write { file, position, bytes }],
+        }
     };
     let opened = plan
         .runs

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -78,6 +78,10 @@ impl DataDir {
     /// The CPUs that the process had before any thread was pinned.
     pub(super) fn cpus(&self) -> &libc::cpu_set_t {
         &self.cpus
+    }
+
+    pub(super) fn lock_fd(&self) -> RawFd {
+        self.lock.as_raw_fd()
     }
 
     pub(super) fn handle(&self) -> Result<OwnedFd, OpenError> {

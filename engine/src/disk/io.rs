@@ -26,7 +26,7 @@ impl Io {
     pub(crate) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
         for op in chains.iter().flatten() {
             self.syncs.update(|syncs| syncs + u64::from(op.is_sync()));
-            if let Op::Write { bytes, .. } = op {
+            if let Op::Write { bytes, .. } | Op::WriteSynced { bytes, .. } = op {
                 self.written_bytes.update(|written| written + bytes.len() as u64);
             }
         }

@@ -86,6 +86,13 @@ pub enum Op {
         position: u64,
         bytes: Bytes,
     },
+    /// A write that is durable when it ends, without a second trip through the ring. Unless it is
+    /// merely short, its failure counts as that of a sync.
+    WriteSynced {
+        file: File,
+        position: u64,
+        bytes: Bytes,
+    },
     Allocate {
         file: File,
         position: u64,
@@ -101,7 +108,7 @@ pub enum Op {
 
 impl Op {
     pub(crate) fn is_sync(&self) -> bool {
-        matches!(self, Self::Sync { .. } | Self::SyncDirectory { .. })
+        matches!(self, Self::WriteSynced { .. } | Self::Sync { .. } | Self::SyncDirectory { .. })
     }
 }
 

@@ -45,12 +45,12 @@ struct Step {
     group: usize,
     chain: usize,
     held: Held,
+    syncs: bool,
     _file: Option<File>,
 }
 
 enum Held {
     Nothing,
-    Sync,
     Opening { _path: CString },
     Paths { _paths: Vec<CString> },
     Reading(Aligned),
@@ -99,8 +99,9 @@ impl Ring {
         for (chain, ops) in chains.into_iter().enumerate() {
             let last = ops.len().saturating_sub(1);
             for (at, op) in ops.into_iter().enumerate() {
+                let syncs = op.is_sync();
                 let (entry, held, _file) = self.translate(op);
-                let key = state.steps.insert(Step { group, chain, held, _file });
+                let key = state.steps.insert(Step { group, chain, held, syncs, _file });
                 let link = if at < last { squeue::Flags::IO_LINK } else { squeue::Flags::empty() };
                 entries.push(entry.flags(link).user_data(key as u64));
             }
@@ -118,7 +119,8 @@ impl Ring {
         let (group, receiver) = state.begin(1, 1);
         let _deadline = Box::new(Timespec::from(at.min(Duration::from_secs(u32::MAX.into()))));
         let entry = opcode::Timeout::new(&*_deadline).flags(TimeoutFlags::ABS).build();
-        let step = Step { group, chain: 0, held: Held::Timer { _deadline }, _file: None };
+        let step =
+            Step { group, chain: 0, held: Held::Timer { _deadline }, syncs: false, _file: None };
         let key = state.steps.insert(step) as u64;
         state.push(&[entry.user_data(key)]);
         state.enter();
@@ -146,7 +148,7 @@ impl Ring {
     }
 
     fn translate(&self, op: Op) -> (squeue::Entry, Held, Option<File>) {
-        let root = Fd(self.root.as_raw_fd());
+        let (root, syncs) = (Fd(self.root.as_raw_fd()), op.is_sync());
         // A path with a NUL in it becomes the empty path, which the kernel refuses.
         let c_path = |path: String| CString::new(path).unwrap_or_default();
         match op {
@@ -178,10 +180,17 @@ impl Ring {
                 let read = opcode::Read::new(descriptor(&file), buffer.spare(), len as u32);
                 (read.offset(position).build(), Held::Reading(buffer), Some(file))
             }
-            Op::Write { file, position, bytes } => {
+            Op::Write { file, position, bytes } | Op::WriteSynced { file, position, bytes } => {
                 let write =
                     opcode::Write::new(descriptor(&file), bytes.as_ptr(), bytes.len() as u32);
-                (write.offset(position).build(), Held::Writing(bytes), Some(file))
+                (
+                    write
+                        .offset(position)
+                        .rw_flags(if syncs { libc::RWF_DSYNC } else { 0 })
+                        .build(),
+                    Held::Writing(bytes),
+                    Some(file),
+                )
             }
             Op::Allocate { file, position, len } => {
                 let entry = opcode::Fallocate::new(descriptor(&file), len).offset(position).build();
@@ -189,10 +198,10 @@ impl Ring {
             }
             Op::Sync { file } => {
                 let sync = opcode::Fsync::new(descriptor(&file)).flags(FsyncFlags::DATASYNC);
-                (sync.build(), Held::Sync, Some(file))
+                (sync.build(), Held::Nothing, Some(file))
             }
             Op::SyncDirectory { file } => {
-                (opcode::Fsync::new(descriptor(&file)).build(), Held::Sync, Some(file))
+                (opcode::Fsync::new(descriptor(&file)).build(), Held::Nothing, Some(file))
             }
         }
     }
@@ -239,12 +248,13 @@ impl State {
     }
 
     fn complete(&mut self, key: usize, result: i32) {
-        let Some(Step { group, chain, held, .. }) = self.steps.try_remove(key) else { return };
+        let Some(Step { group, chain, held, syncs, .. }) = self.steps.try_remove(key) else {
+            return;
+        };
         let outcome = match held {
-            _ if result < 0 => Err(Fault {
-                error: io::Error::from_raw_os_error(-result),
-                in_sync: matches!(held, Held::Sync),
-            }),
+            _ if result < 0 => {
+                Err(Fault { error: io::Error::from_raw_os_error(-result), in_sync: syncs })
+            }
             Held::Writing(bytes) if result as usize != bytes.len() => {
                 Err(io::Error::new(ErrorKind::WriteZero, "the disk took only part of a write")
                     .into())

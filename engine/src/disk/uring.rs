@@ -39,6 +39,9 @@ impl UringDisk {
         if let Err(error) = uring.submitter().register_iowq_aff(directory.cpus()) {
             tracing::debug!("io_uring workers keep their default CPUs: {error}");
         }
+        // The kernel finishes a killed process's writes after its exit. With the lock in the ring's
+        // hands, no successor starts before the last of them has landed.
+        uring.submitter().register_files(&[directory.lock_fd()]).map_err(OpenError::NoIoUring)?;
         let ring = Rc::new(Ring::new(uring, directory.handle()?));
         tokio_uring::spawn(Rc::clone(&ring).reaper().map_err(OpenError::NoIoUring)?);
         Ok(Rc::new(Self { root: directory.path().to_owned(), ring }))

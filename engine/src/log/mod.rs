@@ -28,6 +28,9 @@ use crate::batch::Batch;
 use crate::read::Cursors;
 use crate::{Error, LeaderEpoch, LogConfig, Offset};
 
+/// Room for this many staged items stays with an idle log.
+const STAGED_CAPACITY_KEPT: usize = 16;
+
 pub(crate) struct Log {
     pub(crate) state: LogState,
     pub(crate) config: LogConfig,
@@ -71,7 +74,7 @@ pub(crate) struct Compacting {
 
 pub(crate) enum Staged {
     Batch(StagedBatch),
-    Change(Change),
+    Change(Box<Change>),
 }
 
 pub(crate) struct StagedBatch {
@@ -196,7 +199,9 @@ impl Log {
     /// The segments whose files must stay: the log's own, and those on their way to becoming so.
     pub(crate) fn needed_segments(&self) -> impl Iterator<Item = SegmentId> {
         let replacements = self.staged.iter().filter_map(|staged| match staged {
-            Staged::Change(Change::Replace { new, .. }) => Some(new.as_ref()?.id),
+            Staged::Change(change) if let Change::Replace { new, .. } = &**change => {
+                Some(new.as_ref()?.id)
+            }
             _ => None,
         });
         let written = self.compacting.iter().filter_map(|pass| pass.writing).chain(self.running);
@@ -204,12 +209,13 @@ impl Log {
     }
 
     pub(crate) fn is_cut_staged(&self) -> bool {
-        self.staged.iter().any(|staged| matches!(staged, Staged::Change(Change::Truncate { .. })))
+        self.staged.iter().any(|staged| matches!(staged, Staged::Change(change) if matches!(**change, Change::Truncate { .. })))
     }
 
     /// Lets go of the first `count` staged items, which [`Self::state`] now includes.
     pub(crate) fn retire(&mut self, count: usize) {
         self.committed += count as u64;
+        let changed = matches!(self.staged.front(), Some(Staged::Change(_)));
         let cutting = self.status == Status::Truncating && self.is_cut_staged();
         self.staged.drain(..count.min(self.staged.len()));
         if cutting && !self.is_cut_staged() {
@@ -217,16 +223,17 @@ impl Log {
             self.appended = self.state.end;
             self.epochs.truncate(self.state.end);
         }
+        self.producers.keep_beyond(self.state.end);
         if self.staged.is_empty() {
-            self.forget_staged();
-        } else {
-            self.producers.keep_beyond(self.state.end);
+            self.staged.shrink_to(STAGED_CAPACITY_KEPT);
+            if changed {
+                self.forget_staged();
+            }
         }
     }
 
     pub(crate) fn forget_staged(&mut self) {
         self.staged.clear();
-        self.staged.shrink_to(4);
         self.appended = self.state.end;
         self.epochs.clone_from(&self.state.epochs);
         self.producers = Producers::default();

@@ -228,7 +228,7 @@ impl Core {
         if matches!(change, Change::Start(_)) {
             log.check_not_truncating()?;
         }
-        log.staged.push_back(Staged::Change(change));
+        log.staged.push_back(Staged::Change(Box::new(change)));
         let items = log.committed + log.staged.len() as u64;
         state.enqueue(id);
         self.request_sync(state);

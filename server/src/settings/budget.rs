@@ -12,7 +12,7 @@ const BUDGET_BYTES_DEFAULT: usize = 512 * MIB;
 const BUDGET_BYTES_PER_CORE_MIN: usize = 16 * MIB;
 const JOURNAL_BYTES_MIN: usize = 4 * MIB;
 const JOURNAL_BYTES_MAX: usize = 1024 * MIB;
-const JOURNAL_BYTES_DEFAULT_MAX: usize = 128 * MIB;
+const JOURNAL_BYTES_DEFAULT_MAX: usize = 256 * MIB;
 const BUFFER_BYTES_MIN: usize = 4 * MIB;
 
 /// What the process may use.

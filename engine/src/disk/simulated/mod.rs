@@ -197,6 +197,7 @@ impl Machine {
                 self.grow(inode(&file), position as usize + bytes.len())?;
                 self.filesystem.borrow_mut().write(inode(&file), position as usize, bytes);
             }
+            Op::WriteSynced { .. } => unreachable!("it was split when it was submitted"),
             Op::Allocate { file, position, len } => {
                 self.grow(inode(&file), (position + len) as usize)?;
                 if position + len > self.len(&file)? {
@@ -231,8 +232,16 @@ impl Machine {
 
 impl Disk for Machine {
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
-        let started =
-            chains.into_iter().map(|ops| self.start(ops.into_iter().map(Step::Op).collect()));
+        // A power cut can fall between a synced write and its sync.
+        let steps = |op| match op {
+            Op::WriteSynced { file, position, bytes } => {
+                vec![Op::Write { file: file.clone(), position, bytes }, Op::Sync { file }]
+            }
+            op => vec![op],
+        };
+        let started = chains
+            .into_iter()
+            .map(|ops| self.start(ops.into_iter().flat_map(steps).map(Step::Op).collect()));
         futures::future::join_all(started.collect::<Vec<_>>()).boxed_local()
     }
 
