@@ -83,6 +83,14 @@ async fn repair_core(
             set_aside_unlisted(core, &log, out).await?;
         }
     }
+    if !reading.lost.is_empty() {
+        // Any producer may be further on than its log knows.
+        core.state
+            .borrow_mut()
+            .logs
+            .values_mut()
+            .for_each(|log| log.state.producers.expire(i64::MAX));
+    }
     if apply && findings.damaged > before {
         let clean = core.state.borrow().stopped_cleanly && !lossy;
         recovery::settle(core, Some(if clean { Ending::Clean } else { Ending::Lossy })).await?;

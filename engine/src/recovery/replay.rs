@@ -69,6 +69,7 @@ async fn apply(core: &Core, round: &Round, reading: &mut Reading) -> Result<(), 
             _ => {}
         }
         if !reading.lost.is_empty() {
+            reading.lost.extend(skipped_offsets(core, entry));
             bridge(core, entry, round.table.wall_ms).await;
         }
         let state = &mut *core.state.borrow_mut();
@@ -185,6 +186,15 @@ fn run_checksum(place: Place, append: &Append, start: u64, bytes: &[u8]) -> Opti
         rest = &rest[header.size()..];
     }
     Some(checksum)
+}
+
+/// After a lost round, the records between a log's end and a segment that begins later.
+fn skipped_offsets(core: &Core, entry: &Entry) -> Option<Damage> {
+    let (state, segment) = (core.state.borrow(), entry.change.append()?.segment);
+    let log = &state.logs.get(&entry.log)?.state;
+    let path = core.io.disk.locate(&segment.path(&log.directory()));
+    let damage = Damage::new(path, 0, "the records just before it were in a round that is lost");
+    (segment.base_offset > log.end).then(|| damage.affecting(log.end..segment.base_offset))
 }
 
 /// After a lost round, fills the hole before an append with whatever its segment's file has there,
