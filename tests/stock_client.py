@@ -67,7 +67,7 @@ class ConfluentKafka:
         messages = [consumer.poll() for _ in range(count)]
         consumer.close()
         assert not any(message.error() for message in messages)
-        return [described(m.key(), m.value(), m.headers()) for m in messages]
+        return [described(m.key(), m.value(), m.headers() or []) for m in messages]
 
 
 class KafkaPython:

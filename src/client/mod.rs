@@ -1,10 +1,12 @@
 //! The commands that are clients of a broker.
 
+mod configs;
 mod consume;
 mod partitioner;
 mod produce;
 mod producer;
 mod properties;
+mod topics;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,8 @@ use kafka_protocol::ResponseError;
 pub(crate) enum Command {
     Produce(produce::Command),
     Consume(consume::Command),
+    Topics(topics::Command),
+    Configs(configs::Command),
     Bench(Box<flushline_bench::Command>),
     Tune(Box<flushline_tuning::Command>),
 }
@@ -25,6 +29,8 @@ impl Command {
         match self {
             Self::Produce(command) => block_on(command.run()),
             Self::Consume(command) => block_on(command.run()),
+            Self::Topics(command) => block_on(command.run()),
+            Self::Configs(command) => block_on(command.run()),
             Self::Bench(command) => command.run(),
             Self::Tune(command) => command.run(),
         }

@@ -3,12 +3,18 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod admin_calls;
+mod admin_commands;
+mod administration;
 mod bad_input;
+mod cleanup;
 mod crashes;
 mod damage;
 mod groups;
+mod greedy_consumers;
 mod power_cuts;
 mod protocol;
 mod starting;
 mod stock_clients;
+mod topic_settings;
 mod windows;

@@ -81,6 +81,14 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
             }
             assert_eq!(client.produce(&topic, 2, batch(&["v"])), Ok(0));
         }
+        ApiKey::DeleteTopics
+        | ApiKey::CreatePartitions
+        | ApiKey::DeleteRecords
+        | ApiKey::DescribeLogDirs
+        | ApiKey::DescribeConfigs
+        | ApiKey::AlterConfigs
+        | ApiKey::IncrementalAlterConfigs
+        | ApiKey::DescribeCluster => crate::administration::exercise(broker, key, version, &topic),
         ApiKey::InitProducerId => {
             let request = InitProducerIdRequest::default().with_transactional_id(None);
             let response = client.call_version(version, &request);

@@ -11,17 +11,17 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const LIBRARIES: [&str; 3] = ["confluent-kafka", "kafka-python", "aiokafka"];
+pub(crate) const LIBRARIES: [&str; 3] = ["confluent-kafka", "kafka-python", "aiokafka"];
 const HEADERS: [&str; 6] = ["trace", "één", "trace", "two", "empty", ""];
 
 /// A running `tests/stock_client.py`.
-struct Python {
+pub(crate) struct Python {
     process: Process,
     answers: Receiver<String>,
 }
 
 impl Python {
-    fn start(library: &str, broker: &Broker) -> Self {
+    pub(crate) fn start(library: &str, broker: &Broker) -> Self {
         let mut command = Command::new("python3");
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock_client.py"));
         command.args([library, &broker.address()]).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -33,7 +33,7 @@ impl Python {
     }
 
     #[track_caller]
-    fn ask(&mut self, job: &Value) -> Vec<Value> {
+    pub(crate) fn ask(&mut self, job: &Value) -> Vec<Value> {
         let input = self.process.0.stdin.as_mut().unwrap();
         input.write_all(format!("{job}\n").as_bytes()).unwrap();
         let answer = self.answers.recv_timeout(PATIENCE);
@@ -48,7 +48,7 @@ fn kcat(broker: &Broker, mode: &str, topic: &str) -> Command {
 }
 
 /// What kcat prints of a whole topic.
-fn kcat_read(broker: &Broker, topic: &str, options: &[&str]) -> Vec<u8> {
+pub(crate) fn kcat_read(broker: &Broker, topic: &str, options: &[&str]) -> Vec<u8> {
     let path = broker.scratch().join("output");
     let mut command = kcat(broker, "-C", topic);
     run(command

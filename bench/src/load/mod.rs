@@ -7,6 +7,7 @@ mod lane;
 mod meter;
 pub(crate) mod payload;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -35,6 +36,8 @@ pub struct Plan<'a> {
     /// Follow the first partition with a consumer, and time records from producer to consumer.
     pub consume: bool,
     pub ending: Ending,
+    /// Measure until this is set, in place of the timing's duration.
+    pub until: Option<&'a Cell<bool>>,
 }
 
 /// How a run ends.
@@ -51,7 +54,15 @@ pub enum Ending {
 impl<'a> Plan<'a> {
     /// A plain run against a broker that runs elsewhere.
     pub fn new(workload: &'a Workload, timing: Timing, progress: &'a ProgressBar) -> Self {
-        Self { workload, timing, progress, broker: None, consume: false, ending: Ending::Drain }
+        Self {
+            workload,
+            timing,
+            progress,
+            broker: None,
+            consume: false,
+            ending: Ending::Drain,
+            until: None,
+        }
     }
 }
 
@@ -111,7 +122,7 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     let start = Instant::now();
     meter.enter(Phase::Measuring);
     let mut after = None;
-    let is_due = || start.elapsed() >= plan.timing.duration;
+    let is_due = || plan.until.map_or(start.elapsed() >= plan.timing.duration, Cell::get);
     // A slow disk or a low rate can leave a short run with nothing to report; it then goes on.
     while spent_share() < 1.0 && !(is_due() && meter.has_samples(plan.consume)) {
         tokio::time::sleep(TICK).await;

@@ -3,6 +3,7 @@
 //! Repeats are interleaved, so that a drift of the machine falls on both sides of each ratio.
 //! What could not be measured is reported as such, and never counts as met.
 
+mod compaction;
 mod file_syncs;
 mod fio;
 mod peers;

@@ -18,6 +18,7 @@ pub(super) enum Group {
     ManyPartitions,
     Idle,
     Restart,
+    Compaction,
 }
 
 /// A bound on a row's ratio to its baseline, or on its own figure if it has no baseline.
@@ -80,6 +81,11 @@ pub(super) const ROWS: &[Row] = &[
     row(Group::Restart, "kill -9 to next ack, 10 GiB", RestartLarge, Seconds, AtMost(1.5))
         .beside("with 1 GiB stored", &[RestartSmall]),
     row(Group::Restart, "the journal at that kill", RestartLarge, JournalShare, AtLeast(0.75)),
+
+    row(Group::Compaction, "compacting 10M records, 1M keys", Compacting, Seconds, AtMost(120.0)),
+    row(Group::Compaction, "compacting 10M records, 1M keys", Compacting, PeakMib, AtMost(512.0)),
+    row(Group::Compaction, "produce during that compaction", Compacting, P99Ms, AtMost(2.0))
+        .beside("with nothing to compact", &[Quiet]),
 ];
 
 const NATS: &str = "NATS JetStream";

@@ -8,7 +8,7 @@ use flushline_engine::batch::Codec;
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
 
-use super::{file_syncs, fio, peers, socket};
+use super::{compaction, file_syncs, fio, peers, socket};
 use crate::process::Scratch;
 use crate::summary::MIB;
 use crate::{Acks, Broker, Ending, Measurement, OwnBroker, Plan, Target, Timing, Workload, usage};
@@ -37,6 +37,8 @@ pub(super) enum Trial {
     Idle,
     RestartSmall,
     RestartLarge,
+    Quiet,
+    Compacting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,7 +79,7 @@ pub(super) type Figures = BTreeMap<Quantity, f64>;
 /// A trial needs more MiB of disk than the run may use.
 #[derive(Debug, thiserror::Error)]
 #[error("needs --max-mib {0}, and twice that free")]
-pub(super) struct NoRoom(u32);
+pub(super) struct NoRoom(pub(super) u32);
 
 const KIB: u32 = 1024;
 
@@ -106,6 +108,10 @@ const STREAM: Workload = workload(1, 32 * KIB, 4, 5);
 const MANY_PARTITIONS: Workload = workload(10_000, 0, 2, 5);
 /// Fills the same partitions as `FAN_OUT`, faster.
 const FILL: Workload = workload(1000, 512 * KIB, 2, 5);
+/// A steady rate, so that a stall is charged to every record that it holds up.
+const STEADY: Workload = Workload { rate: Some(1000), ..workload(1, 0, 1, 5) };
+/// One core, so that the producer shares it with the compaction.
+const CLEANING: [&str; 2] = ["num.cores=1", "log.cleaner.backoff.ms=100"];
 const BACKLOG_MIB: u32 = 2048;
 
 /// Runs trials.
@@ -141,6 +147,11 @@ impl<'a> Bench<'a> {
             Trial::Idle => self.idle().await,
             Trial::RestartSmall => self.restart(1 << 10).await,
             Trial::RestartLarge => self.restart(10 << 10).await,
+            Trial::Quiet => self.ingest(&STEADY, &CLEANING).await,
+            Trial::Compacting => {
+                let broker = Broker::start(&self.broker.with(CLEANING)).await?;
+                compaction::run(&broker, self.plan(&STEADY)).await
+            }
 
             Trial::FioWrite => fio::write(&scratch, timing).await,
             Trial::FioSmallWrite => fio::small_write(&scratch, timing).await,

@@ -1,0 +1,284 @@
+//! `flushline configs`, with the flags and output of Kafka's `kafka-configs.sh`.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::ArgGroup;
+use flushline_wire::client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, IncrementalAlterConfigsRequest, MetadataRequest,
+};
+use kafka_protocol::protocol::StrBytes;
+
+/// Keeps a request, and the answer to it, well within the limits of both ends.
+pub(super) const NAMES_PER_REQUEST: usize = 1000;
+pub(super) const TIMEOUT_MS: i32 = DEFAULT_TIMEOUT.as_millis() as i32;
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+const DELETE: i8 = 1;
+
+/// Show the settings of topics and brokers, or change those of a topic
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("action").required(true)))]
+#[command(group(ArgGroup::new("entity").required(true)))]
+#[command(group(ArgGroup::new("changes").multiple(true).conflicts_with("describe")))]
+pub(crate) struct Command {
+    /// A broker to connect to first; several may be given, with commas between
+    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
+    bootstrap_server: String,
+    /// Print the settings that were set while running
+    #[arg(long, group = "action")]
+    describe: bool,
+    /// With --describe, print every setting
+    #[arg(long, conflicts_with = "alter")]
+    all: bool,
+    /// Change settings, all or none
+    #[arg(long, group = "action", requires = "changes")]
+    alter: bool,
+    /// What has the settings
+    #[arg(long, group = "entity", value_name = "TYPE")]
+    entity_type: Option<Entity>,
+    /// A topic's name or a broker's id [default for --describe: each in turn]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "broker", "entity_default"])]
+    entity_name: Option<String>,
+    /// The defaults for all brokers
+    #[arg(long, conflicts_with_all = ["topic", "broker"])]
+    entity_default: bool,
+    /// Short for --entity-type topics --entity-name NAME
+    #[arg(long, group = "entity", value_name = "NAME")]
+    topic: Option<String>,
+    /// Short for --entity-type brokers --entity-name ID
+    #[arg(long, group = "entity", value_name = "ID")]
+    broker: Option<String>,
+    /// Settings to set, with commas between; a list goes in brackets: a=1,b=[x,y]
+    #[arg(long, group = "changes", value_name = "KEY=VALUE")]
+    add_config: Vec<String>,
+    /// A properties file of settings to set
+    #[arg(long, group = "changes", value_name = "FILE")]
+    add_config_file: Option<PathBuf>,
+    /// Settings that are to follow their default again, with commas between
+    #[arg(long, group = "changes", value_name = "KEYS", value_delimiter = ',')]
+    delete_config: Vec<String>,
+}
+
+/// With Kafka's numbers.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Entity {
+    Topics = 2,
+    Brokers = 4,
+}
+
+/// Where a value comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Topic,
+    Broker,
+    AllBrokers,
+    Static,
+    Default,
+    Unknown,
+}
+
+impl Source {
+    pub(super) fn of(setting: &DescribeConfigsResourceResult) -> Self {
+        Self::named(setting.config_source).0
+    }
+
+    fn named(number: i8) -> (Self, &'static str) {
+        match number {
+            1 => (Self::Topic, "DYNAMIC_TOPIC_CONFIG"),
+            2 => (Self::Broker, "DYNAMIC_BROKER_CONFIG"),
+            3 => (Self::AllBrokers, "DYNAMIC_DEFAULT_BROKER_CONFIG"),
+            4 => (Self::Static, "STATIC_BROKER_CONFIG"),
+            5 => (Self::Default, "DEFAULT_CONFIG"),
+            _ => (Self::Unknown, "UNKNOWN"),
+        }
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let implied = if self.topic.is_some() { Entity::Topics } else { Entity::Brokers };
+        let entity = self.entity_type.unwrap_or(implied);
+        ensure!(
+            entity == Entity::Brokers || !self.entity_default,
+            "topics take their defaults from the broker; give --entity-name"
+        );
+        let names = [&self.topic, &self.broker, &self.entity_name];
+        let name = names.into_iter().find_map(Clone::clone);
+        let name = name.or(self.entity_default.then(String::new)).map(StrBytes::from);
+        let connection = Client::new(&self.bootstrap_server).any_connection().await?;
+        if self.alter {
+            let name = name.context("--alter needs --entity-name")?;
+            return self.alter(&connection, entity, name).await;
+        }
+
+        let names = match name {
+            Some(name) => vec![name],
+            None => all_names(&connection, entity).await?,
+        };
+        for names in names.chunks(NAMES_PER_REQUEST) {
+            let mut text = String::new();
+            for (name, settings) in names.iter().zip(describe(&connection, entity, names).await?) {
+                self.write(&mut text, entity, name, &settings)?;
+            }
+            print(&text)?;
+        }
+        Ok(())
+    }
+
+    async fn alter(
+        &self,
+        connection: &Connection,
+        entity: Entity,
+        name: StrBytes,
+    ) -> anyhow::Result<()> {
+        let mut pairs = self.add_config_file.as_deref().map_or(Ok(Vec::new()), read_properties)?;
+        for setting in self.add_config.iter().flat_map(|list| split_settings(list)) {
+            pairs.push(assignment(&setting)?);
+        }
+        let set = pairs.into_iter().map(|(name, value)| {
+            AlterableConfig::default().with_name(name).with_value(Some(value))
+        });
+        let deleted = self.delete_config.iter().map(|name| {
+            let config = AlterableConfig::default().with_name(name.trim().to_owned().into());
+            config.with_config_operation(DELETE)
+        });
+        let subject = entity.describe(&name);
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(entity as i8)
+            .with_resource_name(name)
+            .with_configs(set.chain(deleted).collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let altered = connection.send(&request).await?.responses.pop();
+        let altered = altered.ok_or(ClientError::Incomplete("the outcome"))?;
+        let refused = || format!("to change {subject}");
+        ClientError::check(altered.error_code, altered.error_message.as_ref(), refused)?;
+        print(&format!("Completed updating config for {subject}.\n"))
+    }
+
+    fn write(
+        &self,
+        text: &mut String,
+        entity: Entity,
+        name: &str,
+        settings: &[DescribeConfigsResourceResult],
+    ) -> std::fmt::Result {
+        let (own, scope) = match entity {
+            Entity::Topics => (Source::Topic, "Dynamic"),
+            Entity::Brokers if name.is_empty() => (Source::AllBrokers, "Default"),
+            Entity::Brokers => (Source::Broker, "Dynamic"),
+        };
+        let scope = if self.all { "All" } else { scope };
+        writeln!(text, "{scope} configs for {} are:", entity.describe(name))?;
+        for setting in settings.iter().filter(|setting| self.all || Source::of(setting) == own) {
+            let synonyms = setting.synonyms.iter().map(|synonym| {
+                let value = synonym.value.as_deref().unwrap_or("null");
+                format!("{}:{}={value}", Source::named(synonym.source).1, synonym.name)
+            });
+            writeln!(
+                text,
+                "  {}={} sensitive={} synonyms={{{}}}",
+                setting.name,
+                setting.value.as_deref().unwrap_or("null"),
+                setting.is_sensitive,
+                synonyms.collect::<Vec<_>>().join(", "),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Entity {
+    fn describe(self, name: &str) -> String {
+        match self {
+            Self::Topics => format!("topic {name}"),
+            Self::Brokers if name.is_empty() => "brokers in the cluster".into(),
+            Self::Brokers => format!("broker {name}"),
+        }
+    }
+}
+
+async fn all_names(connection: &Connection, entity: Entity) -> anyhow::Result<Vec<StrBytes>> {
+    let metadata = connection.send(&MetadataRequest::default().with_topics(None)).await?;
+    let mut names: Vec<StrBytes> = match entity {
+        Entity::Topics => metadata.topics.into_iter().filter_map(|t| Some(t.name?.0)).collect(),
+        Entity::Brokers => {
+            metadata.brokers.iter().map(|b| b.node_id.0.to_string().into()).collect()
+        }
+    };
+    names.sort();
+    Ok(names)
+}
+
+/// The settings of each of `names` in turn, in alphabetical order.
+pub(super) async fn describe(
+    connection: &Connection,
+    entity: Entity,
+    names: &[StrBytes],
+) -> anyhow::Result<Vec<Vec<DescribeConfigsResourceResult>>> {
+    let resources = names.iter().map(|name| {
+        let resource = DescribeConfigsResource::default().with_resource_type(entity as i8);
+        resource.with_resource_name(name.clone()).with_configuration_keys(None)
+    });
+    let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+    let mut results = connection.send(&request.with_include_synonyms(true)).await?.results;
+    let take = |name: &StrBytes| {
+        let found = results.iter_mut().find(|result| result.resource_name == *name);
+        let found = found.ok_or(ClientError::Incomplete("some settings"))?;
+        let subject = || format!("to describe {}", entity.describe(name));
+        ClientError::check(found.error_code, found.error_message.as_ref(), subject)?;
+        found.configs.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(std::mem::take(&mut found.configs))
+    };
+    names.iter().map(take).collect()
+}
+
+/// What has no `=` continues the list before it, with or without brackets.
+fn split_settings(text: &str) -> Vec<String> {
+    let mut settings: Vec<String> = Vec::new();
+    for piece in text.split(',').filter(|piece| !piece.trim().is_empty()) {
+        match settings.last_mut() {
+            Some(list) if !piece.contains('=') => list.extend([",", piece]),
+            _ => settings.push(piece.into()),
+        }
+    }
+    settings
+}
+
+pub(super) fn assignment(setting: &str) -> anyhow::Result<(StrBytes, StrBytes)> {
+    let (name, value) = setting
+        .split_once('=')
+        .with_context(|| format!("the setting {setting} has no value; write KEY=VALUE"))?;
+    let value = value.trim().trim_start_matches('[').trim_end_matches(']');
+    Ok((name.trim().to_owned().into(), value.to_owned().into()))
+}
+
+fn read_properties(path: &Path) -> anyhow::Result<Vec<(StrBytes, StrBytes)>> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
+        ensure!((bytes.len() as u64) < FILE_BYTES_MAX, "it is 1 MiB or larger");
+        let mut pairs = Vec::new();
+        java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
+            .read_into(|name, value| pairs.push((name.into(), value.into())))?;
+        Ok(pairs)
+    };
+    read().with_context(|| format!("cannot read settings from {}", path.display()))
+}
+
+/// A reader that has had enough is no failure.
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,324 @@
+//! `flushline topics`, with the flags and output of Kafka's `kafka-topics.sh`.
+
+use std::fmt::Write;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use clap::{ArgGroup, value_parser};
+use flushline_wire::client::{Client, ClientError, Connection};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::{
+    CreatePartitionsAssignment, CreatePartitionsTopic,
+};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
+    TopicName,
+};
+
+use super::configs::{self, Entity, NAMES_PER_REQUEST, Source, TIMEOUT_MS};
+
+/// Create, list, describe, grow or delete topics
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("action").required(true)))]
+pub(crate) struct Command {
+    /// A broker to connect to first; several may be given, with commas between
+    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
+    bootstrap_server: String,
+    /// Create a topic
+    #[arg(long, group = "action", requires = "topic")]
+    create: bool,
+    /// Print the names of topics
+    #[arg(long, group = "action")]
+    list: bool,
+    /// Print the settings and partitions of topics
+    #[arg(long, group = "action")]
+    describe: bool,
+    /// Give topics more partitions
+    #[arg(long, group = "action", requires = "topic")]
+    alter: bool,
+    /// Delete topics and their records
+    #[arg(long, group = "action", requires = "topic")]
+    delete: bool,
+    /// A topic's name or, except with --create, a regular expression
+    #[arg(long)]
+    topic: Option<String>,
+    /// A topic's id, as --describe prints it
+    #[arg(long, allow_hyphen_values = true, conflicts_with_all = ["topic", "list"])]
+    topic_id: Option<String>,
+    /// The number of partitions [default: the broker's num.partitions]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// The number of copies of each partition [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    #[arg(conflicts_with_all = ["alter", "replica_assignment"])]
+    replication_factor: Option<i16>,
+    /// Each partition's brokers: 1:2,2:1 for two partitions with two replicas
+    #[arg(long, value_name = "BROKERS", value_delimiter = ',', value_parser = replicas)]
+    replica_assignment: Vec<Replicas>,
+    /// A setting of the new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    config: Vec<String>,
+    /// Succeed if no topic matches
+    #[arg(long)]
+    if_exists: bool,
+    /// Succeed if the topic exists already
+    #[arg(long)]
+    if_not_exists: bool,
+    /// Leave out the broker's own topics
+    #[arg(long)]
+    exclude_internal: bool,
+    #[command(flatten)]
+    only: Filters,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false, conflicts_with_all = ["create", "list", "alter", "delete"])]
+#[command(next_help_heading = "What --describe is limited to")]
+struct Filters {
+    /// Topics with settings of their own, without their partitions
+    #[arg(long)]
+    topics_with_overrides: bool,
+    /// Partitions without a leader
+    #[arg(long)]
+    unavailable_partitions: bool,
+    /// Partitions with a replica that is not in sync
+    #[arg(long)]
+    under_replicated_partitions: bool,
+    /// Partitions with fewer replicas in sync than min.insync.replicas
+    #[arg(long)]
+    under_min_isr_partitions: bool,
+    /// Partitions with just min.insync.replicas in sync
+    #[arg(long)]
+    at_min_isr_partitions: bool,
+}
+
+#[derive(Clone)]
+struct Replicas(Vec<BrokerId>);
+
+fn replicas(text: &str) -> Result<Replicas, &'static str> {
+    let ids = text.split(':').map(|id| id.trim().parse().map(BrokerId));
+    ids.collect::<Result<_, _>>().map(Replicas).or(Err("expected brokers' ids with : between"))
+}
+
+impl Command {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        ensure!(
+            self.create || self.config.is_empty(),
+            "--config goes with --create; change a topic's settings with `flushline configs`"
+        );
+        let connection = Client::new(&self.bootstrap_server).any_connection().await?;
+        if self.create {
+            return self.create(&connection).await;
+        }
+        for topics in self.select(&connection).await?.chunks(NAMES_PER_REQUEST) {
+            if self.list {
+                configs::print(&String::from_iter(
+                    topics.iter().map(|t| format!("{}\n", *name(t))),
+                ))?;
+            } else if self.describe {
+                self.describe(&connection, topics).await?;
+            } else if self.alter {
+                self.grow(&connection, topics).await?;
+            } else {
+                delete(&connection, topics).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create(&self, connection: &Connection) -> anyhow::Result<()> {
+        let name = self.topic.clone().unwrap_or_default();
+        let configs = self.config.iter().map(|setting| {
+            let (name, value) = configs::assignment(setting)?;
+            anyhow::Ok(CreatableTopicConfig::default().with_name(name).with_value(Some(value)))
+        });
+        let assignments = (0..).zip(&self.replica_assignment).map(|(index, Replicas(brokers))| {
+            let assignment = CreatableReplicaAssignment::default().with_partition_index(index);
+            assignment.with_broker_ids(brokers.clone())
+        });
+        let topic = CreatableTopic::default()
+            .with_name(TopicName(name.clone().into()))
+            .with_num_partitions(self.partitions.unwrap_or(-1))
+            .with_replication_factor(self.replication_factor.unwrap_or(-1))
+            .with_assignments(assignments.collect())
+            .with_configs(configs.collect::<Result<_, _>>()?);
+        let request = CreateTopicsRequest::default().with_topics(vec![topic]);
+        let mut response = connection.send(&request.with_timeout_ms(TIMEOUT_MS)).await?;
+        let created = response.topics.pop().ok_or(ClientError::Incomplete("the topic"))?;
+        if self.if_not_exists && created.error_code == ResponseError::TopicAlreadyExists.code() {
+            return Ok(());
+        }
+        let subject = || format!("to create topic {name:?}");
+        ClientError::check(created.error_code, created.error_message.as_ref(), subject)?;
+        configs::print(&format!("Created topic {name}.\n"))
+    }
+
+    /// The topics that the command is about, by name.
+    async fn select(&self, connection: &Connection) -> anyhow::Result<Vec<MetadataResponseTopic>> {
+        let mut topics =
+            connection.send(&MetadataRequest::default().with_topics(None)).await?.topics;
+        topics.retain(|topic| !(self.exclude_internal && topic.is_internal));
+        topics.sort_by_key(name);
+        let wanted = match (&self.topic, &self.topic_id) {
+            // A dot in a name must not take other topics with it.
+            (Some(exact), _) if topics.iter().any(|topic| name(topic).as_str() == exact) => {
+                topics.retain(|topic| name(topic).as_str() == exact);
+                exact
+            }
+            (Some(pattern), _) => {
+                let choices = pattern.replace(' ', "").replace(',', "|");
+                let regex =
+                    regex_lite::Regex::new(&format!("^(?:{choices})$")).with_context(|| {
+                        format!("--topic {pattern} is neither a topic nor a regular expression")
+                    })?;
+                topics.retain(|topic| regex.is_match(&name(topic)));
+                pattern
+            }
+            (None, Some(wanted)) => {
+                topics.retain(|topic| id(topic) == *wanted);
+                wanted
+            }
+            (None, None) => return Ok(topics),
+        };
+        if topics.is_empty() && !self.if_exists && !self.list {
+            bail!("topic {wanted:?} does not exist; `flushline topics --list` shows those that do");
+        }
+        Ok(topics)
+    }
+
+    async fn describe(
+        &self,
+        connection: &Connection,
+        topics: &[MetadataResponseTopic],
+    ) -> anyhow::Result<()> {
+        let names: Vec<_> = topics.iter().map(|topic| name(topic).0).collect();
+        let settings = configs::describe(connection, Entity::Topics, &names).await?;
+        let mut text = String::new();
+        for (topic, settings) in topics.iter().zip(settings) {
+            self.only.write(&mut text, topic, &settings)?;
+        }
+        configs::print(&text)
+    }
+
+    async fn grow(
+        &self,
+        connection: &Connection,
+        topics: &[MetadataResponseTopic],
+    ) -> anyhow::Result<()> {
+        let count = self.partitions.context("--alter needs --partitions")?;
+        let growths = topics.iter().map(|topic| {
+            let new = self.replica_assignment.iter().skip(topic.partitions.len());
+            let new = new.map(|Replicas(brokers)| {
+                CreatePartitionsAssignment::default().with_broker_ids(brokers.clone())
+            });
+            let growth = CreatePartitionsTopic::default().with_name(name(topic)).with_count(count);
+            growth.with_assignments((!self.replica_assignment.is_empty()).then(|| new.collect()))
+        });
+        let request = CreatePartitionsRequest::default().with_topics(growths.collect());
+        for grown in connection.send(&request.with_timeout_ms(TIMEOUT_MS)).await?.results {
+            let subject = || format!("to grow topic {:?}", grown.name.as_str());
+            ClientError::check(grown.error_code, grown.error_message.as_ref(), subject)?;
+        }
+        Ok(())
+    }
+}
+
+async fn delete(connection: &Connection, topics: &[MetadataResponseTopic]) -> anyhow::Result<()> {
+    let mut request = DeleteTopicsRequest::default().with_timeout_ms(TIMEOUT_MS);
+    if connection.version::<DeleteTopicsRequest>()? >= 6 {
+        let named = |topic| DeleteTopicState::default().with_name(Some(name(topic)));
+        request.topics = topics.iter().map(named).collect();
+    } else {
+        request.topic_names = topics.iter().map(name).collect();
+    }
+    for deleted in connection.send(&request).await?.responses {
+        let subject = || format!("to delete topic {:?}", deleted.name.unwrap_or_default().as_str());
+        ClientError::check(deleted.error_code, deleted.error_message.as_ref(), subject)?;
+    }
+    Ok(())
+}
+
+impl Filters {
+    fn write(
+        &self,
+        text: &mut String,
+        topic: &MetadataResponseTopic,
+        settings: &[DescribeConfigsResourceResult],
+    ) -> std::fmt::Result {
+        let value =
+            |setting: &DescribeConfigsResourceResult| setting.value.clone().unwrap_or_default();
+        let min_isr =
+            settings.iter().find(|setting| setting.name.as_str() == "min.insync.replicas");
+        let min_isr = min_isr.and_then(|setting| value(setting).parse().ok()).unwrap_or(1);
+        let has_own = settings.iter().any(|setting| Source::of(setting) == Source::Topic);
+        let is_wanted = self.partitions(min_isr);
+        let name = name(topic).0;
+
+        if is_wanted.is_none() && (has_own || !self.topics_with_overrides) {
+            let set = settings.iter().filter(|setting| Source::of(setting) != Source::Default);
+            let set: Vec<_> = set.map(|one| format!("{}={}", one.name, value(one))).collect();
+            writeln!(
+                text,
+                "Topic: {name}\tTopicId: {}\tPartitionCount: {}\tReplicationFactor: {}\tConfigs: {}",
+                id(topic),
+                topic.partitions.len(),
+                topic.partitions.first().map_or(0, |first| first.replica_nodes.len()),
+                set.join(","),
+            )?;
+        }
+        let mut partitions: Vec<_> = topic.partitions.iter().collect();
+        partitions.retain(|one| {
+            !self.topics_with_overrides && is_wanted.as_ref().is_none_or(|is| is(one))
+        });
+        partitions.sort_by_key(|partition| partition.partition_index);
+        for partition in partitions {
+            writeln!(
+                text,
+                "\tTopic: {name}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}\t\
+                 Elr: N/A\tLastKnownElr: N/A",
+                partition.partition_index,
+                if partition.leader_id.0 < 0 { "none".into() } else { ids(&[partition.leader_id]) },
+                ids(&partition.replica_nodes),
+                ids(&partition.isr_nodes),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The test for a partition, if only some are wanted.
+    fn partitions(&self, min_isr: usize) -> Option<impl Fn(&MetadataResponsePartition) -> bool> {
+        let flags = [
+            self.unavailable_partitions,
+            self.under_replicated_partitions,
+            self.under_min_isr_partitions,
+            self.at_min_isr_partitions,
+        ];
+        let chosen = flags.into_iter().position(|is_set| is_set)?;
+        Some(move |partition: &MetadataResponsePartition| {
+            let (in_sync, replicas) = (partition.isr_nodes.len(), partition.replica_nodes.len());
+            [partition.leader_id.0 < 0, in_sync < replicas, in_sync < min_isr, in_sync == min_isr]
+                [chosen]
+        })
+    }
+}
+
+fn name(topic: &MetadataResponseTopic) -> TopicName {
+    topic.name.clone().unwrap_or_default()
+}
+
+fn id(topic: &MetadataResponseTopic) -> String {
+    URL_SAFE_NO_PAD.encode(topic.topic_id)
+}
+
+fn ids(brokers: &[BrokerId]) -> String {
+    brokers.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(",")
+}
