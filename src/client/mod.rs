@@ -2,6 +2,7 @@
 
 mod configs;
 mod consume;
+mod groups;
 mod partitioner;
 mod produce;
 mod producer;
@@ -16,6 +17,7 @@ use kafka_protocol::ResponseError;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Groups(Box<groups::Command>),
     Produce(produce::Command),
     Consume(consume::Command),
     Topics(topics::Command),
@@ -27,6 +29,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Groups(command) => block_on(command.run()),
             Self::Produce(command) => block_on(command.run()),
             Self::Consume(command) => block_on(command.run()),
             Self::Topics(command) => block_on(command.run()),

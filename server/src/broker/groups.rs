@@ -1,7 +1,6 @@
 //! Calls about consumer groups.
 //!
-//! Each is on its way when it returns, so a caller's calls for one group keep their order. None
-//! keeps the memory of its request while it waits.
+//! Each is on its way when it returns, so a caller's calls for one group keep their order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

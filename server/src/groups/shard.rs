@@ -25,6 +25,9 @@ use crate::settings::Settings;
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(5);
 
+/// Keeps the shards of a core from all walking their groups at the same moment.
+const EXPIRY_STAGGER: Duration = Duration::from_millis(10);
+
 /// Room for a record's key and framing, and for the fields of a roster beside its members.
 const RECORD_SLACK_BYTES: usize = 8 << 10;
 
@@ -82,7 +85,8 @@ impl Shard<'_> {
         let mut writer = Writer::new(core.clone(), clock.clone(), self.partition);
         let mut coordinator = replay.finish(&mut host.begin_turn(usage, &mut writer));
         let mut snapshots = host.snapshots.clone();
-        let mut expire_at = clock.now() + settings.groups.retention_check_interval;
+        let stagger = EXPIRY_STAGGER * self.partition.index();
+        let mut expire_at = clock.now() + settings.groups.retention_check_interval + stagger;
         snapshots.mark_changed();
 
         loop {

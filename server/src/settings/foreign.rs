@@ -25,6 +25,7 @@ pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("authorizer.class.name", None, &[""], "there is no authorization"),
     Fixed::vital("default.replication.factor", None, &["1"], ONE_NODE),
     Fixed::vital("min.insync.replicas", Some("min.insync.replicas"), &["1"], ONE_NODE),
+    Fixed::vital("offsets.topic.replication.factor", None, &["1"], ONE_NODE),
     Fixed::vital("process.roles", None, &["broker,controller", "controller,broker"], ONE_NODE),
     Fixed::vital("security.inter.broker.protocol", None, &["PLAINTEXT"], "there is no TLS or SASL"),
     Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),

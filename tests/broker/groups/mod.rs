@@ -1,7 +1,9 @@
 //! Consumer groups from outside.
 
 mod calls;
+mod command;
 mod offsets;
+mod stock_clients;
 
 use calls::{ASSIGNMENT, Caller, broker};
 use kafka_protocol::ResponseError::*;

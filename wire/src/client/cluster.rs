@@ -9,7 +9,8 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, TopicName,
+    CreateTopicsRequest, FindCoordinatorRequest, InitProducerIdRequest, ListOffsetsRequest,
+    MetadataRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -103,6 +104,34 @@ impl<D: Dial> Client<D> {
         outcome
     }
 
+    /// The address of every broker.
+    ///
+    /// # Errors
+    /// No broker can be reached.
+    pub async fn brokers(&mut self) -> Result<Vec<Arc<str>>, ClientError> {
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        let metadata = self.any_connection().await?.send(&request).await?;
+        Ok(metadata.brokers.iter().map(|broker| address(&broker.host, broker.port)).collect())
+    }
+
+    /// The id and address of the broker that coordinates a group.
+    ///
+    /// # Errors
+    /// The broker's refusal, once retries are spent.
+    pub async fn coordinator(&mut self, group: &str) -> Result<(i32, Arc<str>), ClientError> {
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
+        let mut patience = self.patience();
+        loop {
+            let mut answer = self.any_connection().await?.send(&request).await?;
+            let found = answer.coordinators.pop().ok_or(ClientError::Incomplete("the group"))?;
+            let subject = || format!("group {group:?}");
+            match ClientError::check(found.error_code, found.error_message.as_ref(), subject) {
+                Ok(()) => return Ok((found.node_id.0, address(&found.host, found.port))),
+                Err(error) => patience.after(error).await?,
+            }
+        }
+    }
+
     /// Looks a topic up, and waits until all its partitions have leaders. With `create`, asks for
     /// it to be created if it is missing.
     ///
@@ -192,12 +221,25 @@ impl<D: Dial> Client<D> {
     /// # Errors
     /// A leader cannot be reached, or refuses.
     pub async fn offsets(&mut self, topic: &Topic, edge: Edge) -> Result<Vec<i64>, ClientError> {
+        self.offsets_at(topic, edge as i64).await
+    }
+
+    /// For each partition in turn, the offset of its first record with this timestamp or a later
+    /// one, or -1.
+    ///
+    /// # Errors
+    /// As [`Self::offsets`].
+    pub async fn offsets_at(
+        &mut self,
+        topic: &Topic,
+        timestamp_ms: i64,
+    ) -> Result<Vec<i64>, ClientError> {
         let mut offsets = HashMap::new();
         for (leader, partitions) in topic.by_leader() {
             let partitions = partitions.into_iter().map(|index| {
                 ListOffsetsPartition::default()
                     .with_partition_index(index)
-                    .with_timestamp(edge as i64)
+                    .with_timestamp(timestamp_ms)
             });
             let asked = ListOffsetsTopic::default()
                 .with_name(topic.name.clone())

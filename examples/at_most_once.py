@@ -1,0 +1,32 @@
+"""At most once: commit, then process.
+
+A consumer that is killed in between loses that record. A killed broker changes nothing, as it
+syncs a commit before it answers.
+"""
+
+from pathlib import Path
+
+import stage
+from confluent_kafka import Consumer
+
+
+def consume(address: str, ledger: Path, die_at: str | None) -> None:
+    consumer = Consumer(stage.consumer_settings(address))
+    consumer.subscribe(["orders"])
+    order = None
+    while order != "5":
+        message = consumer.poll(1)
+        if message is None or message.error():
+            continue
+        order = (message.value() or b"").decode()
+        consumer.commit(message=message, asynchronous=False)
+        if order == die_at:
+            stage.die()
+        stage.process(order, ledger)
+    consumer.close()
+
+
+if __name__ == "__main__":
+    processed = stage.process_five_orders(consume)
+    assert processed == ["1", "2", "4", "5"], processed
+    print("At most once: order 3 was never processed, and none twice.")
