@@ -199,6 +199,24 @@ fn bench_reads_back_exactly_what_a_running_broker_stored() {
 }
 
 #[test]
+fn bench_posts_over_http_to_a_running_broker_or_its_own() {
+    let broker = Broker::new().started();
+    let workload = "--partitions 2 --connections 3 --record-size 200 --warm-up 0 --max-mib 2";
+    let words = format!("bench --http {} {workload} --json", broker.http_address());
+    let report = finish(against(&broker, &words), b"").json();
+    assert!(broker.metric("records_in_total") >= report["records"].as_f64().unwrap());
+    let value = &broker.client().values("flushline-bench", 1)[0];
+    assert_eq!(value.len(), 200);
+    assert_eq!(serde_json::from_slice::<Value>(value).unwrap()["level"], "info");
+
+    let directory = scratch();
+    let report =
+        run_in(directory.path(), &format!("bench --http {BRIEFLY} --record-size 9 --json")).json();
+    assert_eq!(report["protocol"], "http");
+    assert!(report["broker"]["syncs"].as_u64() > Some(0));
+}
+
+#[test]
 fn bench_measures_its_own_broker_and_removes_it() {
     let directory = scratch();
     let report =
@@ -218,6 +236,8 @@ fn bad_options_are_refused_before_anything_is_written() {
         ("bench --override log.segment.bytes=x", "log.segment.bytes=x"),
         ("bench --batches-per-request 2", "raise --partitions"),
         ("bench --connections 10000 --in-flight 10000", "the limit is 1024 MiB"),
+        ("bench --http --idempotent", "cannot be used with"),
+        ("bench --http 127.0.0.1:0", "go together"),
         ("bench --acks 0 --verify", "--acks 0"),
         ("bench --duration NaN", "expected seconds"),
         ("tune --dir missing", "existing, writable directory"),

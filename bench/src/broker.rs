@@ -15,7 +15,7 @@ const CONFINEMENT: [(&str, &str); 4] = [
     ("log.dirs", "data"),
     ("listeners", "PLAINTEXT://127.0.0.1:0"),
     ("metrics.listener", "127.0.0.1:0"),
-    ("http.listener", ""),
+    ("http.listener", "127.0.0.1:0"),
 ];
 /// Other ways to say the same.
 const ALSO_CONFINED: [&str; 2] = ["log.dir", "advertised.listeners"];
@@ -28,6 +28,7 @@ pub struct Broker {
     pub(crate) scratch: Scratch,
     command: Vec<OsString>,
     address: String,
+    pub(crate) http_address: String,
     metrics_address: String,
     /// From its latest start until it said that it was ready.
     pub(crate) start_time: Duration,
@@ -62,8 +63,9 @@ impl Broker {
         let scratch = Scratch::new(&options.dir)?;
         let started = Instant::now();
         let process = Process::spawn(&command[0], &command[1..], &scratch)?;
-        let (address, metrics_address, start_time) = Default::default();
-        let mut broker = Self { process, scratch, command, address, metrics_address, start_time };
+        let (address, http_address, metrics_address, start_time) = Default::default();
+        let mut broker =
+            Self { process, scratch, command, address, http_address, metrics_address, start_time };
         broker.ready(started).await?;
         Ok(broker)
     }
@@ -91,6 +93,7 @@ impl Broker {
                 .with_context(|| format!("no {listener} address in: {output}"))
         };
         (self.address, self.metrics_address) = (address("kafka")?, address("metrics")?);
+        self.http_address = address("http")?;
         Ok(())
     }
 

@@ -4,20 +4,29 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use clap::builder::ArgPredicate::IsPresent;
 use serde::Serialize;
 
 use crate::summary::{MIB, columns, figure};
-use crate::{Acks, Broker, Measurement, OwnBroker, Plan, Target, Timing, Workload, suite};
+use crate::{Acks, Broker, Measurement, OwnBroker, Plan, Target, Timing, Workload, http, suite};
+
+const KAFKA_ONLY: [&str; 7] =
+    ["acks", "batches_per_request", "compression", "consume", "idempotent", "in_flight", "verify"];
 
 /// Measure a broker's throughput and latency: one that it starts, or any that speaks Kafka's protocol
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(mut_arg("in_flight", |arg| arg.default_value_if("http", IsPresent, "1")))]
+#[command(mut_arg("batches_per_request", |arg| arg.default_value_if("http", IsPresent, "1")))]
 pub struct Command {
     #[command(subcommand)]
     subcommand: Option<Subcommand>,
     /// Measure this running broker instead of starting one
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["dir", "cores", "overrides"])]
     bootstrap_server: Option<String>,
+    /// Post JSON lines, a batch in each request; with --bootstrap-server, name its HTTP listener
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = KAFKA_ONLY)]
+    http: Option<Option<String>>,
     /// The topic to write to. It is created if missing, and left in place
     #[arg(long, default_value = "flushline-bench")]
     topic: String,
@@ -45,6 +54,7 @@ enum Subcommand {
 
 #[derive(Serialize)]
 struct Report<'a> {
+    protocol: &'static str,
     workload: &'a Workload,
     #[serde(flatten)]
     measurement: Measurement,
@@ -72,6 +82,10 @@ impl Command {
             workload.acks != Acks::None || !(*consume || *verify),
             "--consume and --verify go by acknowledged offsets, and --acks 0 gets none"
         );
+        ensure!(
+            self.http.as_ref().is_none_or(|http| http.is_some() == self.bootstrap_server.is_some()),
+            "--http HOST:PORT and --bootstrap-server go together, and name the same broker"
+        );
         let progress = crate::progress_bar(1 + u64::from(*verify));
         let (broker, address) = match &self.bootstrap_server {
             Some(address) => (None, address.clone()),
@@ -85,17 +99,22 @@ impl Command {
         if *verify {
             target.stamp_batches();
         }
-        crate::announce(&progress, format!("writing to {address}"));
+        let own_http = broker.as_ref().map(|broker| &broker.http_address);
+        let http_address = self.http.as_ref().and_then(|given| given.as_ref().or(own_http));
+        crate::announce(&progress, format!("writing to {}", http_address.unwrap_or(&address)));
         let plan = Plan::new(workload, *timing, &progress);
-        let measurement =
-            target.produce(Plan { broker: broker.as_ref(), consume: *consume, ..plan }).await?;
+        let plan = Plan { broker: broker.as_ref(), consume: *consume, ..plan };
+        let (protocol, measurement) = match http_address {
+            Some(address) => ("http", http::post(address, &mut target, plan).await?),
+            None => ("kafka", target.produce(plan).await?),
+        };
         let mut verified_records = None;
         if *verify {
             progress.inc(1);
             crate::announce(&progress, "reading back".into());
             verified_records = Some(target.verify().await?);
         }
-        Ok(Report { workload, measurement, verified_records })
+        Ok(Report { protocol, workload, measurement, verified_records })
     }
 }
 
@@ -104,6 +123,7 @@ impl Report<'_> {
         let (workload, run) = (self.workload, &self.measurement);
         let mut rows = Vec::new();
         let mut row = |name: &str, text: String| rows.push(vec![name.to_owned(), text]);
+        row("protocol", self.protocol.into());
         row("workload", workload.to_string());
         let [records, mib, seconds] =
             [run.records_per_second, run.mib_per_second, run.seconds].map(figure);

@@ -5,6 +5,7 @@
 
 mod broker;
 mod command;
+mod http;
 mod kafka;
 mod load;
 mod options;

@@ -1,10 +1,10 @@
 //! The Flushline broker.
 //!
-//! A record travels `kafka -> broker -> cores -> partition -> store`. Imports point only down
+//! A record travels `kafka | http -> broker -> cores -> partition -> store`. Imports point only down
 //! this list:
 //!
 //! - `node`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
-//! - `kafka`: translation between the wire and the broker's calls
+//! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `groups`: consumer groups and their offsets, on an internal topic
 //! - `cores`: routing, and each core's loops
@@ -17,6 +17,7 @@ mod controller;
 mod cores;
 mod error;
 mod groups;
+mod http;
 mod kafka;
 mod listener;
 mod memory;

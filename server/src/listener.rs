@@ -20,9 +20,17 @@ const BACKLOG: u32 = 4096;
 const BIND_PATIENCE: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
+/// What a listener's clients speak.
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Kafka,
+    Http,
+}
+
 /// A connection on its way to a core.
 pub(crate) struct Accepted {
     pub(crate) stream: std::net::TcpStream,
+    pub(crate) protocol: Protocol,
     pub(crate) caller: Caller,
     /// Its place among `max.connections`.
     pub(crate) place: OwnedSemaphorePermit,
@@ -56,7 +64,7 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// The open Kafka connections of all listeners.
+/// The open Kafka and HTTP connections of all listeners.
 pub(crate) struct Connections {
     count_max: u32,
     places: Arc<Semaphore>,
@@ -93,14 +101,19 @@ impl Connections {
     }
 
     /// Accepts for as long as it is polled.
-    pub(crate) async fn accept_from(&self, listener: &TcpListener, advertised: &Endpoint) {
+    pub(crate) async fn accept_from(
+        &self,
+        listener: &TcpListener,
+        protocol: Protocol,
+        advertised: &Endpoint,
+    ) {
         loop {
             let (stream, peer) = accept(listener).await;
             let place = self.places.clone().try_acquire_owned();
             let was_refusing = self.is_refusing.replace(place.is_err());
             match place {
                 // It fails only for a client that has already gone.
-                Ok(place) => drop(self.hand_over(stream, peer, advertised, place)),
+                Ok(place) => drop(self.hand_over(stream, peer, protocol, advertised, place)),
                 Err(_) => self.metrics.connections_dropped_total.increment(1),
             }
             if self.is_refusing.get() && !was_refusing {
@@ -117,6 +130,7 @@ impl Connections {
         &self,
         stream: TcpStream,
         peer: SocketAddr,
+        protocol: Protocol,
         advertised: &Endpoint,
         place: OwnedSemaphorePermit,
     ) -> io::Result<()> {
@@ -130,8 +144,8 @@ impl Connections {
             advertised.port = reached.port();
         }
         let core = self.turn.replace((self.turn.get() + 1) % self.cores.len());
-        let accepted =
-            Accepted { stream: stream.into_std()?, caller: Caller { peer, advertised }, place };
+        let caller = Caller { peer, advertised };
+        let accepted = Accepted { stream: stream.into_std()?, protocol, caller, place };
         self.cores[core].send(accepted).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }

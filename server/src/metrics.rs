@@ -61,6 +61,12 @@ handles! {
     bytes_out_total: Counter,
     /// Batches that were answered with an error.
     produce_errors_total: Counter,
+    /// HTTP requests answered.
+    http_requests_total: Counter,
+    /// HTTP requests answered with an error.
+    http_errors_total: Counter,
+    /// Posted records that were left out under on_error=skip.
+    http_skipped_records_total: Counter,
     /// Batches that a producer sent again, and that were not stored again.
     duplicate_batches_total: Counter,
     /// Forward gaps in a producer's sequence that were allowed after a lost flush window.
@@ -100,7 +106,7 @@ handles! {
     disk_full: Gauge,
     /// Journal bytes that are not yet checkpointed.
     journal_used_bytes: Gauge,
-    /// Open Kafka connections.
+    /// Open Kafka and HTTP connections.
     connections: Gauge,
 }
 

@@ -21,7 +21,7 @@ use tokio::task::{LocalSet, spawn_local};
 use crate::cores::Mailboxes;
 use crate::error::{Cause, ServeError};
 use crate::groups::Groups;
-use crate::listener::{self, Connections};
+use crate::listener::{self, Connections, Protocol};
 use crate::memory::Memory;
 use crate::metrics::Exporter;
 use crate::monitor::Monitor;
@@ -58,6 +58,7 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
 pub struct Started {
     settings: Arc<Settings>,
     kafka: Vec<SocketAddr>,
+    http: Option<SocketAddr>,
     metrics: Option<SocketAddr>,
     took: Duration,
 }
@@ -68,6 +69,9 @@ impl fmt::Display for Started {
         writeln!(f, "Flushline {}, node {node_id}", env!("CARGO_PKG_VERSION"))?;
         for (listener, address) in listeners.iter().zip(&self.kafka) {
             writeln!(f, "kafka    {}://{address}", listener.name)?;
+        }
+        if let Some(address) = self.http {
+            writeln!(f, "http     http://{address}")?;
         }
         if let Some(address) = self.metrics {
             writeln!(f, "metrics  http://{address}/metrics")?;
@@ -138,6 +142,7 @@ impl Node {
     ) -> Result<(), Cause> {
         let settings = self.shared.settings.clone();
         let (kafka, addresses): (Vec<_>, _) = sockets.kafka.into_iter().unzip();
+        let (http_socket, http) = sockets.http.unzip();
         let metrics = sockets.metrics.map(|(listener, address)| {
             spawn_local(self.monitor.clone().serve(listener));
             address
@@ -154,18 +159,22 @@ impl Node {
             tracing::warn!("a flush window is set: {rule}");
         }
         let took = began.elapsed();
-        on_ready(&Started { settings: settings.clone(), kafka: addresses, metrics, took });
+        on_ready(&Started { settings: settings.clone(), kafka: addresses, http, metrics, took });
         let connections = &self.monitor.connections;
         let listeners = kafka.iter().zip(&settings.listeners);
+        let listeners = listeners.map(|(socket, of)| (socket, Protocol::Kafka, &of.advertised));
+        let http_listener = http_socket.iter().zip(&settings.http_listener);
+        let listeners =
+            listeners.chain(http_listener.map(|(socket, at)| (socket, Protocol::Http, at)));
         let accepting =
-            listeners.map(|(socket, of)| connections.accept_from(socket, &of.advertised));
+            listeners.map(|(socket, protocol, at)| connections.accept_from(socket, protocol, at));
         tokio::select! {
             _ = join_all(accepting) => {}
             Some(ending) = self.endings.next() => return ending,
             () = signals.next() => {}
         }
 
-        drop(kafka);
+        drop((kafka, http_socket));
         tokio::select! {
             outcome = self.stop() => outcome,
             () = signals.next() => Err(Cause::Interrupted),
@@ -188,6 +197,7 @@ impl Node {
 struct Sockets {
     /// In the order of the settings' listeners.
     kafka: Vec<(TcpListener, SocketAddr)>,
+    http: Option<(TcpListener, SocketAddr)>,
     metrics: Option<(TcpListener, SocketAddr)>,
 }
 
@@ -199,13 +209,19 @@ impl Sockets {
                 bound.and_then(|socket| socket.local_addr().map(|address| (socket, address)));
             bound.map_err(|error| Cause::Listen { setting, endpoint: endpoint.clone(), error })
         };
-        let mut sockets = Self { kafka: Vec::new(), metrics: None };
-        for listener in &settings.listeners {
-            let (socket, address) = open("listeners", &listener.bind).await?;
+        let open_to_clients = async |setting, endpoint: &Endpoint| {
+            let (socket, address) = open(setting, endpoint).await?;
             if !address.ip().is_loopback() {
                 tracing::warn!("anyone who can reach {address} may read and write every topic");
             }
-            sockets.kafka.push((socket, address));
+            Ok::<_, Cause>((socket, address))
+        };
+        let mut sockets = Self { kafka: Vec::new(), http: None, metrics: None };
+        for listener in &settings.listeners {
+            sockets.kafka.push(open_to_clients("listeners", &listener.bind).await?);
+        }
+        if let Some(endpoint) = &settings.http_listener {
+            sockets.http = Some(open_to_clients("http.listener", endpoint).await?);
         }
         if let Some(endpoint) = &settings.metrics_listener {
             sockets.metrics = Some(open("metrics.listener", endpoint).await?);

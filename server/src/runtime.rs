@@ -20,11 +20,11 @@ use crate::controller::{Controller, Findings, Proposer};
 use crate::cores::{Core, Cores, Inbox, Mailboxes, Parts};
 use crate::error::Cause;
 use crate::groups::{Groups, Host};
-use crate::kafka;
-use crate::listener::Accepted;
+use crate::listener::{Accepted, Protocol};
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
+use crate::{http, kafka};
 
 /// The core that prepares the data directory and runs the controller.
 const FIRST: usize = 0;
@@ -212,12 +212,18 @@ async fn take_connections(
     broker: Rc<Broker>,
     mut accepted: mpsc::UnboundedReceiver<Accepted>,
 ) {
-    while let Some(Accepted { stream, caller, place }) = accepted.recv().await {
+    while let Some(Accepted { stream, protocol, caller, place }) = accepted.recv().await {
         let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
         spawn_local(async move {
             if let Ok(mut stream) = TcpStream::from_std(stream) {
-                let (input, output) = stream.split();
-                kafka::serve(input, output, session, shared.reached(Phase::Draining)).await;
+                let stop = shared.reached(Phase::Draining);
+                match protocol {
+                    Protocol::Kafka => {
+                        let (input, output) = stream.split();
+                        kafka::serve(input, output, session, stop).await;
+                    }
+                    Protocol::Http => Box::pin(http::serve(stream, &session, stop)).await,
+                }
             }
             drop(place);
         });

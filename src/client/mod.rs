@@ -3,7 +3,6 @@
 mod configs;
 mod consume;
 mod groups;
-mod partitioner;
 mod produce;
 mod producer;
 mod properties;

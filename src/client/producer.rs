@@ -8,12 +8,11 @@ use std::time::UNIX_EPOCH;
 
 use flushline_engine::batch::{Batch, BatchBuilder, Codec};
 use flushline_wire::client::{Client, ClientError, Patience, Topic};
+use flushline_wire::partition_of;
 use futures::future::{LocalBoxFuture, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-
-use super::partitioner::partition_of;
 
 /// Brokers remember this many of a producer's batches for each partition.
 const ROUNDS_IN_FLIGHT_MAX: usize = 5;

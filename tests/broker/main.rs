@@ -12,6 +12,7 @@ mod crashes;
 mod damage;
 mod greedy_consumers;
 mod groups;
+mod http;
 mod power_cuts;
 mod protocol;
 mod starting;

@@ -51,7 +51,9 @@ fn mistyped_setting_warns_with_the_nearest_name() {
 fn busy_port_stops_the_start() {
     let holder = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = holder.local_addr().unwrap().to_string();
-    for (name, scheme) in [("listeners", "PLAINTEXT://"), ("metrics.listener", "")] {
+    for (name, scheme) in
+        [("listeners", "PLAINTEXT://"), ("http.listener", ""), ("metrics.listener", "")]
+    {
         let broker = Broker::new().with(name, format!("{scheme}{address}"));
         assert_refused(broker, &[&address, "in use", &format!("set {name}")]);
     }

@@ -36,6 +36,7 @@ impl Broker {
         let (address, data) = (broker.address(), broker.scratch().join("data"));
         broker
             .with("listeners", format!("PLAINTEXT://{address}"))
+            .with("http.listener", "127.0.0.1:0")
             .with("metrics.listener", "127.0.0.1:0")
             .with("log.dirs", data.display())
             .with("num.cores", 2)

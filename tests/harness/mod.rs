@@ -7,6 +7,7 @@ mod broker;
 mod client;
 mod disk;
 mod files;
+mod http;
 mod ledger;
 mod records;
 
@@ -17,6 +18,7 @@ pub(crate) use broker::{Broker, Refusal};
 pub(crate) use client::*;
 pub(crate) use disk::{Keep, VolatileDisk};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};
+pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use ledger::{Ledger, Loss, Mix};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
 use tempfile::TempDir;

@@ -7,10 +7,12 @@ pub mod client;
 pub mod consumer;
 pub mod frame;
 mod layout;
+mod partitioner;
 pub mod request;
 pub mod response;
 
 pub use layout::Checked;
+pub use partitioner::partition_of;
 
 /// Why a message cannot be decoded or encoded.
 #[derive(Debug, thiserror::Error)]

@@ -119,6 +119,17 @@ impl Target {
         Ok(())
     }
 
+    pub(crate) fn topic_name(&self) -> String {
+        self.topic.name.to_string()
+    }
+
+    /// The records that the partitions have gained since they were opened, from anyone.
+    pub(crate) async fn growth(&mut self) -> anyhow::Result<u64> {
+        let ends = self.client.offsets(&self.topic, Edge::Latest).await?;
+        let accounts = self.ledger.get_mut().accounts.iter();
+        Ok(accounts.zip(ends).map(|(account, end)| (end - account.start).max(0) as u64).sum())
+    }
+
     /// Whether every partition has had a record acknowledged.
     pub(crate) fn is_all_written(&self) -> bool {
         self.ledger.borrow().accounts.iter().all(|account| account.end > account.start)

@@ -91,7 +91,7 @@ impl Meter {
     }
 
     /// All that has been acknowledged.
-    pub(super) fn total(&self) -> Share {
+    pub(crate) fn total(&self) -> Share {
         self.total.get()
     }
 

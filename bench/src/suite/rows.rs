@@ -10,6 +10,7 @@ use Target::{Above, AtLeast, AtMost, Below};
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Group {
     Bulk,
+    Http,
     Small,
     FanOut,
     HalfLoad,
@@ -47,6 +48,10 @@ pub(super) const ROWS: &[Row] = &[
     row(Group::Bulk, "bulk ingest", Bulk, WrittenPerByte, AtMost(1.15)),
     row(Group::Bulk, "bulk ingest", Bulk, CpuSecondsPerGib, AtMost(2.0))
         .beside("only reading a socket", &[SocketRead]),
+
+    row(Group::Http, "NDJSON in 1 MiB bodies", HttpBulk, MibPerSecond, AtLeast(0.6))
+        .beside("bulk ingest", &[Bulk]),
+    row(Group::Http, "256 connections, a record a post", HttpSingles, SyncsPer100Batches, AtMost(10.0)),
 
     row(Group::Small, "one record in flight", Small, P50Ms, AtMost(1.3))
         .beside("fio, 4 KiB sync + round trip", &[FioSmallWrite, RoundTrip]),

@@ -11,13 +11,17 @@ use indicatif::ProgressBar;
 use super::{compaction, file_syncs, fio, peers, socket};
 use crate::process::Scratch;
 use crate::summary::MIB;
-use crate::{Acks, Broker, Ending, Measurement, OwnBroker, Plan, Target, Timing, Workload, usage};
+use crate::{
+    Acks, Broker, Ending, Measurement, OwnBroker, Plan, Target, Timing, Workload, http, usage,
+};
 
 /// In the order in which they run, each next to its baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trial {
     FioWrite,
     Bulk,
+    HttpBulk,
+    HttpSingles,
     SocketRead,
     FioSmallWrite,
     RoundTrip,
@@ -100,6 +104,9 @@ const fn workload(partitions: u32, batch_size: u32, connections: u32, in_flight:
 }
 
 const BULK: Workload = workload(2, 512 * KIB, 2, 5);
+/// As many bytes in flight as `BULK`.
+const HTTP_BULK: Workload = workload(2, 1024 * KIB, 10, 1);
+const HTTP_SINGLES: Workload = workload(1, 0, 256, 1);
 const SMALL: Workload = Workload { record_size: 100, ..workload(1, 0, 1, 1) };
 const FAN_OUT: Workload = workload(1000, 0, 2, 5);
 /// Batches small enough for the journal, so that checkpoints run.
@@ -137,6 +144,8 @@ impl<'a> Bench<'a> {
         let backlog_mib = BACKLOG_MIB.min(timing.max_mib);
         match trial {
             Trial::Bulk => self.ingest(&BULK, &[]).await,
+            Trial::HttpBulk => self.post(&HTTP_BULK).await,
+            Trial::HttpSingles => self.post(&HTTP_SINGLES).await,
             Trial::Small => self.ingest(&SMALL, &[]).await,
             Trial::SmallWindowed => self.ingest(&SMALL, &["log.flush.interval.ms=100"]).await,
             Trial::FanOut => self.ingest(&FAN_OUT, &[]).await,
@@ -180,6 +189,13 @@ impl<'a> Bench<'a> {
         let broker = Broker::start(&self.broker.with(settings.iter().copied())).await?;
         let plan = Plan { broker: Some(&broker), ..self.plan(workload) };
         Target::on(&broker, workload).await?.produce(plan).await.map(figures)
+    }
+
+    async fn post(&self, workload: &Workload) -> anyhow::Result<Figures> {
+        let broker = Broker::start(self.broker).await?;
+        let plan = Plan { broker: Some(&broker), ..self.plan(workload) };
+        let mut target = Target::on(&broker, workload).await?;
+        http::post(&broker.http_address, &mut target, plan).await.map(figures)
     }
 
     /// A run that writes `mib`, however long that takes.

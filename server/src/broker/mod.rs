@@ -3,6 +3,7 @@
 //! Every call is a method of [`Session`], so each knows who asks.
 
 mod admin;
+mod allowance;
 mod cleaner;
 mod configs;
 mod fetch;
@@ -10,6 +11,7 @@ mod groups;
 mod intake;
 mod logs;
 mod offsets;
+mod parcel;
 mod produce;
 
 use std::cell::{Cell, RefCell};
@@ -19,10 +21,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
+pub(crate) use allowance::{Allowance, Shortage};
 pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};
 pub(crate) use groups::{Commit, Positions};
+pub(crate) use parcel::{Delivery, Parcel, Record, Unfit};
 pub(crate) use produce::Destination;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};

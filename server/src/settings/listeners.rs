@@ -79,11 +79,16 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
     Ok(listeners)
 }
 
-pub(super) fn metrics(sources: &Sources) -> Result<Option<Endpoint>, SettingsError> {
-    match sources.text("metrics.listener") {
+/// A listener that an empty value turns off.
+pub(super) fn optional(
+    sources: &Sources,
+    setting: &str,
+    usual_port: u16,
+) -> Result<Option<Endpoint>, SettingsError> {
+    match sources.text(setting) {
         "" => Ok(None),
         text => Endpoint::parse(text).map(Some).ok_or_else(|| {
-            sources.invalid("metrics.listener", "expected HOST:PORT, such as 127.0.0.1:9644")
+            sources.invalid(setting, format!("expected HOST:PORT, such as 127.0.0.1:{usual_port}"))
         }),
     }
 }

@@ -72,6 +72,18 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Listeners that are not for clients. A single node does not open them.",
     ),
     Setting::new(
+        "http.listener",
+        Kind::Text,
+        Value("127.0.0.1:8082"),
+        "`HOST:PORT` for [HTTP ingest](http.md). Empty turns it off.",
+    ),
+    Setting::new(
+        "http.timeout.ms",
+        integer(100, INT_MAX),
+        Value("75000"),
+        "Close an HTTP connection that is idle, or stalls in a request or reply, for this long.",
+    ),
+    Setting::new(
         "metrics.listener",
         Kind::Text,
         Value("127.0.0.1:9644"),
@@ -361,13 +373,13 @@ pub(super) const SETTINGS: &[Setting] = &[
         "max.connections",
         integer(1, INT_MAX),
         Derived("what the open-file limit leaves"),
-        "Kafka connections at one time; a further one is closed at once.",
+        "Kafka and HTTP connections at one time; a further one is closed at once.",
     ),
     Setting::new(
         "connections.max.idle.ms",
         integer(-1, i64::MAX),
         Value("600000"),
-        "Close a connection that has been idle this long; -1 never does.",
+        "Close a Kafka connection that has been idle this long; -1 never does.",
     ),
 ];
 

@@ -1,6 +1,10 @@
 //! Places keys as Kafka's Java producer does, so that both send a key to the same partition.
 
-pub(super) fn partition_of(key: &[u8], partitions: usize) -> i32 {
+/// The partition for `key`, of a topic with this many.
+///
+/// # Panics
+/// If there are no partitions.
+pub fn partition_of(key: &[u8], partitions: usize) -> i32 {
     ((murmur2(key) & 0x7fff_ffff) as usize % partitions) as i32
 }
 

@@ -1,0 +1,120 @@
+//! Load for HTTP ingest: each connection posts one body of JSON lines again and again, to one
+//! partition after another, with one request in flight.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::load::payload::Payload;
+use crate::load::{self, Lane, Meter, Share};
+use crate::{Measurement, Plan, Target, Workload};
+
+/// A log event, whose message is as long as the record's size needs.
+const EVENT_START: &[u8] =
+    br#"{"time":"2026-01-01T00:00:00.000Z","level":"info","status":200,"message":""#;
+const EVENT_END: &[u8] = br#""}"#;
+const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
+const ANSWER_BYTES_MAX: usize = 1 << 20;
+
+struct Poster<'a> {
+    stream: TcpStream,
+    address: &'a str,
+    topic: &'a str,
+    workload: &'a Workload,
+    partition: u32,
+    body: Bytes,
+    unsent: Chain<Bytes, Bytes>,
+    answer: Vec<u8>,
+}
+
+/// Runs the load against the HTTP listener at `address`, of the broker that has `target`.
+pub(crate) async fn post(
+    address: &str,
+    target: &mut Target,
+    plan: Plan<'_>,
+) -> anyhow::Result<Measurement> {
+    let (workload, topic) = (plan.workload, target.topic_name());
+    assert_eq!(workload.in_flight, 1, "a poster holds one request");
+    let (body, mut posters) = (json_lines(workload), Vec::new());
+    for index in 0..workload.connections {
+        let stream = TcpStream::connect(address).await;
+        let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
+        stream.set_nodelay(true)?;
+        posters.push(Poster {
+            stream,
+            address,
+            topic: &topic,
+            workload,
+            partition: index % workload.partitions,
+            body: body.clone(),
+            unsent: Bytes::new().chain(Bytes::new()),
+            answer: Vec::new(),
+        });
+    }
+    let meter = Meter::default();
+    let measurement = load::measure(posters, plan, &meter).await?;
+    let (stored, acknowledged) = (target.growth().await?, meter.total().records);
+    ensure!(
+        stored >= acknowledged,
+        "{acknowledged} records got a 200, and the topic grew by {stored}"
+    );
+    Ok(measurement)
+}
+
+/// A record that is too small for an event is a number.
+fn json_lines(workload: &Workload) -> Bytes {
+    let message_len =
+        workload.record_size.checked_sub((EVENT_START.len() + EVENT_END.len()) as u32);
+    let mut messages = message_len.map(Payload::new);
+    let mut line = || match &mut messages {
+        Some(messages) => [EVENT_START, messages.next_value(), EVENT_END].concat(),
+        None => vec![b'1'; workload.record_size as usize],
+    };
+    let lines: Vec<_> = (0..workload.records_per_batch()).map(|_| line()).collect();
+    lines.join(&b'\n').into()
+}
+
+impl Lane for Poster<'_> {
+    fn share(&self) -> Share {
+        Share { records: self.workload.records_per_batch().into(), batches: 1 }
+    }
+
+    fn send(&mut self) {
+        let Self { address, topic, partition, .. } = self;
+        let head = format!(
+            "POST /topics/{topic}/partitions/{partition} HTTP/1.1\r\nHost: {address}\r\n\
+             Content-Type: application/x-ndjson\r\nContent-Length: {}\r\n\r\n",
+            self.body.len()
+        );
+        self.unsent = Bytes::from(head).chain(self.body.clone());
+        self.partition = (self.partition + 1) % self.workload.partitions;
+    }
+
+    async fn acknowledged(&mut self, _due: Instant) -> anyhow::Result<()> {
+        let exchange = async {
+            self.stream.write_all_buf(&mut self.unsent).await?;
+            // The broker's reply is one line of JSON after the head.
+            while !self.answer.ends_with(b"}\n") {
+                self.answer.reserve(1024);
+                let read = self.stream.read_buf(&mut self.answer).await?;
+                ensure!(read > 0 && self.answer.len() < ANSWER_BYTES_MAX, "no reply came");
+            }
+            Ok(())
+        };
+        let outcome = tokio::time::timeout(ANSWER_TIME_MAX, exchange).await;
+        outcome
+            .unwrap_or_else(|late| Err(late.into()))
+            .with_context(|| format!("posting to {}", self.address))?;
+        ensure!(
+            self.answer.starts_with(b"HTTP/1.1 200 "),
+            "the broker answered {}",
+            String::from_utf8_lossy(&self.answer).lines().last().unwrap_or_default()
+        );
+        self.answer.clear();
+        Ok(())
+    }
+}

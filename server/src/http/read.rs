@@ -1,0 +1,153 @@
+//! Reads a partition as JSON, so that curl alone can check what was stored.
+
+use std::io::Write;
+use std::time::Duration;
+
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
+use bytes::BufMut;
+use flushline_engine::Offset;
+use flushline_engine::batch::{self, BatchError, Header, Record, Records};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use super::Call;
+use super::failure::{Failure, Status};
+use super::reply::Reply;
+use crate::broker::{FetchLimits, Named, Session, Wanted};
+use crate::cores::Query;
+use crate::refusal::Refusal;
+
+const RECORDS_DEFAULT: usize = 100;
+/// A page ends with the record that takes it past this size.
+const PAGE_BYTES: usize = 1 << 20;
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    offset: i64,
+    timestamp: i64,
+    key: Option<Field<'a>>,
+    value: Option<Field<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Headers<'a>>,
+}
+
+/// Pairs of a name and a value.
+struct Headers<'a>(&'a Record<'a>);
+
+/// A string if the bytes are UTF-8, and else `{"base64": ...}`.
+struct Field<'a>(&'a [u8]);
+
+struct Page {
+    json: Vec<u8>,
+    records: usize,
+    records_max: usize,
+    /// A compressed record can be far larger than its batch, and larger again as JSON.
+    record_bytes_max: usize,
+    next: Offset,
+}
+
+pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Reply, Failure> {
+    let topic = session.topic(target.topic())?;
+    let index = target.number("partition")?.unwrap_or_default();
+    if topic.partition(index).is_err() {
+        return Err(Failure::new(
+            Status::NoPartition,
+            format!("the topic has no partition {index}"),
+        ));
+    }
+    let partition = Named { topic: &topic.name, index, epoch: None };
+    let records_max = target.number("limit")?.unwrap_or(RECORDS_DEFAULT);
+    let asked = target.number("offset")?.map(Offset::new);
+    let start = edge(session, partition, Query::Earliest).await?;
+    let end = edge(session, partition, Query::Latest).await?;
+    let from = asked.unwrap_or(start);
+    if !(start..=end).contains(&from) {
+        let message = format!("cannot read from offset {from}; use one from {start} to {end}");
+        return Err(Failure::invalid(message));
+    }
+
+    let wanted = [Wanted { partition, from, bytes_max: PAGE_BYTES }];
+    let limits = FetchLimits { bytes_min: 0, bytes_max: PAGE_BYTES, wait_max: Duration::ZERO };
+    let mut fetched = session.fetch(wanted.into_iter(), limits).await;
+    let (extent, batches) = fetched.partitions.pop().unwrap_or(Err(Refusal::Stopping))?;
+    let settings = session.settings().topic_defaults.with(&topic.overrides);
+    let record_bytes_max = session.memory().responses.capacity() / 2;
+    let json = br#"{"records":["#.into();
+    let mut page = Page { json, records: 0, records_max, record_bytes_max, next: from };
+    page.fill(&batches, settings.decompressed_bytes_max())?;
+    drop((batches, fetched));
+
+    let Page { mut json, next, .. } = page;
+    write!(json, r#"],"next_offset":{next},"end_offset":{}}}"#, extent.high_watermark)
+        .expect("writing to memory");
+    Reply::of_json(None, json).charged(session)
+}
+
+async fn edge(session: &Session, partition: Named<'_>, query: Query) -> Result<Offset, Refusal> {
+    let found = session.find_offsets([(partition, query)].into_iter()).await.pop();
+    Ok(found.transpose()?.flatten().ok_or(Refusal::Stopping)?.offset)
+}
+
+impl Page {
+    fn fill(&mut self, batches: &[u8], decompressed_bytes_max: usize) -> Result<(), Failure> {
+        let unreadable = |error: BatchError| Failure::new(Status::Damaged, error);
+        for bytes in batch::split(batches) {
+            for record in Records::new(bytes, decompressed_bytes_max).map_err(unreadable)?.iter() {
+                let record = record.map_err(unreadable)?;
+                if record.offset() < self.next {
+                    continue;
+                }
+                if self.records == self.records_max || self.json.len() >= PAGE_BYTES {
+                    return Ok(());
+                }
+                self.add(&record)?;
+            }
+            // Compaction may have taken the batch's last records.
+            self.next = self.next.max(Header::new(bytes).map_err(unreadable)?.next_offset());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, record: &Record<'_>) -> Result<(), Failure> {
+        let offset = record.offset();
+        let shown = Shown {
+            offset: offset.get(),
+            timestamp: record.timestamp(),
+            key: record.key().map(Field),
+            value: record.value().map(Field),
+            headers: record.headers().next().map(|_| Headers(record)),
+        };
+        if self.records > 0 {
+            self.json.push(b',');
+        }
+        let room = BufMut::limit(&mut self.json, self.record_bytes_max).writer();
+        serde_json::to_writer(room, &shown).map_err(|_| {
+            let message =
+                format!("the record at offset {offset} is too large to show; use a Kafka consumer");
+            Failure::new(Status::TooLarge, message)
+        })?;
+        self.records += 1;
+        self.next = offset + 1;
+        Ok(())
+    }
+}
+
+impl Serialize for Headers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer
+            .collect_seq(self.0.headers().map(|(name, value)| (Field(name), value.map(Field))))
+    }
+}
+
+impl Serialize for Field<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Ok(text) = str::from_utf8(self.0) {
+            return serializer.serialize_str(text);
+        }
+        let mut object = serializer.serialize_map(Some(1))?;
+        let encoded = Base64Display::new(self.0, &BASE64_STANDARD);
+        object.serialize_entry("base64", &format_args!("{encoded}"))?;
+        object.end()
+    }
+}
