@@ -19,9 +19,10 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use crate::cores::{Core, Report};
+use crate::cores::{Census, Core, Report};
+use crate::kafka::describe_errors;
 use crate::listener::{self, Connections};
-use crate::metrics::Exporter;
+use crate::metrics::{Exporter, describe_machine};
 use crate::runtime::{Phase, Shared};
 
 pub(crate) const CONNECTIONS_MAX: usize = 32;
@@ -87,16 +88,33 @@ impl Monitor {
     }
 
     async fn metrics(&self) -> String {
+        let Shared { settings, metrics, mailboxes, groups, .. } = &*self.shared;
         self.collect_latencies().await;
-        if let Some(reports) = self.ask_cores(Core::report).await {
-            Report::publish(&reports, &self.shared.metrics);
+        let reports = self.ask_cores(Core::report).await.unwrap_or_default();
+        let census = match reports.first() {
+            Some(first) => Some((Census::take(mailboxes, &first.metadata).await, &first.metadata)),
+            None => None,
+        };
+        if let Some((census, _)) = &census {
+            Report::publish(&reports, metrics);
+            census.publish(metrics);
         }
-        self.shared.metrics.connections.set(self.connections.count() as f64);
-        let mut text = self.exporter.render();
-        if let Some([metadata, ..]) = self.ask_cores(Core::metadata).await.as_deref() {
-            text += &self.shared.groups.render_lag(metadata).await;
+        metrics.serving.set(u8::from(census.is_some()));
+        metrics.connections.set(self.connections.count() as f64);
+
+        let mut page = self.exporter.render();
+        describe_machine(&mut page, &settings.data_dir);
+        if let Some((census, metadata)) = census {
+            Report::describe_cores(&mut page, &reports);
+            describe_errors(&mut page, &reports);
+            census.describe_topics(&mut page, &reports);
+            census.describe_windows(&mut page);
+            if settings.partition_metrics {
+                census.describe_partitions(&mut page);
+            }
+            groups.describe_lag(&mut page, metadata).await;
         }
-        text
+        page.into_text()
     }
 
     async fn faults(&self) -> Vec<String> {

@@ -23,7 +23,7 @@ use crate::error::{Cause, ServeError};
 use crate::groups::Groups;
 use crate::listener::{self, Connections, Protocol};
 use crate::memory::Memory;
-use crate::metrics::Exporter;
+use crate::metrics::{CORE_THREAD_PREFIX, Exporter};
 use crate::monitor::Monitor;
 use crate::open_files::OpenFiles;
 use crate::runtime::{CoreThread, Phase, Shared};
@@ -119,7 +119,7 @@ impl Node {
             let (end, ending) = oneshot::channel();
             let core =
                 CoreThread { index, shared: shared.clone(), inbox, accepted, seed: rand::random() };
-            let thread = thread::Builder::new().name(format!("core-{index}"));
+            let thread = thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
             if let Err(error) = thread.spawn(move || end.send(core.run())) {
                 shared.phase.send_replace(Phase::Abandoned);
                 return Err(Cause::Thread(error));

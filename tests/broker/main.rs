@@ -13,6 +13,7 @@ mod damage;
 mod greedy_consumers;
 mod groups;
 mod http;
+mod metrics;
 mod power_cuts;
 mod protocol;
 mod starting;

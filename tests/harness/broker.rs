@@ -154,17 +154,16 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(self.scratch().join(name)).unwrap_or_default()).into()
     }
 
-    /// The status and body of `GET path` on the metrics listener.
-    pub(crate) fn get(&self, path: &str) -> (u16, String) {
+    /// `host:port` of the metrics listener.
+    pub(crate) fn metrics_address(&self) -> String {
         let message = self.start_message();
         let url = message.lines().find_map(|line| line.strip_prefix("metrics  http://")).unwrap();
-        let mut stream = TcpStream::connect(url.trim_end_matches("/metrics")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+        url.trim_end_matches("/metrics").into()
+    }
+
+    /// The status and body of `GET path` on the metrics listener.
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
+        http_get(&self.metrics_address(), path)
     }
 
     /// The value of `flushline_{name}`.
@@ -179,6 +178,17 @@ impl Broker {
     pub(crate) fn await_metric(&self, name: &str, holds: impl Fn(f64) -> bool) {
         wait_until(name, || holds(self.metric(name)));
     }
+}
+
+/// The status and body of the answer.
+pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
 }
 
 impl Drop for Broker {

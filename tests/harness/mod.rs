@@ -14,7 +14,7 @@ mod records;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-pub(crate) use broker::{Broker, Refusal};
+pub(crate) use broker::{Broker, Refusal, http_get};
 pub(crate) use client::*;
 pub(crate) use disk::{Keep, VolatileDisk};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};

@@ -89,7 +89,7 @@ impl Session {
             fetched = fetch.attempt(None).await;
         }
 
-        self.metrics().bytes_out_total.increment(fetched.bytes() as u64);
+        fetch.count(&fetched);
         let latency = self.core().now().saturating_sub(started);
         self.core().fetch_latencies.borrow_mut().record(latency);
         fetched
@@ -187,6 +187,18 @@ impl Fetch<'_> {
         let allowed = plentiful.min(pool.capacity() / 8).max(SCARCE_BYTES);
         let allowed = allowed.min(asked).min(self.bytes_max);
         (pool.reserve(allowed + batch_bytes).await, allowed)
+    }
+
+    fn count(&self, fetched: &Fetched) {
+        self.session.metrics().bytes_out_total.increment(fetched.bytes() as u64);
+        let bytes_out = &mut self.session.tally().bytes_out;
+        for pair in self.cursors.iter().zip(&fetched.partitions) {
+            if let (Ok(cursor), Ok((_, records))) = pair
+                && !records.is_empty()
+            {
+                *bytes_out.entry(cursor.partition.topic()).or_default() += records.len() as u64;
+            }
+        }
     }
 
     /// Whether only new records could add to the answer.

@@ -14,7 +14,7 @@ mod offsets;
 mod parcel;
 mod produce;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
@@ -34,7 +34,7 @@ use tokio::sync::{Mutex, Notify};
 use uuid::Uuid;
 
 use crate::controller::Proposer;
-use crate::cores::{Core, Cores};
+use crate::cores::{Core, Cores, Tally};
 use crate::groups::Groups;
 use crate::memory::Memory;
 use crate::metadata::Metadata;
@@ -130,6 +130,10 @@ impl Session {
 
     pub(crate) fn metrics(&self) -> &Metrics {
         &self.core().metrics
+    }
+
+    pub(crate) fn tally(&self) -> RefMut<'_, Tally> {
+        self.core().tally.borrow_mut()
     }
 
     pub(crate) fn metadata(&self) -> Arc<Metadata> {

@@ -92,6 +92,8 @@ impl Core {
                 } else {
                     records_in += next_offset - base_offset;
                     bytes_in += bytes;
+                    replica.intake.records += (next_offset - base_offset) as u64;
+                    replica.intake.bytes += bytes as u64;
                 }
                 if appended.skipped_sequence() {
                     self.metrics.sequence_gaps_total.increment(1);

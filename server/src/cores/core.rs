@@ -13,8 +13,8 @@ use flushline_engine::{Clock, PartitionId, Store, TopicId};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, watch};
 
-use super::Inbox;
 use super::append::Ledger;
+use super::{Inbox, Tally};
 use crate::memory::Pool;
 use crate::metadata::{Metadata, Topic};
 use crate::metrics::{Latencies, Metrics};
@@ -60,6 +60,7 @@ pub(crate) struct Core {
     pub(super) replicas: RefCell<FxHashMap<PartitionId, Replica>>,
     pub(super) ledger: RefCell<Ledger>,
     pub(crate) metrics: Metrics,
+    pub(crate) tally: RefCell<Tally>,
     pub(crate) produce_latencies: RefCell<Latencies>,
     pub(crate) fetch_latencies: RefCell<Latencies>,
 }
@@ -84,6 +85,7 @@ impl Core {
             replicas: RefCell::default(),
             ledger: RefCell::default(),
             metrics,
+            tally: RefCell::default(),
             produce_latencies: RefCell::default(),
             fetch_latencies: RefCell::default(),
         };
@@ -152,6 +154,7 @@ impl Core {
         logs.iter().for_each(|&log| self.store.delete(log));
         self.purging.borrow_mut().extend(logs.iter().map(|log| log.topic()));
         self.settle(&logs);
+        self.tally.borrow_mut().bytes_out.retain(|&topic, _| metadata.topic_by_id(topic).is_some());
         let mut replicas = self.replicas.borrow_mut();
         logs.iter().for_each(|log| drop(replicas.remove(log)));
     }
@@ -252,6 +255,9 @@ impl Core {
                 self.metrics.sync_duration_seconds.record(round.duration());
                 self.metrics.commit_records.record(round.records() as f64);
                 self.metrics.commit_bytes.record(round.bytes() as f64);
+                let mut tally = self.tally.borrow_mut();
+                tally.committed_records += round.records();
+                tally.disk_wait += round.duration();
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
-use tokio::sync::oneshot;
 
 use super::{Core, Mailboxes};
 
@@ -20,21 +19,8 @@ impl Mailboxes {
         &self,
         wanted: BTreeSet<(PartitionId, End)>,
     ) -> BTreeMap<(PartitionId, End), Offset> {
-        let mut shares = BTreeMap::<_, Vec<_>>::new();
-        for (partition, end) in wanted {
-            shares.entry(partition.owner(self.0.len())).or_default().push((partition, end));
-        }
-        let mut ends = BTreeMap::new();
-        for (owner, share) in shares {
-            let (reply, answer) = oneshot::channel::<Vec<_>>();
-            let find = move |core: &Core| {
-                core.reconcile();
-                share.into_iter().filter_map(|it| Some((it, core.find_end(it.0, it.1)?))).collect()
-            };
-            self.send(owner, Box::new(move |core| drop(reply.send(find(core)))));
-            ends.extend(answer.await.unwrap_or_default());
-        }
-        ends
+        let find = |core: &Core, id, end| Some(((id, end), core.find_end(id, end)?));
+        self.ask_owners(wanted, find).await.into_iter().collect()
     }
 }
 

@@ -5,6 +5,7 @@
 //! own: each connection's requests in flight are bounded.
 
 mod append;
+mod census;
 mod cleanup;
 mod core;
 mod ends;
@@ -16,15 +17,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use append::{Append, Receipt, Stored};
+pub(crate) use census::Census;
 pub(crate) use ends::End;
 use flushline_engine::PartitionId;
 pub(crate) use read::{Extent, Found, Query};
-pub(crate) use report::Report;
+pub(crate) use report::{Report, Tally};
 use tokio::sync::{mpsc, oneshot};
 pub(crate) use waves::Read;
 
 pub(crate) use self::core::{Core, Parts};
 use crate::refusal::Refusal;
+
+/// How many partitions a core is asked about at once, between its other work.
+const SLICE_PARTITIONS: usize = 256;
 
 type Job = Box<dyn FnOnce(&Rc<Core>) + Send>;
 
@@ -53,6 +58,33 @@ impl Mailboxes {
             answer
         });
         futures::future::try_join_all(answers).await.ok()
+    }
+
+    /// What `question` gives for each item, on the core that owns its partition, in no order.
+    /// Commits go on meanwhile, however many items there are. A core that has stopped gives nothing.
+    async fn ask_owners<I: Copy + Send + 'static, T: Send + 'static>(
+        &self,
+        items: impl IntoIterator<Item = (PartitionId, I)>,
+        question: fn(&Core, PartitionId, I) -> Option<T>,
+    ) -> Vec<T> {
+        let mut shares = vec![Vec::new(); self.0.len()];
+        items.into_iter().for_each(|item| shares[item.0.owner(self.0.len())].push(item));
+        let ask = async |(owner, share): (usize, Vec<(PartitionId, I)>)| {
+            let mut answers = Vec::with_capacity(share.len());
+            for slice in share.chunks(SLICE_PARTITIONS).map(<[_]>::to_vec) {
+                let (reply, answer) = oneshot::channel::<Vec<T>>();
+                let job = move |core: &Rc<Core>| {
+                    core.reconcile();
+                    let found = slice.into_iter().filter_map(|(id, item)| question(core, id, item));
+                    drop(reply.send(found.collect()));
+                };
+                self.send(owner, Box::new(job));
+                answers.extend(answer.await.unwrap_or_default());
+            }
+            answers
+        };
+        let answers = futures::future::join_all(shares.into_iter().enumerate().map(ask)).await;
+        answers.into_iter().flatten().collect()
     }
 
     fn spawn<R, F, W>(&self, core: usize, work: F) -> oneshot::Receiver<R>

@@ -1,47 +1,48 @@
 //! A core's state at one moment, for the metrics and the readiness check.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_engine::Stats;
+use flushline_engine::{Stats, TopicId};
+use rustc_hash::FxHashMap;
 
 use super::Core;
-use crate::metrics::Metrics;
-use crate::settings::FlushRule;
+use crate::metadata::Metadata;
+use crate::metrics::{Family, Metrics, Page};
+
+/// What a core counts for itself, with no lock and no atomic.
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    /// By response and error code.
+    pub(crate) errors: BTreeMap<(&'static str, i16), u64>,
+    /// Sent on this core's connections, whichever core read them.
+    pub(crate) bytes_out: FxHashMap<TopicId, u64>,
+    pub(super) committed_records: u64,
+    pub(super) disk_wait: Duration,
+}
 
 pub(crate) struct Report {
+    pub(crate) metadata: Arc<Metadata>,
+    pub(crate) tally: Tally,
     stats: Stats,
     partitions: usize,
-    unsynced_records: i64,
-    unsynced_age: Duration,
     unsynced_records_peak: i64,
     partition_unsynced_records_peak: i64,
-    window: Duration,
-    window_records: i64,
 }
 
 impl Core {
     pub(crate) fn report(&self) -> Report {
-        let (now, partitions) = (self.now(), self.metadata().partition_count());
+        let metadata = self.metadata();
         let ledger = self.ledger.borrow();
-        let mut report = Report {
+        Report {
+            metadata,
+            tally: self.tally.borrow().clone(),
             stats: self.store.stats(),
-            partitions,
-            unsynced_records: 0,
-            unsynced_age: Duration::ZERO,
+            partitions: self.replicas.borrow().len(),
             unsynced_records_peak: ledger.unsynced_records_peak,
             partition_unsynced_records_peak: ledger.partition_unsynced_records_peak,
-            window: Duration::ZERO,
-            window_records: 0,
-        };
-        for replica in self.replicas.borrow().values() {
-            if let FlushRule::Window { age_max, records_max } = replica.rule() {
-                report.window = report.window.max(age_max);
-                report.window_records = report.window_records.max(records_max.unwrap_or(0));
-            }
-            report.unsynced_records += replica.unsynced_records();
-            report.unsynced_age = report.unsynced_age.max(replica.unsynced_age(now));
         }
-        report
     }
 
     /// What keeps this core from serving all of its partitions, if anything does.
@@ -71,13 +72,24 @@ impl Report {
         metrics.damaged_logs.set(sum(|core| core.stats.damaged_logs() as f64));
         metrics.offline_cores.set(sum(|core| core.stats.is_offline().into()));
         metrics.disk_full.set(max(|core| core.stats.is_disk_full().into()));
-        metrics.partitions.set(max(|core| core.partitions as f64));
-        metrics.unsynced_records.set(sum(|core| core.unsynced_records as f64));
-        metrics.unsynced_age_seconds.set(max(|core| core.unsynced_age.as_secs_f64()));
+        metrics.partitions.set(max(|core| core.metadata.partition_count() as f64));
         metrics.unsynced_records_peak.set(sum(|core| core.unsynced_records_peak as f64));
         let partition_peak = max(|core| core.partition_unsynced_records_peak as f64);
         metrics.partition_unsynced_records_peak.set(partition_peak);
-        metrics.flush_window_seconds.set(max(|core| core.window.as_secs_f64()));
-        metrics.flush_window_records.set(max(|core| core.window_records as f64));
+    }
+
+    pub(crate) fn describe_cores(page: &mut Page, reports: &[Self]) {
+        let each = |mut family: Family, of: fn(&Self) -> f64| {
+            for (core, report) in reports.iter().enumerate() {
+                family.add(&[("core", &core)], of(report));
+            }
+        };
+        let help = "Time for which a core had a commit round on its way to the disk.";
+        let family = page.counter("flushline_core_disk_wait_seconds_total", help);
+        each(family, |core| core.tally.disk_wait.as_secs_f64());
+        let family = page.counter("flushline_core_records_total", "Records that a core committed.");
+        each(family, |core| core.tally.committed_records as f64);
+        let family = page.gauge("flushline_core_partitions", "Partitions that a core owns.");
+        each(family, |core| core.partitions as f64);
     }
 }

@@ -4,7 +4,6 @@
 //! counts only up to the end of the leader epoch in which it was committed.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::time::Duration;
 
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
@@ -14,11 +13,10 @@ use tokio::time::timeout;
 use super::{Committed, GroupError, Groups, Name, Outcome};
 use crate::cores::End;
 use crate::metadata::Metadata;
+use crate::metrics::Page;
 
 /// A scrape leaves out the groups that a stalled disk keeps from answering within this time.
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
-
-const LAG: &str = "kafka_consumergroup_lag";
 
 impl Groups {
     /// Moves offsets that point into a lost window back to where the log then ended.
@@ -38,8 +36,8 @@ impl Groups {
         Ok(())
     }
 
-    /// The lag of every group in every partition for which it has an offset, as Prometheus text.
-    pub(crate) async fn render_lag(&self, metadata: &Metadata) -> String {
+    /// The lag of every group in every partition for which it has an offset.
+    pub(crate) async fn describe_lag(&self, page: &mut Page, metadata: &Metadata) {
         let answers = self.ask_all(metadata, |coordinator| {
             let offsets = coordinator.all_offsets().filter(|(.., it)| it.offset >= Offset::ZERO);
             offsets.map(|(group, at, it)| (group.clone(), at, it.offset, it.epoch)).collect()
@@ -60,22 +58,19 @@ impl Groups {
             Some((*ends.get(&(partition, End::HighWatermark))? - offset.min(*end)).max(0))
         };
 
-        let mut text = format!(
-            "# HELP {LAG} Records between a group's committed offset and the partition's end.\n\
-             # TYPE {LAG} gauge\n"
-        );
+        let help = "Records between a group's committed offset and the partition's end.";
+        let mut family = page.gauge("kafka_consumergroup_lag", help);
         for (group, partition, offset, epoch) in shards.into_iter().flatten() {
             if let Some(topic) = metadata.topic_by_id(partition.topic())
                 && let Some(lag) = lag(partition, offset, epoch)
             {
-                let (group, topic, index) = (escape(&group), &topic.name, partition.index());
-                let _ = writeln!(
-                    text,
-                    r#"{LAG}{{consumergroup="{group}",topic="{topic}",partition="{index}"}} {lag}"#
+                let (topic, index) = (&topic.name, partition.index());
+                family.add(
+                    &[("consumergroup", &group), ("topic", topic), ("partition", &index)],
+                    lag,
                 );
             }
         }
-        text
     }
 }
 
@@ -84,9 +79,4 @@ fn limit(metadata: &Metadata, at: PartitionId, epoch: LeaderEpoch) -> Option<(Pa
     let topic = metadata.topic_by_id(at.topic())?;
     let is_over = epoch < topic.partitions.get(at.index() as usize)?.leader_epoch;
     (topic.had_window && is_over).then_some((at, End::OfEpoch(epoch)))
-}
-
-/// The exporter's own function takes `\\` for an escape, and would give two groups one label.
-fn escape(label: &str) -> String {
-    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }

@@ -128,6 +128,9 @@ impl Connection {
                 self.lighter.notify_one();
             }
             self.was_active.set(true);
+            if let Ok(Reply::Frame(_, errors)) = &reply {
+                errors.count(&self.session);
+            }
 
             let added = reply.map(|reply| outgoing.add(reply));
             if added.is_err() || queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
@@ -206,7 +209,7 @@ impl Outgoing {
         let known = self.chunks.len();
         match reply {
             Reply::Nothing => {}
-            Reply::Frame(frame) => self.chunks.push(frame),
+            Reply::Frame(frame, _) => self.chunks.push(frame),
             Reply::Records(chunks, memory) => {
                 self.chunks.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
                 self.memory.extend(memory);

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::{Call, Hangup, Pending, Reply, codes, stated_epoch};
+use super::{Call, Coded, Hangup, Pending, Reply, codes, stated_epoch};
 use crate::broker::{FetchLimits, Fetched, Named, Session, Wanted};
 use crate::cores::Extent;
 use crate::refusal::Refusal;
@@ -56,6 +56,7 @@ async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result
             .with_partitions(partitions.collect())
     });
     let response = FetchResponse::default().with_responses(topics.collect());
+    response.errors().count(session);
     let chunks = response::encode_chunks(call.correlation_id, call.version, &response)?;
     Ok(Reply::Records(chunks, memory))
 }

@@ -10,6 +10,7 @@ mod codes;
 mod configs;
 mod connection;
 mod coordinator;
+mod errors;
 mod fetch;
 mod frames;
 mod groups;
@@ -21,6 +22,8 @@ mod topics;
 
 use bytes::Bytes;
 pub(crate) use connection::serve;
+pub(crate) use errors::describe_errors;
+use errors::{Coded, Errors};
 use flushline_engine::LeaderEpoch;
 use flushline_wire::{Checked, WireError, request, response};
 use futures::FutureExt;
@@ -53,7 +56,7 @@ enum Hangup {
 
 enum Reply {
     Nothing,
-    Frame(Bytes),
+    Frame(Bytes, Errors),
     /// One frame in pieces, and the reservation for the records among them.
     Records(Vec<Bytes>, Option<Permit>),
 }
@@ -85,8 +88,9 @@ impl Call {
         Self { correlation_id, version, frame_bytes }
     }
 
-    fn reply<R: Encodable + HeaderVersion>(self, response: &R) -> Result<Reply, Hangup> {
-        Ok(Reply::Frame(response::encode(self.correlation_id, self.version, response)?))
+    fn reply<R: Encodable + HeaderVersion + Coded>(self, response: &R) -> Result<Reply, Hangup> {
+        let frame = response::encode(self.correlation_id, self.version, response)?;
+        Ok(Reply::Frame(frame, response.errors()))
     }
 
     /// For a request that stays in memory until it is answered.

@@ -29,7 +29,15 @@ pub(crate) struct Waiter {
     pub(crate) bytes: usize,
 }
 
+/// What has been appended since the start, without duplicates.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Intake {
+    pub(crate) records: u64,
+    pub(crate) bytes: u64,
+}
+
 pub(crate) struct Replica {
+    pub(crate) intake: Intake,
     epoch: LeaderEpoch,
     window: Window<Waiter>,
     watchers: Watchers,
@@ -37,7 +45,8 @@ pub(crate) struct Replica {
 
 impl Replica {
     pub(crate) fn new(epoch: LeaderEpoch, rule: FlushRule, durable: Offset) -> Self {
-        Self { epoch, window: Window::new(rule, durable), watchers: Watchers::default() }
+        let (intake, watchers) = Default::default();
+        Self { intake, epoch, window: Window::new(rule, durable), watchers }
     }
 
     pub(crate) fn reconfigure(&mut self, epoch: LeaderEpoch, rule: FlushRule) {

@@ -45,6 +45,7 @@ pub struct Settings {
     pub(crate) http_listener: Option<Endpoint>,
     pub(crate) http_timeout: Duration,
     pub(crate) metrics_listener: Option<Endpoint>,
+    pub(crate) partition_metrics: bool,
     pub(crate) budget: Budget,
     pub(crate) topic_defaults: TopicSettings,
     pub(crate) cleaner: Cleaner,
@@ -96,6 +97,7 @@ impl Settings {
             http_listener: listeners::optional(sources, "http.listener", 8082)?,
             http_timeout: interval("http.timeout.ms")?,
             metrics_listener: listeners::optional(sources, "metrics.listener", 9644)?,
+            partition_metrics: is_on("metrics.partitions.enable"),
             budget,
             topic_defaults,
             cleaner: Cleaner {

@@ -90,6 +90,12 @@ pub(super) const SETTINGS: &[Setting] = &[
         "`HOST:PORT` for `/metrics`, `/health/live` and `/health/ready`. Empty turns them off.",
     ),
     Setting::new(
+        "metrics.partitions.enable",
+        Kind::Boolean,
+        Value("false"),
+        "Also export each partition's size and offsets: three more series a partition.",
+    ),
+    Setting::new(
         "log.flush.interval.ms",
         integer(0, UNSET),
         Value("9223372036854775807"),

@@ -32,7 +32,7 @@ pub(super) fn broker() -> Broker {
 }
 
 /// One caller of one group. It is an outsider until it joins.
-pub(super) struct Caller<'a> {
+pub(crate) struct Caller<'a> {
     client: &'a Client,
     group: GroupId,
     pub(super) member: (StrBytes, i32),
@@ -41,12 +41,12 @@ pub(super) struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub(super) fn new(client: &'a Client, group: &str) -> Self {
+    pub(crate) fn new(client: &'a Client, group: &str) -> Self {
         Self { client, group: text(group).into(), member: (text(""), -1), pinned: None }
     }
 
     /// Waits until the group is no longer being loaded.
-    pub(super) fn loaded(self) -> Self {
+    pub(crate) fn loaded(self) -> Self {
         wait_until("the group's load", || self.offset("t", 0) != Err(CoordinatorLoadInProgress));
         self
     }
@@ -142,7 +142,7 @@ impl<'a> Caller<'a> {
     }
 
     /// It states no leader epoch.
-    pub(super) fn commit(&self, topic: &str, partition: i32, offset: i64) -> Answer<()> {
+    pub(crate) fn commit(&self, topic: &str, partition: i32, offset: i64) -> Answer<()> {
         self.commit_with(&self.commit_request(topic, [(partition, offset)], ""))
     }
 

@@ -1,6 +1,6 @@
 //! Consumer groups from outside.
 
-mod calls;
+pub(crate) mod calls;
 mod command;
 mod offsets;
 mod stock_clients;

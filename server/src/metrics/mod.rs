@@ -1,14 +1,20 @@
-//! Every metric of the broker, registered once with a recorder of its own.
+//! The metrics of the broker as a whole, registered once with a recorder of its own. Those of
+//! cores, topics and groups are written onto a [`Page`] at each scrape.
 //!
 //! Request latencies go into a core's own histograms, which cost it a few nanoseconds, and reach
 //! the exporter from another thread.
 
+mod machine;
+mod page;
+
 use std::time::Duration;
 
+pub(crate) use machine::{CORE_THREAD_PREFIX, describe_machine};
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{
     Matcher, PrometheusBuilder, PrometheusHandle, PrometheusRecorder,
 };
+pub(crate) use page::{Family, Page};
 
 use crate::memory::Memory;
 
@@ -82,6 +88,10 @@ handles! {
     /// Connections that the broker closed for a bad request, a stall or max.connections.
     connections_dropped_total: Counter,
 
+    /// 1 while the broker serves clients, 0 while it starts or stops.
+    serving: Gauge,
+    /// Records whose acknowledgement waits for a sync.
+    waiting_records: Gauge,
     /// Records that are acknowledged and not yet durable.
     unsynced_records: Gauge,
     /// Time since the oldest record that is not yet durable was acknowledged.
@@ -149,8 +159,11 @@ impl Exporter {
             .and_then(|b| b.set_buckets_for_metric(suffix("_bytes"), &powers(2.0, 7..28)))
             .expect("no list of buckets is empty")
             .build_recorder();
-        let pools = memory.pools().map(|(pool, _)| {
+        let pools = memory.pools().map(|(pool, memory)| {
             let key = |name: &'static str| Key::from_parts(name, vec![Label::new("pool", pool)]);
+            let limit = "Memory that requests and responses may reserve.";
+            Gauge::register(&recorder, key("flushline_memory_limit_bytes"), limit)
+                .set(memory.capacity() as f64);
             let used = "Memory that requests and responses have reserved.";
             let waits = "Requests and responses that had to wait for memory.";
             (
@@ -166,12 +179,12 @@ impl Exporter {
         self.handle.run_upkeep();
     }
 
-    pub(crate) fn render(&self) -> String {
+    pub(crate) fn render(&self) -> Page {
         for ((used, waits), (_, pool)) in self.pools.iter().zip(self.memory.pools()) {
             used.set((pool.capacity() - pool.free_bytes()) as f64);
             waits.absolute(pool.waits() as u64);
         }
-        self.handle.render()
+        Page(self.handle.render())
     }
 }
 
@@ -203,30 +216,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn manual_lists_exactly_the_exported_metrics() {
-        let text = Exporter::new(Memory::new(1 << 20)).0.render();
-        let mut exported: Vec<_> = text
-            .lines()
-            .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
-            .collect();
-        let mut listed: Vec<_> = include_str!("../../docs/metrics.md")
-            .lines()
-            .filter_map(|line| line.strip_prefix("| `")?.split(['`', '{']).next())
-            .filter(|name| name.starts_with("flushline_"))
-            .collect();
-        exported.sort_unstable();
-        listed.sort_unstable();
-        assert_eq!(listed, exported);
-    }
-
-    #[test]
     fn latencies_reach_their_buckets() {
         let (exporter, metrics) = Exporter::new(Memory::new(1 << 20));
         let mut latencies = Latencies::default();
         [90, 90, 20_000].map(Duration::from_micros).into_iter().for_each(|l| latencies.record(l));
         latencies.publish(&metrics.produce_latency_seconds);
 
-        let text = exporter.render();
+        let text = exporter.render().into_text();
         for (bound, count) in [("0.00005", 0), ("0.0001", 2), ("0.015", 2), ("0.025", 3)] {
             let line = format!("produce_latency_seconds_bucket{{le=\"{bound}\"}} {count}\n");
             assert!(text.contains(&line), "no {line} in {text}");

@@ -1,0 +1,52 @@
+//! What the kernel knows of this process and of its disk. Asking involves no core.
+//!
+//! A figure that cannot be read is left out, never given as zero.
+
+use std::path::Path;
+
+use procfs::process::{LimitValue, Process, Stat};
+use procfs::{ProcResult, WithCurrentSystemInfo};
+
+use super::Page;
+
+/// A core's thread is named by this and its index.
+pub(crate) const CORE_THREAD_PREFIX: &str = "core-";
+
+pub(crate) fn describe_machine(page: &mut Page, data_dir: &Path) {
+    let _ = describe_process(page);
+    if let Ok(space) = rustix::fs::statvfs(data_dir) {
+        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+        page.gauge("flushline_disk_size_bytes", "Size of the data directory's filesystem.")
+            .add(&[], bytes(space.f_blocks));
+        page.gauge("flushline_disk_free_bytes", "Space left on that filesystem.")
+            .add(&[], bytes(space.f_bavail));
+    }
+}
+
+/// The `process_` names are those that every Prometheus client uses.
+fn describe_process(page: &mut Page) -> ProcResult<()> {
+    let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
+    let cpu_seconds = |stat: &Stat| seconds(stat.utime + stat.stime);
+    let process = Process::myself()?;
+    let stat = process.stat()?;
+    page.counter("process_cpu_seconds_total", "User and system time of all threads.")
+        .add(&[], cpu_seconds(&stat));
+    page.gauge("process_resident_memory_bytes", "Memory in use.").add(&[], stat.rss_bytes().get());
+    let open = process.fd_count()?;
+    page.gauge("process_open_fds", "Open files and sockets.").add(&[], open);
+    if let LimitValue::Value(limit) = process.limits()?.max_open_files.soft_limit {
+        page.gauge("process_max_fds", "The limit on open files and sockets.").add(&[], limit);
+    }
+
+    let mut cores =
+        page.counter("flushline_core_cpu_seconds_total", "User and system time of a core.");
+    for thread in process.tasks()?.flatten().flat_map(|task| task.stat()) {
+        if let Some(core) = thread.comm.strip_prefix(CORE_THREAD_PREFIX) {
+            cores.add(&[("core", &core)], cpu_seconds(&thread));
+        }
+    }
+    let started = procfs::boot_time_secs()? as f64 + seconds(stat.starttime);
+    page.gauge("process_start_time_seconds", "When the process started, as Unix time.")
+        .add(&[], started);
+    Ok(())
+}
