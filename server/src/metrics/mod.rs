@@ -61,7 +61,7 @@ handles! {
 
     /// Records appended, without duplicates.
     records_in_total: Counter,
-    /// Bytes of the batches appended, as sent.
+    /// Bytes of the batches appended, as stored.
     bytes_in_total: Counter,
     /// Bytes of the batches fetched.
     bytes_out_total: Counter,

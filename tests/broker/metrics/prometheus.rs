@@ -7,15 +7,12 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::values;
 use crate::groups::calls::Caller;
 use crate::harness::*;
 
 /// Anything may be a group's name.
 const GROUP: &str = "billing\"} 1\n\\é";
-
-/// What Grafana puts in the place of each variable while "All" is chosen.
-const VARIABLES: [(&str, &str); 4] =
-    [("$instance", ".+"), ("$topic", ".*"), ("$group", ".*"), ("$__rate_interval", "5m")];
 
 fn shipped(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("grafana").join(path)
@@ -102,11 +99,17 @@ impl Prometheus {
 }
 
 fn check_dashboard(prometheus: &Prometheus, dashboard: &Value) {
-    let fill = |text: &Value| {
-        let text = string(text).to_owned();
-        VARIABLES.iter().fold(text, |text, (name, value)| text.replace(name, value))
-    };
     let variables = list(&dashboard["templating"]["list"]);
+    // As Grafana does while "All" is chosen.
+    let fill = |text: &Value| {
+        let text = string(text).replace("$__rate_interval", "5m");
+        let text = variables.iter().fold(text, |text, variable| {
+            let all = variable["allValue"].as_str().unwrap_or(".+");
+            text.replace(&format!("${}", string(&variable["name"])), all)
+        });
+        assert!(!text.contains('$'), "an undeclared variable in {text}");
+        text
+    };
     for variable in variables.iter().filter(|variable| variable["type"] == "query") {
         let query = fill(&variable["query"]);
         let arguments = query.strip_prefix("label_values(").unwrap().strip_suffix(')').unwrap();
@@ -126,10 +129,6 @@ fn check_dashboard(prometheus: &Prometheus, dashboard: &Value) {
         for target in list(&panel["targets"]) {
             let expression = string(&target["expr"]);
             assert!(expression.contains("$instance"), "{title} ignores the instance");
-            for (name, _) in VARIABLES.iter().filter(|(name, _)| !name.starts_with("$__")) {
-                let is_declared = variables.iter().any(|variable| variable["name"] == name[1..]);
-                assert!(is_declared || !expression.contains(name), "{title} lacks {name}");
-            }
             let expression = fill(&target["expr"]);
             assert!(prometheus.has(&expression), "{title} shows nothing: {expression}");
             prometheus.assert_knows_metrics_of(&expression);
@@ -218,7 +217,9 @@ fn percentiles_on_a_slow_disk_are_those_that_the_benchmark_saw() {
         "bench --json --warm-up 0 --duration 8 --connections 16 --in-flight 1 --batch-size 0";
     let (mut bench, report) = (flushline(), broker.scratch().join("report"));
     bench.args(words.split(' ')).args(["--bootstrap-server", &broker.address()]);
-    run(bench.stdout(File::create(&report).unwrap()));
+    let mut bench = Process::spawn(bench.stdout(File::create(&report).unwrap()));
+    broker.await_metric("waiting_records", |records| records > 0.0);
+    assert!(bench.exit().success());
     let report: Value = serde_json::from_slice(&fs::read(report).unwrap()).unwrap();
 
     let requests = broker.metric("produce_latency_seconds_count");
@@ -237,4 +238,7 @@ fn percentiles_on_a_slow_disk_are_those_that_the_benchmark_saw() {
         assert!(seen >= FLUSH_SECONDS && bucket(seen).abs_diff(bucket(exported)) <= 1);
     }
     assert!(bucket(quantile(0.5, "flushline_sync_duration_seconds")) >= bucket(FLUSH_SECONDS));
+    assert_eq!(broker.metric("waiting_records"), 0.0);
+    let waits = values(&broker.get("/metrics").1, "flushline_core_disk_wait_seconds_total");
+    assert!((waits.iter().sum::<f64>() - broker.metric("sync_duration_seconds_sum")).abs() < 1e-6);
 }

@@ -1,0 +1,133 @@
+# Each case has series that must raise the alert, and series that must not.
+rule_files:
+  - alerts.yml
+evaluation_interval: 15s
+
+tests:
+  - name: a broker that is gone or stuck in its start is down, and one that restarts is not
+    interval: 15s
+    input_series:
+      - {series: 'up{job="flushline", instance="gone"}', values: 1x3 0x20}
+      - {series: 'up{job="flushline", instance="restarted"}', values: 1x5 0x1 1x20}
+      - {series: 'up{job="flushline", instance="starting"}', values: 1x24}
+      - {series: 'flushline_serving{job="flushline", instance="starting"}', values: 1x3 0x20}
+      - {series: 'up{job="node", instance="stranger"}', values: 0x24}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineBrokerDown"})
+        eval_time: 1m45s
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineBrokerDown"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{instance="gone"}', value: 1}
+          - {labels: '{instance="starting"}', value: 1}
+
+  - name: lasting produce errors count, and one burst does not
+    interval: 15s
+    input_series:
+      - {series: 'flushline_produce_errors_total{instance="failing"}', values: 0+1x40}
+      - {series: 'flushline_produce_errors_total{instance="burst"}', values: 0x12 500x28}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineProduceErrors"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{instance="failing"}', value: 1}
+
+  - name: a window that stays nearly full counts, and one peak does not
+    interval: 15s
+    input_series:
+      - {series: 'flushline_topic_flush_window_used_ratio{topic="tight"}', values: 0.85x48}
+      - {series: 'flushline_topic_flush_window_used_ratio{topic="roomy"}', values: 0.7x48}
+      - {series: 'flushline_topic_flush_window_used_ratio{topic="peak"}', values: 0.3x20 5 0.3x27}
+    promql_expr_test:
+      - expr: count by (topic) (ALERTS{alertstate="firing", alertname="FlushlineWindowNearBound"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{topic="tight"}', value: 1}
+
+  - name: syncs are slow when more than one in 100 are
+    interval: 15s
+    input_series:
+      - {series: 'flushline_sync_duration_seconds_bucket{le="0.1", instance="slow"}', values: 0+980x60}
+      - {series: 'flushline_sync_duration_seconds_bucket{le="0.25", instance="slow"}', values: 0+1000x60}
+      - {series: 'flushline_sync_duration_seconds_bucket{le="+Inf", instance="slow"}', values: 0+1000x60}
+      - {series: 'flushline_sync_duration_seconds_bucket{le="0.1", instance="fast"}', values: 0+995x60}
+      - {series: 'flushline_sync_duration_seconds_bucket{le="0.25", instance="fast"}', values: 0+1000x60}
+      - {series: 'flushline_sync_duration_seconds_bucket{le="+Inf", instance="fast"}', values: 0+1000x60}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineSlowSyncs"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{instance="slow"}', value: 1}
+
+  - name: a disk is stalled only while records wait for it
+    interval: 15s
+    input_series:
+      - {series: 'flushline_waiting_records{instance="stalled"}', values: 5x20}
+      - {series: 'flushline_sync_duration_seconds_count{instance="stalled"}', values: 9x20}
+      - {series: 'flushline_waiting_records{instance="busy"}', values: 5x20}
+      - {series: 'flushline_sync_duration_seconds_count{instance="busy"}', values: 0+99x20}
+      - {series: 'flushline_waiting_records{instance="idle"}', values: 0x20}
+      - {series: 'flushline_sync_duration_seconds_count{instance="idle"}', values: 9x20}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineDiskStalled"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{instance="stalled"}', value: 1}
+
+  - name: a disk is filling when little is left, or when it will be full within hours
+    interval: 15s
+    input_series:
+      - {series: 'flushline_disk_free_bytes{instance="low"}', values: 900x120}
+      - {series: 'flushline_disk_size_bytes{instance="low"}', values: 10000x120}
+      - {series: 'flushline_disk_free_bytes{instance="sinking"}', values: 3900-5x120}
+      - {series: 'flushline_disk_size_bytes{instance="sinking"}', values: 10000x120}
+      - {series: 'flushline_disk_free_bytes{instance="steady"}', values: 2000x120}
+      - {series: 'flushline_disk_size_bytes{instance="steady"}', values: 10000x120}
+      - {series: 'flushline_disk_free_bytes{instance="new"}', values: 9900-20x120}
+      - {series: 'flushline_disk_size_bytes{instance="new"}', values: 10000x120}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineDiskFilling"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{instance="low"}', value: 1}
+          - {labels: '{instance="sinking"}', value: 1}
+
+  - name: storage faults are told at once
+    interval: 15s
+    input_series:
+      - {series: 'flushline_disk_full{instance="full"}', values: 0 1}
+      - {series: 'flushline_offline_logs{instance="log"}', values: 0 1}
+      - {series: 'flushline_offline_cores{instance="core"}', values: 0 1}
+      - {series: 'flushline_damaged_logs{instance="damaged"}', values: 0 2}
+      - {series: 'flushline_disk_full{instance="sound"}', values: 0 0}
+      - {series: 'flushline_offline_logs{instance="sound"}', values: 0 0}
+      - {series: 'flushline_offline_cores{instance="sound"}', values: 0 0}
+      - {series: 'flushline_damaged_logs{instance="sound"}', values: 0 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineDiskFull"})
+        eval_time: 15s
+        exp_samples:
+          - {labels: '{instance="full"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineLogOffline"})
+        eval_time: 15s
+        exp_samples:
+          - {labels: '{instance="core"}', value: 1}
+          - {labels: '{instance="log"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineLogDamaged"})
+        eval_time: 15s
+        exp_samples:
+          - {labels: '{instance="damaged"}', value: 1}
+
+  - name: lag counts when it grows, however large it is
+    interval: 15s
+    input_series:
+      - {series: 'kafka_consumergroup_lag{job="flushline", consumergroup="stuck"}', values: 0+15x120}
+      - {series: 'kafka_consumergroup_lag{job="flushline", consumergroup="steady"}', values: 900000x120}
+      - {series: 'kafka_consumergroup_lag{job="flushline", consumergroup="catching-up"}', values: 900000-99x120}
+      - {series: 'kafka_consumergroup_lag{job="flushline", consumergroup="bursty"}', values: 0+9000x15 0+9500x15 0+9900x15 0+9990x15 0+9999x15 0+9999x15 0+9999x15}
+    promql_expr_test:
+      - expr: count by (consumergroup) (ALERTS{alertstate="firing", alertname="FlushlineLagGrowing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{consumergroup="stuck"}', value: 1}
