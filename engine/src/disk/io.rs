@@ -11,6 +11,8 @@ use futures::future::LocalBoxFuture;
 use super::{Access, Disk, Fault, File, Op, Outcome, Output, align_down, align_up};
 use crate::rules::{Rule, Rules};
 
+const UNCHECKED_READ_BYTES_MAX: u64 = 16 << 20;
+
 pub(crate) struct Io {
     pub(crate) disk: Rc<dyn Disk>,
     pub(crate) rules: Rules,
@@ -53,7 +55,13 @@ impl Io {
         range: Range<u64>,
     ) -> impl Future<Output = Result<Bytes, Fault>> + use<> {
         let position = align_down(range.start);
-        let len = (align_up(range.end) - position) as usize;
+        // A damaged length must not become a buffer larger than the file.
+        let end = if range.end - position > UNCHECKED_READ_BYTES_MAX {
+            range.end.min(self.disk.len(file).unwrap_or(0)).max(position)
+        } else {
+            range.end
+        };
+        let len = (align_up(end) - position) as usize;
         let pending = self.run(vec![Op::Read { file: file.clone(), position, len }]);
         async move {
             let Output::Bytes(bytes) = pending.await? else {

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
-pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up};
+pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up, release_spares};
 pub use directory::DataDir;
 pub(crate) use io::Io;
 pub(crate) use open_files::OpenFiles;

@@ -125,6 +125,15 @@ impl Change {
 
     /// Whether its positions are such as a writer produces. Replay relies on that.
     pub(crate) fn is_sane(&self) -> bool {
+        if let Self::Replace { new: Some(new), .. } = self {
+            let within = |position| (SEGMENT_HEADER_LEN..new.size).contains(&position);
+            let indexed = u64::from(new.index.pages) * HEADER_LEN as u64 <= new.size
+                && new.index.loose.iter().all(|entry| within(entry.position));
+            return !new.open
+                && new.size <= SEGMENT_BYTES_MAX
+                && within(SEGMENT_HEADER_LEN)
+                && indexed;
+        }
         let Some(append) = self.append() else { return true };
         let placed = match self {
             Self::Run(_, run) => {

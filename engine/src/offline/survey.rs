@@ -3,10 +3,9 @@
 use bytes::Bytes;
 
 use super::{ToolError, head};
-use crate::batch::{self, HEADER_LEN, Header};
+use crate::batch;
 use crate::disk::BLOCK;
 use crate::format::{self, Unreadable};
-use crate::log::stored::{self, Invalid};
 use crate::log::{Index, LogState, Place, SEGMENT_HEADER_LEN, Segment};
 use crate::read::Walk;
 use crate::store::Core;
@@ -38,82 +37,33 @@ pub(super) enum Stretch {
 pub(super) struct Stretches<'a> {
     walk: Walk<'a>,
     size: u64,
-    next_offset: Offset,
-    batch_bytes_max: usize,
+    /// What ended the hole that was returned last.
+    after_hole: Option<Stretch>,
 }
 
 impl<'a> Stretches<'a> {
     pub(super) fn of(core: &'a Core, log: &LogState, segment: &Segment) -> Self {
         let walk = Walk::from_start(core, Place { log: log.id, segment: segment.id });
-        Self {
-            walk,
-            size: segment.size,
-            next_offset: segment.next_offset,
-            batch_bytes_max: segment.batch_bytes_max as usize,
-        }
+        Self { walk, size: segment.size, after_hole: None }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Stretch>, Error> {
-        if self.walk.position >= self.size {
-            return Ok(None);
-        }
-        match self
-            .walk
-            .take(self.walk.offset..Offset::MAX, Budget::at_least_one_batch(STEP_BYTES))
-            .await
-        {
-            Ok(found) => Ok(found.map(|found| Stretch::Good(found.position, found.bytes))),
-            Err(Error::Damaged(damage)) => {
-                let first_lost = self.walk.offset;
-                self.walk.offset = self.find_next_batch().await?.unwrap_or(self.next_offset);
-                Ok(Some(Stretch::Hole(
-                    Damage::clone(&damage).affecting(first_lost..self.walk.offset),
-                )))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Tries every byte after the walk's position. A batch's checksum covers its position, so a
-    /// batch inside a record's value cannot pass.
-    async fn find_next_batch(&mut self) -> Result<Option<Offset>, Error> {
-        let seed = self.walk.place.seed();
-        self.walk.position += 1;
-        while self.walk.position < self.size {
-            let (start, window) = (self.walk.position, self.load(STEP_BYTES + HEADER_LEN).await?);
-            for at in 0..window.len().min(STEP_BYTES) {
-                self.walk.position = start + at as u64;
-                let Ok(header) = Header::new(&window[at..]) else { continue };
-                let offsets = self.walk.offset <= header.base_offset()
-                    && header.next_offset() <= self.next_offset;
-                if offsets && header.size() <= self.batch_bytes_max {
-                    let valid = match stored::check(seed, self.walk.position, &window[at..]) {
-                        Err(Invalid::Short(len)) => {
-                            stored::check(seed, self.walk.position, &self.load(len).await?).is_ok()
-                        }
-                        checked => checked.is_ok(),
-                    };
-                    if valid {
-                        return Ok(Some(header.base_offset()));
-                    }
+        let (mut hole, first_lost) = (None::<Damage>, self.walk.offset);
+        while self.after_hole.is_none() && self.walk.position < self.size {
+            let budget = Budget::at_least_one_batch(STEP_BYTES);
+            match self.walk.take(self.walk.offset..Offset::MAX, budget).await {
+                Ok(Some(found)) => {
+                    self.after_hole = Some(Stretch::Good(found.position, found.bytes))
                 }
+                Ok(None) => break,
+                Err(Error::Damaged(damage)) => {
+                    let first = hole.unwrap_or_else(|| Damage::clone(&damage));
+                    hole = Some(first.affecting(first_lost..self.walk.offset));
+                }
+                Err(error) => return Err(error),
             }
-            // Where the file ends early, go on with what the journal has.
-            let tail_start =
-                self.walk.segment(|segment| segment.tail_start()).filter(|tail| *tail > start);
-            let cut_short = window.len() < STEP_BYTES && start + (window.len() as u64) < self.size;
-            self.walk.position =
-                if cut_short { tail_start.unwrap_or(self.size) } else { start + STEP_BYTES as u64 };
         }
-        self.walk.position = self.size;
-        Ok(None)
-    }
-
-    async fn load(&self, len: usize) -> Result<Vec<u8>, Error> {
-        match self.walk.load(len).await {
-            Err(Error::Damaged(_)) => Ok(Vec::new()),
-            loaded => Ok(loaded?.map(|loaded| loaded.bytes).unwrap_or_default()),
-        }
+        Ok(hole.map(Stretch::Hole).or_else(|| self.after_hole.take()))
     }
 }
 

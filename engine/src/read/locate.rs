@@ -79,18 +79,17 @@ impl<'a> Walk<'a> {
         Ok(Some(Self { position, offset, sequential: false, ..self }))
     }
 
-    /// The offset of the first index entry after the walk's position, or the segment's end.
-    pub(super) async fn next_indexed_offset(&self) -> Option<Offset> {
+    /// The first index entry after the walk's position, or the segment's end.
+    pub(super) async fn next_known_boundary(&self) -> Option<(u64, Offset)> {
         let paged = self
             .paged_entries(self.segment(|segment| segment.index.pages)?)
             .await
             .unwrap_or_default();
         self.segment(|segment| {
-            let next = paged
-                .iter()
-                .chain(&segment.index.loose)
-                .find(|entry| entry.position > self.position);
-            next.map_or(segment.next_offset, |entry| entry.offset.min(segment.next_offset))
+            let later =
+                |entry: &&IndexEntry| (self.position + 1..segment.size).contains(&entry.position);
+            let next = paged.iter().chain(&segment.index.loose).find(later);
+            next.map_or((segment.size, segment.next_offset), |entry| (entry.position, entry.offset))
         })
     }
 
@@ -115,7 +114,7 @@ impl<'a> Walk<'a> {
         Ok(entries)
     }
 
-    /// Makes the file's entries again from the segment, up to any damage. They stay in memory
+    /// Makes the file's entries again from the segment. They stay in memory
     /// until the next checkpoint writes them.
     async fn rebuild_index(&self, pages: u32, cause: &str) -> Result<(), Error> {
         let first_loose = self.segment(|segment| {
@@ -129,7 +128,8 @@ impl<'a> Walk<'a> {
             let budget = Budget::at_least_one_batch(REBUILD_STEP_BYTES);
             let found = match walk.take(walk.offset..Offset::MAX, budget).await {
                 Ok(Some(found)) => found,
-                Ok(None) | Err(Error::Damaged(_)) => break,
+                Ok(None) => break,
+                Err(Error::Damaged(_)) => continue,
                 Err(error) => return Err(error),
             };
             let (mut position, mut offset) = (found.position, found.previous_end);

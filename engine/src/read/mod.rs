@@ -5,6 +5,7 @@
 
 mod cache;
 mod cursors;
+mod damage;
 mod locate;
 mod time;
 mod walk;

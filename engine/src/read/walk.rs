@@ -4,7 +4,6 @@
 //! instead of bytes or a false report of damage.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -18,15 +17,15 @@ use crate::format::{self, Unreadable};
 use crate::log::stored::{self, Invalid};
 use crate::log::{Place, SEGMENT_HEADER_LEN, Segment};
 use crate::store::Core;
-use crate::{Damage, Error, Offset};
+use crate::{Error, Offset};
 
 /// A reader that goes on where it stopped has this many windows read ahead.
 const WINDOWS_AHEAD: u64 = 3;
 const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
 
 pub(crate) struct Walk<'a> {
-    pub(crate) core: &'a Core,
-    pub(crate) place: Place,
+    pub(super) core: &'a Core,
+    pub(super) place: Place,
     /// A batch begins here, and none before it has `offset` or a later one.
     pub(crate) position: u64,
     pub(crate) offset: Offset,
@@ -41,19 +40,20 @@ pub(crate) struct Found {
     pub(crate) bytes: Bytes,
 }
 
-/// Bytes of the segment from the walk's position on.
-pub(crate) struct Loaded {
-    pub(crate) bytes: Vec<u8>,
+/// Some bytes of the segment.
+pub(super) struct Loaded {
+    pub(super) bytes: Vec<u8>,
     /// Whether they all come from memory that the disk has had no part in.
     trusted: bool,
 }
 
 impl Walk<'_> {
-    pub(crate) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
+    pub(super) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
         self.core.state.borrow_mut().segment_mut(self.place).map(look)
     }
 
-    /// The batches in `offsets`, as many as the budget admits, in wire form.
+    /// The batches in `offsets`, as many as the budget admits, in wire form. The walk moves past
+    /// them, or past the damage that it fails with.
     pub(crate) async fn take(
         &mut self,
         offsets: Range<Offset>,
@@ -72,14 +72,13 @@ impl Walk<'_> {
             else {
                 return Ok(None);
             };
-            if self.position >= size {
-                let claimed =
-                    self.segment(|segment| segment.next_offset > offsets.start) == Some(true);
-                let damage =
-                    if claimed { self.damaged("the segment ends early").await } else { None };
-                return damage.map_or(Ok(None), Err);
+            if self.position >= size
+                && self.segment(|segment| segment.next_offset <= offsets.start) == Some(true)
+            {
+                return Ok(None);
             }
-            let Some(Loaded { mut bytes, trusted }) = self.load(wanted).await? else {
+            let Some(Loaded { mut bytes, trusted }) = self.load(self.position, wanted).await?
+            else {
                 return Ok(None);
             };
             let (base, mut first, mut at, mut previous_end) = (self.position, 0, 0, self.offset);
@@ -109,7 +108,7 @@ impl Walk<'_> {
             };
             match stop {
                 Some(_) if at > first => {}
-                Some(_) if self.position >= size => continue,
+                Some(_) if at > 0 && self.position >= size => continue,
                 Some(Invalid::Short(len)) if incomplete(len) => {
                     let skipping = self.offset < offsets.start;
                     if skipping || budget.admits(0, len) {
@@ -117,7 +116,22 @@ impl Walk<'_> {
                         continue;
                     }
                 }
-                Some(invalid) => return self.damaged(invalid).await.map_or(Ok(None), Err),
+                Some(invalid) => {
+                    let first_lost = self.offset;
+                    let cause = if bytes.is_empty() {
+                        "the file is missing or ends early".into()
+                    } else {
+                        invalid.to_string()
+                    };
+                    let Some(damage) = self.pass_damage(cause).await? else { return Ok(None) };
+                    if first_lost < offsets.start
+                        && self.offset <= offsets.start
+                        && self.position < size
+                    {
+                        continue;
+                    }
+                    return Err(Error::Damaged(damage));
+                }
                 None => {}
             }
             self.leave_cursor(base);
@@ -140,9 +154,8 @@ impl Walk<'_> {
         self.core.cache.borrow_mut().pass(self.place, started_at..self.position);
     }
 
-    /// Up to `len` bytes from the walk's position; fewer at the end of the segment or of its file.
-    pub(crate) async fn load(&self, len: usize) -> Result<Option<Loaded>, Error> {
-        let start = self.position;
+    /// Up to `len` bytes from `start`; fewer at the end of the segment or of its file.
+    pub(super) async fn load(&self, start: u64, len: usize) -> Result<Option<Loaded>, Error> {
         let Some((size, stable, end, in_memory)) = self.segment(|segment| {
             let end = segment.size.min(start + len as u64).max(start);
             (segment.size, segment.tail_start(), end, segment.tail.copy(start..end))
@@ -150,7 +163,10 @@ impl Walk<'_> {
             return Ok(None);
         };
         if start >= stable {
-            return Ok(Some(Loaded { bytes: in_memory, trusted: !self.is_suspect() }));
+            return Ok(Some(Loaded {
+                bytes: in_memory,
+                trusted: self.segment(|segment| start >= segment.recovered) == Some(true),
+            }));
         }
         let mut bytes = Vec::with_capacity((end - start) as usize);
         let outcome = self.load_stable(start..end.min(stable), stable, &mut bytes).await;
@@ -159,7 +175,7 @@ impl Walk<'_> {
         }
         match outcome {
             Err(Failure::Disk(fault)) if fault.is_missing() => {
-                Err(self.damaged("the file is missing").await.unwrap_or(Error::UnknownLog))
+                Ok(Some(Loaded { bytes, trusted: false }))
             }
             Err(Failure::Disk(fault)) => {
                 Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
@@ -174,11 +190,6 @@ impl Walk<'_> {
                 Ok(Some(Loaded { bytes, trusted: false }))
             }
         }
-    }
-
-    /// Whether the tail's bytes here came from the disk, and not from a producer in this run.
-    fn is_suspect(&self) -> bool {
-        self.segment(|segment| self.position < segment.recovered).unwrap_or(true)
     }
 
     async fn load_stable(
@@ -262,7 +273,7 @@ impl Walk<'_> {
             .unwrap_or_default()
     }
 
-    fn file_name(&self) -> String {
+    pub(super) fn file_name(&self) -> String {
         self.core.io.disk.locate(&self.place.segment.path(&self.directory()))
     }
 
@@ -272,24 +283,6 @@ impl Walk<'_> {
             Some(file) => Ok(file),
             None => open_segment(self.core, self.place, &self.directory(), false).await,
         }
-    }
-
-    /// Reports damage at the walk's position. Readers can go on at the next index entry.
-    async fn damaged(&self, cause: impl ToString) -> Option<Error> {
-        self.core.cache.borrow_mut().forget(self.place);
-        let resume = self.next_indexed_offset().await?;
-        let damage = Arc::new(
-            Damage::new(self.file_name(), self.position, cause).affecting(self.offset..resume),
-        );
-        let mut state = self.core.state.borrow_mut();
-        let log = state.logs.get_mut(&self.place.log)?;
-        if log.damage.replace(Arc::clone(&damage)).is_none_or(|known| known != damage) {
-            tracing::error!(
-                "{}: {damage}; these records are not served; see `flushline repair`",
-                log.state.name()
-            );
-        }
-        Some(Error::Damaged(damage))
     }
 }
 

@@ -226,6 +226,10 @@ async fn bridge(core: &Core, entry: &Entry, wall_ms: i64) {
             .await
     };
     let mut hole = on_disk.await.map(Vec::from).unwrap_or_default();
+    // What is not in the file was in the journal, so it cannot be more than that holds.
+    if append.position - start > hole.len() as u64 + core.config.journal_bytes {
+        return;
+    }
     hole.resize((append.position - start) as usize, 0);
     if let Some(segment) = core.state.borrow_mut().segment_mut(place) {
         segment.tail.extend(start, hole.into());

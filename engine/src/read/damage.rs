@@ -1,0 +1,78 @@
+//! Measures a damaged stretch of a segment, so that it costs only the batches that it touches.
+
+use std::sync::Arc;
+
+use super::walk::Walk;
+use crate::batch::{HEADER_LEN, Header};
+use crate::log::stored::{self, Invalid};
+use crate::{Damage, Error, Offset};
+
+const STEP_BYTES: usize = 256 << 10;
+
+impl Walk<'_> {
+    /// Reports the damage at the walk's position, and moves to the next good batch, or to the next
+    /// index entry if there is none before it. `None` if the segment went away meanwhile.
+    pub(super) async fn pass_damage(
+        &mut self,
+        cause: impl ToString,
+    ) -> Result<Option<Arc<Damage>>, Error> {
+        self.core.cache.borrow_mut().forget(self.place);
+        let (position, first_lost) = (self.position, self.offset);
+        let Some(limit) = self.next_known_boundary().await else { return Ok(None) };
+        self.sequential = false;
+        (self.position, self.offset) = self.find_batch(limit).await?.unwrap_or(limit);
+        let damage = Damage::new(self.file_name(), position, cause);
+        let damage = Arc::new(damage.affecting(first_lost..self.offset));
+        let mut state = self.core.state.borrow_mut();
+        let Some(log) = state.logs.get_mut(&self.place.log) else { return Ok(None) };
+        if log.damage.replace(Arc::clone(&damage)).is_none_or(|known| known != damage) {
+            tracing::error!(
+                "{}: {damage}; these records are not served; see `flushline repair`",
+                log.state.name()
+            );
+        }
+        Ok(Some(damage))
+    }
+
+    /// Tries every byte after the walk's position. A batch's checksum covers its position, so a
+    /// batch inside a record's value cannot pass.
+    async fn find_batch(
+        &self,
+        (end, next_offset): (u64, Offset),
+    ) -> Result<Option<(u64, Offset)>, Error> {
+        let (seed, mut start) = (self.place.seed(), self.position + 1);
+        while start < end {
+            let step = STEP_BYTES.min((end - start) as usize);
+            let window = self.bytes_at(start, step + HEADER_LEN).await?;
+            for (position, at) in (start..).zip(0..step.min(window.len())) {
+                let Ok(header) = Header::new(&window[at..]) else { continue };
+                let fits = position + header.size() as u64 <= end;
+                if fits
+                    && self.offset <= header.base_offset()
+                    && header.next_offset() <= next_offset
+                {
+                    let valid = match stored::check(seed, position, &window[at..]) {
+                        Err(Invalid::Short(len)) => {
+                            stored::check(seed, position, &self.bytes_at(position, len).await?)
+                                .is_ok()
+                        }
+                        checked => checked.is_ok(),
+                    };
+                    if valid {
+                        return Ok(Some((position, header.base_offset())));
+                    }
+                }
+            }
+            // Where the file ends early, go on with what is in memory.
+            let in_memory =
+                self.segment(|segment| segment.tail_start()).filter(|tail| *tail > start);
+            start =
+                if window.len() < step { in_memory.unwrap_or(end) } else { start + step as u64 };
+        }
+        Ok(None)
+    }
+
+    async fn bytes_at(&self, position: u64, len: usize) -> Result<Vec<u8>, Error> {
+        Ok(self.load(position, len).await?.map(|loaded| loaded.bytes).unwrap_or_default())
+    }
+}
