@@ -175,11 +175,11 @@ fn flipped_bit_in_synced_data_is_reported_and_not_cut_as_a_torn_tail() {
         let Outcome::Served { withheld } = stored.flip(&path, byte, 0) else {
             panic!("one bad batch in a {kind} stopped the start");
         };
-        // Reading resumes at the next batch whose position is known from the index.
-        let (first, last) = (offset as i64, withheld.last().expect("a refused read").1);
-        assert_eq!(withheld, Vec::from_iter((first..=last).map(|at| (partition as i32, at))));
-        assert!(last == first || last < 39, "all later records are withheld");
-        assert_mentions(&stored.broker.log(), &[&format!("offsets {first} to {last}"), "at byte"]);
+        assert_eq!(withheld, [(partition as i32, offset as i64)]);
+        assert_mentions(
+            &stored.broker.log(),
+            &[&format!("offsets {offset} to {offset}"), "at byte"],
+        );
     }
 }
 

@@ -14,6 +14,7 @@ mod greedy_consumers;
 mod groups;
 mod http;
 mod metrics;
+mod offline_tools;
 mod power_cuts;
 mod protocol;
 mod starting;

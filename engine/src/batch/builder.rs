@@ -35,6 +35,11 @@ impl BatchBuilder {
         self
     }
 
+    /// Makes room for a batch of `bytes` in all, so that no push up to that size moves it.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes.saturating_sub(self.bytes.len()));
+    }
+
     pub fn push(
         &mut self,
         timestamp_ms: i64,

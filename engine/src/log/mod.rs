@@ -189,6 +189,12 @@ impl Log {
         Ok(appended)
     }
 
+    pub(crate) fn expire_producers(&mut self, written_before_ms: i64) {
+        self.state.producers.expire(written_before_ms);
+        // A batch that was refused leaves a copy of its producer here.
+        self.producers.keep_beyond(self.state.end);
+    }
+
     pub(crate) fn staged_batches(&self) -> impl Iterator<Item = &StagedBatch> {
         self.staged.iter().filter_map(|staged| match staged {
             Staged::Batch(batch) => Some(batch),

@@ -156,6 +156,24 @@ impl Store {
         }
     }
 
+    /// Waits until no crash can bring back a log that has been deleted.
+    ///
+    /// # Errors
+    /// If the store goes offline or closes first.
+    pub async fn deletions_durable(&self) -> Result<(), Error> {
+        loop {
+            let progress = self.core().wake.progress.notified();
+            {
+                let state = self.core().state.borrow();
+                state.check_serving()?;
+                if state.logs.len() == state.partitions.len() {
+                    return Ok(());
+                }
+            }
+            progress.await;
+        }
+    }
+
     /// Stages a batch at the log's end. A batch that its producer sent before is not staged again.
     ///
     /// # Errors
@@ -375,7 +393,7 @@ impl Store {
     pub fn expire_producers(&self, idle_ms: i64) {
         let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
         for log in self.core().state.borrow_mut().logs.values_mut() {
-            log.state.producers.expire(before_ms);
+            log.expire_producers(before_ms);
         }
     }
 

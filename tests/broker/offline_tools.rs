@@ -1,0 +1,107 @@
+//! `inspect`, `verify` and `repair` on the files of a real broker.
+
+use bytes::Bytes;
+
+use crate::harness::*;
+
+/// A stopped broker with ten batches in each of two partitions.
+fn stored(end: fn(&mut Broker)) -> (Broker, Vec<Bytes>) {
+    let mut broker = Broker::new().with("num.cores", 1).started();
+    let (client, values) = (broker.client(), Vec::from_iter((0..20).map(|tag| noise(tag, 500))));
+    client.create_topic("t", 2, &[]);
+    for (tag, value) in (0..).zip(&values) {
+        client.produce("t", tag / 10, batch(&[value])).unwrap();
+    }
+    await_seal(&broker.data_dir());
+    end(&mut broker);
+    (broker, values)
+}
+
+/// Whether the tool succeeded, and all that it printed.
+fn tool(broker: &Broker, name: &str, arguments: &[&str]) -> (bool, String) {
+    let output = flushline().arg(name).arg(broker.data_dir()).args(arguments).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) -> Snapshot {
+    let mut files = Snapshot::of(&broker.data_dir());
+    let (path, byte) = files.find(kind, needle);
+    files.file(&path)[byte - back] ^= 1;
+    files.write(&broker.data_dir());
+    files
+}
+
+#[test]
+fn inspect_shows_records_that_are_only_in_the_journal() {
+    let (broker, _) = stored(Broker::kill);
+    assert_mentions(&tool(&broker, "inspect", &[]).1, &["t-0\t0\t0\t10\t", "t-1\t0\t0\t10\t"]);
+    assert_mentions(&tool(&broker, "inspect", &["segments"]).1, &["t-1\t0\t10\t", ".segment"]);
+    assert_mentions(
+        &tool(&broker, "inspect", &["journal"]).1,
+        &["t-1\tappend of 1 batches from offset 9"],
+    );
+    let (succeeded, batches) = tool(&broker, "inspect", &["batches", "--partition", "t-1"]);
+    assert!(succeeded && batches.lines().count() == 11, "{batches}");
+    assert!(!tool(&broker, "inspect", &["--partition", "t-2"]).0);
+}
+
+#[test]
+fn tools_refuse_a_directory_that_is_in_use_or_is_not_ours() {
+    let broker = Broker::new().started();
+    let (succeeded, said) = tool(&broker, "verify", &[]);
+    assert!(!succeeded && said.contains(&format!("process {}", broker.pid())), "{said}");
+
+    let empty = scratch();
+    assert!(!flushline().arg("verify").arg(empty.path()).output().unwrap().status.success());
+    assert_eq!(empty.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
+    for (end, kind) in [(Broker::stop as fn(&mut Broker), "segment"), (Broker::kill, "journal")] {
+        let (mut broker, mut values) = stored(end);
+        assert!(tool(&broker, "verify", &[]).0);
+        let damaged = flip(&broker, kind, &values[4], 0);
+        for name in ["verify", "repair"] {
+            let (succeeded, said) = tool(&broker, name, &[]);
+            assert!(!succeeded, "{said}");
+            assert_mentions(&said, &[kind, "at byte", "offsets 4 to 4"]);
+        }
+        let untouched = Snapshot::of(&broker.data_dir());
+        assert!(damaged.paths(kind).iter().all(|path| untouched.0[path] == damaged.0[path]));
+
+        let (succeeded, said) = tool(&broker, "repair", &["--apply"]);
+        assert!(succeeded && tool(&broker, "verify", &[]).0, "{said}");
+        let after = Snapshot::of(&broker.data_dir());
+        let mut set_aside = after.0.iter().filter(|(path, _)| path.starts_with("damaged"));
+        assert!(
+            set_aside
+                .any(|(_, copy)| damaged.paths(kind).iter().any(|path| damaged.0[path] == *copy))
+        );
+
+        broker.start();
+        let client = broker.client();
+        assert_eq!(client.values("t", 1), values.split_off(10));
+        let offsets = Vec::from_iter(client.read("t", 0).iter().map(|record| record.offset));
+        assert_eq!(offsets, [0, 1, 2, 3, 5, 6, 7, 8, 9]);
+        assert_eq!(client.produce("t", 0, batch(&["next"])), Ok(10));
+    }
+}
+
+#[test]
+fn unreadable_journal_round_keeps_its_core_offline_until_a_repair() {
+    let (mut broker, values) = stored(Broker::kill);
+    // The table of a round comes just before its batch, whose header is under 80 bytes.
+    flip(&broker, "journal", &values[4], 80);
+    broker.start();
+    assert_eq!(broker.get("/health/ready").0, 503);
+    assert!(broker.client().fetch("t", 1, 0).is_err());
+    broker.kill();
+
+    let (succeeded, said) = tool(&broker, "repair", &["--apply"]);
+    assert!(succeeded, "{said}");
+    assert_mentions(&said, &["offsets 4 to 4", "t-1 is known up to offset 10"]);
+    broker.start();
+    assert_eq!(broker.client().values("t", 0), [&values[..4], &values[5..10]].concat());
+    assert_eq!(broker.client().values("t", 1), values[10..]);
+}
