@@ -31,6 +31,13 @@ fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) -> Snapshot {
     files
 }
 
+fn assert_only_offset_4_is_gone(broker: &Broker, values: &[Bytes]) {
+    let records = decode(&broker.client().fetch("t", 0, 0).unwrap());
+    let found = Vec::from_iter(records.into_iter().map(|record| (record.offset, record.value)));
+    let kept = (0..10).zip(values).filter(|(offset, _)| *offset != 4);
+    assert_eq!(found, Vec::from_iter(kept.map(|(offset, value)| (offset, Some(value.clone())))));
+}
+
 #[test]
 fn inspect_shows_records_that_are_only_in_the_journal() {
     let (broker, _) = stored(Broker::kill);
@@ -82,8 +89,7 @@ fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
         broker.start();
         let client = broker.client();
         assert_eq!(client.values("t", 1), values.split_off(10));
-        let offsets = Vec::from_iter(client.read("t", 0).iter().map(|record| record.offset));
-        assert_eq!(offsets, [0, 1, 2, 3, 5, 6, 7, 8, 9]);
+        assert_only_offset_4_is_gone(&broker, &values);
         assert_eq!(client.produce("t", 0, batch(&["next"])), Ok(10));
     }
 }
@@ -102,6 +108,6 @@ fn unreadable_journal_round_keeps_its_core_offline_until_a_repair() {
     assert!(succeeded, "{said}");
     assert_mentions(&said, &["offsets 4 to 4", "t-1 is known up to offset 10"]);
     broker.start();
-    assert_eq!(broker.client().values("t", 0), [&values[..4], &values[5..10]].concat());
+    assert_only_offset_4_is_gone(&broker, &values);
     assert_eq!(broker.client().values("t", 1), values[10..]);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use crate::disk::Fault;
+use crate::disk::{Access, Fault, Op};
 use crate::log::{Log, LogId};
 use crate::names::LOGS;
 use crate::store::Core;
@@ -63,7 +63,7 @@ async fn remove_deleted(core: &Core) -> Result<(), Fault> {
     for (log, directory) in &directories {
         core.open_files.borrow_mut().close_if(|place| Some(place.log) == *log);
         for name in core.io.list(directory)? {
-            core.io.remove(&format!("{directory}/{name}"), false).await?;
+            remove_file(core, &format!("{directory}/{name}")).await?;
         }
         core.io.remove(directory, true).await?;
     }
@@ -116,9 +116,30 @@ async fn sweep(core: &Core, id: LogId) -> Result<(), Fault> {
     };
     if !names.is_empty() {
         for name in names.drain(..) {
-            core.io.remove(&format!("{directory}/{name}"), false).await?;
+            remove_file(core, &format!("{directory}/{name}")).await?;
         }
         core.io.sync_directory(&directory).await?;
     }
     Ok(())
+}
+
+/// Freeing a large file's blocks at once stalls every commit on a filesystem that discards them, so
+/// they go in steps, with as much time between as each took.
+async fn remove_file(core: &Core, path: &str) -> Result<(), Fault> {
+    let step = core.config.write_bytes_max as u64 / 2;
+    let gently = async {
+        let file = core.io.open(path, Access::Existing).await?;
+        for position in (step..core.io.disk.len(&file)?).step_by(step as usize) {
+            if core.state.borrow().space.is_full() {
+                break;
+            }
+            let started = core.clock.now();
+            core.io.run(vec![Op::Deallocate { file: file.clone(), position, len: step }]).await?;
+            core.clock.sleep_until(2 * core.clock.now() - started).await;
+        }
+        Ok::<(), Fault>(())
+    };
+    // Not every filesystem can free a part of a file.
+    let _ = gently.await;
+    core.io.remove(path, false).await
 }

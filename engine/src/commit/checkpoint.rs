@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::flush::{self, Due, Interrupted};
-use super::journal::Mark;
+use super::journal::{Journal, Mark};
 use super::reserve;
 use crate::format;
 use crate::log::{LogId, LogState, Place, SegmentId};
@@ -91,22 +91,22 @@ pub(crate) struct Checkpoints {
     pub(crate) run_bytes: u64,
     pub(crate) completed: u64,
     pub(super) running: bool,
-    /// How many segments the running one had to write, and has still to write.
-    due: usize,
-    pub(super) left: usize,
+    /// How many bytes the running one had to write, and has written.
+    due_bytes: u64,
+    pub(super) written_bytes: u64,
     next: Option<Cut>,
 }
 
 impl Checkpoints {
-    /// Journal space that appends get only as the running checkpoint advances. Under more load
-    /// than checkpoints can move, each append then waits a little, rather than a few for the
-    /// whole checkpoint.
-    pub(super) fn withheld(&self, capacity: u64) -> u64 {
-        if self.running {
-            capacity / 8 * 3 * self.left.min(self.due) as u64 / self.due.max(1) as u64
-        } else {
-            0
-        }
+    /// The largest round of appends that the journal takes now.
+    ///
+    /// A sixteenth of it is kept for deletes, which are the way out of a full disk. More is let
+    /// out only as the running checkpoint advances: under more load than checkpoints can move, each
+    /// append then waits a little, rather than a few for the whole checkpoint.
+    pub(super) fn append_room(&self, journal: &Journal) -> u64 {
+        let left = if self.running { self.due_bytes.saturating_sub(self.written_bytes) } else { 0 };
+        journal
+            .room(journal.capacity() / 16 + journal.capacity() / 4 * left / self.due_bytes.max(1))
     }
 }
 
@@ -124,13 +124,13 @@ pub(super) fn cut_if_due(core: &Core, state: &mut State) {
         || state.checkpoints.run_bytes >= RUN_BYTES_PER_CHECKPOINT;
     if due && !state.checkpoints.running {
         let cut = cut(core, state, Ending::Running(state.journal.next));
-        let (due, left, next) = (cut.segments.len(), cut.segments.len(), Some(cut));
+        let (due_bytes, next) = (state.journal.used(), Some(cut));
         state.checkpoints = Checkpoints {
             wanted: false,
             run_bytes: 0,
             running: true,
-            due,
-            left,
+            due_bytes,
+            written_bytes: 0,
             next,
             ..state.checkpoints
         };

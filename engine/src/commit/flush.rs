@@ -72,7 +72,8 @@ pub(super) async fn flush_segments(core: &Core, mut due: VecDeque<Due>) -> Resul
         let outcomes = write_and_sync(core, &writes).await;
         let state = &mut *core.state.borrow_mut();
         state.flushing.clear();
-        state.checkpoints.left = due.len();
+        state.checkpoints.written_bytes +=
+            writes.iter().map(|write| write.end - write.start).sum::<u64>();
         core.wake.commit.notify_one();
         let mut interrupted = None;
         for (write, outcome) in writes.iter().zip(outcomes) {
@@ -100,9 +101,9 @@ fn next_step(
     due: &mut VecDeque<Due>,
 ) -> Result<Vec<Write>, Interrupted> {
     // A commit may have to wait for a whole step, so steps are small until the journal is pressed.
-    let pressed =
-        state.journal.used() >= state.journal.capacity() / 4 * 3 || !state.checkpoints.running;
-    let write_bytes_max = core.config.write_bytes_max as u64 / if pressed { 1 } else { 8 };
+    let pressed = !state.checkpoints.running
+        || state.checkpoints.append_room(&state.journal) < state.journal.capacity() / 16;
+    let write_bytes_max = core.config.write_bytes_max as u64 / if pressed { 1 } else { 4 };
     let (mut writes, mut bytes_total) = (Vec::<Write>::new(), 0);
     state.check_online().map_err(|_| Interrupted { passing: None })?;
     for _ in 0..due.len() {

@@ -109,9 +109,7 @@ impl Planner<'_> {
     }
 
     fn take_logs(&mut self, state: &mut State) {
-        // Appends leave some of the journal to deletes, which are the way out of a full disk.
-        let capacity = state.journal.capacity();
-        let append_room = state.journal.room(capacity / 16 + state.checkpoints.withheld(capacity));
+        let append_room = state.checkpoints.append_room(&state.journal);
         let mut waiting = Vec::new();
         while !self.is_full()
             && let Some(id) = state.queue.pop_front()

@@ -98,6 +98,12 @@ pub enum Op {
         position: u64,
         len: u64,
     },
+    /// Frees a range's blocks, and leaves the file's length as it is.
+    Deallocate {
+        file: File,
+        position: u64,
+        len: u64,
+    },
     Sync {
         file: File,
     },

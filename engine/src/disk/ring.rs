@@ -196,6 +196,11 @@ impl Ring {
                 let entry = opcode::Fallocate::new(descriptor(&file), len).offset(position).build();
                 (entry, Held::Nothing, Some(file))
             }
+            Op::Deallocate { file, position, len } => {
+                let punch = opcode::Fallocate::new(descriptor(&file), len).offset(position);
+                let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+                (punch.mode(mode).build(), Held::Nothing, Some(file))
+            }
             Op::Sync { file } => {
                 let sync = opcode::Fsync::new(descriptor(&file)).flags(FsyncFlags::DATASYNC);
                 (sync.build(), Held::Nothing, Some(file))

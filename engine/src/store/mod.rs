@@ -156,22 +156,10 @@ impl Store {
         }
     }
 
-    /// Waits until no crash can bring back a log that has been deleted.
-    ///
-    /// # Errors
-    /// If the store goes offline or closes first.
-    pub async fn deletions_durable(&self) -> Result<(), Error> {
-        loop {
-            let progress = self.core().wake.progress.notified();
-            {
-                let state = self.core().state.borrow();
-                state.check_serving()?;
-                if state.logs.len() == state.partitions.len() {
-                    return Ok(());
-                }
-            }
-            progress.await;
-        }
+    /// Whether no crash can bring back a log that has been deleted.
+    pub fn deletions_are_durable(&self) -> bool {
+        let state = self.core().state.borrow();
+        state.check_online().is_ok() && state.logs.len() == state.partitions.len()
     }
 
     /// Stages a batch at the log's end. A batch that its producer sent before is not staged again.

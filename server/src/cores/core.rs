@@ -162,6 +162,9 @@ impl Core {
     /// The deleted topics of which no crash can bring a log back to this core.
     pub(crate) async fn purged_topics(&self) -> BTreeSet<TopicId> {
         let metadata = self.metadata();
+        if self.store.deletions_are_durable() {
+            self.purging.borrow_mut().clear();
+        }
         match self.store.stats().is_offline() {
             true => BTreeSet::new(),
             false => metadata.deleted() - &self.purging.borrow(),

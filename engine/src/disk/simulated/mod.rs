@@ -198,6 +198,10 @@ impl Machine {
                 self.filesystem.borrow_mut().write(inode(&file), position as usize, bytes);
             }
             Op::WriteSynced { .. } => unreachable!("it was split when it was submitted"),
+            Op::Deallocate { file, position, len } => {
+                let zeros = vec![0; len.min(self.len(&file)?.saturating_sub(position)) as usize];
+                self.filesystem.borrow_mut().write(inode(&file), position as usize, zeros.into());
+            }
             Op::Allocate { file, position, len } => {
                 self.grow(inode(&file), (position + len) as usize)?;
                 if position + len > self.len(&file)? {
