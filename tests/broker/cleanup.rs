@@ -135,10 +135,7 @@ fn producer_that_has_expired_resumes_at_any_sequence() {
     let id = client.new_producer_id();
     let numbered = |sequence| batch_of(plain().producer(id, 0, sequence), &["v"]);
     client.produce("t", 0, numbered(0)).unwrap();
-    let offset = wait_for("the producer to expire", || {
-        client.produce("t", 0, batch(&["other"])).unwrap();
-        client.produce("t", 0, numbered(7)).ok()
-    });
+    let offset = wait_for("the producer to expire", || client.produce("t", 0, numbered(7)).ok());
     assert_eq!(client.offset_at("t", 0, LATEST), Ok(offset + 1));
 }
 
