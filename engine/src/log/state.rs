@@ -302,6 +302,11 @@ impl LogState {
     fn truncate(&mut self, end: Offset, cut: Option<(u64, Offset)>) {
         self.segments.retain(|segment| segment.id.base_offset < end);
         if let Some(last) = self.segments.last_mut() {
+            // A checkpoint may be writing the block in which the log will now end. Should that
+            // fail, the block has to be in memory still, and due to be written again.
+            if last.is_dirty() {
+                last.distrust_tail();
+            }
             if let Some((size, next_offset)) = cut.filter(|_| last.next_offset > end) {
                 (last.size, last.next_offset) = (last.size.min(size), next_offset);
             }

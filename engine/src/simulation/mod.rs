@@ -41,7 +41,8 @@ fn failure(seed: u64, rules: Rules) -> Option<String> {
 fn no_acknowledged_record_is_lost() {
     let failed =
         |seed| Some(format!("FLUSHLINE_SEEDS={seed} fails: {}", failure(seed, Rules::default())?));
-    let failures: Vec<String> = seeds().filter_map(failed).take(FAILURES_SHOWN).collect();
+    let failures = seeds().filter_map(failed).inspect(|failure| println!("{failure}"));
+    let failures: Vec<String> = failures.take(FAILURES_SHOWN).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
 }
 
