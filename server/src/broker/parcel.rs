@@ -205,6 +205,7 @@ impl Parcel<'_> {
             let room_bytes = ample.min(batch_bytes_max).max(needed);
             self.expected_bytes = self.expected_bytes.saturating_sub(room_bytes);
             self.allowance.spend(room_bytes - batch.room_bytes).await?;
+            batch.builder.reserve(room_bytes);
             batch.room_bytes = room_bytes;
         }
         batch.builder.push(now_ms, key, value, &[]);
