@@ -1,15 +1,17 @@
-//! Removes the files of deleted logs, and the files that a log no longer lists.
+//! Removes the files of deleted logs, the files that a log no longer lists, and the spare
+//! blocks of its finished segments.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use crate::disk::{Access, Fault, Op};
-use crate::log::{Log, LogId};
+use crate::disk::{Access, Fault, Op, align_up};
+use crate::log::{Log, LogId, Place};
 use crate::names::LOGS;
 use crate::store::Core;
 
+const PAUSE: Duration = Duration::from_millis(1);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Sweeps that find nothing never wait for the disk, so they pause after this many.
@@ -33,14 +35,15 @@ impl Garbage {
     }
 }
 
-/// Never returns.
+/// Never returns. What cannot be removed is tried again, and holds up nothing else.
 pub(crate) async fn collect_garbage(core: &Core) {
     loop {
         if core.state.borrow().garbage.is_empty() {
             core.wake.garbage.notified().await;
         }
-        let mut delay = Duration::from_millis(1);
-        if let Err(fault) = futures::try_join!(remove_deleted(core), sweep_some(core)) {
+        let (deleted, swept) = futures::join!(remove_deleted(core), sweep_all(core));
+        let mut delay = PAUSE;
+        if let Err(fault) = deleted.and(swept) {
             tracing::warn!(
                 "cannot remove old files under {}, and keep trying: {fault}",
                 core.io.disk.locate(LOGS)
@@ -52,54 +55,55 @@ pub(crate) async fn collect_garbage(core: &Core) {
 }
 
 async fn remove_deleted(core: &Core) -> Result<(), Fault> {
-    let directories: Vec<_> = {
-        let state = core.state.borrow();
+    let deleted = core.state.borrow().garbage.deleted.clone();
+    let (mut removed, mut outcome) = (FxHashSet::default(), Ok(()));
+    for (log, directory) in deleted {
         // A checkpoint that is still writing to a log could bring its directory back.
-        let quiet = |(log, _): &&(Option<LogId>, String)| {
-            log.is_none_or(|log| !state.flushing.contains(&log))
+        if log.is_some_and(|log| core.state.borrow().flushing.contains(&log)) {
+            continue;
+        }
+        core.open_files.borrow_mut().close_if(|place| Some(place.log) == log);
+        let removal = async {
+            for name in core.io.list(&directory)? {
+                remove_file(core, &format!("{directory}/{name}")).await?;
+            }
+            core.io.remove(&directory, true).await
         };
-        state.garbage.deleted.iter().take(SWEEPS_PER_SLICE).take_while(quiet).cloned().collect()
-    };
-    for (log, directory) in &directories {
-        core.open_files.borrow_mut().close_if(|place| Some(place.log) == *log);
-        for name in core.io.list(directory)? {
-            remove_file(core, &format!("{directory}/{name}")).await?;
+        match removal.await {
+            Ok(()) => drop(removed.insert(directory)),
+            failed => outcome = failed,
         }
-        core.io.remove(directory, true).await?;
     }
-    if !directories.is_empty() {
+    if !removed.is_empty() {
         core.io.sync_directory(LOGS).await?;
-        core.state.borrow_mut().garbage.deleted.drain(..directories.len());
+        core.state
+            .borrow_mut()
+            .garbage
+            .deleted
+            .retain(|(_, directory)| !removed.contains(directory));
     }
-    Ok(())
+    outcome
 }
 
-async fn sweep_some(core: &Core) -> Result<(), Fault> {
-    for _ in 0..SWEEPS_PER_SLICE {
-        let Some(log) = core.state.borrow_mut().garbage.sweeps.pop_first() else { break };
-        let mut unfinished = Unfinished { core, log: Some(log) };
-        if !core.state.borrow().flushing.contains(&log) {
-            sweep(core, log).await?;
-            unfinished.log = None;
+async fn sweep_all(core: &Core) -> Result<(), Fault> {
+    let logs = std::mem::take(&mut core.state.borrow_mut().garbage.sweeps);
+    let mut outcome = Ok(());
+    for (count, log) in (1..).zip(logs) {
+        let busy = core.state.borrow().flushing.contains(&log);
+        let swept = if busy { Ok(()) } else { sweep(core, log).await };
+        if busy || swept.is_err() {
+            core.state.borrow_mut().garbage.sweep(log);
+        }
+        outcome = outcome.and(swept);
+        if count % SWEEPS_PER_SLICE == 0 {
+            core.clock.sleep_until(core.clock.now() + PAUSE).await;
         }
     }
-    Ok(())
-}
-
-/// Puts a sweep back in line unless it ran to its end.
-struct Unfinished<'a> {
-    core: &'a Core,
-    log: Option<LogId>,
-}
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        self.core.state.borrow_mut().garbage.sweeps.extend(self.log);
-    }
+    outcome
 }
 
 async fn sweep(core: &Core, id: LogId) -> Result<(), Fault> {
-    let (directory, mut names) = {
+    let (directory, mut names, padded) = {
         let state = core.state.borrow();
         // After a failed sync, the journal may name files that this state has never heard of.
         let online = |log: &&Log| !log.is_offline() && state.check_online().is_ok();
@@ -112,13 +116,28 @@ async fn sweep(core: &Core, id: LogId) -> Result<(), Fault> {
         let directory = log.state.directory();
         let mut names = core.io.list(&directory)?;
         names.retain(|name| matches!(name.split_once('.'), Some((stem, "segment" | "index")) if !stems.contains(stem)));
-        (directory, names)
+        let padded = log
+            .state
+            .segments
+            .iter()
+            .filter(|segment| segment.padded && !segment.open && !segment.is_dirty());
+        (directory, names, padded.map(|segment| segment.id).collect::<Vec<_>>())
     };
     if !names.is_empty() {
         for name in names.drain(..) {
             remove_file(core, &format!("{directory}/{name}")).await?;
         }
         core.io.sync_directory(&directory).await?;
+    }
+    for segment in padded {
+        let file = match core.io.open(&segment.path(&directory), Access::Existing).await {
+            Err(fault) if fault.is_missing() => continue,
+            opened => opened?,
+        };
+        if let Some(segment) = core.state.borrow_mut().segment_mut(Place { log: id, segment }) {
+            core.io.disk.set_len(&file, align_up(segment.size).min(core.io.disk.len(&file)?))?;
+            segment.padded = false;
+        }
     }
     Ok(())
 }

@@ -21,8 +21,8 @@ use crate::store::{Core, Phase, State};
 const RUN_BYTES_PER_CHECKPOINT: u64 = 1 << 30;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
-/// How often a checkpoint that nobody else will retry meets a passing fault before it gives up.
-const ATTEMPTS: usize = 5;
+/// How often a start or a stop lets a checkpoint meet a passing fault before it gives up.
+pub(super) const ATTEMPTS: usize = 5;
 
 /// The contents of a checkpoint file.
 #[derive(Serialize, Deserialize)]
@@ -86,8 +86,8 @@ impl<'a> Checkpoint<&'a LogState> {
 pub(crate) struct Checkpoints {
     /// Take one even though the journal is not half full.
     pub(crate) wanted: bool,
-    /// The last one failed, and there is no telling when one will succeed.
-    pub(crate) stuck: bool,
+    /// How many in a row have failed, with no telling when one will succeed.
+    pub(crate) failures: usize,
     pub(crate) run_bytes: u64,
     pub(crate) completed: u64,
     pub(super) running: bool,
@@ -115,6 +115,8 @@ struct Cut {
     file: Bytes,
     segments: VecDeque<Due>,
     indexes: Vec<Place>,
+    /// Logs with a finished segment whose file still has spare blocks.
+    padded: Vec<LogId>,
 }
 
 /// Called only between rounds, where the logs' states and the journal's head agree.
@@ -142,12 +144,15 @@ fn cut(core: &Core, state: &mut State, ending: Ending) -> Cut {
     state.cuts += 1;
     // A log whose creation is still on its way to the journal is not part of the durable state.
     let durable = || state.logs.values().filter(|log| !state.uncreated.contains(&log.state.id));
-    let (mut segments, mut indexes) = (VecDeque::new(), Vec::new());
+    let (mut segments, mut indexes, mut padded) = (VecDeque::new(), Vec::new(), Vec::new());
     for log in durable().filter(|log| !log.is_offline()) {
         for segment in &log.state.segments {
             let place = Place { log: log.state.id, segment: segment.id };
             if segment.is_dirty() {
                 segments.push_back(Due { place, size: segment.size });
+            }
+            if segment.padded && !segment.open {
+                padded.push(place.log);
             }
             if segment.index.due(!segment.open) > 0 {
                 indexes.push(place);
@@ -162,6 +167,7 @@ fn cut(core: &Core, state: &mut State, ending: Ending) -> Cut {
         file: Checkpoint::of(ending, logs, deleted).file(),
         segments,
         indexes,
+        padded,
     }
 }
 
@@ -179,9 +185,10 @@ pub(crate) async fn run(core: &Core) {
         let outcome = write(core, cut).await;
         let mut stuck = false;
         if let Err(Interrupted { passing: Some((path, fault)) }) = &outcome {
+            core.state.borrow_mut().space.starved |= fault.is_out_of_space();
             stuck = !(fault.is_out_of_space() && reserve::release(core).await);
             if stuck {
-                if !core.state.borrow().checkpoints.stuck {
+                if core.state.borrow().checkpoints.failures == 0 {
                     tracing::warn!(
                         "a checkpoint cannot write {}, and keeps trying: {fault}",
                         core.io.disk.locate(path)
@@ -192,7 +199,7 @@ pub(crate) async fn run(core: &Core) {
         }
         let checkpoints = &mut core.state.borrow_mut().checkpoints;
         checkpoints.running = false;
-        checkpoints.stuck = stuck;
+        checkpoints.failures = if stuck { checkpoints.failures + 1 } else { 0 };
         checkpoints.wanted |= outcome.is_err();
         core.wake.commit.notify_one();
     }
@@ -238,6 +245,9 @@ async fn write(core: &Core, cut: Cut) -> Result<(), Interrupted> {
         let state = &mut *core.state.borrow_mut();
         state.journal.free_to(cut.journal_head);
         state.checkpoints.completed += 1;
+        state.space.starved = false;
+        cut.padded.into_iter().for_each(|log| state.garbage.sweep(log));
+        core.announce(state);
         core.wake.commit.notify_one();
     }
     flush::flush_indexes(core, cut.indexes).await;

@@ -78,7 +78,11 @@ pub(super) async fn flush_segments(core: &Core, mut due: VecDeque<Due>) -> Resul
         let mut interrupted = None;
         for (write, outcome) in writes.iter().zip(outcomes) {
             match outcome {
-                Ok(file) => finish(core, state, write, &file),
+                Ok(_) => {
+                    if let Some(segment) = state.segment_mut(write.place) {
+                        segment.mark_synced(write.end.max(segment.synced));
+                    }
+                }
                 Err(fault) => {
                     core.write_failed(state, write.place, &fault);
                     let passing = fault
@@ -188,17 +192,6 @@ async fn submit_each(
     for (file, outcome) in files.iter_mut().filter(|file| file.is_ok()).zip(outcomes) {
         if let Err(fault) = outcome {
             *file = Err(fault);
-        }
-    }
-}
-
-fn finish(core: &Core, state: &mut State, write: &Write, file: &File) {
-    let Some(segment) = state.segment_mut(write.place) else { return };
-    segment.mark_synced(write.end.max(segment.synced));
-    if !segment.open && !segment.is_dirty() && segment.allocated > align_up(segment.size) {
-        segment.allocated = align_up(segment.size);
-        if let Err(error) = core.io.disk.set_len(file, segment.allocated) {
-            tracing::debug!("a finished segment keeps its spare blocks: {error}");
         }
     }
 }

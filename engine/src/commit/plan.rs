@@ -23,9 +23,6 @@ const SUMMARY_BYTES_MAX: u64 = 52;
 /// A run also writes the log's older unwritten bytes, but never more than this multiple of its own.
 const BACKLOG_FACTOR_MAX: u64 = 4;
 
-/// Space is allocated ahead of runs, because a write that extends its file is slower.
-const ALLOCATE_AHEAD_BYTES_MAX: u64 = 64 << 20;
-
 pub(super) struct Plan {
     pub(super) table: Table,
     /// For each entry, how many of its log's staged items it stands for.
@@ -78,7 +75,10 @@ pub(super) fn next_round(
         partial: false,
     };
     planner.take_lifecycle(state);
-    if state.lifecycle.is_empty() {
+    // A new log start can take away the segment that an append would go to.
+    let moves_segments =
+        planner.table.entries.iter().any(|entry| matches!(entry.change, Change::Start(_)));
+    if state.sync_wanted && state.lifecycle.is_empty() && !moves_segments {
         planner.take_logs(state);
     }
     let worthwhile = !planner.table.entries.is_empty() || (seal && room > 0);
@@ -255,8 +255,9 @@ impl Planner<'_> {
         }
         let allocated =
             log.state.segment(append.segment).map_or(0, |segment| segment.allocated).max(start);
-        let ahead =
-            (end + (end / 2).min(ALLOCATE_AHEAD_BYTES_MAX)).min(log.config.segment_bytes.into());
+        // A write that extends its file is slower. The step stays within what a full disk has left.
+        let ahead = (end + (end / 2).min(self.config.journal_bytes / 4))
+            .min(log.config.segment_bytes.into());
         let allocate = (allocated < align_down(end)).then(|| allocated..align_up(ahead.max(end)));
         self.run_bytes += end - start;
         let bytes = bytes.freeze().slice(..(end - start) as usize);

@@ -14,17 +14,20 @@ use crate::store::Core;
 pub(crate) struct Space {
     held: bool,
     low: bool,
+    /// A checkpoint has run out of space, and none has ended since. Free bytes do not show a quota
+    /// or a lack of inodes.
+    pub(super) starved: bool,
     reported_full: bool,
     cores_without_reserve: Arc<AtomicUsize>,
 }
 
 impl Space {
     pub(crate) fn new(cores_without_reserve: Arc<AtomicUsize>) -> Self {
-        Self { held: true, low: false, reported_full: false, cores_without_reserve }
+        Self { held: true, low: false, starved: false, reported_full: false, cores_without_reserve }
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.low || self.cores_without_reserve.load(Ordering::Relaxed) > 0
+        self.low || self.starved || self.cores_without_reserve.load(Ordering::Relaxed) > 0
     }
 
     /// A write has just met the end of the disk.
@@ -84,13 +87,21 @@ pub(crate) async fn take(core: &Core) {
         Ok::<bool, Fault>(true)
     };
     let held = !core.config.rules.keep(Rule::Reserve) || taken.await.unwrap_or(false);
+    if !held {
+        // An allocation that fails keeps what it got.
+        release(core).await;
+    }
     core.state.borrow_mut().space.set_held(held);
 }
 
 /// Looks at the free space, and stops or resumes appends.
 pub(crate) async fn review(core: &Core) {
     let free = core.io.disk.free_bytes().unwrap_or(u64::MAX);
-    if !core.state.borrow().space.held && free >= reserve_bytes(core) + floor_bytes(core) {
+    let wanted = {
+        let space = &core.state.borrow().space;
+        !space.held && !space.starved
+    };
+    if wanted && free >= reserve_bytes(core) + floor_bytes(core) {
         take(core).await;
     }
     let space = &mut core.state.borrow_mut().space;

@@ -26,7 +26,9 @@ pub(crate) async fn run(core: &Core, journal: &File) {
             checkpoint::cut_if_due(core, state);
             let closing = state.phase == Phase::Closing;
             let seal = state.unsealed && (state.seal_wanted || closing);
-            let due = state.sync_wanted || closing || seal;
+            // A seal leaves staged appends alone: their flush windows say when they are due.
+            state.sync_wanted |= closing;
+            let due = state.sync_wanted || seal;
             let plan = due
                 .then(|| plan::next_round(state, &core.config, core.clock.wall_ms(), seal))
                 .flatten();
@@ -36,7 +38,10 @@ pub(crate) async fn run(core: &Core, journal: &File) {
                 checkpoint::cut_if_due(core, state);
             }
             state.sync_wanted &= waiting || plan.as_ref().is_some_and(|plan| plan.partial);
-            if plan.is_none() && closing && (!waiting || state.checkpoints.stuck) {
+            if plan.is_none()
+                && closing
+                && (!waiting || state.checkpoints.failures >= checkpoint::ATTEMPTS)
+            {
                 return;
             }
             plan

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, StatxFlags};
+use rustix::fs::{AtFlags, FallocateFlags, StatxFlags};
 use rustix::process::Pid;
 
 use super::BLOCK;
@@ -131,6 +131,11 @@ impl DataDir {
                     "it needs {alignment}-byte blocks, and the format has {BLOCK}"
                 )));
             }
+        }
+        if rustix::fs::fallocate(&probe, FallocateFlags::KEEP_SIZE, 0, 1)
+            == Err(rustix::io::Errno::OPNOTSUPP)
+        {
+            return Err(refused("it cannot allocate space ahead (fallocate)".into()));
         }
         if rustix::fs::fstatfs(&probe)
             .is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC)

@@ -76,6 +76,8 @@ pub(crate) struct Segment {
     pub(crate) max_timestamp: i64,
     pub(crate) opened_ms: i64,
     pub(crate) written_ms: i64,
+    /// Direct runs may have left blocks allocated past its end.
+    pub(crate) padded: bool,
     pub(crate) index: Index,
     #[serde(skip)]
     pub(crate) tail: Tail,
@@ -101,6 +103,7 @@ impl Segment {
             max_timestamp: -1,
             opened_ms: now_ms,
             written_ms: now_ms,
+            padded: false,
             index: Index::default(),
             tail: Tail::default(),
             synced: 0,

@@ -243,7 +243,7 @@ impl LogState {
                 let segment = self.append(append, now_ms, index_interval_bytes)?;
                 segment.tail.truncate(0);
                 segment.tail.extend(append.payload_start, payload);
-                segment.synced = append.payload_start;
+                (segment.synced, segment.padded) = (append.payload_start, true);
             }
             Change::Epoch { epoch, after_loss } => {
                 self.epochs.begin(*epoch, self.end, *after_loss);
@@ -321,5 +321,34 @@ impl LogState {
         self.start = self.start.min(end);
         self.epochs.truncate(end);
         self.producers.truncate(end);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TopicId;
+
+    #[test]
+    fn block_that_a_checkpoint_may_be_writing_survives_a_truncation_in_memory() {
+        let partition = PartitionId::new(TopicId::new(uuid::Uuid::nil()), 0);
+        let mut log = LogState::new(LogId(1), partition, "t".into());
+        let batch =
+            Summary { size: 100, gap: 0, last_offset_delta: 0, max_timestamp: 0, sequence: None };
+        let segment = SegmentId { base_offset: Offset::ZERO, nonce: 0 };
+        let append = Append {
+            segment,
+            position: 0,
+            offset: Offset::ZERO,
+            payload_start: 0,
+            batches: vec![batch; 2],
+        };
+        log.apply(&Change::Append(append), vec![7; 244].into(), 0, 1).unwrap();
+        log.segments[0].mark_synced(144);
+
+        let end = Offset::new(1);
+        log.apply(&Change::Truncate { end, last: Some((144, end)) }, Bytes::new(), 0, 1).unwrap();
+        assert!(log.segments[0].is_dirty());
+        assert_eq!(log.segments[0].tail.copy(0..BLOCK), [7; 144]);
     }
 }

@@ -183,7 +183,15 @@ impl World {
                 .filter(|(path, _)| path.ends_with(".segment"))
                 .count();
             let busy = world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0);
-            !busy && files == world.stores.iter().map(state).sum()
+            let spare = world.stores.iter().any(|store| {
+                let state = store.core().state.borrow();
+                state
+                    .logs
+                    .values()
+                    .flat_map(|log| &log.state.segments)
+                    .any(|segment| segment.padded && !segment.open)
+            });
+            !busy && !spare && files == world.stores.iter().map(state).sum()
         });
         self.close();
         assert_eq!(

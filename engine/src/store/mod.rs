@@ -94,7 +94,8 @@ impl Store {
     pub async fn close(&self) -> Result<(), Error> {
         let core = self.core();
         if core.state.borrow().phase == Phase::Serving {
-            core.state.borrow_mut().phase = Phase::Closing;
+            let state = &mut *core.state.borrow_mut();
+            (state.phase, state.checkpoints.failures) = (Phase::Closing, 0);
             core.wake.commit.notify_one();
         }
         loop {
@@ -338,7 +339,9 @@ impl Store {
         if start <= self.offsets(partition)?.start {
             return Ok(());
         }
-        self.core().change(self.id(partition)?, Change::Start(start)).await
+        let id = self.id(partition)?;
+        self.core().move_start(id, start)?;
+        self.core().wait_for(id, |log| log.state.start >= start.min(log.state.end)).await
     }
 
     /// Deletes the oldest segments that `retention` lets go and that end at or before `below`.
@@ -359,8 +362,7 @@ impl Store {
             let start = retention.start(&log.state, below, core.clock.wall_ms());
             (start > log.state.start && log.status == Status::Online).then_some(start)
         };
-        start
-            .map_or(Ok(()), |start| core.stage(self.id(partition)?, Change::Start(start)).map(drop))
+        start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
     }
 
     /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did

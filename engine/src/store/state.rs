@@ -23,7 +23,7 @@ use crate::disk::{Fault, Io, OpenFiles};
 use crate::log::{Change, Disconnected, Log, LogId, LogState, Place, Segment, Staged, Status};
 use crate::names::CoreFiles;
 use crate::read::Cache;
-use crate::{Clock, Config, Error, PartitionId};
+use crate::{Clock, Config, Error, Offset, PartitionId};
 
 pub(crate) struct Core {
     pub(crate) io: Io,
@@ -64,7 +64,7 @@ pub(crate) struct State {
     pub(crate) partitions: FxHashMap<PartitionId, LogId>,
     pub(crate) logs: FxHashMap<LogId, Log>,
     pub(crate) uncreated: FxHashSet<LogId>,
-    /// Creations and deletions. They go to the journal in this order, ahead of all else.
+    /// Creations, deletions and new log starts. They go to the journal in this order, ahead of all else.
     pub(crate) lifecycle: VecDeque<Entry>,
     /// Logs with staged work, in the order of their turns.
     pub(crate) queue: VecDeque<LogId>,
@@ -225,14 +225,22 @@ impl Core {
         let state = &mut *self.state.borrow_mut();
         state.check_serving()?;
         let log = state.live(id)?;
-        if matches!(change, Change::Start(_)) {
-            log.check_not_truncating()?;
-        }
         log.staged.push_back(Staged::Change(Box::new(change)));
         let items = log.committed + log.staged.len() as u64;
         state.enqueue(id);
         self.request_sync(state);
         Ok(items)
+    }
+
+    /// Stages a new start for durable records. It passes the log's staged batches, which on a full
+    /// disk may be waiting for the space that it frees.
+    pub(crate) fn move_start(&self, id: LogId, start: Offset) -> Result<(), Error> {
+        let state = &mut *self.state.borrow_mut();
+        state.check_serving()?;
+        state.live(id)?.check_not_truncating()?;
+        state.lifecycle.push_back(Entry { log: id, change: Change::Start(start) });
+        self.request_sync(state);
+        Ok(())
     }
 
     /// Stages a change, and waits until it is durable.

@@ -34,7 +34,15 @@ pub(super) async fn run(core: &Core, journal: &File) -> Result<(), Error> {
         _ = cleanup::collect_garbage(core).fuse() => {}
     }
     core.state.borrow().check_online()?;
-    checkpoint::take_now(core, ending).await.map_err(|error| Error::Io(error.to_string().into()))
+    checkpoint::take_now(core, ending)
+        .await
+        .map_err(|error| Error::Io(error.to_string().into()))?;
+    match core.state.borrow().logs.values().all(|log| log.staged.is_empty()) {
+        true => Ok(()),
+        false => {
+            Err(Error::Io("the journal had no room for the last appends, which are lost".into()))
+        }
+    }
 }
 
 fn ending(state: &State) -> Ending {
