@@ -17,7 +17,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..2000;
 const FAILURES_SHOWN: usize = 20;
 
 /// Each dropped rule must be caught within this many seeds.
-const SEEDS_TO_CATCH: u64 = 20_000;
+const SEEDS_TO_CATCH: u64 = 5_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FLUSHLINE_SEEDS") else { return DEFAULT_SEEDS };
@@ -70,6 +70,7 @@ fn dropping_any_rule_is_caught() {
             .find_map(|seed| Some((seed, failure(seed, Rules { dropped: Some(rule) })?)));
         let (seed, objection) =
             caught.unwrap_or_else(|| panic!("the simulation passes without {rule:?}"));
+        assert_eq!(failure(seed, Rules::default()), None, "seed {seed} fails with all rules, too");
         println!(
             "without {rule:?}, seed {seed} fails: {}",
             objection.lines().next().unwrap_or_default()

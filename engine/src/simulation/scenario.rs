@@ -44,6 +44,9 @@ impl World {
             if let Some(Ok(())) = self.start(None) {
                 self.machine.fault_rate.set(fault_rate);
                 self.serve();
+                if self.one_in(6) {
+                    self.ambush_recovery();
+                }
             }
             let cut_power = !self.one_in(3);
             self.kill(cut_power);
@@ -70,6 +73,44 @@ impl World {
             self.attempt(steps, async move {
                 futures::future::join_all(stores.iter().map(|store| store.close())).await
             });
+        }
+    }
+
+    /// A schedule too rare to leave to chance: the process dies with the first round after a
+    /// checkpoint in the drive's cache, and the power fails as recovery writes that to a segment.
+    fn ambush_recovery(&mut self) {
+        self.machine.fault_rate.set(0.0);
+        for store in &self.stores {
+            store.request_sync();
+            store.core().state.borrow_mut().checkpoints.wanted = true;
+        }
+        self.step_while(|world| {
+            world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0)
+        });
+        for number in 0..self.partitions {
+            let serving = self.store(number).core().state.borrow().check_serving().is_ok();
+            let client = self
+                .client(number)
+                .filter(|client| serving && client.model(|model| model.cut.is_none()));
+            if let Some(client) = client {
+                let _ = self.append(&client, false);
+            }
+        }
+        self.step_while(|world| !world.machine.filesystem.borrow().has_unsynced(".journal"));
+        self.kill(false);
+        if self.start(Some(1)).is_none() {
+            self.step_while(|world| !world.machine.filesystem.borrow().has_unsynced(".segment"));
+        }
+        self.kill(true);
+    }
+
+    /// Gives up after a while: under faults, the condition may hold for good.
+    fn step_while(&mut self, holds: impl Fn(&Self) -> bool) {
+        for _ in 0..300 {
+            if !holds(self) {
+                break;
+            }
+            self.step();
         }
     }
 

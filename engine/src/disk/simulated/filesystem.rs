@@ -94,6 +94,11 @@ impl Filesystem {
         })
     }
 
+    pub(crate) fn has_unsynced(&self, suffix: &str) -> bool {
+        self.files()
+            .any(|(path, inode)| path.ends_with(suffix) && !self.inodes[inode].unsynced.is_empty())
+    }
+
     pub(crate) fn used_bytes(&self) -> u64 {
         self.files().map(|(_, inode)| self.contents(inode).len() as u64).sum()
     }
