@@ -168,8 +168,7 @@ fn mistakes_are_named() {
     consume(&broker, "--topic t --partition 0 --offset 5").fails_with(&["no offset 5"]);
     assert_eq!(broker.client().topics(), ["t"]);
 
-    let message = broker.start_message();
-    let http = message.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let http = broker.http_address();
     finish(command(&format!("consume --topic t --bootstrap-server {http}")), b"")
         .fails_with(&["Kafka listener"]);
     broker.stop();
