@@ -79,7 +79,8 @@ def run_kafka_python(address, settings):
     consumer = KafkaConsumer("t", **python_settings(address, settings))
     while not leaving.is_set():
         try:
-            report(consumer, consumer.poll(POLL_MS))
+            # If a join ends between two polls, kafka-python 3.0 may never resume its heartbeats.
+            report(consumer, consumer.poll(SESSION_MS * 3 // 2))
         except errors.NoOffsetForPartitionError:
             say("no offset")
             break

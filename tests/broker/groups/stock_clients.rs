@@ -171,7 +171,9 @@ fn share_twelve_partitions(start: impl Fn(&Broker, bool) -> Member) {
 
 fn share_with_python(library: &str, extra: &Value) {
     share_twelve_partitions(|broker, by_hand| {
-        let commit = if by_hand { "manual" } else { "auto" };
+        // Across a restart, librdkafka can retry an automatic commit after it has sent a newer one,
+        // which moves the offset back on any broker.
+        let commit = if by_hand || library == "confluent-kafka" { "manual" } else { "auto" };
         let settings = json!({"group": "g", "commit": commit, "reset": "earliest", "extra": extra});
         Member::python(library, broker, &settings)
     });
