@@ -257,6 +257,10 @@ impl World {
         if self.one_in(2) {
             let cut_power = self.one_in(2);
             self.kill(cut_power);
+            // A power cut can undo a removal, whose blocks no real filesystem would have given away.
+            self.machine
+                .capacity
+                .update(|bytes| bytes.max(self.machine.filesystem.borrow().used_bytes()));
             self.restart();
         }
         self.check_all();
