@@ -28,6 +28,9 @@ mod store;
 pub use cleanup::{Compaction, Retention};
 pub use clock::Clock;
 pub use config::{Config, LogConfig};
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use disk::simulated::timed::SimulatedDisk;
 pub use disk::{DataDir, Disk, UringDisk};
 pub use error::{Damage, Error, OpenError};
 pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};

@@ -80,6 +80,13 @@ impl Batch {
         Ok(batch.with_header(|batch| header::set_max_timestamp(batch, max_timestamp)))
     }
 
+    /// The first batch of `run`, which a leader has validated and stored: only its CRC is checked.
+    pub(crate) fn take_stored(run: &mut Bytes) -> Result<Self, BatchError> {
+        verify_crc(run)?;
+        let bytes = run.split_to(Header::new(run)?.size());
+        Ok(Self { bytes, has_keyless_record: false })
+    }
+
     pub fn header(&self) -> Header<'_> {
         Header::of_valid(&self.bytes)
     }

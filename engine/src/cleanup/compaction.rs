@@ -281,7 +281,10 @@ impl Pass<'_> {
                 let kept = thinned.as_deref().unwrap_or(stored);
                 let header = Header::new(kept)?;
                 // The last batch stays even if it is empty: it takes a reader to the log's end.
-                if header.record_count() > 0 || header.next_offset() >= self.scope.dirty.end {
+                let is_needed = header.record_count() > 0
+                    || header.next_offset() >= self.scope.dirty.end
+                    || self.log(|log| log.state.producers.is_latest(header))?;
+                if is_needed {
                     writer.push(kept, header).await.map_err(failed)?;
                 }
             }

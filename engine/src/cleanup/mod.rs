@@ -14,4 +14,4 @@ pub(crate) use compaction::compact;
 pub(crate) use garbage::{Garbage, collect_garbage};
 pub(crate) use progress::Progress;
 pub use retention::Retention;
-pub(crate) use truncation::truncate;
+pub(crate) use truncation::{restart, truncate};

@@ -1,4 +1,4 @@
-//! Cuts a log's end off, at a batch boundary. The log goes on in a new segment.
+//! Cuts a log's end off, at a batch boundary, or all of it. The log goes on in a new segment.
 
 use crate::log::{Change, LogId, Status};
 use crate::store::Core;
@@ -17,6 +17,14 @@ pub(crate) async fn truncate(core: &Core, id: LogId, end: Offset) -> Result<Offs
     let (end, last) = read::boundary(core, id, end).await?;
     core.change(id, Change::Truncate { end, last }).await?;
     Ok(end)
+}
+
+pub(crate) async fn restart(core: &Core, id: LogId, start: Offset) -> Result<(), Error> {
+    let _frozen = Frozen::begin(core, id)?;
+    core.wait_for(id, |log| log.staged.is_empty()).await?;
+    core.change(id, Change::Restart(start)).await?;
+    core.state.borrow_mut().live(id)?.damage = None;
+    Ok(())
 }
 
 /// Refuses appends to a log for as long as it lives.

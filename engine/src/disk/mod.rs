@@ -7,7 +7,7 @@ mod directory;
 mod io;
 mod open_files;
 mod ring;
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(any(test, feature = "fuzzing", feature = "simulation"))]
 pub(crate) mod simulated;
 mod uring;
 

@@ -31,17 +31,26 @@ impl Epochs {
         self.last_loss
     }
 
-    /// Returns whether `epoch` is new.
-    pub(crate) fn begin(&mut self, epoch: LeaderEpoch, start: Offset, after_loss: bool) -> bool {
-        if self.starts.last().is_some_and(|(last, _)| *last >= epoch) {
+    /// Returns whether anything changed. An epoch older than one with records never begins.
+    pub(crate) fn begin(
+        &mut self,
+        epoch: LeaderEpoch,
+        start: Offset,
+        last_loss: Option<LeaderEpoch>,
+    ) -> bool {
+        // Terms without a record give way: a deposed leader may have to follow an older one.
+        let with_records = self.starts.partition_point(|(_, begun)| *begun < start);
+        let before = self.starts[..with_records].last().map(|(known, _)| *known);
+        let is_current =
+            self.starts.last().is_some_and(|&(last, begun)| last == epoch && begun <= start);
+        if is_current || before > Some(epoch) {
             return false;
         }
-        // Of several terms that began at one offset, only the last has any record.
-        self.starts.pop_if(|(_, last_start)| *last_start == start);
-        self.starts.push((epoch, start));
-        if after_loss {
-            self.last_loss = Some(epoch);
+        self.starts.truncate(with_records);
+        if before < Some(epoch) {
+            self.starts.push((epoch, start));
         }
+        self.last_loss = self.last_loss.max(last_loss);
         true
     }
 
@@ -87,9 +96,9 @@ mod tests {
         let (epoch, offset) = (LeaderEpoch::new, Offset::new);
         let mut epochs = Epochs::default();
         for (number, start) in [(1, 0), (2, 10), (4, 10), (6, 25)] {
-            assert!(epochs.begin(epoch(number), offset(start), false));
+            assert!(epochs.begin(epoch(number), offset(start), None));
         }
-        assert!(!epochs.begin(epoch(5), offset(30), false));
+        assert!(!epochs.begin(epoch(5), offset(30), None));
         let end_of = |number| epochs.end_of(epoch(number), offset(40));
         assert_eq!(end_of(0), Some((epoch(0), offset(0))));
         assert_eq!(end_of(2), Some((epoch(1), offset(10))));
@@ -97,5 +106,16 @@ mod tests {
         assert_eq!(end_of(6), Some((epoch(6), offset(40))));
         assert_eq!(end_of(7), None);
         assert_eq!(epochs.at(offset(24)), Some(epoch(4)));
+    }
+
+    #[test]
+    fn deposed_leader_without_records_follows_an_older_epoch() {
+        let (epoch, offset) = (LeaderEpoch::new, Offset::new);
+        let mut epochs = Epochs::default();
+        epochs.begin(epoch(3), offset(0), None);
+        epochs.begin(epoch(5), offset(10), None);
+        assert!(epochs.begin(epoch(3), offset(10), None));
+        assert!(epochs.begin(epoch(4), offset(20), None));
+        assert_eq!(epochs.end_of(epoch(3), offset(30)), Some((epoch(3), offset(20))));
     }
 }

@@ -189,6 +189,29 @@ impl Log {
         Ok(appended)
     }
 
+    /// Stages a leader's batch at its own offsets and epoch.
+    pub(crate) fn replicate(&mut self, batch: Batch) -> Result<(), Error> {
+        self.check_not_truncating()?;
+        let header = batch.header();
+        let (base_offset, epoch) = (header.base_offset(), header.leader_epoch());
+        if base_offset < self.appended || header.next_offset() == Offset::MAX {
+            return Err(Error::OffsetOutOfRange);
+        }
+        if self.epochs.begin(epoch, base_offset, None) {
+            let change = Change::Epoch { epoch, start: base_offset, last_loss: None };
+            self.staged.push_back(Staged::Change(Box::new(change)));
+        } else if self.epochs.current() != epoch {
+            return Err(Error::OffsetOutOfRange);
+        }
+        if let Some(sequence) = Sequence::of(header) {
+            self.producers.adopt(sequence, &self.state.producers);
+            self.producers.record(sequence, base_offset..header.next_offset(), epoch, 0);
+        }
+        self.appended = header.next_offset();
+        self.staged.push_back(Staged::Batch(StagedBatch { batch, base_offset, epoch }));
+        Ok(())
+    }
+
     pub(crate) fn expire_producers(&mut self, written_before_ms: i64) {
         self.state.producers.expire(written_before_ms);
         // A batch that was refused leaves a copy of its producer here.
@@ -215,7 +238,7 @@ impl Log {
     }
 
     pub(crate) fn is_cut_staged(&self) -> bool {
-        self.staged.iter().any(|staged| matches!(staged, Staged::Change(change) if matches!(**change, Change::Truncate { .. })))
+        self.staged.iter().any(|staged| matches!(staged, Staged::Change(change) if matches!(**change, Change::Truncate { .. } | Change::Restart(_))))
     }
 
     /// Lets go of the first `count` staged items, which [`Self::state`] now includes.

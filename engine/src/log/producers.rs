@@ -120,6 +120,12 @@ impl Producers {
         known.recent.push((sequence.first, offsets));
     }
 
+    /// Whether this is its producer's last batch, from which a new replica learns the sequence.
+    pub(crate) fn is_latest(&self, header: Header<'_>) -> bool {
+        let latest = self.0.get(&header.producer_id()).and_then(|known| known.recent.last());
+        latest.is_some_and(|(_, offsets)| offsets.start == header.base_offset())
+    }
+
     /// Keeps the producers that have a batch at or after `offset`.
     pub(super) fn keep_beyond(&mut self, offset: Offset) {
         self.0.retain(|_, known| {

@@ -35,7 +35,8 @@ pub(crate) enum Change {
     Run(Append, Run),
     Epoch {
         epoch: LeaderEpoch,
-        after_loss: bool,
+        start: Offset,
+        last_loss: Option<LeaderEpoch>,
     },
     /// Records before this offset are gone.
     Start(Offset),
@@ -53,6 +54,8 @@ pub(crate) enum Change {
     },
     /// A compaction pass has ended.
     Compacted(Progress),
+    /// The log forgets all that it had, and goes on at this offset.
+    Restart(Offset),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -245,8 +248,8 @@ impl LogState {
                 segment.tail.extend(append.payload_start, payload);
                 (segment.synced, segment.padded) = (append.payload_start, true);
             }
-            Change::Epoch { epoch, after_loss } => {
-                self.epochs.begin(*epoch, self.end, *after_loss);
+            Change::Epoch { epoch, start, last_loss } => {
+                self.epochs.begin(*epoch, *start, *last_loss);
             }
             Change::Start(start) => {
                 self.start = self.start.max(*start);
@@ -255,6 +258,10 @@ impl LogState {
                 self.epochs.forget_before(*start);
             }
             Change::Truncate { end, last } => self.truncate(*end, *last),
+            Change::Restart(start) => {
+                let empty = Self::new(self.id, self.partition, self.topic.clone());
+                *self = Self { start: *start, end: *start, ..empty };
+            }
             Change::Close(id) => self.segment_mut(*id).into_iter().for_each(Segment::close),
             Change::Replace { old, new } => self.replace(old, new.as_deref()),
             Change::Compacted(progress) => self.compacted = progress.clone(),

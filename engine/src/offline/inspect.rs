@@ -178,6 +178,7 @@ fn describe(change: &Change) -> String {
         Change::Epoch { epoch, .. } => format!("leader epoch {epoch}"),
         Change::Start(start) => format!("start at offset {start}"),
         Change::Truncate { end, .. } => format!("truncate to offset {end}"),
+        Change::Restart(start) => format!("begin again at offset {start}"),
         Change::Close(segment) => format!("close segment {}", segment.stem()),
         Change::Replace { old, .. } => {
             format!("replace {} segments by their compacted form", old.len())

@@ -61,7 +61,7 @@ async fn apply(core: &Core, round: &Round, reading: &mut Reading) -> Result<(), 
                     continue;
                 }
             }
-            Change::Truncate { .. } | Change::Start(_)
+            Change::Truncate { .. } | Change::Start(_) | Change::Restart(_)
                 if !core.config.rules.keep(Rule::TypedEntries) =>
             {
                 continue;

@@ -143,7 +143,7 @@ impl World {
             }
             83..85 => {
                 let epoch = client.model(|model| LeaderEpoch::new(model.epoch.get() + 1));
-                client.store.begin_epoch(client.id, epoch, false).unwrap();
+                client.store.begin_epoch(client.id, epoch, None).unwrap();
                 client.model(|model| model.epoch = epoch);
             }
             85 => {

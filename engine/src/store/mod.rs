@@ -20,7 +20,7 @@ use crate::batch::Batch;
 use crate::commit::journal::Entry;
 use crate::commit::reserve;
 use crate::disk::{Disk, File};
-use crate::log::{Change, LogId, LogState, Status};
+use crate::log::{Change, Log, LogId, LogState, Status};
 use crate::rules::Rule;
 use crate::{
     Appended, Budget, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
@@ -168,6 +168,27 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline, the disk is full, or the batch is too large or out of turn.
     pub fn append(&self, partition: PartitionId, batch: Batch) -> Result<Appended, Error> {
+        self.stage_batch(partition, batch, Log::append)
+    }
+
+    /// Stages what [`Self::read`] gave on the partition's leader, with its offsets and epochs.
+    ///
+    /// # Errors
+    /// As [`Self::append`], or if a batch is damaged or does not follow the log's last one. The
+    /// batches before it stay staged.
+    pub fn replicate(&self, partition: PartitionId, mut batches: Bytes) -> Result<(), Error> {
+        while !batches.is_empty() {
+            self.stage_batch(partition, Batch::take_stored(&mut batches)?, Log::replicate)?;
+        }
+        Ok(())
+    }
+
+    fn stage_batch<T>(
+        &self,
+        partition: PartitionId,
+        batch: Batch,
+        stage: impl FnOnce(&mut Log, Batch) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let core = self.core();
         let state = &mut *core.state.borrow_mut();
         state.check_serving()?;
@@ -178,8 +199,9 @@ impl Store {
         } else if full {
             return Err(Error::DiskFull);
         }
-        let appended = log.append(batch)?;
-        if !appended.is_duplicate() {
+        let before = log.appended;
+        let outcome = stage(log, batch)?;
+        if log.appended > before {
             if !std::mem::replace(&mut log.queued, true) {
                 let id = log.state.id;
                 state.queue.push_back(id);
@@ -189,7 +211,7 @@ impl Store {
                 core.request_sync(state);
             }
         }
-        Ok(appended)
+        Ok(outcome)
     }
 
     /// Has the next round commit all that this core has staged.
@@ -243,24 +265,26 @@ impl Store {
         Ok(self.core().state.borrow_mut().log(partition)?.state.size())
     }
 
-    /// Stamps later batches with `epoch`, if it is newer than the log's. `after_loss` says that
-    /// acknowledged records may be missing before it, and lets each producer skip forward once.
+    /// Stamps later batches with `epoch`, unless the log has records of a newer one. `last_loss` is
+    /// the latest epoch before which acknowledged records may be missing; each producer that has not
+    /// written since may skip forward once.
     ///
     /// # Errors
-    /// If the log is unknown or offline.
+    /// If the log is unknown, offline or being truncated.
     pub fn begin_epoch(
         &self,
         partition: PartitionId,
         epoch: LeaderEpoch,
-        after_loss: bool,
+        last_loss: Option<LeaderEpoch>,
     ) -> Result<(), Error> {
-        let is_new = {
+        let begun = {
             let mut state = self.core().state.borrow_mut();
             let log = state.log(partition)?;
-            log.epochs.begin(epoch, log.appended, after_loss)
+            log.check_not_truncating()?;
+            log.epochs.begin(epoch, log.appended, last_loss).then_some(log.appended)
         };
-        if is_new {
-            self.core().stage(self.id(partition)?, Change::Epoch { epoch, after_loss })?;
+        if let Some(start) = begun {
+            self.core().stage(self.id(partition)?, Change::Epoch { epoch, start, last_loss })?;
         }
         Ok(())
     }
@@ -394,6 +418,19 @@ impl Store {
     /// As [`Self::read`].
     pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
         cleanup::truncate(self.core(), self.id(partition)?, end).await
+    }
+
+    /// Empties the log, durably, and has it go on at `start`. It forgets its producers and epochs.
+    ///
+    /// # Errors
+    /// If the log is unknown, offline or being truncated.
+    pub async fn restart_at(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        cleanup::restart(self.core(), self.id(partition)?, start).await
+    }
+
+    /// Whether a read has come upon damage in the log.
+    pub fn is_damaged(&self, partition: PartitionId) -> bool {
+        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.damage.is_some())
     }
 
     /// Replaces the file `name` in the data directory, atomically and durably, with two

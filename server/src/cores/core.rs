@@ -184,7 +184,11 @@ impl Core {
         let epoch = partition.ok_or(Refusal::UnknownPartition)?.leader_epoch;
         let settings = self.defaults.with(&topic.overrides);
         self.store.create(id, &topic.name, settings.log_config())?;
-        self.store.begin_epoch(id, epoch, topic.had_window && epoch.get() > 0)?;
+        self.store.begin_epoch(
+            id,
+            epoch,
+            (topic.had_window && epoch.get() > 0).then_some(epoch),
+        )?;
         let durable = self.store.offsets(id)?.durable();
         let rule = settings.flush_rule();
         let mut replicas = self.replicas.borrow_mut();

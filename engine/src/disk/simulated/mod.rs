@@ -1,8 +1,10 @@
 //! The disk and the clock of the simulation. Nothing happens until [`Machine::step`] says so.
 
-#![cfg_attr(not(test), expect(dead_code, reason = "the fuzzers inject no faults"))]
+#![cfg_attr(not(test), allow(dead_code, reason = "only the engine's own tests use all of it"))]
 
 mod filesystem;
+#[cfg(feature = "simulation")]
+pub(crate) mod timed;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};

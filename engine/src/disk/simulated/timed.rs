@@ -1,0 +1,103 @@
+//! The simulated disk on tokio's clock, for simulations of more than one store.
+
+use std::io::Result;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{EPOCH_MS, Machine};
+use crate::Clock;
+use crate::disk::{Disk, File, Op, Outcome};
+
+/// The most operations that end within one tick of tokio's timer.
+const STEPS_MAX: usize = 24;
+
+/// A seeded disk in memory that reorders writes, and tears those that a power cut finds unsynced.
+pub struct SimulatedDisk {
+    machine: Rc<Machine>,
+    born: Instant,
+    submitted: Notify,
+}
+
+impl SimulatedDisk {
+    pub fn new(seed: u64) -> Rc<Self> {
+        let machine = Machine::new(seed);
+        Rc::new(Self { machine, born: Instant::now(), submitted: Notify::new() })
+    }
+
+    /// Carries out what is submitted, for as long as it is polled.
+    pub async fn run(self: Rc<Self>) {
+        let is_busy = || !self.machine.chains.borrow().is_empty();
+        loop {
+            while !is_busy() {
+                self.submitted.notified().await;
+            }
+            sleep(Duration::from_millis(1)).await;
+            let steps = 1 + self.machine.below(STEPS_MAX);
+            (0..steps).take_while(|_| is_busy()).for_each(|_| self.machine.step());
+        }
+    }
+
+    /// Call it once every task that used the disk has been dropped.
+    pub fn crash(&self, cut_power: bool) {
+        self.machine.kill();
+        if cut_power {
+            self.machine.cut_power();
+        }
+    }
+
+    /// How many bytes the files may take up.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.machine.capacity.set(bytes);
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        self.submitted.notify_one();
+        self.machine.submit(chains)
+    }
+
+    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>> {
+        self.submitted.notify_one();
+        self.machine.remove(path, is_directory)
+    }
+
+    fn list(&self, directory: &str) -> Result<Vec<String>> {
+        self.machine.list(directory)
+    }
+
+    fn len(&self, file: &File) -> Result<u64> {
+        self.machine.len(file)
+    }
+
+    fn set_len(&self, file: &File, len: u64) -> Result<()> {
+        self.machine.set_len(file, len)
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        self.machine.free_bytes()
+    }
+
+    fn locate(&self, path: &str) -> String {
+        self.machine.locate(path)
+    }
+}
+
+impl Clock for SimulatedDisk {
+    fn now(&self) -> Duration {
+        self.born.elapsed()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        EPOCH_MS + self.now().as_millis() as i64
+    }
+
+    fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
+        sleep_until(self.born + at).boxed_local()
+    }
+}
