@@ -10,6 +10,7 @@
 //! - `cores`: routing, and each core's loops
 //! - `partition`: the flush window, the high watermark and their waiters
 //! - `controller`: the one writer of metadata
+//! - `peers`: how nodes call each other
 //! - `metadata`, `settings`, `metrics`, `memory`, `refusal`
 
 mod broker;
@@ -27,6 +28,8 @@ mod monitor;
 mod node;
 mod open_files;
 mod partition;
+#[allow(dead_code)]
+mod peers;
 mod refusal;
 mod runtime;
 mod settings;

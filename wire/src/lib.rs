@@ -8,6 +8,7 @@ pub mod consumer;
 pub mod frame;
 mod layout;
 mod partitioner;
+pub mod peer;
 pub mod request;
 pub mod response;
 

@@ -10,7 +10,7 @@ use crate::{Checked, WireError, frame};
 /// The most array elements and tagged fields in one response: metadata for 500,000 partitions.
 const ELEMENTS_MAX: usize = 1 << 22;
 /// Shorter records are cheaper to copy than to give a chunk of their own.
-const SHARED_BYTES_MIN: usize = 2048;
+pub(crate) const SHARED_BYTES_MIN: usize = 2048;
 
 /// Encodes a whole frame, with its length.
 ///

@@ -13,6 +13,13 @@ use kafka_protocol::protocol::{Message, Request};
 
 pub(crate) use walk::Walk;
 
+/// Every message that may have a layout: Kafka's, and our own.
+mod messages {
+    pub(super) use kafka_protocol::messages::*;
+
+    pub(super) use crate::peer::{PeerRequest, PeerResponse};
+}
+
 /// A message that has a layout, and so is safe to decode from untrusted bytes.
 pub trait Checked: Message {
     #[doc(hidden)]

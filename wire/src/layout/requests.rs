@@ -1,10 +1,9 @@
 //! The layout of each request that the broker reads.
 
 use bytes::Bytes;
-use kafka_protocol::messages;
 use kafka_protocol::protocol::Request;
 
-use super::{Checked, Field, Kind, Layout, fields, kind, layout};
+use super::{Checked, Field, Kind, Layout, fields, kind, layout, messages};
 use crate::{WireError, request};
 
 macro_rules! requests {
@@ -182,4 +181,8 @@ requests! {
         validate_only: bool,
     }
     DescribeLogDirsRequest { topics: [{ topic: string, partitions: [i32] }] }
+
+    // Between nodes
+
+    PeerRequest { service: i8, head: bytes, records: [bytes] }
 }

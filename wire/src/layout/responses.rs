@@ -1,8 +1,6 @@
 //! The layout of each response that the client reads, under the name of its request.
 
-use kafka_protocol::messages;
-
-use super::{Checked, Field, Kind, Layout, fields, kind, layout};
+use super::{Checked, Field, Kind, Layout, fields, kind, layout, messages};
 
 macro_rules! responses {
     ($($request:ident => $response:ident $fields:tt)*) => {
@@ -237,4 +235,8 @@ responses! {
         brokers: [{ broker_id: i32, host: string, port: i32, rack: string, is_fenced: bool (2..) }],
         cluster_authorized_operations: i32,
     }
+
+    // Between nodes
+
+    PeerRequest => PeerResponse { head: bytes, records: [bytes] }
 }

@@ -1,0 +1,75 @@
+//! How nodes call each other: messages over links, which a transport makes.
+//!
+//! Nothing above this module dials, so a whole cluster can run over a transport in memory.
+
+mod message;
+mod sockets;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use message::Message;
+#[allow(unused_imports)]
+pub(crate) use sockets::Sockets;
+
+/// Which part of a node handles a call. The numbers travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    Quorum = 0,
+    Controller = 1,
+    Replication = 2,
+    Broker = 3,
+}
+
+impl Service {
+    /// The service that a request names, if this version has it.
+    pub(crate) fn from_code(code: i8) -> Option<Self> {
+        let all = [Self::Quorum, Self::Controller, Self::Replication, Self::Broker];
+        all.into_iter().find(|service| *service as i8 == code)
+    }
+}
+
+/// The kind of listener at an address. Each kind has its own security.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Door {
+    Controller,
+    Broker,
+}
+
+/// Why a call has no answer, by what the caller may conclude.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Unreachable {
+    /// Nothing listens there, so the call did not arrive.
+    #[error("{0}")]
+    Refused(String),
+    /// Any other failure before the call left.
+    #[error("{0}")]
+    NotSent(String),
+    /// The call may or may not have arrived.
+    #[error("{0}")]
+    Lost(String),
+    /// A message arrived, and cannot be read.
+    #[error("cannot read another node's message: {0}")]
+    Garbled(String),
+}
+
+pub(crate) trait Transport {
+    /// A new link to `host:port`. It is cheap, and dials nothing yet.
+    fn link(&self, door: Door, address: &str) -> Rc<dyn Link>;
+}
+
+/// One connection, dialled on first use, and again after a call failed or was abandoned.
+///
+/// Answers come in order, so a slow call holds up those behind it: keep urgent ones on another link.
+pub(crate) trait Link {
+    /// Sends `request` once the future is polled. `timeout` includes any dialling.
+    fn call(
+        &self,
+        service: Service,
+        request: Message,
+        timeout: Duration,
+    ) -> LocalBoxFuture<'static, Result<Message, Unreachable>>;
+}
