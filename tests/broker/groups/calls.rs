@@ -84,7 +84,10 @@ impl<'a> Caller<'a> {
         assert_eq!((joined.error_code, &joined.leader), (0, &joined.member_id));
         assert_eq!(joined.members[0].metadata, SUBSCRIPTION);
         self.member = (joined.member_id, joined.generation_id);
+        assert_eq!(self.sync(), Ok(ASSIGNMENT));
+    }
 
+    pub(super) fn sync(&self) -> Answer<Bytes> {
         let assignment = SyncGroupRequestAssignment::default()
             .with_member_id(self.member.0.clone())
             .with_assignment(ASSIGNMENT);
@@ -94,7 +97,7 @@ impl<'a> Caller<'a> {
             .with_generation_id(self.member.1)
             .with_assignments(vec![assignment]);
         let synced = self.call(&request);
-        assert_eq!(answer(synced.error_code, synced.assignment), Ok(ASSIGNMENT));
+        answer(synced.error_code, synced.assignment)
     }
 
     pub(super) fn heartbeat(&self) -> Answer<()> {

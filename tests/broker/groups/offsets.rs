@@ -154,6 +154,33 @@ fn offsets_outlive_compaction_and_are_never_missing_while_they_load() {
 }
 
 #[test]
+fn heartbeat_and_sync_are_never_told_of_a_load() {
+    let mut broker = broker().with("offsets.topic.num.partitions", 1).started();
+    let client = broker.client();
+    client.create_topic("t", 100, &[]);
+    let mut caller = Caller::new(&client, "g");
+    caller.join();
+    let member = caller.member.clone();
+
+    // The log grows until its load outlasts both calls.
+    wait_until("calls during a load", || {
+        let client = broker.client();
+        let other = Caller::new(&client, "other").loaded();
+        let commit = other.commit_request("t", (0..100).map(|at| (at, 1)), &"m".repeat(2000));
+        (0..50).for_each(|_| other.commit_with(&commit).unwrap());
+        broker.crash_and_restart();
+
+        let client = broker.client();
+        let mut caller = Caller::new(&client, "g");
+        caller.member = member.clone();
+        let answers = (caller.heartbeat(), caller.sync().map(drop));
+        let was_loading = caller.offset("t", 0) == Err(CoordinatorLoadInProgress);
+        assert!(!was_loading || answers == (Ok(()), Err(RebalanceInProgress)), "{answers:?}");
+        was_loading
+    });
+}
+
+#[test]
 fn offsets_go_with_their_topic() {
     let broker = broker().started();
     let client = broker.client();

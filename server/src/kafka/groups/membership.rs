@@ -91,7 +91,11 @@ pub(in crate::kafka) async fn sync(session: Rc<Session>, frame: Bytes) -> Result
         assignments: assignments.collect(),
     });
     Ok(call.later(async move {
-        let assigned = assigned.await;
+        // Clients do not expect to hear of a load here. They join again, and are told there.
+        let assigned = assigned.await.map_err(|error| match error {
+            GroupError::Loading => GroupError::Rebalancing,
+            error => error,
+        });
         let response = SyncGroupResponse::default().with_error_code(code(&assigned));
         call.reply(&match assigned {
             Ok(assigned) => response
@@ -112,7 +116,12 @@ pub(in crate::kafka) async fn heartbeat(
         claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
     let heard = session.group(&request.group_id).await.heartbeat(claim);
     Ok(call.later(async move {
-        call.reply(&HeartbeatResponse::default().with_error_code(code(&heard.await)))
+        // A load is fatal to some clients' heartbeats, and every session starts afresh after it.
+        let heard = match heard.await {
+            Err(GroupError::Loading) => Ok(()),
+            heard => heard,
+        };
+        call.reply(&HeartbeatResponse::default().with_error_code(code(&heard)))
     }))
 }
 
