@@ -27,6 +27,12 @@ pub enum Error {
     OutOfOrderSequence,
     #[error("the producer has written with a newer epoch")]
     StaleProducerEpoch,
+    #[error("the batch belongs to no open transaction")]
+    NotInTransaction,
+    #[error(
+        "the partition holds a million aborted transactions; shorten its retention, or delete records"
+    )]
+    TooManyAborted,
     /// A failure that leaves the log as it was, so the call may be tried again.
     #[error("{0}")]
     Io(Arc<str>),

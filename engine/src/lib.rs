@@ -38,4 +38,4 @@ pub use log::Appended;
 pub use offline::{Findings, Offline, ToolError, View};
 pub use read::{Budget, Stamped};
 pub use recovery::Layout;
-pub use store::{Changes, Offsets, Round, Stats, Store};
+pub use store::{Changes, Offsets, ProducerState, Round, Stats, Store};

@@ -9,7 +9,7 @@ pub struct BatchBuilder {
     /// The header, then the uncompressed records.
     bytes: Vec<u8>,
     records: i32,
-    base_timestamp: i64,
+    base_timestamp: Option<i64>,
     max_timestamp: i64,
     has_keyless_record: bool,
 }
@@ -22,7 +22,7 @@ impl BatchBuilder {
             codec,
             bytes,
             records: 0,
-            base_timestamp: -1,
+            base_timestamp: None,
             max_timestamp: i64::MIN,
             has_keyless_record: false,
         }
@@ -33,6 +33,18 @@ impl BatchBuilder {
     pub fn producer(mut self, id: i64, epoch: i16, base_sequence: i32) -> Self {
         header::set_producer(&mut self.bytes, id, epoch, base_sequence);
         self
+    }
+
+    /// Makes the batch part of its producer's transaction. With sequence -1 it is one that the
+    /// broker writes for the producer, outside that sequence.
+    #[must_use]
+    pub fn transactional(mut self) -> Self {
+        header::set_transactional(&mut self.bytes);
+        self
+    }
+
+    pub(super) fn counting_time_from(self, base_timestamp: i64) -> Self {
+        Self { base_timestamp: Some(base_timestamp), ..self }
     }
 
     /// Makes room for a batch of `bytes` in all, so that no push up to that size moves it.
@@ -47,10 +59,8 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[RecordHeader<'_>],
     ) {
-        if self.is_empty() {
-            self.base_timestamp = timestamp_ms;
-        }
-        let deltas = [timestamp_ms.wrapping_sub(self.base_timestamp), self.records.into()];
+        let base_timestamp = *self.base_timestamp.get_or_insert(timestamp_ms);
+        let deltas = [timestamp_ms.wrapping_sub(base_timestamp), self.records.into()];
         let encode = |sink: &mut dyn FnMut(&[u8])| {
             sink(&[0]); // Records have no attributes yet.
             deltas.iter().for_each(|&delta| put_zigzag(sink, delta));
@@ -93,7 +103,7 @@ impl BatchBuilder {
             self.codec.compress(plain, &mut compressed).expect("compressing in memory");
             bytes = compressed;
         }
-        header::describe(&mut bytes, self.codec, self.records, self.base_timestamp);
+        header::describe(&mut bytes, self.codec, self.records, self.base_timestamp.unwrap_or(-1));
         header::set_max_timestamp(&mut bytes, self.max_timestamp);
         header::seal(&mut bytes);
         Batch { bytes: bytes.into(), has_keyless_record: self.has_keyless_record }

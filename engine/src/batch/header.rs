@@ -29,6 +29,7 @@ const CODEC_BITS: u16 = 0b111;
 const LOG_APPEND_TIME_BIT: u16 = 1 << 3;
 const TRANSACTIONAL_BIT: u16 = 1 << 4;
 const CONTROL_BIT: u16 = 1 << 5;
+const DELETE_HORIZON_BIT: u16 = 1 << 6;
 
 /// A view of a batch's header. It says nothing about the bytes that follow.
 #[derive(Clone, Copy)]
@@ -106,6 +107,11 @@ impl<'a> Header<'a> {
         self.attributes() & CONTROL_BIT != 0
     }
 
+    /// When compaction may drop this marker, if it has said.
+    pub(crate) fn delete_horizon_ms(self) -> Option<i64> {
+        (self.attributes() & DELETE_HORIZON_BIT != 0).then(|| self.base_timestamp())
+    }
+
     /// Whether [`Self::max_timestamp`] stands for the timestamp of every record.
     pub fn has_log_append_time(self) -> bool {
         self.attributes() & LOG_APPEND_TIME_BIT != 0
@@ -180,9 +186,26 @@ pub(super) fn set_place(batch: &mut [u8], base_offset: Offset, epoch: LeaderEpoc
     put(batch, LEADER_EPOCH, &epoch.get().to_be_bytes());
 }
 
-pub(super) fn set_append_time(batch: &mut [u8], timestamp: i64) {
-    let attributes = Header::of_valid(batch).attributes() | LOG_APPEND_TIME_BIT;
+fn set_attribute(batch: &mut [u8], bit: u16) {
+    let attributes = Header::of_valid(batch).attributes() | bit;
     put(batch, ATTRIBUTES, &attributes.to_be_bytes());
+}
+
+pub(super) fn set_transactional(batch: &mut [u8]) {
+    set_attribute(batch, TRANSACTIONAL_BIT);
+}
+
+pub(super) fn set_control(batch: &mut [u8]) {
+    set_attribute(batch, CONTROL_BIT);
+}
+
+/// Says that the base timestamp is the horizon.
+pub(super) fn set_has_delete_horizon(batch: &mut [u8]) {
+    set_attribute(batch, DELETE_HORIZON_BIT);
+}
+
+pub(super) fn set_append_time(batch: &mut [u8], timestamp: i64) {
+    set_attribute(batch, LOG_APPEND_TIME_BIT);
     set_max_timestamp(batch, timestamp);
 }
 

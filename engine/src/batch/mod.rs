@@ -7,6 +7,7 @@
 mod builder;
 mod codec;
 mod header;
+mod marker;
 mod record;
 mod rewrite;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use bytes::Bytes;
 pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use header::{HEADER_LEN, Header};
+pub use marker::{Aborted, Decision, Marker, Sieve, Transaction};
 pub use record::{Record, RecordHeader, Records};
 pub(crate) use rewrite::{empty, with_records};
 
@@ -128,6 +130,9 @@ fn check_envelope(header: Header<'_>, bytes: &[u8]) -> Result<(), BatchError> {
     }
     if header.producer_id() >= 0 && header.base_sequence() < 0 {
         return invalid("it has a producer id but a negative sequence");
+    }
+    if header.is_transactional() && header.producer_id() < 0 {
+        return invalid("it is transactional but has no producer id");
     }
     Ok(())
 }

@@ -3,6 +3,8 @@
 //! A pass maps the keys of as much of the uncompacted log as its memory holds, then rewrites the
 //! segments up to there, oldest first. Each rewritten group replaces its sources in one journal
 //! entry, so a crash leaves either. A key with too many neighbours waits for the next pass.
+//!
+//! A pass stops short of open transactions, and drops the records of aborted ones.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -10,7 +12,8 @@ use std::time::Duration;
 use rand::Rng;
 
 use super::latest::Latest;
-use crate::batch::{self, Header, Records};
+use super::markers::{Fate, Markers};
+use crate::batch::{self, Header, Marker, Records};
 use crate::disk::Fault;
 use crate::log::{
     Change, Compacting, Log, LogId, LogState, Segment, SegmentId, SegmentWriter, Status,
@@ -127,7 +130,7 @@ pub(crate) async fn compact(
             .state
             .open_segment()
             .filter(|open| now_ms.saturating_sub(open.opened_ms) >= age_max);
-        let found = (policy.due(&log.state, below, now_ms), stale.map(|open| open.id));
+        let found = (policy.due(&log.state, log.stable(below), now_ms), stale.map(|open| open.id));
         if log.state.segments.iter().any(|segment| !segment.open && segment.is_dirty()) {
             state.checkpoints.wanted = true;
             core.wake.commit.notify_one();
@@ -142,7 +145,8 @@ pub(crate) async fn compact(
     let latest =
         Latest::new(secret, (scope.dirty.end - scope.dirty.start) as u64, policy.memory_bytes);
     let pace = Pace { core, since: core.clock.now(), records: 0 };
-    let mut pass = Pass { core, log: id, scope, latest, pace, tombstones_left: false };
+    let markers = Markers::new(now_ms, policy.tombstone_ms);
+    let mut pass = Pass { core, log: id, scope, latest, markers, pace, tombstones_left: false };
     pass.run().await.map(|()| true)
 }
 
@@ -151,6 +155,7 @@ struct Pass<'a> {
     log: LogId,
     scope: Scope,
     latest: Latest,
+    markers: Markers,
     pace: Pace<'a>,
     tombstones_left: bool,
 }
@@ -209,6 +214,11 @@ impl Pass<'_> {
         let mut unread = self.scope.dirty.clone();
         while !unread.is_empty() {
             for stored in batch::split(&self.read(&mut unread).await?) {
+                let header = Header::new(stored)?;
+                if header.is_control() || self.is_aborted(header)? {
+                    self.pace.step().await;
+                    continue;
+                }
                 for record in Records::new(stored, STORED_BYTES_MAX)?.iter() {
                     let record = record?;
                     let dirty = record.key().filter(|_| record.offset() >= self.scope.dirty.start);
@@ -277,6 +287,12 @@ impl Pass<'_> {
                 return Err(Error::DiskFull);
             }
             for stored in batch::split(&self.read(&mut unread).await?) {
+                if let Some(marker) = Marker::read(stored) {
+                    if let Some(kept) = self.keep_marker(marker, stored).await? {
+                        writer.push(&kept, Header::new(&kept)?).await.map_err(failed)?;
+                    }
+                    continue;
+                }
                 let thinned = self.thin(stored).await?;
                 let kept = thinned.as_deref().unwrap_or(stored);
                 let header = Header::new(kept)?;
@@ -285,6 +301,7 @@ impl Pass<'_> {
                     || header.next_offset() >= self.scope.dirty.end
                     || self.log(|log| log.state.producers.is_latest(header))?;
                 if is_needed {
+                    self.markers.note_kept(header);
                     writer.push(kept, header).await.map_err(failed)?;
                 }
             }
@@ -305,17 +322,39 @@ impl Pass<'_> {
         }
     }
 
+    fn is_aborted(&self, batch: Header<'_>) -> Result<bool, Error> {
+        let aborted = |log: &mut Log| log.state.transactions.aborted_from(batch).is_some();
+        Ok(batch.is_transactional() && self.log(aborted)?)
+    }
+
+    /// What takes the place of a stored marker, if anything does.
+    async fn keep_marker(
+        &mut self,
+        marker: Marker,
+        stored: &[u8],
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let header = Header::new(stored)?;
+        self.pace.step().await;
+        Ok(match self.markers.judge(marker, header) {
+            _ if header.next_offset() >= self.scope.dirty.end => Some(stored.to_vec()),
+            Fate::Stays => Some(stored.to_vec()),
+            Fate::Stamped(batch) => Some(batch.bytes().to_vec()),
+            Fate::Goes => None,
+        })
+    }
+
     /// The batch without its outdated records; `None` if it has none.
     async fn thin(&mut self, stored: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let header = Header::new(stored)?;
-        let (mut kept, mut count) = (Vec::new(), 0);
+        let (mut kept, mut count, is_aborted) = (Vec::new(), 0, self.is_aborted(header)?);
         for record in Records::new(stored, STORED_BYTES_MAX)?.iter() {
             let record = record?;
             let offset = record.offset();
             let is_tombstone = record.value().is_none();
             let is_latest = |key| self.latest.get(key).is_none_or(|latest| latest <= offset);
             let expired = is_tombstone && Some(offset) < self.scope.horizon;
-            if offset >= self.scope.dirty.end || (record.key().is_some_and(is_latest) && !expired) {
+            let is_live = !is_aborted && !expired && record.key().is_some_and(is_latest);
+            if offset >= self.scope.dirty.end || is_live {
                 self.tombstones_left |= is_tombstone && self.scope.dirty.contains(&offset);
                 kept.extend_from_slice(record.raw());
                 count += 1;

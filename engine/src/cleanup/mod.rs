@@ -5,6 +5,7 @@
 mod compaction;
 mod garbage;
 mod latest;
+mod markers;
 mod progress;
 mod retention;
 mod truncation;

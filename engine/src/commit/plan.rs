@@ -8,7 +8,7 @@ use rand::Rng;
 
 use super::journal::{Entry, HEADER_LEN, Table};
 use crate::disk::{Aligned, BLOCK, align_down, align_up};
-use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch, Summary};
+use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch};
 use crate::rules::Rule;
 use crate::store::State;
 use crate::{Config, format};
@@ -235,9 +235,7 @@ impl Planner<'_> {
             if end > end_max && !append.batches.is_empty() {
                 break;
             }
-            append
-                .batches
-                .push(Summary::of(staged.batch.header(), staged.base_offset - next_offset));
+            append.batches.push(staged.summary(next_offset));
             next_offset = staged.next_offset();
         }
         Some(append)

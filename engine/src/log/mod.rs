@@ -10,18 +10,22 @@ mod segment;
 mod state;
 pub(crate) mod stored;
 mod tail;
+mod transactions;
 mod writer;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use epochs::Epochs;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use producers::Sequence;
-use producers::{Producers, Verdict};
+use producers::{Producers, Role, Verdict};
 pub(crate) use segment::{Place, SEGMENT_HEADER_LEN, Segment, SegmentId};
 pub(crate) use state::{Append, Change, Disconnected, LogId, LogState, Run, Summary};
 
+use transactions::Gate;
+pub(crate) use transactions::Transactions;
 pub(crate) use writer::SegmentWriter;
 
 use crate::batch::Batch;
@@ -42,6 +46,7 @@ pub(crate) struct Log {
     pub(crate) appended: Offset,
     pub(crate) epochs: Epochs,
     producers: Producers,
+    pub(crate) gate: Gate,
     /// Whether the log is in the store's queue for a round.
     pub(crate) queued: bool,
     /// The last cut since which the journal holds a copy of the log's partial block.
@@ -87,6 +92,11 @@ impl StagedBatch {
     pub(crate) fn next_offset(&self) -> Offset {
         self.base_offset + (i64::from(self.batch.header().last_offset_delta()) + 1)
     }
+
+    pub(crate) fn summary(&self, previous_end: Offset) -> Summary {
+        let summary = Summary::of(self.batch.header(), self.base_offset - previous_end);
+        Summary { sequence: Sequence::of(&self.batch), ..summary }
+    }
 }
 
 /// Where an append landed. It may be acknowledged once the durable offset reaches `next_offset`.
@@ -128,6 +138,7 @@ impl Log {
             appended: state.end,
             epochs: state.epochs.clone(),
             producers: Producers::default(),
+            gate: Gate::default(),
             queued: false,
             copied_since_cut: None,
             running: None,
@@ -168,13 +179,8 @@ impl Log {
             duplicate: false,
             skipped_sequence: false,
         };
-        if let Some(sequence) = Sequence::of(header) {
-            self.producers.adopt(sequence, &self.state.producers);
-            match self.producers.check(
-                sequence,
-                header.last_offset_delta(),
-                self.epochs.last_loss(),
-            )? {
+        if let Some(sequence) = Sequence::of(&batch) {
+            match self.judge(sequence, header.last_offset_delta())? {
                 Verdict::Next => {}
                 Verdict::Skip => appended.skipped_sequence = true,
                 Verdict::Duplicate(base_offset) => {
@@ -182,7 +188,7 @@ impl Log {
                     return Ok(Appended { base_offset, next_offset, duplicate: true, ..appended });
                 }
             }
-            self.producers.record(sequence, base_offset..appended.next_offset, epoch, 0);
+            self.remember(sequence, base_offset..appended.next_offset, epoch);
         }
         self.appended = appended.next_offset;
         self.staged.push_back(Staged::Batch(StagedBatch { batch, base_offset, epoch }));
@@ -203,17 +209,61 @@ impl Log {
         } else if self.epochs.current() != epoch {
             return Err(Error::OffsetOutOfRange);
         }
-        if let Some(sequence) = Sequence::of(header) {
+        if let Some(sequence) = Sequence::of(&batch) {
             self.producers.adopt(sequence, &self.state.producers);
-            self.producers.record(sequence, base_offset..header.next_offset(), epoch, 0);
+            self.remember(sequence, base_offset..header.next_offset(), epoch);
         }
         self.appended = header.next_offset();
         self.staged.push_back(Staged::Batch(StagedBatch { batch, base_offset, epoch }));
         Ok(())
     }
 
+    fn judge(&mut self, sequence: Sequence, last_offset_delta: i32) -> Result<Verdict, Error> {
+        let LogState { producers, transactions, .. } = &self.state;
+        self.producers.adopt(sequence, producers);
+        let verdict = match sequence.role {
+            Role::Plain => {
+                return self.producers.check(sequence, last_offset_delta, self.epochs.last_loss());
+            }
+            Role::Marker(_) => {
+                let earlier = self.gate.earlier(sequence, transactions);
+                return Ok(earlier.map_or(Verdict::Next, Verdict::Duplicate));
+            }
+            // No flush window has acknowledged these, so no loss excuses a gap.
+            _ if sequence.is_numbered() => {
+                self.producers.check(sequence, last_offset_delta, None)?
+            }
+            Role::Transactional => Verdict::Next,
+        };
+        if verdict == Verdict::Next {
+            self.gate.check(sequence.producer, sequence.epoch, transactions)?;
+        }
+        Ok(verdict)
+    }
+
+    fn remember(&mut self, sequence: Sequence, offsets: Range<Offset>, epoch: LeaderEpoch) {
+        if sequence.role != Role::Plain {
+            self.gate.stage(sequence, offsets.clone(), &self.state.transactions);
+        }
+        if sequence.is_numbered() {
+            self.producers.record(sequence, offsets, epoch, 0);
+        }
+    }
+
+    /// The last stable offset under the high watermark `below`.
+    pub(crate) fn stable(&self, below: Offset) -> Offset {
+        let mut stable = self.state.transactions.stable(below);
+        if stable > self.state.end && self.gate.staged_end().is_some() {
+            let first = self.staged_batches().find(|it| it.batch.header().is_transactional());
+            stable = first.map_or(stable, |first| stable.min(first.base_offset));
+        }
+        stable.max(self.state.start).min(below)
+    }
+
     pub(crate) fn expire_producers(&mut self, written_before_ms: i64) {
-        self.state.producers.expire(written_before_ms);
+        let LogState { producers, transactions, .. } = &mut self.state;
+        producers.expire(written_before_ms, |producer| transactions.is_open(producer));
+        transactions.expire(written_before_ms);
         // A batch that was refused leaves a copy of its producer here.
         self.producers.keep_beyond(self.state.end);
     }
@@ -251,7 +301,9 @@ impl Log {
             self.status = Status::Online;
             self.appended = self.state.end;
             self.epochs.truncate(self.state.end);
+            self.gate.close();
         }
+        self.gate.retire(self.state.end);
         self.producers.keep_beyond(self.state.end);
         if self.staged.is_empty() {
             self.staged.shrink_to(STAGED_CAPACITY_KEPT);
@@ -266,5 +318,6 @@ impl Log {
         self.appended = self.state.end;
         self.epochs.clone_from(&self.state.epochs);
         self.producers = Producers::default();
+        self.gate.retire(Offset::MAX);
     }
 }

@@ -7,27 +7,52 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Header;
+use crate::batch::{Batch, Decision, Header, Marker};
 use crate::{Error, LeaderEpoch, Offset};
 
 /// Kafka's clients keep at most this many batches in flight for a partition.
 const BATCHES_REMEMBERED: usize = 5;
 
 /// Past this many, a log forgets the producer with the oldest id, as if it had expired.
-const PRODUCERS_MAX: usize = 100_000;
+pub(super) const PRODUCERS_MAX: usize = 100_000;
 
 /// A batch's place in its producer's stream.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sequence {
-    producer: i64,
-    epoch: i16,
-    first: i32,
+    pub(super) producer: i64,
+    pub(super) epoch: i16,
+    /// For a marker, the number of its transaction.
+    pub(super) first: i32,
+    pub(super) role: Role,
+}
+
+/// The order of these variants is part of the journal's format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Role {
+    Plain,
+    Transactional,
+    Marker(Decision),
 }
 
 impl Sequence {
-    pub(crate) fn of(header: Header<'_>) -> Option<Self> {
+    #[inline]
+    pub(crate) fn of(batch: &Batch) -> Option<Self> {
+        let header = batch.header();
         let (producer, epoch) = (header.producer_id(), header.producer_epoch());
-        (producer >= 0).then(|| Self { producer, epoch, first: header.base_sequence() })
+        let (first, role) = match header.is_transactional() {
+            _ if producer < 0 => return None,
+            false => (header.base_sequence(), Role::Plain),
+            true => match Marker::read(batch.bytes()) {
+                None => (header.base_sequence(), Role::Transactional),
+                Some(marker) => (marker.transaction().number(), Role::Marker(marker.decision())),
+            },
+        };
+        Some(Self { producer, epoch, first, role })
+    }
+
+    /// Whether the producer numbered the batch, rather than the broker writing it in its name.
+    pub(super) fn is_numbered(self) -> bool {
+        self.role == Role::Plain || (self.role == Role::Transactional && self.first >= 0)
     }
 }
 
@@ -53,7 +78,7 @@ struct Producer {
 }
 
 /// Sequence numbers wrap to 0 after `i32::MAX`.
-fn wrap(sequence: i32) -> i32 {
+pub(super) fn wrap(sequence: i32) -> i32 {
     sequence & i32::MAX
 }
 
@@ -143,8 +168,18 @@ impl Producers {
         });
     }
 
-    pub(crate) fn expire(&mut self, written_before_ms: i64) {
-        self.0.retain(|_, known| known.written_ms >= written_before_ms);
+    pub(crate) fn ids(&self) -> impl Iterator<Item = i64> {
+        self.0.keys().copied()
+    }
+
+    /// The epoch, sequence number and time of the producer's last record.
+    pub(crate) fn last_write(&self, producer: i64) -> Option<(i16, i32, i64)> {
+        let known = self.0.get(&producer)?;
+        Some((known.epoch, wrap(known.next_sequence.wrapping_sub(1)), known.written_ms))
+    }
+
+    pub(crate) fn expire(&mut self, written_before_ms: i64, is_spared: impl Fn(i64) -> bool) {
+        self.0.retain(|&id, known| known.written_ms >= written_before_ms || is_spared(id));
     }
 }
 
@@ -153,7 +188,7 @@ mod tests {
     use super::*;
 
     fn sequence(epoch: i16, first: i32) -> Sequence {
-        Sequence { producer: 7, epoch, first }
+        Sequence { producer: 7, epoch, first, role: Role::Plain }
     }
 
     /// Batches of ten records, the first at offset 0.

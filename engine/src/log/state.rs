@@ -8,8 +8,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::producers::Producers;
-use super::{Epochs, SEGMENT_HEADER_LEN, Segment, SegmentId, Sequence};
+use super::producers::{Producers, Role};
+use super::{Epochs, SEGMENT_HEADER_LEN, Segment, SegmentId, Sequence, Transactions};
 use crate::batch::{HEADER_LEN, Header};
 use crate::cleanup::Progress;
 use crate::disk::{BLOCK, align_down};
@@ -91,13 +91,14 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    /// It leaves the sequence out.
     pub(crate) fn of(header: Header<'_>, gap: i64) -> Self {
         Self {
             size: header.size() as u32,
             gap: gap as u64,
             last_offset_delta: header.last_offset_delta() as u32,
             max_timestamp: header.max_timestamp(),
-            sequence: Sequence::of(header),
+            sequence: None,
         }
     }
 
@@ -175,12 +176,13 @@ pub(crate) struct LogState {
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
     pub(crate) compacted: Progress,
 }
 
 impl LogState {
     pub(crate) fn new(id: LogId, partition: PartitionId, topic: String) -> Self {
-        let (segments, epochs, producers, compacted) = Default::default();
+        let (segments, epochs, producers, transactions, compacted) = Default::default();
         Self {
             id,
             partition,
@@ -190,6 +192,7 @@ impl LogState {
             segments,
             epochs,
             producers,
+            transactions,
             compacted,
         }
     }
@@ -256,6 +259,7 @@ impl LogState {
                 self.end = self.end.max(*start);
                 self.segments.retain(|segment| segment.next_offset > *start);
                 self.epochs.forget_before(*start);
+                self.transactions.forget_aborted_before(*start);
             }
             Change::Truncate { end, last } => self.truncate(*end, *last),
             Change::Restart(start) => {
@@ -264,7 +268,10 @@ impl LogState {
             }
             Change::Close(id) => self.segment_mut(*id).into_iter().for_each(Segment::close),
             Change::Replace { old, new } => self.replace(old, new.as_deref()),
-            Change::Compacted(progress) => self.compacted = progress.clone(),
+            Change::Compacted(progress) => {
+                self.transactions.forget_aborted_before(progress.clean_end);
+                self.compacted = progress.clone();
+            }
         }
         Ok(())
     }
@@ -289,7 +296,11 @@ impl LogState {
             let offsets = segment.push(batch, interval_bytes);
             segment.written_ms = now_ms;
             self.end = offsets.end;
-            if let Some(sequence) = batch.sequence {
+            let Some(sequence) = batch.sequence else { continue };
+            if sequence.role != Role::Plain {
+                self.transactions.record(sequence, offsets.start, now_ms);
+            }
+            if sequence.is_numbered() {
                 self.producers.record(sequence, offsets, self.epochs.current(), now_ms);
             }
         }
@@ -328,6 +339,7 @@ impl LogState {
         self.start = self.start.min(end);
         self.epochs.truncate(end);
         self.producers.truncate(end);
+        self.transactions.truncate(end);
     }
 }
 

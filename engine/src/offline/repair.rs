@@ -89,7 +89,7 @@ async fn repair_core(
             .borrow_mut()
             .logs
             .values_mut()
-            .for_each(|log| log.state.producers.expire(i64::MAX));
+            .for_each(|log| log.state.producers.expire(i64::MAX, |_| false));
     }
     if apply && findings.damaged > before {
         let clean = core.state.borrow().stopped_cleanly && !lossy;

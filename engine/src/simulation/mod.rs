@@ -4,6 +4,7 @@
 
 mod model;
 mod scenario;
+mod transactions;
 mod workload;
 mod world;
 
@@ -12,15 +13,13 @@ use std::panic::catch_unwind;
 
 use crate::rules::{Rule, Rules};
 
-const DEFAULT_SEEDS: Range<u64> = 0..2000;
-
 const FAILURES_SHOWN: usize = 20;
 
 /// Each dropped rule must be caught within this many seeds.
 const SEEDS_TO_CATCH: u64 = 5_000;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("FLUSHLINE_SEEDS") else { return DEFAULT_SEEDS };
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("FLUSHLINE_SEEDS") else { return default };
     let number =
         |text: &str| text.parse::<u64>().expect("FLUSHLINE_SEEDS is a seed, or FIRST..END");
     text.split_once("..")
@@ -29,7 +28,11 @@ fn seeds() -> Range<u64> {
 
 /// What the judge said, if it objected.
 fn failure(seed: u64, rules: Rules) -> Option<String> {
-    let panic = catch_unwind(|| scenario::run(seed, rules)).err()?;
+    objection(scenario::run, seed, rules)
+}
+
+fn objection(scenario: fn(u64, Rules), seed: u64, rules: Rules) -> Option<String> {
+    let panic = catch_unwind(|| scenario(seed, rules)).err()?;
     let text = panic
         .downcast_ref::<String>()
         .map(String::as_str)
@@ -37,13 +40,26 @@ fn failure(seed: u64, rules: Rules) -> Option<String> {
     Some(text.unwrap_or_default().to_owned())
 }
 
-#[test]
-fn no_acknowledged_record_is_lost() {
-    let failed =
-        |seed| Some(format!("FLUSHLINE_SEEDS={seed} fails: {}", failure(seed, Rules::default())?));
-    let failures = seeds().filter_map(failed).inspect(|failure| println!("{failure}"));
+fn assert_passes(scenario: fn(u64, Rules), default: Range<u64>) {
+    let failed = |seed| {
+        Some(format!(
+            "FLUSHLINE_SEEDS={seed} fails: {}",
+            objection(scenario, seed, Rules::default())?
+        ))
+    };
+    let failures = seeds(default).filter_map(failed).inspect(|failure| println!("{failure}"));
     let failures: Vec<String> = failures.take(FAILURES_SHOWN).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[test]
+fn no_acknowledged_record_is_lost() {
+    assert_passes(scenario::run, 0..2000);
+}
+
+#[test]
+fn consumers_get_all_that_was_committed_and_nothing_else() {
+    assert_passes(transactions::run, 0..400);
 }
 
 #[test]

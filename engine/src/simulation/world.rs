@@ -199,8 +199,10 @@ impl World {
 async fn acknowledge(store: Store, models: Models) {
     loop {
         for &id in store.changes().await.partitions() {
-            if let (Some(topic), Ok(offsets)) = (topic_of(&store, id), store.offsets(id)) {
-                models.borrow_mut().get_mut(&topic).unwrap().acknowledge(offsets);
+            if let (Some(topic), Ok(offsets)) = (topic_of(&store, id), store.offsets(id))
+                && let Some(model) = models.borrow_mut().get_mut(&topic)
+            {
+                model.acknowledge(offsets);
             }
         }
     }

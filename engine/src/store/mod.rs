@@ -6,6 +6,7 @@
 
 mod report;
 mod state;
+mod transactions;
 mod upkeep;
 
 use std::cell::OnceCell;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use rand::Rng;
 pub use report::{Changes, Offsets, Round, Stats};
 pub(crate) use state::{Core, Phase, State};
+pub use transactions::ProducerState;
 
 use crate::batch::Batch;
 use crate::commit::journal::Entry;
@@ -166,7 +168,8 @@ impl Store {
     /// Stages a batch at the log's end. A batch that its producer sent before is not staged again.
     ///
     /// # Errors
-    /// If the log is unknown or offline, the disk is full, or the batch is too large or out of turn.
+    /// If the log is unknown or offline, the disk is full, or the batch is too large, out of turn,
+    /// or transactional and not [admitted](Self::admit).
     pub fn append(&self, partition: PartitionId, batch: Batch) -> Result<Appended, Error> {
         self.stage_batch(partition, batch, Log::append)
     }
@@ -254,7 +257,8 @@ impl Store {
     pub fn offsets(&self, partition: PartitionId) -> Result<Offsets, Error> {
         let mut state = self.core().state.borrow_mut();
         let log = state.log(partition)?;
-        Ok(Offsets { start: log.state.start, durable: log.state.end, appended: log.appended })
+        let (start, durable) = (log.state.start, log.state.end);
+        Ok(Offsets { start, durable, appended: log.appended })
     }
 
     /// The bytes of a log's durable batches.
@@ -368,8 +372,8 @@ impl Store {
         self.core().wait_for(id, |log| log.state.start >= start.min(log.state.end)).await
     }
 
-    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`.
-    /// It returns at once; the log's start moves with the next round.
+    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`, short
+    /// of any open transaction. It returns at once; the log's start moves with the next round.
     ///
     /// # Errors
     /// If the log is unknown or offline.
@@ -383,7 +387,7 @@ impl Store {
         let start = {
             let mut state = core.state.borrow_mut();
             let log = state.log(partition)?;
-            let start = retention.start(&log.state, below, core.clock.wall_ms());
+            let start = retention.start(&log.state, log.stable(below), core.clock.wall_ms());
             (start > log.state.start && log.status == Status::Online).then_some(start)
         };
         start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
@@ -403,7 +407,8 @@ impl Store {
         cleanup::compact(self.core(), self.id(partition)?, policy, below).await
     }
 
-    /// Forgets the producers that have not written for `idle_ms`. They may resume at any sequence.
+    /// Forgets the producers that have not written for `idle_ms` and have no transaction open. They
+    /// may resume at any sequence.
     pub fn expire_producers(&self, idle_ms: i64) {
         let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
         for log in self.core().state.borrow_mut().logs.values_mut() {
