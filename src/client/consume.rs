@@ -4,7 +4,8 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::{self, Header, Record, Records};
+use flushline_engine::Offset;
+use flushline_engine::batch::{self, Aborted, Header, Record, Records, Sieve};
 use flushline_wire::client::{Edge, Fetched, Reader};
 
 use super::TopicOptions;
@@ -32,9 +33,20 @@ pub(crate) struct Command {
     /// Exit once no record has come for this long
     #[arg(long, value_name = "MS")]
     timeout_ms: Option<u32>,
+    /// read_committed leaves out aborted transactions, and waits for open ones
+    #[arg(long, value_enum, ignore_case = true, default_value_t, value_name = "LEVEL")]
+    isolation_level: Isolation,
     /// print.timestamp, print.partition, print.offset or print.key=true; key.separator (a tab)
     #[arg(long, alias = "formatter-property", value_name = "KEY=VALUE")]
     property: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Isolation {
+    #[default]
+    ReadUncommitted,
+    ReadCommitted,
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +110,12 @@ impl Command {
 
         let (mut client, topic) = self.target.open(false).await?;
         let firsts = client.offsets(&topic, Edge::Earliest).await?;
-        let ends = client.offsets(&topic, Edge::Latest).await?;
+        let lasts = client.offsets(&topic, Edge::Latest).await?;
+        let mut ends = lasts.clone();
+        if self.isolation_level == Isolation::ReadCommitted {
+            client.read_committed();
+            ends = client.offsets(&topic, Edge::Latest).await?;
+        }
         let stops = if self.exit_at_end { ends.clone() } else { vec![i64::MAX; ends.len()] };
         let mut reader = Reader::new(client, topic);
         for (partition, (first, end)) in (0..).zip(firsts.into_iter().zip(ends)) {
@@ -110,9 +127,10 @@ impl Command {
                 Start::Edge(Edge::Latest) => end,
                 Start::Offset(offset) => offset,
             };
+            let last = lasts[partition as usize].max(end);
             ensure!(
-                (first..=end).contains(&offset),
-                "partition {partition} has no offset {offset}; give one from {first} to {end}"
+                (first..=last).contains(&offset),
+                "partition {partition} has no offset {offset}; give one from {first} to {last}"
             );
             if offset < stops[partition as usize] {
                 reader.seek(partition, offset);
@@ -163,12 +181,14 @@ impl<'a> Printer<'a> {
     fn print_batches(&mut self, fetched: &Fetched, stop: i64) -> anyhow::Result<i64> {
         // A first batch that is not whole would be fetched again for ever.
         Header::new(&fetched.batches)?;
-        let mut next = None;
+        let aborted =
+            fetched.aborted.iter().map(|&(id, first)| Aborted::new(id, Offset::new(first)));
+        let (mut sieve, mut next) = (Sieve::new(aborted.collect()), None);
         for bytes in batch::split(&fetched.batches) {
             batch::verify_crc(bytes)?;
             let header = Header::new(bytes)?;
             next = Some(header.next_offset().get());
-            if header.is_control() {
+            if !sieve.passes(header) {
                 continue;
             }
             for record in Records::new(bytes, DECOMPRESSED_BYTES_MAX)?.iter() {

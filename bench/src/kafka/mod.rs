@@ -187,7 +187,7 @@ impl Target {
         while !reader.is_finished() {
             empty_fetches += 1;
             ensure!(empty_fetches <= EMPTY_FETCHES_MAX, "the broker lacks acknowledged records");
-            for Fetched { partition, position, batches } in reader.fetch().await? {
+            for Fetched { partition, position, batches, .. } in reader.fetch().await? {
                 for bytes in batch::split(&batches) {
                     let header = Header::new(bytes)?;
                     let next = header.next_offset().get();

@@ -23,6 +23,8 @@ pub struct Client<D = Tcp> {
     bootstrap: String,
     timeout: Duration,
     connections: HashMap<String, Connection>,
+    /// As requests state it.
+    pub(super) isolation_level: i8,
 }
 
 /// A topic, and where its partitions were led when it was looked up.
@@ -67,7 +69,18 @@ impl Client {
 impl<D: Dial> Client<D> {
     /// `bootstrap` is one or more `host:port`, with commas between.
     pub fn with_dial(dial: D, bootstrap: &str, timeout: Duration) -> Self {
-        Self { dial, bootstrap: bootstrap.to_owned(), timeout, connections: HashMap::new() }
+        Self {
+            dial,
+            bootstrap: bootstrap.to_owned(),
+            timeout,
+            connections: HashMap::new(),
+            isolation_level: 0,
+        }
+    }
+
+    /// From now on, offsets and fetches stop at the first open transaction.
+    pub fn read_committed(&mut self) {
+        self.isolation_level = 1;
     }
 
     /// A pacer for retries, which gives up after this client's timeout.
@@ -244,8 +257,10 @@ impl<D: Dial> Client<D> {
             let asked = ListOffsetsTopic::default()
                 .with_name(topic.name.clone())
                 .with_partitions(partitions.collect());
-            let request =
-                ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![asked]);
+            let request = ListOffsetsRequest::default()
+                .with_replica_id((-1).into())
+                .with_isolation_level(self.isolation_level)
+                .with_topics(vec![asked]);
             let answer = self.connection(&leader).await?.send(&request).await?;
             for found in answer.topics.iter().flat_map(|topic| &topic.partitions) {
                 ClientError::check(found.error_code, None, || {

@@ -36,6 +36,9 @@ pub struct Fetched {
     pub partition: i32,
     pub position: i64,
     pub batches: Bytes,
+    /// The producer id and first offset of each aborted transaction among them, for a client that
+    /// reads committed records.
+    pub aborted: Vec<(i64, i64)>,
 }
 
 impl<D: Dial> Reader<D> {
@@ -88,6 +91,7 @@ impl<D: Dial> Reader<D> {
             let request = FetchRequest::default()
                 .with_max_wait_ms(WAIT_MS_MAX)
                 .with_min_bytes(1)
+                .with_isolation_level(self.client.isolation_level)
                 .with_max_bytes(FETCH_BYTES_MAX)
                 .with_topics(vec![topic]);
             let answer = self.client.connection(&leader).await?.send(&request);
@@ -107,7 +111,9 @@ impl<D: Dial> Reader<D> {
             ClientError::check(data.error_code, None, subject)?;
             if let Some(batches) = data.records.filter(|batches| !batches.is_empty()) {
                 self.first_in_line = partition.saturating_add(1);
-                fetched.push(Fetched { partition, position, batches });
+                let aborted = data.aborted_transactions.into_iter().flatten();
+                let aborted = aborted.map(|it| (it.producer_id.0, it.first_offset)).collect();
+                fetched.push(Fetched { partition, position, batches, aborted });
             }
         }
         Ok(fetched)

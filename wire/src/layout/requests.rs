@@ -141,6 +141,41 @@ requests! {
     DescribeGroupsRequest { groups: [string], include_authorized_operations: bool (3..) }
     DeleteGroupsRequest { groups_names: [string] }
 
+    // Transactions
+
+    AddPartitionsToTxnRequest {
+        transactions: [{
+            transactional_id: string, producer_id: i64, producer_epoch: i16, verify_only: bool,
+            topics: [{ name: string, partitions: [i32] }],
+        }] (4..),
+        v3_and_below_transactional_id: string (0..=3), v3_and_below_producer_id: i64 (0..=3),
+        v3_and_below_producer_epoch: i16 (0..=3),
+        v3_and_below_topics: [{ name: string, partitions: [i32] }] (0..=3),
+    }
+    AddOffsetsToTxnRequest {
+        transactional_id: string, producer_id: i64, producer_epoch: i16, group_id: string,
+    }
+    TxnOffsetCommitRequest {
+        transactional_id: string, group_id: string, producer_id: i64, producer_epoch: i16,
+        generation_id: i32 (3..), member_id: string (3..), group_instance_id: string (3..),
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32, committed_offset: i64, committed_leader_epoch: i32 (2..),
+                committed_metadata: string,
+            }],
+        }],
+    }
+    EndTxnRequest {
+        transactional_id: string, producer_id: i64, producer_epoch: i16, committed: bool,
+    }
+    DescribeProducersRequest { topics: [{ name: string, partition_indexes: [i32] }] }
+    DescribeTransactionsRequest { transactional_ids: [string] }
+    ListTransactionsRequest {
+        state_filters: [string], producer_id_filters: [i64], duration_filter: i64 (1..),
+        transactional_id_pattern: string (2..),
+    }
+
     // Topics and settings
 
     CreateTopicsRequest {

@@ -166,6 +166,56 @@ responses! {
     DeleteGroupsRequest => DeleteGroupsResponse {
         throttle_time_ms: i32, results: [{ group_id: string, error_code: i16 }],
     }
+    AddPartitionsToTxnRequest => AddPartitionsToTxnResponse {
+        throttle_time_ms: i32, error_code: i16 (4..),
+        results_by_transaction: [{
+            transactional_id: string,
+            topic_results: [{
+                name: string,
+                results_by_partition: [{ partition_index: i32, partition_error_code: i16 }],
+            }],
+        }] (4..),
+        results_by_topic_v3_and_below: [{
+            name: string,
+            results_by_partition: [{ partition_index: i32, partition_error_code: i16 }],
+        }] (0..=3),
+    }
+    AddOffsetsToTxnRequest => AddOffsetsToTxnResponse { throttle_time_ms: i32, error_code: i16 }
+    TxnOffsetCommitRequest => TxnOffsetCommitResponse {
+        throttle_time_ms: i32,
+        topics: [{ name: string, partitions: [{ partition_index: i32, error_code: i16 }] }],
+    }
+    EndTxnRequest => EndTxnResponse {
+        throttle_time_ms: i32, error_code: i16, producer_id: i64 (5..), producer_epoch: i16 (5..),
+    }
+    DescribeProducersRequest => DescribeProducersResponse {
+        throttle_time_ms: i32,
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32, error_code: i16, error_message: string,
+                active_producers: [{
+                    producer_id: i64, producer_epoch: i32, last_sequence: i32, last_timestamp: i64,
+                    coordinator_epoch: i32, current_txn_start_offset: i64,
+                }],
+            }],
+        }],
+    }
+    DescribeTransactionsRequest => DescribeTransactionsResponse {
+        throttle_time_ms: i32,
+        transaction_states: [{
+            error_code: i16, transactional_id: string, transaction_state: string,
+            transaction_timeout_ms: i32, transaction_start_time_ms: i64,
+            producer_id: i64, producer_epoch: i16,
+            topics: [{ topic: string, partitions: [i32] }],
+        }],
+    }
+    ListTransactionsRequest => ListTransactionsResponse {
+        throttle_time_ms: i32, error_code: i16, unknown_state_filters: [string],
+        transaction_states: [{
+            transactional_id: string, producer_id: i64, transaction_state: string,
+        }],
+    }
     CreateTopicsRequest => CreateTopicsResponse {
         throttle_time_ms: i32,
         topics: [{
