@@ -1,0 +1,83 @@
+//! Answers other nodes. Nothing reaches openraft that is meant for another node or history.
+
+use openraft::async_runtime::watch::WatchReceiver;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::identity::Cluster;
+use super::network::{Call, Greeting, Request};
+use super::types::Vote;
+use super::{Identity, Machine, Node, Quorum};
+use crate::peers::Message;
+
+impl<M: Machine> Quorum<M> {
+    /// Answers a request for [`Service::Quorum`](crate::peers::Service::Quorum).
+    pub(crate) fn handle(&self, request: Message) -> impl Future<Output = Message> + use<M> {
+        let node = self.0.clone();
+        async move {
+            let answer = match request.decode() {
+                Ok(Request::Hello) => accept(Ok::<_, String>(node.greeting())),
+                Ok(Request::Call { to, cluster, call }) => node.answer(to, cluster, *call).await,
+                Err(garbled) => Err(garbled.to_string()),
+            };
+            answer.unwrap_or_else(|refusal| Message::encode(&Err::<(), _>(refusal)))
+        }
+    }
+}
+
+fn accept(outcome: Result<impl Serialize, impl ToString>) -> Result<Message, String> {
+    let answer = outcome.map_err(|error| error.to_string())?;
+    Ok(Message::encode(&Ok::<_, String>(answer)))
+}
+
+impl<M: Machine> Node<M> {
+    fn greeting(&self) -> Greeting {
+        let view = self.raft.server_metrics();
+        let view = view.borrow_watched();
+        Greeting {
+            identity: self.identity,
+            cluster: self.log.cluster(),
+            listed: self.directory.listed.keys().copied().collect(),
+            term: view.vote.leader_id.term,
+            leader: view.current_leader.map(|leader| (leader, self.directory.find(leader))),
+        }
+    }
+
+    async fn answer(&self, to: Identity, cluster: Cluster, call: Call) -> Result<Message, String> {
+        if to != self.identity {
+            return Err(format!("this is {}, and not {to}", self.identity));
+        }
+        if !self.may_follow(&cluster) {
+            return Err(format!("this node does not share the history of cluster {}", cluster.id));
+        }
+        match call {
+            Call::Append(request) => {
+                self.hear(cluster, request.vote);
+                accept(self.raft.append_entries(request).await)
+            }
+            Call::Install(vote, image) => {
+                self.hear(cluster, vote);
+                // The cluster is on disk before any of its state.
+                self.log.flush().await.map_err(|error| error.to_string())?;
+                accept(self.raft.install_full_snapshot(vote, image.into_snapshot()).await)
+            }
+            Call::PreVote(request) => accept(self.raft.pre_vote(request).await),
+            Call::Vote(request) => accept(self.raft.vote(request).await),
+            Call::Transfer(request) => accept(self.raft.handle_transfer_leader(request).await),
+            Call::Join(applicant, address) => accept(self.receive(applicant, address)),
+            Call::Ping => accept(Ok::<_, String>(())),
+        }
+    }
+
+    /// A leader's first call is what makes a fresh node part of its cluster.
+    fn hear(&self, cluster: Cluster, leader: Vote) {
+        if self.log.cluster().as_ref() != Some(&cluster) {
+            tracing::info!("joining cluster {}", cluster.id);
+            self.log.enter(cluster);
+        }
+        let term = self.log.read(|ledger| ledger.vote.map_or(0, |vote| vote.leader_id.term));
+        if leader.leader_id.term >= term {
+            self.heard.set(Some(Instant::now()));
+        }
+    }
+}
