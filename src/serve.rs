@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use flushline_server::{Machine, Settings, Sources};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -32,6 +35,9 @@ impl Command {
             .with_ansi(io::stderr().is_terminal())
             .with_target(false)
             .log_internal_errors(false)
+            .finish()
+            // Libraries report each retry and each vote. What matters of that, the broker says.
+            .with(Targets::new().with_target("flushline", Level::INFO))
             .init();
 
         let mut sources = Sources::default();

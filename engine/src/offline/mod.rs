@@ -18,8 +18,8 @@ use crate::recovery::{self, Reading};
 use crate::store::Core;
 use crate::{Clock, Config, Damage, Layout, OpenError, format};
 
-/// The file that a store's user keeps with [`crate::Store::save`].
-const METADATA: &str = "metadata";
+/// The files that a store's user keeps with [`crate::Store::save`].
+const DOCUMENTS: [&str; 2] = ["metadata", "metadata.snapshot"];
 
 /// A data directory, opened for the tools.
 pub struct Offline {
@@ -148,8 +148,8 @@ impl Offline {
         out: &mut dyn Write,
     ) -> Result<Findings, ToolError> {
         let mut findings = Findings::default();
-        for (path, format) in [(MANIFEST, format::MANIFEST), (METADATA, format::document(u32::MAX))]
-        {
+        let documents = DOCUMENTS.map(|path| (path, format::document(u32::MAX)));
+        for (path, format) in [(MANIFEST, format::MANIFEST)].into_iter().chain(documents) {
             match format.load(&self.io, path).await {
                 Ok(Some(loaded @ format::Loaded { damage: Some(_), .. })) => {
                     loaded.damage.iter().try_for_each(|damage| findings.note(damage, out))?;
