@@ -4,7 +4,7 @@ use std::io;
 
 use flushline_engine::OpenError;
 
-use crate::controller::BootError;
+use crate::quorum::{BootError, Halt};
 use crate::settings::Endpoint;
 
 /// Its message gives the cause and the remedy.
@@ -18,6 +18,8 @@ pub(crate) enum Cause {
     Open(#[from] OpenError),
     #[error(transparent)]
     Boot(#[from] BootError),
+    #[error(transparent)]
+    Halt(#[from] Halt),
     #[error("cannot listen on {endpoint}: {error}; {} set {setting} to another address",
         if error.kind() == io::ErrorKind::AddrInUse { "stop the process that has it, or" } else { "check it, or" })]
     Listen { setting: &'static str, endpoint: Endpoint, error: io::Error },

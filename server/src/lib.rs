@@ -3,13 +3,15 @@
 //! A record travels `kafka | http -> broker -> cores -> partition -> store`. Imports point only down
 //! this list:
 //!
-//! - `node`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
+//! - `node`, `thread`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `groups`: consumer groups and their offsets, on an internal topic
+//! - `replication`: followers' pulls, and the in-sync sets
 //! - `cores`: routing, and each core's loops
 //! - `partition`: the flush window, the high watermark and their waiters
-//! - `controller`: the one writer of metadata
+//! - `controller`: registration, fencing and elections, and the way to change metadata
+//! - `quorum`: agreeing on metadata, through openraft
 //! - `peers`: how nodes call each other
 //! - `metadata`, `settings`, `metrics`, `memory`, `refusal`
 
@@ -28,11 +30,13 @@ mod monitor;
 mod node;
 mod open_files;
 mod partition;
-#[allow(dead_code)]
 mod peers;
+mod quorum;
 mod refusal;
+mod replication;
 mod runtime;
 mod settings;
+mod thread;
 
 pub use error::ServeError;
 pub use node::{Started, run};

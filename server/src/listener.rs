@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::broker::Caller;
 use crate::metrics::Metrics;
+use crate::peers::Door;
 use crate::settings::Endpoint;
 
 const BACKLOG: u32 = 4096;
@@ -25,6 +26,14 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) enum Protocol {
     Kafka,
     Http,
+}
+
+/// One listener, as its connections need to know it.
+pub(crate) struct Entrance {
+    pub(crate) protocol: Protocol,
+    pub(crate) name: Arc<str>,
+    pub(crate) advertised: Endpoint,
+    pub(crate) door: Option<Door>,
 }
 
 /// A connection on its way to a core.
@@ -101,19 +110,14 @@ impl Connections {
     }
 
     /// Accepts for as long as it is polled.
-    pub(crate) async fn accept_from(
-        &self,
-        listener: &TcpListener,
-        protocol: Protocol,
-        advertised: &Endpoint,
-    ) {
+    pub(crate) async fn accept_from(&self, listener: &TcpListener, entrance: Entrance) {
         loop {
             let (stream, peer) = accept(listener).await;
             let place = self.places.clone().try_acquire_owned();
             let was_refusing = self.is_refusing.replace(place.is_err());
             match place {
                 // It fails only for a client that has already gone.
-                Ok(place) => drop(self.hand_over(stream, peer, protocol, advertised, place)),
+                Ok(place) => drop(self.hand_over(stream, peer, &entrance, place)),
                 Err(_) => self.metrics.connections_dropped_total.increment(1),
             }
             if self.is_refusing.get() && !was_refusing {
@@ -130,13 +134,12 @@ impl Connections {
         &self,
         stream: TcpStream,
         peer: SocketAddr,
-        protocol: Protocol,
-        advertised: &Endpoint,
+        entrance: &Entrance,
         place: OwnedSemaphorePermit,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let reached = stream.local_addr()?;
-        let mut advertised = advertised.clone();
+        let (protocol, mut advertised) = (entrance.protocol, entrance.advertised.clone());
         if advertised.host.is_empty() {
             advertised.host = reached.ip().to_canonical().to_string();
         }
@@ -144,7 +147,8 @@ impl Connections {
             advertised.port = reached.port();
         }
         let core = self.turn.replace((self.turn.get() + 1) % self.cores.len());
-        let caller = Caller { peer, advertised };
+        let caller =
+            Caller { peer, advertised, listener: entrance.name.clone(), door: entrance.door };
         let accepted = Accepted { stream: stream.into_std()?, protocol, caller, place };
         self.cores[core].send(accepted).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }

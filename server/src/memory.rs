@@ -24,6 +24,8 @@ pub(crate) struct Memory {
     pub(crate) large_queries: Arc<Pool>,
     /// Fetched records on their way out.
     pub(crate) responses: Arc<Pool>,
+    /// The calls of other nodes, which release the records that wait for them.
+    pub(crate) peers: Arc<Pool>,
 }
 
 impl Memory {
@@ -33,16 +35,18 @@ impl Memory {
             records: sixteenths(9),
             small_queries: sixteenths(1),
             large_queries: sixteenths(1),
-            responses: sixteenths(5),
+            responses: sixteenths(4),
+            peers: sixteenths(1),
         }
     }
 
-    pub(crate) fn pools(&self) -> [(&'static str, &Pool); 4] {
+    pub(crate) fn pools(&self) -> [(&'static str, &Pool); 5] {
         [
             ("records", &self.records),
             ("small_queries", &self.small_queries),
             ("large_queries", &self.large_queries),
             ("responses", &self.responses),
+            ("peers", &self.peers),
         ]
     }
 }

@@ -95,7 +95,8 @@ impl Monitor {
             Some(first) => Some((Census::take(mailboxes, &first.metadata).await, &first.metadata)),
             None => None,
         };
-        if let Some((census, _)) = &census {
+        if let Some((census, metadata)) = &census {
+            Report::publish_cluster(metadata, settings.node_id, metrics);
             Report::publish(&reports, metrics);
             census.publish(metrics);
         }

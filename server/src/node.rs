@@ -2,11 +2,11 @@
 //!
 //! That thread only accepts connections, answers the monitor and waits for signals.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use flushline_engine::{DataDir, UringDisk};
@@ -15,19 +15,18 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::cores::Mailboxes;
 use crate::error::{Cause, ServeError};
-use crate::groups::Groups;
-use crate::listener::{self, Connections, Protocol};
-use crate::memory::Memory;
-use crate::metrics::{CORE_THREAD_PREFIX, Exporter};
+use crate::listener::{self, Connections, Entrance, Protocol};
+use crate::metrics::CORE_THREAD_PREFIX;
 use crate::monitor::Monitor;
 use crate::open_files::OpenFiles;
-use crate::runtime::{CoreThread, Phase, Shared};
-use crate::settings::{Endpoint, FlushRule, Settings};
+use crate::peers::Door;
+use crate::runtime::{Life, Phase, Shared};
+use crate::settings::{Endpoint, FlushRule, Listener, Settings};
+use crate::thread::CoreThread;
 
 /// How long clients get to take their last replies.
 const DRAIN_MAX: Duration = Duration::from_secs(5);
@@ -47,7 +46,8 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
         let data_dir = DataDir::lock(&settings.data_dir)?;
         settings.budget.fit_disk(data_dir.capacity_bytes());
         let sockets = Sockets::open(&settings).await?;
-        let mut node = Node::start(settings, data_dir, files)?;
+        let endpoints = sockets.endpoints(&settings);
+        let mut node = Node::start(settings, endpoints, data_dir, files)?;
         let outcome = node.serve(sockets, &mut signals, began, on_ready).await;
         node.shared.phase.send_replace(Phase::Abandoned);
         outcome
@@ -69,6 +69,9 @@ impl fmt::Display for Started {
         writeln!(f, "Flushline {}, node {node_id}", env!("CARGO_PKG_VERSION"))?;
         for (listener, address) in listeners.iter().zip(&self.kafka) {
             writeln!(f, "kafka    {}://{address}", listener.name)?;
+        }
+        if let Some(listener) = &self.settings.cluster.controller_listener {
+            writeln!(f, "quorum   {}://{}", listener.name, listener.advertised)?;
         }
         if let Some(address) = self.http {
             writeln!(f, "http     http://{address}")?;
@@ -96,30 +99,24 @@ struct Node {
 }
 
 impl Node {
-    fn start(settings: Settings, data_dir: DataDir, files: OpenFiles) -> Result<Self, Cause> {
-        let memory = Memory::new(settings.budget.buffer_bytes);
-        let (exporter, metrics) = Exporter::new(memory.clone());
-        let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
-        let shared = Arc::new(Shared {
-            config: settings.budget.engine(files.per_core),
-            settings: Arc::new(settings),
-            data_dir,
-            memory,
-            metrics: metrics.clone(),
-            groups: Groups::new(mailboxes.clone()),
-            mailboxes,
-            phase: watch::Sender::new(Phase::Starting),
-            progress: watch::Sender::default(),
-        });
+    fn start(
+        settings: Settings,
+        endpoints: BTreeMap<String, Endpoint>,
+        data_dir: DataDir,
+        files: OpenFiles,
+    ) -> Result<Self, Cause> {
+        let config = settings.budget.engine(files.per_core);
+        let (shared, inboxes, exporter) = Shared::new(settings, config, endpoints);
+        let (data_dir, metrics) = (Arc::new(data_dir), shared.metrics.clone());
 
         let endings = FuturesUnordered::new();
         let mut handovers = Vec::new();
         for (index, inbox) in inboxes.into_iter().enumerate() {
             let (handover, accepted) = mpsc::unbounded_channel();
             let (end, ending) = oneshot::channel();
-            let core =
-                CoreThread { index, shared: shared.clone(), inbox, accepted, seed: rand::random() };
-            let thread = thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
+            let life = Life { index, shared: shared.clone(), inbox, seed: rand::random() };
+            let core = CoreThread { life, data_dir: data_dir.clone(), accepted };
+            let thread = std::thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
             if let Err(error) = thread.spawn(move || end.send(core.run())) {
                 shared.phase.send_replace(Phase::Abandoned);
                 return Err(Cause::Thread(error));
@@ -140,16 +137,36 @@ impl Node {
         began: Instant,
         on_ready: impl FnOnce(&Started),
     ) -> Result<(), Cause> {
-        let settings = self.shared.settings.clone();
-        let (kafka, addresses): (Vec<_>, _) = sockets.kafka.into_iter().unzip();
-        let (http_socket, http) = sockets.http.unzip();
-        let metrics = sockets.metrics.map(|(listener, address)| {
+        let (settings, connections) =
+            (self.shared.settings.clone(), self.monitor.connections.clone());
+        let Sockets { kafka, controller, http, metrics } = sockets;
+        let metrics = metrics.map(|(listener, address)| {
             spawn_local(self.monitor.clone().serve(listener));
             address
         });
         spawn_local(self.monitor.clone().run_upkeep());
+
+        // Other nodes must get through before this one is ready; clients' requests wait for that.
+        let entrance = |listener: &Listener, door| Entrance {
+            protocol: Protocol::Kafka,
+            name: listener.name.as_str().into(),
+            advertised: listener.advertised.clone(),
+            door,
+        };
+        let cluster = &settings.cluster;
+        let for_clients = settings.listeners.iter().map(|listener| {
+            let is_for_peers = listener.name == cluster.peer_listener && !cluster.voters.is_empty();
+            entrance(listener, is_for_peers.then_some(Door::Broker))
+        });
+        let for_quorum =
+            cluster.controller_listener.iter().map(|it| entrance(it, Some(Door::Controller)));
+        let entrances = kafka.iter().zip(for_clients).chain(controller.iter().zip(for_quorum));
+        let accepting =
+            join_all(entrances.map(|((socket, _), it)| connections.accept_from(socket, it)));
+        let mut accepting = accepting.boxed_local();
         tokio::select! {
-            () = self.shared.all_serving() => {}
+            () = self.shared.ready() => {}
+            _ = &mut accepting => {}
             Some(ending) = self.endings.next() => return ending,
             () = signals.next() => return Ok(()),
         }
@@ -158,23 +175,36 @@ impl Node {
         if let rule @ FlushRule::Window { .. } = settings.topic_defaults.flush_rule() {
             tracing::warn!("a flush window is set: {rule}");
         }
-        let took = began.elapsed();
-        on_ready(&Started { settings: settings.clone(), kafka: addresses, http, metrics, took });
-        let connections = &self.monitor.connections;
-        let listeners = kafka.iter().zip(&settings.listeners);
-        let listeners = listeners.map(|(socket, of)| (socket, Protocol::Kafka, &of.advertised));
-        let http_listener = http_socket.iter().zip(&settings.http_listener);
-        let listeners =
-            listeners.chain(http_listener.map(|(socket, at)| (socket, Protocol::Http, at)));
-        let accepting =
-            listeners.map(|(socket, protocol, at)| connections.accept_from(socket, protocol, at));
+        on_ready(&Started {
+            settings: settings.clone(),
+            kafka: kafka.iter().map(|(_, address)| *address).collect(),
+            http: http.as_ref().map(|(_, address)| *address),
+            metrics,
+            took: began.elapsed(),
+        });
+        let accepting_http = async {
+            let Some(((socket, _), advertised)) = http.zip(settings.http_listener.clone()) else {
+                return std::future::pending().await;
+            };
+            let entrance =
+                Entrance { protocol: Protocol::Http, name: "HTTP".into(), advertised, door: None };
+            connections.accept_from(&socket, entrance).await;
+        };
+        let until_left = async {
+            signals.next().await;
+            tokio::select! {
+                () = self.shared.leave() => Ok(()),
+                () = signals.next() => Err(Cause::Interrupted),
+            }
+        };
         tokio::select! {
-            _ = join_all(accepting) => {}
+            _ = accepting => {}
+            () = accepting_http => {}
             Some(ending) = self.endings.next() => return ending,
-            () = signals.next() => {}
+            left = until_left => left?,
         }
 
-        drop((kafka, http_socket));
+        drop((kafka, controller));
         tokio::select! {
             outcome = self.stop() => outcome,
             () = signals.next() => Err(Cause::Interrupted),
@@ -197,6 +227,7 @@ impl Node {
 struct Sockets {
     /// In the order of the settings' listeners.
     kafka: Vec<(TcpListener, SocketAddr)>,
+    controller: Option<(TcpListener, SocketAddr)>,
     http: Option<(TcpListener, SocketAddr)>,
     metrics: Option<(TcpListener, SocketAddr)>,
 }
@@ -216,9 +247,12 @@ impl Sockets {
             }
             Ok::<_, Cause>((socket, address))
         };
-        let mut sockets = Self { kafka: Vec::new(), http: None, metrics: None };
+        let mut sockets = Self { kafka: Vec::new(), controller: None, http: None, metrics: None };
         for listener in &settings.listeners {
             sockets.kafka.push(open_to_clients("listeners", &listener.bind).await?);
+        }
+        if let Some(listener) = &settings.cluster.controller_listener {
+            sockets.controller = Some(open_to_clients("listeners", &listener.bind).await?);
         }
         if let Some(endpoint) = &settings.http_listener {
             sockets.http = Some(open_to_clients("http.listener", endpoint).await?);
@@ -227,6 +261,22 @@ impl Sockets {
             sockets.metrics = Some(open("metrics.listener", endpoint).await?);
         }
         Ok(sockets)
+    }
+
+    /// Where other nodes reach each listener, and send their clients.
+    fn endpoints(&self, settings: &Settings) -> BTreeMap<String, Endpoint> {
+        let as_voter = settings.cluster.voters.get(&settings.node_id).map(|it| it.host.clone());
+        let host =
+            as_voter.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
+        let endpoints = settings.listeners.iter().zip(&self.kafka).map(|(listener, (_, bound))| {
+            let Endpoint { host: given, port } = &listener.advertised;
+            let host = if given.is_empty() { &host } else { given }.clone();
+            (
+                listener.name.clone(),
+                Endpoint { host, port: if *port == 0 { bound.port() } else { *port } },
+            )
+        });
+        endpoints.collect()
     }
 }
 

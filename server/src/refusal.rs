@@ -4,9 +4,9 @@ use flushline_engine::batch::BatchError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("this broker has no such topic or partition")]
+    #[error("there is no such topic or partition")]
     UnknownPartition,
-    #[error("this broker has no topic with that id")]
+    #[error("there is no topic with that id")]
     UnknownTopicId,
     #[error("the topic is the broker's own; clients may only read it")]
     InternalTopic,
@@ -34,7 +34,34 @@ pub(crate) enum Refusal {
     #[error("{0}")]
     InvalidReplicationFactor(String),
     #[error("{0}")]
-    InvalidAssignment(&'static str),
+    InvalidAssignment(String),
+    #[error("the partition is not being reassigned")]
+    NoReassignment,
+    #[error("there is no broker {0}")]
+    UnknownBroker(i32),
+    /// A change of the cluster that its state does not allow.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("this broker does not lead the partition; refresh the metadata")]
+    NotLeader,
+    #[error("the partition has no leader now; try again")]
+    NoLeader,
+    #[error("the partition's new leader has yet to learn its end; try again")]
+    EndUnknown,
+    #[error("the partition has fewer replicas in sync than min.insync.replicas")]
+    TooFewReplicas,
+    #[error(
+        "the batch was appended, but the partition has since had fewer replicas in sync than \
+         min.insync.replicas"
+    )]
+    TooFewReplicasAfterAppend,
+    #[error("the leader has done it, but not all in-sync replicas have confirmed it in time")]
+    ReplicationTimedOut,
+    #[error(
+        "the change was not confirmed in time, and may still happen; see that most of \
+         controller.quorum.voters are running and have free disk space"
+    )]
+    NoQuorum,
     #[error("{0}")]
     InvalidSetting(String),
     #[error("{0}")]
@@ -55,4 +82,22 @@ pub(crate) enum Refusal {
     Stopping,
     #[error(transparent)]
     Log(#[from] flushline_engine::Error),
+}
+
+impl Refusal {
+    /// Whether the cluster mends it by itself, so that the same request may succeed later.
+    pub(crate) fn is_passing(&self) -> bool {
+        use Refusal::*;
+        matches!(
+            self,
+            NotLeader
+                | NoLeader
+                | EndUnknown
+                | TooFewReplicas
+                | TooFewReplicasAfterAppend
+                | ReplicationTimedOut
+                | NoQuorum
+                | Stopping
+        )
+    }
 }

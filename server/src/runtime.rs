@@ -1,30 +1,31 @@
-//! The life of one core's pinned thread: recover, serve, close.
+//! The life of one core: recover, serve, close. Its disk, clock and network come from outside.
 //!
-//! No core serves before every core has recovered and the controller has recorded the start. A
+//! No client is served before every core has recovered and the cluster has recorded the start. A
 //! start that fails closes no store, so the next start still knows how the last run ended.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use flushline_engine::{Config, DataDir, Layout, Store, UringDisk};
+use flushline_engine::{Clock, Config, Disk, Layout, Store};
+use futures::FutureExt;
 use futures::future::select_all;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use tokio::net::TcpStream;
-use tokio::sync::{mpsc, watch};
-use tokio::task::spawn_local;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_local};
 
-use crate::broker::{Broker, Session};
-use crate::controller::{Controller, Findings, Proposer};
-use crate::cores::{Core, Cores, Inbox, Mailboxes, Parts};
+use crate::broker::{self, Broker};
+use crate::controller::{self, Controller, Findings, Proposer};
+use crate::cores::{self, Core, Cores, Inbox, Mailboxes};
 use crate::error::Cause;
 use crate::groups::{Groups, Host};
-use crate::listener::{Accepted, Protocol};
 use crate::memory::Memory;
-use crate::metrics::Metrics;
-use crate::settings::Settings;
-use crate::{http, kafka};
+use crate::metrics::{Exporter, Metrics};
+use crate::peers::{Door, Links, Transport};
+use crate::quorum::{self, Halt, Quorum};
+use crate::replication::{self, Throttle};
+use crate::settings::{Endpoint, Settings};
 
 /// The core that prepares the data directory and runs the controller.
 const FIRST: usize = 0;
@@ -44,36 +45,69 @@ pub(crate) enum Phase {
 /// What all threads of a node have in common.
 pub(crate) struct Shared {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) data_dir: DataDir,
-    pub(crate) config: Config,
+    config: Config,
     pub(crate) memory: Memory,
     pub(crate) metrics: Metrics,
     pub(crate) mailboxes: Mailboxes,
     pub(crate) groups: Groups,
+    throttle: Throttle,
     pub(crate) phase: watch::Sender<Phase>,
-    pub(crate) progress: watch::Sender<Progress>,
+    progress: watch::Sender<Progress>,
+    has_joined: watch::Sender<bool>,
 }
 
 /// The steps of a start, in order.
 #[derive(Default)]
-pub(crate) struct Progress {
+struct Progress {
     layout: Option<Layout>,
     recovered_cores: usize,
     findings: Findings,
-    proposer: Option<Proposer>,
+    /// With the number that names this run to the cluster.
+    proposer: Option<(Proposer, u64)>,
     serving_cores: usize,
 }
 
 impl Shared {
+    /// `endpoints` says where other nodes reach each listener.
+    pub(crate) fn new(
+        settings: Settings,
+        config: Config,
+        endpoints: BTreeMap<String, Endpoint>,
+    ) -> (Arc<Self>, Vec<Inbox>, Exporter) {
+        let memory = Memory::new(settings.budget.buffer_bytes);
+        let (exporter, metrics) = Exporter::new(memory.clone());
+        let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
+        let findings = Findings { endpoints, ..Findings::default() };
+        let shared = Self {
+            settings: Arc::new(settings),
+            config,
+            memory,
+            metrics,
+            groups: Groups::new(mailboxes.clone()),
+            mailboxes,
+            throttle: Throttle::default(),
+            phase: watch::Sender::new(Phase::Starting),
+            progress: watch::Sender::new(Progress { findings, ..Progress::default() }),
+            has_joined: watch::Sender::new(false),
+        };
+        (Arc::new(shared), inboxes, exporter)
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         *self.phase.borrow()
     }
 
-    pub(crate) async fn all_serving(&self) {
+    pub(crate) async fn ready(&self) {
         self.step(|progress| (progress.serving_cores == self.cores()).then_some(())).await;
+        let _ = self.has_joined.subscribe().wait_for(|&has_joined| has_joined).await;
     }
 
-    async fn reached(&self, phase: Phase) {
+    /// Hands over what this node leads. It still serves meanwhile.
+    pub(crate) async fn leave(&self) {
+        self.step(|progress| progress.proposer.clone()).await.0.leave().await;
+    }
+
+    pub(crate) async fn reached(&self, phase: Phase) {
         let _ = self.phase.subscribe().wait_for(|&current| current >= phase).await;
     }
 
@@ -92,77 +126,78 @@ impl Shared {
     }
 }
 
-pub(crate) struct CoreThread {
+/// All that a core touches outside its process.
+pub(crate) struct World {
+    pub(crate) disk: Rc<dyn Disk>,
+    pub(crate) clock: Rc<dyn Clock>,
+    pub(crate) transport: Rc<dyn Transport>,
+}
+
+pub(crate) struct Life {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
     pub(crate) inbox: Inbox,
-    pub(crate) accepted: mpsc::UnboundedReceiver<Accepted>,
     pub(crate) seed: u64,
 }
 
-impl CoreThread {
-    /// Takes over the calling thread until the node stops.
-    pub(crate) fn run(self) -> Result<(), Cause> {
-        let (index, shared) = (self.index, self.shared.clone());
-        if let Err(error) = pin_thread(index) {
-            tracing::warn!("cannot pin core {index} to a CPU: {error}; it runs unpinned");
-        }
-        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder()).map_err(Cause::Thread)?;
-        runtime.block_on(async {
-            // What `block_on` is given gets polled at every turn of the runtime; a task does not.
-            let life = spawn_local(async move {
-                tokio::select! {
-                    outcome = self.live() => outcome,
-                    () = shared.reached(Phase::Abandoned) => Ok(()),
-                }
-            });
-            life.await.unwrap_or(Err(Cause::CoreFailed(index)))
-        })
-    }
-
-    async fn live(self) -> Result<(), Cause> {
-        let Self { index, shared, inbox, accepted, seed } = self;
+impl Life {
+    /// Lasts until the node closes. `serve` brings callers to this core's broker.
+    pub(crate) async fn live<S: Future<Output = ()> + 'static>(
+        self,
+        world: World,
+        serve: impl FnOnce(Rc<Broker>) -> S,
+    ) -> Result<(), Cause> {
+        let Self { index, shared, inbox, seed } = self;
         let mut random = SmallRng::seed_from_u64(seed);
-        let disk = UringDisk::start(&shared.data_dir)?;
-        let store = recover(index, &shared, &disk, &mut random).await?;
+        let store = recover(index, &shared, &world, &mut random).await?;
         let mut commits = spawn_local(store.clone().run());
 
-        let mut tasks = Vec::new();
-        if index == FIRST {
-            let controller = boot_controller(&shared, &store, random.random()).await?;
-            tasks.push(spawn_local(controller.run()));
-        }
-        let proposer = shared.step(|progress| progress.proposer.clone()).await;
-        let core = Core::new(Parts {
+        let links = Links::new(world.transport.clone());
+        let control = match index {
+            FIRST => {
+                start_controller(&shared, &store, &world, &links, &mut random).await?.boxed_local()
+            }
+            _ => std::future::pending().boxed_local(),
+        };
+        let (proposer, run) = shared.step(|progress| progress.proposer.clone()).await;
+        let (settings, clock, snapshots) =
+            (shared.settings.clone(), world.clock, proposer.snapshots());
+        let core = Core::new(cores::Parts {
             index,
-            cores: shared.cores(),
+            run,
+            settings: settings.clone(),
             store: store.clone(),
-            clock: disk.clone(),
-            defaults: shared.settings.topic_defaults,
-            snapshots: proposer.snapshots(),
+            clock: clock.clone(),
+            links,
+            snapshots: snapshots.clone(),
             records: shared.memory.records.clone(),
             metrics: shared.metrics.clone(),
         });
-        let cores = Cores::new(core.clone(), shared.mailboxes.clone());
-        let (settings, memory) = (shared.settings.clone(), shared.memory.clone());
-        let snapshots = proposer.snapshots();
-        let host = Host { core: core.clone(), clock: disk, settings: settings.clone(), snapshots };
-        let groups = shared.groups.clone();
+        let parts = broker::Parts {
+            memory: shared.memory.clone(),
+            groups: shared.groups.clone(),
+            proposer: proposer.clone(),
+            throttle: shared.throttle.clone(),
+            is_ready: shared.has_joined.subscribe(),
+        };
         let broker =
-            Broker::new(settings, memory, cores, groups.clone(), proposer, random.random());
-        tasks.extend([
+            Broker::new(parts, Cores::new(core.clone(), shared.mailboxes.clone()), random.random());
+        let host = Host { core: core.clone(), clock, settings, snapshots };
+        let tasks = [
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
-            spawn_local(core.run_timers()),
+            spawn_local(core.clone().run_timers()),
+            spawn_local(replication::run(core, proposer)),
             spawn_local(broker.clone().run_cleaner()),
-            spawn_local(groups.run(index, host)),
-            spawn_local(take_connections(shared.clone(), broker, accepted)),
-        ]);
+            spawn_local(shared.groups.clone().run(index, host)),
+            spawn_local(serve(broker)),
+        ];
         shared.progress.send_modify(|progress| progress.serving_cores += 1);
 
         tokio::select! {
             biased;
             () = shared.reached(Phase::Closing) => {}
+            halt = control => return Err(halt.map_or(Cause::CoreFailed(index), Cause::Halt)),
             _ = select_all(tasks) => return Err(Cause::CoreFailed(index)),
             Err(_) = &mut commits => return Err(Cause::CoreFailed(index)),
         }
@@ -173,68 +208,68 @@ impl CoreThread {
 async fn recover(
     index: usize,
     shared: &Shared,
-    disk: &Rc<UringDisk>,
+    World { disk, clock, .. }: &World,
     random: &mut SmallRng,
 ) -> Result<Store, Cause> {
     if index == FIRST {
         let config = shared.config;
-        let layout = Layout::prepare(disk.clone(), disk.clone(), config, random.random()).await?;
+        let layout = Layout::prepare(disk.clone(), clock.clone(), config, random.random()).await?;
         shared.progress.send_modify(|progress| progress.layout = Some(layout));
     }
     let layout = shared.step(|progress| progress.layout.clone()).await;
-    let store = Store::open(disk.clone(), disk.clone(), &layout, index, random.random()).await?;
+    let store = Store::open(disk.clone(), clock.clone(), &layout, index, random.random()).await?;
     shared.progress.send_modify(|progress| {
         // An offline store may not know of the logs that it has.
         progress.findings.has_logs |= !store.partitions().is_empty() || store.stats().is_offline();
-        progress.findings.crashed |= !store.stopped_cleanly();
+        progress.findings.has_crashed |= !store.stopped_cleanly();
         progress.recovered_cores += 1;
     });
     Ok(store)
 }
 
-async fn boot_controller(
-    shared: &Shared,
+async fn start_controller(
+    shared: &Arc<Shared>,
     store: &Store,
-    cluster_id: [u8; 16],
-) -> Result<Controller, Cause> {
+    world: &World,
+    links: &Rc<Links>,
+    random: &mut SmallRng,
+) -> Result<JoinHandle<Halt>, Cause> {
     let all_recovered = |progress: &Progress| progress.recovered_cores == shared.cores();
-    let findings =
-        shared.step(|progress| all_recovered(progress).then_some(progress.findings)).await;
-    let defaults = shared.settings.topic_defaults;
-    let (controller, proposer) =
-        Controller::boot(store.clone(), findings, defaults, cluster_id).await?;
-    shared.progress.send_modify(|progress| progress.proposer = Some(proposer));
-    Ok(controller)
-}
+    let findings = shared.step(|it| all_recovered(it).then(|| it.findings.clone())).await;
+    let (settings, cluster) = (shared.settings.clone(), &shared.settings.cluster);
+    let address = match &cluster.controller_listener {
+        Some(listener) => Some((Door::Controller, &listener.advertised)),
+        None if cluster.voters.is_empty() => None,
+        None => findings.endpoints.get(&cluster.peer_listener).map(|it| (Door::Broker, it)),
+    };
+    let quorum = Quorum::start(quorum::Parts {
+        node_id: settings.node_id,
+        voters: cluster.voters.iter().map(|(&node, at)| (node, at.to_string())).collect(),
+        address: address.map(|(door, at)| (door, at.to_string())),
+        has_logs: findings.has_logs,
+        force_alone: cluster.force_alone,
+        store: store.clone(),
+        transport: world.transport.clone(),
+        seed: random.random(),
+    });
 
-async fn take_connections(
-    shared: Arc<Shared>,
-    broker: Rc<Broker>,
-    mut accepted: mpsc::UnboundedReceiver<Accepted>,
-) {
-    while let Some(Accepted { stream, protocol, caller, place }) = accepted.recv().await {
-        let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
-        spawn_local(async move {
-            if let Ok(mut stream) = TcpStream::from_std(stream) {
-                let stop = shared.reached(Phase::Draining);
-                match protocol {
-                    Protocol::Kafka => {
-                        let (input, output) = stream.split();
-                        kafka::serve(input, output, session, stop).await;
-                    }
-                    Protocol::Http => Box::pin(http::serve(stream, &session, stop)).await,
-                }
-            }
-            drop(place);
-        });
-    }
-}
-
-/// Cores take the allowed CPUs in turn, and share them when there are too few.
-fn pin_thread(index: usize) -> rustix::io::Result<()> {
-    let allowed = sched_getaffinity(None)?;
-    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle();
-    let mut chosen = CpuSet::new();
-    chosen.set(cpus.nth(index).ok_or(rustix::io::Errno::INVAL)?);
-    sched_setaffinity(None, &chosen)
+    let (cores, run) = (shared.mailboxes.clone(), random.random());
+    let (controller, proposer) = Controller::new(controller::Parts {
+        quorum: quorum.await?,
+        links: links.clone(),
+        settings,
+        metrics: shared.metrics.clone(),
+        run,
+        own_logs: Box::new(move |wanted| {
+            let cores = cores.clone();
+            async move { cores.log_ends(wanted).await }.boxed_local()
+        }),
+    });
+    shared.progress.send_modify(|progress| progress.proposer = Some((proposer, run)));
+    let (shared, joining) = (shared.clone(), controller.clone());
+    spawn_local(async move {
+        joining.joined().await;
+        shared.has_joined.send_replace(true);
+    });
+    Ok(spawn_local(controller.run(findings)))
 }

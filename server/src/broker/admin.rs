@@ -1,12 +1,13 @@
 //! Calls that change metadata. Each checks what it can, and proposes the rest to the controller.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use flushline_engine::TopicId;
 
 use super::Session;
-use crate::metadata::{Applied, Command, OFFSETS_TOPIC, Topic, check_topic_name};
+use crate::metadata::{Applied, Command, NodeId, OFFSETS_TOPIC, Topic, check_topic_name};
 use crate::refusal::Refusal;
 use crate::settings::{Edit, FlushRule, Operation, Overrides};
 
@@ -24,6 +25,7 @@ pub(crate) struct NewTopic<'a> {
 pub(crate) struct CreatedTopic {
     pub(crate) id: TopicId,
     pub(crate) partitions: i32,
+    pub(crate) factor: usize,
     pub(crate) overrides: Overrides,
 }
 
@@ -96,9 +98,10 @@ impl Session {
         for (topic, outcome) in topics.iter().zip(&outcomes).filter(|_| !only_check) {
             if let Ok(created) = outcome {
                 tracing::info!(
-                    "created topic {} with {} partition(s) for {}: {}",
+                    "created topic {} with {} partition(s) of {} replica(s) for {}: {}",
                     topic.name,
                     created.partitions,
+                    created.factor,
                     self.caller.peer,
                     self.settings().topic_defaults.with(&created.overrides).flush_rule()
                 );
@@ -150,16 +153,19 @@ impl Session {
             if topic.is_internal() {
                 return Err(Refusal::InternalTopic);
             }
-            let added = i64::from(growth.partitions) - topic.partitions.len() as i64;
-            if let Some(assignments) = growth.assignments.as_ref().filter(|_| added > 0) {
-                if assignments.len() as i64 != added {
-                    return Err(Refusal::InvalidAssignment(
-                        "assign each new partition, and no other",
-                    ));
+            let (from, wanted) = (topic.partitions.len(), growth.partitions);
+            self.metadata().check_growth(from, wanted.into())?;
+            let assignments = match &growth.assignments {
+                None => {
+                    self.place(topic.id, from..wanted as usize, topic.partitions[0].factor())?
                 }
-                self.check_brokers(assignments.iter())?;
-            }
-            Ok((Command::Grow { id: topic.id, partitions: growth.partitions }, ()))
+                Some(given) if from + given.len() == wanted as usize => given.clone(),
+                Some(_) => {
+                    let problem = "assign each new partition, and no other";
+                    return Err(Refusal::InvalidAssignment(problem.into()));
+                }
+            };
+            Ok((Command::Grow { id: topic.id, from, assignments }, ()))
         });
         self.carry_out(plans, only_check).await
     }
@@ -171,10 +177,17 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<T, Refusal>> {
         let metadata = self.metadata();
-        let mut commands = Vec::new();
+        let (mut commands, mut added) = (Vec::new(), 0);
         let check = |plan: Plan<T>| {
             let (command, result) = plan?;
             metadata.check(&command)?;
+            // Each plan fits the cluster, and together they must not exhaust this node's memory.
+            if let Command::CreateTopic { assignments, .. } | Command::Grow { assignments, .. } =
+                &command
+            {
+                metadata.check_growth(0, (added + assignments.len()) as i64)?;
+                added += assignments.len();
+            }
             commands.push(command);
             Ok(result)
         };
@@ -191,7 +204,7 @@ impl Session {
     }
 
     pub(super) async fn propose(&self, command: Command) -> Result<Applied, Refusal> {
-        self.broker.proposer.propose(vec![command]).await.pop().unwrap_or(Err(Refusal::Stopping))
+        self.broker.proposer.propose_one(command).await
     }
 
     /// An id that no other producer has had.
@@ -210,55 +223,68 @@ impl Session {
         if topic.name == OFFSETS_TOPIC {
             return Err(Refusal::InternalTopic);
         }
-        let partitions = self.count_partitions(topic)?;
+        let id = TopicId::new(self.new_uuid());
+        let assignments = self.assign(id, topic)?;
+        let (partitions, factor) = (assignments.len() as i32, assignments[0].len());
         let edits = topic.settings.iter();
         let edits = edits.map(|&(name, value)| Edit { operation: Operation::Set, name, value });
         let overrides = self.settings().edit(Overrides::new(), &edits.collect::<Vec<_>>())?;
+        self.check_in_sync_min(&overrides, factor.max(1))?;
         let settings = self.settings().topic_defaults.with(&overrides);
 
-        let id = TopicId::new(self.new_uuid());
         let command = Command::CreateTopic {
             id,
             name: topic.name.into(),
-            partitions,
+            assignments,
             overrides: overrides.clone(),
             windowed: settings.flush_rule() != FlushRule::Strict,
         };
-        Ok((command, CreatedTopic { id, partitions, overrides }))
+        Ok((command, CreatedTopic { id, partitions, factor, overrides }))
     }
 
-    /// The number of partitions, if this broker can hold every replica that is asked for.
-    fn count_partitions(&self, topic: &NewTopic) -> Result<i32, Refusal> {
+    /// The replicas of each partition, of which there is at least one.
+    fn assign(&self, id: TopicId, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
         if topic.assignments.is_empty() {
-            return match topic.replication_factor {
-                None | Some(1) => {
-                    Ok(topic.partitions.unwrap_or(self.settings().partitions_default))
-                }
-                Some(factor) => Err(Refusal::InvalidReplicationFactor(format!(
-                    "cannot keep {factor} replicas on the 1 broker that there is; use a \
-                     replication factor of 1"
-                ))),
-            };
+            let partitions = topic.partitions.unwrap_or(self.settings().partitions_default);
+            self.metadata().check_growth(0, partitions.into())?;
+            let factor = topic.replication_factor.map(|factor| factor.max(0) as usize);
+            let factor = factor.unwrap_or(self.settings().cluster.factor_default);
+            return self.place(id, 0..partitions as usize, factor);
         }
         if topic.partitions.is_some() || topic.replication_factor.is_some() {
             return Err(Refusal::InvalidRequest("give either replica assignments or counts"));
         }
-        let count = topic.assignments.len() as i32;
-        let indexes: BTreeSet<_> = topic.assignments.iter().map(|(index, _)| *index).collect();
-        if !indexes.into_iter().eq(0..count) {
-            return Err(Refusal::InvalidAssignment("number the partitions from 0, each once"));
+        let given: BTreeMap<_, _> = topic.assignments.iter().cloned().collect();
+        if !given.keys().copied().eq(0..topic.assignments.len() as i32) {
+            let problem = "number the partitions from 0, each once";
+            return Err(Refusal::InvalidAssignment(problem.into()));
         }
-        self.check_brokers(topic.assignments.iter().map(|(_, brokers)| brokers))?;
-        Ok(count)
+        Ok(given.into_values().collect())
     }
 
-    fn check_brokers<'a>(
+    /// Each topic's first partition goes to a broker that its id picks.
+    pub(super) fn place(
         &self,
-        mut assignments: impl Iterator<Item = &'a Vec<i32>>,
+        id: TopicId,
+        indexes: Range<usize>,
+        factor: usize,
+    ) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        let (metadata, first) = (self.metadata(), usize::from(id.get().as_fields().1));
+        indexes.map(|index| Ok(metadata.brokers().place(first + index, factor, &[])?)).collect()
+    }
+
+    /// Refuses a promise of more copies than a topic has replicas.
+    pub(super) fn check_in_sync_min(
+        &self,
+        overrides: &Overrides,
+        factor: usize,
     ) -> Result<(), Refusal> {
-        match assignments.all(|brokers| *brokers == [self.settings().node_id]) {
-            true => Ok(()),
-            false => Err(Refusal::InvalidAssignment("assign each partition to this broker alone")),
+        match self.metadata().election_rules().with(overrides).in_sync_min {
+            Some(min) if min > factor => Err(Refusal::InvalidSetting(format!(
+                "cannot use min.insync.replicas={min} with {factor} replica(s); raise the \
+                 replication factor, or give the topic min.insync.replicas={factor}"
+            ))),
+            _ => Ok(()),
         }
     }
 }

@@ -59,15 +59,15 @@ impl Broker {
         let core = self.cores.local();
         loop {
             core.sleep(FORGET_INTERVAL).await;
-            if core.metadata().deleted().is_empty() {
+            if core.metadata().deleted(core.node).is_empty() {
                 continue;
             }
             let purged = |core: Rc<Core>| async move { core.purged_topics().await };
             let by_core = self.cores.visit_each(purged).await.unwrap_or_default();
             let by_all: Option<BTreeSet<_>> = by_core.into_iter().reduce(|all, one| &all & &one);
             if let Some(topics) = by_all.filter(|topics| !topics.is_empty()) {
-                // The controller reports a failure, and the next turn tries again.
-                self.proposer.propose(vec![Command::ForgetTopics(topics)]).await;
+                // After a failure, the next turn tries again.
+                self.proposer.propose(vec![Command::ForgetTopics(core.node, topics)]).await;
             }
         }
     }

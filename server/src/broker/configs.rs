@@ -1,7 +1,7 @@
 //! Changes the settings of topics that are in use.
 //!
-//! When a change is answered, every core follows it, and all that a wider flush window had
-//! acknowledged is on disk.
+//! When a change is answered, every core of this node follows it, and all that a wider flush window
+//! had acknowledged here is on disk. Other nodes do the same as they learn of it.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use super::admin::Repeats;
 use crate::cores::Core;
 use crate::metadata::{Command, Topic};
 use crate::refusal::Refusal;
-use crate::settings::{Edit, FlushRule, Overrides};
+use crate::settings::{Described, Edit, FlushRule, Overrides};
 
 pub(crate) struct Reconfiguration<'a> {
     pub(crate) topic: &'a str,
@@ -43,6 +43,16 @@ impl Session {
         join_all(changes.iter().map(configure)).await
     }
 
+    /// Also gives `min.insync.replicas` its value, which follows from the replicas unless it is set.
+    pub(crate) fn describe_topic(&self, topic: &Topic) -> Vec<Described> {
+        let mut all = self.settings().describe_topic(&topic.overrides);
+        let configured = self.metadata().election_rules_of(topic).in_sync_min;
+        for described in all.iter_mut().filter(|it| it.name == "min.insync.replicas") {
+            described.value = Some(topic.partitions[0].in_sync_min(configured).to_string());
+        }
+        all
+    }
+
     async fn configure_topic(
         &self,
         change: &Reconfiguration<'_>,
@@ -60,6 +70,11 @@ impl Session {
                 "{} must keep cleanup.policy=compact and flush.messages=1",
                 topic.name
             )));
+        }
+        if !topic.is_internal() && from.get("min.insync.replicas") != to.get("min.insync.replicas")
+        {
+            let factor = topic.partitions.iter().map(|partition| partition.factor()).min();
+            self.check_in_sync_min(&to, factor.unwrap_or(1))?;
         }
         if only_check {
             return Ok(());

@@ -9,8 +9,8 @@ use flushline_engine::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{Named, Session};
 use crate::groups::{
-    Answer, Assigned, Claim, Committed, Described, Group, GroupError, Join, Joined, Listed, Name,
-    Outcome, SyncUp,
+    self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Join, Joined, Listed,
+    Name, Outcome, SyncUp,
 };
 use crate::metadata::{Command, Metadata, OFFSETS_TOPIC};
 use crate::refusal::Refusal;
@@ -45,10 +45,14 @@ impl Session {
             ("flush.messages", "1".into()),
             ("segment.bytes", settings.segment_bytes.to_string()),
         ];
+        let id = TopicId::new(self.new_uuid());
+        // The controller adds the other replicas as brokers join.
+        let brokers = self.metadata().brokers().iter().len();
+        let factor = self.settings().internal_factor(OFFSETS_TOPIC).min(brokers);
         let command = Command::CreateTopic {
-            id: TopicId::new(self.new_uuid()),
+            id,
             name: OFFSETS_TOPIC.into(),
-            partitions: settings.partitions,
+            assignments: self.place(id, 0..settings.partitions as usize, factor)?,
             overrides: Overrides::from(overrides.map(|(name, value)| (name.into(), value))),
             windowed: false,
         };
@@ -72,7 +76,12 @@ impl Session {
     pub(crate) async fn list_groups(&self) -> (Vec<Listed>, Outcome<()>) {
         let (mut groups, mut outcome) = (Vec::new(), Ok(()));
         for answer in self.broker.groups.list(&self.metadata()) {
-            outcome = answer.get().await.map(|listed| groups.extend(listed)).and(outcome);
+            match answer.get().await {
+                Ok(listed) => groups.extend(listed),
+                // Clients ask every broker.
+                Err(GroupError::NotCoordinator) => {}
+                Err(error) => outcome = Err(error),
+            }
         }
         (groups, outcome)
     }
@@ -147,12 +156,12 @@ impl GroupSession {
         };
         let answer = self.group.offsets(wanted.map(resolve));
         async move {
-            let mut offsets = answer.get().await?;
+            let offsets = answer.get().await?;
             let metadata = self.session.metadata();
-            self.session.broker.groups.clamp(&metadata, &mut offsets).await?;
             let mut positions = Positions::new();
-            for (partition, committed) in offsets {
+            for (partition, mut committed) in offsets {
                 if let Some(topic) = metadata.topic_by_id(partition.topic()) {
+                    committed.offset = groups::clamp(&metadata, partition, &committed)?;
                     let of_topic = positions.entry(topic.name.clone()).or_default();
                     of_topic.insert(partition.index().cast_signed(), committed);
                 }

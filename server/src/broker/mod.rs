@@ -11,7 +11,9 @@ mod groups;
 mod intake;
 mod logs;
 mod offsets;
+mod order;
 mod parcel;
+mod peers;
 mod produce;
 
 use std::cell::{Cell, RefCell, RefMut};
@@ -26,20 +28,23 @@ pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};
 pub(crate) use groups::{Commit, Positions};
+use order::TurnedAway;
 pub(crate) use parcel::{Delivery, Parcel, Record, Unfit};
 pub(crate) use produce::Destination;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 use uuid::Uuid;
 
 use crate::controller::Proposer;
 use crate::cores::{Core, Cores, Tally};
 use crate::groups::Groups;
 use crate::memory::Memory;
-use crate::metadata::Metadata;
+use crate::metadata::{Metadata, NodeId};
 use crate::metrics::Metrics;
+use crate::peers::Door;
 use crate::refusal::Refusal;
+use crate::replication::Throttle;
 use crate::settings::{Endpoint, Settings};
 
 const COMPLAINTS_PER_SECOND_MAX: u32 = 10;
@@ -51,6 +56,9 @@ pub(crate) struct Broker {
     cores: Cores,
     groups: Groups,
     proposer: Proposer,
+    throttle: Throttle,
+    /// Whether the node has joined its cluster.
+    is_ready: watch::Receiver<bool>,
     random: RefCell<SmallRng>,
     /// What is left of this core's block.
     producer_ids: Mutex<Range<i64>>,
@@ -58,23 +66,27 @@ pub(crate) struct Broker {
     complaints: Cell<(u64, u32)>,
 }
 
+/// What the brokers of all cores have in common.
+pub(crate) struct Parts {
+    pub(crate) memory: Memory,
+    pub(crate) groups: Groups,
+    pub(crate) proposer: Proposer,
+    pub(crate) throttle: Throttle,
+    pub(crate) is_ready: watch::Receiver<bool>,
+}
+
 impl Broker {
-    pub(crate) fn new(
-        settings: Arc<Settings>,
-        memory: Memory,
-        cores: Cores,
-        groups: Groups,
-        proposer: Proposer,
-        seed: u64,
-    ) -> Rc<Self> {
-        let random = RefCell::new(SmallRng::seed_from_u64(seed));
+    pub(crate) fn new(parts: Parts, cores: Cores, seed: u64) -> Rc<Self> {
+        let Parts { memory, groups, proposer, throttle, is_ready } = parts;
         Rc::new(Self {
-            settings,
+            settings: cores.local().settings.clone(),
             memory,
             cores,
             groups,
             proposer,
-            random,
+            throttle,
+            is_ready,
+            random: RefCell::new(SmallRng::seed_from_u64(seed)),
             producer_ids: Mutex::new(0..0),
             complaints: Cell::default(),
         })
@@ -86,6 +98,17 @@ pub(crate) struct Caller {
     pub(crate) peer: SocketAddr,
     /// Where this caller reaches this broker.
     pub(crate) advertised: Endpoint,
+    /// The name of the listener, by which it reaches the other brokers too.
+    pub(crate) listener: Arc<str>,
+    /// Set if other nodes may call at that listener.
+    pub(crate) door: Option<Door>,
+}
+
+/// A broker as one caller reaches it.
+pub(crate) struct Reachable<'a> {
+    pub(crate) node: NodeId,
+    pub(crate) endpoint: &'a Endpoint,
+    pub(crate) rack: Option<&'a str>,
 }
 
 /// A partition as a request names it.
@@ -109,11 +132,13 @@ pub(crate) struct Session {
     caller: Caller,
     is_ending: Cell<bool>,
     ending: Notify,
+    turned_away: RefCell<TurnedAway>,
 }
 
 impl Session {
     pub(crate) fn new(broker: Rc<Broker>, caller: Caller) -> Rc<Self> {
-        Rc::new(Self { broker, caller, is_ending: Cell::new(false), ending: Notify::new() })
+        let (is_ending, ending, turned_away) = Default::default();
+        Rc::new(Self { broker, caller, is_ending, ending, turned_away })
     }
 
     pub(crate) fn caller(&self) -> &Caller {
@@ -138,6 +163,27 @@ impl Session {
 
     pub(crate) fn metadata(&self) -> Arc<Metadata> {
         self.core().metadata()
+    }
+
+    /// Waits until the node has joined its cluster. Until then it knows too little to serve clients.
+    pub(crate) async fn ready(&self) {
+        if !*self.broker.is_ready.borrow() {
+            let _ = self.broker.is_ready.clone().wait_for(|&is_ready| is_ready).await;
+        }
+    }
+
+    /// The running brokers that have this caller's listener.
+    pub(crate) fn brokers<'a>(
+        &'a self,
+        metadata: &'a Metadata,
+    ) -> impl Iterator<Item = Reachable<'a>> {
+        metadata.brokers().unfenced().filter_map(|(node, broker)| {
+            let endpoint = match node == self.settings().node_id {
+                true => &self.caller.advertised,
+                false => broker.registration.endpoints.get(&*self.caller.listener)?,
+            };
+            Some(Reachable { node, endpoint, rack: broker.registration.rack.as_deref() })
+        })
     }
 
     pub(crate) fn new_uuid(&self) -> Uuid {

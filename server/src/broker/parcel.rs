@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Allowance, Destination, NewTopic, Session, Shortage};
 use crate::memory::Permit;
+use crate::partition::Acks;
 use crate::refusal::Refusal;
 
 /// The most that a batch adds to a record's key and value.
@@ -221,7 +222,7 @@ impl Parcel<'_> {
         }
         let held = batches.iter().map(|batch| batch.room_bytes + BATCH_TRACKING_BYTES);
         let permits: Arc<[Permit]> = allowance.keep(held.sum()).into();
-        let mut produce = session.produce(batches.len());
+        let mut produce = session.produce(batches.len(), Acks::ALL);
         let mut contents = Vec::with_capacity(batches.len());
         for Filling { partition, records, builder, .. } in batches {
             let batch =

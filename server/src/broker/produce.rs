@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flushline_engine::PartitionId;
 use flushline_engine::batch::Codec;
 
 use super::{Session, intake};
 use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
 use crate::metadata::Topic;
+use crate::partition::Acks;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
 
@@ -25,6 +27,7 @@ const BYTES_BETWEEN_LOOKS: usize = 64 << 10;
 pub(crate) struct Destination {
     topic: Arc<Topic>,
     settings: TopicSettings,
+    in_sync_min: Option<usize>,
     /// The broker's time for these records.
     now_ms: i64,
 }
@@ -39,6 +42,7 @@ impl Destination {
 /// A request whose batches are being gathered.
 pub(crate) struct Produce<'a> {
     session: &'a Session,
+    acks: Acks,
     started: Duration,
     slice_started: Duration,
     bytes_since_look: usize,
@@ -56,18 +60,21 @@ pub(crate) struct Submitted {
 
 impl Session {
     pub(crate) fn destination(&self, topic: &str) -> Result<Destination, Refusal> {
-        let topic = self.metadata().topic(topic).ok_or(Refusal::UnknownPartition)?.clone();
+        let metadata = self.metadata();
+        let topic = metadata.topic(topic).ok_or(Refusal::UnknownPartition)?.clone();
         if topic.is_internal() {
             return Err(Refusal::InternalTopic);
         }
         let settings = self.settings().topic_defaults.with(&topic.overrides);
-        Ok(Destination { topic, settings, now_ms: self.core().wall_ms() })
+        let in_sync_min = metadata.election_rules_of(&topic).in_sync_min;
+        Ok(Destination { topic, settings, in_sync_min, now_ms: self.core().wall_ms() })
     }
 
-    pub(crate) fn produce(&self, batches: usize) -> Produce<'_> {
+    pub(crate) fn produce(&self, batches: usize, acks: Acks) -> Produce<'_> {
         let started = self.core().now();
         Produce {
             session: self,
+            acks,
             started,
             slice_started: started,
             bytes_since_look: 0,
@@ -124,9 +131,10 @@ impl Produce<'_> {
         let is_plain = keeps_codec && codec == Some(Codec::None);
         self.bytes_since_look += if is_plain { sent_bytes } else { BYTES_BETWEEN_LOOKS };
 
-        let partition = match destination.topic.partition(index) {
+        let named = (&*destination.topic.name, index);
+        let partition = match self.check_open(destination, index, &bytes) {
             Ok(partition) => partition,
-            Err(refusal) => return self.refuse(refusal),
+            Err(refusal) => return self.turn_away(named, &bytes, refusal),
         };
         let admitted = if keeps_codec {
             intake::admit(settings, bytes, now_ms)
@@ -157,25 +165,58 @@ impl Produce<'_> {
         }
     }
 
+    /// The partition's core checks again, but only here is the order of a refusal known at once.
+    fn check_open(
+        &self,
+        to: &Destination,
+        index: i32,
+        batch: &[u8],
+    ) -> Result<PartitionId, Refusal> {
+        let id = to.topic.partition(index)?;
+        let (state, session) = (&to.topic.partitions[id.index() as usize], self.session);
+        if state.leader != Some(session.settings().node_id)
+            || state.successor.is_some()
+            || session.turned_away.borrow_mut().is_early(
+                (&to.topic.name, index),
+                batch,
+                self.started,
+            )
+        {
+            Err(Refusal::NotLeader)
+        } else if self.acks != Acks::Leader
+            && state.in_sync.len() < state.in_sync_min(to.in_sync_min)
+        {
+            Err(Refusal::TooFewReplicas)
+        } else {
+            Ok(id)
+        }
+    }
+
+    /// Takes the place of a batch that its producer may send again.
+    pub(crate) fn turn_away(&mut self, partition: (&str, i32), batch: &[u8], refusal: Refusal) {
+        self.session.turned_away.borrow_mut().note(partition, batch, self.started);
+        self.refuse(refusal);
+    }
+
     /// Takes the place of a batch that is not to be stored.
-    pub(crate) fn refuse(&mut self, refusal: Refusal) {
+    fn refuse(&mut self, refusal: Refusal) {
         self.outcomes.push(Err(refusal));
     }
 
     pub(crate) fn submit(self) -> Submitted {
-        let cores = &self.session.broker.cores;
-        let mut sent =
-            cores.scatter(self.shares, |core, appends, reply| core.append(appends, reply));
+        let (cores, acks) = (&self.session.broker.cores, self.acks);
+        let mut sent = cores
+            .scatter(self.shares, move |core, appends, reply| core.append(appends, acks, reply));
         sent.extend(self.sent);
         Submitted { started: self.started, sent, outcomes: self.outcomes }
     }
 
     /// Only its commit frees the memory that a batch has gained, and the next may wait for that.
     fn commit_gathered(&mut self) {
-        let cores = &self.session.broker.cores;
+        let (cores, acks) = (&self.session.broker.cores, self.acks);
         let shares = std::mem::replace(&mut self.shares, cores.shares());
-        self.sent.extend(cores.scatter(shares, |core, appends, reply| {
-            core.append(appends, reply);
+        self.sent.extend(cores.scatter(shares, move |core, appends, reply| {
+            core.append(appends, acks, reply);
             core.request_sync();
         }));
     }

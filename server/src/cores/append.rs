@@ -2,15 +2,16 @@
 //!
 //! A batch counts as stored only when its replica has released it.
 
+use std::cell::RefMut;
 use std::time::Duration;
 
 use flushline_engine::batch::Batch;
-use flushline_engine::{Offset, PartitionId};
+use flushline_engine::{Error, Offset, PartitionId};
 use slab::Slab;
 use tokio::sync::oneshot;
 
 use super::Core;
-use crate::partition::{Released, Replica, SyncDue, Waiter};
+use crate::partition::{Acks, Answer, Intake, Replica, SyncDue, Waiter};
 use crate::refusal::Refusal;
 use crate::settings::FlushRule;
 
@@ -63,88 +64,113 @@ impl Ledger {
     }
 }
 
-impl Receipt {
-    fn expire_by(&mut self, expires: Option<Duration>) {
-        self.expires = self.expires.into_iter().chain(expires).min();
-    }
-}
-
 impl Core {
-    pub(crate) fn append(&self, appends: Vec<Append>, reply: oneshot::Sender<Receipt>) {
+    pub(crate) fn append(&self, appends: Vec<Append>, acks: Acks, reply: oneshot::Sender<Receipt>) {
         self.reconcile();
-        let now = self.now();
-        let mut ledger = self.ledger.borrow_mut();
-        let key = ledger.tickets.vacant_key();
+        let (now, sync_time) = (self.now(), self.sync_time.get());
+        let deadline = if let Acks::All(patience) = acks { Some(now + patience) } else { None };
         let receipt = Receipt { outcomes: Vec::with_capacity(appends.len()), expires: None };
-        let mut ticket = Ticket { receipt, waiting: 0, held_since: None, reply };
+        // This call counts as a wait, so that no answer leaves before its last append.
+        let ticket = Ticket { receipt, waiting: 1, held_since: None, reply };
+        let ticket = self.ledger.borrow_mut().tickets.insert(ticket);
+        let entry = || RefMut::map(self.ledger.borrow_mut(), |ledger| &mut ledger.tickets[ticket]);
         let mut due: Option<SyncDue> = None;
-        let (mut records_in, mut bytes_in) = (0, 0);
+        let mut intake = Intake::default();
 
         for (place, Append { partition, batch }) in appends.into_iter().enumerate() {
             let outcome = self.with_replica(partition, |replica| {
-                let log_start = self.store.offsets(partition)?.start();
-                let mut bytes = batch.bytes().len();
-                let appended = self.store.append(partition, batch)?;
-                let (base_offset, next_offset) = (appended.base_offset(), appended.next_offset());
-                if appended.is_duplicate() {
-                    self.metrics.duplicate_batches_total.increment(1);
-                    bytes = 0;
-                } else {
-                    records_in += next_offset - base_offset;
-                    bytes_in += bytes;
-                    replica.intake.records += (next_offset - base_offset) as u64;
-                    replica.intake.bytes += bytes as u64;
+                replica.check_writable(acks)?;
+                let (stored, bytes) = self.store_batch(partition, batch)?;
+                if bytes > 0 {
+                    for intake in [&mut intake, &mut replica.intake] {
+                        intake.records += (stored.next_offset - stored.base_offset) as u64;
+                        intake.bytes += bytes as u64;
+                    }
                 }
-                if appended.skipped_sequence() {
-                    self.metrics.sequence_gaps_total.increment(1);
-                }
+                self.require_syncs(partition, replica);
+                entry().receipt.outcomes.push(Ok(stored));
+                entry().waiting += 1;
 
-                let before = replica.unsynced_records();
-                let waiter = Waiter { ticket: key, place, bytes };
-                let (released, sync) =
-                    replica.appended(next_offset, waiter, now, self.sync_time.get());
-                ledger.recount(before, replica);
+                let waiter = Waiter { ticket, place, end: stored.next_offset, deadline };
+                let (sync, is_held) = self.drive(replica, |replica, answer| {
+                    replica.appended(waiter, bytes, (now, sync_time), answer)
+                });
                 due = Some(due.map_or(sync, |due| due.min(sync)));
-                match released {
-                    Some(released) => ticket.receipt.expire_by(released.expires),
-                    None if replica.rule() == FlushRule::Strict => ticket.waiting += 1,
-                    None => (ticket.waiting, ticket.held_since) = (ticket.waiting + 1, Some(now)),
+                if is_held && replica.rule() != FlushRule::Strict {
+                    entry().held_since = Some(now);
                 }
-                Ok(Stored { partition, base_offset, next_offset, log_start })
+                Ok(())
             });
-            ticket.receipt.outcomes.push(outcome);
+            if let Err(refusal) = outcome {
+                entry().receipt.outcomes.push(Err(refusal));
+            }
         }
 
-        self.metrics.records_in_total.increment(records_in as u64);
-        self.metrics.bytes_in_total.increment(bytes_in as u64);
+        self.metrics.records_in_total.increment(intake.records);
+        self.metrics.bytes_in_total.increment(intake.bytes);
         if let Some(due) = due {
             self.schedule_sync(due, now);
         }
-        match ticket.waiting {
-            0 => self.answer(ticket, now),
-            _ => drop(ledger.tickets.insert(ticket)),
+        self.end_wait(&mut self.ledger.borrow_mut(), ticket);
+    }
+
+    /// Also returns the bytes that the log has gained: none, if it had the batch already.
+    fn store_batch(
+        &self,
+        partition: PartitionId,
+        batch: Batch,
+    ) -> Result<(Stored, usize), Refusal> {
+        let (log_start, bytes) = (self.store.offsets(partition)?.start(), batch.bytes().len());
+        let appended = self.store.append(partition, batch)?;
+        if appended.is_duplicate() {
+            self.metrics.duplicate_batches_total.increment(1);
+        } else if appended.skipped_sequence() {
+            self.metrics.sequence_gaps_total.increment(1);
+        }
+        let (base_offset, next_offset) = (appended.base_offset(), appended.next_offset());
+        let stored = Stored { partition, base_offset, next_offset, log_start };
+        Ok((stored, if appended.is_duplicate() { 0 } else { bytes }))
+    }
+
+    /// No window applies to transactional batches and their markers, on any replica.
+    pub(crate) fn require_syncs(&self, partition: PartitionId, replica: &mut Replica) {
+        if replica.rule() != FlushRule::Strict
+            && let Ok(Some(end)) = self.store.unsynced_transactional(partition)
+        {
+            replica.require_sync(end);
         }
     }
 
+    /// Lets `work` change a replica, and answers the producers whose waits that ends.
+    pub(crate) fn drive<T>(
+        &self,
+        replica: &mut Replica,
+        work: impl FnOnce(&mut Replica, Answer) -> T,
+    ) -> T {
+        let (ledger, before) = (&mut *self.ledger.borrow_mut(), replica.unsynced_records());
+        let result = work(replica, &mut |waiter, outcome| {
+            let receipt = &mut ledger.tickets[waiter.ticket].receipt;
+            match outcome {
+                Ok(expires) => receipt.expires = receipt.expires.into_iter().chain(expires).min(),
+                Err(refusal) => receipt.outcomes[waiter.place] = Err(refusal),
+            }
+            self.end_wait(ledger, waiter.ticket);
+        });
+        ledger.recount(before, replica);
+        result
+    }
+
     /// Releases or fails the waiters of partitions whose durable offset moved or that went offline.
-    pub(super) fn settle(&self, partitions: &[PartitionId]) {
-        let now = self.now();
-        let (mut replicas, mut ledger) = (self.replicas.borrow_mut(), self.ledger.borrow_mut());
+    pub(crate) fn settle(&self, partitions: &[PartitionId]) {
+        let (now, mut replicas) = (self.now(), self.replicas.borrow_mut());
         for &partition in partitions {
             let Some(replica) = replicas.get_mut(&partition) else { continue };
-            let before = replica.unsynced_records();
             match self.store.offsets(partition) {
-                Ok(offsets) => replica.synced(offsets.durable(), now, |released| {
-                    let Released { waiter, expires } = released;
-                    self.end_wait(&mut ledger, &waiter, now, |receipt| receipt.expire_by(expires));
+                Ok(offsets) => self.drive(replica, |replica, answer| {
+                    replica.synced(offsets.durable(), now, answer);
                 }),
-                Err(error) => replica.failed().for_each(|waiter| {
-                    self.end_wait(&mut ledger, &waiter, now, |receipt| {
-                        receipt.outcomes[waiter.place] = Err(error.clone().into());
-                    });
-                }),
+                Err(error) => self.stand_down(partition, replica, replica.epoch(), &error.into()),
             }
-            ledger.recount(before, replica);
         }
     }
 
@@ -152,32 +178,25 @@ impl Core {
     pub(crate) async fn await_durable(&self, batches: Vec<Stored>) -> Vec<Result<Stored, Refusal>> {
         let mut outcomes = Vec::with_capacity(batches.len());
         for stored in batches {
-            let synced = self.store.sync(stored.partition, stored.next_offset).await;
-            outcomes.push(synced.map(|()| stored).map_err(Refusal::from));
+            outcomes.push(match self.store.sync(stored.partition, stored.next_offset).await {
+                Ok(()) => Ok(stored),
+                // A new leader has had it cut.
+                Err(Error::OffsetOutOfRange) => Err(Refusal::NotLeader),
+                Err(error) => Err(error.into()),
+            });
         }
         outcomes
     }
 
-    fn end_wait(
-        &self,
-        ledger: &mut Ledger,
-        waiter: &Waiter,
-        now: Duration,
-        note: impl FnOnce(&mut Receipt),
-    ) {
-        let ticket = &mut ledger.tickets[waiter.ticket];
-        note(&mut ticket.receipt);
-        ticket.waiting -= 1;
-        if ticket.waiting == 0 {
-            self.answer(ledger.tickets.remove(waiter.ticket), now);
+    fn end_wait(&self, ledger: &mut Ledger, key: usize) {
+        ledger.tickets[key].waiting -= 1;
+        if ledger.tickets[key].waiting == 0 {
+            let ticket = ledger.tickets.remove(key);
+            if let Some(since) = ticket.held_since {
+                self.metrics.acknowledgement_hold_seconds.record(self.now().saturating_sub(since));
+            }
+            // The producer may have gone.
+            let _ = ticket.reply.send(ticket.receipt);
         }
-    }
-
-    fn answer(&self, ticket: Ticket, now: Duration) {
-        if let Some(since) = ticket.held_since {
-            self.metrics.acknowledgement_hold_seconds.record(now.saturating_sub(since));
-        }
-        // The producer may have gone.
-        let _ = ticket.reply.send(ticket.receipt);
     }
 }

@@ -24,6 +24,8 @@ struct Sample {
     unsynced_records: i64,
     unsynced_age: Duration,
     rule: FlushRule,
+    /// The records that its slowest follower lacks, if this node leads it.
+    lag: Option<i64>,
 }
 
 impl Sample {
@@ -56,6 +58,7 @@ impl Core {
             unsynced_records: replica.unsynced_records(),
             unsynced_age: replica.unsynced_age(now),
             rule: replica.rule(),
+            lag: replica.is_leader().then(|| replica.follower_lag()),
         })
     }
 }
@@ -82,7 +85,10 @@ impl Census {
         let all = || self.0.iter().flat_map(|(_, samples)| samples);
         let max = |of: fn(&Sample) -> f64| all().map(of).fold(0.0, f64::max);
         metrics.unsynced_records.set(all().map(|it| it.unsynced_records).sum::<i64>() as f64);
-        let waiting = all().filter_map(|it| Some(it.log?.1.appended() - it.high_watermark));
+        metrics.replica_lag_records.set(max(|it| it.lag.unwrap_or(0) as f64));
+        let waiting = all()
+            .filter(|it| it.lag.is_some())
+            .filter_map(|it| Some(it.log?.1.appended() - it.high_watermark));
         metrics.waiting_records.set(waiting.sum::<i64>() as f64);
         metrics.unsynced_age_seconds.set(max(|it| it.unsynced_age.as_secs_f64()));
         metrics.flush_window_seconds.set(max(|it| it.window().0.as_secs_f64()));

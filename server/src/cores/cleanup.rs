@@ -7,6 +7,7 @@ use std::time::Duration;
 use flushline_engine::{Error, Offset, PartitionId};
 
 use super::Core;
+use crate::partition::Replica;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
 
@@ -14,12 +15,21 @@ use crate::settings::TopicSettings;
 const SLICE: Duration = Duration::from_micros(100);
 const PAUSE: Duration = Duration::from_micros(10);
 
+const FOLLOWERS_WAIT_MAX: Duration = Duration::from_secs(20);
+const FOLLOWERS_LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
 impl Core {
     pub(crate) async fn enforce_retention(&self) {
         let enforce = async |partition, retention, below| {
             self.store.enforce_retention(partition, retention, below)
         };
-        self.sweep("apply retention to", TopicSettings::retention, enforce).await;
+        self.sweep(
+            "apply retention to",
+            TopicSettings::retention,
+            Replica::high_watermark,
+            enforce,
+        )
+        .await;
     }
 
     /// Gives each partition that is due one pass, and returns whether any was.
@@ -33,7 +43,8 @@ impl Core {
             }
             Ok(())
         };
-        self.sweep("compact", policy, compact).await;
+        // A replica that missed a tombstone would keep its key for good.
+        self.sweep("compact", policy, Replica::durable_everywhere, compact).await;
         passes > 0
     }
 
@@ -48,12 +59,25 @@ impl Core {
         start: Option<Offset>,
     ) -> Result<Offset, Refusal> {
         self.reconcile();
+        let epoch = self.leadership(partition)?;
         let end = self.with_replica(partition, |replica| Ok(replica.high_watermark()))?;
         let start = start.unwrap_or(end);
         if !(Offset::ZERO..=end).contains(&start) {
             return Err(Error::OffsetOutOfRange.into());
         }
         self.store.advance_start(partition, start).await?;
+        self.with_replica(partition, |replica| {
+            replica.tell_followers();
+            Ok(())
+        })?;
+        // The records would be back if a follower that still has them were elected.
+        let deadline = self.now() + FOLLOWERS_WAIT_MAX;
+        while self.with_leader(partition, Some(epoch), |it| Ok(it.followers_start()))? < start {
+            if self.now() >= deadline {
+                return Err(Refusal::ReplicationTimedOut);
+            }
+            self.sleep(FOLLOWERS_LOOK_INTERVAL).await;
+        }
         Ok(self.store.offsets(partition)?.start())
     }
 
@@ -62,6 +86,7 @@ impl Core {
         &self,
         job: &str,
         policy: impl Fn(&TopicSettings) -> Option<P>,
+        limit: fn(&Replica) -> Offset,
         mut work: impl AsyncFnMut(PartitionId, P, Offset) -> Result<(), Error>,
     ) {
         let partitions: Vec<_> = self.replicas.borrow().keys().copied().collect();
@@ -75,9 +100,10 @@ impl Core {
             let Some(topic) = self.metadata().topic_by_id(partition.topic()).cloned() else {
                 continue;
             };
-            let Some(policy) = policy(&self.defaults.with(&topic.overrides)) else { continue };
-            let Ok(below) = self.with_replica(partition, |replica| Ok(replica.high_watermark()))
-            else {
+            let Some(policy) = policy(&self.settings.topic_defaults.with(&topic.overrides)) else {
+                continue;
+            };
+            let Ok(below) = self.with_replica(partition, |replica| Ok(limit(replica))) else {
                 continue;
             };
             match work(partition, policy, below).await {

@@ -4,23 +4,24 @@
 //! than the core that sent the work.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_engine::{Clock, PartitionId, Store, TopicId};
+use flushline_engine::{Clock, LeaderEpoch, PartitionId, Store, TopicId};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, watch};
 
 use super::append::Ledger;
-use super::{Inbox, Tally};
+use super::{Followed, Inbox, Tally};
 use crate::memory::Pool;
-use crate::metadata::{Metadata, Topic};
+use crate::metadata::{Metadata, NodeId};
 use crate::metrics::{Latencies, Metrics};
-use crate::partition::{Replica, SyncDue};
+use crate::partition::{FeedSession, Replica, Source, SyncDue, View};
+use crate::peers::{Door, Links, Message, Service, Unreachable};
 use crate::refusal::Refusal;
-use crate::settings::TopicSettings;
+use crate::settings::Settings;
 
 /// However wide a flush window is, a sync starts this soon.
 const SYNC_DELAY_MAX: Duration = Duration::from_secs(3600);
@@ -31,10 +32,12 @@ const SLEEP_MAX: Duration = Duration::from_secs(1 << 30);
 /// What a core is made from.
 pub(crate) struct Parts {
     pub(crate) index: usize,
-    pub(crate) cores: usize,
+    /// Of this node's registration.
+    pub(crate) run: u64,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) store: Store,
     pub(crate) clock: Rc<dyn Clock>,
-    pub(crate) defaults: TopicSettings,
+    pub(crate) links: Rc<Links>,
     pub(crate) snapshots: watch::Receiver<Arc<Metadata>>,
     /// The memory that uncommitted records hold.
     pub(crate) records: Arc<Pool>,
@@ -43,22 +46,35 @@ pub(crate) struct Parts {
 
 pub(crate) struct Core {
     index: usize,
-    cores: usize,
+    pub(crate) node: NodeId,
+    pub(super) run: u64,
+    pub(crate) settings: Arc<Settings>,
     snapshots: RefCell<watch::Receiver<Arc<Metadata>>>,
     metadata: RefCell<Arc<Metadata>>,
     records: Arc<Pool>,
     clock: Rc<dyn Clock>,
+    pub(crate) links: Rc<Links>,
     /// When the earliest flush window needs a sync to start.
     sync_at: Cell<Option<Duration>>,
     sync_at_moved: Notify,
     /// A slowly fading maximum of the recent syncs' durations.
-    pub(super) sync_time: Cell<Duration>,
+    pub(crate) sync_time: Cell<Duration>,
     /// The topics whose logs this run has deleted here.
-    purging: RefCell<BTreeSet<TopicId>>,
-    pub(super) defaults: TopicSettings,
-    pub(super) store: Store,
-    pub(super) replicas: RefCell<FxHashMap<PartitionId, Replica>>,
+    pub(super) purging: RefCell<BTreeSet<TopicId>>,
+    pub(crate) store: Store,
+    pub(crate) replicas: RefCell<FxHashMap<PartitionId, Replica>>,
     pub(super) ledger: RefCell<Ledger>,
+
+    pub(crate) followed: RefCell<BTreeMap<Source, Rc<Followed>>>,
+    pub(crate) source_gained: Notify,
+    /// By the follower's node and core.
+    pub(crate) feeds: RefCell<BTreeMap<(NodeId, usize), FeedSession>>,
+    /// Until then, a follower may be about to name another partition.
+    pub(crate) unsettled_until: Cell<Duration>,
+    /// The partitions whose leaders here have a proposal for the controller.
+    pub(crate) proposing: RefCell<BTreeSet<PartitionId>>,
+    pub(crate) proposal_made: Notify,
+
     pub(crate) metrics: Metrics,
     pub(crate) tally: RefCell<Tally>,
     pub(crate) produce_latencies: RefCell<Latencies>,
@@ -67,16 +83,19 @@ pub(crate) struct Core {
 
 impl Core {
     pub(crate) fn new(parts: Parts) -> Rc<Self> {
-        let Parts { index, cores, store, clock, defaults, mut snapshots, records, metrics } = parts;
-        let metadata = snapshots.borrow_and_update().clone();
-        let core = Self {
+        let Parts { index, run, settings, store, clock, links, mut snapshots, records, metrics } =
+            parts;
+        snapshots.mark_changed();
+        Rc::new(Self {
             index,
-            cores,
-            defaults,
+            node: settings.node_id,
+            run,
+            settings,
             snapshots: RefCell::new(snapshots),
-            metadata: RefCell::new(metadata.clone()),
+            metadata: RefCell::default(),
             records,
             clock,
+            links,
             sync_at: Cell::new(None),
             sync_at_moved: Notify::new(),
             sync_time: Cell::default(),
@@ -84,28 +103,25 @@ impl Core {
             store,
             replicas: RefCell::default(),
             ledger: RefCell::default(),
+            followed: RefCell::default(),
+            source_gained: Notify::new(),
+            feeds: RefCell::default(),
+            unsettled_until: Cell::default(),
+            proposing: RefCell::default(),
+            proposal_made: Notify::new(),
             metrics,
             tally: RefCell::default(),
             produce_latencies: RefCell::default(),
             fetch_latencies: RefCell::default(),
-        };
-        core.purge(&metadata);
-        metadata.topics().for_each(|topic| core.lead_all(topic));
-
-        // Absence proves nothing: the metadata may be the older of the two.
-        let logs = core.store.partitions().into_iter();
-        let strays = logs.filter(|log| metadata.topic_by_id(log.topic()).is_none()).count();
-        if strays > 0 {
-            tracing::warn!(
-                "core {index} holds {strays} partition(s) of topics that the metadata does not \
-                 name; they are kept, and not served"
-            );
-        }
-        Rc::new(core)
+        })
     }
 
-    pub(super) fn index(&self) -> usize {
+    pub(crate) fn index(&self) -> usize {
         self.index
+    }
+
+    pub(crate) fn owns(&self, partition: PartitionId) -> bool {
+        partition.owner(self.settings.budget.cores) == self.index
     }
 
     pub(crate) fn is_first(&self) -> bool {
@@ -127,85 +143,53 @@ impl Core {
     /// The newest snapshot, with which this core's partitions then agree.
     pub(crate) fn metadata(&self) -> Arc<Metadata> {
         self.reconcile();
+        self.adopted()
+    }
+
+    /// The snapshot with which this core's partitions agree now.
+    pub(crate) fn adopted(&self) -> Arc<Metadata> {
         self.metadata.borrow().clone()
     }
 
-    pub(super) fn reconcile(&self) {
+    /// Changes with each snapshot.
+    pub(crate) fn snapshots(&self) -> watch::Receiver<Arc<Metadata>> {
+        self.snapshots.borrow().clone()
+    }
+
+    pub(crate) fn reconcile(&self) {
         let mut snapshots = self.snapshots.borrow_mut();
-        if !snapshots.has_changed().unwrap_or(false) {
-            return;
-        }
-        let new = snapshots.borrow_and_update().clone();
-        let old = self.metadata.replace(new.clone());
-        if !new.deleted().is_subset(old.deleted()) {
-            self.purge(&new);
-        }
-        for topic in new.topics() {
-            if !old.topic_by_id(topic.id).is_some_and(|known| Arc::ptr_eq(known, topic)) {
-                self.lead_all(topic);
-            }
+        if snapshots.has_changed().unwrap_or(false) {
+            let new = snapshots.borrow_and_update().clone();
+            self.adopt(&self.metadata.replace(new.clone()), &new);
         }
     }
 
-    /// Deletes the logs of deleted topics, and fails all who wait on them.
-    fn purge(&self, metadata: &Metadata) {
-        let mut logs = self.store.partitions();
-        logs.retain(|log| metadata.deleted().contains(&log.topic()));
-        logs.iter().for_each(|&log| self.store.delete(log));
-        self.purging.borrow_mut().extend(logs.iter().map(|log| log.topic()));
-        self.settle(&logs);
-        self.tally.borrow_mut().bytes_out.retain(|&topic, _| metadata.topic_by_id(topic).is_some());
-        let mut replicas = self.replicas.borrow_mut();
-        logs.iter().for_each(|log| drop(replicas.remove(log)));
+    /// Calls another broker, on a link that no other call is using.
+    pub(crate) async fn call(
+        &self,
+        node: NodeId,
+        service: Service,
+        request: Message,
+        timeout: Duration,
+    ) -> Result<Message, Unreachable> {
+        let address = self.address_of(node)?;
+        self.links.call(Door::Broker, &address, service, request, timeout).await
     }
 
-    /// The deleted topics of which no crash can bring a log back to this core.
-    pub(crate) async fn purged_topics(&self) -> BTreeSet<TopicId> {
-        let metadata = self.metadata();
-        if self.store.deletions_are_durable() {
-            self.purging.borrow_mut().clear();
-        }
-        match self.store.stats().is_offline() {
-            true => BTreeSet::new(),
-            false => metadata.deleted() - &self.purging.borrow(),
-        }
+    pub(crate) fn address_of(&self, node: NodeId) -> Result<String, Unreachable> {
+        let address =
+            self.metadata().brokers().get(node).map(|it| it.registration.peer_address.clone());
+        address.ok_or_else(|| Unreachable::NotSent(Refusal::UnknownBroker(node).to_string()))
     }
 
-    fn lead_all(&self, topic: &Topic) {
-        for id in topic.partition_ids().filter(|id| id.owner(self.cores) == self.index) {
-            // The store reports its own failures, and each request for the partition tries again.
-            let _ = self.lead(topic, id);
-        }
-    }
-
-    /// Brings the partition's log and replica into line with `topic`.
-    fn lead(&self, topic: &Topic, id: PartitionId) -> Result<(), Refusal> {
-        let partition = topic.partitions.get(id.index() as usize);
-        let epoch = partition.ok_or(Refusal::UnknownPartition)?.leader_epoch;
-        let settings = self.defaults.with(&topic.overrides);
-        self.store.create(id, &topic.name, settings.log_config())?;
-        self.store.begin_epoch(
-            id,
-            epoch,
-            (topic.had_window && epoch.get() > 0).then_some(epoch),
-        )?;
-        let durable = self.store.offsets(id)?.durable();
-        let rule = settings.flush_rule();
-        let mut replicas = self.replicas.borrow_mut();
-        let replica = replicas.entry(id).or_insert_with(|| Replica::new(epoch, rule, durable));
-        // The sync that the old rule has planned may come too late for the new one.
-        if replica.rule() != rule && replica.unsynced_records() > 0 {
-            self.store.request_sync();
-        }
-        replica.reconfigure(epoch, rule);
-        Ok(())
-    }
-
-    /// Waits until all that the partition has acknowledged is durable.
+    /// Waits until all that this node's replica has acknowledged is durable.
     pub(crate) async fn sync_acknowledged(&self, partition: PartitionId) -> Result<(), Refusal> {
         self.reconcile();
-        let acknowledged = self.with_replica(partition, |replica| Ok(replica.high_watermark()))?;
-        Ok(self.store.sync(partition, acknowledged).await?)
+        match self.with_replica(partition, |replica| Ok(replica.held())) {
+            Ok(acknowledged) => Ok(self.store.sync(partition, acknowledged).await?),
+            Err(Refusal::NotLeader) => Ok(()),
+            Err(refusal) => Err(refusal),
+        }
     }
 
     pub(crate) fn request_sync(&self) {
@@ -217,21 +201,41 @@ impl Core {
         Ok(self.store.size(partition)?)
     }
 
-    pub(super) fn with_replica<T>(
+    pub(crate) fn with_replica<T>(
         &self,
         id: PartitionId,
         work: impl FnOnce(&mut Replica) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id) {
+        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id).filter(|it| !it.is_idle()) {
             return work(replica);
         }
-        let metadata = self.metadata.borrow().clone();
-        self.lead(metadata.topic_by_id(id.topic()).ok_or(Refusal::UnknownPartition)?, id)?;
+        self.realign(id)?;
         work(self.replicas.borrow_mut().get_mut(&id).ok_or(Refusal::UnknownPartition)?)
     }
 
+    /// For a caller that wants the leader, and may say in which epoch.
+    pub(crate) fn with_leader<T>(
+        &self,
+        id: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        work: impl FnOnce(&mut Replica) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.with_replica(id, |replica| replica.check_leader(epoch).and_then(|()| work(replica)))
+    }
+
+    /// Has a leader act on what its followers have done and not done.
+    pub(crate) fn review(&self, metadata: &Metadata, id: PartitionId, replica: &mut Replica) {
+        let (brokers, lag_max) = (&**metadata.brokers(), self.settings.cluster.lag_max);
+        let view = View { brokers, now: self.now(), lag_max };
+        if self.drive(replica, |replica, answer| replica.review(&view, answer))
+            && self.proposing.borrow_mut().insert(id)
+        {
+            self.proposal_made.notify_one();
+        }
+    }
+
     /// One sync commits the whole core, so only the earliest need counts.
-    pub(super) fn schedule_sync(&self, due: SyncDue, now: Duration) {
+    pub(crate) fn schedule_sync(&self, due: SyncDue, now: Duration) {
         match due {
             // Only a commit frees the memory that others are waiting for.
             SyncDue::By(at) if !self.records.is_short() => {
@@ -272,7 +276,7 @@ impl Core {
     /// Starts the syncs that flush windows have put off, and follows the metadata.
     pub(crate) async fn run_timers(self: Rc<Self>) {
         let mut shortages = self.records.shortages();
-        let mut snapshots = self.snapshots.borrow().clone();
+        let mut snapshots = self.snapshots();
         loop {
             let planned = async {
                 match self.sync_at.get() {

@@ -1,35 +1,44 @@
-//! Finds where partitions end, for a caller on any thread.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Finds where partitions end on this node, for a caller on any thread.
 
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Core, Mailboxes};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum End {
-    HighWatermark,
-    /// That of the latest leader epoch up to this one.
-    OfEpoch(LeaderEpoch),
-}
+use crate::controller::LogEnd;
 
 impl Mailboxes {
-    /// Leaves out the ends of partitions that are offline or gone.
-    pub(crate) async fn find_ends(
+    /// Leaves out the partitions that this node does not lead.
+    pub(crate) async fn high_watermarks(
         &self,
-        wanted: BTreeSet<(PartitionId, End)>,
-    ) -> BTreeMap<(PartitionId, End), Offset> {
-        let find = |core: &Core, id, end| Some(((id, end), core.find_end(id, end)?));
-        self.ask_owners(wanted, find).await.into_iter().collect()
+        wanted: Vec<PartitionId>,
+    ) -> Vec<(PartitionId, Offset)> {
+        let find = |core: &Core, id, ()| {
+            core.leadership(id).ok()?;
+            core.with_replica(id, |replica| Ok((id, replica.high_watermark()))).ok()
+        };
+        self.ask_owners(wanted.into_iter().map(|id| (id, ())), find).await
+    }
+
+    /// Leaves out the logs that may yet change: all but those without a leader in the given epoch.
+    pub(crate) async fn log_ends(&self, wanted: Vec<(PartitionId, LeaderEpoch)>) -> Vec<LogEnd> {
+        self.ask_owners(wanted, Core::log_end).await
     }
 }
 
 impl Core {
-    fn find_end(&self, partition: PartitionId, end: End) -> Option<Offset> {
-        let high_watermark = self.with_replica(partition, |it| Ok(it.high_watermark())).ok()?;
-        match end {
-            End::HighWatermark => Some(high_watermark),
-            End::OfEpoch(epoch) => Some(self.store.end_of_epoch(partition, epoch).ok()??.1),
-        }
+    /// The epoch of the record before `end`, unless the log starts there.
+    pub(crate) fn epoch_before(&self, id: PartitionId, end: Offset) -> Option<LeaderEpoch> {
+        let has_records = self.store.offsets(id).ok()?.start() < end;
+        self.store.epoch_at(id, end + -1).ok()?.filter(|_| has_records)
+    }
+
+    fn log_end(&self, partition: PartitionId, epoch: LeaderEpoch) -> Option<LogEnd> {
+        let is_still = self.with_replica(partition, |replica| {
+            Ok(replica.is_idle() && !replica.is_cutting && replica.epoch() == epoch)
+        });
+        is_still.ok()?.then_some(())?;
+        let end = self.store.offsets(partition).ok()?.appended();
+        let (broker_epoch, last_epoch) =
+            (self.broker_epoch(&self.adopted())?, self.epoch_before(partition, end));
+        Some(LogEnd { partition, broker_epoch, last_epoch, end })
     }
 }

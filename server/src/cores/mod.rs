@@ -11,6 +11,8 @@ mod core;
 mod ends;
 mod read;
 mod report;
+mod roles;
+mod tenure;
 mod waves;
 
 use std::rc::Rc;
@@ -18,10 +20,10 @@ use std::sync::Arc;
 
 pub(crate) use append::{Append, Receipt, Stored};
 pub(crate) use census::Census;
-pub(crate) use ends::End;
 use flushline_engine::PartitionId;
 pub(crate) use read::{Extent, Found, Query};
 pub(crate) use report::{Report, Tally};
+pub(crate) use roles::Followed;
 use tokio::sync::{mpsc, oneshot};
 pub(crate) use waves::Read;
 
@@ -87,7 +89,8 @@ impl Mailboxes {
         answers.into_iter().flatten().collect()
     }
 
-    fn spawn<R, F, W>(&self, core: usize, work: F) -> oneshot::Receiver<R>
+    /// Runs `work` as a task on one core. The answer fails if that has stopped, or does not exist.
+    pub(crate) fn spawn<R, F, W>(&self, core: usize, work: F) -> oneshot::Receiver<R>
     where
         R: Send + 'static,
         F: FnOnce(Rc<Core>) -> W + Send + 'static,
@@ -104,7 +107,7 @@ impl Mailboxes {
 
     /// A core that has stopped drops the job, and with it the job's reply.
     fn send(&self, core: usize, job: Job) {
-        let _ = self.0[core].send(job);
+        let _ = self.0.get(core).map(|mailbox| mailbox.send(job));
     }
 }
 
@@ -161,6 +164,10 @@ impl Cores {
 
     pub(crate) fn local(&self) -> &Rc<Core> {
         &self.local
+    }
+
+    pub(crate) fn mailboxes(&self) -> &Mailboxes {
+        &self.mailboxes
     }
 
     pub(crate) fn shares<T>(&self) -> Shares<T> {

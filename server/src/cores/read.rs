@@ -46,8 +46,7 @@ impl Core {
         arrivals: Option<&Arc<Arrivals>>,
     ) -> Result<Extent, Refusal> {
         self.reconcile();
-        self.with_replica(partition, |replica| {
-            replica.check_epoch(epoch)?;
+        self.with_leader(partition, epoch, |replica| {
             let offsets = self.store.offsets(partition)?;
             if from < offsets.start() || from > offsets.appended() {
                 return Err(Error::OffsetOutOfRange.into());
@@ -77,8 +76,11 @@ impl Core {
         query: Query,
     ) -> Result<Option<Found>, Refusal> {
         self.reconcile();
-        let (current, below) = self.with_replica(partition, |replica| {
-            replica.check_epoch(epoch)?;
+        let (current, below) = self.with_leader(partition, epoch, |replica| {
+            // An end that goes back would look like a loss.
+            if !replica.knows_end() && !matches!(query, Query::Earliest | Query::EndOfEpoch(_)) {
+                return Err(Refusal::EndUnknown);
+            }
             Ok((replica.epoch(), replica.high_watermark()))
         })?;
         let start = self.store.offsets(partition)?.start();

@@ -8,7 +8,7 @@ use flushline_engine::{Stats, TopicId};
 use rustc_hash::FxHashMap;
 
 use super::Core;
-use crate::metadata::Metadata;
+use crate::metadata::{Metadata, NodeId};
 use crate::metrics::{Family, Metrics, Page};
 
 /// What a core counts for itself, with no lock and no atomic.
@@ -72,10 +72,32 @@ impl Report {
         metrics.damaged_logs.set(sum(|core| core.stats.damaged_logs() as f64));
         metrics.offline_cores.set(sum(|core| core.stats.is_offline().into()));
         metrics.disk_full.set(max(|core| core.stats.is_disk_full().into()));
-        metrics.partitions.set(max(|core| core.metadata.partition_count() as f64));
+        metrics.partitions.set(sum(|core| core.partitions as f64));
         metrics.unsynced_records_peak.set(sum(|core| core.unsynced_records_peak as f64));
         let partition_peak = max(|core| core.partition_unsynced_records_peak as f64);
         metrics.partition_unsynced_records_peak.set(partition_peak);
+    }
+
+    /// Sets the metrics of the cluster, as `node` knows it.
+    pub(crate) fn publish_cluster(metadata: &Metadata, node: NodeId, metrics: &Metrics) {
+        let (mut led, mut under_replicated, mut under_min, mut offline) = (0, 0, 0, 0);
+        for topic in metadata.topics() {
+            let rules = metadata.election_rules_of(topic);
+            offline += topic.partitions.iter().filter(|it| it.leader.is_none()).count() as u32;
+            for partition in topic.partitions.iter().filter(|it| it.leader == Some(node)) {
+                led += 1;
+                under_replicated += u32::from(partition.is_under_replicated());
+                under_min +=
+                    u32::from(partition.in_sync.len() < partition.in_sync_min(rules.in_sync_min));
+            }
+        }
+        metrics.leader_partitions.set(led);
+        metrics.under_replicated_partitions.set(under_replicated);
+        metrics.under_min_isr_partitions.set(under_min);
+        metrics.offline_partitions.set(offline);
+        metrics.cluster_partitions.set(metadata.partition_count() as f64);
+        let brokers = metadata.brokers();
+        metrics.fenced_brokers.set((brokers.iter().len() - brokers.unfenced().count()) as f64);
     }
 
     pub(crate) fn describe_cores(page: &mut Page, reports: &[Self]) {

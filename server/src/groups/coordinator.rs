@@ -12,7 +12,7 @@ use flushline_engine::{PartitionId, TopicId};
 use super::membership::{Interest, Membership};
 use super::offsets::Offsets;
 use super::record::{Change, Record, Roster};
-use super::turn::{Reply, Turn};
+use super::turn::{Reply, Turn, Usage};
 use super::{
     Assigned, Claim, Committed, Described, GroupError, Join, Joined, Listed, Name, Outcome, State,
     SyncUp,
@@ -206,6 +206,13 @@ impl Coordinator {
         } else {
             turn.check_room(GROUP_BYTES)
         }
+    }
+
+    /// Gives back what the groups hold of the limits.
+    pub(super) fn unload(self, usage: &Usage) {
+        usage.groups.fetch_sub(self.groups.len(), Relaxed);
+        let bytes = self.groups.iter().map(|(id, group)| group.bytes(id));
+        usage.bytes.fetch_sub(bytes.sum(), Relaxed);
     }
 
     /// Every change passes through here, which keeps the alarms and the usage true. A group

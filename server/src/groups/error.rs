@@ -10,6 +10,8 @@ pub(crate) enum GroupError {
     Loading,
     #[error("the group's log cannot be used now; the broker's log has the cause")]
     Unavailable,
+    #[error("another broker coordinates the group")]
+    NotCoordinator,
     #[error("a group's id is 1 to {NAME_BYTES_MAX} bytes long")]
     InvalidGroupId,
     #[error("an instance id or a protocol's name is longer than {NAME_BYTES_MAX} bytes")]

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use flushline_engine::batch::{self, BatchBuilder, BatchError, Codec, Header, Records};
-use flushline_engine::{Clock, Offset, PartitionId};
+use flushline_engine::{Clock, LeaderEpoch, Offset, PartitionId};
 use tokio::sync::oneshot;
 
 use super::coordinator::Replay;
@@ -11,6 +11,7 @@ use super::record::{self, Record, Unreadable};
 use super::turn::Log;
 use super::{GroupError, Outcome};
 use crate::cores::{Append, Core, Query, Read, Receipt};
+use crate::partition::Acks;
 use crate::refusal::Refusal;
 
 /// How much is written as one batch, or read before the core's other work gets a turn.
@@ -32,15 +33,22 @@ pub(super) struct Writer {
     core: Rc<Core>,
     clock: Rc<dyn Clock>,
     partition: PartitionId,
+    /// In which the state that it writes for was loaded.
+    epoch: LeaderEpoch,
     unsettled: Vec<oneshot::Receiver<Receipt>>,
 }
 
 impl Writer {
-    pub(super) fn new(core: Rc<Core>, clock: Rc<dyn Clock>, partition: PartitionId) -> Self {
-        Self { core, clock, partition, unsettled: Vec::new() }
+    pub(super) fn new(
+        core: Rc<Core>,
+        clock: Rc<dyn Clock>,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Self {
+        Self { core, clock, partition, epoch, unsettled: Vec::new() }
     }
 
-    /// Waits until all that was appended is durable.
+    /// Waits until all that was appended is durable on every in-sync replica.
     pub(super) async fn settle(&mut self) -> Result<(), Refusal> {
         for receipt in self.unsettled.drain(..) {
             check(receipt.await.or(Err(Refusal::Stopping))?)?;
@@ -66,10 +74,13 @@ impl Log for Writer {
             return Ok(());
         }
 
+        if self.core.leadership(partition).ok() != Some(self.epoch) {
+            return Err(GroupError::NotCoordinator);
+        }
         let (reply, mut receipt) = oneshot::channel();
-        self.core.append(appends, reply);
+        self.core.append(appends, Acks::ALL, reply);
         match receipt.try_recv() {
-            // The store has logged the cause, which is a full disk unless the log is offline.
+            // Too few replicas are in sync, or the store has logged the cause.
             Ok(receipt) => return check(receipt).or(Err(GroupError::Unavailable)),
             Err(_) => self.unsettled.push(receipt),
         }

@@ -1,6 +1,6 @@
 //! Consumer groups: who is in each, and how far each has read.
 //!
-//! A group belongs to one partition of `__consumer_offsets`, and lives on the core that owns that.
+//! A group belongs to one partition of `__consumer_offsets`, and lives on the core that leads that.
 //! A call travels `Groups -> shard -> coordinator -> membership | offsets -> log`. From the
 //! coordinator down there are only state machines, which see the world through a `Turn`.
 
@@ -30,6 +30,7 @@ use flushline_engine::PartitionId;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 pub(crate) use members::Profile;
+pub(crate) use positions::clamp;
 pub(crate) use record::Committed;
 pub(crate) use shard::Host;
 use shard::{Call, Shard};
@@ -37,7 +38,7 @@ use tokio::sync::{mpsc, oneshot};
 use turn::{Reply, Turn, Usage};
 
 use crate::cores::Mailboxes;
-use crate::metadata::{Metadata, OFFSETS_TOPIC, Topic};
+use crate::metadata::{Metadata, NodeId, OFFSETS_TOPIC, Topic};
 
 /// The id of a group, member or instance, or a protocol's name.
 pub(crate) type Name = Arc<str>;
@@ -168,7 +169,7 @@ impl Group {
         self.ask(move |it, id, turn| it.commit(id, &claim, offsets, turn))
     }
 
-    /// See [`Coordinator::offsets`]. They have yet to pass [`Groups::clamp`].
+    /// See [`Coordinator::offsets`]. They have yet to pass [`clamp`].
     pub(crate) fn offsets(
         &self,
         wanted: Option<BTreeSet<PartitionId>>,
@@ -220,6 +221,12 @@ fn send<T: Send + 'static>(
         Err(error) => call(Err(error.clone())),
     }
     Answer(answer)
+}
+
+/// The broker that serves a group now, if one does.
+pub(crate) fn coordinator(metadata: &Metadata, group: &str) -> Option<NodeId> {
+    let partitions = &metadata.topic(OFFSETS_TOPIC)?.partitions;
+    partitions[partition_of(group, partitions.len())].leader
 }
 
 /// Kafka's choice, by Java's hash of a string. Stored groups depend on this function.

@@ -1,42 +1,41 @@
 //! Holds committed offsets against the logs that they point into.
 //!
 //! A crash may take a flush window with it, and new records then reuse its offsets. So an offset
-//! counts only up to the end of the leader epoch in which it was committed.
+//! counts only up to where the log ended after each loss since it was committed.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use flushline_engine::{LeaderEpoch, Offset, PartitionId};
+use flushline_engine::{Offset, PartitionId};
 use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::{Committed, GroupError, Groups, Name, Outcome};
-use crate::cores::End;
 use crate::metadata::Metadata;
 use crate::metrics::Page;
+use crate::replication;
 
 /// A scrape leaves out the groups that a stalled disk keeps from answering within this time.
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
 
-impl Groups {
-    /// Moves offsets that point into a lost window back to where the log then ended.
-    pub(crate) async fn clamp(
-        &self,
-        metadata: &Metadata,
-        offsets: &mut [(PartitionId, Committed)],
-    ) -> Outcome<()> {
-        let limits = offsets.iter().filter_map(|(at, it)| limit(metadata, *at, it.epoch));
-        let ends = self.0.cores.find_ends(limits.collect()).await;
-        for (partition, committed) in offsets {
-            if let Some(limit) = limit(metadata, *partition, committed.epoch) {
-                let end = ends.get(&limit).ok_or(GroupError::Unavailable)?;
-                committed.offset = committed.offset.min(*end);
-            }
+/// The offset, moved back to where the log ended if it points into a lost window.
+pub(crate) fn clamp(
+    metadata: &Metadata,
+    at: PartitionId,
+    committed: &Committed,
+) -> Outcome<Offset> {
+    match metadata.partition(at) {
+        // Where its log ends is about to be known.
+        Some(partition) if partition.awaits_comparison(metadata.brokers()) => {
+            Err(GroupError::Loading)
         }
-        Ok(())
+        Some(partition) => Ok(partition.clamp(committed.offset, committed.epoch)),
+        None => Ok(committed.offset),
     }
+}
 
-    /// The lag of every group in every partition for which it has an offset.
+impl Groups {
+    /// The lag of this node's groups, in every partition for which they have an offset.
     pub(crate) async fn describe_lag(&self, page: &mut Page, metadata: &Metadata) {
         let answers = self.ask_all(metadata, |coordinator| {
             let offsets = coordinator.all_offsets().filter(|(.., it)| it.offset >= Offset::ZERO);
@@ -46,16 +45,10 @@ impl Groups {
         let shards: Vec<Vec<(Name, _, _, _)>> =
             join_all(answers).await.into_iter().flatten().flatten().collect();
 
-        let mut wanted = BTreeSet::new();
-        for &(_, partition, _, epoch) in shards.iter().flatten() {
-            wanted.insert((partition, End::HighWatermark));
-            wanted.extend(limit(metadata, partition, epoch));
-        }
-        let ends = self.0.cores.find_ends(wanted).await;
-        let lag = |partition, offset: Offset, epoch| {
-            let limit = limit(metadata, partition, epoch);
-            let end = limit.map_or(Some(&Offset::MAX), |limit| ends.get(&limit))?;
-            Some((*ends.get(&(partition, End::HighWatermark))? - offset.min(*end)).max(0))
+        let wanted: BTreeSet<_> = shards.iter().flatten().map(|&(_, at, ..)| at).collect();
+        let ends = replication::high_watermarks(&self.0.cores, metadata, wanted).await;
+        let lag = |at, offset, epoch| {
+            Some((*ends.get(&at)? - metadata.partition(at)?.clamp(offset, epoch)).max(0))
         };
 
         let help = "Records between a group's committed offset and the partition's end.";
@@ -72,11 +65,4 @@ impl Groups {
             }
         }
     }
-}
-
-/// The end that an offset from `epoch` may not pass, if records may have been lost since.
-fn limit(metadata: &Metadata, at: PartitionId, epoch: LeaderEpoch) -> Option<(PartitionId, End)> {
-    let topic = metadata.topic_by_id(at.topic())?;
-    let is_over = epoch < topic.partitions.get(at.index() as usize)?.leader_epoch;
-    (topic.had_window && is_over).then_some((at, End::OfEpoch(epoch)))
 }

@@ -1,5 +1,5 @@
 //! The task that gives one [`Coordinator`] its log, its clock and its calls, on the core that
-//! owns its partition.
+//! leads its partition.
 //!
 //! It works in turns: take the calls that have queued, wait until what they wrote is durable,
 //! answer. What arrives meanwhile forms the next turn, so commits share their syncs.
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_engine::{Clock, Error, PartitionId};
+use flushline_engine::{Clock, Error, LeaderEpoch, PartitionId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::coop::consume_budget;
 use tokio::time::sleep;
@@ -65,25 +65,64 @@ pub(super) struct Shard<'a> {
 }
 
 impl Shard<'_> {
-    /// A log that cannot be read in full serves nothing: a missing offset would make consumers
-    /// start over, or skip to the end.
+    /// Serves the groups whenever this node leads their partition.
     pub(super) async fn run(mut self) {
-        let Err(cause) = self.serve().await;
-        if !matches!(cause, LogError::Refused(Refusal::Log(Error::Closed))) {
-            tracing::error!(
-                "the groups in {OFFSETS_TOPIC}-{} are unavailable until a restart: {cause}",
-                self.partition.index()
-            );
+        let (core, partition) = (self.host.core.clone(), self.partition);
+        loop {
+            let refusal = || match core.is_named_leader(partition) {
+                true => GroupError::Loading,
+                false => GroupError::NotCoordinator,
+            };
+            let tenure = tokio::select! {
+                biased;
+                tenure = core.next_tenure(partition) => tenure,
+                () = refuse(&mut self.calls, refusal) => return,
+            };
+            let mut loaded = None;
+            let cause = match tenure {
+                Err(refusal) => refusal.into(),
+                Ok(epoch) => tokio::select! {
+                    biased;
+                    () = core.deposed(partition, epoch) => Refusal::NotLeader.into(),
+                    Err(cause) = self.serve(epoch, &mut loaded) => cause,
+                },
+            };
+            loaded.into_iter().for_each(|coordinator| coordinator.unload(self.usage));
+            // What was appended and not confirmed may yet be committed, so the log is read again.
+            if !matches!(&cause, LogError::Refused(refusal) if refusal.is_passing()) {
+                self.sit_out(cause).await;
+            }
         }
-        refuse(&mut self.calls, GroupError::Unavailable).await;
     }
 
-    async fn serve(&mut self) -> Result<Infallible, LogError> {
+    /// A log that cannot be read in full serves nothing: a missing offset would make consumers
+    /// start over, or skip to the end.
+    async fn sit_out(&mut self, cause: LogError) {
+        let (core, partition) = (&self.host.core, self.partition);
+        if !matches!(cause, LogError::Refused(Refusal::Log(Error::Closed))) {
+            let index = partition.index();
+            tracing::error!(
+                "this broker cannot serve the groups in {OFFSETS_TOPIC}-{index}: {cause}"
+            );
+        }
+        let epoch = core.metadata().partition(partition).map(|it| it.leader_epoch);
+        tokio::select! {
+            biased;
+            () = core.deposed(partition, epoch.unwrap_or_default()) => {}
+            () = refuse(&mut self.calls, || GroupError::Unavailable) => {}
+        }
+    }
+
+    async fn serve(
+        &mut self,
+        epoch: LeaderEpoch,
+        loaded: &mut Option<Coordinator>,
+    ) -> Result<Infallible, LogError> {
         let replay = self.load().await?;
         let (host, usage) = (&self.host, self.usage);
         let Host { core, clock, settings, .. } = host;
-        let mut writer = Writer::new(core.clone(), clock.clone(), self.partition);
-        let mut coordinator = replay.finish(&mut host.begin_turn(usage, &mut writer));
+        let mut writer = Writer::new(core.clone(), clock.clone(), self.partition, epoch);
+        let coordinator = loaded.insert(replay.finish(&mut host.begin_turn(usage, &mut writer)));
         let mut snapshots = host.snapshots.clone();
         let stagger = EXPIRY_STAGGER * self.partition.index();
         let mut expire_at = clock.now() + settings.groups.retention_check_interval + stagger;
@@ -105,7 +144,7 @@ impl Shard<'_> {
             let mut turn = host.begin_turn(usage, &mut writer);
             let queued = (0..self.calls.len()).map_while(|_| self.calls.try_recv().ok());
             for call in first.into_iter().chain(queued) {
-                call(Ok((&mut coordinator, &mut turn)));
+                call(Ok((coordinator, &mut turn)));
                 consume_budget().await;
             }
             coordinator.ring(&mut turn);
@@ -135,13 +174,13 @@ impl Shard<'_> {
         tokio::select! {
             biased;
             outcome = load => outcome,
-            () = refuse(&mut self.calls, GroupError::Loading) => Err(Refusal::Stopping.into()),
+            () = refuse(&mut self.calls, || GroupError::Loading) => Err(Refusal::Stopping.into()),
         }
     }
 }
 
-async fn refuse(calls: &mut mpsc::UnboundedReceiver<Call>, error: GroupError) {
+async fn refuse(calls: &mut mpsc::UnboundedReceiver<Call>, error: impl Fn() -> GroupError) {
     while let Some(call) = calls.recv().await {
-        call(Err(error.clone()));
+        call(Err(error()));
     }
 }

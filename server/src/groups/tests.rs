@@ -55,10 +55,15 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let mut metadata = Metadata::new(String::new());
+        let mut metadata = Metadata::of_brokers(1);
         let (name, overrides) = ("t".into(), BTreeMap::new());
-        let create =
-            Command::CreateTopic { id: TOPIC, name, partitions: 1, overrides, windowed: false };
+        let create = Command::CreateTopic {
+            id: TOPIC,
+            name,
+            assignments: vec![vec![1]],
+            overrides,
+            windowed: false,
+        };
         metadata.apply(create).unwrap();
         let settings = GroupSettings {
             session_min: Duration::from_secs(1),

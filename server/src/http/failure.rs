@@ -82,7 +82,8 @@ impl From<Refusal> for Failure {
             | Refusal::Log(Error::BatchTooLarge) => Status::TooLarge,
             Refusal::Log(Error::OffsetOutOfRange) => Status::Invalid,
             Refusal::Log(Error::Damaged(_)) => Status::Damaged,
-            Refusal::Log(_) | Refusal::Stopping | Refusal::Outdated => Status::Unavailable,
+            Refusal::Log(_) | Refusal::Outdated => Status::Unavailable,
+            passing if passing.is_passing() => Status::Unavailable,
             _ => Status::Invalid,
         };
         Self::new(status, refusal)

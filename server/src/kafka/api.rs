@@ -13,24 +13,42 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Call, Hangup, Pending, configs, coordinator, fetch, groups, logs, metadata, offsets, produce,
-    topics,
+    Call, Hangup, Pending, configs, coordinator, fetch, groups, logs, metadata, offsets, peer,
+    produce, topics,
 };
 use crate::broker::Session;
 
 type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, Hangup>>;
 
 pub(super) struct Api {
-    key: ApiKey,
+    key: i16,
+    pub(super) audience: Audience,
     name: &'static str,
     versions: RangeInclusive<i16>,
     pub(super) start: Start,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    Anyone,
+    Clients,
+    Peers,
+}
+
+/// It is not advertised.
+const PEER: Api = Api {
+    key: flushline_wire::peer::KEY,
+    audience: Audience::Peers,
+    name: "Peer",
+    versions: 0..=0,
+    start: |session, frame| peer::start(session, frame).boxed_local(),
+};
+
 macro_rules! apis {
     ($($key:ident $versions:expr => $start:path,)+) => {
         &[$(Api {
-            key: ApiKey::$key,
+            key: ApiKey::$key as i16,
+            audience: if matches!(ApiKey::$key, ApiKey::ApiVersions) { Audience::Anyone } else { Audience::Clients },
             name: stringify!($key),
             versions: $versions,
             start: |session, frame| $start(session, frame).boxed_local(),
@@ -73,9 +91,9 @@ impl Api {
     pub(super) fn of(
         Preamble { api_key, version, .. }: Preamble,
     ) -> Result<&'static Self, WireError> {
-        let api = APIS.iter().find(|api| api.key as i16 == api_key);
+        let api = APIS.iter().chain([&PEER]).find(|api| api.key == api_key);
         let api = api.ok_or(WireError::UnsupportedApi(api_key))?;
-        if api.versions.contains(&version) || api.key == ApiKey::ApiVersions {
+        if api.versions.contains(&version) || api.key == ApiKey::ApiVersions as i16 {
             Ok(api)
         } else {
             Err(WireError::UnsupportedVersion { message: api.name, version })
@@ -83,14 +101,14 @@ impl Api {
     }
 
     pub(super) fn carries_records(&self) -> bool {
-        self.key == ApiKey::Produce
+        self.key == ApiKey::Produce as i16
     }
 
     fn advertised(&self) -> ApiVersion {
         // As Kafka 4 does: unless it sees Produce 0, librdkafka silently stops compressing.
-        let min = if self.key == ApiKey::Produce { 0 } else { *self.versions.start() };
+        let min = if self.carries_records() { 0 } else { *self.versions.start() };
         ApiVersion::default()
-            .with_api_key(self.key as i16)
+            .with_api_key(self.key)
             .with_min_version(min)
             .with_max_version(*self.versions.end())
     }

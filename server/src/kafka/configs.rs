@@ -72,7 +72,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
 fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
     let settings = session.settings();
     match (resource.resource_type, resource.resource_name.as_str()) {
-        (TOPIC, name) => Ok(settings.describe_topic(&session.topic(name)?.overrides)),
+        (TOPIC, name) => Ok(session.describe_topic(&*session.topic(name)?)),
         // These would be the defaults that were set for all brokers while running.
         (BROKER, "") => Ok(Vec::new()),
         (BROKER, id) if id.parse() == Ok(settings.node_id) => Ok(settings.describe_broker()),

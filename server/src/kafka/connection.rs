@@ -13,10 +13,12 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
+use super::api::Audience;
 use super::frames::Frames;
 use super::{Hangup, Pending, Reply};
 use crate::broker::Session;
 use crate::memory::Permit;
+use crate::peers::Door;
 
 /// No request is read while those in flight weigh this much. A small produce request weighs 1.
 pub(super) const WEIGHT_MAX: usize = 256;
@@ -93,6 +95,12 @@ impl Connection {
         let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max);
         let mut turn_bytes = 0;
         while let Some((api, frame)) = frames.next().await? {
+            match (api.audience, session.caller().door) {
+                (Audience::Peers, None) => return Err(Hangup::NotForPeers),
+                (Audience::Clients, Some(Door::Controller)) => return Err(Hangup::NotForClients),
+                (Audience::Clients, _) => session.ready().await,
+                _ => {}
+            }
             turn_bytes += frame.len();
             let pending = (api.start)(session.clone(), frame).await?;
             self.weight.set(self.weight.get() + pending.weight);

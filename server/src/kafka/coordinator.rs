@@ -12,35 +12,42 @@ use kafka_protocol::messages::{
 
 use super::{Call, Hangup, Pending, text};
 use crate::broker::Session;
+use crate::groups;
 use crate::refusal::Refusal;
 
 const BATCHED_VERSION: i16 = 4;
 const GROUP_KEY: i8 = 0;
 
-/// The only node is every key's coordinator. Naming it for a transactional id too lets a client
-/// find at once that there are no transactions; "not available" would keep it retrying for good.
+/// A transactional id gets this node, which tells its client at once that there are no
+/// transactions; "not available" would keep it retrying for good.
 pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<FindCoordinatorRequest>(frame)?;
     Ok(call.later(async move {
-        let outcome = match request.key_type {
-            GROUP_KEY => session.prepare_groups().await,
-            _ => Ok(()),
-        };
-        let address = &session.caller().advertised;
-        let found = match outcome {
-            Ok(()) => Coordinator::default()
-                .with_error_message(None)
-                .with_node_id(BrokerId(session.settings().node_id))
-                .with_host(text(&address.host))
-                .with_port(address.port.into()),
-            Err(refusal) => Coordinator::default()
-                .with_error_code(ResponseError::CoordinatorNotAvailable.code())
-                .with_error_message(Some(text(refusal)))
-                .with_node_id(BrokerId(-1))
-                .with_port(-1),
+        let is_group = request.key_type == GROUP_KEY;
+        let prepared = if is_group { session.prepare_groups().await } else { Ok(()) };
+        let metadata = session.metadata();
+        let find = |key: &str| {
+            let node = match is_group {
+                true => groups::coordinator(&metadata, key),
+                false => Some(session.settings().node_id),
+            };
+            let broker = session.brokers(&metadata).find(|broker| Some(broker.node) == node);
+            match prepared.clone().and(broker.ok_or(Refusal::NoLeader)) {
+                Ok(broker) => Coordinator::default()
+                    .with_error_message(None)
+                    .with_node_id(BrokerId(broker.node))
+                    .with_host(text(&broker.endpoint.host))
+                    .with_port(broker.endpoint.port.into()),
+                Err(refusal) => Coordinator::default()
+                    .with_error_code(ResponseError::CoordinatorNotAvailable.code())
+                    .with_error_message(Some(text(refusal)))
+                    .with_node_id(BrokerId(-1))
+                    .with_port(-1),
+            }
         };
         let response = FindCoordinatorResponse::default();
         call.reply(&if call.version < BATCHED_VERSION {
+            let found = find(&request.key);
             response
                 .with_error_code(found.error_code)
                 .with_error_message(found.error_message)
@@ -48,7 +55,7 @@ pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
                 .with_host(found.host)
                 .with_port(found.port)
         } else {
-            let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
+            let each = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
             response.with_coordinators(each.collect())
         })
     }))

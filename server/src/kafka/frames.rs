@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::Hangup;
-use super::api::Api;
+use super::api::{Api, Audience};
 use crate::memory::{Memory, Pool};
 
 const READ_BUFFER_BYTES: usize = 8 << 10;
@@ -55,6 +55,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         let Some(preamble) = self.peek(PREAMBLE_BYTES).await? else { return Ok(None) };
         let api = Api::of(request::peek(preamble)?)?;
         let pool = match (api.carries_records(), bytes <= READ_BUFFER_BYTES) {
+            _ if api.audience == Audience::Peers => &self.memory.peers,
             (true, _) => &self.memory.records,
             (false, true) => &self.memory.small_queries,
             (false, false) => &self.memory.large_queries,

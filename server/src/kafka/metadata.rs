@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 
 use super::{Call, Hangup, Pending, codes, text};
 use crate::broker::{NewTopic, Session};
-use crate::metadata::{Metadata, OFFSETS_TOPIC, Topic, check_topic_name};
+use crate::metadata::{Metadata, NodeId, OFFSETS_TOPIC, Topic, check_topic_name};
 use crate::refusal::Refusal;
 
 const NULL_NAME_VERSION: i16 = 12;
@@ -45,21 +45,27 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     Ok(call.later(async move {
         let metadata = session.metadata();
         let node = BrokerId(session.settings().node_id);
+        let brokers: Vec<_> = session.brokers(&metadata).collect();
+        let describe =
+            |topic: &Topic| describe(topic, &|id| brokers.iter().any(|it| it.node == id));
         let look_up = |asked: &MetadataRequestTopic| match find(&metadata, asked) {
-            Some(topic) => describe(topic, node),
+            Some(topic) => describe(topic),
             None => absent(asked, &failures, call.version),
         };
         let topics = match &asked {
             Some(asked) => asked.iter().map(look_up).collect(),
-            None => metadata.topics().map(|topic| describe(topic, node)).collect(),
+            None => metadata.topics().map(|topic| describe(topic)).collect(),
         };
-        let address = &session.caller().advertised;
-        let broker = MetadataResponseBroker::default()
-            .with_node_id(node)
-            .with_host(text(&address.host))
-            .with_port(address.port.into());
+        let brokers = brokers.iter().map(|broker| {
+            MetadataResponseBroker::default()
+                .with_node_id(BrokerId(broker.node))
+                .with_host(text(&broker.endpoint.host))
+                .with_port(broker.endpoint.port.into())
+                .with_rack(broker.rack.map(text))
+        });
+        // Every node takes admin requests, so each names itself as the controller.
         let response = MetadataResponse::default()
-            .with_brokers(vec![broker])
+            .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(metadata.cluster_id())))
             .with_controller_id(node)
             .with_topics(topics);
@@ -73,15 +79,18 @@ pub(super) async fn describe_cluster(
 ) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<DescribeClusterRequest>(frame)?;
     let response = if request.endpoint_type == BROKER_ENDPOINTS {
-        let (node, address) = (BrokerId(session.settings().node_id), &session.caller().advertised);
-        let broker = DescribeClusterBroker::default()
-            .with_broker_id(node)
-            .with_host(text(&address.host))
-            .with_port(address.port.into());
+        let metadata = session.metadata();
+        let brokers = session.brokers(&metadata).map(|broker| {
+            DescribeClusterBroker::default()
+                .with_broker_id(BrokerId(broker.node))
+                .with_host(text(&broker.endpoint.host))
+                .with_port(broker.endpoint.port.into())
+                .with_rack(broker.rack.map(text))
+        });
         DescribeClusterResponse::default()
-            .with_cluster_id(text(session.metadata().cluster_id()))
-            .with_controller_id(node)
-            .with_brokers(vec![broker])
+            .with_cluster_id(text(metadata.cluster_id()))
+            .with_controller_id(BrokerId(session.settings().node_id))
+            .with_brokers(brokers.collect())
     } else {
         DescribeClusterResponse::default()
             .with_error_code(ResponseError::MismatchedEndpointType.code())
@@ -104,7 +113,7 @@ async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Fa
     let outcomes = session.create_topics(&topics, false).await;
     let failures = names.into_iter().zip(outcomes).filter_map(|(name, outcome)| {
         let code = match outcome.err()? {
-            Refusal::Log(_) | Refusal::Stopping => ResponseError::LeaderNotAvailable.code(),
+            Refusal::NoQuorum | Refusal::Stopping => ResponseError::LeaderNotAvailable.code(),
             lasting => codes::of(&lasting),
         };
         Some((name.clone(), code))
@@ -120,14 +129,19 @@ fn find<'a>(metadata: &'a Metadata, asked: &MetadataRequestTopic) -> Option<&'a 
     topic.map(AsRef::as_ref)
 }
 
-fn describe(topic: &Topic, node: BrokerId) -> MetadataResponseTopic {
+fn describe(topic: &Topic, is_listed: &dyn Fn(NodeId) -> bool) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
+        let ids = |nodes: &[NodeId]| nodes.iter().copied().map(BrokerId).collect();
+        let offline = partition.replicas.iter().filter(|&&node| !is_listed(node));
+        let leader = partition.leader.filter(|&node| is_listed(node));
         MetadataResponsePartition::default()
+            .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
             .with_partition_index(index)
-            .with_leader_id(node)
+            .with_leader_id(BrokerId(leader.unwrap_or(-1)))
             .with_leader_epoch(partition.leader_epoch.get())
-            .with_replica_nodes(vec![node])
-            .with_isr_nodes(vec![node])
+            .with_replica_nodes(ids(&partition.replicas))
+            .with_isr_nodes(ids(&partition.in_sync))
+            .with_offline_replicas(offline.copied().map(BrokerId).collect())
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))

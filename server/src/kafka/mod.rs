@@ -17,6 +17,7 @@ mod groups;
 mod logs;
 mod metadata;
 mod offsets;
+mod peer;
 mod produce;
 mod topics;
 
@@ -32,6 +33,7 @@ use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
 use crate::memory::Permit;
+use crate::peers::Unreachable;
 use crate::refusal::Refusal;
 
 /// Why a connection ends, if not because its client has finished.
@@ -48,6 +50,17 @@ enum Hangup {
          raise socket.request.max.bytes and memory.budget.bytes"
     )]
     TooLarge { bytes: usize, bytes_max: usize },
+    #[error(transparent)]
+    Peer(#[from] Unreachable),
+    #[error(
+        "this is a controller listener, for other nodes only; connect to a listener for clients"
+    )]
+    NotForClients,
+    #[error(
+        "it calls as another node, and this listener takes no such calls; compare \
+         controller.quorum.voters and inter.broker.listener.name on both"
+    )]
+    NotForPeers,
     #[error("it stalled while {0}")]
     Stalled(&'static str),
     #[error("a batch sent with acks=0 was refused: {0}")]

@@ -1,6 +1,7 @@
 //! Produce. The pending reply keeps nothing of the frame, whose memory returns with the commit.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -9,9 +10,12 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::{Call, Hangup, Pending, Reply, codes, text};
 use crate::broker::{Destination, Session};
+use crate::partition::Acks;
 use crate::refusal::Refusal;
 
 const STORAGE_ERROR_VERSION: i16 = 4;
+/// A request that states no timeout still waits this long for followers.
+const PATIENCE_MIN: Duration = Duration::from_secs(1);
 const BATCHES_PER_WEIGHT: usize = 256;
 
 pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
@@ -20,7 +24,9 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     let batches = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let weight = 1 + (batches + request.topic_data.len()) / BATCHES_PER_WEIGHT;
 
-    let mut produce = session.produce(batches);
+    let patience = Duration::from_millis(request.timeout_ms.max(0) as u64).max(PATIENCE_MIN);
+    let wanted = if acks == -1 { Acks::All(patience) } else { Acks::Leader };
+    let mut produce = session.produce(batches, wanted);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let destination = match acks {
@@ -33,7 +39,9 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
             let records = partition.records.unwrap_or_default();
             match &destination {
                 Ok(destination) => produce.add(destination, partition.index, records).await,
-                Err(refusal) => produce.refuse(refusal.clone()),
+                Err(refusal) => {
+                    produce.turn_away((&topic.name, partition.index), &records, refusal.clone());
+                }
             }
             let response = PartitionProduceResponse::default().with_index(partition.index);
             partitions.push(response.with_log_append_time_ms(append_time.unwrap_or(-1)));

@@ -110,7 +110,11 @@ fn describe(
     result: CreatableTopicResult,
     created: &CreatedTopic,
 ) -> CreatableTopicResult {
-    let settings = session.settings().describe_topic(&created.overrides).into_iter().map(|one| {
+    let settings = match session.metadata().topic_by_id(created.id) {
+        Some(topic) => session.describe_topic(topic),
+        None => session.settings().describe_topic(&created.overrides),
+    };
+    let settings = settings.into_iter().map(|one| {
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(one.name))
             .with_config_source(configs::source(one.origin()))
@@ -118,6 +122,6 @@ fn describe(
     });
     result
         .with_num_partitions(created.partitions)
-        .with_replication_factor(1)
+        .with_replication_factor(created.factor as i16)
         .with_configs(Some(settings.collect()))
 }

@@ -1,34 +1,40 @@
 //! The changes that metadata can undergo. A command that is refused changes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flushline_engine::{LeaderEpoch, TopicId};
+use flushline_engine::{LeaderEpoch, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
 
-use super::{Metadata, Partition, Topic, check_topic_name};
-use crate::refusal::Refusal;
-use crate::settings::{Overrides, PARTITIONS_MAX};
+use super::{
+    BrokerEpoch, Candidate, InSyncChange, Metadata, NodeId, Partition, Registration, Rejection,
+    Standing, Topic, check_topic_name,
+};
+use crate::settings::{ElectionRules, Overrides, PARTITIONS_MAX};
 
 /// Large, because each block costs a sync of the metadata, and ids are plentiful.
 const PRODUCER_ID_BLOCK: i64 = 100_000;
 
-#[derive(Clone, Debug)]
+/// Nodes exchange these by their place in this list, so a new one goes at its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     CreateTopic {
         id: TopicId,
         name: Arc<str>,
-        partitions: i32,
+        /// Each partition's replicas.
+        assignments: Vec<Vec<NodeId>>,
         overrides: Overrides,
         windowed: bool,
     },
     DeleteTopic(TopicId),
-    /// No core has logs of these deleted topics any more.
-    ForgetTopics(BTreeSet<TopicId>),
-    /// Gives a topic this many partitions in all.
+    /// No core of this node has logs of these deleted topics any more.
+    ForgetTopics(NodeId, BTreeSet<TopicId>),
+    /// Adds partitions to a topic, if it still has `from`.
     Grow {
         id: TopicId,
-        partitions: i32,
+        from: usize,
+        assignments: Vec<Vec<NodeId>>,
     },
     /// Replaces a topic's own settings, if they are still `from`.
     Configure {
@@ -39,12 +45,30 @@ pub(crate) enum Command {
     },
     /// Records that a topic is about to run under a flush window.
     OpenWindow(TopicId),
-    /// Starts a new leader epoch in every partition.
-    RestartLeaders,
     AllocateProducerIds,
+    /// Sets the rules of the topics that have none of their own.
+    SetElectionRules(ElectionRules),
+    Register {
+        node: NodeId,
+        registration: Registration,
+        has_crashed: bool,
+    },
+    SetStanding(NodeId, BrokerEpoch, Standing),
+    /// Forgets a stopped broker, and all that it held.
+    Unregister(NodeId),
+    /// Forgets every broker but this one.
+    KeepOnly(NodeId),
+    ChangeInSync(Vec<InSyncChange>),
+    /// These replicas of a node are damaged or offline.
+    Withdraw(NodeId, Vec<(PartitionId, LeaderEpoch)>),
+    /// Has each partition handed over to its first replica, if that is in sync.
+    PreferLeaders(Vec<PartitionId>),
+    Elect(Vec<Candidate>),
+    /// Moves partitions to other replicas; with none, cancels their move.
+    Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Applied {
     Done,
     ProducerIds(Range<i64>),
@@ -52,149 +76,141 @@ pub(crate) enum Applied {
 
 impl Metadata {
     /// Says whether `command` would be refused now.
-    pub(crate) fn check(&self, command: &Command) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, command: &Command) -> Result<(), Rejection> {
         match command {
-            Command::CreateTopic { id, name, partitions, .. } => {
-                check_topic_name(name)?;
-                if self.by_name.contains_key(name) || self.by_id.contains_key(id) {
-                    return Err(Refusal::TopicExists);
+            Command::CreateTopic { id, name, assignments, .. } => {
+                check_topic_name(name).or(Err(Rejection::InvalidTopicName))?;
+                if self.by_name.contains_key(name) || self.deleted.contains_key(id) {
+                    return Err(Rejection::TopicExists);
                 }
-                self.check_growth(0, *partitions)
+                self.check_growth(0, assignments.len() as i64)?;
+                self.check_assignments(assignments, assignments[0].len())
             }
-            Command::Grow { id, partitions } => {
-                self.check_growth(self.existing(*id)?.partitions.len(), *partitions)
+            Command::Grow { id, from, assignments } => {
+                let present = &self.existing(*id)?.partitions;
+                self.check_growth(present.len(), from.saturating_add(assignments.len()) as i64)?;
+                if present.len() != *from {
+                    return Err(Rejection::Outdated);
+                }
+                self.check_assignments(assignments, present[0].factor())
             }
             Command::Configure { id, from, .. } if self.existing(*id)?.overrides != *from => {
-                Err(Refusal::Outdated)
+                Err(Rejection::Outdated)
             }
+            Command::Reassign(id, targets) => targets.iter().try_for_each(|(&index, target)| {
+                let partition = self.partition(PartitionId::new(*id, index));
+                match (&partition.ok_or(Rejection::UnknownPartition)?.reassignment, target) {
+                    (_, Some(target)) => self.brokers.check_assignment(target),
+                    (None, None) => Err(Rejection::NoReassignment),
+                    (Some(_), None) => Ok(()),
+                }
+            }),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn apply(&mut self, command: Command) -> Result<Applied, Refusal> {
+    pub(crate) fn apply(&mut self, command: Command) -> Result<Applied, Rejection> {
+        // A proposal is sent again if the quorum's leader changes under it.
+        if matches!(&command, Command::CreateTopic { id, .. } if self.by_id.contains_key(id)) {
+            return Ok(Applied::Done);
+        }
         self.check(&command)?;
         match command {
-            Command::CreateTopic { id, name, partitions, overrides, windowed } => {
-                let partitions = vec![Partition::default(); partitions as usize];
-                self.put(Arc::new(Topic { id, name, overrides, had_window: windowed, partitions }));
+            Command::CreateTopic { id, name, assignments, overrides, windowed } => {
+                let (had_window, partitions) = (windowed, Vec::new());
+                let mut topic = Topic { id, name, overrides, had_window, partitions };
+                self.add_partitions(&mut topic, assignments);
+                self.put(Arc::new(topic));
             }
             Command::DeleteTopic(id) => {
-                let topic = self.by_id.remove(&id).ok_or(Refusal::UnknownPartition)?;
+                let topic = self.by_id.remove(&id).ok_or(Rejection::UnknownPartition)?;
                 self.by_name.remove(&topic.name);
                 self.partition_count -= topic.partitions.len();
-                self.deleted.insert(id);
+                self.deleted.insert(id, self.brokers.iter().map(|(node, _)| node).collect());
             }
-            Command::ForgetTopics(ids) => self.deleted.retain(|id| !ids.contains(id)),
-            Command::Grow { id, partitions } => self.change(id, |topic| {
-                topic.partitions.resize(partitions as usize, Partition::default());
-            })?,
-            Command::Configure { id, to, windowed, .. } => self.change(id, |topic| {
-                topic.overrides = to;
-                topic.had_window |= windowed;
-            })?,
-            Command::OpenWindow(id) => self.change(id, |topic| topic.had_window = true)?,
-            Command::RestartLeaders => {
-                for mut topic in self.topics().map(|topic| Topic::clone(topic)).collect::<Vec<_>>()
-                {
-                    for Partition { leader_epoch } in &mut topic.partitions {
-                        *leader_epoch = LeaderEpoch::new(leader_epoch.get().saturating_add(1));
-                    }
-                    self.put(Arc::new(topic));
-                }
+            Command::ForgetTopics(node, ids) => self.forget_topics(node, &ids),
+            Command::Grow { id, assignments, .. } => {
+                let mut topic = self.existing(id)?.clone();
+                self.add_partitions(&mut topic, assignments);
+                self.put(Arc::new(topic));
+            }
+            Command::Configure { id, to, windowed, .. } => {
+                let topic = self.existing(id)?;
+                let had_window = topic.had_window || windowed;
+                self.put(Arc::new(Topic { overrides: to, had_window, ..topic.clone() }));
+                self.settle_topic(id);
+            }
+            Command::OpenWindow(id) => {
+                self.put(Arc::new(Topic { had_window: true, ..self.existing(id)?.clone() }));
             }
             Command::AllocateProducerIds => {
                 let first = self.next_producer_id;
                 self.next_producer_id += PRODUCER_ID_BLOCK;
                 return Ok(Applied::ProducerIds(first..self.next_producer_id));
             }
+            Command::SetElectionRules(rules) => {
+                self.election_rules = rules;
+                let topics: Vec<_> = self.by_id.keys().copied().collect();
+                topics.into_iter().for_each(|id| self.settle_topic(id));
+            }
+            Command::Register { node, registration, has_crashed } => {
+                self.register(node, registration, has_crashed)?;
+            }
+            Command::SetStanding(node, epoch, standing) => self.set_standing(node, epoch, standing),
+            Command::Unregister(node) => self.unregister(node)?,
+            Command::KeepOnly(node) => self.keep_only(node),
+            Command::ChangeInSync(changes) => self.change_in_sync(changes),
+            Command::Withdraw(node, partitions) => self.withdraw(node, partitions),
+            Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
+            Command::Elect(candidates) => self.elect(candidates),
+            Command::Reassign(id, targets) => {
+                self.change_topic(id, targets, |partition, target, _| partition.reassign(target));
+            }
         }
         Ok(Applied::Done)
     }
 
-    fn existing(&self, id: TopicId) -> Result<&Topic, Refusal> {
-        self.by_id.get(&id).map(AsRef::as_ref).ok_or(Refusal::UnknownPartition)
-    }
-
-    fn change(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) -> Result<(), Refusal> {
-        let mut topic = self.existing(id)?.clone();
-        change(&mut topic);
-        self.put(Arc::new(topic));
-        Ok(())
-    }
-
     /// Whether a topic may go from `present` partitions to `wanted`.
-    fn check_growth(&self, present: usize, wanted: i32) -> Result<(), Refusal> {
+    pub(crate) fn check_growth(&self, present: usize, wanted: i64) -> Result<(), Rejection> {
         let room = PARTITIONS_MAX.saturating_sub(self.partition_count);
         let problem = match usize::try_from(wanted).unwrap_or(0).saturating_sub(present) {
             0 if present == 0 => "ask for at least one".into(),
             0 => format!("the topic has {present} already, and can only gain more"),
             added if added > room => {
-                format!("a broker holds {PARTITIONS_MAX} at most, and has room for {room} more")
+                format!("a cluster holds {PARTITIONS_MAX} at most, and has room for {room} more")
             }
             _ => return Ok(()),
         };
-        Err(Refusal::InvalidPartitions(format!("cannot have {wanted} partitions: {problem}")))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use uuid::Uuid;
-
-    use super::*;
-
-    fn create(id: u128, name: &str, partitions: i32) -> Command {
-        let (id, overrides) = (TopicId::new(Uuid::from_u128(id)), Overrides::new());
-        Command::CreateTopic { id, name: name.into(), partitions, overrides, windowed: false }
+        Err(Rejection::InvalidPartitions(format!("cannot have {wanted} partitions: {problem}")))
     }
 
-    #[test]
-    fn refused_topic_changes_nothing() {
-        let mut metadata = Metadata::new("cluster".into());
-        metadata.apply(create(1, "first", 3)).unwrap();
-        let before = metadata.clone();
+    pub(super) fn forget_topics(&mut self, node: NodeId, ids: &BTreeSet<TopicId>) {
+        self.deleted.retain(|id, holders| {
+            holders.retain(|&holder| holder != node || !ids.contains(id));
+            !holders.is_empty()
+        });
+    }
 
-        for name in ["", ".", "..", "../up", "a/b", "nul\0", "é", &"x".repeat(250)] {
-            let refusal = metadata.apply(create(2, name, 1));
-            assert!(matches!(refusal, Err(Refusal::InvalidTopicName)), "{name:?}");
+    fn check_assignments(&self, all: &[Vec<NodeId>], factor: usize) -> Result<(), Rejection> {
+        all.iter().try_for_each(|replicas| self.brokers.check_assignment(replicas))?;
+        match all.iter().all(|replicas| replicas.len() == factor) {
+            true => Ok(()),
+            false => Err(Rejection::InvalidAssignment(format!(
+                "give each partition as many replicas as the topic's first, which has {factor}"
+            ))),
         }
-        for count in [0, -2, i32::MAX, PARTITIONS_MAX as i32 - 2] {
-            let refusal = metadata.apply(create(2, "second", count));
-            assert!(matches!(refusal, Err(Refusal::InvalidPartitions(_))), "{count}");
-        }
-        assert!(matches!(metadata.apply(create(2, "first", 1)), Err(Refusal::TopicExists)));
-        assert_eq!(metadata, before);
     }
 
-    #[test]
-    fn deleted_topic_frees_its_name_and_is_remembered_until_it_is_forgotten() {
-        let mut metadata = Metadata::new("cluster".into());
-        metadata.apply(create(1, "topic", 3)).unwrap();
-        let id = metadata.topic("topic").unwrap().id;
-        metadata.apply(Command::DeleteTopic(id)).unwrap();
-        metadata.apply(create(2, "topic", 1)).unwrap();
-        assert!(metadata.apply(Command::Grow { id, partitions: 9 }).is_err());
-
-        let mut loaded: Metadata =
-            serde_json::from_slice(&serde_json::to_vec(&metadata).unwrap()).unwrap();
-        assert_eq!((loaded.partition_count(), loaded.deleted()), (1, &[id].into()));
-        loaded.apply(Command::ForgetTopics([id].into())).unwrap();
-        assert!(loaded.deleted().is_empty());
+    fn add_partitions(&self, topic: &mut Topic, assignments: Vec<Vec<NodeId>>) {
+        let rules = self.election_rules_of(topic);
+        topic.partitions.extend(assignments.into_iter().map(|replicas| {
+            let mut partition = Partition::new(replicas, &self.brokers);
+            partition.settle(&self.brokers, rules.in_sync_min);
+            Arc::new(partition)
+        }));
     }
 
-    #[test]
-    fn epochs_and_producer_ids_carry_on_from_the_stored_snapshot() {
-        let mut metadata = Metadata::new("cluster".into());
-        metadata.apply(create(1, "topic", 2)).unwrap();
-        metadata.apply(Command::AllocateProducerIds).unwrap();
-        metadata.apply(Command::RestartLeaders).unwrap();
-
-        let stored = serde_json::to_vec(&metadata).unwrap();
-        let mut loaded: Metadata = serde_json::from_slice(&stored).unwrap();
-        assert_eq!(loaded, metadata);
-        assert_eq!(loaded.partition_count(), 2);
-        assert_eq!(loaded.topic("topic").unwrap().partitions[1].leader_epoch.get(), 1);
-        let next = loaded.apply(Command::AllocateProducerIds).unwrap();
-        assert_eq!(next, Applied::ProducerIds(PRODUCER_ID_BLOCK..2 * PRODUCER_ID_BLOCK));
+    fn existing(&self, id: TopicId) -> Result<&Topic, Rejection> {
+        self.by_id.get(&id).map(AsRef::as_ref).ok_or(Rejection::UnknownPartition)
     }
 }

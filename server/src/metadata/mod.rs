@@ -3,40 +3,47 @@
 //! A snapshot changes only by [`Metadata::apply`], which reads no clock, randomness or setting:
 //! the same commands give the same snapshot on every node.
 
+mod brokers;
 mod command;
+mod membership;
+mod partition;
+mod rejection;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(crate) use brokers::{Broker, BrokerEpoch, Brokers, NodeId, Registration, Standing};
 pub(crate) use command::{Applied, Command};
-use flushline_engine::{LeaderEpoch, PartitionId, TopicId};
+use flushline_engine::{PartitionId, TopicId};
+pub(crate) use membership::{Candidate, InSyncChange};
+pub(crate) use partition::Partition;
+pub(crate) use rejection::Rejection;
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
-use crate::settings::Overrides;
+use crate::settings::{ElectionRules, Overrides};
 
 /// Where consumer groups keep their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
 pub(crate) struct Metadata {
     cluster_id: String,
     next_producer_id: i64,
+    last_broker_epoch: BrokerEpoch,
+    brokers: Arc<Brokers>,
+    election_rules: ElectionRules,
+    elections: Elections,
+    #[serde(rename = "topics")]
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    #[serde(skip)]
     by_id: BTreeMap<TopicId, Arc<Topic>>,
+    #[serde(skip)]
     partition_count: usize,
-    deleted: BTreeSet<TopicId>,
-}
-
-/// [`Metadata`] without what can be derived.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    cluster_id: String,
-    next_producer_id: i64,
-    topics: Vec<Arc<Topic>>,
-    #[serde(default)]
-    deleted: BTreeSet<TopicId>,
+    deleted: BTreeMap<TopicId, BTreeSet<NodeId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,20 +52,46 @@ pub(crate) struct Topic {
     pub(crate) name: Arc<str>,
     pub(crate) overrides: Overrides,
     /// Whether it has ever run under a flush window, so that a crash may have lost records that
-    /// their producers believe stored.
+    /// their producers believe stored. No replica opens a window before this is set.
     pub(crate) had_window: bool,
-    pub(crate) partitions: Vec<Partition>,
+    pub(crate) partitions: Vec<Arc<Partition>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Partition {
-    pub(crate) leader_epoch: LeaderEpoch,
+/// How many times a partition has got a leader, since the cluster was founded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Elections {
+    pub(crate) all: u64,
+    pub(crate) unclean: u64,
 }
 
 impl Metadata {
     pub(crate) fn new(cluster_id: String) -> Self {
-        Stored { cluster_id, next_producer_id: 0, topics: Vec::new(), deleted: BTreeSet::new() }
-            .into()
+        Self { cluster_id, ..Self::default() }
+    }
+
+    pub(crate) fn brokers(&self) -> &Arc<Brokers> {
+        &self.brokers
+    }
+
+    pub(crate) fn elections(&self) -> Elections {
+        self.elections
+    }
+
+    /// Those of a topic with none of its own.
+    pub(crate) fn election_rules(&self) -> ElectionRules {
+        self.election_rules
+    }
+
+    pub(crate) fn election_rules_of(&self, topic: &Topic) -> ElectionRules {
+        self.election_rules.with(&topic.overrides)
+    }
+
+    pub(crate) fn partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.topic_by_id(id.topic())?.partitions.get(id.index() as usize)
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.topics().flat_map(|topic| topic.partition_ids().zip(&topic.partitions))
     }
 
     pub(crate) fn cluster_id(&self) -> &str {
@@ -81,9 +114,60 @@ impl Metadata {
         self.partition_count
     }
 
-    /// Deleted topics that may still have logs on disk. Only these logs are ever removed.
-    pub(crate) fn deleted(&self) -> &BTreeSet<TopicId> {
-        &self.deleted
+    /// Deleted topics of which `node` may still have logs on disk.
+    pub(crate) fn deleted(&self, node: NodeId) -> BTreeSet<TopicId> {
+        let held = self.deleted.iter().filter(|(_, holders)| holders.contains(&node));
+        held.map(|(&id, _)| id).collect()
+    }
+
+    /// Every change of a partition passes through here, which draws its consequences.
+    fn change_topic<T>(
+        &mut self,
+        id: TopicId,
+        items: impl IntoIterator<Item = (u32, T)>,
+        mut change: impl FnMut(&mut Partition, T, &Brokers),
+    ) {
+        let Some(before) = self.by_id.get(&id).cloned() else { return };
+        let (mut topic, rules) = (before.clone(), self.election_rules_of(&before));
+        for (index, item) in items {
+            let Some(old) = before.partitions.get(index as usize) else { continue };
+            let mut new = Partition::clone(old);
+            change(&mut new, item, &self.brokers);
+            new.settle(&self.brokers, rules.in_sync_min);
+            if new != **old {
+                new.version = old.version.wrapping_add(1);
+                self.elections.all += u64::from(new.leader.is_some() && new.leader != old.leader);
+                Arc::make_mut(&mut topic).partitions[index as usize] = Arc::new(new);
+            }
+        }
+        self.put(topic);
+    }
+
+    fn change_each<T>(
+        &mut self,
+        items: BTreeMap<PartitionId, T>,
+        mut change: impl FnMut(&mut Partition, T, &Brokers),
+    ) {
+        let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+        for (id, item) in items {
+            by_topic.entry(id.topic()).or_default().push((id.index(), item));
+        }
+        by_topic.into_iter().for_each(|(id, items)| self.change_topic(id, items, &mut change));
+    }
+
+    /// `change` also learns whether the partition's topic has had a flush window.
+    fn change_replicas_of(&mut self, node: NodeId, change: impl Fn(&mut Partition, bool)) {
+        for topic in self.topics().cloned().collect::<Vec<_>>() {
+            let held = (0..).zip(&topic.partitions).filter(|(_, it)| it.replicas.contains(&node));
+            self.change_topic(topic.id, held, |partition, _, _| {
+                change(partition, topic.had_window)
+            });
+        }
+    }
+
+    fn settle_topic(&mut self, id: TopicId) {
+        let count = self.by_id.get(&id).map_or(0, |topic| topic.partitions.len() as u32);
+        self.change_topic(id, (0..count).map(|index| (index, ())), |_, (), _| {});
     }
 
     fn put(&mut self, topic: Arc<Topic>) {
@@ -124,28 +208,17 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
     }
 }
 
-impl From<Stored> for Metadata {
-    fn from(stored: Stored) -> Self {
-        let mut metadata = Self {
-            cluster_id: stored.cluster_id,
-            next_producer_id: stored.next_producer_id,
-            by_name: BTreeMap::new(),
-            by_id: BTreeMap::new(),
-            partition_count: 0,
-            deleted: stored.deleted,
-        };
-        stored.topics.into_iter().for_each(|topic| metadata.put(topic));
-        metadata
+impl Serialize for Metadata {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
     }
 }
 
-impl From<Metadata> for Stored {
-    fn from(metadata: Metadata) -> Self {
-        Self {
-            cluster_id: metadata.cluster_id,
-            next_producer_id: metadata.next_producer_id,
-            topics: metadata.by_name.into_values().collect(),
-            deleted: metadata.deleted,
-        }
+impl<'de> Deserialize<'de> for Metadata {
+    /// Derives what is not stored.
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut metadata = Self::deserialize(deserializer)?;
+        std::mem::take(&mut metadata.by_name).into_values().for_each(|topic| metadata.put(topic));
+        Ok(metadata)
     }
 }

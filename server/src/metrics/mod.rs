@@ -58,6 +58,8 @@ handles! {
     commit_bytes: Histogram,
     /// Time for which a full flush window held an acknowledgement back.
     acknowledgement_hold_seconds: Histogram,
+    /// From the controller's decision to elect leaders until the quorum has agreed on them.
+    leader_election_duration_seconds: Histogram,
 
     /// Records appended, without duplicates.
     records_in_total: Counter,
@@ -87,10 +89,16 @@ handles! {
     compactions_total: Counter,
     /// Connections that the broker closed for a bad request, a stall or max.connections.
     connections_dropped_total: Counter,
+    /// Bytes of the batches that this broker copied from leaders.
+    replicated_bytes_total: Counter,
+    /// Partitions that got a new leader while this node was the active controller.
+    leader_elections_total: Counter,
+    /// Those of the elections that may have lost acknowledged records.
+    unclean_leader_elections_total: Counter,
 
     /// 1 while the broker serves clients, 0 while it starts or stops.
     serving: Gauge,
-    /// Records whose acknowledgement waits for a sync.
+    /// Records whose acknowledgement waits for a sync or for followers.
     waiting_records: Gauge,
     /// Records that are acknowledged and not yet durable.
     unsynced_records: Gauge,
@@ -106,6 +114,22 @@ handles! {
     flush_window_records: Gauge,
     /// Partitions on this broker.
     partitions: Gauge,
+    /// Partitions that this broker leads.
+    leader_partitions: Gauge,
+    /// Partitions that this broker leads and that have a replica out of sync.
+    under_replicated_partitions: Gauge,
+    /// Partitions that this broker leads and that have fewer than min.insync.replicas in sync.
+    under_min_isr_partitions: Gauge,
+    /// Partitions of the cluster that have no leader, as far as this node knows.
+    offline_partitions: Gauge,
+    /// Partitions of the cluster, each counted once.
+    cluster_partitions: Gauge,
+    /// Brokers of the cluster that have stopped or gone silent, as far as this node knows.
+    fenced_brokers: Gauge,
+    /// 1 on the node that leads the metadata quorum.
+    active_controller: Gauge,
+    /// The most records that any follower lacks of a partition that this broker leads.
+    replica_lag_records: Gauge,
     /// Partitions that refuse reads and writes after a storage failure.
     offline_logs: Gauge,
     /// Partitions in which damaged data was found.
@@ -144,7 +168,7 @@ pub(crate) struct Exporter {
     handle: PrometheusHandle,
     memory: Memory,
     /// Bytes in use and waits, for each of [`Memory::pools`].
-    pools: [(Gauge, Counter); 4],
+    pools: [(Gauge, Counter); 5],
 }
 
 impl Exporter {

@@ -40,6 +40,8 @@ pub(crate) struct Window<W> {
     acknowledged: Offset,
     /// Everything below this is covered by a sync that was asked to start at once.
     requested: Offset,
+    /// No window applies to the records before this.
+    strict_before: Offset,
     /// Covers exactly the records from `durable` to `acknowledged`.
     marks: VecDeque<Mark>,
     /// Each with the offset after its last record.
@@ -49,7 +51,8 @@ pub(crate) struct Window<W> {
 impl<W> Window<W> {
     pub(crate) fn new(rule: FlushRule, durable: Offset) -> Self {
         let (marks, waiters) = Default::default();
-        Self { rule, durable, acknowledged: durable, requested: durable, marks, waiters }
+        let (acknowledged, requested, strict_before) = (durable, durable, durable);
+        Self { rule, durable, acknowledged, requested, strict_before, marks, waiters }
     }
 
     pub(crate) fn rule(&self) -> FlushRule {
@@ -61,7 +64,11 @@ impl<W> Window<W> {
         self.rule = rule;
     }
 
-    /// The high watermark: the offset after the last record that may be acknowledged.
+    pub(crate) fn require_sync(&mut self, end: Offset) {
+        self.strict_before = self.strict_before.max(end);
+    }
+
+    /// The offset after the last record that may be acknowledged.
     pub(crate) fn acknowledged(&self) -> Offset {
         self.acknowledged
     }
@@ -94,6 +101,14 @@ impl<W> Window<W> {
         (None, SyncDue::Now)
     }
 
+    /// As [`Self::append`] with nobody to wait: [`Self::acknowledged`] shows the outcome.
+    pub(crate) fn offer(&mut self, end: Offset, now: Duration, sync_time: Duration) -> SyncDue {
+        match self.admit(end, now) {
+            Some(_) => self.sync_due(end, now, sync_time),
+            None => SyncDue::Now,
+        }
+    }
+
     /// Notes that everything before `durable` is on disk. Follow it with [`Self::release`].
     pub(crate) fn synced(&mut self, durable: Offset) {
         self.durable = self.durable.max(durable);
@@ -124,7 +139,8 @@ impl<W> Window<W> {
         }
         let FlushRule::Window { age_max, records_max } = self.rule else { return None };
         let expires = self.marks.front().map_or(now, |mark| mark.at) + usable(age_max);
-        if now >= expires || records_max.is_some_and(|max| end - self.durable > max) {
+        let is_full = now >= expires || records_max.is_some_and(|max| end - self.durable > max);
+        if is_full || self.durable < self.strict_before {
             return None;
         }
         if end > self.acknowledged {

@@ -2,6 +2,7 @@
 //!
 //! Nothing above this module dials, so a whole cluster can run over a transport in memory.
 
+mod links;
 mod message;
 mod sockets;
 
@@ -11,8 +12,8 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use links::Links;
 pub(crate) use message::Message;
-#[allow(unused_imports)]
 pub(crate) use sockets::Sockets;
 
 /// Which part of a node handles a call. The numbers travel.

@@ -42,7 +42,6 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 
 use self::error::Alarm;
-#[allow(unused_imports)]
 pub(crate) use self::error::{BootError, ForgetError, Halt, NotLeader};
 pub(crate) use self::identity::Identity;
 use self::log::Log;

@@ -13,6 +13,7 @@ const BUDGET_BYTES_PER_CORE_MIN: usize = 16 * MIB;
 const JOURNAL_BYTES_MIN: usize = 4 * MIB;
 const JOURNAL_BYTES_MAX: usize = 1024 * MIB;
 const JOURNAL_BYTES_DEFAULT_MAX: usize = 256 * MIB;
+const PULL_BYTES_MAX: usize = 4 * MIB;
 const BUFFER_BYTES_MIN: usize = 4 * MIB;
 
 /// What the process may use.
@@ -138,6 +139,11 @@ impl Budget {
     /// The largest batch that both a journal and the buffers can take.
     pub(crate) fn batch_bytes_max(&self) -> usize {
         journal_batch_bytes_max(self.journal_bytes).min(self.buffer_bytes / 4)
+    }
+
+    /// The most records in one answer to a follower's core, unless a single batch is larger.
+    pub(crate) fn pull_bytes(&self) -> usize {
+        (self.buffer_bytes / 16 / self.cores).min(PULL_BYTES_MAX)
     }
 
     pub(crate) fn engine(&self, open_files: usize) -> Config {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::foreign::{FIXED, INERT};
-use super::table::{self, COARSER, Preset, SETTINGS, Setting};
+use super::table::{self, COARSER, Preset, Setting};
 use super::{Kind, Overrides, Settings};
 
 /// The values that the broker was started with, in their usual spelling.
@@ -71,7 +71,7 @@ impl Described {
 
 impl Settings {
     pub(crate) fn describe_broker(&self) -> Vec<Described> {
-        let ours = SETTINGS.iter().map(|setting| {
+        let ours = table::all().map(|setting| {
             let mut described = Described::new(setting, &self.given);
             let derived = self.budget.derived(setting.name).map(|value| value.to_string());
             described.value = described.value.or(derived);
@@ -85,7 +85,7 @@ impl Settings {
 
     /// A setting that has no effect here is listed only if the topic has it.
     pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
-        let ours = SETTINGS.iter().filter_map(|setting| {
+        let ours = table::all().filter_map(|setting| {
             Some(Described { name: setting.topic_name?, ..Described::new(setting, &self.given) })
         });
         let fixed = FIXED.iter().filter_map(|fixed| {

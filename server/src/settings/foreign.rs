@@ -3,7 +3,7 @@
 //! None that asks for security or durability is ever passed over.
 
 use super::kind::{Kind, integer};
-use super::table::{self, INT_MAX, SETTINGS};
+use super::table::{self, INT_MAX};
 
 /// A setting of which only some values describe what this broker does.
 pub(super) struct Fixed {
@@ -15,7 +15,7 @@ pub(super) struct Fixed {
     pub(super) vital: bool,
 }
 
-const ONE_NODE: &str = "this broker runs as a single node";
+const OWN_THROTTLE: &str = "reassignment.throttle.bytes.per.second throttles new replicas";
 const NO_TIERS: &str = "there is no tiered storage";
 const ONE_FORMAT: &str = "every batch has record format 2";
 const ONE_LEVEL: &str = "the broker compresses at each codec's default level";
@@ -23,10 +23,6 @@ const OWN_FILES: &str = "the broker lays out and removes its files in its own wa
 
 pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("authorizer.class.name", None, &[""], "there is no authorization"),
-    Fixed::vital("default.replication.factor", None, &["1"], ONE_NODE),
-    Fixed::vital("min.insync.replicas", Some("min.insync.replicas"), &["1"], ONE_NODE),
-    Fixed::vital("offsets.topic.replication.factor", None, &["1"], ONE_NODE),
-    Fixed::vital("process.roles", None, &["broker,controller", "controller,broker"], ONE_NODE),
     Fixed::vital("security.inter.broker.protocol", None, &["PLAINTEXT"], "there is no TLS or SASL"),
     Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
     Fixed::minor(
@@ -39,9 +35,8 @@ pub(super) const FIXED: &[Fixed] = &[
 
 /// Kafka's topic settings that change nothing here, and why. A topic may have them all the same.
 pub(super) const INERT: &[(&str, Kind, &str)] = &[
-    ("unclean.leader.election.enable", Kind::Boolean, ONE_NODE),
-    ("leader.replication.throttled.replicas", Kind::Text, ONE_NODE),
-    ("follower.replication.throttled.replicas", Kind::Text, ONE_NODE),
+    ("leader.replication.throttled.replicas", Kind::Text, OWN_THROTTLE),
+    ("follower.replication.throttled.replicas", Kind::Text, OWN_THROTTLE),
     ("segment.index.bytes", integer(4, INT_MAX), OWN_FILES),
     ("index.interval.bytes", integer(0, INT_MAX), OWN_FILES),
     ("preallocate", Kind::Boolean, OWN_FILES),
@@ -83,12 +78,8 @@ impl Fixed {
     }
 }
 
-/// Settings that list the members of a cluster.
-const QUORUM: &[&str] = &["controller.quorum.voters", "controller.quorum.bootstrap.servers"];
-
 /// Names, and prefixes that end in a dot, of Kafka's settings that have no meaning here.
 const IGNORED: &[&str] = &[
-    "auto.leader.rebalance.enable",
     "background.threads",
     "broker.",
     "cluster.id",
@@ -125,7 +116,6 @@ const IGNORED: &[&str] = &[
     "super.users",
     "transaction.",
     "transactional.",
-    "unclean.leader.election.enable",
     "zookeeper.",
 ];
 
@@ -147,17 +137,18 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
             (false, false) => Verdict::NotApplied(fixed.reason),
         };
     }
-    if QUORUM.contains(&name) {
+    if name == "controller.quorum.bootstrap.servers" {
         let alone = super::list(value).count() <= 1;
-        return if alone { Verdict::Met } else { Verdict::Refused(ONE_NODE) };
+        let why = "a cluster lists its voters, each with its id, in controller.quorum.voters";
+        return if alone { Verdict::Met } else { Verdict::Refused(why) };
     }
     let covers = |entry: &&str| *entry == name || entry.ends_with('.') && name.starts_with(entry);
     if IGNORED.iter().any(covers) {
         return Verdict::Ignored;
     }
-    if let Some(setting) = SETTINGS.iter().find(|setting| setting.topic_name == Some(name)) {
+    if let Some(setting) = table::all().find(|setting| setting.topic_name == Some(name)) {
         return Verdict::Unknown(format!("; that is a topic's name for {}", setting.name));
     }
-    let ours = SETTINGS.iter().map(|setting| setting.name);
+    let ours = table::all().map(|setting| setting.name);
     Verdict::Unknown(table::suggest(name, ours.chain(FIXED.iter().map(|fixed| fixed.name))))
 }

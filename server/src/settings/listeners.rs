@@ -6,7 +6,7 @@ use super::{SettingsError, Sources, list};
 
 const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Endpoint {
     /// A name or an address, without brackets. Empty means every interface.
     pub(crate) host: String,
@@ -22,7 +22,7 @@ pub(crate) struct Listener {
 }
 
 impl Endpoint {
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
         let legal = |c: char| c.is_ascii_alphanumeric() || ".-_:%".contains(c);
@@ -64,7 +64,7 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
         if controllers.any(|controller| controller.eq_ignore_ascii_case(&name)) {
             continue;
         }
-        require_plaintext(sources, &name)?;
+        require_plaintext(sources, &name, None)?;
         let advertised = match advertised.iter().find(|(known, _)| *known == name) {
             Some((_, endpoint)) => endpoint.clone(),
             None if bind.is_wildcard() => Endpoint { host: String::new(), port: bind.port },
@@ -77,6 +77,27 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
         return Err(sources.invalid("listeners", problem));
     }
     Ok(listeners)
+}
+
+/// A voter's listener for the quorum, which the others reach at `advertised`.
+pub(super) fn controller(
+    sources: &Sources,
+    advertised: &Endpoint,
+) -> Result<Listener, SettingsError> {
+    let wanted = list(sources.text("controller.listener.names")).next().unwrap_or_default();
+    let found = named(sources, "listeners")?
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    let (name, bind) = found.ok_or_else(|| {
+        let problem = format!(
+            "this node is a voter; add CONTROLLER://{advertised} to listeners, and set \
+             controller.listener.names=CONTROLLER"
+        );
+        sources.invalid("controller.quorum.voters", problem)
+    })?;
+    // As on Kafka, it needs no entry in the protocol map.
+    require_plaintext(sources, &name, Some("PLAINTEXT"))?;
+    Ok(Listener { name, bind, advertised: advertised.clone() })
 }
 
 /// A listener that an empty value turns off.
@@ -111,13 +132,18 @@ fn named(sources: &Sources, setting: &str) -> Result<Vec<(String, Endpoint)>, Se
     Ok(entries)
 }
 
-fn require_plaintext(sources: &Sources, name: &str) -> Result<(), SettingsError> {
+fn require_plaintext(
+    sources: &Sources,
+    name: &str,
+    default: Option<&str>,
+) -> Result<(), SettingsError> {
     let mapped = list(sources.text("listener.security.protocol.map"))
         .filter_map(|entry| entry.split_once(':'))
         .filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name))
         .map(|(_, protocol)| protocol.trim().to_uppercase())
         .last();
-    let problem = match mapped.as_deref().or(PROTOCOLS.contains(&name).then_some(name)) {
+    let problem = match mapped.as_deref().or(PROTOCOLS.contains(&name).then_some(name)).or(default)
+    {
         Some("PLAINTEXT") => return Ok(()),
         Some(protocol) => {
             format!("{name} asks for {protocol}, and there is no TLS or SASL; use PLAINTEXT")

@@ -1,6 +1,7 @@
 //! Settings under Kafka's names. A [`Settings`] exists only once every value has been checked.
 
 mod budget;
+mod cluster;
 mod describe;
 mod foreign;
 mod groups;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub(crate) use budget::Budget;
 pub use budget::Machine;
+pub(crate) use cluster::{Cluster, ElectionRules};
 use describe::Given;
 pub(crate) use describe::{Described, Origin};
 use foreign::Verdict;
@@ -42,6 +44,7 @@ pub struct Settings {
     pub(crate) node_id: i32,
     pub(crate) data_dir: PathBuf,
     pub(crate) listeners: Vec<Listener>,
+    pub(crate) cluster: Cluster,
     pub(crate) http_listener: Option<Endpoint>,
     pub(crate) http_timeout: Duration,
     pub(crate) metrics_listener: Option<Endpoint>,
@@ -90,10 +93,12 @@ impl Settings {
         let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
         let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
         let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
+        let listeners = listeners::kafka(sources)?;
         Ok(Self {
             node_id: sources.number("node.id")?,
             data_dir: data_dir(sources)?,
-            listeners: listeners::kafka(sources)?,
+            cluster: Cluster::new(sources, &listeners)?,
+            listeners,
             http_listener: listeners::optional(sources, "http.listener", 8082)?,
             http_timeout: interval("http.timeout.ms")?,
             metrics_listener: listeners::optional(sources, "metrics.listener", 9644)?,
@@ -117,6 +122,11 @@ impl Settings {
             given,
             warnings,
         })
+    }
+
+    /// The replicas that an internal topic is to have, once there are enough brokers.
+    pub(crate) fn internal_factor(&self, _topic: &str) -> usize {
+        self.cluster.offsets_factor
     }
 
     /// What the user should know about settings that were given and have no effect.

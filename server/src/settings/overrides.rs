@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::foreign::{FIXED, INERT};
-use super::table::{self, SETTINGS};
+use super::table;
 use super::{Kind, Settings, list};
 use crate::refusal::Refusal;
 
@@ -78,7 +78,7 @@ impl Settings {
 }
 
 fn kind_of(name: &str) -> Result<Kind, String> {
-    let ours = SETTINGS.iter().filter_map(|setting| Some((setting.topic_name?, setting.kind)));
+    let ours = table::all().filter_map(|setting| Some((setting.topic_name?, setting.kind)));
     let fixed = FIXED.iter().filter_map(|fixed| Some((fixed.topic_name?, Kind::Text)));
     let known = ours.chain(fixed).chain(INERT.iter().map(|&(name, kind, _)| (name, kind)));
     known.clone().find(|(known, _)| *known == name).map(|(_, kind)| kind).ok_or_else(|| {

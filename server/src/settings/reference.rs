@@ -1,7 +1,7 @@
 //! Writes the reference page from the tables, and keeps the one in the manual equal to it.
 
 use super::foreign::{FIXED, INERT};
-use super::table::{PARTITIONS_MAX, Preset, SETTINGS};
+use super::table::{self, PARTITIONS_MAX, Preset};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 
@@ -10,7 +10,7 @@ fn code(text: &str) -> String {
 }
 
 fn settings() -> String {
-    let rows = SETTINGS.iter().map(|setting| {
+    let rows = table::all().map(|setting| {
         let default = match setting.default {
             Preset::Value(value) => code(value),
             Preset::Derived(how) => how.into(),

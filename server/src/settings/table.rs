@@ -26,22 +26,32 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    const fn new(name: &'static str, kind: Kind, default: Preset, help: &'static str) -> Self {
+    pub(super) const fn new(
+        name: &'static str,
+        kind: Kind,
+        default: Preset,
+        help: &'static str,
+    ) -> Self {
         Self { name, topic_name: None, kind, default, help }
     }
 
-    const fn per_topic(mut self, name: &'static str) -> Self {
+    pub(super) const fn per_topic(mut self, name: &'static str) -> Self {
         self.topic_name = Some(name);
         self
     }
 }
 
-/// The most partitions that a broker holds, in all its topics together.
+/// The most partitions that a cluster holds, in all its topics together.
 pub(crate) const PARTITIONS_MAX: usize = 100_000;
 
 use Preset::{Derived, Value};
 
-pub(super) const SETTINGS: &[Setting] = &[
+/// Every setting, in the order of the reference page.
+pub(super) fn all() -> impl Iterator<Item = &'static Setting> + Clone {
+    [GENERAL, super::cluster::SETTINGS].into_iter().flatten()
+}
+
+const GENERAL: &[Setting] = &[
     Setting::new("node.id", integer(0, INT_MAX), Value("1"), "This broker's id."),
     Setting::new("log.dirs", Kind::Text, Value("./flushline-data"), "The one data directory."),
     Setting::new(
@@ -69,7 +79,7 @@ pub(super) const SETTINGS: &[Setting] = &[
         "controller.listener.names",
         Kind::Text,
         Value(""),
-        "Listeners that are not for clients. A single node does not open them.",
+        "Listeners that are not for clients. A node in `controller.quorum.voters` opens the first.",
     ),
     Setting::new(
         "http.listener",
@@ -400,7 +410,7 @@ pub(super) const COARSER: &[(&str, &str, i64)] = &[
 ];
 
 pub(super) fn find(name: &str) -> Option<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.name == name)
+    all().find(|setting| setting.name == name)
 }
 
 /// A hint that names the likely meaning of a mistyped name, or nothing.

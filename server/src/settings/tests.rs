@@ -102,7 +102,12 @@ fn what_cannot_be_given_stops_the_start() {
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "no client can connect"),
         ("authorizer.class.name=StandardAuthorizer", "no authorization"),
         ("min.insync.replicas=2", "single node"),
-        ("controller.quorum.voters=1@a:1,2@b:1", "single node"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "add CONTROLLER://a:1 to listeners"),
+        ("controller.quorum.voters=2@a:1,2@b:1", "repeats an id"),
+        ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
+        ("process.roles=controller", "every node is a broker"),
+        ("process.roles=broker", "list the other nodes"),
+        ("controller.quorum.voters=2@a:1\ncontroller.quorum.force.alone=true", "only this one"),
         ("journal.bytes=4194304", "raise it to 5242880"),
         ("message.max.bytes=268435456", "set memory.budget.bytes="),
     ] {
@@ -182,19 +187,27 @@ fn set<'a>(name: &'a str, value: &'a str) -> Edit<'a> {
 #[test]
 fn every_topic_setting_that_is_accepted_takes_effect() {
     let broker = settings("");
-    for setting in table::SETTINGS {
+    for setting in table::all() {
         let Some(name) = setting.topic_name else { continue };
         let values = match setting.kind {
             Kind::OneOf(words) => &words[1..],
             Kind::AnyOf(words) => &words[..1],
             Kind::Ratio => &["0.25"],
+            Kind::Boolean => &["true"],
+            _ if name == "min.insync.replicas" => &["2"],
             _ => &["2000000"],
         };
         for value in values {
             let own = broker.edit(Overrides::new(), &[set(name, value)]).unwrap();
-            let in_force = broker.topic_defaults.with(&own);
-            assert_ne!(in_force, broker.topic_defaults, "{name}={value}");
-            assert_eq!(in_force, settings(&format!("{}={value}", setting.name)).topic_defaults);
+            let in_force = |broker: &Settings, own: &Overrides| {
+                (broker.topic_defaults.with(own), broker.cluster.election_rules.with(own))
+            };
+            let (for_all, none) = (
+                format!("controller.quorum.voters=2@a:1\n{}={value}", setting.name),
+                Overrides::new(),
+            );
+            assert_ne!(in_force(&broker, &own), in_force(&broker, &none), "{name}={value}");
+            assert_eq!(in_force(&broker, &own), in_force(&settings(&for_all), &none));
         }
     }
 }
@@ -241,7 +254,7 @@ fn invalid_topic_setting_is_named_with_the_remedy() {
         (&[set("flush.ms", "-1")][..], "flush.ms=-1: expected a whole number, 0 or more"),
         (&[set("flush.mss", "1")], "the nearest name is flush.ms"),
         (&[set("log.retention.ms", "1")], "the broker's name for retention.ms"),
-        (&[set("min.insync.replicas", "2")], "single node; leave it out or use 1"),
+        (&[set("remote.storage.enable", "true")], "storage; leave it out or use false"),
         (&[set("preallocate", "maybe")], "true or false"),
         (&[set("max.message.bytes", "200000000")], "raise its journal.bytes"),
         (&[set("segment.ms", "1"), set("segment.ms", "2")], "segment.ms twice"),

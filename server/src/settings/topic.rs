@@ -7,7 +7,7 @@ use flushline_engine::batch::Codec;
 use flushline_engine::{Compaction, LogConfig, Retention};
 
 use super::describe::{Described, Given};
-use super::table::{SETTINGS, UNSET};
+use super::table::{self, UNSET};
 use super::{Budget, Overrides, list};
 
 /// The time bound of a window that names only a number of records.
@@ -53,13 +53,14 @@ pub(crate) struct TopicSettings {
     before_ms_max: i64,
     after_ms_max: i64,
     difference_ms_max: i64,
+    throttle_bytes: i64,
 }
 
 impl TopicSettings {
     /// Those of a topic that has none of its own.
     pub(super) fn of_broker(given: &Given) -> Self {
         let mut settings = Self::default();
-        for setting in SETTINGS {
+        for setting in table::all() {
             if let (Some(name), Some(value)) =
                 (setting.topic_name, Described::new(setting, given).value)
             {
@@ -91,6 +92,7 @@ impl TopicSettings {
             "message.timestamp.before.max.ms" => number(&mut self.before_ms_max),
             "message.timestamp.after.max.ms" => number(&mut self.after_ms_max),
             "message.timestamp.difference.max.ms" => number(&mut self.difference_ms_max),
+            "reassignment.throttle.bytes.per.second" => number(&mut self.throttle_bytes),
             "message.timestamp.type" => self.stamps_append_time = value == "LogAppendTime",
             "min.cleanable.dirty.ratio" => {
                 self.dirty_ratio_min = value.parse().unwrap_or(self.dirty_ratio_min);
@@ -150,6 +152,11 @@ impl TopicSettings {
 
     pub(crate) fn decompressed_bytes_max(&self) -> usize {
         (32 * self.batch_bytes_max()).clamp(32 << 20, 256 << 20)
+    }
+
+    /// In bytes a second.
+    pub(crate) fn reassignment_throttle(&self) -> Option<u64> {
+        self.throttle_bytes.try_into().ok()
     }
 
     pub(crate) fn log_config(&self) -> LogConfig {

@@ -23,6 +23,7 @@ fn code<T>(outcome: &Outcome<T>) -> i16 {
     let code = match error {
         GroupError::Loading => Code::CoordinatorLoadInProgress,
         GroupError::Unavailable => Code::CoordinatorNotAvailable,
+        GroupError::NotCoordinator => Code::NotCoordinator,
         GroupError::InvalidGroupId => Code::InvalidGroupId,
         GroupError::InvalidName => Code::InvalidRequest,
         GroupError::UnknownGroup => Code::GroupIdNotFound,

@@ -1,0 +1,22 @@
+//! Takes other nodes' calls to the part of this one that answers them.
+
+use super::Session;
+use crate::peers::{Message, Service, Unreachable};
+use crate::replication;
+
+impl Session {
+    pub(crate) async fn answer_peer(
+        &self,
+        service: Service,
+        request: Message,
+    ) -> Result<Message, Unreachable> {
+        let broker = &self.broker;
+        match service {
+            Service::Quorum | Service::Controller => broker.proposer.answer(service, request).await,
+            Service::Replication => {
+                replication::answer(broker.cores.mailboxes(), &broker.throttle, request).await
+            }
+            Service::Broker => Err(Unreachable::Garbled("it names an unknown service".into())),
+        }
+    }
+}

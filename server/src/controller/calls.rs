@@ -1,0 +1,178 @@
+//! Brings a call to the active controller, wherever that is, and answers such calls.
+//!
+//! A call is repeated until one controller answers it, so a command may be applied twice.
+
+use std::time::Duration;
+
+use flushline_engine::{LeaderEpoch, PartitionId};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Controller, LogEnd};
+use crate::metadata::{Applied, BrokerEpoch, Command, NodeId, Rejection};
+use crate::peers::{Door, Message, Service, Unreachable};
+use crate::quorum::{ForgetError, Leader, NotLeader, Status};
+use crate::refusal::Refusal;
+
+/// Enough for an election of the quorum's leader, and a few slow syncs.
+const CALL_TIME_MAX: Duration = Duration::from_secs(8);
+/// An attempt that takes longer is taken for lost, and made again.
+const ATTEMPT_TIME_MAX: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Nodes exchange these by their place in this list, so a new one goes at its end.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Call {
+    /// Any node answers this.
+    Ping,
+    /// Any node answers this, of its own logs.
+    LogEnds(Vec<(PartitionId, LeaderEpoch)>),
+    Heartbeat {
+        node: NodeId,
+        epoch: BrokerEpoch,
+        applied: u64,
+    },
+    Propose(Vec<Command>),
+    Status,
+    Forget(NodeId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Done,
+    NotLeader,
+    LogEnds(Vec<LogEnd>),
+    /// With the index of their entry.
+    Outcomes(Vec<Result<Applied, Rejection>>, u64),
+    Status(Status),
+    NotForgotten(ForgetError),
+}
+
+impl Controller {
+    /// Each command's outcome, once this node's metadata shows it.
+    pub(super) async fn propose(&self, commands: Vec<Command>) -> Vec<Result<Applied, Refusal>> {
+        let count = commands.len();
+        let agreed = async {
+            let Reply::Outcomes(outcomes, index) = self.call_leader(Call::Propose(commands)).await
+            else {
+                return None;
+            };
+            self.quorum.applied().wait_for(|&applied| applied >= index).await.ok()?;
+            Some(outcomes).filter(|outcomes| outcomes.len() == count)
+        };
+        match timeout(CALL_TIME_MAX, agreed).await {
+            Ok(Some(outcomes)) => outcomes.into_iter().map(|it| Ok(it?)).collect(),
+            _ => vec![Err(Refusal::NoQuorum); count],
+        }
+    }
+
+    pub(super) async fn propose_one(&self, command: Command) -> Result<Applied, Refusal> {
+        self.propose(vec![command]).await.pop().unwrap_or(Err(Refusal::NoQuorum))
+    }
+
+    pub(super) async fn quorum_status(&self) -> Result<Status, Refusal> {
+        match timeout(CALL_TIME_MAX, self.call_leader(Call::Status)).await {
+            Ok(Reply::Status(status)) => Ok(status),
+            _ => Err(Refusal::NoQuorum),
+        }
+    }
+
+    pub(super) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
+        let as_broker = match self.propose_one(Command::Unregister(node)).await {
+            Ok(_) => Ok(()),
+            // An earlier try may have got no further.
+            Err(unknown @ Refusal::UnknownBroker(_)) => Err(unknown),
+            Err(refusal) => return Err(refusal),
+        };
+        match timeout(CALL_TIME_MAX, self.call_leader(Call::Forget(node))).await {
+            Ok(Reply::Done) => Ok(()),
+            Ok(Reply::NotForgotten(_)) => as_broker,
+            _ => Err(Refusal::NoQuorum),
+        }
+    }
+
+    async fn call_leader(&self, call: Call) -> Reply {
+        let mut leaders = self.quorum.leader();
+        loop {
+            let leader = leaders.borrow_and_update().clone();
+            let attempt = async {
+                let reply = match leader {
+                    Some(Leader { is_self: true, .. }) => Ok(self.serve(call.clone()).await),
+                    Some(Leader { address: Some(address), .. }) => {
+                        self.call(Door::Controller, &address, &call, ATTEMPT_TIME_MAX).await
+                    }
+                    _ => Ok(Reply::NotLeader),
+                };
+                let reply = reply.ok().filter(|reply| !matches!(reply, Reply::NotLeader));
+                if reply.is_none() {
+                    sleep(RETRY_PAUSE).await;
+                }
+                reply
+            };
+            // The old leader may never answer, but this node's own answer is sure to come.
+            let is_remote = leaders.borrow().as_ref().is_none_or(|leader| !leader.is_self);
+            tokio::select! {
+                biased;
+                reply = attempt => if let Some(reply) = reply { return reply },
+                Ok(()) = leaders.changed(), if is_remote => {}
+            }
+        }
+    }
+
+    pub(super) async fn call(
+        &self,
+        door: Door,
+        address: &str,
+        call: &Call,
+        time_max: Duration,
+    ) -> Result<Reply, Unreachable> {
+        let request = Message::encode(&(self.metadata().cluster_id(), call));
+        self.links.call(door, address, Service::Controller, request, time_max).await?.decode()
+    }
+
+    pub(super) async fn answer(&self, request: &Message) -> Result<Message, Unreachable> {
+        let (cluster_id, call): (String, Call) = request.decode()?;
+        let is_ours = cluster_id == self.metadata().cluster_id();
+        Ok(Message::encode(&if is_ours { self.serve(call).await } else { Reply::NotLeader }))
+    }
+
+    pub(super) async fn serve(&self, call: Call) -> Reply {
+        let reply = match call {
+            Call::Ping => Ok(Reply::Done),
+            Call::LogEnds(wanted) => Ok(Reply::LogEnds((self.own_logs)(wanted).await)),
+            Call::Heartbeat { node, epoch, applied } => {
+                self.sessions.borrow_mut().hear(
+                    (node, epoch),
+                    applied,
+                    *self.quorum.applied().borrow(),
+                );
+                Ok(Reply::Done)
+            }
+            Call::Propose(commands) => self.commit(commands).await,
+            Call::Status => {
+                self.quorum.confirm().await.map(|_| Reply::Status(self.quorum.status()))
+            }
+            Call::Forget(node) => match self.quorum.forget(node).await {
+                Ok(()) => Ok(Reply::Done),
+                Err(ForgetError::NotLeader(not_leader)) => Err(not_leader),
+                Err(error) => Ok(Reply::NotForgotten(error)),
+            },
+        };
+        reply.unwrap_or(Reply::NotLeader)
+    }
+
+    /// The node that commits an election counts it.
+    async fn commit(&self, commands: Vec<Command>) -> Result<Reply, NotLeader> {
+        let (began, before) = (Instant::now(), self.metadata().elections());
+        let (outcomes, index) = self.quorum.propose(commands).await?;
+        let after = self.metadata().elections();
+        let counted = self.elections.replace(after);
+        if let elections @ 1.. = after.all - before.all.max(counted.all) {
+            self.metrics.leader_elections_total.increment(elections);
+            self.metrics.leader_election_duration_seconds.record(began.elapsed());
+        }
+        let unclean = after.unclean - before.unclean.max(counted.unclean);
+        self.metrics.unclean_leader_elections_total.increment(unclean);
+        Ok(Reply::Outcomes(outcomes, index))
+    }
+}

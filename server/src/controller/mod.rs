@@ -1,0 +1,141 @@
+//! A node's part in running the cluster. It lives on the first core.
+//!
+//! Every change of metadata is a command that the quorum's leader has agreed. That node is also the
+//! active controller: it decides what needs a clock or a look at other nodes, and the commands
+//! decide the rest.
+//!
+//! - `proposer`: the way here from any thread
+//! - `calls`: reaching the active controller, and answering as it
+//! - `registration`: this broker's own standing, from its start to its leave
+//! - `sessions`: fencing the brokers that go silent
+//! - `comparison`: electing by the logs, when no replica is known to be complete
+//! - `upkeep`: preferred leaders, and the replicas of internal topics
+
+mod calls;
+mod comparison;
+mod proposer;
+mod registration;
+mod sessions;
+mod upkeep;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(crate) use comparison::{LogEnd, OwnLogs};
+use proposer::Intake;
+pub(crate) use proposer::Proposer;
+pub(crate) use registration::Findings;
+use sessions::Sessions;
+
+use crate::metadata::{Applied, Command, Elections, Metadata, Rejection};
+use crate::metrics::Metrics;
+use crate::peers::Links;
+use crate::quorum::{Halt, Machine, Quorum};
+use crate::settings::Settings;
+
+impl Machine for Metadata {
+    type Command = Command;
+    type Outcome = Result<Applied, Rejection>;
+
+    fn new(cluster_id: String) -> Self {
+        Self::new(cluster_id)
+    }
+
+    fn apply(&mut self, command: Command) -> Self::Outcome {
+        self.apply(command)
+    }
+}
+
+pub(crate) struct Parts {
+    pub(crate) quorum: Quorum<Metadata>,
+    pub(crate) links: Rc<Links>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) metrics: Metrics,
+    /// Random for each start.
+    pub(crate) run: u64,
+    pub(crate) own_logs: OwnLogs,
+}
+
+pub(crate) struct Controller {
+    quorum: Quorum<Metadata>,
+    links: Rc<Links>,
+    settings: Arc<Settings>,
+    metrics: Metrics,
+    run: u64,
+    own_logs: OwnLogs,
+    intake: Cell<Option<Intake>>,
+    sessions: RefCell<Sessions>,
+    /// Those that the metrics have counted, or that were another node's to count.
+    elections: Cell<Elections>,
+    is_leaving: Cell<bool>,
+}
+
+impl Controller {
+    pub(crate) fn new(parts: Parts) -> (Rc<Self>, Proposer) {
+        let Parts { quorum, links, settings, metrics, run, own_logs } = parts;
+        let (proposer, intake) = Proposer::new(quorum.snapshots());
+        let (sessions, elections, is_leaving) = Default::default();
+        let intake = Cell::new(Some(intake));
+        let controller = Self {
+            quorum,
+            links,
+            settings,
+            metrics,
+            run,
+            own_logs,
+            intake,
+            sessions,
+            elections,
+            is_leaving,
+        };
+        (Rc::new(controller), proposer)
+    }
+
+    /// Resolves only when the node must stop.
+    pub(crate) async fn run(self: Rc<Self>, findings: Findings) -> Halt {
+        let work = async {
+            futures::join!(
+                self.take_work(),
+                self.stay_registered(findings),
+                self.send_heartbeats(),
+                self.control_when_leader(),
+            );
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            halt = self.quorum.run() => halt,
+            never = work => never,
+        }
+    }
+
+    fn metadata(&self) -> Arc<Metadata> {
+        self.quorum.snapshots().borrow().clone()
+    }
+
+    async fn control_when_leader(self: &Rc<Self>) {
+        let (mut leaders, mut last_leader) = (self.quorum.leader(), None);
+        loop {
+            let leader = leaders.borrow_and_update().clone();
+            let is_active = leader.as_ref().is_some_and(|leader| leader.is_self);
+            self.metrics.active_controller.set(u8::from(is_active));
+            let control = async {
+                if is_active {
+                    futures::join!(
+                        self.fence_the_silent(last_leader),
+                        self.compare_logs(),
+                        self.keep_up()
+                    );
+                }
+                std::future::pending::<()>().await;
+            };
+            tokio::select! {
+                biased;
+                Ok(()) = leaders.changed() => {}
+                () = control => {}
+            }
+            last_leader = leader.map(|leader| leader.node).or(last_leader);
+        }
+    }
+}

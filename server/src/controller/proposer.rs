@@ -1,0 +1,139 @@
+//! The way to this node's controller, from any thread.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use flushline_engine::PartitionId;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_local;
+
+use super::Controller;
+use crate::metadata::{Applied, Command, Metadata, NodeId};
+use crate::peers::{Message, Service, Unreachable};
+use crate::quorum::Status;
+use crate::refusal::Refusal;
+
+/// Proposals that may queue; further proposers wait.
+const PROPOSALS_MAX: usize = 1024;
+
+type Outcome = Result<Applied, Refusal>;
+type Errand = Box<dyn FnOnce(Rc<Controller>) + Send>;
+
+struct Proposal {
+    commands: Vec<Command>,
+    reply: oneshot::Sender<Vec<Outcome>>,
+}
+
+pub(super) struct Intake {
+    proposals: mpsc::Receiver<Proposal>,
+    errands: mpsc::UnboundedReceiver<Errand>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Proposer {
+    proposals: mpsc::Sender<Proposal>,
+    /// It needs no limit of its own: each connection's requests in flight are bounded.
+    errands: mpsc::UnboundedSender<Errand>,
+    snapshots: watch::Receiver<Arc<Metadata>>,
+}
+
+#[allow(dead_code)]
+impl Proposer {
+    pub(super) fn new(snapshots: watch::Receiver<Arc<Metadata>>) -> (Self, Intake) {
+        let (proposer, proposals) = mpsc::channel(PROPOSALS_MAX);
+        let (sender, errands) = mpsc::unbounded_channel();
+        (Self { proposals: proposer, errands: sender, snapshots }, Intake { proposals, errands })
+    }
+
+    pub(crate) fn snapshots(&self) -> watch::Receiver<Arc<Metadata>> {
+        self.snapshots.clone()
+    }
+
+    /// Each command's outcome. By then, every core's next look at the metadata shows its effect.
+    pub(crate) async fn propose(&self, commands: Vec<Command>) -> Vec<Outcome> {
+        let count = commands.len();
+        if count == 0 {
+            return Vec::new();
+        }
+        let (reply, outcomes) = oneshot::channel();
+        // A send that fails drops `reply`, which shows below.
+        let _ = self.proposals.send(Proposal { commands, reply }).await;
+        outcomes.await.unwrap_or_else(|_| vec![Err(Refusal::Stopping); count])
+    }
+
+    pub(crate) async fn propose_one(&self, command: Command) -> Outcome {
+        self.propose(vec![command]).await.pop().unwrap_or(Err(Refusal::Stopping))
+    }
+
+    /// As the quorum's leader sees it.
+    pub(crate) async fn quorum_status(&self) -> Result<Status, Refusal> {
+        self.visit(|controller| async move { controller.quorum_status().await }).await?
+    }
+
+    /// Forgets a stopped node, as a broker and as a member of the quorum.
+    pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
+        self.visit(move |controller| async move { controller.unregister(node).await }).await?
+    }
+
+    /// Gives each of these partitions that has no leader the running replica with the most records.
+    pub(crate) async fn elect_unclean(&self, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
+        let wanted = partitions.into_iter().map(|id| (id, true)).collect();
+        self.visit(|controller| async move { controller.elect_by_logs(wanted).await }).await?
+    }
+
+    /// Hands over all that this node leads, as far as others take it within a few seconds.
+    pub(crate) async fn leave(&self) {
+        let _ = self.visit(|controller| async move { controller.leave().await }).await;
+    }
+
+    /// Answers another node's call on the quorum or the controller.
+    pub(crate) async fn answer(
+        &self,
+        service: Service,
+        request: Message,
+    ) -> Result<Message, Unreachable> {
+        let answer = self.visit(move |controller| async move {
+            match service {
+                Service::Quorum => Ok(controller.quorum.handle(request).await),
+                _ => controller.answer(&request).await,
+            }
+        });
+        answer.await.map_err(|stopping| Unreachable::Lost(stopping.to_string()))?
+    }
+
+    async fn visit<T: Send + 'static, W: Future<Output = T> + 'static>(
+        &self,
+        work: impl FnOnce(Rc<Controller>) -> W + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.errands.send(Box::new(|controller| {
+            let result = work(controller);
+            spawn_local(async { drop(reply.send(result.await)) });
+        }));
+        answer.await.or(Err(Refusal::Stopping))
+    }
+}
+
+impl Controller {
+    pub(super) async fn take_work(self: &Rc<Self>) {
+        let Some(Intake { mut proposals, mut errands }) = self.intake.take() else { return };
+        let errands = async {
+            while let Some(errand) = errands.recv().await {
+                errand(self.clone());
+            }
+        };
+        // What arrives during one round of the quorum forms the next.
+        let proposals = async {
+            let mut batch = Vec::new();
+            while proposals.recv_many(&mut batch, PROPOSALS_MAX).await > 0 {
+                let counts: Vec<_> = batch.iter().map(|it| it.commands.len()).collect();
+                let commands = batch.iter_mut().flat_map(|it| it.commands.drain(..)).collect();
+                let mut outcomes = self.propose(commands).await.into_iter();
+                for (Proposal { reply, .. }, count) in batch.drain(..).zip(counts) {
+                    let _ = reply.send(outcomes.by_ref().take(count).collect());
+                }
+            }
+        };
+        futures::join!(errands, proposals);
+    }
+}

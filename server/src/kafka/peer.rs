@@ -1,0 +1,22 @@
+//! The private API in which other nodes call this one.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_wire::peer::{PeerRequest, PeerResponse};
+
+use super::{Call, Hangup, Pending, Reply};
+use crate::broker::Session;
+use crate::peers::{Message, Service, Unreachable};
+
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, PeerRequest { service, head, records }) = Call::decode(frame)?;
+    let service = Service::from_code(service);
+    let service =
+        service.ok_or_else(|| Unreachable::Garbled("it names an unknown service".into()))?;
+    Ok(call.later(async move {
+        let Message { head, records } =
+            session.answer_peer(service, Message { head, records }).await?;
+        Ok(Reply::Records(PeerResponse { head, records }.encode_chunks(call.correlation_id)?, None))
+    }))
+}

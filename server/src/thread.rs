@@ -1,0 +1,85 @@
+//! One core's pinned thread: the real disk, clock and sockets under its [`Life`].
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use flushline_engine::{DataDir, UringDisk};
+use flushline_wire::client::Tcp;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+use crate::broker::{Broker, Session};
+use crate::error::Cause;
+use crate::listener::{Accepted, Protocol};
+use crate::peers::Sockets;
+use crate::runtime::{Life, Phase, Shared, World};
+use crate::{http, kafka};
+
+pub(crate) struct CoreThread {
+    pub(crate) life: Life,
+    pub(crate) data_dir: Arc<DataDir>,
+    pub(crate) accepted: mpsc::UnboundedReceiver<Accepted>,
+}
+
+impl CoreThread {
+    /// Takes over the calling thread until the node stops.
+    pub(crate) fn run(self) -> Result<(), Cause> {
+        let (index, shared) = (self.life.index, self.life.shared.clone());
+        if let Err(error) = pin_thread(index) {
+            tracing::warn!("cannot pin core {index} to a CPU: {error}; it runs unpinned");
+        }
+        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder()).map_err(Cause::Thread)?;
+        runtime.block_on(async {
+            // What `block_on` is given gets polled at every turn of the runtime; a task does not.
+            let life = spawn_local(async move {
+                tokio::select! {
+                    outcome = self.live() => outcome,
+                    () = shared.reached(Phase::Abandoned) => Ok(()),
+                }
+            });
+            life.await.unwrap_or(Err(Cause::CoreFailed(index)))
+        })
+    }
+
+    async fn live(self) -> Result<(), Cause> {
+        let Self { life, data_dir, accepted } = self;
+        let (disk, shared) = (UringDisk::start(&data_dir)?, life.shared.clone());
+        let world =
+            World { disk: disk.clone(), clock: disk, transport: Rc::new(Sockets::new(Tcp, Tcp)) };
+        life.live(world, |broker| take_connections(shared, broker, accepted)).await
+    }
+}
+
+async fn take_connections(
+    shared: Arc<Shared>,
+    broker: Rc<Broker>,
+    mut accepted: mpsc::UnboundedReceiver<Accepted>,
+) {
+    while let Some(Accepted { stream, protocol, caller, place }) = accepted.recv().await {
+        let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
+        spawn_local(async move {
+            if let Ok(mut stream) = TcpStream::from_std(stream) {
+                let stop = shared.reached(Phase::Draining);
+                match protocol {
+                    Protocol::Kafka => {
+                        let (input, output) = stream.split();
+                        kafka::serve(input, output, session, stop).await;
+                    }
+                    Protocol::Http => Box::pin(http::serve(stream, &session, stop)).await,
+                }
+            }
+            drop(place);
+        });
+    }
+}
+
+/// Cores take the allowed CPUs in turn, and share them when there are too few.
+fn pin_thread(index: usize) -> rustix::io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle();
+    let mut chosen = CpuSet::new();
+    chosen.set(cpus.nth(index).ok_or(rustix::io::Errno::INVAL)?);
+    sched_setaffinity(None, &chosen)
+}
