@@ -36,6 +36,8 @@ mod refusal;
 mod replication;
 mod runtime;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod thread;
 
 pub use error::ServeError;

@@ -53,6 +53,11 @@ impl Session {
         all
     }
 
+    #[cfg(test)]
+    pub(crate) fn proposer(&self) -> &crate::controller::Proposer {
+        &self.broker.proposer
+    }
+
     async fn configure_topic(
         &self,
         change: &Reconfiguration<'_>,

@@ -11,8 +11,14 @@ fn load(text: impl AsRef<[u8]>, machine: Machine) -> Result<Settings, SettingsEr
     Settings::new(&sources, machine)
 }
 
+impl Settings {
+    pub(crate) fn of(text: &str) -> Self {
+        load(text, MACHINE).unwrap()
+    }
+}
+
 fn settings(text: &str) -> Settings {
-    load(text, MACHINE).unwrap()
+    Settings::of(text)
 }
 
 #[test]

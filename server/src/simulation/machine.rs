@@ -1,0 +1,177 @@
+//! One simulated machine: its disk, and its process while that lives.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::{pending, poll_fn};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use flushline_engine::{Config, SimulatedDisk};
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all};
+use tokio::sync::oneshot;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::timeout;
+
+use crate::broker::{Caller, Session};
+use crate::metadata::NodeId;
+use crate::peers::Transport;
+use crate::runtime::{Life, Phase, Shared, World};
+use crate::settings::{Endpoint, Settings};
+
+const JOURNAL_BYTES: u64 = 128 << 10;
+const STOP_TIME_MAX: Duration = Duration::from_secs(20);
+
+pub(super) struct Machine {
+    pub(super) node: NodeId,
+    disk: RefCell<Rc<SimulatedDisk>>,
+    process: RefCell<Option<Process>>,
+    /// A machine with power refuses connections when its process is down. One without is silent.
+    pub(super) has_power: Cell<bool>,
+    is_paused: Cell<bool>,
+    driver: Cell<Option<Waker>>,
+}
+
+struct Process {
+    shared: Arc<Shared>,
+    /// A caller at each core that has got far enough.
+    sessions: Rc<RefCell<Vec<Rc<Session>>>>,
+    tasks: Rc<LocalSet>,
+    running: LocalBoxFuture<'static, ()>,
+    closed: Option<oneshot::Receiver<()>>,
+}
+
+impl Machine {
+    pub(super) fn new(node: NodeId, seed: u64) -> Rc<Self> {
+        let (process, is_paused, driver) = Default::default();
+        let (disk, has_power) = (RefCell::new(new_disk(seed)), Cell::new(true));
+        let machine = Rc::new(Self { node, disk, process, has_power, is_paused, driver });
+        let driven = machine.clone();
+        spawn_local(poll_fn(move |context| {
+            driven.driver.set(Some(context.waker().clone()));
+            // The process may look at its own machine while it runs.
+            let running = driven
+                .with_process(|it| std::mem::replace(&mut it.running, pending().boxed_local()));
+            if let Some(mut running) = running {
+                if !driven.is_paused.get() {
+                    let _ = running.poll_unpin(context);
+                }
+                driven.with_process(|it| it.running = running);
+            }
+            Poll::<()>::Pending
+        }));
+        machine
+    }
+
+    fn with_process<T>(&self, work: impl FnOnce(&mut Process) -> T) -> Option<T> {
+        self.process.borrow_mut().as_mut().map(work)
+    }
+
+    pub(super) fn shared(&self) -> Option<Arc<Shared>> {
+        self.with_process(|process| process.shared.clone())
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.shared().is_some()
+    }
+
+    pub(super) fn start(&self, settings: Settings, transport: Rc<dyn Transport>, seed: u64) {
+        let listener = &settings.listeners[0];
+        let (name, advertised) = (listener.name.clone(), listener.advertised.clone());
+        let config = Config::new(settings.budget.cores).journal_bytes(JOURNAL_BYTES);
+        let endpoints = BTreeMap::from([(name.clone(), advertised.clone())]);
+        let (shared, inboxes, _) = Shared::new(settings, config, endpoints);
+
+        let (tasks, sessions) = (super::tasks(), Rc::<RefCell<Vec<_>>>::default());
+        let lives = (0..).zip(inboxes).map(|(index, inbox)| {
+            let (disk, sessions) = (self.disk.borrow().clone(), sessions.clone());
+            let world = World { disk: disk.clone(), clock: disk, transport: transport.clone() };
+            let life = Life { index, shared: shared.clone(), inbox, seed: seed ^ index as u64 };
+            let (caller, node) = (caller(&name, &advertised), self.node);
+            let serve = move |broker| {
+                sessions.borrow_mut().push(Session::new(broker, caller));
+                pending()
+            };
+            life.live(world, serve)
+                .map(move |it| it.unwrap_or_else(|why| panic!("node {node} stopped: {why}")))
+        });
+        let (close, closed) = oneshot::channel();
+        tasks.spawn_local(join_all(lives).map(|_| close.send(())));
+        let starting = shared.clone();
+        tasks.spawn_local(async move {
+            starting.ready().await;
+            starting.phase.send_replace(Phase::Serving);
+        });
+
+        let all = tasks.clone();
+        let running = async move { all.run_until(pending()).await }.boxed_local();
+        self.process.replace(Some(Process {
+            shared,
+            sessions,
+            tasks,
+            running,
+            closed: Some(closed),
+        }));
+        self.has_power.set(true);
+        self.pause(false);
+    }
+
+    pub(super) fn pause(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+        self.driver.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn crash(&self, cut_power: bool) {
+        drop(self.process.take());
+        self.disk.borrow().crash(cut_power);
+        self.has_power.set(!cut_power);
+    }
+
+    pub(super) fn replace_disk(&self, seed: u64) {
+        self.crash(true);
+        self.disk.replace(new_disk(seed));
+    }
+
+    /// SIGTERM. Returns whether the process got to close its logs.
+    pub(super) async fn stop(&self) -> bool {
+        let serving =
+            self.with_process(|it| (it.shared.phase() == Phase::Serving).then(|| it.closed.take()));
+        let (Some(Some(Some(closed))), Some(shared)) = (serving, self.shared()) else {
+            return false;
+        };
+        self.pause(false);
+        self.run(0, |_| async move {
+            shared.leave().await;
+            shared.phase.send_replace(Phase::Closing);
+        });
+        timeout(STOP_TIME_MAX, closed).await.expect("a node does not stop").is_ok()
+    }
+
+    /// Runs `work` in the process, as a caller at any core. The answer fails if the process dies.
+    pub(super) fn run<T: 'static, W: Future<Output = T> + 'static>(
+        &self,
+        core: usize,
+        work: impl FnOnce(Rc<Session>) -> W + 'static,
+    ) -> Option<oneshot::Receiver<T>> {
+        self.with_process(|process| {
+            let sessions = process.sessions.borrow();
+            let session = sessions.get(core.checked_rem(sessions.len())?)?.clone();
+            let (reply, answer) = oneshot::channel();
+            process.tasks.spawn_local(async { drop(reply.send(work(session).await)) });
+            Some(answer)
+        })?
+    }
+}
+
+fn new_disk(seed: u64) -> Rc<SimulatedDisk> {
+    let disk = SimulatedDisk::new(seed);
+    spawn_local(disk.clone().run());
+    disk
+}
+
+fn caller(listener: &str, advertised: &Endpoint) -> Caller {
+    let (peer, advertised) = (([127, 0, 0, 1], 0).into(), advertised.clone());
+    Caller { peer, advertised, listener: listener.into(), door: None }
+}
