@@ -66,7 +66,7 @@ struct Scenario {
 type Log = (Offset, Vec<(Offset, Sent)>);
 
 pub(super) async fn run(seed: u64, outside: Weak<LocalSet>) -> u64 {
-    let network = Network::new(VOTERS + NodeId::from(seed % 3 == 0), seed, outside);
+    let network = Network::new(VOTERS + NodeId::from(seed.is_multiple_of(3)), seed, outside);
     let second =
         KINDS.get(network.pick(1..=KINDS.len() + 1)).or(network.one_in(2).then_some(&KINDS[1]));
     let kinds: Vec<_> = [&KINDS[0]].into_iter().chain(second).collect();
