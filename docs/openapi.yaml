@@ -80,6 +80,12 @@ paths:
           in: query
           description: Where to start; by default at the oldest record.
           schema: { type: integer, format: int64, minimum: 0 }
+        - name: isolation
+          in: query
+          description: >-
+            With read_committed, aborted transactions are left out, and the partition ends where its
+            oldest open transaction begins.
+          schema: { type: string, enum: [read_uncommitted, read_committed], default: read_uncommitted }
         - name: limit
           in: query
           description: The most records. A page also ends at about 1 MiB.

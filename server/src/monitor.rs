@@ -88,7 +88,7 @@ impl Monitor {
     }
 
     async fn metrics(&self) -> String {
-        let Shared { settings, metrics, mailboxes, groups, .. } = &*self.shared;
+        let Shared { settings, metrics, mailboxes, groups, transactions, .. } = &*self.shared;
         self.collect_latencies().await;
         let reports = self.ask_cores(Core::report).await.unwrap_or_default();
         let census = match reports.first() {
@@ -114,6 +114,7 @@ impl Monitor {
                 census.describe_partitions(&mut page);
             }
             groups.describe_lag(&mut page, metadata).await;
+            transactions.describe_open(&mut page, metadata).await;
         }
         page.into_text()
     }

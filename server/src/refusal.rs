@@ -76,8 +76,10 @@ pub(crate) enum Refusal {
     FencedEpoch,
     #[error("the leader epoch is newer than this broker's")]
     UnknownEpoch,
-    #[error("this broker does not support transactions; remove transactional.id")]
-    NoTransactions,
+    #[error("a transactional batch needs acks=all")]
+    WeakAcks,
+    #[error("the transaction's coordinator cannot be asked about the batch now; try again")]
+    Unvouched,
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]

@@ -19,13 +19,14 @@ use crate::broker::{self, Broker};
 use crate::controller::{self, Controller, Findings, Proposer};
 use crate::cores::{self, Core, Cores, Inbox, Mailboxes};
 use crate::error::Cause;
-use crate::groups::{Groups, Host};
+use crate::groups::Groups;
 use crate::memory::Memory;
 use crate::metrics::{Exporter, Metrics};
 use crate::peers::{Door, Links, Transport};
 use crate::quorum::{self, Halt, Quorum};
 use crate::replication::{self, Throttle};
 use crate::settings::{Endpoint, Settings};
+use crate::transactions::{Courier, Transactions};
 
 /// The core that prepares the data directory and runs the controller.
 const FIRST: usize = 0;
@@ -50,6 +51,7 @@ pub(crate) struct Shared {
     pub(crate) metrics: Metrics,
     pub(crate) mailboxes: Mailboxes,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     throttle: Throttle,
     pub(crate) phase: watch::Sender<Phase>,
     progress: watch::Sender<Progress>,
@@ -84,6 +86,7 @@ impl Shared {
             memory,
             metrics,
             groups: Groups::new(mailboxes.clone()),
+            transactions: Transactions::default(),
             mailboxes,
             throttle: Throttle::default(),
             phase: watch::Sender::new(Phase::Starting),
@@ -165,31 +168,34 @@ impl Life {
         let core = Core::new(cores::Parts {
             index,
             run,
-            settings: settings.clone(),
+            settings,
             store: store.clone(),
-            clock: clock.clone(),
+            clock,
             links,
-            snapshots: snapshots.clone(),
+            snapshots,
             records: shared.memory.records.clone(),
             metrics: shared.metrics.clone(),
         });
+        let cores = || Cores::new(core.clone(), shared.mailboxes.clone());
+        let courier = Courier::new(cores(), shared.groups.clone(), shared.transactions.clone());
         let parts = broker::Parts {
             memory: shared.memory.clone(),
             groups: shared.groups.clone(),
+            transactions: shared.transactions.clone(),
+            courier: courier.clone(),
             proposer: proposer.clone(),
             throttle: shared.throttle.clone(),
             is_ready: shared.has_joined.subscribe(),
         };
-        let broker =
-            Broker::new(parts, Cores::new(core.clone(), shared.mailboxes.clone()), random.random());
-        let host = Host { core: core.clone(), clock, settings, snapshots };
+        let broker = Broker::new(parts, cores(), random.random());
         let tasks = [
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.clone().run_timers()),
-            spawn_local(replication::run(core, proposer)),
+            spawn_local(replication::run(core.clone(), proposer)),
             spawn_local(broker.clone().run_cleaner()),
-            spawn_local(shared.groups.clone().run(index, host)),
+            spawn_local(shared.groups.clone().run(core)),
+            spawn_local(shared.transactions.clone().run(courier)),
             spawn_local(serve(broker)),
         ];
         shared.progress.send_modify(|progress| progress.serving_cores += 1);

@@ -20,4 +20,5 @@ mod protocol;
 mod starting;
 mod stock_clients;
 mod topic_settings;
+mod transactions;
 mod windows;

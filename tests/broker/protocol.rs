@@ -89,11 +89,6 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
         | ApiKey::AlterConfigs
         | ApiKey::IncrementalAlterConfigs
         | ApiKey::DescribeCluster => crate::administration::exercise(broker, key, version, &topic),
-        ApiKey::InitProducerId => {
-            let request = InitProducerIdRequest::default().with_transactional_id(None);
-            let response = client.call_version(version, &request);
-            assert!(response.error_code == 0 && response.producer_id.0 >= 0);
-        }
         ApiKey::OffsetForLeaderEpoch => {
             let epoch = client.call(&metadata_request("t")).topics[0].partitions[0].leader_epoch;
             let topic =
@@ -107,6 +102,9 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
             );
         }
         _ if crate::groups::APIS.contains(&key) => crate::groups::exercise(&client, key, version),
+        _ if crate::transactions::APIS.contains(&key) => {
+            crate::transactions::exercise(client, key, version)
+        }
         _ => panic!("{key:?} is advertised, and needs a case here"),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flushline_engine::TopicId;
 
 use super::Session;
-use crate::metadata::{Applied, Command, NodeId, OFFSETS_TOPIC, Topic, check_topic_name};
+use crate::metadata::{Applied, Command, INTERNAL_TOPICS, NodeId, Topic, check_topic_name};
 use crate::refusal::Refusal;
 use crate::settings::{Edit, FlushRule, Operation, Overrides};
 
@@ -220,7 +220,7 @@ impl Session {
 
     fn plan_topic(&self, topic: &NewTopic) -> Plan<CreatedTopic> {
         check_topic_name(topic.name)?;
-        if topic.name == OFFSETS_TOPIC {
+        if INTERNAL_TOPICS.contains(&topic.name) {
             return Err(Refusal::InternalTopic);
         }
         let id = TopicId::new(self.new_uuid());

@@ -7,13 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use flushline_engine::batch::{self, Header};
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Named, Session};
-use crate::cores::{Core, Extent, Read};
+use crate::cores::{Batches, Core, Extent, Isolation, Read};
 use crate::memory::Permit;
 use crate::partition::Arrivals;
 use crate::refusal::Refusal;
@@ -37,11 +36,12 @@ pub(crate) struct FetchLimits {
     pub(crate) bytes_min: usize,
     pub(crate) bytes_max: usize,
     pub(crate) wait_max: Duration,
+    pub(crate) isolation: Isolation,
 }
 
 pub(crate) struct Fetched {
     /// In the order of the request.
-    pub(crate) partitions: Vec<Result<(Extent, Bytes), Refusal>>,
+    pub(crate) partitions: Vec<Result<(Extent, Batches), Refusal>>,
     /// Keep it for as long as the records.
     pub(crate) memory: Option<Permit>,
 }
@@ -58,6 +58,7 @@ struct Fetch<'a> {
     session: &'a Session,
     cursors: Vec<Result<Cursor, Refusal>>,
     bytes_max: usize,
+    isolation: Isolation,
 }
 
 impl Session {
@@ -72,7 +73,8 @@ impl Session {
             Ok(Cursor { partition: named.resolve(&metadata)?, epoch: named.epoch, from, bytes_max })
         };
         let bytes_max = limits.bytes_max.min(self.settings().fetch_bytes_max);
-        let fetch = Fetch { session: self, cursors: wanted.map(cursor).collect(), bytes_max };
+        let (cursors, isolation) = (wanted.map(cursor).collect(), limits.isolation);
+        let fetch = Fetch { session: self, cursors, bytes_max, isolation };
         drop(metadata);
 
         let may_wait = limits.bytes_min > 0 && !limits.wait_max.is_zero();
@@ -83,8 +85,19 @@ impl Session {
             && fetch.is_caught_up(&fetched)
         {
             arrivals.add(fetched.bytes());
-            drop(fetched);
-            self.wait_for(&arrivals, limits.wait_max).await;
+            let deadline = Instant::now() + limits.wait_max.min(WAIT_MAX);
+            if isolation == Isolation::Committed {
+                // A marker of a few bytes can set any number free.
+                if fetched.partitions.iter().flatten().any(|(it, _)| it.stable < it.high_watermark)
+                {
+                    arrivals.add(limits.bytes_min - fetched.bytes() - 1);
+                }
+                let known = fetched.into_stable_offsets();
+                fetch.wait_for_commits(known, arrivals, deadline).await;
+            } else {
+                drop(fetched);
+                self.wait_for(&arrivals, deadline).await;
+            }
             started = self.core().now();
             fetched = fetch.attempt(None).await;
         }
@@ -95,8 +108,8 @@ impl Session {
         fetched
     }
 
-    async fn wait_for(&self, arrivals: &Arrivals, wait_max: Duration) {
-        let deadline = Instant::now() + wait_max.min(WAIT_MAX);
+    /// Returns whether enough has arrived.
+    async fn wait_for(&self, arrivals: &Arrivals, deadline: Instant) -> bool {
         let memory = self.memory();
         let patience = async {
             loop {
@@ -109,20 +122,35 @@ impl Session {
         };
         tokio::select! {
             biased;
-            () = arrivals.enough() => {}
-            () = self.ended() => {}
-            () = patience => {}
+            () = arrivals.enough() => Instant::now() < deadline,
+            () = self.ended() => false,
+            () = patience => false,
         }
     }
 }
 
 impl Fetch<'_> {
+    /// Records that arrive behind an open transaction do not end this wait.
+    async fn wait_for_commits(
+        &self,
+        known: Vec<Option<Offset>>,
+        mut arrivals: Arc<Arrivals>,
+        deadline: Instant,
+    ) {
+        while self.session.wait_for(&arrivals, deadline).await {
+            arrivals = Arrivals::new(1);
+            if self.survey(Some(arrivals.clone())).await.into_stable_offsets() != known {
+                break;
+            }
+        }
+    }
+
     async fn attempt(&self, arrivals: Option<Arc<Arrivals>>) -> Fetched {
         let mut fetched = self.survey(arrivals).await;
         let behind: Vec<(usize, Cursor, Offset)> = (self.cursors.iter().zip(&fetched.partitions))
             .enumerate()
             .filter_map(|(place, pair)| match pair {
-                (Ok(cursor), Ok((extent, _))) => Some((place, *cursor, extent.high_watermark)),
+                (Ok(cursor), Ok((extent, _))) => Some((place, *cursor, extent.end(self.isolation))),
                 _ => None,
             })
             .filter(|(_, cursor, below)| cursor.from < *below)
@@ -138,7 +166,8 @@ impl Fetch<'_> {
             let read = Read { partition, from, below, bytes_max, allowance, is_first };
             shares.push(partition, place, read);
         }
-        let read = |core: Rc<Core>, reads| async move { core.read(reads).await };
+        let isolation = self.isolation;
+        let read = move |core: Rc<Core>, reads| async move { core.read_as(reads, isolation).await };
         let collect = |place: usize, result| match (&mut fetched.partitions[place], result) {
             (Ok((_, records)), Ok(read)) => *records = read,
             (partition, Err(refusal)) => *partition = Err(refusal),
@@ -168,7 +197,7 @@ impl Fetch<'_> {
             cursors.into_iter().map(one).collect()
         };
         let collect = |place: usize, extent: Result<Extent, _>| {
-            partitions[place] = extent.map(|extent| (extent, Bytes::new()));
+            partitions[place] = extent.map(|extent| (extent, Batches::default()));
         };
         cores.gather(shares, survey, collect).await;
         Fetched { partitions, memory: None }
@@ -193,7 +222,7 @@ impl Fetch<'_> {
         self.session.metrics().bytes_out_total.increment(fetched.bytes() as u64);
         let bytes_out = &mut self.session.tally().bytes_out;
         for pair in self.cursors.iter().zip(&fetched.partitions) {
-            if let (Ok(cursor), Ok((_, records))) = pair
+            if let (Ok(cursor), Ok((_, Batches { bytes: records, .. }))) = pair
                 && !records.is_empty()
             {
                 *bytes_out.entry(cursor.partition.topic()).or_default() += records.len() as u64;
@@ -207,25 +236,30 @@ impl Fetch<'_> {
         partitions.peek().is_some()
             && partitions.all(|pair| {
                 let (Ok(cursor), Ok((extent, records))) = pair else { return false };
-                let last = batch::split(records).last().and_then(|last| Header::new(last).ok());
-                last.map_or(cursor.from, Header::next_offset) >= extent.high_watermark
+                let last =
+                    batch::split(&records.bytes).last().and_then(|last| Header::new(last).ok());
+                last.map_or(cursor.from, Header::next_offset) >= extent.end(self.isolation)
             })
     }
 }
 
 impl Fetched {
     fn bytes(&self) -> usize {
-        self.partitions.iter().flatten().map(|(_, records)| records.len()).sum()
+        self.partitions.iter().flatten().map(|(_, records)| records.bytes.len()).sum()
+    }
+
+    fn into_stable_offsets(self) -> Vec<Option<Offset>> {
+        self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.stable)).collect()
     }
 
     /// Cores read side by side, so a large first batch can leave no room for what the others read.
     fn trim_to(&mut self, bytes_max: usize) {
         let mut total = 0;
         for (_, records) in self.partitions.iter_mut().flatten() {
-            if total > 0 && total + records.len() > bytes_max {
-                *records = Bytes::new();
+            if total > 0 && total + records.bytes.len() > bytes_max {
+                *records = Batches::default();
             }
-            total += records.len();
+            total += records.bytes.len();
         }
     }
 }

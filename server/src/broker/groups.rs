@@ -5,16 +5,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use flushline_engine::{LeaderEpoch, Offset, PartitionId, TopicId};
+use flushline_engine::batch::Transaction;
+use flushline_engine::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Named, Session};
 use crate::groups::{
     self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Join, Joined, Listed,
     Name, Outcome, SyncUp,
 };
-use crate::metadata::{Command, Metadata, OFFSETS_TOPIC};
-use crate::refusal::Refusal;
-use crate::settings::Overrides;
+use crate::metadata::{Metadata, OFFSETS_TOPIC};
+use crate::shards;
+use crate::transactions::{Producer, TransactionError};
 
 /// One partition of a commit. Its epoch is that of the last record consumed.
 pub(crate) struct Commit<'a> {
@@ -25,7 +26,7 @@ pub(crate) struct Commit<'a> {
 }
 
 /// Offsets by topic name and partition index.
-pub(crate) type Positions = BTreeMap<Name, BTreeMap<i32, Committed>>;
+pub(crate) type Positions = BTreeMap<Name, BTreeMap<i32, Outcome<Committed>>>;
 
 /// One caller's use of one group.
 pub(crate) struct GroupSession {
@@ -34,40 +35,9 @@ pub(crate) struct GroupSession {
 }
 
 impl Session {
-    /// Creates the topic that holds the groups, if this is their first use.
-    pub(crate) async fn prepare_groups(&self) -> Result<(), Refusal> {
-        if self.metadata().topic(OFFSETS_TOPIC).is_some() {
-            return Ok(());
-        }
-        let settings = self.settings().groups;
-        let overrides = [
-            ("cleanup.policy", "compact".into()),
-            ("flush.messages", "1".into()),
-            ("segment.bytes", settings.segment_bytes.to_string()),
-        ];
-        let id = TopicId::new(self.new_uuid());
-        // The controller adds the other replicas as brokers join.
-        let brokers = self.metadata().brokers().iter().len();
-        let factor = self.settings().internal_factor(OFFSETS_TOPIC).min(brokers);
-        let command = Command::CreateTopic {
-            id,
-            name: OFFSETS_TOPIC.into(),
-            assignments: self.place(id, 0..settings.partitions as usize, factor)?,
-            overrides: Overrides::from(overrides.map(|(name, value)| (name.into(), value))),
-            windowed: false,
-        };
-        match self.propose(command).await {
-            Ok(_) | Err(Refusal::TopicExists) => Ok(()),
-            Err(refusal) => {
-                self.complain(format_args!("cannot create {OFFSETS_TOPIC}: {refusal}"));
-                Err(refusal)
-            }
-        }
-    }
-
     pub(crate) async fn group(self: &Rc<Self>, id: &str) -> GroupSession {
         // Without the topic, each call answers that the group is unavailable.
-        let _ = self.prepare_groups().await;
+        let _ = self.prepare(OFFSETS_TOPIC).await;
         let group = self.broker.groups.group(&self.metadata(), id);
         GroupSession { session: self.clone(), group }
     }
@@ -118,11 +88,23 @@ impl GroupSession {
         self.group.delete().get()
     }
 
+    /// The producer's open transaction, if its coordinator says that it includes this group.
+    pub(crate) async fn vouch(&self, id: &str, caller: Producer) -> Outcome<Transaction> {
+        let home = shards::partition_of(&self.session.metadata(), OFFSETS_TOPIC, self.group.id());
+        match self.session.broker.courier.vouch(id, caller, Vec::from_iter(home)).await {
+            Ok((transaction, included)) if !included.is_empty() => Ok(transaction),
+            Err(TransactionError::Fenced) => Err(GroupError::FencedProducer),
+            Err(error) if error.is_passing() => Err(GroupError::Loading),
+            _ => Err(GroupError::NotInTransaction),
+        }
+    }
+
     /// Each partition's outcome, in order, once the offsets are durable.
     pub(crate) fn commit(
         self,
         claim: Claim,
         commits: Vec<Commit>,
+        transaction: Option<Transaction>,
     ) -> impl Future<Output = Vec<Outcome<()>>> + use<> {
         let (metadata, committed_ms) = (self.session.metadata(), self.session.core().wall_ms());
         let mut offsets = BTreeMap::new();
@@ -138,7 +120,7 @@ impl GroupSession {
             Ok(())
         };
         let checked: Vec<_> = commits.into_iter().map(check).collect();
-        let answer = self.group.commit(claim, offsets);
+        let answer = self.group.commit(claim, offsets, transaction);
         async move {
             let stored = self.report(answer.get().await);
             checked.into_iter().map(|checked| checked.and(stored.clone())).collect()
@@ -149,19 +131,22 @@ impl GroupSession {
     pub(crate) fn offsets(
         self,
         wanted: Option<Vec<Named>>,
+        must_be_stable: bool,
     ) -> impl Future<Output = Outcome<Positions>> + use<> {
         let metadata = self.session.metadata();
         let resolve = |wanted: Vec<Named>| -> BTreeSet<_> {
             wanted.iter().filter_map(|named| named.resolve(&metadata).ok()).collect()
         };
-        let answer = self.group.offsets(wanted.map(resolve));
+        let answer = self.group.offsets(wanted.map(resolve), must_be_stable);
         async move {
             let offsets = answer.get().await?;
             let metadata = self.session.metadata();
             let mut positions = Positions::new();
             for (partition, mut committed) in offsets {
                 if let Some(topic) = metadata.topic_by_id(partition.topic()) {
-                    committed.offset = groups::clamp(&metadata, partition, &committed)?;
+                    if let Ok(committed) = &mut committed {
+                        committed.offset = groups::clamp(&metadata, partition, committed)?;
+                    }
                     let of_topic = positions.entry(topic.name.clone()).or_default();
                     of_topic.insert(partition.index().cast_signed(), committed);
                 }

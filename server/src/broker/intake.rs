@@ -16,9 +16,6 @@ const NO_TIMESTAMP: i64 = -1;
 pub(super) fn admit(topic: &TopicSettings, bytes: Bytes, now_ms: i64) -> Result<Batch, Refusal> {
     check_size(topic, &bytes)?;
     let mut batch = Batch::validate(bytes, topic.decompressed_bytes_max())?;
-    if batch.header().is_transactional() {
-        return Err(Refusal::NoTransactions);
-    }
     if topic.is_compacted() && batch.has_keyless_record() {
         return Err(Refusal::KeylessRecord);
     }

@@ -9,12 +9,14 @@ mod configs;
 mod fetch;
 mod groups;
 mod intake;
+mod internal;
 mod logs;
 mod offsets;
 mod order;
 mod parcel;
 mod peers;
 mod produce;
+mod transactions;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
@@ -46,6 +48,7 @@ use crate::peers::Door;
 use crate::refusal::Refusal;
 use crate::replication::Throttle;
 use crate::settings::{Endpoint, Settings};
+use crate::transactions::{Courier, Transactions};
 
 const COMPLAINTS_PER_SECOND_MAX: u32 = 10;
 
@@ -55,6 +58,8 @@ pub(crate) struct Broker {
     memory: Memory,
     cores: Cores,
     groups: Groups,
+    transactions: Transactions,
+    courier: Rc<Courier>,
     proposer: Proposer,
     throttle: Throttle,
     /// Whether the node has joined its cluster.
@@ -70,6 +75,9 @@ pub(crate) struct Broker {
 pub(crate) struct Parts {
     pub(crate) memory: Memory,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
+    /// The core's own.
+    pub(crate) courier: Rc<Courier>,
     pub(crate) proposer: Proposer,
     pub(crate) throttle: Throttle,
     pub(crate) is_ready: watch::Receiver<bool>,
@@ -77,12 +85,14 @@ pub(crate) struct Parts {
 
 impl Broker {
     pub(crate) fn new(parts: Parts, cores: Cores, seed: u64) -> Rc<Self> {
-        let Parts { memory, groups, proposer, throttle, is_ready } = parts;
+        let Parts { memory, groups, transactions, courier, proposer, throttle, is_ready } = parts;
         Rc::new(Self {
             settings: cores.local().settings.clone(),
             memory,
             cores,
             groups,
+            transactions,
+            courier,
             proposer,
             throttle,
             is_ready,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Named, Session};
-use crate::cores::{Core, Found, Query};
+use crate::cores::{Core, Found, Isolation, Query};
 use crate::refusal::Refusal;
 
 impl Session {
@@ -11,6 +11,7 @@ impl Session {
     pub(crate) async fn find_offsets(
         &self,
         queries: impl Iterator<Item = (Named<'_>, Query)>,
+        isolation: Isolation,
     ) -> Vec<Result<Option<Found>, Refusal>> {
         let (metadata, cores) = (self.metadata(), &self.broker.cores);
         let mut shares = cores.shares();
@@ -21,10 +22,10 @@ impl Session {
                 None
             }));
         }
-        let find = |core: Rc<Core>, queries: Vec<_>| async move {
+        let find = move |core: Rc<Core>, queries: Vec<_>| async move {
             let mut found = Vec::with_capacity(queries.len());
             for (partition, epoch, query) in queries {
-                found.push(core.find_offset(partition, epoch, query).await);
+                found.push(core.find_offset(partition, epoch, query, isolation).await);
                 tokio::task::coop::consume_budget().await;
             }
             found

@@ -16,6 +16,7 @@ impl Session {
             Service::Replication => {
                 replication::answer(broker.cores.mailboxes(), &broker.throttle, request).await
             }
+            Service::Transactions => broker.courier.answer(request).await,
             Service::Broker => Err(Unreachable::Garbled("it names an unknown service".into())),
         }
     }

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flushline_engine::PartitionId;
-use flushline_engine::batch::Codec;
+use flushline_engine::batch::{Batch, Codec, Header};
+use flushline_engine::{Error, PartitionId};
 
-use super::{Session, intake};
+use super::transactions::Admissions;
+use super::{Named, Session, intake};
 use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
 use crate::metadata::Topic;
 use crate::partition::Acks;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
+use crate::transactions::Producer;
 
 /// How long the checking of batches may keep the core from its other work.
 const SLICE: Duration = Duration::from_micros(200);
@@ -46,6 +48,8 @@ pub(crate) struct Produce<'a> {
     started: Duration,
     slice_started: Duration,
     bytes_since_look: usize,
+    /// The producer of its transactional batches, and where those may go.
+    admitted: Option<(Producer, Admissions)>,
     shares: Shares<Append>,
     sent: Vec<Sent<Receipt>>,
     outcomes: Vec<Result<Stored, Refusal>>,
@@ -78,6 +82,7 @@ impl Session {
             started,
             slice_started: started,
             bytes_since_look: 0,
+            admitted: None,
             shares: self.broker.cores.shares(),
             sent: Vec::new(),
             outcomes: Vec::with_capacity(batches),
@@ -123,6 +128,27 @@ impl Session {
 }
 
 impl Produce<'_> {
+    /// Checks the transactional batches that are about to be added against the id's transaction.
+    /// Without this, each is refused.
+    pub(crate) async fn enter(
+        &mut self,
+        id: &str,
+        batches: impl Iterator<Item = (Named<'_>, &[u8])>,
+    ) {
+        let (metadata, mut producer, mut partitions) = (self.session.metadata(), None, Vec::new());
+        for (named, bytes) in batches {
+            if let Some(header) = Header::new(bytes).ok().filter(|header| header.is_transactional())
+            {
+                producer.get_or_insert(Producer::of(header));
+                partitions.extend(named.resolve(&metadata));
+            }
+        }
+        if let Some(producer) = producer {
+            self.admitted =
+                Some((producer, self.session.transactional(id).admit(producer, partitions).await));
+        }
+    }
+
     /// Adds one batch, as its producer encoded it, for partition `index`.
     pub(crate) async fn add(&mut self, destination: &Destination, index: i32, bytes: Bytes) {
         let (settings, now_ms) = (&destination.settings, destination.now_ms);
@@ -144,6 +170,12 @@ impl Produce<'_> {
             intake::admit_recompressed(settings, bytes, now_ms, pool).await
         };
         match admitted {
+            Ok(batch)
+                if batch.header().is_transactional()
+                    && let Err(refusal) = self.check_admitted(partition, &batch) =>
+            {
+                self.turn_away(named, batch.bytes(), refusal);
+            }
             Ok(batch) => {
                 let has_grown = batch.bytes().len() > sent_bytes;
                 self.shares.push(partition, self.outcomes.len(), Append { partition, batch });
@@ -189,6 +221,18 @@ impl Produce<'_> {
             Err(Refusal::TooFewReplicas)
         } else {
             Ok(id)
+        }
+    }
+
+    fn check_admitted(&self, partition: PartitionId, batch: &Batch) -> Result<(), Refusal> {
+        match &self.admitted {
+            // A commit must not outlive a batch that only the leader had.
+            _ if self.acks == Acks::Leader => Err(Refusal::WeakAcks),
+            // A partition without an answer was unknown a moment ago.
+            Some((producer, admissions)) if *producer == Producer::of(batch.header()) => {
+                admissions.get(&partition).cloned().unwrap_or(Err(Refusal::NotLeader))
+            }
+            _ => Err(Error::NotInTransaction.into()),
         }
     }
 

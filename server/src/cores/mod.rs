@@ -13,6 +13,7 @@ mod read;
 mod report;
 mod roles;
 mod tenure;
+mod transactions;
 mod waves;
 
 use std::rc::Rc;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use append::{Append, Receipt, Stored};
 pub(crate) use census::Census;
 use flushline_engine::PartitionId;
-pub(crate) use read::{Extent, Found, Query};
+pub(crate) use read::{Batches, Extent, Found, Isolation, Query};
 pub(crate) use report::{Report, Tally};
 pub(crate) use roles::Followed;
 use tokio::sync::{mpsc, oneshot};

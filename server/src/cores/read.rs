@@ -3,18 +3,53 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flushline_engine::{Budget, Error, LeaderEpoch, Offset, PartitionId};
+use flushline_engine::batch::Aborted;
+use flushline_engine::{Error, LeaderEpoch, Offset, PartitionId};
+use futures::TryFutureExt;
 
 use super::Core;
 use super::waves::{Read, read_in_waves};
-use crate::partition::Arrivals;
+use crate::partition::{Arrivals, Replica};
 use crate::refusal::Refusal;
 
 /// The offsets that a consumer may read.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub(crate) start: Offset,
+    /// Where the oldest open transaction begins, if that is below the high watermark.
+    pub(crate) stable: Offset,
     pub(crate) high_watermark: Offset,
+}
+
+/// Whether a consumer is shown transactions that are open or aborted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    #[default]
+    Uncommitted,
+    Committed,
+}
+
+impl Extent {
+    pub(crate) fn end(self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark,
+            Isolation::Committed => self.stable,
+        }
+    }
+}
+
+/// What one read gave.
+#[derive(Clone, Default)]
+pub(crate) struct Batches {
+    pub(crate) bytes: Bytes,
+    /// The transactions among them that a consumer of committed records skips.
+    pub(crate) aborted: Vec<Aborted>,
+}
+
+impl AsRef<[u8]> for Batches {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// Which offset of a partition is wanted.
@@ -54,19 +89,44 @@ impl Core {
             if let Some(arrivals) = arrivals {
                 replica.watch(arrivals);
             }
-            Ok(Extent { start: offsets.start(), high_watermark: replica.high_watermark() })
+            self.extent(partition, replica)
         })
+    }
+
+    fn extent(&self, partition: PartitionId, replica: &Replica) -> Result<Extent, Refusal> {
+        let (start, high_watermark) =
+            (self.store.offsets(partition)?.start(), replica.high_watermark());
+        let stable = self.store.stable_offset(partition, high_watermark)?;
+        Ok(Extent { start, stable, high_watermark })
     }
 
     /// Serves the reads in order until their joint allowance is spent.
     pub(crate) async fn read(&self, reads: Vec<Read>) -> Vec<Result<Bytes, Refusal>> {
-        read_in_waves(&reads, |read, bytes| self.read_one(read, bytes)).await
+        let read_one = |read: &Read, bytes| {
+            self.store.read(read.partition, read.from, read.below, read.budget(bytes)).err_into()
+        };
+        read_in_waves(&reads, read_one).await
     }
 
-    async fn read_one(&self, read: &Read, bytes: usize) -> Result<Bytes, Refusal> {
-        let budget =
-            if read.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) };
-        Ok(self.store.read(read.partition, read.from, read.below, budget).await?)
+    /// As [`Self::read`], for a consumer.
+    pub(crate) async fn read_as(
+        &self,
+        reads: Vec<Read>,
+        isolation: Isolation,
+    ) -> Vec<Result<Batches, Refusal>> {
+        let read_one = async |read: &Read, bytes| {
+            let (Read { partition, from, below, .. }, budget) = (*read, read.budget(bytes));
+            let (bytes, aborted) = match isolation {
+                Isolation::Uncommitted => {
+                    (self.store.read(partition, from, below, budget).await?, Vec::new())
+                }
+                Isolation::Committed => {
+                    self.store.read_committed(partition, from, below, budget).await?
+                }
+            };
+            Ok(Batches { bytes, aborted })
+        };
+        read_in_waves(&reads, |read, bytes| read_one(read, bytes)).await
     }
 
     pub(crate) async fn find_offset(
@@ -74,6 +134,7 @@ impl Core {
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
         query: Query,
+        isolation: Isolation,
     ) -> Result<Option<Found>, Refusal> {
         self.reconcile();
         let (current, below) = self.with_leader(partition, epoch, |replica| {
@@ -81,7 +142,7 @@ impl Core {
             if !replica.knows_end() && !matches!(query, Query::Earliest | Query::EndOfEpoch(_)) {
                 return Err(Refusal::EndUnknown);
             }
-            Ok((replica.epoch(), replica.high_watermark()))
+            Ok((replica.epoch(), self.extent(partition, replica)?.end(isolation)))
         })?;
         let start = self.store.offsets(partition)?.start();
         let plain = |offset, epoch| Found { offset, timestamp: None, epoch };

@@ -3,8 +3,7 @@
 //! Reads go to the disk together, in waves whose claims fit what is left, so the allowance is never
 //! passed but by a first batch. The work grows with what is returned, not with what is asked for.
 
-use bytes::Bytes;
-use flushline_engine::{Offset, PartitionId};
+use flushline_engine::{Budget, Offset, PartitionId};
 use futures::future::join_all;
 
 use crate::refusal::Refusal;
@@ -14,6 +13,7 @@ const CLAIM_BYTES_MIN: usize = 64 << 10;
 /// Once this many reads have found no batch that fits, the rest wait for the next fetch.
 const MISSES_MAX: usize = 8;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Read {
     pub(crate) partition: PartitionId,
     pub(crate) from: Offset,
@@ -25,16 +25,23 @@ pub(crate) struct Read {
     pub(crate) is_first: bool,
 }
 
+impl Read {
+    pub(super) fn budget(&self, bytes: usize) -> Budget {
+        if self.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
+    }
+}
+
 /// The result of each read, in order. `read_one` is given the bytes that it may return.
-pub(super) async fn read_in_waves<'a, F>(
+pub(super) async fn read_in_waves<'a, F, T>(
     reads: &'a [Read],
     read_one: impl Fn(&'a Read, usize) -> F,
-) -> Vec<Result<Bytes, Refusal>>
+) -> Vec<Result<T, Refusal>>
 where
-    F: Future<Output = Result<Bytes, Refusal>>,
+    F: Future<Output = Result<T, Refusal>>,
+    T: AsRef<[u8]> + Clone + Default,
 {
-    let size = |result: &Result<Bytes, _>| result.as_ref().map_or(0, Bytes::len);
-    let is_miss = |result: &Result<Bytes, _>| result.as_ref().is_ok_and(Bytes::is_empty);
+    let size = |result: &Result<T, _>| result.as_ref().map_or(0, |read| read.as_ref().len());
+    let is_miss = |result: &Result<T, _>| result.is_ok() && size(result) == 0;
     let mut left: usize = reads.iter().map(|read| read.allowance).sum();
     let mut results = Vec::with_capacity(reads.len());
     let (mut largest, mut misses) = (None, 0);
@@ -67,7 +74,7 @@ where
         // Cached reads never wait, and must not keep a commit from its turn.
         tokio::task::coop::consume_budget().await;
     }
-    results.resize(reads.len(), Ok(Bytes::new()));
+    results.resize(reads.len(), Ok(T::default()));
     results
 }
 
@@ -97,7 +104,7 @@ mod tests {
             count.set(count.get() + 1);
             let batch = batches[read.partition.index() as usize];
             let size = if batch <= bytes || read.is_first { batch } else { 0 };
-            std::future::ready(Ok(vec![0; size].into()))
+            std::future::ready(Ok(vec![0; size]))
         });
         (results.await.into_iter().map(|result| result.unwrap().len()).collect(), count.get())
     }

@@ -7,17 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use flushline_engine::batch::{Marker, Transaction};
 use flushline_engine::{PartitionId, TopicId};
 
 use super::membership::{Interest, Membership};
 use super::offsets::Offsets;
-use super::record::{Change, Record, Roster};
+use super::record::{self, Change, Roster};
 use super::turn::{Reply, Turn, Usage};
 use super::{
     Assigned, Claim, Committed, Described, GroupError, Join, Joined, Listed, Name, Outcome, State,
     SyncUp,
 };
 use crate::metadata::Metadata;
+use crate::shards::{Entry, Replay, Unreadable};
 
 /// What a group costs in memory beside its id, members and offsets.
 const GROUP_BYTES: usize = 2048;
@@ -27,27 +29,57 @@ struct Group {
     offsets: Offsets,
 }
 
-/// A log that is being read back.
-#[derive(Default)]
-pub(super) struct Replay(BTreeMap<Name, (Option<Roster>, Offsets)>);
+/// The groups in which each producer's open transaction has offsets.
+type Involved = BTreeMap<i64, BTreeSet<Name>>;
 
-impl Replay {
-    pub(super) fn apply(&mut self, group: Name, change: Change) {
-        let (roster, offsets) = self.0.entry(group.clone()).or_default();
-        match change {
-            Change::Roster(new) => *roster = new,
-            Change::Offset(partition, committed) => offsets.apply(partition, committed),
+/// What a partition's records say of each group.
+#[derive(Default)]
+pub(super) struct Stored {
+    groups: BTreeMap<Name, (Option<Roster>, Offsets)>,
+    involved: Involved,
+}
+
+impl Replay for Stored {
+    fn record(
+        &mut self,
+        producer: Option<i64>,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), Unreadable> {
+        let (group, change) = record::read(key, value)?;
+        let (roster, offsets) = self.groups.entry(group.clone()).or_default();
+        match (change, producer) {
+            (Change::Roster(new), _) => *roster = new,
+            (Change::Offset(partition, Some(pending)), Some(producer)) => {
+                offsets.apply_pending(producer, partition, pending);
+                self.involved.entry(producer).or_default().insert(group.clone());
+            }
+            (Change::Offset(partition, committed), _) => offsets.apply(partition, committed),
         }
         if roster.is_none() && offsets.is_empty() {
-            self.0.remove(&group);
+            self.groups.remove(&group);
         }
+        Ok(())
     }
 
+    fn marker(&mut self, marker: Marker) {
+        let producer = marker.transaction().producer();
+        for group in self.involved.remove(&producer).into_iter().flatten() {
+            if let Some((_, offsets)) = self.groups.get_mut(&group) {
+                offsets.apply_end(producer, marker.decision());
+            }
+        }
+    }
+}
+
+impl Stored {
     /// No limit applies to what was stored.
     pub(super) fn finish(self, turn: &mut Turn) -> Coordinator {
-        let mut coordinator = Coordinator::default();
-        for (id, (roster, offsets)) in self.0 {
-            coordinator.topics.extend(offsets.iter().map(|(partition, _)| partition.topic()));
+        let mut coordinator = Coordinator { involved: self.involved, ..Coordinator::default() };
+        for (id, (roster, offsets)) in self.groups {
+            let partitions =
+                offsets.iter().map(|(partition, _)| partition).chain(offsets.unstable());
+            coordinator.topics.extend(partitions.map(PartitionId::topic));
             coordinator.change(&id, turn, |group, turn| {
                 group.offsets = offsets;
                 if let Some(roster) = roster {
@@ -65,6 +97,7 @@ pub(super) struct Coordinator {
     alarms: BTreeSet<(Duration, Name)>,
     /// Every topic in which some group may have an offset.
     topics: BTreeSet<TopicId>,
+    involved: Involved,
 }
 
 impl Coordinator {
@@ -102,17 +135,37 @@ impl Coordinator {
         id: &Name,
         claim: &Claim,
         offsets: BTreeMap<PartitionId, Committed>,
+        transaction: Option<Transaction>,
         turn: &mut Turn,
     ) -> Outcome<()> {
         if claim.generation >= 0 && !self.groups.contains_key(id) {
             return Err(GroupError::IllegalGeneration);
         }
         self.check_room(id, turn)?;
+        let has_offsets = !offsets.is_empty();
         self.topics.extend(offsets.keys().map(|partition| partition.topic()));
         self.change(id, turn, |group, turn| {
-            group.membership.admit_commit(claim, turn)?;
-            group.offsets.commit(id, offsets, turn)
-        })
+            match transaction {
+                Some(_) => group.membership.admit_transactional(claim, turn)?,
+                None => group.membership.admit_commit(claim, turn)?,
+            }
+            group.offsets.commit(id, offsets, transaction, turn)
+        })?;
+        if let Some(transaction) = transaction.filter(|_| has_offsets) {
+            self.involved.entry(transaction.producer()).or_default().insert(id.clone());
+        }
+        Ok(())
+    }
+
+    /// Writes the marker, and lets the offsets of its transaction count or go.
+    pub(super) fn end_transaction(&mut self, marker: Marker, turn: &mut Turn) -> Outcome<()> {
+        if turn.log.write(Entry::Marker(marker))? {
+            let (producer, decision) = (marker.transaction().producer(), marker.decision());
+            for id in self.involved.remove(&producer).into_iter().flatten() {
+                self.change(&id, turn, |group, _| group.offsets.apply_end(producer, decision));
+            }
+        }
+        Ok(())
     }
 
     /// The offsets that a group has among `wanted`, or all that it has.
@@ -120,10 +173,17 @@ impl Coordinator {
         &self,
         id: &Name,
         wanted: Option<BTreeSet<PartitionId>>,
-    ) -> Vec<(PartitionId, Committed)> {
-        let Some(Group { offsets, .. }) = self.groups.get(id) else { return Vec::new() };
+        must_be_stable: bool,
+    ) -> BTreeMap<PartitionId, Outcome<Committed>> {
+        let Some(Group { offsets, .. }) = self.groups.get(id) else { return BTreeMap::new() };
+        let is_wanted = |at: &_| wanted.as_ref().is_none_or(|wanted| wanted.contains(at));
+        let unstable = offsets.unstable().filter(|at| must_be_stable && is_wanted(at));
+        let unstable: Vec<_> = unstable.map(|at| (at, Err(GroupError::Unstable))).collect();
         let wanted = wanted.unwrap_or_else(|| offsets.iter().map(|(at, _)| at).collect());
-        wanted.into_iter().filter_map(|at| Some((at, offsets.get(at)?.clone()))).collect()
+        let found = wanted.into_iter().filter_map(|at| Some((at, Ok(offsets.get(at)?.clone()))));
+        let mut found: BTreeMap<_, _> = found.collect();
+        found.extend(unstable);
+        found
     }
 
     pub(super) fn all_offsets(&self) -> impl Iterator<Item = (&Name, PartitionId, &Committed)> {
@@ -146,7 +206,7 @@ impl Coordinator {
         }
         let kept = partitions.iter().filter(|(_, topic)| interest.covers(topic));
         let kept: BTreeSet<_> = kept.map(|(&partition, _)| partition).collect();
-        let doomed = |at, _: &_| partitions.contains_key(&at) && !kept.contains(&at);
+        let doomed = |at, _: Option<&_>| partitions.contains_key(&at) && !kept.contains(&at);
         self.change(id, turn, |group, turn| group.offsets.delete(id, doomed, turn))?;
         Ok(kept)
     }
@@ -264,9 +324,11 @@ impl Group {
     fn expire(&mut self, id: &Name, metadata: &Metadata, turn: &mut Turn) -> Outcome<()> {
         let (interest, emptied_ms) = (self.membership.interest(), self.membership.emptied_ms());
         let (now_ms, retention_ms) = (turn.wall_ms, turn.settings.retention_ms);
-        let is_over = |partition: PartitionId, committed: &Committed| {
-            let since_ms = committed.committed_ms.max(emptied_ms.unwrap_or(0));
-            let is_old = now_ms - since_ms >= committed.retention_ms.unwrap_or(retention_ms);
+        let is_over = |partition: PartitionId, stable: Option<&Committed>| {
+            let is_old = stable.is_some_and(|committed| {
+                let since_ms = committed.committed_ms.max(emptied_ms.unwrap_or(0));
+                now_ms - since_ms >= committed.retention_ms.unwrap_or(retention_ms)
+            });
             let topic = metadata.topic_by_id(partition.topic());
             topic.is_none_or(|topic| is_old && !interest.covers(&topic.name))
         };
@@ -279,7 +341,7 @@ impl Group {
 
     fn erase(&mut self, id: &Name, turn: &mut Turn) -> Outcome<()> {
         self.offsets.delete(id, |_, _| true, turn)?;
-        turn.log.append(&[Record::roster(id, None)])?;
+        turn.log.append(&[record::roster(id, None)])?;
         *self = Self::new(id);
         Ok(())
     }

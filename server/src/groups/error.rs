@@ -1,6 +1,6 @@
 //! Why a call about a group was refused.
 
-use super::{NAME_BYTES_MAX, Name};
+use crate::shards::{NAME_BYTES_MAX, Name, Trouble};
 
 pub(crate) type Outcome<T> = Result<T, GroupError>;
 
@@ -42,6 +42,23 @@ pub(crate) enum GroupError {
     Subscribed,
     #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
     MetadataTooLarge,
+    #[error("an open transaction may yet change the offset")]
+    Unstable,
+    #[error("the transaction has timed out, or a newer producer has this transactional.id")]
+    FencedProducer,
+    #[error("the producer has no open transaction that includes the group")]
+    NotInTransaction,
     #[error("a limit is reached; delete unused groups, or raise {0}")]
     Full(&'static str),
+}
+
+impl From<Trouble> for GroupError {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Loading => Self::Loading,
+            Trouble::Unavailable => Self::Unavailable,
+            Trouble::NotCoordinator => Self::NotCoordinator,
+            Trouble::TransactionOver => Self::NotInTransaction,
+        }
+    }
 }

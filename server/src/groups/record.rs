@@ -1,19 +1,15 @@
 //! The records of `__consumer_offsets`: one key for each group's membership, and one for each
 //! offset that it has committed. The last record of a key holds all that there is to know of it.
 //!
-//! Keys and values are a two-byte version and then postcard. Any change to a type that is stored
-//! here needs a new version.
+//! Any change to a type that is stored here needs a new version.
 
 use bytes::Bytes;
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
 use super::members::Profile;
-
-/// Far from Kafka's own record types, so that tools which read those pass over ours.
-const VERSION: [u8; 2] = [b'F', 1];
+use crate::shards::{Record, Unreadable, decode};
 
 /// A group's place in one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,34 +45,18 @@ enum Key {
     Offset(Name, PartitionId),
 }
 
-#[derive(Clone)]
-pub(super) struct Record {
-    pub(super) key: Vec<u8>,
-    pub(super) value: Option<Vec<u8>>,
+pub(super) fn roster(group: &Name, roster: Option<&Roster>) -> Record {
+    Record::new(&Key::Roster(group.clone()), roster)
 }
 
-impl Record {
-    pub(super) fn roster(group: &Name, roster: Option<&Roster>) -> Self {
-        Self { key: encode(&Key::Roster(group.clone())), value: roster.map(encode) }
-    }
-
-    pub(super) fn offset(group: &Name, partition: PartitionId, at: Option<&Committed>) -> Self {
-        Self { key: encode(&Key::Offset(group.clone(), partition)), value: at.map(encode) }
-    }
+pub(super) fn offset(group: &Name, partition: PartitionId, at: Option<&Committed>) -> Record {
+    Record::new(&Key::Offset(group.clone(), partition), at)
 }
 
 /// What a record says of its group. `None` is a deletion.
 pub(super) enum Change {
     Roster(Option<Roster>),
     Offset(PartitionId, Option<Committed>),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Unreadable {
-    #[error("a record has a format that this build does not know; use a newer Flushline")]
-    Version,
-    #[error("a record is malformed: {0}")]
-    Malformed(#[from] postcard::Error),
 }
 
 pub(super) fn read(key: &[u8], value: Option<&[u8]>) -> Result<(Name, Change), Unreadable> {
@@ -86,14 +66,6 @@ pub(super) fn read(key: &[u8], value: Option<&[u8]>) -> Result<(Name, Change), U
             (group, Change::Offset(partition, value.map(decode).transpose()?))
         }
     })
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, VERSION.to_vec()).expect("records are strings, numbers and lists")
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
-    Ok(postcard::from_bytes(bytes.strip_prefix(&VERSION).ok_or(Unreadable::Version)?)?)
 }
 
 #[cfg(test)]
@@ -114,7 +86,7 @@ mod tests {
             retention_ms: None,
         };
         let partition = PartitionId::new(TopicId::new(Uuid::from_bytes([9; 16])), 7);
-        let Record { key, value } = Record::offset(&"g".into(), partition, Some(&committed));
+        let Record { key, value } = offset(&"g".into(), partition, Some(&committed));
         assert_eq!(key, [&b"F\x01\x01\x01g\x10"[..], &[9; 16], &[7]].concat());
         assert_eq!(value.unwrap(), b"F\x01\x0a\x00\x01m\x02\x06\x00");
 

@@ -4,19 +4,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flushline_engine::batch::Decision;
 use flushline_engine::{LeaderEpoch, Offset, TopicId};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::GroupError::*;
-use super::coordinator::Replay;
-use super::record::Record;
-use super::turn::{Log, Outbox};
+use super::coordinator::Stored;
+use super::turn::Usage;
 use super::*;
 use crate::metadata::Command;
 use crate::settings::GroupSettings;
+use crate::shards::{Entry, Log, Outbox, Record, Replay, Trouble};
 
 const SESSION: u64 = 10;
 const REBALANCE: u64 = 60;
@@ -25,19 +27,38 @@ const TOPIC: TopicId = TopicId::new(Uuid::from_u128(1));
 
 type Wait<T> = oneshot::Receiver<Outcome<T>>;
 
+enum Written {
+    Record(Record, Option<i64>),
+    Marker(Marker),
+}
+
 #[derive(Default)]
 struct Disk {
-    records: Vec<Record>,
+    written: Vec<Written>,
     is_full: bool,
 }
 
 impl Log for Disk {
-    fn append(&mut self, records: &[Record]) -> Outcome<()> {
-        if self.is_full && !records.is_empty() {
-            return Err(Unavailable);
+    fn write(&mut self, entry: Entry) -> Result<bool, Trouble> {
+        match entry {
+            Entry::Records([], _) => {}
+            _ if self.is_full => return Err(Trouble::Unavailable),
+            Entry::Records(records, transaction) => {
+                let producer = transaction.map(Transaction::producer);
+                self.written.extend(records.iter().map(|it| Written::Record(it.clone(), producer)));
+            }
+            Entry::Marker(marker) => {
+                if self
+                    .written
+                    .iter()
+                    .any(|it| matches!(it, Written::Marker(known) if *known == marker))
+                {
+                    return Ok(false);
+                }
+                self.written.push(Written::Marker(marker));
+            }
         }
-        self.records.extend_from_slice(records);
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -109,10 +130,14 @@ impl World {
     }
 
     fn restart(&mut self) {
-        let mut replay = Replay::default();
-        for Record { key, value } in &self.disk.records {
-            let (group, change) = record::read(key, value.as_deref()).unwrap();
-            replay.apply(group, change);
+        let mut replay = Stored::default();
+        for written in &self.disk.written {
+            match written {
+                Written::Record(it, producer) => {
+                    replay.record(*producer, &it.key, it.value.as_deref()).unwrap()
+                }
+                Written::Marker(marker) => replay.marker(*marker),
+            }
         }
         self.usage = Usage::default();
         self.turn(|it, _, turn| *it = replay.finish(turn));
@@ -184,6 +209,15 @@ impl World {
     }
 
     fn commit(&mut self, claim: Claim, offset: i64) -> Outcome<()> {
+        self.commit_in(None, claim, offset)
+    }
+
+    fn commit_in(
+        &mut self,
+        transaction: Option<Transaction>,
+        claim: Claim,
+        offset: i64,
+    ) -> Outcome<()> {
         let committed = Committed {
             offset: Offset::new(offset),
             stated_epoch: None,
@@ -193,11 +227,14 @@ impl World {
             retention_ms: None,
         };
         let offsets = [(PartitionId::new(TOPIC, 0), committed)].into();
-        self.turn(|it, id, turn| it.commit(id, &claim, offsets, turn))
+        self.turn(|it, id, turn| it.commit(id, &claim, offsets, transaction, turn))
     }
 
     fn committed(&self) -> Option<i64> {
-        self.coordinator.offsets(&self.group, None).pop().map(|(_, it)| it.offset.get())
+        self.coordinator
+            .offsets(&self.group, None, false)
+            .pop_last()
+            .map(|(_, it)| it.unwrap().offset.get())
     }
 
     fn expire(&mut self) {
@@ -453,9 +490,30 @@ fn limits_refuse_growth_and_nothing_else() {
 }
 
 #[test]
-fn groups_go_to_the_partitions_that_kafka_gives_them() {
-    // Java hashes these to 97, 99162322 and the least integer.
-    assert_eq!(["a", "hello", "polygenelubricants"].map(|id| partition_of(id, 50)), [47, 22, 0]);
+fn offset_does_not_expire_under_a_transaction_and_a_repeated_marker_ends_no_later_one() {
+    let mut world = World::new();
+    world.commit(outsider(), 1).unwrap();
+    let [first, second] = [1, 2].map(|number| Transaction::new(7, 0, number));
+    let end = |world: &mut World, transaction, decision| {
+        world
+            .turn(|it, _, turn| it.end_transaction(Marker::new(transaction, decision), turn))
+            .unwrap();
+    };
+    world.commit_in(Some(first), outsider(), 2).unwrap();
+    world.pass(2 * RETENTION);
+    let metadata = world.metadata.clone();
+    world.turn(|it, _, turn| it.expire(&metadata, turn));
+    assert_eq!(world.committed(), Some(1));
+    end(&mut world, first, Decision::Commit);
+
+    world.commit_in(Some(second), outsider(), 3).unwrap();
+    end(&mut world, first, Decision::Commit);
+    assert_eq!(world.committed(), Some(2));
+    world.restart();
+    end(&mut world, second, Decision::Abort);
+    assert_eq!(world.committed(), Some(2));
+    world.turn(|it, id, turn| it.delete(id, turn)).unwrap();
+    assert_eq!(world.usage.bytes.load(Relaxed), 0);
 }
 
 /// Random calls, timeouts, full disks and crashes. No commit comes from a generation older than

@@ -75,7 +75,7 @@ static ROUTES: [Route; 5] = [
     Route {
         method: Method::GET,
         path: "/topics/{topic}/partitions/{partition}/records",
-        query: &["limit", "offset"],
+        query: &["isolation", "limit", "offset"],
         answer: |call| read::records(call).boxed_local(),
     },
 ];

@@ -7,7 +7,7 @@ use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BufMut;
 use flushline_engine::Offset;
-use flushline_engine::batch::{self, BatchError, Header, Record, Records};
+use flushline_engine::batch::{self, BatchError, Header, Record, Records, Sieve};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -15,7 +15,7 @@ use super::Call;
 use super::failure::{Failure, Status};
 use super::reply::Reply;
 use crate::broker::{FetchLimits, Named, Session, Wanted};
-use crate::cores::Query;
+use crate::cores::{Batches, Isolation, Query};
 use crate::refusal::Refusal;
 
 const RECORDS_DEFAULT: usize = 100;
@@ -59,6 +59,11 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
     let partition = Named { topic: &topic.name, index, epoch: None };
     let records_max = target.number("limit")?.unwrap_or(RECORDS_DEFAULT);
     let asked = target.number("offset")?.map(Offset::new);
+    let isolation = match target.bytes("isolation").map(<[u8]>::to_ascii_lowercase).as_deref() {
+        None | Some(b"read_uncommitted") => Isolation::Uncommitted,
+        Some(b"read_committed") => Isolation::Committed,
+        Some(_) => return Err(Failure::invalid("isolation is read_committed or read_uncommitted")),
+    };
     let start = edge(session, partition, Query::Earliest).await?;
     let end = edge(session, partition, Query::Latest).await?;
     let from = asked.unwrap_or(start);
@@ -68,31 +73,39 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
     }
 
     let wanted = [Wanted { partition, from, bytes_max: PAGE_BYTES }];
-    let limits = FetchLimits { bytes_min: 0, bytes_max: PAGE_BYTES, wait_max: Duration::ZERO };
+    let limits =
+        FetchLimits { bytes_min: 0, bytes_max: PAGE_BYTES, wait_max: Duration::ZERO, isolation };
     let mut fetched = session.fetch(wanted.into_iter(), limits).await;
     let (extent, batches) = fetched.partitions.pop().unwrap_or(Err(Refusal::Stopping))?;
     let settings = session.settings().topic_defaults.with(&topic.overrides);
     let record_bytes_max = session.memory().responses.capacity() / 2;
     let json = br#"{"records":["#.into();
     let mut page = Page { json, records: 0, records_max, record_bytes_max, next: from };
-    page.fill(&batches, settings.decompressed_bytes_max())?;
-    drop((batches, fetched));
+    page.fill(batches, settings.decompressed_bytes_max())?;
+    drop(fetched);
 
     let Page { mut json, next, .. } = page;
-    write!(json, r#"],"next_offset":{next},"end_offset":{}}}"#, extent.high_watermark)
+    write!(json, r#"],"next_offset":{next},"end_offset":{}}}"#, extent.end(isolation))
         .expect("writing to memory");
     Reply::of_json(None, json).charged(session)
 }
 
 async fn edge(session: &Session, partition: Named<'_>, query: Query) -> Result<Offset, Refusal> {
-    let found = session.find_offsets([(partition, query)].into_iter()).await.pop();
+    let found =
+        session.find_offsets([(partition, query)].into_iter(), Isolation::Uncommitted).await.pop();
     Ok(found.transpose()?.flatten().ok_or(Refusal::Stopping)?.offset)
 }
 
 impl Page {
-    fn fill(&mut self, batches: &[u8], decompressed_bytes_max: usize) -> Result<(), Failure> {
+    fn fill(&mut self, batches: Batches, decompressed_bytes_max: usize) -> Result<(), Failure> {
         let unreadable = |error: BatchError| Failure::new(Status::Damaged, error);
-        for bytes in batch::split(batches) {
+        let mut sieve = Sieve::new(batches.aborted);
+        for bytes in batch::split(&batches.bytes) {
+            let header = Header::new(bytes).map_err(unreadable)?;
+            if !sieve.passes(header) {
+                self.next = self.next.max(header.next_offset());
+                continue;
+            }
             for record in Records::new(bytes, decompressed_bytes_max).map_err(unreadable)?.iter() {
                 let record = record.map_err(unreadable)?;
                 if record.offset() < self.next {
@@ -104,7 +117,7 @@ impl Page {
                 self.add(&record)?;
             }
             // Compaction may have taken the batch's last records.
-            self.next = self.next.max(Header::new(bytes).map_err(unreadable)?.next_offset());
+            self.next = self.next.max(header.next_offset());
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::Call;
 use super::failure::Failure;
 use super::reply::Reply;
 use crate::broker::Named;
-use crate::cores::Query;
+use crate::cores::{Isolation, Query};
 use crate::settings::Overrides;
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ pub(super) async fn describe(Call { session, target, .. }: Call<'_>) -> Result<R
         let partition = Named { topic: &topic.name, index, epoch: None };
         [(partition, Query::Earliest), (partition, Query::Latest)]
     });
-    let found = session.find_offsets(queries).await;
+    let found = session.find_offsets(queries, Isolation::Uncommitted).await;
     let partitions = (0..).zip(found.chunks(2)).map(|(partition, edges)| {
         let offset = |edge: usize| Some((*edges[edge].as_ref().ok()?)?.offset.get());
         let leader = session.settings().node_id;

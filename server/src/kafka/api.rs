@@ -14,7 +14,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
     Call, Hangup, Pending, configs, coordinator, fetch, groups, logs, metadata, offsets, peer,
-    produce, topics,
+    produce, topics, transactions,
 };
 use crate::broker::Session;
 
@@ -82,7 +82,14 @@ const APIS: &[Api] = apis! {
     AlterConfigs 0..=2 => configs::alter,
     IncrementalAlterConfigs 0..=1 => configs::edit,
     DescribeCluster 0..=2 => metadata::describe_cluster,
-    InitProducerId 0..=4 => coordinator::init_producer_id,
+    InitProducerId 0..=4 => transactions::producer::init,
+    AddPartitionsToTxn 0..=3 => transactions::producer::add_partitions,
+    AddOffsetsToTxn 0..=3 => transactions::producer::add_offsets,
+    TxnOffsetCommit 0..=3 => groups::offsets::commit_in_transaction,
+    EndTxn 0..=3 => transactions::producer::end,
+    DescribeProducers 0..=0 => transactions::admin::describe_producers,
+    DescribeTransactions 0..=0 => transactions::admin::describe,
+    ListTransactions 0..=1 => transactions::admin::list,
     OffsetForLeaderEpoch 2..=4 => offsets::for_leader_epoch,
 };
 

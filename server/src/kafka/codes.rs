@@ -24,11 +24,12 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         Refusal::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
         Refusal::InvalidSetting(_) => Code::InvalidConfig,
         Refusal::InvalidRequest(_) => Code::InvalidRequest,
-        Refusal::InvalidAcks => Code::InvalidRequiredAcks,
+        Refusal::InvalidAcks | Refusal::WeakAcks => Code::InvalidRequiredAcks,
         Refusal::BatchTooLarge { .. } => Code::MessageTooLarge,
         Refusal::FencedEpoch => Code::FencedLeaderEpoch,
         Refusal::UnknownEpoch => Code::UnknownLeaderEpoch,
-        Refusal::NoTransactions => Code::InvalidTxnState,
+        // As on Kafka: every client retries this one without starting over.
+        Refusal::Unvouched => Code::NotEnoughReplicas,
         Refusal::Stopping | Refusal::NotLeader => Code::NotLeaderOrFollower,
         Refusal::NoLeader => Code::LeaderNotAvailable,
         Refusal::EndUnknown => Code::OffsetNotAvailable,
@@ -50,6 +51,8 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
             Error::BatchTooLarge => Code::MessageTooLarge,
             Error::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            Error::NotInTransaction => Code::InvalidTxnState,
+            Error::TooManyAborted => Code::PolicyViolation,
             _ => Code::KafkaStorageError,
         },
     };

@@ -72,7 +72,23 @@ coded! {
     IncrementalAlterConfigsResponse [responses],
     DescribeClusterResponse [],
     InitProducerIdResponse [],
+    AddOffsetsToTxnResponse [],
+    TxnOffsetCommitResponse [topics.partitions],
+    EndTxnResponse [],
+    DescribeProducersResponse [topics.partitions],
+    DescribeTransactionsResponse [transaction_states],
+    ListTransactionsResponse [],
     OffsetForLeaderEpochResponse [topics.partitions],
+}
+
+/// Its codes have another name.
+impl Coded for messages::AddPartitionsToTxnResponse {
+    fn errors(&self) -> Errors {
+        let partitions =
+            self.results_by_topic_v3_and_below.iter().flat_map(|it| &it.results_by_partition);
+        let codes = partitions.map(|it| it.partition_error_code).filter(|&code| code != 0);
+        Errors { response: "AddPartitionsToTxnResponse", codes: codes.collect() }
+    }
 }
 
 pub(crate) fn describe_errors(page: &mut Page, reports: &[Report]) {

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flushline_engine::Offset;
+use flushline_engine::batch::Aborted;
 use flushline_wire::response;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::{Call, Coded, Hangup, Pending, Reply, codes, stated_epoch};
+use super::{Call, Coded, Hangup, Pending, Reply, codes, isolation, stated_epoch};
 use crate::broker::{FetchLimits, Fetched, Named, Session, Wanted};
-use crate::cores::Extent;
+use crate::cores::{Batches, Extent};
 use crate::refusal::Refusal;
 
 const STORAGE_ERROR_VERSION: i16 = 6;
@@ -43,6 +46,7 @@ async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result
         bytes_min: amount(request.min_bytes),
         bytes_max: amount(request.max_bytes),
         wait_max: Duration::from_millis(amount(request.max_wait_ms) as u64),
+        isolation: isolation(request.isolation_level),
     };
     let Fetched { partitions, memory } = session.fetch(wanted, limits).await;
 
@@ -61,14 +65,19 @@ async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result
     Ok(Reply::Records(chunks, memory))
 }
 
-fn partition_data(outcome: Result<(Extent, Bytes), Refusal>, version: i16) -> PartitionData {
+fn partition_data(outcome: Result<(Extent, Batches), Refusal>, version: i16) -> PartitionData {
+    let named = |it: Aborted| {
+        AbortedTransaction::default()
+            .with_producer_id(it.producer().into())
+            .with_first_offset(it.first_offset().get())
+    };
     match outcome {
-        // With no transactions, everything below the high watermark is stable.
-        Ok((extent, records)) => PartitionData::default()
+        Ok((extent, Batches { bytes, aborted })) => PartitionData::default()
             .with_high_watermark(extent.high_watermark.get())
-            .with_last_stable_offset(extent.high_watermark.get())
+            .with_last_stable_offset(extent.stable.get())
             .with_log_start_offset(extent.start.get())
-            .with_records(Some(records)),
+            .with_aborted_transactions(Some(aborted.into_iter().map(named).collect()))
+            .with_records(Some(bytes)),
         Err(refusal) => PartitionData::default()
             .with_error_code(codes::for_client(&refusal, version >= STORAGE_ERROR_VERSION))
             .with_high_watermark(-1)

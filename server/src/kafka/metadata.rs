@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 
 use super::{Call, Hangup, Pending, codes, text};
 use crate::broker::{NewTopic, Session};
-use crate::metadata::{Metadata, NodeId, OFFSETS_TOPIC, Topic, check_topic_name};
+use crate::metadata::{INTERNAL_TOPICS, Metadata, NodeId, Topic, check_topic_name};
 use crate::refusal::Refusal;
 
 const NULL_NAME_VERSION: i16 = 12;
@@ -100,9 +100,11 @@ pub(super) async fn describe_cluster(
 }
 
 async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Failures {
-    if asked.iter().filter_map(|topic| topic.name.as_ref()).any(|name| **name == *OFFSETS_TOPIC) {
-        // A failure is logged, and the topic then refused below.
-        let _ = session.prepare_groups().await;
+    for internal in INTERNAL_TOPICS {
+        if asked.iter().filter_map(|topic| topic.name.as_ref()).any(|name| **name == *internal) {
+            // A failure is logged, and the topic then refused below.
+            let _ = session.prepare(internal).await;
+        }
     }
     let metadata = session.metadata();
     let names = asked.iter().filter(|topic| topic.topic_id.is_nil());

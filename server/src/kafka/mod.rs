@@ -20,6 +20,7 @@ mod offsets;
 mod peer;
 mod produce;
 mod topics;
+mod transactions;
 
 use bytes::Bytes;
 pub(crate) use connection::serve;
@@ -32,6 +33,7 @@ use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
+use crate::cores::Isolation;
 use crate::memory::Permit;
 use crate::peers::Unreachable;
 use crate::refusal::Refusal;
@@ -116,6 +118,10 @@ impl Call {
 /// Kafka writes -1 for no epoch.
 fn stated_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then(|| LeaderEpoch::new(epoch))
+}
+
+fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 fn text(value: impl ToString) -> StrBytes {

@@ -15,9 +15,9 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 
-use super::{Call, Hangup, Pending, codes, stated_epoch};
+use super::{Call, Hangup, Pending, codes, isolation, stated_epoch};
 use crate::broker::{Named, Session};
-use crate::cores::{Found, Query};
+use crate::cores::{Found, Isolation, Query};
 use crate::refusal::Refusal;
 
 const LEADER_EPOCH_VERSION: i16 = 4;
@@ -58,7 +58,8 @@ pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
                 (Named { topic: &topic.name, index: asked.partition_index, epoch }, query)
             })
         });
-        let mut answers = session.find_offsets(queries).await.into_iter().map(Fields::from);
+        let answers = session.find_offsets(queries, isolation(request.isolation_level)).await;
+        let mut answers = answers.into_iter().map(Fields::from);
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
                 let epoch = if call.version >= LEADER_EPOCH_VERSION { found.epoch } else { -1 };
@@ -90,7 +91,8 @@ pub(super) async fn for_leader_epoch(
                 (Named { topic: &topic.topic, index: asked.partition, epoch }, query)
             })
         });
-        let mut answers = session.find_offsets(queries).await.into_iter().map(Fields::from);
+        let answers = session.find_offsets(queries, Isolation::Uncommitted).await;
+        let mut answers = answers.into_iter().map(Fields::from);
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
                 EpochEndOffset::default()

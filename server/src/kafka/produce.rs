@@ -9,7 +9,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::{Call, Hangup, Pending, Reply, codes, text};
-use crate::broker::{Destination, Session};
+use crate::broker::{Destination, Named, Session};
 use crate::partition::Acks;
 use crate::refusal::Refusal;
 
@@ -27,6 +27,16 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     let patience = Duration::from_millis(request.timeout_ms.max(0) as u64).max(PATIENCE_MIN);
     let wanted = if acks == -1 { Acks::All(patience) } else { Acks::Leader };
     let mut produce = session.produce(batches, wanted);
+    if let Some(id) = &request.transactional_id {
+        let batches = request.topic_data.iter().flat_map(|topic| {
+            topic.partition_data.iter().map(|it| {
+                let named = Named { topic: &topic.name, index: it.index, epoch: None };
+                (named, it.records.as_deref().unwrap_or_default())
+            })
+        });
+        // Boxed, so that other requests do not pay for its size.
+        Box::pin(produce.enter(id, batches)).await;
+    }
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let destination = match acks {

@@ -27,6 +27,9 @@ use crate::settings::{ElectionRules, Overrides};
 
 /// Where consumer groups keep their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Where the coordinators of transactions keep their state.
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
@@ -181,7 +184,7 @@ impl Metadata {
 
 impl Topic {
     pub(crate) fn is_internal(&self) -> bool {
-        &*self.name == OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&*self.name)
     }
 
     pub(crate) fn partition(&self, index: i32) -> Result<PartitionId, Refusal> {

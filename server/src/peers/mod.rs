@@ -23,12 +23,14 @@ pub(crate) enum Service {
     Controller = 1,
     Replication = 2,
     Broker = 3,
+    Transactions = 4,
 }
 
 impl Service {
     /// The service that a request names, if this version has it.
     pub(crate) fn from_code(code: i8) -> Option<Self> {
-        let all = [Self::Quorum, Self::Controller, Self::Replication, Self::Broker];
+        let all =
+            [Self::Quorum, Self::Controller, Self::Replication, Self::Broker, Self::Transactions];
         all.into_iter().find(|service| *service as i8 == code)
     }
 }

@@ -72,6 +72,19 @@ pub(super) const SETTINGS: &[Setting] = &[
          they join.",
     ),
     Setting::new(
+        "transaction.state.log.replication.factor",
+        FACTOR,
+        Value("3"),
+        "Replicas of `__transaction_state`. With fewer brokers it has one on each, and gains more as \
+         they join.",
+    ),
+    Setting::new(
+        "transaction.state.log.min.isr",
+        FACTOR,
+        Derived("`min.insync.replicas`"),
+        "`min.insync.replicas` of `__transaction_state`, when it is created.",
+    ),
+    Setting::new(
         "min.insync.replicas",
         FACTOR,
         Derived("2 for a topic with three or more replicas, else 1"),

@@ -15,6 +15,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactions;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub(crate) use overrides::{Edit, Operation, Overrides};
 pub use sources::Sources;
 pub(crate) use table::PARTITIONS_MAX;
 pub(crate) use topic::{FlushRule, TopicSettings};
+pub(crate) use transactions::TransactionSettings;
 
 /// Why the settings cannot start a broker, with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +55,7 @@ pub struct Settings {
     pub(crate) topic_defaults: TopicSettings,
     pub(crate) cleaner: Cleaner,
     pub(crate) groups: GroupSettings,
+    pub(crate) transactions: TransactionSettings,
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
     pub(crate) partitions_default: i32,
@@ -112,6 +115,7 @@ impl Settings {
                 producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },
             groups: GroupSettings::new(sources, &budget)?,
+            transactions: TransactionSettings::new(sources, &budget)?,
             auto_create_topics: is_on("auto.create.topics.enable"),
             delete_topics: is_on("delete.topic.enable"),
             partitions_default: sources.number("num.partitions")?,
@@ -125,8 +129,11 @@ impl Settings {
     }
 
     /// The replicas that an internal topic is to have, once there are enough brokers.
-    pub(crate) fn internal_factor(&self, _topic: &str) -> usize {
-        self.cluster.offsets_factor
+    pub(crate) fn internal_factor(&self, topic: &str) -> usize {
+        match topic {
+            crate::metadata::TRANSACTIONS_TOPIC => self.transactions.factor,
+            _ => self.cluster.offsets_factor,
+        }
     }
 
     /// What the user should know about settings that were given and have no effect.

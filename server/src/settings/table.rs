@@ -352,6 +352,36 @@ const GENERAL: &[Setting] = &[
         "`segment.bytes` of `__consumer_offsets`, when it is created.",
     ),
     Setting::new(
+        "transaction.max.timeout.ms",
+        integer(1, INT_MAX),
+        Value("900000"),
+        "The longest `transaction.timeout.ms` that a producer may ask for.",
+    ),
+    Setting::new(
+        "transactional.id.expiration.ms",
+        integer(1, INT_MAX),
+        Value("604800000"),
+        "A transactional id that has had no transaction for this long is forgotten.",
+    ),
+    Setting::new(
+        "transaction.memory.max.bytes",
+        integer(1024, 1 << 40),
+        Derived("a quarter of `memory.budget.bytes`"),
+        "Cap on what all transactional ids hold. It comes on top of the budget.",
+    ),
+    Setting::new(
+        "transaction.state.log.num.partitions",
+        integer(1, 1000),
+        Value("50"),
+        "Partitions of `__transaction_state`, when it is created.",
+    ),
+    Setting::new(
+        "transaction.state.log.segment.bytes",
+        integer(MIB, INT_MAX),
+        Value("104857600"),
+        "`segment.bytes` of `__transaction_state`, when it is created.",
+    ),
+    Setting::new(
         "num.cores",
         integer(1, 1024),
         Derived("the CPUs that the process may use, at most one for each 16 MiB of the budget"),

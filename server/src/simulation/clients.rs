@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::judge::{Judge, Sent};
 use super::network::{Network, OUTSIDE};
 use crate::broker::{FetchLimits, Named, Session, Wanted};
-use crate::cores::Query;
+use crate::cores::{Isolation, Query};
 use crate::metadata::NodeId;
 use crate::partition::Acks;
 use crate::refusal::Refusal;
@@ -102,15 +102,15 @@ impl Client {
         while !self.judge.is_closing.get() {
             let fetched = self.call(async move |session, partition| {
                 let wanted = Wanted { partition, from, bytes_max: 1 << 16 };
-                let limits =
-                    FetchLimits { bytes_min: 1, bytes_max: 1 << 16, wait_max: PATIENCE / 2 };
+                let (wait_max, isolation) = (PATIENCE / 2, Isolation::Uncommitted);
+                let limits = FetchLimits { bytes_min: 1, bytes_max: 1 << 16, wait_max, isolation };
                 match session.fetch([wanted].into_iter(), limits).await.partitions.remove(0) {
                     Err(Refusal::Log(Error::OffsetOutOfRange)) => {
-                        let start =
-                            session.find_offsets([(partition, Query::Earliest)].into_iter()).await;
+                        let query = [(partition, Query::Earliest)].into_iter();
+                        let start = session.find_offsets(query, isolation).await;
                         Ok((start[0].clone()?.unwrap().offset, Vec::new()))
                     }
-                    fetched => Ok((from, Sent::all_in(&fetched?.1))),
+                    fetched => Ok((from, Sent::all_in(&fetched?.1.bytes))),
                 }
             });
             if let Some((start, records)) = fetched.await {

@@ -35,7 +35,7 @@ pub(super) fn broker() -> Broker {
 pub(crate) struct Caller<'a> {
     client: &'a Client,
     group: GroupId,
-    pub(super) member: (StrBytes, i32),
+    pub(crate) member: (StrBytes, i32),
     /// An API for which it does not use the newest version.
     pub(super) pinned: Option<(ApiKey, i16)>,
 }
@@ -75,7 +75,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Becomes the only member, with [`ASSIGNMENT`].
-    pub(super) fn join(&mut self) {
+    pub(crate) fn join(&mut self) {
         let mut joined = self.call(&self.join_request());
         if self.version::<JoinGroupRequest>() >= 4 {
             assert_eq!(joined.error_code, MemberIdRequired.code());

@@ -17,7 +17,7 @@ use std::time::Duration;
 use flushline_wire::consumer;
 
 use super::members::{MEMBER_BYTES, Member, Members};
-use super::record::{Record, Roster};
+use super::record::{self, Roster};
 use super::turn::{Reply, Turn};
 use super::{
     Assigned, Claim, Described, DescribedMember, GroupError, Joined, Listed, Name, Outcome, State,
@@ -116,7 +116,7 @@ impl Membership {
             emptied_ms: self.emptied_ms,
             members: self.members.iter().map(entry).collect(),
         };
-        turn.log.append(&[Record::roster(&self.group, Some(&roster))])
+        Ok(turn.log.append(&[record::roster(&self.group, Some(&roster))])?)
     }
 
     pub(super) fn heartbeat(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
@@ -131,6 +131,13 @@ impl Membership {
         }
         self.hear(claim, turn)?;
         if self.state() == State::Assigning { Err(GroupError::Rebalancing) } else { Ok(()) }
+    }
+
+    /// As on Kafka, a producer that names no member is taken at its word.
+    pub(super) fn admit_transactional(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
+        let is_nameless =
+            claim.generation < 0 && claim.member.is_empty() && claim.instance.is_none();
+        if is_nameless { Ok(()) } else { self.hear(claim, turn).map(drop) }
     }
 
     /// An operator names a static member by its instance alone.

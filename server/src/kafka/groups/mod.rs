@@ -38,6 +38,9 @@ fn code<T>(outcome: &Outcome<T>) -> i16 {
         GroupError::UnknownPartition => Code::UnknownTopicOrPartition,
         GroupError::Subscribed => Code::GroupSubscribedToTopic,
         GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
+        GroupError::Unstable => Code::UnstableOffsetCommit,
+        GroupError::FencedProducer => Code::InvalidProducerEpoch,
+        GroupError::NotInTransaction => Code::InvalidTxnState,
         GroupError::Full(_) => Code::GroupMaxSizeReached,
     };
     code.code()

@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -16,15 +16,20 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
-    OffsetFetchRequest, OffsetFetchResponse, TopicName,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName, TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
 };
 
 use super::{claim, code};
 use crate::broker::{Commit, Named, Positions, Session};
 use crate::groups::{GroupError, Outcome};
 use crate::kafka::{Call, Hangup, Pending, stated_epoch, text};
+use crate::transactions::Producer;
 
 const BATCHED_FETCH_VERSION: i16 = 8;
 
@@ -48,13 +53,10 @@ pub(in crate::kafka) async fn commit(
     });
     let generation = request.generation_id_or_member_epoch;
     let claim = claim(&request.member_id, request.group_instance_id.as_ref(), generation);
-    let outcomes = session.group(&request.group_id).await.commit(claim, commits.collect());
+    let outcomes = session.group(&request.group_id).await.commit(claim, commits.collect(), None);
 
     Ok(call.later(async move {
-        let mut codes = outcomes.await.into_iter().map(|outcome| match outcome {
-            Err(GroupError::Full(_)) => ResponseError::InvalidCommitOffsetSize.code(),
-            outcome => code(&outcome),
-        });
+        let mut codes = outcomes.await.into_iter().map(commit_code);
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
                 OffsetCommitResponsePartition::default()
@@ -69,12 +71,61 @@ pub(in crate::kafka) async fn commit(
     }))
 }
 
+pub(in crate::kafka) async fn commit_in_transaction(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<TxnOffsetCommitRequest>(frame)?;
+    Ok(call.later(async move {
+        let commits = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| {
+                let (index, epoch) = (it.partition_index, stated_epoch(it.committed_leader_epoch));
+                let partition = Named { topic: &topic.name, index, epoch };
+                let metadata = it.committed_metadata.as_deref().unwrap_or_default();
+                Commit {
+                    partition,
+                    offset: Offset::new(it.committed_offset),
+                    metadata,
+                    retention_ms: None,
+                }
+            })
+        });
+        let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+        let claim =
+            claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
+        let group = session.group(&request.group_id).await;
+        let outcomes = match group.vouch(&request.transactional_id, producer).await {
+            Ok(transaction) => group.commit(claim, commits.collect(), Some(transaction)).await,
+            Err(error) => vec![Err(error); commits.count()],
+        };
+
+        let mut codes = outcomes.into_iter().map(commit_code);
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+                let partition = TxnOffsetCommitResponsePartition::default().with_error_code(code);
+                partition.with_partition_index(it.partition_index)
+            });
+            let response =
+                TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect());
+            response.with_name(topic.name)
+        });
+        call.reply(&TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+    }))
+}
+
+fn commit_code(outcome: Outcome<()>) -> i16 {
+    match outcome {
+        Err(GroupError::Full(_)) => ResponseError::InvalidCommitOffsetSize.code(),
+        outcome => code(&outcome),
+    }
+}
+
 /// Topics with partition indexes, or nothing for all that a group has.
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
 pub(in crate::kafka) async fn fetch(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<OffsetFetchRequest>(frame)?;
-    let mut answers = Vec::new();
+    let (mut answers, must_be_stable) = (Vec::new(), request.require_stable);
     for (group, asked) in asked_groups(request, call.version) {
         let wanted = asked.as_ref().map(|topics| {
             let partitions = topics.iter().flat_map(|(topic, indexes)| {
@@ -82,7 +133,7 @@ pub(in crate::kafka) async fn fetch(session: Rc<Session>, frame: Bytes) -> Resul
             });
             partitions.collect()
         });
-        answers.push((session.group(&group).await.offsets(wanted), group, asked));
+        answers.push((session.group(&group).await.offsets(wanted, must_be_stable), group, asked));
     }
 
     Ok(call.later(async move {
@@ -133,14 +184,15 @@ fn fetched(asked: Asked, positions: Outcome<Positions>) -> OffsetFetchResponseGr
     let topics = asked.into_iter().map(|(name, indexes)| {
         let known = positions.get(name.as_str());
         let partitions = indexes.into_iter().map(|index| {
-            let found = known.and_then(|known| known.get(&index));
+            let outcome = known.and_then(|known| known.get(&index));
+            let found = outcome.and_then(|outcome| outcome.as_ref().ok());
             let epoch = found.and_then(|found| found.stated_epoch);
             OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
                 .with_committed_offset(found.map_or(-1, |found| found.offset.get()))
                 .with_committed_leader_epoch(epoch.map_or(-1, LeaderEpoch::get))
                 .with_metadata(Some(found.map(|found| text(&found.metadata)).unwrap_or_default()))
-                .with_error_code(error_code)
+                .with_error_code(outcome.map_or(error_code, code))
         });
         OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(name)
     });

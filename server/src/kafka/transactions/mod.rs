@@ -1,0 +1,32 @@
+//! The requests of transactions.
+
+pub(super) mod admin;
+pub(super) mod producer;
+
+use kafka_protocol::ResponseError as Code;
+
+use crate::transactions::{Outcome, TransactionError};
+
+/// A client from before `PRODUCER_FENCED` gets the code that it knows for that.
+pub(super) fn code<T>(outcome: &Outcome<T>, knows_fenced: bool) -> i16 {
+    let Err(error) = outcome else { return 0 };
+    let code = match error {
+        TransactionError::Loading => Code::CoordinatorLoadInProgress,
+        TransactionError::Unavailable => Code::CoordinatorNotAvailable,
+        TransactionError::NotCoordinator => Code::NotCoordinator,
+        TransactionError::InvalidId => Code::InvalidRequest,
+        TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
+        TransactionError::UnknownId => Code::TransactionalIdNotFound,
+        TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+        TransactionError::Fenced if knows_fenced => Code::ProducerFenced,
+        TransactionError::Fenced => Code::InvalidProducerEpoch,
+        TransactionError::Ending => Code::ConcurrentTransactions,
+        TransactionError::NotOpen => Code::InvalidTxnState,
+        TransactionError::UnknownPartition => Code::UnknownTopicOrPartition,
+        TransactionError::InternalTopic => Code::InvalidTopicException,
+        TransactionError::NotAttempted => Code::OperationNotAttempted,
+        TransactionError::InvalidGroupId => Code::InvalidGroupId,
+        TransactionError::TooLarge | TransactionError::Full => Code::PolicyViolation,
+    };
+    code.code()
+}

@@ -1,0 +1,157 @@
+//! Writes and reads one partition of an internal topic, by the same ways as any other.
+
+use std::rc::Rc;
+
+use flushline_engine::batch::{
+    self, Batch, BatchBuilder, BatchError, Codec, Header, Marker, Records, Transaction,
+};
+use flushline_engine::{Error, LeaderEpoch, Offset, PartitionId};
+use tokio::sync::oneshot;
+
+use super::{Entry, Log, Record, Trouble, Unreadable};
+use crate::cores::{Append, Core, Query, Read, Receipt};
+use crate::partition::Acks;
+use crate::refusal::Refusal;
+
+/// How much is written as one batch, or read before the core's other work gets a turn.
+const STEP_BYTES: usize = 128 << 10;
+
+/// A log that is being read back.
+pub(crate) trait Replay: Default {
+    /// A record with a `producer` counts only if that producer's next marker commits it.
+    fn record(
+        &mut self,
+        producer: Option<i64>,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), Unreadable>;
+
+    fn marker(&mut self, _: Marker) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LogError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Record(#[from] Unreadable),
+    #[error("its log ends at offset {0}, before the last record that was acknowledged")]
+    Short(Offset),
+}
+
+pub(super) struct Writer {
+    core: Rc<Core>,
+    partition: PartitionId,
+    /// In which the state that it writes for was loaded.
+    epoch: LeaderEpoch,
+    unsettled: Vec<oneshot::Receiver<Receipt>>,
+}
+
+impl Writer {
+    pub(super) fn new(core: Rc<Core>, partition: PartitionId, epoch: LeaderEpoch) -> Self {
+        Self { core, partition, epoch, unsettled: Vec::new() }
+    }
+
+    /// Waits until all that was appended is durable on every in-sync replica.
+    pub(super) async fn settle(&mut self) -> Result<(), Refusal> {
+        for receipt in self.unsettled.drain(..) {
+            check(receipt.await.or(Err(Refusal::Stopping))?)?;
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, entry: Entry) -> Result<bool, Refusal> {
+        let (core, partition) = (&self.core, self.partition);
+        let batches = match entry {
+            Entry::Records(records, transaction) => {
+                transaction.map_or(Ok(()), |it| core.admit(partition, it))?;
+                batches_of(records, transaction, core.wall_ms())
+            }
+            Entry::Marker(marker) => vec![marker.batch(core.wall_ms())],
+        };
+        let end = || core.store.offsets(partition).ok().map(|offsets| offsets.appended());
+        let (before, (reply, mut receipt)) = (end(), oneshot::channel());
+        core.append(
+            batches.into_iter().map(|batch| Append { partition, batch }).collect(),
+            Acks::ALL,
+            reply,
+        );
+        match receipt.try_recv() {
+            Ok(receipt) => check(receipt)?,
+            Err(_) => self.unsettled.push(receipt),
+        }
+        Ok(end() > before)
+    }
+}
+
+impl Log for Writer {
+    fn write(&mut self, entry: Entry) -> Result<bool, Trouble> {
+        if let Entry::Records([], _) = entry {
+            return Ok(false);
+        } else if self.core.leadership(self.partition).ok() != Some(self.epoch) {
+            return Err(Trouble::NotCoordinator);
+        }
+        self.submit(entry).map_err(|refusal| match refusal {
+            Refusal::Log(Error::NotInTransaction | Error::StaleProducerEpoch) => {
+                Trouble::TransactionOver
+            }
+            // Too few replicas are in sync, or the store has logged the cause.
+            _ => Trouble::Unavailable,
+        })
+    }
+}
+
+fn batches_of(records: &[Record], transaction: Option<Transaction>, now_ms: i64) -> Vec<Batch> {
+    let (mut batches, mut records) = (Vec::new(), records.iter().peekable());
+    while records.peek().is_some() {
+        let mut builder = BatchBuilder::new(Codec::None);
+        if let Some(transaction) = transaction {
+            builder =
+                builder.producer(transaction.producer(), transaction.epoch(), -1).transactional();
+        }
+        while let Some(Record { key, value }) = records.next_if(|_| builder.size() < STEP_BYTES) {
+            builder.push(now_ms, Some(key), value.as_deref(), &[]);
+        }
+        batches.push(builder.finish());
+    }
+    batches
+}
+
+fn check(receipt: Receipt) -> Result<(), Refusal> {
+    receipt.outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+}
+
+/// Reads the whole partition back.
+pub(super) async fn replay<R: Replay>(core: &Core, partition: PartitionId) -> Result<R, LogError> {
+    let edge = async |query| {
+        let found = core.find_offset(partition, None, query, Default::default()).await?;
+        found.map(|found| found.offset).ok_or(Refusal::UnknownPartition)
+    };
+    let (mut from, below) = (edge(Query::Earliest).await?, edge(Query::Latest).await?);
+    let mut replay = R::default();
+    while from < below {
+        let (bytes_max, allowance) = (STEP_BYTES, STEP_BYTES);
+        let read = Read { partition, from, below, bytes_max, allowance, is_first: true };
+        let bytes = core.read(vec![read]).await.pop().unwrap_or(Err(Refusal::Stopping))?;
+        if bytes.is_empty() {
+            return Err(LogError::Short(from));
+        }
+        for batch in batch::split(&bytes) {
+            let header = Header::new(batch)?;
+            from = header.next_offset();
+            if let Some(marker) = Marker::read(batch) {
+                replay.marker(marker);
+                continue;
+            }
+            let producer = header.is_transactional().then(|| header.producer_id());
+            for record in Records::new(batch, batch.len())?.iter() {
+                let record = record?;
+                replay.record(producer, record.key().unwrap_or_default(), record.value())?;
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(replay)
+}

@@ -1,0 +1,40 @@
+//! The records of internal topics. Keys and values are a two-byte version and then postcard.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Far from Kafka's own record types, so that tools which read those pass over ours.
+const VERSION: [u8; 2] = [b'F', 1];
+
+#[derive(Clone)]
+pub(crate) struct Record {
+    pub(crate) key: Vec<u8>,
+    pub(crate) value: Option<Vec<u8>>,
+}
+
+impl Record {
+    /// Without a value, it deletes its key.
+    pub(crate) fn new(key: &impl Serialize, value: Option<&impl Serialize>) -> Self {
+        Self { key: encode(key), value: value.map(encode) }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, Vec::len)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("a record has a format that this build does not know; use a newer Flushline")]
+    Version,
+    #[error("a record is malformed: {0}")]
+    Malformed(#[from] postcard::Error),
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, VERSION.to_vec()).expect("records are strings, numbers and lists")
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    Ok(postcard::from_bytes(bytes.strip_prefix(&VERSION).ok_or(Unreadable::Version)?)?)
+}

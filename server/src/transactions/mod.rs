@@ -1,0 +1,141 @@
+//! Transactions: who holds each transactional id, and how its transaction ends.
+//!
+//! An id belongs to one partition of `__transaction_state`, and lives on the core that leads that.
+//! A call travels `Transactions -> shard -> coordinator -> log`, and a decision goes on
+//! `tenant -> courier -> each partition's leader`.
+
+mod coordinator;
+mod courier;
+mod error;
+mod record;
+#[cfg(test)]
+mod simulation;
+mod tenant;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coordinator::{Coordinator, Turn};
+pub(crate) use coordinator::{Takeover, Vouched};
+pub(crate) use courier::Courier;
+pub(crate) use error::{Outcome, TransactionError};
+use flushline_engine::PartitionId;
+use flushline_engine::batch::Decision;
+use futures::future::join_all;
+pub(crate) use record::{Phase, Producer, Status};
+use tenant::Served;
+use tokio::time::timeout;
+
+use crate::metadata::Metadata;
+use crate::metrics::Page;
+use crate::shards::{Answer, Door, NAME_BYTES_MAX, Name, Shards};
+
+/// A scrape leaves out the ids that a stalled disk keeps from answering within this time.
+const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// The way to every transactional id of this node, from any thread.
+#[derive(Clone, Default)]
+pub(crate) struct Transactions(Arc<Shards<Served>>);
+
+pub(crate) struct Listed {
+    pub(crate) id: Name,
+    pub(crate) producer: i64,
+    pub(crate) phase: Phase,
+    /// Of a transaction that is open or ending.
+    pub(crate) age_ms: Option<i64>,
+}
+
+impl Transactions {
+    /// Serves the ids of the courier's core.
+    pub(crate) async fn run(self, courier: Rc<Courier>) {
+        self.0.run(courier.core().clone(), courier).await;
+    }
+
+    pub(crate) fn id(&self, metadata: &Metadata, id: &str) -> Outcome<TransactionalId> {
+        check_id(id)?;
+        Ok(TransactionalId { id: id.into(), door: self.0.door(metadata, id)? })
+    }
+
+    /// This node's ids. Clients ask every broker.
+    pub(crate) async fn list(&self, metadata: &Metadata) -> Outcome<Vec<Listed>> {
+        let mut all = Vec::new();
+        for answer in self.ask_all(metadata, |_| true) {
+            match answer.get().await {
+                Err(TransactionError::NotCoordinator) => {}
+                listed => all.extend(listed?),
+            }
+        }
+        Ok(all)
+    }
+
+    pub(crate) async fn describe_open(&self, page: &mut Page, metadata: &Metadata) {
+        let answers = self.ask_all(metadata, Status::is_under_way).into_iter();
+        let answers = join_all(answers.map(|answer| timeout(SCRAPE_WAIT_MAX, answer.get()))).await;
+        let open: Vec<Listed> = answers.into_iter().flatten().flatten().flatten().collect();
+        let oldest_ms = open.iter().filter_map(|it| it.age_ms).max().unwrap_or(0);
+
+        let help = "Transactions that this broker coordinates and that are open or still ending.";
+        page.gauge("flushline_open_transactions", help).add(&[], open.len());
+        let help = "How long ago the oldest of this broker's open transactions began.";
+        page.gauge("flushline_oldest_transaction_age_seconds", help)
+            .add(&[], oldest_ms as f64 / 1e3);
+    }
+
+    fn ask_all(
+        &self,
+        metadata: &Metadata,
+        is_wanted: fn(&Status) -> bool,
+    ) -> Vec<Answer<Vec<Listed>, TransactionError>> {
+        let list = move |coordinator: &mut Coordinator, turn: &mut Turn| {
+            let wanted = coordinator.statuses().filter(|(_, status)| is_wanted(status));
+            let listed = wanted.map(|(id, status)| Listed {
+                id: id.clone(),
+                producer: status.producer.id,
+                phase: status.phase,
+                age_ms: status.is_under_way().then(|| (turn.wall_ms - status.opened_ms).max(0)),
+            });
+            Ok(listed.collect())
+        };
+        self.0.doors(metadata).map(|door| door.ask(list)).collect()
+    }
+}
+
+pub(crate) fn check_id(id: &str) -> Outcome<()> {
+    (1..=NAME_BYTES_MAX).contains(&id.len()).then_some(()).ok_or(TransactionError::InvalidId)
+}
+
+/// The way to one id, which need not exist yet. See [`Coordinator`] for what each call does.
+pub(crate) struct TransactionalId {
+    id: Name,
+    door: Door<Served>,
+}
+
+impl TransactionalId {
+    pub(crate) async fn take_over(self, takeover: Takeover) -> Outcome<Producer> {
+        self.door.ask(move |it, turn| it.take_over(&self.id, takeover, turn)).get().await
+    }
+
+    pub(crate) async fn add(
+        self,
+        caller: Producer,
+        partitions: BTreeSet<PartitionId>,
+    ) -> Outcome<()> {
+        self.door.ask(move |it, turn| it.add(&self.id, caller, partitions, turn)).get().await
+    }
+
+    pub(crate) async fn end(self, caller: Producer, decision: Decision) -> Outcome<()> {
+        let answer =
+            self.door.send(move |it, reply, turn| it.end(&self.id, caller, decision, reply, turn));
+        answer.get().await
+    }
+
+    pub(crate) async fn describe(self) -> Outcome<Status> {
+        self.door.ask(move |it, _| it.describe(&self.id)).get().await
+    }
+
+    async fn vouch(self, caller: Producer, partitions: Vec<PartitionId>) -> Outcome<Vouched> {
+        self.door.ask(move |it, _| it.vouch(&self.id, caller, partitions)).get().await
+    }
+}

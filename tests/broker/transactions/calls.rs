@@ -1,0 +1,219 @@
+//! A transactional producer made of single requests. It repeats only those that a coordinator
+//! puts off.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use flushline_engine::Offset;
+use flushline_engine::batch::{self, Aborted, BatchBuilder, Codec, Header, Sieve};
+use flushline_wire::Checked;
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::describe_transactions_response::TransactionState;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use crate::harness::*;
+
+pub(crate) const GROUP: &str = "g";
+
+/// A broker with the empty topic `t`, of two partitions.
+pub(crate) fn started(broker: Broker) -> Broker {
+    let broker = broker.with("offsets.topic.num.partitions", 3);
+    let broker = broker.with("transaction.state.log.num.partitions", 3).started();
+    broker.client().create_topic("t", 2, &[]);
+    broker
+}
+
+/// The first answer that does not ask for patience.
+#[track_caller]
+pub(crate) fn settled<T>(mut ask: impl FnMut() -> Answer<T>) -> Answer<T> {
+    wait_for("the coordinator", || match ask() {
+        Err(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator) => None,
+        Err(ConcurrentTransactions | NotEnoughReplicas) => None,
+        answer => Some(answer),
+    })
+}
+
+pub(crate) struct Producer {
+    pub(crate) client: Client,
+    pub(crate) name: TransactionalId,
+    pub(crate) id: i64,
+    pub(crate) epoch: i16,
+    pub(crate) timeout_ms: i32,
+    /// One API that is held to a version.
+    pub(crate) pinned: Option<(ApiKey, i16)>,
+    sequences: BTreeMap<(String, i32), i32>,
+}
+
+impl Producer {
+    /// One that has yet to [`Self::init`].
+    pub(crate) fn unborn(client: Client, name: &str) -> Self {
+        let (name, sequences) = (text(name).into(), BTreeMap::new());
+        Self { client, name, id: -1, epoch: -1, timeout_ms: 600_000, pinned: None, sequences }
+    }
+
+    #[track_caller]
+    pub(crate) fn new(broker: &Broker, name: &str) -> Self {
+        let mut producer = Self::unborn(broker.client(), name);
+        producer.init().unwrap();
+        producer
+    }
+
+    pub(crate) fn call<R: Request<Response: Checked> + Checked>(&self, request: &R) -> R::Response {
+        match self.pinned {
+            Some((key, version)) if key as i16 == R::KEY => {
+                self.client.call_version(version, request)
+            }
+            _ => self.client.call(request),
+        }
+    }
+
+    /// It states its id and epoch, if it has them.
+    pub(crate) fn init(&mut self) -> Answer<()> {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(Some(self.name.clone()))
+            .with_transaction_timeout_ms(self.timeout_ms)
+            .with_producer_id(self.id.into())
+            .with_producer_epoch(self.epoch);
+        (self.id, self.epoch) = settled(|| {
+            let response = self.call(&request);
+            answer(response.error_code, (response.producer_id.0, response.producer_epoch))
+        })?;
+        self.sequences.clear();
+        Ok(())
+    }
+
+    pub(crate) fn add_request(&self, topic: &str, partitions: &[i32]) -> AddPartitionsToTxnRequest {
+        let topic = AddPartitionsToTxnTopic::default()
+            .with_name(text(topic).into())
+            .with_partitions(partitions.into());
+        AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(self.name.clone())
+            .with_v3_and_below_producer_id(self.id.into())
+            .with_v3_and_below_producer_epoch(self.epoch)
+            .with_v3_and_below_topics(vec![topic])
+    }
+
+    pub(crate) fn add(&self, topic: &str, partition: i32) -> Answer<()> {
+        settled(|| {
+            let topics =
+                self.call(&self.add_request(topic, &[partition])).results_by_topic_v3_and_below;
+            answer(topics[0].results_by_partition[0].partition_error_code, ())
+        })
+    }
+
+    pub(crate) fn send_request(&self, topic: &str, partition: i32, value: &str) -> ProduceRequest {
+        let sequence = self.sequences.get(&(topic.into(), partition)).copied().unwrap_or(0);
+        let builder = BatchBuilder::new(Codec::None).producer(self.id, self.epoch, sequence);
+        produce_request(topic, [(partition, batch_of(builder.transactional(), &[value]))])
+            .with_transactional_id(Some(self.name.clone()))
+    }
+
+    /// Sends a record without adding its partition first.
+    pub(crate) fn send(&mut self, topic: &str, partition: i32, value: &str) -> Answer<i64> {
+        let request = self.send_request(topic, partition, value);
+        let offset = settled(|| produced(&self.call(&request))[0])?;
+        *self.sequences.entry((topic.into(), partition)).or_default() += 1;
+        Ok(offset)
+    }
+
+    #[track_caller]
+    pub(crate) fn write(&mut self, topic: &str, partition: i32, value: &str) {
+        self.add(topic, partition).unwrap();
+        self.send(topic, partition, value).unwrap();
+    }
+
+    pub(crate) fn add_group(&self) -> Answer<()> {
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(self.name.clone())
+            .with_producer_id(self.id.into())
+            .with_producer_epoch(self.epoch)
+            .with_group_id(text(GROUP).into());
+        settled(|| answer(self.call(&request).error_code, ()))
+    }
+
+    /// For partition 0 of `t`.
+    pub(crate) fn offset_request(&self, offset: i64) -> TxnOffsetCommitRequest {
+        let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
+        let topic = TxnOffsetCommitRequestTopic::default().with_name(text("t").into());
+        TxnOffsetCommitRequest::default()
+            .with_transactional_id(self.name.clone())
+            .with_producer_id(self.id.into())
+            .with_producer_epoch(self.epoch)
+            .with_group_id(text(GROUP).into())
+            .with_topics(vec![topic.with_partitions(vec![partition])])
+    }
+
+    pub(crate) fn send_offset(&self, request: &TxnOffsetCommitRequest) -> Answer<()> {
+        settled(|| answer(self.call(request).topics[0].partitions[0].error_code, ()))
+    }
+
+    #[track_caller]
+    pub(crate) fn write_offset(&self, offset: i64) {
+        self.add_group().unwrap();
+        self.send_offset(&self.offset_request(offset)).unwrap();
+    }
+
+    pub(crate) fn end(&self, commits: bool) -> Answer<()> {
+        let request = EndTxnRequest::default()
+            .with_transactional_id(self.name.clone())
+            .with_producer_id(self.id.into())
+            .with_producer_epoch(self.epoch)
+            .with_committed(commits);
+        settled(|| answer(self.call(&request).error_code, ()))
+    }
+
+    /// Ends the transaction, and waits for its markers even on a slow machine.
+    #[track_caller]
+    pub(crate) fn finish(&self, commits: bool) {
+        self.end(commits).and_then(|()| self.end(commits)).unwrap();
+    }
+
+    pub(crate) fn describe(&self) -> Answer<TransactionState> {
+        let request =
+            DescribeTransactionsRequest::default().with_transactional_ids(vec![self.name.clone()]);
+        settled(|| {
+            let state = self.call(&request).transaction_states.remove(0);
+            answer(state.error_code, state)
+        })
+    }
+}
+
+/// The group's offset in partition 0 of `t`.
+pub(crate) fn group_offset(client: &Client, must_be_stable: bool) -> Answer<i64> {
+    let topic = OffsetFetchRequestTopic::default().with_name(text("t").into());
+    let request = OffsetFetchRequest::default()
+        .with_group_id(text(GROUP).into())
+        .with_topics(Some(vec![topic.with_partition_indexes(vec![0])]))
+        .with_require_stable(must_be_stable);
+    settled(|| {
+        let response = client.call_version(7, &request);
+        let found = &response.topics[0].partitions[0];
+        answer(found.error_code, found.committed_offset)
+    })
+}
+
+pub(crate) fn stable_offset(client: &Client, topic: &str, partition: i32) -> i64 {
+    let request = offsets_request(topic, partition, LATEST).with_isolation_level(1);
+    client.call(&request).topics[0].partitions[0].offset
+}
+
+/// The values that a consumer of committed records takes from the answer.
+pub(crate) fn committed_in(mut response: FetchResponse) -> Vec<Bytes> {
+    let data = response.responses.remove(0).partitions.remove(0);
+    assert_eq!(data.error_code, 0);
+    let aborted = data.aborted_transactions.into_iter().flatten();
+    let aborted = aborted.map(|it| Aborted::new(it.producer_id.0, Offset::new(it.first_offset)));
+    let (mut sieve, batches) = (Sieve::new(aborted.collect()), data.records.unwrap());
+    let passed = batch::split(&batches).filter(|it| sieve.passes(Header::new(it).unwrap()));
+    passed.flat_map(decode).map(|record| record.value.unwrap()).collect()
+}
+
+pub(crate) fn committed(client: &Client, topic: &str, partition: i32) -> Vec<Bytes> {
+    committed_in(client.call(&fetch_request(topic, partition, 0).with_isolation_level(1)))
+}
