@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
@@ -16,8 +16,8 @@ use super::{Client, PATIENCE, Process, flushline, scratch, wait_for, wait_until}
 
 pub(crate) struct Broker {
     process: Option<Process>,
+    is_paused: bool,
     settings: BTreeMap<String, String>,
-    /// Bound and never listening, so that nobody else is given the port between two starts.
     reservation: TcpSocket,
     scratch: TempDir,
 }
@@ -28,11 +28,9 @@ pub(crate) type Refusal = String;
 impl Broker {
     /// A broker that is not started yet, with journals so small that tests wrap them.
     pub(crate) fn new() -> Self {
-        let reservation = TcpSocket::new_v4().unwrap();
-        reservation.set_reuseaddr(true).unwrap();
-        reservation.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (settings, reservation) = (BTreeMap::new(), reserve_port([127, 0, 0, 1].into()));
         let broker =
-            Self { process: None, settings: BTreeMap::new(), reservation, scratch: scratch() };
+            Self { process: None, is_paused: false, settings, reservation, scratch: scratch() };
         let (address, data) = (broker.address(), broker.scratch().join("data"));
         broker
             .with("listeners", format!("PLAINTEXT://{address}"))
@@ -53,6 +51,10 @@ impl Broker {
         self.settings.insert(name.into(), value.to_string());
     }
 
+    pub(crate) fn setting(&self, name: &str) -> &str {
+        &self.settings[name]
+    }
+
     #[track_caller]
     pub(crate) fn started(mut self) -> Self {
         self.start();
@@ -67,6 +69,13 @@ impl Broker {
     /// Waits until the broker is ready, or has refused to start in an orderly way.
     #[track_caller]
     pub(crate) fn try_start(&mut self) -> Result<(), Refusal> {
+        self.spawn();
+        self.await_start()
+    }
+
+    /// Starts the process, and does not wait for it.
+    #[track_caller]
+    pub(crate) fn spawn(&mut self) {
         assert!(self.process.is_none(), "the broker is running");
         let mut command = flushline();
         command.arg("serve").current_dir(self.scratch()).stdin(Stdio::null());
@@ -74,7 +83,14 @@ impl Broker {
             command.args(["--override", &format!("{name}={value}")]);
         }
         let output = |name| File::create(self.scratch().join(name)).unwrap();
-        let mut process = Process::spawn(command.stdout(output("stdout")).stderr(output("stderr")));
+        command.stdout(output("stdout")).stderr(output("stderr"));
+        (self.process, self.is_paused) = (Some(Process::spawn(&mut command)), false);
+    }
+
+    /// The second half of [`Self::try_start`].
+    #[track_caller]
+    pub(crate) fn await_start(&mut self) -> Result<(), Refusal> {
+        let mut process = self.process.take().expect("a spawned broker");
         let exit = wait_for("the start", || match process.0.try_wait().unwrap() {
             None if !self.start_message().contains("\nready") => None,
             exit => Some(exit),
@@ -108,6 +124,30 @@ impl Broker {
         self.start();
     }
 
+    /// SIGSTOP. Returns once every thread stands still.
+    #[track_caller]
+    pub(crate) fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        self.is_paused = true;
+        let pid = Pid::from_raw(self.pid().cast_signed());
+        let (_, status) = waitpid(pid, WaitOptions::UNTRACED).unwrap().unwrap();
+        assert!(status.stopped(), "the broker had ended");
+    }
+
+    pub(crate) fn resume(&mut self) {
+        self.signal(Signal::CONT);
+        self.is_paused = false;
+    }
+
+    /// Whether it has been started, and neither killed nor stopped since.
+    pub(crate) fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub(crate) fn is_awake(&self) -> bool {
+        self.is_running() && !self.is_paused
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
     }
@@ -126,6 +166,10 @@ impl Broker {
     /// `host:port` of the Kafka listener.
     pub(crate) fn address(&self) -> String {
         self.reservation.local_addr().unwrap().to_string()
+    }
+
+    pub(crate) fn host(&self) -> IpAddr {
+        self.reservation.local_addr().unwrap().ip()
     }
 
     pub(crate) fn client(&self) -> Client {
@@ -180,6 +224,14 @@ impl Broker {
     }
 }
 
+/// Bound and never listening, so that nobody else is given the port between two starts.
+pub(super) fn reserve_port(host: IpAddr) -> TcpSocket {
+    let reservation = TcpSocket::new_v4().unwrap();
+    reservation.set_reuseaddr(true).unwrap();
+    reservation.bind((host, 0).into()).unwrap();
+    reservation
+}
+
 /// The status and body of the answer.
 pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
@@ -194,7 +246,8 @@ pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
 impl Drop for Broker {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the broker's log since its latest start ---\n{}", self.log());
+            let node = self.settings.get("node.id").map_or("1", String::as_str);
+            eprintln!("--- the log of node {node} since its latest start ---\n{}", self.log());
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod broker;
 mod client;
+mod cluster;
 mod disk;
 mod files;
 mod http;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use broker::{Broker, Refusal, http_get};
 pub(crate) use client::*;
+pub(crate) use cluster::{Cluster, Placement};
 pub(crate) use disk::{Keep, VolatileDisk};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};

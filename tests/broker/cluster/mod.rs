@@ -1,0 +1,3 @@
+//! Several brokers as one cluster.
+
+mod failover;

@@ -1,0 +1,338 @@
+//! Real brokers that form one cluster. Nodes are numbered from 1, and `cluster[id]` is a [`Broker`].
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
+use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, MetadataRequest, MetadataResponse};
+use tokio::net::TcpSocket;
+
+use super::broker::reserve_port;
+use super::{
+    Broker, Client, Keep, LATEST, VolatileDisk, create_request, metadata_request, wait_for,
+    wait_until,
+};
+
+pub(crate) struct Cluster {
+    nodes: BTreeMap<i32, Node>,
+    /// What every node is given, those that are added later too.
+    settings: BTreeMap<String, String>,
+}
+
+/// The broker comes first, so that it ends before its disk.
+struct Node {
+    broker: Broker,
+    /// A voter's.
+    quorum_port: Option<TcpSocket>,
+    disk: Option<VolatileDisk>,
+}
+
+/// Where a partition lives, as one node tells its clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub(crate) leader: Option<i32>,
+    pub(crate) leader_epoch: i32,
+    pub(crate) replicas: Vec<i32>,
+    /// Sorted.
+    pub(crate) in_sync: Vec<i32>,
+}
+
+impl Cluster {
+    /// Voters of one core each, not started yet.
+    pub(crate) fn new(voters: usize) -> Self {
+        Self::of((0..voters).map(|_| Broker::new().with("num.cores", 1)))
+    }
+
+    /// Makes voters of `brokers`, which are not running, and may have run on their own.
+    pub(crate) fn of(brokers: impl IntoIterator<Item = Broker>) -> Self {
+        let mut cluster = Self { nodes: BTreeMap::new(), settings: BTreeMap::new() };
+        for broker in brokers {
+            let id = cluster.insert(broker);
+            cluster.open_quorum_port(id);
+        }
+        cluster.set("controller.quorum.voters", cluster.voters(&cluster.ids()));
+        cluster
+    }
+
+    /// Changes a setting of every node, from its next start on.
+    pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
+        self.nodes.values_mut().for_each(|node| node.broker.set(name, value.to_string()));
+        self.settings.insert(name.into(), value.to_string());
+    }
+
+    pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// Gives each node a disk of its own that can lose power. It needs root.
+    pub(crate) fn on_volatile_disks(mut self, options: &[&str]) -> Self {
+        for node in self.nodes.values_mut() {
+            let disk = node.disk.insert(VolatileDisk::up(options));
+            node.broker.set("log.dirs", disk.path().join("data").display());
+        }
+        self
+    }
+
+    /// Adds a broker outside the quorum, not started yet, and returns its id.
+    pub(crate) fn add_broker(&mut self) -> i32 {
+        self.insert(Broker::new().with("num.cores", 1))
+    }
+
+    fn insert(&mut self, mut broker: Broker) -> i32 {
+        let id = self.nodes.len() as i32 + 1;
+        broker.set("node.id", id);
+        self.settings.iter().for_each(|(name, value)| broker.set(name, value));
+        self.nodes.insert(id, Node { broker, quorum_port: None, disk: None });
+        id
+    }
+
+    fn open_quorum_port(&mut self, id: i32) {
+        let Node { broker, quorum_port, .. } = self.node(id);
+        let address = quorum_port.insert(reserve_port(broker.host())).local_addr().unwrap();
+        broker.set("listeners", format!("{},CONTROLLER://{address}", broker.setting("listeners")));
+        broker.set("controller.listener.names", "CONTROLLER");
+    }
+
+    /// `host:port` of a voter's controller listener.
+    pub(crate) fn quorum_address(&self, id: i32) -> String {
+        self.nodes[&id].quorum_port.as_ref().expect("a voter").local_addr().unwrap().to_string()
+    }
+
+    /// A value for `controller.quorum.voters`.
+    pub(crate) fn voters(&self, ids: &[i32]) -> String {
+        let voters = ids.iter().map(|&id| format!("{id}@{}", self.quorum_address(id)));
+        voters.collect::<Vec<_>>().join(",")
+    }
+
+    #[track_caller]
+    pub(crate) fn started(mut self) -> Self {
+        self.start(&self.ids());
+        self
+    }
+
+    /// Starts these nodes together, since none may get ready without the others, and waits until
+    /// each lists them all.
+    #[track_caller]
+    pub(crate) fn start(&mut self, ids: &[i32]) {
+        ids.iter().for_each(|&id| self[id].spawn());
+        for &id in ids {
+            assert!(self[id].await_start().is_ok(), "node {id} did not start");
+        }
+        for &id in ids {
+            wait_until("the nodes to know of each other", || {
+                let listed = self.brokers_at(id);
+                ids.iter().all(|id| listed.contains(id))
+            });
+        }
+    }
+
+    /// SIGTERM, and a new start.
+    #[track_caller]
+    pub(crate) fn restart(&mut self, id: i32) {
+        self[id].stop();
+        self.start(&[id]);
+    }
+
+    /// Kills the node if it runs, and empties its data directory.
+    #[track_caller]
+    pub(crate) fn wipe(&mut self, id: i32) {
+        if self[id].is_running() {
+            self[id].kill();
+        }
+        std::fs::remove_dir_all(self[id].data_dir()).unwrap();
+    }
+
+    pub(crate) fn disk(&self, id: i32) -> &VolatileDisk {
+        self.nodes[&id].disk.as_ref().expect("a cluster on volatile disks")
+    }
+
+    /// Cuts the power of these nodes at once, and leaves them ready to be started.
+    #[track_caller]
+    pub(crate) fn cut_power(&mut self, ids: &[i32], keep: Keep) {
+        ids.iter().for_each(|&id| self.disk(id).cut());
+        ids.iter().for_each(|&id| self[id].kill());
+        ids.iter().for_each(|&id| self.disk(id).restore(keep));
+    }
+
+    pub(crate) fn ids(&self) -> Vec<i32> {
+        self.nodes.keys().copied().collect()
+    }
+
+    /// The nodes that run and are not paused.
+    pub(crate) fn awake(&self) -> Vec<i32> {
+        self.nodes.keys().copied().filter(|&id| self[id].is_awake()).collect()
+    }
+
+    /// Every node's address, for `bootstrap.servers`.
+    pub(crate) fn bootstrap(&self) -> String {
+        self.nodes.values().map(|node| node.broker.address()).collect::<Vec<_>>().join(",")
+    }
+
+    /// A client of the first node that is awake.
+    pub(crate) fn client(&self) -> Client {
+        self[self.awake()[0]].client()
+    }
+
+    /// The node that leads the quorum, once exactly one of those awake says that it does.
+    #[track_caller]
+    pub(crate) fn controller(&self) -> i32 {
+        wait_for("one active controller", || {
+            let mut active = self.awake();
+            active.retain(|&id| self[id].metric("active_controller") == 1.0);
+            (active.len() == 1).then(|| active[0])
+        })
+    }
+
+    /// The brokers that node `id` tells its clients of.
+    pub(crate) fn brokers_at(&self, id: i32) -> Vec<i32> {
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        self[id].client().call(&request).brokers.iter().map(|broker| broker.node_id.0).collect()
+    }
+
+    /// Creates a topic that the cluster places, and waits until every partition serves.
+    #[track_caller]
+    pub(crate) fn create_topic(
+        &self,
+        topic: &str,
+        partitions: i32,
+        factor: i16,
+        settings: &[(&str, &str)],
+    ) {
+        let mut request = create_request(topic, partitions, settings);
+        request.topics[0].replication_factor = factor;
+        self.create(topic, partitions, &request);
+    }
+
+    /// As [`Self::create_topic`], with each partition's replicas given. The first of them leads.
+    #[track_caller]
+    pub(crate) fn create_topic_on(&self, topic: &str, on: &[&[i32]], settings: &[(&str, &str)]) {
+        let assignments = (0..).zip(on).map(|(partition, replicas)| {
+            CreatableReplicaAssignment::default()
+                .with_partition_index(partition)
+                .with_broker_ids(replicas.iter().copied().map(BrokerId).collect())
+        });
+        let mut request = create_request(topic, -1, settings);
+        request.topics[0].replication_factor = -1;
+        request.topics[0].assignments = assignments.collect();
+        self.create(topic, on.len() as i32, &request);
+    }
+
+    #[track_caller]
+    fn create(&self, topic: &str, partitions: i32, request: &CreateTopicsRequest) {
+        let created = self.client().call(request).topics.remove(0);
+        assert_eq!(created.error_code, 0, "creating {topic}: {:?}", created.error_message);
+        (0..partitions).for_each(|partition| drop(self.leader_client(topic, partition)));
+    }
+
+    /// What node `id` says of each partition of `topic`. Empty if it knows of no such topic.
+    pub(crate) fn placements_at(&self, id: i32, topic: &str) -> Vec<Placement> {
+        let request = metadata_request(topic).with_allow_auto_topic_creation(false);
+        placements(&self[id].client().call(&request))
+    }
+
+    /// Waits until all nodes that are awake say the same of `topic`, and that `holds`.
+    #[track_caller]
+    pub(crate) fn await_topic(
+        &self,
+        what: &str,
+        topic: &str,
+        holds: impl Fn(&[Placement]) -> bool,
+    ) -> Vec<Placement> {
+        let mut shown = Vec::new();
+        wait_for(what, || {
+            let mut views: Vec<_> =
+                self.awake().into_iter().map(|id| self.placements_at(id, topic)).collect();
+            views.dedup();
+            if matches!(&views[..], [view] if !view.is_empty() && holds(view)) {
+                return views.pop();
+            }
+            if shown != views {
+                println!("waiting for {what}: {topic} starts {:?}", views[0].first());
+                shown = views;
+            }
+            None
+        })
+    }
+
+    /// As [`Self::await_topic`], for one partition.
+    #[track_caller]
+    pub(crate) fn await_partition(
+        &self,
+        what: &str,
+        topic: &str,
+        partition: i32,
+        holds: impl Fn(&Placement) -> bool,
+    ) -> Placement {
+        let at = partition as usize;
+        self.await_topic(what, topic, |all| all.get(at).is_some_and(&holds)).swap_remove(at)
+    }
+
+    /// The partition's leader, once it has one that is awake.
+    #[track_caller]
+    pub(crate) fn leader(&self, topic: &str, partition: i32) -> i32 {
+        let is_led = |it: &Placement| it.leader.is_some_and(|id| self[id].is_awake());
+        self.await_partition("a leader", topic, partition, is_led).leader.unwrap()
+    }
+
+    /// A client of the partition's leader, once that gives an end offset.
+    #[track_caller]
+    pub(crate) fn leader_client(&self, topic: &str, partition: i32) -> Client {
+        wait_for("a leader that serves", || {
+            let client = self[self.leader(topic, partition)].client();
+            client.offset_at(topic, partition, LATEST).is_ok().then_some(client)
+        })
+    }
+
+    /// Waits until the partition's in-sync set is `ids`, which are sorted.
+    #[track_caller]
+    pub(crate) fn await_in_sync(&self, topic: &str, partition: i32, ids: &[i32]) -> Placement {
+        let what = format!("the in-sync set {ids:?}");
+        self.await_partition(&what, topic, partition, |it| it.in_sync == ids)
+    }
+
+    /// Waits until every replica of `topic` is in sync.
+    #[track_caller]
+    pub(crate) fn await_replicated(&self, topic: &str) -> Vec<Placement> {
+        let is_whole = |it: &Placement| it.in_sync.len() == it.replicas.len();
+        self.await_topic("every replica to be in sync", topic, |all| all.iter().all(is_whole))
+    }
+
+    /// The sum of `flushline_{name}` over the nodes that are awake.
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        self.awake().into_iter().map(|id| self[id].metric(name)).sum()
+    }
+
+    fn node(&mut self, id: i32) -> &mut Node {
+        self.nodes.get_mut(&id).expect("a node of this cluster")
+    }
+}
+
+fn placements(response: &MetadataResponse) -> Vec<Placement> {
+    let ids = |nodes: &[BrokerId]| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
+    let placements = response.topics[0].partitions.iter().map(|partition| {
+        let mut in_sync = ids(&partition.isr_nodes);
+        in_sync.sort_unstable();
+        Placement {
+            leader: Some(partition.leader_id.0).filter(|&id| id >= 0),
+            leader_epoch: partition.leader_epoch,
+            replicas: ids(&partition.replica_nodes),
+            in_sync,
+        }
+    });
+    placements.collect()
+}
+
+impl Index<i32> for Cluster {
+    type Output = Broker;
+
+    fn index(&self, id: i32) -> &Broker {
+        &self.nodes[&id].broker
+    }
+}
+
+impl IndexMut<i32> for Cluster {
+    fn index_mut(&mut self, id: i32) -> &mut Broker {
+        &mut self.node(id).broker
+    }
+}
