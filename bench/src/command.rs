@@ -95,7 +95,8 @@ impl Command {
                 (Some(broker), address)
             }
         };
-        let mut target = Target::open(&address, &self.topic, workload.partitions).await?;
+        let mut target =
+            Target::open(&address, Default::default(), &self.topic, workload.partitions).await?;
         if *verify {
             target.stamp_batches();
         }

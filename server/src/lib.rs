@@ -6,7 +6,7 @@
 //! - `node`, `thread`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
-//! - `groups`: consumer groups and their offsets, on an internal topic
+//! - `transactions`, `groups`: the coordinators, which live on internal topics through `shards`
 //! - `replication`: followers' pulls, and the in-sync sets
 //! - `cores`: routing, and each core's loops
 //! - `partition`: the flush window, the high watermark and their waiters
@@ -36,9 +36,11 @@ mod refusal;
 mod replication;
 mod runtime;
 mod settings;
+mod shards;
 #[cfg(test)]
 mod simulation;
 mod thread;
+mod transactions;
 
 pub use error::ServeError;
 pub use node::{Started, run};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use flushline_engine::{DataDir, UringDisk};
-use flushline_wire::client::Tcp;
+use flushline_wire::client::Dialer;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -46,8 +46,11 @@ impl CoreThread {
     async fn live(self) -> Result<(), Cause> {
         let Self { life, data_dir, accepted } = self;
         let (disk, shared) = (UringDisk::start(&data_dir)?, life.shared.clone());
-        let world =
-            World { disk: disk.clone(), clock: disk, transport: Rc::new(Sockets::new(Tcp, Tcp)) };
+        let world = World {
+            disk: disk.clone(),
+            clock: disk,
+            transport: Rc::new(Sockets::new(Dialer::default(), Dialer::default())),
+        };
         life.live(world, |broker| take_connections(shared, broker, accepted)).await
     }
 }

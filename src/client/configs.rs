@@ -2,12 +2,12 @@
 
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
-use flushline_wire::client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
+use flushline_wire::client::{ClientError, Connection, DEFAULT_TIMEOUT};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -18,11 +18,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use super::Connect;
+
 /// Keeps a request, and the answer to it, well within the limits of both ends.
 pub(super) const NAMES_PER_REQUEST: usize = 1000;
 pub(super) const TIMEOUT_MS: i32 = DEFAULT_TIMEOUT.as_millis() as i32;
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
 const DELETE: i8 = 1;
 
 /// Show the settings of topics and brokers, or change those of a topic
@@ -31,9 +32,8 @@ const DELETE: i8 = 1;
 #[command(group(ArgGroup::new("entity").required(true)))]
 #[command(group(ArgGroup::new("changes").multiple(true).conflicts_with("describe")))]
 pub(crate) struct Command {
-    /// A broker to connect to first; several may be given, with commas between
-    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
-    bootstrap_server: String,
+    #[command(flatten)]
+    connect: Connect,
     /// Print the settings that were set while running
     #[arg(long, group = "action")]
     describe: bool,
@@ -115,7 +115,7 @@ impl Command {
         let names = [&self.topic, &self.broker, &self.entity_name];
         let name = names.into_iter().find_map(Clone::clone);
         let name = name.or(self.entity_default.then(String::new)).map(StrBytes::from);
-        let connection = Client::new(&self.bootstrap_server).any_connection().await?;
+        let connection = self.connect.connection().await?;
         if self.alter {
             let name = name.context("--alter needs --entity-name")?;
             return self.alter(&connection, entity, name).await;
@@ -264,13 +264,9 @@ pub(super) fn assignment(setting: &str) -> anyhow::Result<(StrBytes, StrBytes)> 
 
 fn read_properties(path: &Path) -> anyhow::Result<Vec<(StrBytes, StrBytes)>> {
     let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
-        ensure!((bytes.len() as u64) < FILE_BYTES_MAX, "it is 1 MiB or larger");
-        let mut pairs = Vec::new();
-        java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
-            .read_into(|name, value| pairs.push((name.into(), value.into())))?;
-        Ok(pairs)
+        let pairs =
+            flushline_wire::properties::read(File::open(path)?).map_err(anyhow::Error::msg)?;
+        anyhow::Ok(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     };
     read().with_context(|| format!("cannot read settings from {}", path.display()))
 }

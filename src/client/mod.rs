@@ -1,6 +1,7 @@
 //! The commands that are clients of a broker.
 
 mod configs;
+mod connect;
 mod consume;
 mod groups;
 mod produce;
@@ -11,6 +12,7 @@ mod topics;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use connect::Connect;
 use flushline_wire::client::{Client, Topic};
 use kafka_protocol::ResponseError;
 
@@ -42,9 +44,8 @@ impl Command {
 /// The topic that a command works on, and where to find it.
 #[derive(clap::Args)]
 struct TopicOptions {
-    /// A broker to connect to first; several may be given, with commas between
-    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
-    bootstrap_server: String,
+    #[command(flatten)]
+    connect: Connect,
     /// The topic's name
     #[arg(long)]
     topic: String,
@@ -56,7 +57,7 @@ struct TopicOptions {
 impl TopicOptions {
     /// A client, and the topic, which the broker is asked to `create` if it is missing.
     async fn open(&self, create: bool) -> anyhow::Result<(Client, Topic)> {
-        let mut client = Client::new(&self.bootstrap_server);
+        let mut client = self.connect.client()?;
         let topic = match client.topic(&self.topic, create).await {
             Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {
                 let remedy = if create { "create it first" } else { "produce to it first" };

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use clap::{ArgGroup, value_parser};
-use flushline_wire::client::{Client, ClientError, Connection};
+use flushline_wire::client::{ClientError, Connection};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
@@ -24,15 +24,15 @@ use kafka_protocol::messages::{
     TopicName,
 };
 
+use super::Connect;
 use super::configs::{self, Entity, NAMES_PER_REQUEST, Source, TIMEOUT_MS};
 
 /// Create, list, describe, grow or delete topics
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("action").required(true)))]
 pub(crate) struct Command {
-    /// A broker to connect to first; several may be given, with commas between
-    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
-    bootstrap_server: String,
+    #[command(flatten)]
+    connect: Connect,
     /// Create a topic
     #[arg(long, group = "action", requires = "topic")]
     create: bool,
@@ -115,7 +115,7 @@ impl Command {
             self.create || self.config.is_empty(),
             "--config goes with --create; change a topic's settings with `flushline configs`"
         );
-        let connection = Client::new(&self.bootstrap_server).any_connection().await?;
+        let connection = self.connect.connection().await?;
         if self.create {
             return self.create(&connection).await;
         }

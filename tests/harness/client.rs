@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use flushline_wire::Checked;
-use flushline_wire::client::{Connection, Tcp};
+use flushline_wire::client::{Connection, Dialer};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -44,7 +44,12 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn connect(address: &str) -> Self {
-        Self { connection: block_on(Connection::open(&Tcp, address, PATIENCE)).unwrap() }
+        Self::dial(address, &Dialer::default())
+    }
+
+    #[track_caller]
+    pub(crate) fn dial(address: &str, dialer: &Dialer) -> Self {
+        Self { connection: block_on(Connection::open(dialer, address, PATIENCE)).unwrap() }
     }
 
     #[track_caller]

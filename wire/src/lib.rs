@@ -1,4 +1,5 @@
-//! Kafka's wire protocol: frames, the bounds check that guards their decoding, and a client.
+//! Kafka's wire protocol: frames, the bounds check that guards their decoding, TLS, SASL, and a
+//! client.
 //!
 //! `kafka-protocol` allocates for an array's count before it looks at the bytes, so a false count
 //! aborts the process. Nothing here reaches its decoder without first passing the check.
@@ -9,8 +10,11 @@ pub mod frame;
 mod layout;
 mod partitioner;
 pub mod peer;
+pub mod properties;
 pub mod request;
 pub mod response;
+pub mod sasl;
+pub mod tls;
 
 pub use layout::Checked;
 pub use partitioner::partition_of;

@@ -19,6 +19,15 @@ pub const VERSION: i16 = 0;
 
 const LENGTH_LEN: usize = size_of::<i32>();
 
+/// A frame's first bytes, up to this many, name its service.
+pub const SERVICE_WITHIN_BYTES: usize = 32;
+
+/// The service that a request names, from the start of its frame.
+pub fn service_of(start: &[u8]) -> Option<i8> {
+    let (client_id_len, rest) = start.get(8..)?.split_first_chunk()?;
+    Some(rest.get(i16::from_be_bytes(*client_id_len).max(0) as usize)?.cast_signed())
+}
+
 /// A call on another node. Decoding shares the frame's memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerRequest {

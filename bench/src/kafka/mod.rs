@@ -8,7 +8,7 @@ use std::convert::Infallible;
 
 use anyhow::{Context, ensure};
 use flushline_engine::batch::{self, Header};
-use flushline_wire::client::{Client, Edge, Fetched, Reader, Topic};
+use flushline_wire::client::{Client, Dialer, Edge, Fetched, Reader, Topic};
 use kafka_protocol::ResponseError;
 use serde::Serialize;
 
@@ -23,6 +23,7 @@ const EMPTY_FETCHES_MAX: u32 = 20;
 /// The partitions that a run writes to, and what has been acknowledged for them.
 pub struct Target {
     bootstrap: String,
+    dialer: Dialer,
     client: Client,
     topic: Topic,
     ledger: RefCell<Ledger>,
@@ -40,9 +41,14 @@ impl Target {
     ///
     /// # Errors
     /// The broker cannot be reached or refuses, or the topic exists with too few partitions.
-    pub async fn open(bootstrap: &str, name: &str, partitions: u32) -> anyhow::Result<Self> {
-        let mut client = Client::new(bootstrap);
-        match client.create_topic(name, partitions.try_into()?, &[]).await {
+    pub async fn open(
+        bootstrap: &str,
+        dialer: Dialer,
+        name: &str,
+        partitions: u32,
+    ) -> anyhow::Result<Self> {
+        let mut client = Client::new(bootstrap, dialer.clone());
+        match client.create_topic(name, partitions.try_into()?, None, &[]).await {
             Err(error) if error.refusal() == Some(ResponseError::TopicAlreadyExists) => {}
             created => created?,
         }
@@ -60,7 +66,13 @@ impl Target {
                 Err(error) => patience.after(error).await?,
             }
         };
-        Ok(Self { bootstrap: bootstrap.into(), client, topic, ledger: Ledger::new(&ends).into() })
+        Ok(Self {
+            bootstrap: bootstrap.into(),
+            dialer,
+            client,
+            topic,
+            ledger: Ledger::new(&ends).into(),
+        })
     }
 
     /// A new topic for `workload` on a broker that was started here.
@@ -68,7 +80,8 @@ impl Target {
     /// # Errors
     /// Those of [`Self::open`].
     pub async fn on(broker: &Broker, workload: &Workload) -> anyhow::Result<Self> {
-        Self::open(broker.address(), "flushline-bench", workload.partitions).await
+        Self::open(broker.address(), Dialer::default(), "flushline-bench", workload.partitions)
+            .await
     }
 
     /// Finds the topic again after its broker has restarted on other ports.
@@ -77,7 +90,7 @@ impl Target {
     /// The broker cannot be reached, or the topic is gone.
     pub async fn follow(&mut self, broker: &Broker) -> anyhow::Result<()> {
         self.bootstrap = broker.address().into();
-        self.client = Client::new(&self.bootstrap);
+        self.client = Client::new(&self.bootstrap, self.dialer.clone());
         self.topic = self.client.topic(&self.topic.name, false).await?;
         Ok(())
     }
@@ -98,7 +111,8 @@ impl Target {
         let producers =
             Producer::all(&mut self.client, &self.topic, plan.workload, &self.ledger, &meter)
                 .await?;
-        let reader = Reader::new(Client::new(&self.bootstrap), self.topic.clone());
+        let reader =
+            Reader::new(Client::new(&self.bootstrap, self.dialer.clone()), self.topic.clone());
         tokio::select! {
             biased;
             measured = load::measure(producers, plan, &meter) => measured,
@@ -179,7 +193,8 @@ impl Target {
         mut visit: impl FnMut(usize, Header<'_>, &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let accounts = self.ledger.borrow().accounts.clone();
-        let mut reader = Reader::new(Client::new(&self.bootstrap), self.topic.clone());
+        let mut reader =
+            Reader::new(Client::new(&self.bootstrap, self.dialer.clone()), self.topic.clone());
         for index in partitions.filter(|&index| accounts[index].end > accounts[index].start) {
             reader.seek(index as i32, accounts[index].start);
         }

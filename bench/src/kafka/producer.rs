@@ -70,7 +70,7 @@ impl<'a> Producer<'a> {
             let batches = partitions.len().min(workload.batches_per_request() as usize);
             let records = batches as u64 * u64::from(workload.records_per_batch());
             for index in 0..workload.connections as usize {
-                let connection = Connection::connect(&leader).await?;
+                let connection = client.new_connection(&leader).await?;
                 let version = connection.version::<ProduceRequest>()?.min(VERSION_MAX);
                 let idle = (0..workload.in_flight)
                     .map(|_| Encoded::new(version, topic, batches, workload, &mut payload))

@@ -46,8 +46,8 @@ fn key_at(offset: i64) -> i64 {
 /// `probe` is the load whose latency is measured.
 pub(super) async fn run(broker: &Broker, probe: Plan<'_>) -> anyhow::Result<Figures> {
     ensure!(DISK_MIB <= probe.timing.max_mib, NoRoom(DISK_MIB));
-    let mut client = Client::new(broker.address());
-    client.create_topic("table", 1, &[]).await?;
+    let mut client = Client::new(broker.address(), Default::default());
+    client.create_topic("table", 1, None, &[]).await?;
     let topic = client.topic("table", false).await?;
     let connection = client.any_connection().await?;
     let write = |first| write(&connection, &topic, first..first + BATCH_RECORDS);

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_wire::client::{ClientError, Connection, Dial, Tcp};
+use flushline_wire::client::{ClientError, Connection, Dial};
 use flushline_wire::peer::{self, PeerRequest, PeerResponse};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -20,7 +20,7 @@ use super::{Door, Link, Message, Service, Transport, Unreachable};
 /// No call waits longer, whatever its own timeout.
 const CALL_TIME_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(crate) struct Sockets<D = Tcp> {
+pub(crate) struct Sockets<D> {
     controllers: Rc<D>,
     brokers: Rc<D>,
 }
@@ -123,6 +123,7 @@ impl Drop for Owed<'_> {
 
 #[cfg(test)]
 mod tests {
+    use flushline_wire::client::Dialer;
     use flushline_wire::{frame, request, response};
     use kafka_protocol::messages::ApiVersionsResponse;
     use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -162,7 +163,7 @@ mod tests {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let address = socket.local_addr().unwrap().to_string();
-        let link = Sockets::new(Tcp, Tcp).link(Door::Broker, &address);
+        let link = Sockets::new(Dialer::default(), Dialer::default()).link(Door::Broker, &address);
         let records = vec![vec![7; 5000].into(), "small".into()];
         let request = Message::encode(&()).with_records(records.clone());
         let call = |service, timeout| link.call(service, request.clone(), timeout);

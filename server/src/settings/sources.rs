@@ -9,8 +9,6 @@ use std::str::FromStr;
 use super::SettingsError;
 use super::table::{self, ALIASES, Preset};
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
-
 /// `KAFKA_*` variables that belong to Kafka's launch scripts and images, and are no settings.
 const LAUNCHER_PREFIXES: &[&str] =
     &["DEBUG", "GC_", "HEAP_", "HOME", "JMX_", "JVM_", "LOG4J_", "OPTS", "TOOLS_", "VERSION"];
@@ -40,16 +38,8 @@ impl Sources {
     }
 
     pub(super) fn properties(&mut self, text: impl Read, origin: &str) -> Result<(), String> {
-        let mut bytes = Vec::new();
-        text.take(FILE_BYTES_MAX).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-        if bytes.len() as u64 == FILE_BYTES_MAX {
-            return Err("it is 1 MiB or larger; name a server.properties file".into());
-        }
-        java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
-            .read_into(|name, value| self.set(&name, &value, origin))
-            .map_err(|error| error.to_string())?;
-        if self.entries.keys().any(|name| name.contains(char::is_control)) {
-            return Err("it is not text; name a server.properties file".into());
+        for (name, value) in flushline_wire::properties::read(text)? {
+            self.set(&name, &value, origin);
         }
         Ok(())
     }

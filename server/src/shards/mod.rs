@@ -103,7 +103,7 @@ impl<T: Tenant> Shards<T> {
             let shards = own.filter_map(|(partition, (_, inside))| {
                 let (core, tools, calls) =
                     (core.clone(), tools.clone(), inside.lock().ok()?.take()?);
-                Some(Shard { core, tools, usage: &self.usage, partition, calls }.run())
+                Some(Shard::<T> { core, tools, usage: &self.usage, partition, calls }.run())
             });
             shards.collect::<FuturesUnordered<_>>().collect::<()>().await;
         }

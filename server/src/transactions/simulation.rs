@@ -194,7 +194,7 @@ impl World {
                     it.take_over(id, takeover, turn).map(|given| producer = given)
                 }
             };
-            turn.outbox.answer(reply, outcome);
+            turn.answer(reply, outcome);
         });
         (self.producer, self.answer) = (producer, Some(answer));
     }

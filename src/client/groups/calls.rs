@@ -30,10 +30,6 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn new(bootstrap: &str) -> Self {
-        Self { client: Client::new(bootstrap) }
-    }
-
     /// Every group, with its state.
     pub(super) async fn list(&mut self) -> anyhow::Result<BTreeMap<String, String>> {
         let (mut groups, mut patience) = (BTreeMap::new(), self.client.patience());

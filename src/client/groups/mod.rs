@@ -12,6 +12,7 @@ use calls::Admin;
 use clap::ArgGroup;
 use kafka_protocol::ResponseError;
 
+use super::Connect;
 use super::configs::print;
 
 const STATES: [&str; 5] = ["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Dead"];
@@ -21,9 +22,8 @@ const STATES: [&str; 5] = ["Stable", "Empty", "PreparingRebalance", "CompletingR
 #[command(group(ArgGroup::new("action").required(true)), group(ArgGroup::new("groups")))]
 #[command(group(ArgGroup::new("topics")))]
 pub(crate) struct Command {
-    /// A broker to connect to first; several may be given, with commas between
-    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
-    bootstrap_server: String,
+    #[command(flatten)]
+    connect: Connect,
 
     /// List the groups
     #[arg(long, group = "action", conflicts_with_all = ["group", "topics", "members", "offsets"])]
@@ -102,7 +102,7 @@ impl FromStr for Selection {
 
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let mut admin = Admin::new(&self.bootstrap_server);
+        let mut admin = Admin { client: self.connect.client()? };
         if self.list {
             return self.list(&mut admin).await;
         }

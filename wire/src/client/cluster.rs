@@ -15,10 +15,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{ClientError, Connection, DEFAULT_TIMEOUT, Dial, Patience, Tcp};
+use super::{ClientError, Connection, DEFAULT_TIMEOUT, Dial, Dialer, Patience};
 
 /// A client of one cluster.
-pub struct Client<D = Tcp> {
+pub struct Client<D = Dialer> {
     dial: D,
     bootstrap: String,
     timeout: Duration,
@@ -60,9 +60,9 @@ impl Topic {
 }
 
 impl Client {
-    /// A TCP client with the default timeout. It connects when first used.
-    pub fn new(bootstrap: &str) -> Self {
-        Self::with_dial(Tcp, bootstrap, DEFAULT_TIMEOUT)
+    /// A client with the default timeout. It connects when first used.
+    pub fn new(bootstrap: &str, dialer: Dialer) -> Self {
+        Self::with_dial(dialer, bootstrap, DEFAULT_TIMEOUT)
     }
 }
 
@@ -96,9 +96,17 @@ impl<D: Dial> Client<D> {
         if let Some(open) = self.connections.get(address).filter(|known| !known.is_closed()) {
             return Ok(open.clone());
         }
-        let connection = Connection::open(&self.dial, address, self.timeout).await?;
+        let connection = self.new_connection(address).await?;
         self.connections.insert(address.to_owned(), connection.clone());
         Ok(connection)
+    }
+
+    /// A connection to `address` that this client does not use itself.
+    ///
+    /// # Errors
+    /// Those of [`Connection::open`].
+    pub async fn new_connection(&self, address: &str) -> Result<Connection, ClientError> {
+        Connection::open(&self.dial, address, self.timeout).await
     }
 
     /// A connection to the first bootstrap server that answers.
@@ -188,7 +196,7 @@ impl<D: Dial> Client<D> {
         Ok(Topic { name, id: topic.topic_id, leaders })
     }
 
-    /// Creates a topic with the cluster's default replication factor.
+    /// Creates a topic. Without a `factor`, it has the cluster's default replication factor.
     ///
     /// # Errors
     /// The broker's refusal, which is `TopicAlreadyExists` if it does.
@@ -196,6 +204,7 @@ impl<D: Dial> Client<D> {
         &mut self,
         name: &str,
         partitions: i32,
+        factor: Option<i16>,
         configs: &[(&str, &str)],
     ) -> Result<(), ClientError> {
         let configs = configs.iter().map(|(name, value)| {
@@ -204,7 +213,7 @@ impl<D: Dial> Client<D> {
         let topic = CreatableTopic::default()
             .with_name(TopicName(text(name)))
             .with_num_partitions(partitions)
-            .with_replication_factor(-1)
+            .with_replication_factor(factor.unwrap_or(-1))
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]);
         let mut created = self.any_connection().await?.send(&request).await?;

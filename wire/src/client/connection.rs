@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{ClientError, DEFAULT_TIMEOUT, Dial, Tcp};
+use super::{ClientError, Dial};
 use crate::{Checked, frame, request, response};
 
 /// Above any fetch, and below what the first bytes of HTTP, SSH or TLS spell as a length.
@@ -50,18 +50,10 @@ struct Outgoing {
 type Done = oneshot::Sender<Bytes>;
 
 impl Connection {
-    /// Opens a TCP connection with the default timeout.
+    /// Dials a broker, learns its versions and logs in. Each request may take `request_timeout`.
     ///
     /// # Errors
-    /// Those of [`Self::open`].
-    pub async fn connect(address: &str) -> Result<Self, ClientError> {
-        Self::open(&Tcp, address, DEFAULT_TIMEOUT).await
-    }
-
-    /// Dials a broker and learns its versions. Each request may then take `request_timeout`.
-    ///
-    /// # Errors
-    /// Nothing listens at `address`, or what does is not a Kafka broker.
+    /// Nothing listens at `address`, what does is not a Kafka broker, or the login fails.
     pub async fn open(
         dial: &impl Dial,
         address: &str,
@@ -71,8 +63,10 @@ impl Connection {
         let patience = request_timeout.min(HANDSHAKE_TIME_MAX);
         let dialled =
             timeout(patience, dial.dial(&address)).await.unwrap_or_else(|e| Err(e.into()));
-        let stream =
-            dialled.map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
+        let stream = dialled.map_err(|cause| match cause.kind() {
+            io::ErrorKind::InvalidData => ClientError::Tls { address: address.clone(), cause },
+            _ => ClientError::Connect { address: address.clone(), cause },
+        })?;
 
         let (queue, queued) = mpsc::channel(QUEUE_MAX);
         let failure = Arc::new(OnceLock::new());
@@ -90,6 +84,9 @@ impl Connection {
         let cause = match timeout(patience, versions).await {
             Ok(Ok(versions)) => {
                 connection.0.apis.get_or_init(|| versions.api_keys);
+                if let Some(login) = dial.login() {
+                    login.perform(&connection).await?;
+                }
                 return Ok(connection);
             }
             Ok(Err(ClientError::Disconnected { cause, .. })) => cause,
@@ -180,10 +177,12 @@ impl Connection {
             }
             match timeout_at(deadline, outcome).await {
                 Ok(Ok(frame)) => Ok(frame),
-                Ok(Err(_)) => Err(ClientError::Disconnected {
-                    address: address(),
-                    cause: shared.failure.get().cloned().unwrap_or_default(),
-                }),
+                Ok(Err(_)) => {
+                    // All that a listener with SASL says to a client without is its versions.
+                    let hint = if id == 1 { "; if it needs a login, give one" } else { "" };
+                    let cause = shared.failure.get().cloned().unwrap_or_default() + hint;
+                    Err(ClientError::Disconnected { address: address(), cause })
+                }
                 Err(_) => {
                     // Answers come in order, so all later ones are stuck behind this one.
                     shared.failure.get_or_init(|| "an earlier request timed out".into());

@@ -5,6 +5,8 @@
 
 mod cluster;
 mod connection;
+mod dialer;
+mod login;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -16,10 +18,11 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 pub use cluster::{Client, Edge, Topic};
 pub use connection::Connection;
+pub use dialer::{Dialer, Stream};
+pub use login::Login;
 pub use reader::{Fetched, Reader};
 
 use crate::WireError;
@@ -33,19 +36,10 @@ pub trait Dial {
 
     /// `address` is `host:port`.
     fn dial(&self, address: &str) -> impl Future<Output = io::Result<Self::Stream>>;
-}
 
-/// Dials plain TCP.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tcp;
-
-impl Dial for Tcp {
-    type Stream = TcpStream;
-
-    async fn dial(&self, address: &str) -> io::Result<TcpStream> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
+    /// How each connection logs in, if it does.
+    fn login(&self) -> Option<&Login> {
+        None
     }
 }
 
@@ -55,7 +49,15 @@ impl Dial for Tcp {
 pub enum ClientError {
     #[error("cannot connect to {address}: {cause}; is a broker listening at that host:port?")]
     Connect { address: Arc<str>, cause: io::Error },
-    #[error("{address} does not answer as a plaintext Kafka listener ({cause}); check the port")]
+    #[error(
+        "cannot start TLS with {address}: {cause}; check security.protocol, \
+         ssl.truststore.location and the names in its certificate"
+    )]
+    Tls { address: Arc<str>, cause: io::Error },
+    #[error(
+        "{address} does not answer as a Kafka listener ({cause}); check the port, and whether it \
+         needs TLS or a client certificate"
+    )]
     NotKafka { address: Arc<str>, cause: String },
     #[error("lost the connection to {address}: {cause}")]
     Disconnected { address: Arc<str>, cause: String },

@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::{Client, ClientError, Dial, Tcp, Topic};
+use super::{Client, ClientError, Dial, Dialer, Topic};
 
 const WAIT_MS_MAX: i32 = 500;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
@@ -20,7 +20,7 @@ const PARTITION_BYTES_MAX: i32 = 4 << 20;
 type Fetch = BoxFuture<'static, (Arc<str>, Result<FetchResponse, ClientError>)>;
 
 /// Reads partitions from given offsets on.
-pub struct Reader<D = Tcp> {
+pub struct Reader<D = Dialer> {
     client: Client<D>,
     topic: Topic,
     positions: BTreeMap<i32, i64>,

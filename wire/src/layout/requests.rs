@@ -217,6 +217,52 @@ requests! {
     }
     DescribeLogDirsRequest { topics: [{ topic: string, partitions: [i32] }] }
 
+    // The cluster
+
+    ElectLeadersRequest {
+        election_type: i8 (1..), topic_partitions: [{ topic: string, partitions: [i32] }],
+        timeout_ms: i32,
+    }
+    AlterPartitionReassignmentsRequest {
+        timeout_ms: i32, allow_replication_factor_change: bool (1..),
+        topics: [{ name: string, partitions: [{ partition_index: i32, replicas: [i32] }] }],
+    }
+    ListPartitionReassignmentsRequest {
+        timeout_ms: i32, topics: [{ name: string, partition_indexes: [i32] }],
+    }
+    DescribeQuorumRequest {
+        topics: [{ topic_name: string, partitions: [{ partition_index: i32 }] }],
+    }
+    UnregisterBrokerRequest { broker_id: i32 }
+
+    // Security
+
+    SaslHandshakeRequest { mechanism: string }
+    SaslAuthenticateRequest { auth_bytes: bytes }
+    DescribeAclsRequest {
+        resource_type: i8, resource_name: string, pattern_type: i8, principal: string,
+        host: string, operation: i8, permission_type: i8,
+    }
+    CreateAclsRequest {
+        creations: [{
+            resource_type: i8, resource_name: string, pattern_type: i8, principal: string,
+            host: string, operation: i8, permission_type: i8,
+        }],
+    }
+    DeleteAclsRequest {
+        filters: [{
+            resource_type: i8, resource_name: string, pattern_type: i8, principal: string,
+            host: string, operation: i8, permission_type: i8,
+        }],
+    }
+    DescribeUserScramCredentialsRequest { users: [{ name: string }] }
+    AlterUserScramCredentialsRequest {
+        deletions: [{ name: string, mechanism: i8 }],
+        upsertions: [{
+            name: string, mechanism: i8, iterations: i32, salt: bytes, salted_password: bytes,
+        }],
+    }
+
     // Between nodes
 
     PeerRequest { service: i8, head: bytes, records: [bytes] }

@@ -285,6 +285,88 @@ responses! {
         brokers: [{ broker_id: i32, host: string, port: i32, rack: string, is_fenced: bool (2..) }],
         cluster_authorized_operations: i32,
     }
+    ElectLeadersRequest => ElectLeadersResponse {
+        throttle_time_ms: i32, error_code: i16 (1..),
+        replica_election_results: [{
+            topic: string,
+            partition_result: [{ partition_id: i32, error_code: i16, error_message: string }],
+        }],
+    }
+    AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse {
+        throttle_time_ms: i32, allow_replication_factor_change: bool (1..), error_code: i16,
+        error_message: string,
+        responses: [{
+            name: string,
+            partitions: [{ partition_index: i32, error_code: i16, error_message: string }],
+        }],
+    }
+    ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string,
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32, replicas: [i32], adding_replicas: [i32],
+                removing_replicas: [i32],
+            }],
+        }],
+    }
+    DescribeQuorumRequest => DescribeQuorumResponse {
+        error_code: i16, error_message: string (2..),
+        topics: [{
+            topic_name: string,
+            partitions: [{
+                partition_index: i32, error_code: i16, error_message: string (2..),
+                leader_id: i32, leader_epoch: i32, high_watermark: i64,
+                current_voters: [{
+                    replica_id: i32, replica_directory_id: uuid (2..), log_end_offset: i64,
+                    last_fetch_timestamp: i64 (1..), last_caught_up_timestamp: i64 (1..),
+                }],
+                observers: [{
+                    replica_id: i32, replica_directory_id: uuid (2..), log_end_offset: i64,
+                    last_fetch_timestamp: i64 (1..), last_caught_up_timestamp: i64 (1..),
+                }],
+            }],
+        }],
+        nodes: [{ node_id: i32, listeners: [{ name: string, host: string, port: i16 }] }] (2..),
+    }
+    UnregisterBrokerRequest => UnregisterBrokerResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string,
+    }
+    SaslHandshakeRequest => SaslHandshakeResponse { error_code: i16, mechanisms: [string] }
+    SaslAuthenticateRequest => SaslAuthenticateResponse {
+        error_code: i16, error_message: string, auth_bytes: bytes, session_lifetime_ms: i64 (1..),
+    }
+    DescribeAclsRequest => DescribeAclsResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string,
+        resources: [{
+            resource_type: i8, resource_name: string, pattern_type: i8,
+            acls: [{ principal: string, host: string, operation: i8, permission_type: i8 }],
+        }],
+    }
+    CreateAclsRequest => CreateAclsResponse {
+        throttle_time_ms: i32, results: [{ error_code: i16, error_message: string }],
+    }
+    DeleteAclsRequest => DeleteAclsResponse {
+        throttle_time_ms: i32,
+        filter_results: [{
+            error_code: i16, error_message: string,
+            matching_acls: [{
+                error_code: i16, error_message: string, resource_type: i8, resource_name: string,
+                pattern_type: i8, principal: string, host: string, operation: i8,
+                permission_type: i8,
+            }],
+        }],
+    }
+    DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string,
+        results: [{
+            user: string, error_code: i16, error_message: string,
+            credential_infos: [{ mechanism: i8, iterations: i32 }],
+        }],
+    }
+    AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse {
+        throttle_time_ms: i32, results: [{ user: string, error_code: i16, error_message: string }],
+    }
 
     // Between nodes
 

@@ -1,0 +1,29 @@
+//! The options with which every command finds its cluster.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use flushline_wire::client::{Client, Connection, Dialer};
+
+#[derive(clap::Args)]
+pub(crate) struct Connect {
+    /// A broker to connect to first; several may be given, with commas between
+    #[arg(long, default_value = "localhost:9092", value_name = "HOST:PORT")]
+    bootstrap_server: String,
+    /// A file of Kafka client properties, for TLS and SASL
+    #[arg(long, value_name = "FILE", aliases = ["producer.config", "consumer.config"])]
+    command_config: Option<PathBuf>,
+}
+
+impl Connect {
+    pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        let dialer = self.command_config.as_ref().map(|path| {
+            Dialer::from_file(path).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
+        });
+        Ok(Client::new(&self.bootstrap_server, dialer.transpose()?.unwrap_or_default()))
+    }
+
+    pub(crate) async fn connection(&self) -> anyhow::Result<Connection> {
+        Ok(self.client()?.any_connection().await?)
+    }
+}

@@ -1,0 +1,116 @@
+//! TLS from PEM files, for both ends of a connection.
+
+mod any_name;
+mod read_ahead;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::client::WebPkiServerVerifier;
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore};
+
+pub use read_ahead::ReadAhead;
+
+const FILE_BYTES_MAX: u64 = 16 << 20;
+
+/// The ciphers, with AES-128 first: it is the fastest of them.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange; its rival needs minutes to build"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    let mut provider = ring::default_provider();
+    let fastest = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != fastest);
+    Arc::new(provider)
+}
+
+/// The contents of a key store or a trust store.
+///
+/// # Errors
+/// It cannot be read, or is JKS or PKCS12; the message then has the command that converts it.
+pub fn read_store(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
+    read.map_err(|error| format!("cannot read it: {error}"))?;
+    let quoted = format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
+    let to_pem = |from: &str| format!("openssl pkcs12 -in {from} -nodes -out store.pem");
+    match bytes[..] {
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => Err(format!(
+            "it is a JKS store; convert it to PEM with `keytool -importkeystore -srckeystore \
+             {quoted} -destkeystore store.p12 -deststoretype PKCS12 && {}`",
+            to_pem("store.p12")
+        )),
+        [0x30, 0x80..=0x84, ..] => {
+            Err(format!("it is a PKCS12 store; convert it to PEM with `{}`", to_pem(&quoted)))
+        }
+        _ if String::from_utf8_lossy(&bytes).contains("ENCRYPTED") => Err(format!(
+            "its key is encrypted; decrypt it with `(openssl pkey -in {quoted}; sed -n \
+             '/BEGIN CERT/,/END CERT/p' {quoted}) > store.pem`, and keep that file private"
+        )),
+        _ => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into()),
+    }
+}
+
+/// The private key in `pem`, with its certificate chain.
+///
+/// # Errors
+/// One of them is missing, or they do not belong together.
+pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
+    let key = PrivateKeyDer::from_pem_slice(pem);
+    let key = key.or(Err("it holds no private key; put the key and its certificate in it"))?;
+    let pair = CertifiedKey::from_der(certificates(pem)?, key, &provider());
+    let pair =
+        pair.map_err(|error| format!("its key and first certificate are no pair: {error}"))?;
+    Ok(Arc::new(pair.into()))
+}
+
+/// The authorities in `pem`, or without it those that the system trusts.
+///
+/// # Errors
+/// There is none.
+pub fn authorities(pem: Option<&[u8]>) -> Result<Arc<RootCertStore>, String> {
+    let system = || Ok(rustls_native_certs::load_native_certs().certs);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(pem.map_or_else(system, certificates)?);
+    match roots.is_empty() {
+        true => Err("no authority is trusted; name a PEM file of certificates".into()),
+        false => Ok(Arc::new(roots)),
+    }
+}
+
+/// For the end that dials. With `checks_name`, a certificate must name the host that was dialled.
+pub fn client_config(
+    authorities: Arc<RootCertStore>,
+    identity: Option<Arc<SingleCertAndKey>>,
+    checks_name: bool,
+) -> Arc<ClientConfig> {
+    let verifier = WebPkiServerVerifier::builder_with_provider(authorities, provider()).build();
+    let verifier = verifier.expect("there is an authority, and no revocation list");
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
+    let builder = match checks_name {
+        true => builder.with_webpki_verifier(verifier),
+        false => builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(any_name::AnyName(verifier))),
+    };
+    Arc::new(match identity {
+        Some(identity) => builder.with_client_cert_resolver(identity),
+        None => builder.with_no_client_auth(),
+    })
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        // The parser's error would quote the file.
+        _ => Err("it holds no certificate in PEM form, or a damaged one".into()),
+    }
+}
