@@ -7,7 +7,9 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use harness::{Broker, Process, assert_mentions, flushline, scratch, wait_for, wait_until};
+use harness::{
+    Broker, Cluster, Process, assert_mentions, flushline, scratch, wait_for, wait_until,
+};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -228,11 +230,50 @@ fn bench_measures_its_own_broker_and_removes_it() {
 }
 
 #[test]
+fn bench_starts_a_node_for_each_replica_and_sums_what_they_write() {
+    let directory = scratch();
+    let words = format!(
+        "bench {BRIEFLY} --replication-factor 3 --partitions 3 --rate 1600 --verify --json"
+    );
+    let report = run_in(directory.path(), &words).json();
+    let number = |path| report.pointer(path).and_then(Value::as_f64).expect(path);
+    assert!(number("/broker/written_bytes") > 2.5 * number("/bytes"), "{report}");
+    assert!(number("/verified_records") >= number("/records"));
+    assert_eq!(entries(directory.path()), 0);
+}
+
+#[test]
+fn bench_gives_its_topic_the_replication_factor_or_refuses() {
+    let cluster = Cluster::new(2).started();
+    let bench = |factor| {
+        let words = format!("bench --replication-factor {factor} --warm-up 0 --max-mib 1");
+        finish(against(&cluster[1], &words), b"")
+    };
+    bench(2).success();
+    assert_eq!(cluster.placements_at(1, "flushline-bench")[0].replicas.len(), 2);
+    bench(1).fails_with(&["exists with 2 replica(s)"]);
+}
+
+#[test]
+fn suite_compares_with_another_build_only_if_it_is_given_one() {
+    let directory = scratch();
+    let words = format!("bench suite --only previous --repeats 1 --max-mib 32 --json {BRIEFLY}");
+    assert_eq!(run_in(directory.path(), &words).json()[0]["verdict"], "not_run");
+    std::os::unix::fs::symlink(flushline().get_program(), directory.path().join("old")).unwrap();
+    let rows = run_in(directory.path(), &format!("{words} --baseline old")).json();
+    assert!(rows[0]["ratio"].as_f64() > Some(0.0), "{rows}");
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_is_written() {
     let directory = scratch();
     for (words, cause) in [
         ("bench --override log.dirs=real", "cannot override log.dirs"),
         ("bench --override log.segment.bytes=x", "log.segment.bytes=x"),
+        ("bench --override controller.quorum.voters=1@127.0.0.1:1", "cannot override controller"),
+        ("bench --command-config client.properties", "--bootstrap-server"),
+        ("bench suite --baseline missing", "is no file"),
+        ("tune --replication-factor 3 --acks 1", "use --acks all"),
         ("bench --batches-per-request 2", "raise --partitions"),
         ("bench --connections 10000 --in-flight 10000", "the limit is 1024 MiB"),
         ("bench --http --idempotent", "cannot be used with"),

@@ -1,137 +1,173 @@
-//! A Flushline broker started for a run: this same program, on free ports, in a new directory.
+//! Flushline started for a run, as one node or as a cluster: on free ports, in new directories.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use flushline_wire::client::{Client, Dialer};
+use flushline_wire::tls;
 
 use crate::OwnBroker;
-use crate::process::{Process, Scratch};
+use crate::node::{Node, Port};
+use crate::process::Scratch;
 
-/// The settings that keep a run away from real data and real clients.
-const CONFINEMENT: [(&str, &str); 4] = [
-    ("log.dirs", "data"),
-    ("listeners", "PLAINTEXT://127.0.0.1:0"),
-    ("metrics.listener", "127.0.0.1:0"),
-    ("http.listener", "127.0.0.1:0"),
+/// The settings that keep a run away from real data, real clients and real clusters.
+const CONFINED: [&str; 8] = [
+    "log.dirs",
+    "log.dir",
+    "listeners",
+    "advertised.listeners",
+    "metrics.listener",
+    "http.listener",
+    "controller.quorum.voters",
+    "controller.listener.names",
 ];
-/// Other ways to say the same.
-const ALSO_CONFINED: [&str; 2] = ["log.dir", "advertised.listeners"];
-const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
+const KEY_STORE: &str = "keystore.pem";
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+const MEETING_TIME_MAX: Duration = Duration::from_secs(60);
 
-/// A running broker. Dropping it kills it and removes its data.
+/// What is unusual about a start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Launch<'a> {
+    /// A command that ends by executing its remaining arguments.
+    pub(crate) wrapper: &'a [&'a str],
+    /// Another build than this one.
+    pub(crate) program: Option<&'a Path>,
+    /// Clients connect through TLS.
+    pub(crate) has_tls: bool,
+}
+
+/// Running nodes. Dropping it kills them and removes their data.
 pub struct Broker {
-    // Declared before `scratch`, so that it ends before its directory goes.
-    pub(crate) process: Process,
-    pub(crate) scratch: Scratch,
-    command: Vec<OsString>,
-    address: String,
-    pub(crate) http_address: String,
-    metrics_address: String,
-    /// From its latest start until it said that it was ready.
+    /// Never empty.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) dialer: Dialer,
+    /// From the latest start until all had said that they were ready.
     pub(crate) start_time: Duration,
 }
 
 impl Broker {
+    /// Starts a cluster of `count` nodes, or one on its own.
+    ///
     /// # Errors
-    /// The directory cannot be written, or the broker refuses to start.
-    pub async fn start(options: &OwnBroker) -> anyhow::Result<Self> {
-        Self::start_under(&[], options).await
+    /// The directory cannot be written, or a node refuses to start.
+    pub async fn start(options: &OwnBroker, count: u16) -> anyhow::Result<Self> {
+        Self::launch(Launch::default(), options, count).await
     }
 
-    /// Starts it through `wrapper`, a command that ends by executing its remaining arguments.
-    pub(crate) async fn start_under(wrapper: &[&str], options: &OwnBroker) -> anyhow::Result<Self> {
+    pub(crate) async fn launch(
+        launch: Launch<'_>,
+        options: &OwnBroker,
+        count: u16,
+    ) -> anyhow::Result<Self> {
         for setting in &options.overrides {
             let key = setting.split('=').next().unwrap_or_default().trim();
             ensure!(
-                !ALSO_CONFINED.contains(&key)
-                    && CONFINEMENT.iter().all(|&(confined, _)| confined != key),
+                !CONFINED.contains(&key),
                 "cannot override {key}: this broker has its own ports, and its own directory under --dir"
             );
         }
-        let spare_cores = (std::thread::available_parallelism()?.get() as u32 - 1).max(1);
-        let cores = format!("num.cores={}", options.cores.unwrap_or(spare_cores));
-        let confinement = CONFINEMENT.iter().map(|(key, value)| format!("{key}={value}"));
+        let spare_cores = std::thread::available_parallelism()?.get() as u32 - 1;
+        let cores = options.cores.unwrap_or((spare_cores / u32::from(count)).max(1));
+        let program = launch.program.map_or_else(std::env::current_exe, Path::canonicalize)?;
+        let (key_store, dialer) = launch.has_tls.then(self_signed).transpose()?.unzip();
+        let protocol = if launch.has_tls { "SSL" } else { "PLAINTEXT" };
 
-        let mut command: Vec<OsString> = wrapper.iter().map(Into::into).collect();
-        command.extend([std::env::current_exe()?.into(), "serve".into()]);
-        for setting in [cores].into_iter().chain(options.overrides.clone()).chain(confinement) {
-            command.push(format!("--override={setting}").into());
+        let ports = (0..count).map(|_| Ok([Port::reserve()?, Port::reserve()?]));
+        let ports: Vec<_> = ports.collect::<anyhow::Result<_>>()?;
+        let voters = (1..).zip(&ports).map(|(id, [_, quorum])| format!("{id}@{quorum}"));
+        let voters = voters.collect::<Vec<_>>().join(",");
+        let mut nodes = Vec::new();
+        for (index, ports) in ports.into_iter().enumerate() {
+            let (scratch, [kafka, quorum]) = (Scratch::new(&options.dir)?, &ports);
+            let mut settings = vec![format!("num.cores={cores}")];
+            settings.extend(options.overrides.clone());
+            settings.extend([
+                "log.dirs=data".into(),
+                "metrics.listener=127.0.0.1:0".into(),
+                "http.listener=127.0.0.1:0".into(),
+            ]);
+            if count == 1 {
+                settings.push(format!("listeners={protocol}://{kafka}"));
+            } else {
+                settings.extend([
+                    format!("listeners={protocol}://{kafka},CONTROLLER://{quorum}"),
+                    format!("node.id={}", index + 1),
+                    format!("controller.quorum.voters={voters}"),
+                    "controller.listener.names=CONTROLLER".into(),
+                ]);
+            }
+            if let Some(pem) = &key_store {
+                std::fs::write(scratch.path().join(KEY_STORE), pem)?;
+                settings.push(format!("ssl.keystore.location={KEY_STORE}"));
+            }
+            let mut command: Vec<OsString> = launch.wrapper.iter().map(Into::into).collect();
+            command.extend([program.clone().into(), "serve".into()]);
+            command.extend(settings.iter().map(|setting| format!("--override={setting}").into()));
+            let cpus = (count > 1).then(|| index * cores as usize..(index + 1) * cores as usize);
+            nodes.push(Node::new(command, cpus, scratch, ports));
         }
-        let scratch = Scratch::new(&options.dir)?;
-        let started = Instant::now();
-        let process = Process::spawn(&command[0], &command[1..], &scratch)?;
-        let (address, http_address, metrics_address, start_time) = Default::default();
         let mut broker =
-            Self { process, scratch, command, address, http_address, metrics_address, start_time };
-        broker.ready(started).await?;
+            Self { nodes, dialer: dialer.unwrap_or_default(), start_time: Duration::ZERO };
+        broker.restart().await?;
         Ok(broker)
     }
 
-    /// Kills the broker with SIGKILL, and starts it again on the same data and new ports.
-    ///
-    /// # Errors
-    /// It does not start.
-    pub async fn restart(&mut self) -> anyhow::Result<()> {
-        self.process.end()?;
-        let started = Instant::now();
-        self.process = Process::spawn(&self.command[0], &self.command[1..], &self.scratch)?;
-        self.ready(started).await
+    /// Sends SIGKILL to all nodes at once, and does not wait.
+    pub(crate) fn kill(&self) -> anyhow::Result<()> {
+        self.nodes.iter().try_for_each(Node::kill)
     }
 
-    async fn ready(&mut self, started: Instant) -> anyhow::Result<()> {
-        self.process.ready(|output| output.lines().any(|line| line.starts_with("ready"))).await?;
+    /// Kills all nodes with SIGKILL, and starts them again on the same data.
+    ///
+    /// # Errors
+    /// One does not start.
+    pub async fn restart(&mut self) -> anyhow::Result<()> {
+        self.kill()?;
+        self.nodes.iter_mut().for_each(Node::end);
+        let started = Instant::now();
+        // None gets ready without the others.
+        self.nodes.iter_mut().try_for_each(Node::spawn)?;
+        futures::future::try_join_all(self.nodes.iter_mut().map(Node::ready)).await?;
         self.start_time = started.elapsed();
-        let output = self.process.output();
-        let address = |listener: &str| {
-            let mut urls = output.lines().filter_map(|line| line.strip_prefix(listener));
-            let address = urls.find_map(|url| url.split_once("://")?.1.split(['/', ' ']).next());
-            address
-                .map(str::to_owned)
-                .with_context(|| format!("no {listener} address in: {output}"))
-        };
-        (self.address, self.metrics_address) = (address("kafka")?, address("metrics")?);
-        self.http_address = address("http")?;
+        if self.nodes.len() > 1 {
+            let met = tokio::time::timeout(MEETING_TIME_MAX, self.meet()).await;
+            met.context("the nodes never came to know of each other")??;
+        }
         Ok(())
     }
 
-    /// Its Kafka listener, as `host:port`.
-    pub fn address(&self) -> &str {
-        &self.address
+    async fn meet(&self) -> anyhow::Result<()> {
+        for node in &self.nodes {
+            let mut client = Client::new(&node.address(), self.dialer.clone());
+            while client.brokers().await?.len() < self.nodes.len() {
+                tokio::time::sleep(POLL_PERIOD).await;
+            }
+        }
+        Ok(())
     }
 
-    pub(crate) async fn metrics(&self) -> anyhow::Result<Metrics> {
-        let scrape = async {
-            let mut stream = TcpStream::connect(&self.metrics_address).await?;
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-            let mut page = String::new();
-            stream.read_to_string(&mut page).await?;
-            anyhow::Ok(Metrics(page))
-        };
-        tokio::time::timeout(SCRAPE_TIME_MAX, scrape)
-            .await?
-            .context("cannot read the broker's metrics")
+    /// Each node's Kafka listener, as `host:port` with commas between.
+    pub(crate) fn address(&self) -> String {
+        self.nodes.iter().map(Node::address).collect::<Vec<_>>().join(",")
     }
-}
 
-/// One reading of a broker's `/metrics`.
-pub(crate) struct Metrics(String);
+    pub(crate) fn http_address(&self) -> anyhow::Result<String> {
+        self.nodes[0].listener("http")
+    }
 
-impl Metrics {
-    /// One metric, over all its labels. A missing metric is an error, never a zero.
-    pub(crate) fn sum(&self, name: &str) -> anyhow::Result<f64> {
-        let series = self.0.lines().filter_map(|line| line.strip_prefix(name));
-        let series = series.filter(|rest| rest.starts_with([' ', '{']));
-        let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse().ok());
-        values.reduce(|a, b| a + b).with_context(|| format!("the broker does not export {name}"))
+    /// The most that a run may send, if each node stores all of it.
+    pub(crate) fn room_bytes(&self) -> std::io::Result<u64> {
+        Ok(self.nodes[0].scratch.room_bytes()? / self.nodes.len() as u64)
     }
 }
 
-#[test]
-fn metric_is_summed_over_its_labels_and_not_its_namesakes() {
-    let metrics = Metrics("# TYPE a counter\na{core=\"0\"} 2\na{core=\"1\"} 3.5\na_sum 9\n".into());
-    assert_eq!(metrics.sum("a").unwrap(), 5.5);
-    assert!(metrics.sum("b").is_err());
+/// A key store for the loopback address, and a dialer that trusts only that.
+fn self_signed() -> anyhow::Result<(String, Dialer)> {
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    let certificate = pair.cert.pem();
+    let trusted = tls::authorities(Some(certificate.as_bytes())).map_err(anyhow::Error::msg)?;
+    let dialer = Dialer::new(Some(tls::client_config(trusted, None, true)), None);
+    Ok((pair.signing_key.serialize_pem() + &certificate, dialer))
 }

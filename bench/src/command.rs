@@ -1,10 +1,12 @@
 //! `flushline bench`: one run, and its report.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use clap::builder::ArgPredicate::IsPresent;
+use flushline_wire::client::Dialer;
 use serde::Serialize;
 
 use crate::summary::{MIB, columns, figure};
@@ -24,6 +26,9 @@ pub struct Command {
     /// Measure this running broker instead of starting one
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["dir", "cores", "overrides"])]
     bootstrap_server: Option<String>,
+    /// A file of Kafka client properties, for TLS and SASL; with --http, for TLS and a Basic login
+    #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
+    command_config: Option<PathBuf>,
     /// Post JSON lines, a batch in each request; with --bootstrap-server, name its HTTP listener
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = KAFKA_ONLY)]
     http: Option<Option<String>>,
@@ -86,22 +91,26 @@ impl Command {
             self.http.as_ref().is_none_or(|http| http.is_some() == self.bootstrap_server.is_some()),
             "--http HOST:PORT and --bootstrap-server go together, and name the same broker"
         );
+        let dialer = self.command_config.as_ref().map(|path| {
+            Dialer::from_file(path).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
+        });
+        let dialer = dialer.transpose()?.unwrap_or_default();
         let progress = crate::progress_bar(1 + u64::from(*verify));
         let (broker, address) = match &self.bootstrap_server {
             Some(address) => (None, address.clone()),
             None => {
-                let broker = Broker::start(&self.broker).await?;
-                let address = broker.address().to_owned();
+                let broker = Broker::start(&self.broker, workload.nodes()).await?;
+                let address = broker.address();
                 (Some(broker), address)
             }
         };
-        let mut target =
-            Target::open(&address, Default::default(), &self.topic, workload.partitions).await?;
+        let mut target = Target::open(&address, dialer, &self.topic, workload).await?;
         if *verify {
             target.stamp_batches();
         }
-        let own_http = broker.as_ref().map(|broker| &broker.http_address);
-        let http_address = self.http.as_ref().and_then(|given| given.as_ref().or(own_http));
+        let own_http = broker.as_ref().map(Broker::http_address).transpose()?;
+        let http_address =
+            self.http.as_ref().and_then(|given| given.as_ref().or(own_http.as_ref()));
         crate::announce(&progress, format!("writing to {}", http_address.unwrap_or(&address)));
         let plan = Plan::new(workload, *timing, &progress);
         let plan = Plan { broker: broker.as_ref(), consume: *consume, ..plan };
@@ -136,6 +145,12 @@ impl Report<'_> {
             row("consumed", latency.to_string());
         }
         if let Some(used) = run.broker {
+            if let nodes @ 2.. = workload.nodes() {
+                row(
+                    "nodes",
+                    format!("{nodes} on this machine and disk; their use of it is summed"),
+                );
+            }
             let [syncs, per_100] =
                 [used.syncs as f64, 100.0 * used.syncs as f64 / run.batches as f64].map(figure);
             row("syncs", format!("{syncs}, or {per_100} for 100 batches"));

@@ -4,10 +4,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
+use flushline_wire::client::{Dial, Stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::load::payload::Payload;
 use crate::load::{self, Lane, Meter, Share};
@@ -21,7 +23,9 @@ const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 
 struct Poster<'a> {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
+    /// A whole header line, or nothing.
+    authorization: &'a str,
     address: &'a str,
     topic: &'a str,
     workload: &'a Workload,
@@ -40,13 +44,18 @@ pub(crate) async fn post(
     let (workload, topic) = (plan.workload, target.topic_name());
     assert_eq!(workload.in_flight, 1, "a poster holds one request");
     let (body, mut posters) = (json_lines(workload), Vec::new());
+    let account = target.dialer().login().map(|login| login.account());
+    let secret = account.map(|it| STANDARD.encode(format!("{}:{}", it.user, it.password)));
+    let authorization =
+        secret.map(|it| format!("Authorization: Basic {it}\r\n")).unwrap_or_default();
     for index in 0..workload.connections {
-        let stream = TcpStream::connect(address).await;
+        let stream = target.dialer().dial(address).await;
         let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
-        stream.set_nodelay(true)?;
+
         posters.push(Poster {
             stream,
             address,
+            authorization: &authorization,
             topic: &topic,
             workload,
             partition: index % workload.partitions,
@@ -84,10 +93,10 @@ impl Lane for Poster<'_> {
     }
 
     fn send(&mut self) {
-        let Self { address, topic, partition, .. } = self;
+        let Self { address, authorization, topic, partition, .. } = self;
         let head = format!(
             "POST /topics/{topic}/partitions/{partition} HTTP/1.1\r\nHost: {address}\r\n\
-             Content-Type: application/x-ndjson\r\nContent-Length: {}\r\n\r\n",
+             {authorization}Content-Type: application/x-ndjson\r\nContent-Length: {}\r\n\r\n",
             self.body.len()
         );
         self.unsent = Bytes::from(head).chain(self.body.clone());
@@ -97,6 +106,7 @@ impl Lane for Poster<'_> {
     async fn acknowledged(&mut self, _due: Instant) -> anyhow::Result<()> {
         let exchange = async {
             self.stream.write_all_buf(&mut self.unsent).await?;
+            self.stream.flush().await?;
             // The broker's reply is one line of JSON after the head.
             while !self.answer.ends_with(b"}\n") {
                 self.answer.reserve(1024);

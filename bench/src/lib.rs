@@ -5,9 +5,11 @@
 
 mod broker;
 mod command;
+mod cpus;
 mod http;
 mod kafka;
 mod load;
+mod node;
 mod options;
 mod process;
 mod suite;
@@ -20,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use broker::Broker;
 pub use command::Command;
+pub use cpus::on_cpus;
 pub use kafka::{Loss, Target};
 pub use load::{Ending, Latency, Measurement, Plan};
 pub use options::{Acks, OwnBroker, Timing, Workload};

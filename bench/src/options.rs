@@ -22,6 +22,9 @@ pub struct Workload {
     /// Partitions to write to
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
     pub partitions: u32,
+    /// Replicas of each partition; a broker that is started here gets as many nodes
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=16))]
+    pub replication_factor: Option<u16>,
     /// Bytes in each record's value
     #[arg(long, default_value_t = 1024, value_name = "BYTES", value_parser = value_parser!(u32).range(1..=64 << 20))]
     pub record_size: u32,
@@ -65,6 +68,11 @@ pub enum Acks {
 }
 
 impl Workload {
+    /// Of a broker that is started for it.
+    pub fn nodes(&self) -> u16 {
+        self.replication_factor.unwrap_or(1)
+    }
+
     pub(crate) fn records_per_batch(&self) -> u32 {
         (self.batch_size / self.record_size).max(1)
     }
@@ -117,6 +125,9 @@ impl std::fmt::Display for Workload {
             counted(*connections, "connection", "connections"),
             if *acks == Acks::All { "all".into() } else { (*acks as i16).to_string() },
         )?;
+        if let Some(factor) = self.replication_factor {
+            write!(f, ", replication factor {factor}")?;
+        }
         if *compression != Codec::None {
             write!(f, ", {compression}")?;
         }
@@ -149,7 +160,7 @@ pub struct OwnBroker {
     /// A directory on the disk to measure. Data goes in a new subdirectory, removed afterwards
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
-    /// The broker's cores [default: all but one, which sends the load]
+    /// Each node's cores [default: an equal share of all but one, which sends the load]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub cores: Option<u32>,
     /// A broker setting; may be repeated

@@ -90,12 +90,6 @@ impl Process {
         Ok(kill_process(Pid::from_child(&self.child), Signal::KILL)?)
     }
 
-    /// Sends SIGKILL, and waits until its files are closed.
-    pub(crate) fn end(&mut self) -> io::Result<()> {
-        self.child.kill()?;
-        self.child.wait().map(drop)
-    }
-
     pub(crate) fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.output).unwrap_or_default()).into_owned()
     }
@@ -127,6 +121,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.end();
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

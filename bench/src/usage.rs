@@ -6,8 +6,9 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::Broker;
+use crate::node::Node;
 
-/// A broker's use of the machine while it was measured.
+/// A broker's use of the machine while it was measured, summed over its nodes.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Usage {
     /// Every sync, those of checkpoints included.
@@ -26,6 +27,7 @@ pub struct Usage {
 }
 
 /// The counters behind a [`Usage`] at one moment.
+#[derive(Default)]
 pub(crate) struct Reading {
     syncs: f64,
     written_bytes: f64,
@@ -39,22 +41,21 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(crate) async fn take(broker: &Broker) -> anyhow::Result<Self> {
-        let metrics = broker.metrics().await?;
-        // proc(5): user and system time are the 12th and 13th fields after the command's name, and
-        // the machine's first line has eight states, of which the fifth is I/O wait.
-        let process = fs::read_to_string(format!("/proc/{}/stat", broker.process.id()))?;
-        let process = numbers(process.rsplit(')').next().unwrap_or_default(), 11, 2)?;
+        let mut sum = Self { peak_rss_bytes: peak_rss_bytes(broker)?, ..Self::default() };
+        for node in &broker.nodes {
+            let metrics = node.metrics().await?;
+            sum.syncs += metrics.sum("flushline_syncs_total")?;
+            sum.written_bytes += metrics.sum("flushline_disk_written_bytes_total")?;
+            sum.peak_unsynced_records += metrics.sum("flushline_unsynced_records_peak")? as u64;
+            sum.journal_bytes += metrics.sum("flushline_journal_used_bytes")? as u64;
+            // proc(5): user and system time are the 12th and 13th fields after the command's name.
+            let stat = fs::read_to_string(format!("/proc/{}/stat", node.process()?.id()))?;
+            let ticks = numbers(stat.rsplit(')').next().unwrap_or_default(), 11, 2)?;
+            sum.cpu_ticks += ticks.iter().sum::<u64>();
+        }
+        // The machine's first line has eight states, of which the fifth is I/O wait.
         let machine = numbers(&fs::read_to_string("/proc/stat")?, 1, 8)?;
-        Ok(Self {
-            syncs: metrics.sum("flushline_syncs_total")?,
-            written_bytes: metrics.sum("flushline_disk_written_bytes_total")?,
-            cpu_ticks: process.iter().sum(),
-            machine_ticks: machine.iter().sum(),
-            io_wait_ticks: machine[4],
-            peak_rss_bytes: peak_rss_bytes(broker)?,
-            peak_unsynced_records: metrics.sum("flushline_unsynced_records_peak")? as u64,
-            journal_bytes: metrics.sum("flushline_journal_used_bytes")? as u64,
-        })
+        Ok(Self { machine_ticks: machine.iter().sum(), io_wait_ticks: machine[4], ..sum })
     }
 
     pub(crate) fn since(&self, start: &Self) -> Usage {
@@ -74,9 +75,12 @@ impl Reading {
 }
 
 pub(crate) fn peak_rss_bytes(broker: &Broker) -> anyhow::Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", broker.process.id()))?;
-    let (_, peak_kib) = status.split_once("VmHWM:").context("the broker has ended")?;
-    Ok(numbers(peak_kib, 0, 1)?[0] << 10)
+    let peak = |node: &Node| {
+        let status = fs::read_to_string(format!("/proc/{}/status", node.process()?.id()))?;
+        let (_, peak_kib) = status.split_once("VmHWM:").context("the broker has ended")?;
+        Ok(numbers(peak_kib, 0, 1)?[0] << 10)
+    };
+    broker.nodes.iter().map(peak).sum()
 }
 
 fn numbers(text: &str, skip: usize, count: usize) -> anyhow::Result<Vec<u64>> {

@@ -57,6 +57,8 @@ pub struct Command {
 struct Findings<'a> {
     dir: String,
     workload: &'a Workload,
+    /// Each run ends by killing them all at once.
+    nodes_killed: u16,
     repeats: u32,
     goals: Goals,
     /// From the safest to the least safe.
@@ -76,6 +78,7 @@ impl Command {
         let findings = Findings {
             dir: dir.display().to_string(),
             workload: &self.workload,
+            nodes_killed: self.workload.nodes(),
             repeats: self.repeats,
             goals: self.goals,
             advice: Advice::new(&settings, &self.goals),
@@ -107,6 +110,10 @@ impl Command {
         ensure!(
             self.workload.acks != Acks::None,
             "flush settings bound the loss of acknowledged records; use --acks 1 or all"
+        );
+        ensure!(
+            self.workload.nodes() == 1 || self.workload.acks == Acks::All,
+            "with replicas, --acks 1 can lose records under any flush setting; use --acks all"
         );
         let is_swept = |setting: &String| setting.trim().starts_with("log.flush.interval.");
         ensure!(

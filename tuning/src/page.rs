@@ -26,7 +26,7 @@ pub(crate) fn html(findings: &Findings<'_>) -> String {
         latency = plot::svg(findings, "ms", &LATENCY, findings.goals.max_p99_ms),
         speed = rows(&table::speed(findings)),
         cost = rows(&table::cost(findings)),
-        legend = table::LEGEND,
+        legend = table::legend(findings),
     )
 }
 

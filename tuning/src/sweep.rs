@@ -1,4 +1,5 @@
-//! Measures each setting: load, a SIGKILL while it runs, a restart, and a count of what is gone.
+//! Measures each setting: load, a SIGKILL of all nodes while it runs, a restart, and a count of
+//! what is gone.
 //!
 //! Repeats are interleaved, so that a drift of the machine falls on all settings alike.
 
@@ -79,11 +80,12 @@ async fn measure(
     plan: Plan<'_>,
     options: &OwnBroker,
 ) -> anyhow::Result<(Measurement, Loss)> {
-    let mut broker = Broker::start(&options.with(setting.broker_lines())).await?;
+    let mut broker =
+        Broker::start(&options.with(setting.broker_lines()), plan.workload.nodes()).await?;
     let mut target = Target::on(&broker, plan.workload).await?;
     let measurement = target.produce(Plan { broker: Some(&broker), ..plan }).await?;
     broker.restart().await?;
-    target.follow(&broker).await?;
+    target.follow().await?;
     let loss = target.loss().await?;
     let lost = loss.records_of_one_partition_max;
     ensure!(

@@ -5,9 +5,19 @@ use flushline_bench::summary::{columns, figure};
 use crate::Findings;
 use crate::sweep::{Outcome, Percentiles};
 
-pub(crate) const LEGEND: &str = "Figures are medians; ± is the repeat furthest from its median. \
+const LEGEND: &str = "Figures are medians; ± is the repeat furthest from its median. \
     Latencies are p50 / p99 / p99.9.\nThe window is what a crash may lose, as a time at the \
     highest rate measured.\nUnsynced and lost records are the worst of the repeats.";
+
+pub(crate) fn legend(findings: &Findings<'_>) -> String {
+    match findings.nodes_killed {
+        1 => LEGEND.into(),
+        nodes => format!(
+            "{LEGEND}\nThe kill takes all {nodes} nodes at once. They share this machine and disk; \
+             syncs, CPU and unsynced records are their sum."
+        ),
+    }
+}
 
 /// What each setting gives, under a row of headings.
 pub(crate) fn speed(findings: &Findings<'_>) -> Vec<Vec<String>> {
@@ -73,7 +83,8 @@ pub(crate) fn text(findings: &Findings<'_>) -> String {
     let (speed, cost, lines) =
         (columns(&speed(findings)), columns(&cost(findings)), lines_to_paste(findings));
     let text = format!(
-        "{workload}\n{repeats} repeats in {dir}\n\n{speed}\n{cost}\n{LEGEND}\n\n{}\n\n{lines}",
+        "{workload}\n{repeats} repeats in {dir}\n\n{speed}\n{cost}\n{}\n\n{}\n\n{lines}",
+        legend(findings),
         advice.reason
     );
     text.trim_end().to_owned() + "\n"

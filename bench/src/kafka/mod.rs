@@ -2,14 +2,17 @@
 
 mod ledger;
 mod producer;
+mod resumption;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
 
 use anyhow::{Context, ensure};
 use flushline_engine::batch::{self, Header};
-use flushline_wire::client::{Client, Dialer, Edge, Fetched, Reader, Topic};
+use flushline_wire::client::{Client, ClientError, Dialer, Edge, Fetched, Reader, Topic};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use serde::Serialize;
 
 use crate::load::{self, Lane, Meter};
@@ -37,62 +40,85 @@ pub struct Loss {
 }
 
 impl Target {
-    /// The first `partitions` of topic `name`, which is created if it is missing.
-    ///
-    /// # Errors
-    /// The broker cannot be reached or refuses, or the topic exists with too few partitions.
-    pub async fn open(
+    /// The partitions of topic `name` that `workload` writes to. It is created if it is missing.
+    pub(crate) async fn open(
         bootstrap: &str,
         dialer: Dialer,
         name: &str,
-        partitions: u32,
+        workload: &Workload,
     ) -> anyhow::Result<Self> {
         let mut client = Client::new(bootstrap, dialer.clone());
-        match client.create_topic(name, partitions.try_into()?, None, &[]).await {
+        let factor = workload.replication_factor.map(i16::try_from).transpose()?;
+        match client.create_topic(name, workload.partitions.try_into()?, factor, &[]).await {
             Err(error) if error.refusal() == Some(ResponseError::TopicAlreadyExists) => {}
             created => created?,
         }
-        let mut topic = client.topic(name, true).await?;
-        let found = topic.leaders.len();
+        let topic = client.topic(name, true).await?;
+        let (found, partitions) = (topic.leaders.len(), workload.partitions as usize);
         ensure!(
-            found >= partitions as usize,
+            found >= partitions,
             "topic {name:?} exists with {found} partition(s); lower --partitions or name another --topic"
         );
-        topic.leaders.truncate(partitions as usize);
-        let mut patience = client.patience();
-        let ends = loop {
-            match client.offsets(&topic, Edge::Latest).await {
-                Ok(ends) => break ends,
-                Err(error) => patience.after(error).await?,
-            }
-        };
-        Ok(Self {
-            bootstrap: bootstrap.into(),
-            dialer,
-            client,
-            topic,
-            ledger: Ledger::new(&ends).into(),
-        })
+        let ledger = Ledger::new(&vec![0; partitions]).into();
+        let mut target = Self { bootstrap: bootstrap.into(), dialer, client, topic, ledger };
+        target.topic.leaders.truncate(partitions);
+        if let Some(factor) = workload.replication_factor {
+            target.check_factor(factor).await?;
+        }
+        target.ledger = Ledger::new(&target.ends().await?).into();
+        Ok(target)
     }
 
     /// A new topic for `workload` on a broker that was started here.
     ///
     /// # Errors
-    /// Those of [`Self::open`].
+    /// The broker cannot be reached, or refuses.
     pub async fn on(broker: &Broker, workload: &Workload) -> anyhow::Result<Self> {
-        Self::open(broker.address(), Dialer::default(), "flushline-bench", workload.partitions)
-            .await
+        Self::open(&broker.address(), broker.dialer.clone(), "flushline-bench", workload).await
     }
 
-    /// Finds the topic again after its broker has restarted on other ports.
+    /// Finds the partitions' leaders again, on new connections.
     ///
     /// # Errors
     /// The broker cannot be reached, or the topic is gone.
-    pub async fn follow(&mut self, broker: &Broker) -> anyhow::Result<()> {
-        self.bootstrap = broker.address().into();
+    pub async fn follow(&mut self) -> Result<(), ClientError> {
         self.client = Client::new(&self.bootstrap, self.dialer.clone());
+        self.look_up().await
+    }
+
+    async fn look_up(&mut self) -> Result<(), ClientError> {
         self.topic = self.client.topic(&self.topic.name, false).await?;
+        self.topic.leaders.truncate(self.ledger.get_mut().accounts.len());
         Ok(())
+    }
+
+    /// A topic that was there before must not pass for one with other replicas.
+    async fn check_factor(&mut self, factor: u16) -> anyhow::Result<()> {
+        let asked = MetadataRequestTopic::default().with_name(Some(self.topic.name.clone()));
+        let request = MetadataRequest::default().with_topics(Some(vec![asked]));
+        let metadata = self.client.any_connection().await?.send(&request).await?;
+        for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
+            let found = partition.replica_nodes.len();
+            ensure!(
+                found == usize::from(factor),
+                "topic {:?} exists with {found} replica(s); change --replication-factor or name \
+                 another --topic",
+                self.topic.name.as_str()
+            );
+        }
+        Ok(())
+    }
+
+    /// Waits for leaders that are new, and have yet to serve.
+    async fn ends(&mut self) -> Result<Vec<i64>, ClientError> {
+        let mut patience = self.client.patience();
+        loop {
+            match self.client.offsets(&self.topic, Edge::Latest).await {
+                Ok(ends) => return Ok(ends),
+                Err(error) => patience.after(error).await?,
+            }
+            self.look_up().await?;
+        }
     }
 
     /// Makes every batch from now on tell apart from the others, for [`Self::verify`]. This costs
@@ -133,13 +159,17 @@ impl Target {
         Ok(())
     }
 
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
     pub(crate) fn topic_name(&self) -> String {
         self.topic.name.to_string()
     }
 
     /// The records that the partitions have gained since they were opened, from anyone.
     pub(crate) async fn growth(&mut self) -> anyhow::Result<u64> {
-        let ends = self.client.offsets(&self.topic, Edge::Latest).await?;
+        let ends = self.ends().await?;
         let accounts = self.ledger.get_mut().accounts.iter();
         Ok(accounts.zip(ends).map(|(account, end)| (end - account.start).max(0) as u64).sum())
     }
@@ -154,7 +184,7 @@ impl Target {
     /// # Errors
     /// The broker cannot be reached or refuses.
     pub async fn loss(&mut self) -> anyhow::Result<Loss> {
-        let ends = self.client.offsets(&self.topic, Edge::Latest).await?;
+        let ends = self.ends().await?;
         let accounts = self.ledger.get_mut().accounts.iter();
         let lost = accounts.zip(ends).map(|(account, end)| (account.end - end).max(0) as u64);
         Ok(Loss {

@@ -45,7 +45,7 @@ pub struct Plan<'a> {
 pub enum Ending {
     /// Stop sending, and wait for what is in flight.
     Drain,
-    /// Kill the broker with SIGKILL while the load still runs.
+    /// Kill all nodes with SIGKILL while the load still runs.
     Kill,
     /// The same, and as soon as its journals hold this many bytes.
     KillAtJournalBytes(u64),
@@ -103,7 +103,7 @@ pub(crate) async fn measure(
 
 /// Takes a run through its phases.
 async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
-    let room_bytes = plan.broker.map_or(Ok(u64::MAX), |broker| broker.scratch.room_bytes())?;
+    let room_bytes = plan.broker.map_or(Ok(u64::MAX), Broker::room_bytes)?;
     let bytes_max = room_bytes.min(u64::from(plan.timing.max_mib) << 20);
     let record_size = u64::from(plan.workload.record_size);
     let spent_share = || meter.total().stored_bytes(record_size) as f64 / bytes_max as f64;
@@ -142,7 +142,7 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
         meter.enter(Phase::Draining);
     } else {
         meter.enter(Phase::Crashed);
-        plan.broker.context("only a broker started here can be killed")?.process.kill()?;
+        plan.broker.context("only a broker started here can be killed")?.kill()?;
     }
 
     let Share { records, batches } = meter.measured();

@@ -46,7 +46,7 @@ fn key_at(offset: i64) -> i64 {
 /// `probe` is the load whose latency is measured.
 pub(super) async fn run(broker: &Broker, probe: Plan<'_>) -> anyhow::Result<Figures> {
     ensure!(DISK_MIB <= probe.timing.max_mib, NoRoom(DISK_MIB));
-    let mut client = Client::new(broker.address(), Default::default());
+    let mut client = Client::new(&broker.address(), broker.dialer.clone());
     client.create_topic("table", 1, None, &[]).await?;
     let topic = client.topic("table", false).await?;
     let connection = client.any_connection().await?;

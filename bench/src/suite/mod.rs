@@ -4,6 +4,7 @@
 //! What could not be measured is reported as such, and never counts as met.
 
 mod compaction;
+mod failover;
 mod file_syncs;
 mod fio;
 mod peers;
@@ -13,6 +14,7 @@ mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::value_parser;
@@ -34,6 +36,9 @@ pub(crate) struct Command {
     /// Times to run each measurement
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = value_parser!(u32).range(1..=100))]
     repeats: u32,
+    /// Another build of flushline, for the group `previous` to compare this one with
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -75,6 +80,13 @@ struct Line {
 impl Command {
     /// Fails if a measurement does. A missed target is a result.
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        if let Some(path) = &self.baseline {
+            anyhow::ensure!(
+                path.is_file(),
+                "--baseline {} is no file; name a flushline binary",
+                path.display()
+            );
+        }
         let is_chosen = |row: &&Row| self.only.is_empty() || self.only.contains(&row.group);
         let rows: Vec<_> = ROWS.iter().filter(is_chosen).collect();
         let trials = rows.iter().flat_map(|row| row.trials()).collect();
@@ -91,7 +103,12 @@ impl Command {
         let room_mib = Scratch::new(&self.broker.dir)?.room_bytes()? >> 20;
         let max_mib = room_mib.min(self.timing.max_mib.into()) as u32;
         let progress = crate::progress_bar(u64::from(self.repeats) * trials.len() as u64);
-        let mut bench = Bench::new(&self.broker, Timing { max_mib, ..self.timing }, &progress);
+        let mut bench = Bench::new(
+            &self.broker,
+            self.baseline.as_deref(),
+            Timing { max_mib, ..self.timing },
+            &progress,
+        );
         let mut results = Results::default();
         for repeat in 1..=self.repeats {
             for &trial in trials {
@@ -101,7 +118,9 @@ impl Command {
                     match bench.run(trial).await {
                         Ok(figures) => repeats.push(figures),
                         Err(error)
-                            if error.is::<NotInstalled>() || error.is::<trials::NoRoom>() =>
+                            if error.is::<NotInstalled>()
+                                || error.is::<trials::NoRoom>()
+                                || error.is::<trials::NoBaseline>() =>
                         {
                             *outcome = Err(Verdict::NotRun(error.to_string()));
                         }

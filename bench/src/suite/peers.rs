@@ -79,10 +79,7 @@ pub(super) async fn tansu(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<M
          --storage-engine sqlite://tansu.db"
     );
     let _server = serve("tansu", &arguments, port, scratch).await?;
-    Target::open(&address, Default::default(), "log", plan.workload.partitions)
-        .await?
-        .produce(plan)
-        .await
+    Target::open(&address, Default::default(), "log", plan.workload).await?.produce(plan).await
 }
 
 fn free_port() -> std::io::Result<u16> {

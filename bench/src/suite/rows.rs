@@ -20,6 +20,10 @@ pub(super) enum Group {
     Idle,
     Restart,
     Compaction,
+    Replication,
+    Failover,
+    Previous,
+    Tls,
 }
 
 /// A bound on a row's ratio to its baseline, or on its own figure if it has no baseline.
@@ -91,6 +95,15 @@ pub(super) const ROWS: &[Row] = &[
     row(Group::Compaction, "compacting 10M records, 1M keys", Compacting, PeakMib, AtMost(512.0)),
     row(Group::Compaction, "produce during that compaction", Compacting, P99Ms, AtMost(2.0))
         .beside("with nothing to compact", &[Quiet]),
+
+    row(Group::Replication, "bulk ingest, 3 replicas, one disk", Replicated, MibPerSecond, AtLeast(0.25))
+        .beside("one node", &[Bulk]),
+    row(Group::Failover, "leader's death, 3 partitions", FailoverFew, Seconds, AtMost(3.0)),
+    row(Group::Failover, "leader's death, 1,000 partitions", FailoverMany, Seconds, AtMost(3.0)),
+    row(Group::Previous, "bulk ingest", Bulk, MibPerSecond, AtLeast(0.95))
+        .beside("the build of --baseline", &[Previous]),
+    row(Group::Tls, "bulk ingest over TLS", Tls, MibPerSecond, AtLeast(0.7))
+        .beside("plaintext", &[Bulk]),
 ];
 
 const NATS: &str = "NATS JetStream";

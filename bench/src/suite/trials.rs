@@ -1,6 +1,7 @@
 //! The measurements behind the suite's rows. Each starts from nothing, in a directory of its own.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -8,7 +9,8 @@ use flushline_engine::batch::Codec;
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
 
-use super::{compaction, file_syncs, fio, peers, socket};
+use super::{compaction, failover, file_syncs, fio, peers, socket};
+use crate::broker::Launch;
 use crate::process::Scratch;
 use crate::summary::MIB;
 use crate::{
@@ -19,7 +21,10 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trial {
     FioWrite,
+    Previous,
     Bulk,
+    Tls,
+    Replicated,
     HttpBulk,
     HttpSingles,
     SocketRead,
@@ -43,6 +48,8 @@ pub(super) enum Trial {
     RestartLarge,
     Quiet,
     Compacting,
+    FailoverFew,
+    FailoverMany,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,12 +92,17 @@ pub(super) type Figures = BTreeMap<Quantity, f64>;
 #[error("needs --max-mib {0}, and twice that free")]
 pub(super) struct NoRoom(pub(super) u32);
 
+#[derive(Debug, thiserror::Error)]
+#[error("needs --baseline BINARY")]
+pub(super) struct NoBaseline;
+
 const KIB: u32 = 1024;
 
 /// 1 KiB records, in `partitions` batches of `batch_size` to a request.
 const fn workload(partitions: u32, batch_size: u32, connections: u32, in_flight: u32) -> Workload {
     Workload {
         partitions,
+        replication_factor: None,
         record_size: KIB,
         batch_size,
         batches_per_request: None,
@@ -104,6 +116,7 @@ const fn workload(partitions: u32, batch_size: u32, connections: u32, in_flight:
 }
 
 const BULK: Workload = workload(2, 512 * KIB, 2, 5);
+const REPLICATED: Workload = Workload { replication_factor: Some(3), ..BULK };
 /// As many bytes in flight as `BULK`.
 const HTTP_BULK: Workload = workload(2, 1024 * KIB, 10, 1);
 const HTTP_SINGLES: Workload = workload(1, 0, 256, 1);
@@ -124,6 +137,8 @@ const BACKLOG_MIB: u32 = 2048;
 /// Runs trials.
 pub(super) struct Bench<'a> {
     broker: &'a OwnBroker,
+    /// Another build to compare with.
+    baseline: Option<&'a Path>,
     timing: Timing,
     progress: &'a ProgressBar,
     /// The rate of the latest half-load trial, for fio to match.
@@ -131,8 +146,13 @@ pub(super) struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub(super) fn new(broker: &'a OwnBroker, timing: Timing, progress: &'a ProgressBar) -> Self {
-        Self { broker, timing, progress, half_load_mib_per_second: None }
+    pub(super) fn new(
+        broker: &'a OwnBroker,
+        baseline: Option<&'a Path>,
+        timing: Timing,
+        progress: &'a ProgressBar,
+    ) -> Self {
+        Self { broker, baseline, timing, progress, half_load_mib_per_second: None }
     }
 
     pub(super) async fn run(&mut self, trial: Trial) -> anyhow::Result<Figures> {
@@ -144,6 +164,16 @@ impl<'a> Bench<'a> {
         let backlog_mib = BACKLOG_MIB.min(timing.max_mib);
         match trial {
             Trial::Bulk => self.ingest(&BULK, &[]).await,
+            Trial::Previous => {
+                let program = Some(self.baseline.ok_or(NoBaseline)?);
+                self.ingest_at(Launch { program, ..Launch::default() }, &BULK, &[]).await
+            }
+            Trial::Tls => {
+                self.ingest_at(Launch { has_tls: true, ..Launch::default() }, &BULK, &[]).await
+            }
+            Trial::Replicated => self.ingest(&REPLICATED, &[]).await,
+            Trial::FailoverFew => self.fail_over(3).await,
+            Trial::FailoverMany => self.fail_over(1000).await,
             Trial::HttpBulk => self.post(&HTTP_BULK).await,
             Trial::HttpSingles => self.post(&HTTP_SINGLES).await,
             Trial::Small => self.ingest(&SMALL, &[]).await,
@@ -158,7 +188,7 @@ impl<'a> Bench<'a> {
             Trial::RestartLarge => self.restart(10 << 10).await,
             Trial::Quiet => self.ingest(&STEADY, &CLEANING).await,
             Trial::Compacting => {
-                let broker = Broker::start(&self.broker.with(CLEANING)).await?;
+                let broker = Broker::start(&self.broker.with(CLEANING), 1).await?;
                 compaction::run(&broker, self.plan(&STEADY)).await
             }
 
@@ -186,16 +216,32 @@ impl<'a> Bench<'a> {
     }
 
     async fn ingest(&self, workload: &Workload, settings: &[&str]) -> anyhow::Result<Figures> {
-        let broker = Broker::start(&self.broker.with(settings.iter().copied())).await?;
+        self.ingest_at(Launch::default(), workload, settings).await
+    }
+
+    async fn ingest_at(
+        &self,
+        launch: Launch<'_>,
+        workload: &Workload,
+        settings: &[&str],
+    ) -> anyhow::Result<Figures> {
+        let options = self.broker.with(settings.iter().copied());
+        let broker = Broker::launch(launch, &options, workload.nodes()).await?;
         let plan = Plan { broker: Some(&broker), ..self.plan(workload) };
         Target::on(&broker, workload).await?.produce(plan).await.map(figures)
     }
 
+    async fn fail_over(&self, partitions: u32) -> anyhow::Result<Figures> {
+        let workload = Workload { replication_factor: Some(3), ..workload(partitions, 0, 1, 1) };
+        let broker = Broker::start(self.broker, workload.nodes()).await?;
+        failover::run(&broker, Plan { broker: Some(&broker), ..self.plan(&workload) }).await
+    }
+
     async fn post(&self, workload: &Workload) -> anyhow::Result<Figures> {
-        let broker = Broker::start(self.broker).await?;
+        let broker = Broker::start(self.broker, 1).await?;
         let plan = Plan { broker: Some(&broker), ..self.plan(workload) };
         let mut target = Target::on(&broker, workload).await?;
-        http::post(&broker.http_address, &mut target, plan).await.map(figures)
+        http::post(&broker.http_address()?, &mut target, plan).await.map(figures)
     }
 
     /// A run that writes `mib`, however long that takes.
@@ -214,11 +260,11 @@ impl<'a> Bench<'a> {
     }
 
     async fn cold_read(&self, mib: u32) -> anyhow::Result<Figures> {
-        let mut broker = Broker::start(self.broker).await?;
+        let mut broker = Broker::start(self.broker, 1).await?;
         let mut target = Target::on(&broker, &BULK).await?;
         target.produce(self.filling(&BULK, mib)).await?;
         broker.restart().await?;
-        target.follow(&broker).await?;
+        target.follow().await?;
 
         let (start, target) = (Instant::now(), &target);
         let consumers = (0..BULK.partitions as usize).map(|partition| async move {
@@ -235,7 +281,9 @@ impl<'a> Bench<'a> {
 
     async fn many_partitions(&self) -> anyhow::Result<Figures> {
         let limited = ["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"];
-        let broker = Broker::start_under(&limited, self.broker).await?;
+        let broker =
+            Broker::launch(Launch { wrapper: &limited, ..Launch::default() }, self.broker, 1)
+                .await?;
         let mut target = Target::on(&broker, &MANY_PARTITIONS).await?;
         target.stamp_batches();
         target.produce(self.plan(&MANY_PARTITIONS)).await?;
@@ -245,7 +293,7 @@ impl<'a> Bench<'a> {
     }
 
     async fn idle(&self) -> anyhow::Result<Figures> {
-        let mut broker = Broker::start(self.broker).await?;
+        let mut broker = Broker::start(self.broker, 1).await?;
         let first_start = broker.start_time;
         tokio::time::sleep(self.timing.warm_up).await;
         let peak_bytes = usage::peak_rss_bytes(&broker)?;
@@ -265,7 +313,7 @@ impl<'a> Bench<'a> {
         let needed_mib = stored_mib + JOURNALLED_MIB;
         ensure!(needed_mib <= self.timing.max_mib, NoRoom(needed_mib));
         let one_journal = ["num.cores=1".into(), format!("journal.bytes={JOURNAL_BYTES}")];
-        let mut broker = Broker::start(&self.broker.with(one_journal)).await?;
+        let mut broker = Broker::start(&self.broker.with(one_journal), 1).await?;
         let mut target = Target::on(&broker, &FAN_OUT).await?;
         target.produce(self.filling(&FILL, stored_mib)).await?;
         let ending = Ending::KillAtJournalBytes(JOURNAL_BYTES / 4 * 3);
@@ -274,7 +322,7 @@ impl<'a> Bench<'a> {
 
         let killed = Instant::now();
         broker.restart().await?;
-        target.follow(&broker).await?;
+        target.follow().await?;
         let lost = target.loss().await?.records;
         target.produce_once(&FAN_OUT).await?;
         let seconds = killed.elapsed().as_secs_f64();

@@ -27,6 +27,10 @@ impl Login {
         Self { mechanism, account, salted: Mutex::default() }
     }
 
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
     /// Does the slow step of SCRAM now, for a salt that a broker is known to use.
     pub fn prepare(&self, salt: &[u8], iterations: u32) {
         if let Mechanism::Scram(hash) = self.mechanism {
