@@ -126,7 +126,7 @@ impl Core {
             };
             Ok(Batches { bytes, aborted })
         };
-        read_in_waves(&reads, |read, bytes| read_one(read, bytes)).await
+        read_in_waves(&reads, read_one).await
     }
 
     pub(crate) async fn find_offset(

@@ -151,8 +151,8 @@ impl World {
     /// Takes one of the steps that are possible, and returns whether there was any.
     fn step(&mut self) -> bool {
         let done = self.errands.iter().position(|(_, left)| left.is_empty());
-        let possible: [(bool, fn(&mut Self)); 4] = [
-            (self.next != Next::Nothing, Self::produce),
+        let possible = [
+            (self.next != Next::Nothing, Self::produce as fn(&mut Self)),
             (!self.unsent.is_empty(), Self::sync),
             (!self.markers.is_empty(), Self::deliver),
             (done.is_some(), Self::report),

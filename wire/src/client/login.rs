@@ -13,22 +13,21 @@ use crate::sasl::{Account, Mechanism};
 
 const SALTS_MAX: usize = 64;
 
+/// A salt and an iteration count.
+type Salting = (Vec<u8>, u32);
+
 /// Who a client says that it is, and how it proves that.
 pub struct Login {
     mechanism: Mechanism,
     account: Account,
     /// The password under each salt and iteration count, as a broker's core cannot spare the
     /// milliseconds for each link that it opens.
-    salted: Mutex<BTreeMap<(Vec<u8>, u32), Vec<u8>>>,
+    salted: Mutex<BTreeMap<Salting, Vec<u8>>>,
 }
 
 impl Login {
     pub fn new(mechanism: Mechanism, account: Account) -> Self {
         Self { mechanism, account, salted: Mutex::default() }
-    }
-
-    pub fn account(&self) -> &Account {
-        &self.account
     }
 
     /// Does the slow step of SCRAM now, for a salt that a broker is known to use.
@@ -65,6 +64,10 @@ impl Login {
         let proved = client.prove(&challenge, |salt, count| self.salt_password(hash, salt, count));
         let (proof, verifier) = proved.map_err(|_| impostor())?;
         if exchange(proof).await? == verifier { Ok(()) } else { Err(impostor()) }
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 
     fn salt_password(&self, hash: Hash, salt: &[u8], iterations: u32) -> Vec<u8> {
