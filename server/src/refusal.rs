@@ -37,6 +37,16 @@ pub(crate) enum Refusal {
     InvalidAssignment(String),
     #[error("the partition is not being reassigned")]
     NoReassignment,
+    #[error("the partition has that leader already")]
+    ElectionNotNeeded,
+    #[error("the partition's first replica is not in sync; start it, or let it catch up")]
+    PreferredUnavailable,
+    #[error("none of the partition's replicas is running; start one")]
+    NoCandidate,
+    #[error("the leader is still handing the partition over; look again shortly")]
+    HandOverTimedOut,
+    #[error("the quorum has no leader; see that most of controller.quorum.voters are running")]
+    NoController,
     #[error("there is no broker {0}")]
     UnknownBroker(i32),
     /// A change of the cluster that its state does not allow.

@@ -53,11 +53,6 @@ impl Session {
         all
     }
 
-    #[cfg(test)]
-    pub(crate) fn proposer(&self) -> &crate::controller::Proposer {
-        &self.broker.proposer
-    }
-
     async fn configure_topic(
         &self,
         change: &Reconfiguration<'_>,

@@ -5,6 +5,7 @@
 mod admin;
 mod allowance;
 mod cleaner;
+mod cluster;
 mod configs;
 mod fetch;
 mod groups;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
 pub(crate) use allowance::{Allowance, Shortage};
+pub(crate) use cluster::{Election, Move};
 pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};

@@ -37,7 +37,6 @@ pub(crate) struct Proposer {
     snapshots: watch::Receiver<Arc<Metadata>>,
 }
 
-#[allow(dead_code)]
 impl Proposer {
     pub(super) fn new(snapshots: watch::Receiver<Arc<Metadata>>) -> (Self, Intake) {
         let (proposer, proposals) = mpsc::channel(PROPOSALS_MAX);

@@ -13,8 +13,8 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Call, Hangup, Pending, configs, coordinator, fetch, groups, logs, metadata, offsets, peer,
-    produce, topics, transactions,
+    Call, Hangup, Pending, cluster, configs, coordinator, fetch, groups, logs, metadata, offsets,
+    peer, produce, topics, transactions,
 };
 use crate::broker::Session;
 
@@ -82,6 +82,11 @@ const APIS: &[Api] = apis! {
     AlterConfigs 0..=2 => configs::alter,
     IncrementalAlterConfigs 0..=1 => configs::edit,
     DescribeCluster 0..=2 => metadata::describe_cluster,
+    ElectLeaders 0..=2 => cluster::elections::start,
+    AlterPartitionReassignments 0..=1 => cluster::reassignments::alter,
+    ListPartitionReassignments 0..=0 => cluster::reassignments::list,
+    DescribeQuorum 0..=2 => cluster::nodes::describe_quorum,
+    UnregisterBroker 0..=0 => cluster::nodes::unregister,
     InitProducerId 0..=4 => transactions::producer::init,
     AddPartitionsToTxn 0..=3 => transactions::producer::add_partitions,
     AddOffsetsToTxn 0..=3 => transactions::producer::add_offsets,

@@ -37,6 +37,10 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         Refusal::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
         Refusal::ReplicationTimedOut | Refusal::NoQuorum => Code::RequestTimedOut,
         Refusal::NoReassignment => Code::NoReassignmentInProgress,
+        Refusal::ElectionNotNeeded => Code::ElectionNotNeeded,
+        Refusal::PreferredUnavailable => Code::PreferredLeaderNotAvailable,
+        Refusal::NoCandidate => Code::EligibleLeadersNotAvailable,
+        Refusal::HandOverTimedOut | Refusal::NoController => Code::RequestTimedOut,
         Refusal::UnknownBroker(_) => Code::BrokerIdNotRegistered,
         Refusal::Conflict(_) => Code::InvalidRequest,
         Refusal::Batch(error) => match error {

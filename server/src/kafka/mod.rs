@@ -6,6 +6,7 @@
 //! ready.
 
 mod api;
+mod cluster;
 mod codes;
 mod configs;
 mod connection;

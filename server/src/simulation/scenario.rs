@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep};
 use super::clients::Client;
 use super::judge::{Judge, Sent};
 use super::network::{Network, OUTSIDE};
-use crate::broker::{Named, NewTopic, Session};
+use crate::broker::{Move, Named, NewTopic, Session};
 use crate::cores::Core;
-use crate::metadata::{Command, Metadata, NodeId};
+use crate::metadata::{Metadata, NodeId};
 use crate::partition::Acks;
 use crate::settings::Settings;
 
@@ -271,8 +271,8 @@ impl Scenario {
         self.ask(node, async move |session| {
             let topic = session.topic(named.topic).ok()?;
             nodes.truncate(topic.partitions[0].factor());
-            let targets = [(named.index as u32, Some(nodes).filter(|_| !is_cancel))];
-            session.proposer().propose_one(Command::Reassign(topic.id, targets.into())).await.ok()
+            let target = Some(nodes).filter(|_| !is_cancel);
+            session.reassign(&[Move { partition: named, target }], true).await.ok()
         })
         .await;
     }
@@ -281,8 +281,7 @@ impl Scenario {
         self.heal();
         if let Some(wiped) = self.wiped.get() {
             let has_joined = async || {
-                let unregister =
-                    async move |session: &Session| session.proposer().unregister(wiped).await;
+                let unregister = async move |session: &Session| session.unregister(wiped).await;
                 self.ask(self.network.any_node(), unregister).await;
                 sleep(Duration::from_secs(1)).await;
                 self.ask(wiped, async |session| session.ready().await).await.is_some()
