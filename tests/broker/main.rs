@@ -8,6 +8,7 @@ mod admin_commands;
 mod administration;
 mod bad_input;
 mod cleanup;
+mod cluster;
 mod cluster_calls;
 mod crashes;
 mod damage;

@@ -7,11 +7,13 @@ use std::net::{IpAddr, TcpStream};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
+use super::network::Namespace;
 use super::{Client, PATIENCE, Process, flushline, scratch, wait_for, wait_until};
 
 pub(crate) struct Broker {
@@ -19,6 +21,7 @@ pub(crate) struct Broker {
     is_paused: bool,
     settings: BTreeMap<String, String>,
     reservation: TcpSocket,
+    namespace: Option<Arc<Namespace>>,
     scratch: TempDir,
 }
 
@@ -28,14 +31,18 @@ pub(crate) type Refusal = String;
 impl Broker {
     /// A broker that is not started yet, with journals so small that tests wrap them.
     pub(crate) fn new() -> Self {
-        let (settings, reservation) = (BTreeMap::new(), reserve_port([127, 0, 0, 1].into()));
-        let broker =
-            Self { process: None, is_paused: false, settings, reservation, scratch: scratch() };
+        Self::on_host(None, [127, 0, 0, 1].into())
+    }
+
+    pub(super) fn on_host(namespace: Option<Arc<Namespace>>, host: IpAddr) -> Self {
+        let (settings, reservation) = (BTreeMap::new(), reserve_port(namespace.as_deref(), host));
+        let (process, scratch) = (None, scratch());
+        let broker = Self { process, is_paused: false, settings, reservation, namespace, scratch };
         let (address, data) = (broker.address(), broker.scratch().join("data"));
         broker
             .with("listeners", format!("PLAINTEXT://{address}"))
-            .with("http.listener", "127.0.0.1:0")
-            .with("metrics.listener", "127.0.0.1:0")
+            .with("http.listener", format!("{host}:0"))
+            .with("metrics.listener", format!("{host}:0"))
             .with("log.dirs", data.display())
             .with("num.cores", 2)
             .with("journal.bytes", 5 << 20)
@@ -84,6 +91,7 @@ impl Broker {
         }
         let output = |name| File::create(self.scratch().join(name)).unwrap();
         command.stdout(output("stdout")).stderr(output("stderr"));
+        let _visit = self.namespace.as_deref().map(Namespace::enter);
         (self.process, self.is_paused) = (Some(Process::spawn(&mut command)), false);
     }
 
@@ -168,8 +176,9 @@ impl Broker {
         self.reservation.local_addr().unwrap().to_string()
     }
 
-    pub(crate) fn host(&self) -> IpAddr {
-        self.reservation.local_addr().unwrap().ip()
+    /// Another port on the broker's host.
+    pub(crate) fn reserve_port(&self) -> TcpSocket {
+        reserve_port(self.namespace.as_deref(), self.reservation.local_addr().unwrap().ip())
     }
 
     pub(crate) fn client(&self) -> Client {
@@ -225,7 +234,8 @@ impl Broker {
 }
 
 /// Bound and never listening, so that nobody else is given the port between two starts.
-pub(super) fn reserve_port(host: IpAddr) -> TcpSocket {
+fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSocket {
+    let _visit = namespace.map(Namespace::enter);
     let reservation = TcpSocket::new_v4().unwrap();
     reservation.set_reuseaddr(true).unwrap();
     reservation.bind((host, 0).into()).unwrap();

@@ -7,7 +7,7 @@ use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, MetadataRequest, MetadataResponse};
 use tokio::net::TcpSocket;
 
-use super::broker::reserve_port;
+use super::network::Network;
 use super::{
     Broker, Client, Keep, LATEST, VolatileDisk, create_request, metadata_request, wait_for,
     wait_until,
@@ -17,6 +17,7 @@ pub(crate) struct Cluster {
     nodes: BTreeMap<i32, Node>,
     /// What every node is given, those that are added later too.
     settings: BTreeMap<String, String>,
+    network: Option<Network>,
 }
 
 /// The broker comes first, so that it ends before its disk.
@@ -43,9 +44,19 @@ impl Cluster {
         Self::of((0..voters).map(|_| Broker::new().with("num.cores", 1)))
     }
 
+    /// As [`Self::new`], each on a host of its own. Only this thread, and what it starts from now
+    /// on, can reach them. It needs root.
+    pub(crate) fn in_namespaces(voters: usize) -> Self {
+        let network = Network::new(voters);
+        let hosts = (1..=voters as i32).map(|id| network.host(id));
+        let brokers = hosts.map(|(namespace, host)| Broker::on_host(Some(namespace), host));
+        let cluster = Self::of(brokers.map(|broker| broker.with("num.cores", 1)));
+        Self { network: Some(network), ..cluster }
+    }
+
     /// Makes voters of `brokers`, which are not running, and may have run on their own.
     pub(crate) fn of(brokers: impl IntoIterator<Item = Broker>) -> Self {
-        let mut cluster = Self { nodes: BTreeMap::new(), settings: BTreeMap::new() };
+        let mut cluster = Self { nodes: BTreeMap::new(), settings: BTreeMap::new(), network: None };
         for broker in brokers {
             let id = cluster.insert(broker);
             cluster.open_quorum_port(id);
@@ -89,7 +100,7 @@ impl Cluster {
 
     fn open_quorum_port(&mut self, id: i32) {
         let Node { broker, quorum_port, .. } = self.node(id);
-        let address = quorum_port.insert(reserve_port(broker.host())).local_addr().unwrap();
+        let address = quorum_port.insert(broker.reserve_port()).local_addr().unwrap();
         broker.set("listeners", format!("{},CONTROLLER://{address}", broker.setting("listeners")));
         broker.set("controller.listener.names", "CONTROLLER");
     }
@@ -153,6 +164,16 @@ impl Cluster {
         ids.iter().for_each(|&id| self.disk(id).cut());
         ids.iter().for_each(|&id| self[id].kill());
         ids.iter().for_each(|&id| self.disk(id).restore(keep));
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        self.network.as_ref().expect("a cluster in namespaces")
+    }
+
+    /// Cuts the node off from the others, but not from clients.
+    pub(crate) fn isolate(&self, id: i32) {
+        let others = self.nodes.keys().filter(|&&other| other != id);
+        others.for_each(|&other| self.network().sever(id, other));
     }
 
     pub(crate) fn ids(&self) -> Vec<i32> {
