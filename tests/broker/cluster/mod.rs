@@ -1,3 +1,85 @@
 //! Several brokers as one cluster.
 
+mod chaos;
 mod failover;
+mod in_sync;
+mod membership;
+mod mending;
+mod stock_clients;
+mod traffic;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::FindCoordinatorRequest;
+
+use crate::groups::calls::Caller;
+use crate::harness::*;
+
+/// Three nodes, not started yet, whose groups form at once in a small offsets topic.
+fn three() -> Cluster {
+    with_quick_groups(Cluster::new(3))
+}
+
+fn with_quick_groups(cluster: Cluster) -> Cluster {
+    cluster.with("group.initial.rebalance.delay.ms", 0).with("offsets.topic.num.partitions", 3)
+}
+
+/// A node that is paused or slow stays in sync. One that is killed is still noticed at once.
+fn patient(cluster: Cluster) -> Cluster {
+    cluster.with("broker.session.timeout.ms", FOREVER_MS).with("replica.lag.time.max.ms", FOREVER_MS)
+}
+
+/// The node that serves `group`, if it is awake.
+fn coordinator(cluster: &Cluster, group: &str) -> Option<i32> {
+    let request = FindCoordinatorRequest::default().with_key(text(group));
+    let found = cluster.client().call_version(3, &request);
+    answer(found.error_code, found.node_id.0).ok().filter(|&id| cluster[id].is_awake())
+}
+
+/// Makes a call to the group's coordinator, until that gives no error that clients retry.
+#[track_caller]
+fn with_group<T>(cluster: &Cluster, group: &str, call: impl Fn(&mut Caller) -> Answer<T>) -> T {
+    wait_for("the group's coordinator", || {
+        let client = cluster[coordinator(cluster, group)?].client();
+        match call(&mut Caller::new(&client, group)) {
+            Err(error) if error.is_retriable() => None,
+            outcome => Some(outcome.unwrap()),
+        }
+    })
+}
+
+/// A line for each batch of a stopped broker's partition: its offsets, size, epoch, producer and
+/// time. These are the same on every replica.
+fn stored_batches(broker: &Broker, partition: &str) -> Vec<String> {
+    let mut command = flushline();
+    command.arg("inspect").arg(broker.data_dir()).args(["batches", "--partition", partition]);
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let lines = str::from_utf8(&output.stdout).unwrap().lines().skip(1);
+    lines.map(|line| Vec::from_iter(line.split('\t').take(10)).join(" ")).collect()
+}
+
+/// Stops all nodes, and compares their copies of these partitions.
+#[track_caller]
+fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
+    let placements = cluster.await_replicated(topic);
+    cluster.awake().into_iter().for_each(|id| cluster[id].kill());
+    for (partition, placement) in (0..partitions).zip(placements) {
+        let name = format!("{topic}-{partition}");
+        let copies = placement.replicas.iter().map(|&id| stored_batches(&cluster[id], &name));
+        let copies: Vec<_> = copies.collect();
+        assert!(!copies[0].is_empty(), "{name} is empty");
+        assert!(copies.iter().all(|copy| *copy == copies[0]), "the replicas of {name} differ");
+    }
+}
+
+/// Appends to partition 0, and tries again after the errors that mean that nothing was stored.
+#[track_caller]
+fn produce(cluster: &Cluster, topic: &str, batch: Bytes) -> i64 {
+    wait_for("a leader that takes writes", || {
+        match cluster.leader_client(topic, 0).produce(topic, 0, batch.clone()) {
+            Err(NotEnoughReplicas | NotLeaderOrFollower) => None,
+            outcome => Some(outcome.unwrap()),
+        }
+    })
+}

@@ -100,7 +100,7 @@ impl<'a> Caller<'a> {
         answer(synced.error_code, synced.assignment)
     }
 
-    pub(super) fn heartbeat(&self) -> Answer<()> {
+    pub(crate) fn heartbeat(&self) -> Answer<()> {
         let request = HeartbeatRequest::default()
             .with_group_id(self.group.clone())
             .with_member_id(self.member.0.clone())
@@ -150,7 +150,7 @@ impl<'a> Caller<'a> {
     }
 
     /// -1 if there is none.
-    pub(super) fn offset(&self, topic: &str, partition: i32) -> Answer<i64> {
+    pub(crate) fn offset(&self, topic: &str, partition: i32) -> Answer<i64> {
         let (request, name) = (OffsetFetchRequest::default(), TopicName(text(topic)));
         if self.version::<OffsetFetchRequest>() < 8 {
             let topic = OffsetFetchRequestTopic::default().with_name(name);

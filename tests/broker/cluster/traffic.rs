@@ -1,0 +1,170 @@
+//! Stock producers and a consumer group on topic `t`, from `tests/steady_client.py`, and the
+//! judgement of what they were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+
+use serde_json::Value;
+
+use super::with_group;
+use crate::admin_calls::now_ms;
+use crate::harness::*;
+
+pub(super) const PARTITIONS: i32 = 6;
+const PRODUCERS: [&str; 2] = ["p1", "p2"];
+const CONSUMERS: [&str; 2] = ["c1", "c2"];
+
+/// What the clients have said of one partition.
+#[derive(Default)]
+struct Heard {
+    acked: Vec<(i64, String)>,
+    /// When each producer sent its latest acknowledged record, and that record's offset.
+    latest: BTreeMap<&'static str, (i64, i64)>,
+    read: Vec<(i64, String)>,
+    committed: i64,
+}
+
+#[derive(Default)]
+struct Reports {
+    partitions: [Heard; PARTITIONS as usize],
+    failures: Vec<String>,
+}
+
+pub(super) struct Traffic {
+    producers: Vec<(Process, JoinHandle<()>)>,
+    consumers: Vec<(Process, JoinHandle<()>)>,
+    reports: Arc<Mutex<Reports>>,
+}
+
+impl Traffic {
+    /// Creates the topic with three replicas. The settings are the library's.
+    pub(super) fn start(cluster: &Cluster, producing: &Value, consuming: &Value) -> Self {
+        cluster.create_topic("t", PARTITIONS, 3, &[]);
+        for partition in 0..PARTITIONS {
+            with_group(cluster, "g", |group| group.commit("t", partition, 0));
+        }
+        let reports = Arc::default();
+        let spawn = |role, name, settings| spawn(role, name, cluster, settings, &reports);
+        let producers = PRODUCERS.map(|name| spawn("produce", name, producing)).into();
+        let consumers = CONSUMERS.map(|name| spawn("consume", name, consuming)).into();
+        let traffic = Self { producers, consumers, reports };
+        traffic.await_progress();
+        traffic
+    }
+
+    /// Waits until, in every partition, a record that each producer has yet to send is
+    /// acknowledged, read and committed.
+    #[track_caller]
+    pub(super) fn await_progress(&self) {
+        let since_ms = now_ms();
+        let mut ends = [None; PARTITIONS as usize];
+        wait_until("an acknowledgement for each producer in each partition", || {
+            for (end, heard) in ends.iter_mut().zip(&self.reports().partitions) {
+                let fresh = heard.latest.values().filter(|(sent_ms, _)| *sent_ms > since_ms);
+                let fresh: Vec<_> = fresh.map(|(_, offset)| offset + 1).collect();
+                *end = end.or(fresh.iter().copied().max().filter(|_| fresh.len() == PRODUCERS.len()));
+            }
+            ends.iter().all(Option::is_some)
+        });
+        self.await_commits(&ends.map(Option::unwrap));
+    }
+
+    /// Ends the traffic. Each record that was sent must then be stored once, in its producer's
+    /// order, at the offset that was acknowledged, and have been read there. Returns their number.
+    pub(super) fn finish(mut self, cluster: &Cluster) -> usize {
+        end(&mut self.producers);
+        let logs = Vec::from_iter((0..PARTITIONS).map(|partition| {
+            let values = cluster.leader_client("t", partition).values("t", partition);
+            let tag = |value: &[u8]| value.split(|&byte| byte == b' ').next().unwrap().to_vec();
+            Vec::from_iter(values.iter().map(|value| String::from_utf8(tag(value)).unwrap()))
+        }));
+        self.await_commits(&Vec::from_iter(logs.iter().map(|log| log.len() as i64)));
+        end(&mut self.consumers);
+        for (partition, (log, heard)) in logs.iter().zip(&self.reports().partitions).enumerate() {
+            judge(partition, log, heard);
+        }
+        logs.iter().map(Vec::len).sum()
+    }
+
+    #[track_caller]
+    fn await_commits(&self, ends: &[i64]) {
+        wait_until("the group to read and commit", || {
+            self.reports().partitions.iter().zip(ends).all(|(heard, end)| heard.committed >= *end)
+        });
+    }
+
+    #[track_caller]
+    fn reports(&self) -> MutexGuard<'_, Reports> {
+        let reports = self.reports.lock().unwrap();
+        assert!(reports.failures.is_empty(), "a client has failed: {:#?}", reports.failures);
+        reports
+    }
+}
+
+fn judge(partition: usize, log: &[String], heard: &Heard) {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (offset, record) in log.iter().enumerate() {
+        let (producer, number) = record.split_once(':').unwrap();
+        let due = counts.entry(producer).or_default();
+        assert_eq!(number, due.to_string(), "{producer}'s record in t-{partition} at {offset}");
+        *due += 1;
+    }
+    for (what, claims) in [("acknowledged", &heard.acked), ("read", &heard.read)] {
+        for (offset, record) in claims {
+            assert_eq!(log.get(*offset as usize), Some(record), "{what} in t-{partition} at {offset}");
+        }
+        let offsets = BTreeSet::from_iter(claims.iter().map(|(offset, _)| offset));
+        assert_eq!(offsets.len(), log.len(), "the records that were {what} in t-{partition}");
+    }
+}
+
+fn spawn(
+    role: &str,
+    name: &'static str,
+    cluster: &Cluster,
+    settings: &Value,
+    reports: &Arc<Mutex<Reports>>,
+) -> (Process, JoinHandle<()>) {
+    let mut command = Command::new("python3");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/steady_client.py"));
+    command.args([role, name, &cluster.bootstrap(), &settings.to_string()]);
+    let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    let (lines, reports) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), reports.clone());
+    let listen = move || {
+        lines.map_while(Result::ok).for_each(|line| reports.lock().unwrap().note(name, &line));
+    };
+    (process, std::thread::spawn(listen))
+}
+
+fn end(clients: &mut Vec<(Process, JoinHandle<()>)>) {
+    clients.iter_mut().for_each(|(process, _)| drop(process.0.stdin.take()));
+    for (mut process, listener) in clients.drain(..) {
+        assert!(process.exit().success(), "a client ended with an error");
+        listener.join().unwrap();
+    }
+}
+
+impl Reports {
+    fn note(&mut self, client: &'static str, line: &str) {
+        let number = |word: &str| word.parse::<i64>().unwrap();
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["acked", partition, offset, record, sent_ms] => {
+                let heard = &mut self.partitions[number(partition) as usize];
+                heard.acked.push((number(offset), record.into()));
+                heard.latest.insert(client, (number(sent_ms), number(offset)));
+            }
+            ["read", partition, offset, record] => {
+                let heard = &mut self.partitions[number(partition) as usize];
+                heard.read.push((number(offset), record.into()));
+            }
+            ["committed", partition, offset] => {
+                let heard = &mut self.partitions[number(partition) as usize];
+                heard.committed = heard.committed.max(number(offset));
+            }
+            _ => self.failures.push(format!("{client}: {line}")),
+        }
+    }
+}
