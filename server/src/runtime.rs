@@ -79,7 +79,7 @@ impl Shared {
         let memory = Memory::new(settings.budget.buffer_bytes);
         let (exporter, metrics) = Exporter::new(memory.clone());
         let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
-        let findings = Findings { endpoints, ..Findings::default() };
+        let findings = Findings::new(endpoints);
         let shared = Self {
             settings: Arc::new(settings),
             config,
@@ -225,9 +225,7 @@ async fn recover(
     let layout = shared.step(|progress| progress.layout.clone()).await;
     let store = Store::open(disk.clone(), clock.clone(), &layout, index, random.random()).await?;
     shared.progress.send_modify(|progress| {
-        // An offline store may not know of the logs that it has.
-        progress.findings.has_logs |= !store.partitions().is_empty() || store.stats().is_offline();
-        progress.findings.has_crashed |= !store.stopped_cleanly();
+        progress.findings.add(&store);
         progress.recovered_cores += 1;
     });
     Ok(store)

@@ -178,6 +178,8 @@ pub(crate) struct LogState {
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
     pub(crate) compacted: Progress,
+    /// A repair has given up records of it, and no leader epoch has begun in it since.
+    pub(crate) is_repaired: bool,
 }
 
 impl LogState {
@@ -194,6 +196,7 @@ impl LogState {
             producers,
             transactions,
             compacted,
+            is_repaired: false,
         }
     }
 
@@ -253,6 +256,7 @@ impl LogState {
             }
             Change::Epoch { epoch, start, last_loss } => {
                 self.epochs.begin(*epoch, *start, *last_loss);
+                self.is_repaired = false;
             }
             Change::Start(start) => {
                 self.start = self.start.max(*start);

@@ -73,6 +73,9 @@ async fn repair_core(
                     log.name()
                 )?;
                 lossy = true;
+                if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id) {
+                    log.state.is_repaired = true;
+                }
             }
             if apply && !(survey.holes.is_empty() && survey.harmless.is_empty()) {
                 set_aside(io, &segment.id.path(&log.directory()), out).await?;
@@ -84,12 +87,11 @@ async fn repair_core(
         }
     }
     if !reading.lost.is_empty() {
-        // Any producer may be further on than its log knows.
-        core.state
-            .borrow_mut()
-            .logs
-            .values_mut()
-            .for_each(|log| log.state.producers.expire(i64::MAX, |_| false));
+        for log in core.state.borrow_mut().logs.values_mut() {
+            // Any producer may be further on than its log knows.
+            log.state.producers.expire(i64::MAX, |_| false);
+            log.state.is_repaired = true;
+        }
     }
     if apply && findings.damaged > before {
         let clean = core.state.borrow().stopped_cleanly && !lossy;

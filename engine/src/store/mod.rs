@@ -438,6 +438,11 @@ impl Store {
         self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.damage.is_some())
     }
 
+    /// Whether a repair has given up records of the log, which has been neither led nor emptied since.
+    pub fn is_repaired(&self, partition: PartitionId) -> bool {
+        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.state.is_repaired)
+    }
+
     /// Replaces the file `name` in the data directory, atomically and durably, with two
     /// checksummed copies of `bytes`. One caller writes a name at a time.
     ///

@@ -32,6 +32,8 @@ pub(crate) struct LogEnd {
     /// That of its last record.
     pub(crate) last_epoch: Option<LeaderEpoch>,
     pub(crate) end: Offset,
+    /// It may have holes, however far it reaches.
+    pub(crate) is_repaired: bool,
 }
 
 impl Controller {
@@ -81,7 +83,11 @@ impl Controller {
             let has_epochs =
                 partition.replicas.iter().filter_map(log).all(|(_, it)| it.last_epoch.is_some());
             let rank = |(_, log): &(_, &LogEnd)| (log.last_epoch.filter(|_| has_epochs), log.end);
-            let (node, best) = partition.replicas.iter().rev().filter_map(log).max_by_key(rank)?;
+            let may_win = |(node, log): &(_, &LogEnd)| {
+                is_unclean || !log.is_repaired || partition.doubtful.contains(node)
+            };
+            let logs = partition.replicas.iter().rev().filter_map(log);
+            let (node, best) = logs.filter(may_win).max_by_key(rank)?;
             let (leader_epoch, broker_epoch, end) =
                 (partition.leader_epoch, best.broker_epoch, best.end);
             let candidate =

@@ -1,8 +1,9 @@
 //! This broker's own standing in the cluster, from its start to its leave.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use flushline_engine::{PartitionId, Store};
 use tokio::time::{sleep, timeout};
 
 use super::Controller;
@@ -22,9 +23,29 @@ const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(4);
 #[derive(Clone, Default)]
 pub(crate) struct Findings {
     pub(crate) has_logs: bool,
-    pub(crate) has_crashed: bool,
+    has_crashed: bool,
+    /// A core is offline, or a repair has cut a log and may have lost others altogether.
+    has_losses: bool,
+    /// The logs that are known to have all that they had.
+    whole: BTreeSet<PartitionId>,
     /// Where others reach each listener.
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
+}
+
+impl Findings {
+    pub(crate) fn new(endpoints: BTreeMap<String, Endpoint>) -> Self {
+        Self { endpoints, ..Self::default() }
+    }
+
+    /// Takes in one core's store, just after its recovery.
+    pub(crate) fn add(&mut self, store: &Store) {
+        let (logs, is_offline) = (store.partitions(), store.stats().is_offline());
+        // An offline store may not know of the logs that it has.
+        self.has_logs |= !logs.is_empty() || is_offline;
+        self.has_crashed |= !store.stopped_cleanly();
+        self.has_losses |= is_offline || logs.iter().any(|&log| store.is_repaired(log));
+        self.whole.extend(logs.into_iter().filter(|&log| !is_offline && !store.is_repaired(log)));
+    }
 }
 
 impl Controller {
@@ -57,13 +78,15 @@ impl Controller {
                     let (registration, has_crashed) =
                         (self.registration(&findings), findings.has_crashed);
                     let alone = is_last_one.then_some(Command::KeepOnly(node));
-                    alone
-                        .into_iter()
-                        .chain([Command::Register { node, registration, has_crashed }])
-                        .collect()
+                    let trust = findings
+                        .has_losses
+                        .then(|| Command::TrustOnly(node, findings.whole.clone()));
+                    let register = Command::Register { node, registration, has_crashed };
+                    alone.into_iter().chain(trust).chain([register]).collect()
                 }
                 Some(own) => {
-                    (findings.has_crashed, is_last_one) = (false, false);
+                    (findings.has_crashed, findings.has_losses) = (false, false);
+                    is_last_one = false;
                     let mut commands = self.closed_windows(&metadata);
                     if own.standing == Standing::Fenced {
                         commands.push(Command::SetStanding(node, own.epoch, Standing::Active));

@@ -39,6 +39,7 @@ impl Core {
         let end = self.store.offsets(partition).ok()?.appended();
         let (broker_epoch, last_epoch) =
             (self.broker_epoch(&self.adopted())?, self.epoch_before(partition, end));
-        Some(LogEnd { partition, broker_epoch, last_epoch, end })
+        let is_repaired = self.store.is_repaired(partition);
+        Some(LogEnd { partition, broker_epoch, last_epoch, end, is_repaired })
     }
 }

@@ -66,6 +66,8 @@ pub(crate) enum Command {
     Elect(Vec<Candidate>),
     /// Moves partitions to other replicas; with none, cancels their move.
     Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
+    /// A node that is about to register may lack records in all its replicas but these.
+    TrustOnly(NodeId, BTreeSet<PartitionId>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +163,7 @@ impl Metadata {
             Command::KeepOnly(node) => self.keep_only(node),
             Command::ChangeInSync(changes) => self.change_in_sync(changes),
             Command::Withdraw(node, partitions) => self.withdraw(node, partitions),
+            Command::TrustOnly(node, whole) => self.trust_only(node, &whole),
             Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
             Command::Elect(candidates) => self.elect(candidates),
             Command::Reassign(id, targets) => {

@@ -1,6 +1,6 @@
 //! What becomes of partitions when brokers come and go, and when leaders report on followers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
@@ -140,6 +140,16 @@ impl Metadata {
         self.change_each(partitions.into_iter().collect(), |partition, epoch, _| {
             if partition.leader_epoch == epoch && partition.in_sync.iter().any(|&it| it != node) {
                 partition.begin_epoch(partition.leader);
+                partition.drop_member(node, Keeps::Nothing);
+            }
+        });
+    }
+
+    /// The last replica that is relied on stays so, as nobody has more.
+    pub(super) fn trust_only(&mut self, node: NodeId, whole: &BTreeSet<PartitionId>) {
+        let cut = self.partitions().filter(|(id, it)| it.relies_on(node) && !whole.contains(id));
+        self.change_each(cut.map(|(id, _)| (id, ())).collect(), |partition, (), _| {
+            if partition.replicas.iter().any(|&it| it != node && partition.relies_on(it)) {
                 partition.drop_member(node, Keeps::Nothing);
             }
         });

@@ -50,6 +50,11 @@ impl Copy<'_> {
         self.with_replica(|replica| replica.epoch()) == Some(epoch)
     }
 
+    /// Whether the log lacks records that its end does not show to be missing.
+    fn is_unsound(&self) -> bool {
+        self.core.store.is_damaged(self.partition) || self.core.store.is_repaired(self.partition)
+    }
+
     /// Returns whether the log has grown.
     pub(super) fn apply(
         &self,
@@ -119,7 +124,7 @@ impl Copy<'_> {
         let (core, partition) = (self.core, self.partition);
         let position = |replica: &mut Replica| {
             let (epoch, own) = (replica.epoch(), core.store.offsets(partition)?);
-            if core.store.is_damaged(partition) {
+            if self.is_unsound() {
                 // Its log may go only once no leader can count on it, or come to.
                 let is_relied_on = replica.reported_in == Some(epoch)
                     || core.adopted().partition(partition).is_none_or(|it| it.relies_on(core.node));
@@ -164,7 +169,7 @@ impl Copy<'_> {
     /// Whatever role the replica gets meanwhile waits until the cut is over.
     async fn cut(&self, cutting: impl Future<Output = Result<(), Error>>) -> Result<(), Setback> {
         let (core, id) = (self.core, self.partition);
-        let (before, was_damaged) = (core.store.offsets(id)?, core.store.is_damaged(id));
+        let (before, was_damaged) = (core.store.offsets(id)?, self.is_unsound());
         self.with_replica(|replica| replica.is_cutting = true);
         let outcome = cutting.await;
         let after = core.store.offsets(id);

@@ -17,7 +17,7 @@ fn acks_0_and_1_wait_for_no_follower_and_consumers_wait_for_all() {
     cluster[3].pause();
     let unanswered = produce_request("t", [(0, batch(&["none"]))]).with_acks(0);
     let body = flushline_wire::request::encode_body(9, &unanswered).unwrap().freeze();
- block_on(client.connection.send_unanswered::<ProduceRequest>(9, body)).unwrap();
+    block_on(client.connection.send_unanswered::<ProduceRequest>(9, body)).unwrap();
     assert_eq!(produce_with(&client, 1, "leader"), Ok(1));
     let hasty = produce_request("t", [(0, batch(&["all"]))]).with_timeout_ms(1);
     assert_eq!(produced(&client.call(&hasty)), [Err(RequestTimedOut)]);

@@ -8,8 +8,11 @@ use crate::admin_calls::keyed;
 #[test]
 fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {
     let mut cluster = patient(three()).with("log.cleaner.backoff.ms", 10).started();
-    let settings =
-        [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1"), ("delete.retention.ms", "1")];
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("max.compaction.lag.ms", "1"),
+        ("delete.retention.ms", "1"),
+    ];
     cluster.create_topic_on("t", &[&[1, 3, 2]], &settings);
     cluster.create_topic_on("witness", &[&[1, 2]], &settings);
     let write = |cluster: &Cluster, topic, key, value| {
@@ -41,9 +44,9 @@ fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {
 }
 
 /// Ten batches on nodes 1, 2 and 3, led by the first.
-fn filled() -> (Cluster, Vec<Bytes>) {
+fn filled(settings: &[(&str, &str)]) -> (Cluster, Vec<Bytes>) {
     let cluster = patient(three()).with("leader.imbalance.check.interval.seconds", 1).started();
-    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    cluster.create_topic_on("t", &[&[1, 2, 3]], settings);
     let values = Vec::from_iter((0..10).map(|tag| noise(tag, 500)));
     values.iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
     (cluster, values)
@@ -58,7 +61,9 @@ fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) {
 }
 
 fn repair(broker: &Broker) {
-    run(flushline().arg("repair").arg(broker.data_dir()).arg("--apply"));
+    let output = flushline().arg("repair").arg(broker.data_dir()).arg("--apply").output().unwrap();
+    assert_mentions(str::from_utf8(&output.stdout).unwrap(), &["repaired ", "offsets"]);
+    assert!(output.status.success());
 }
 
 fn await_leader(cluster: &Cluster, id: i32) -> Client {
@@ -68,7 +73,7 @@ fn await_leader(cluster: &Cluster, id: i32) -> Client {
 
 #[test]
 fn leader_that_finds_damage_gives_way_and_fetches_its_log_again() {
-    let (mut cluster, values) = filled();
+    let (mut cluster, values) = filled(&[]);
     cluster[1].stop();
     flip(&cluster[1], "segment", &values[4], 0);
     cluster.start(&[1]);
@@ -83,8 +88,11 @@ fn leader_that_finds_damage_gives_way_and_fetches_its_log_again() {
 #[test]
 fn replica_that_repair_has_cut_is_not_elected_and_fetches_its_log_again() {
     // The table of a round comes just before its batch, whose header is under 80 bytes.
-    for (kind, back) in [("segment", 0), ("journal", 80)] {
-        let (mut cluster, values) = filled();
+    let cases =
+        [("segment", 0, &[][..]), ("journal", 80, &[]), ("segment", 0, &[("flush.ms", "1")])];
+    for (kind, back, settings) in cases {
+        let (mut cluster, values) = filled(settings);
+        wait_until("the syncs", || cluster.metric("unsynced_records") == 0.0);
         // All end at once, so node 1 is still on record as the leader.
         (1..=3).for_each(|id| cluster[id].pause());
         (1..=3).for_each(|id| cluster[id].kill());
@@ -93,10 +101,12 @@ fn replica_that_repair_has_cut_is_not_elected_and_fetches_its_log_again() {
         }
         flip(&cluster[1], kind, &values[4], back);
         repair(&cluster[1]);
-        cluster.start(&[1, 2]);
+        // Under a window the logs are compared, and that waits for all.
+        let (first, later) = [1, 2, 3].split_at(if settings.is_empty() { 2 } else { 3 });
+        cluster.start(first);
         assert_eq!(cluster.leader_client("t", 0).values("t", 0), values);
 
-        cluster.start(&[3]);
+        cluster.start(later);
         assert_eq!(await_leader(&cluster, 1).values("t", 0), values);
         assert_replicas_agree(&mut cluster, "t", 1);
     }

@@ -26,7 +26,9 @@ fn with_quick_groups(cluster: Cluster) -> Cluster {
 
 /// A node that is paused or slow stays in sync. One that is killed is still noticed at once.
 fn patient(cluster: Cluster) -> Cluster {
-    cluster.with("broker.session.timeout.ms", FOREVER_MS).with("replica.lag.time.max.ms", FOREVER_MS)
+    cluster
+        .with("broker.session.timeout.ms", FOREVER_MS)
+        .with("replica.lag.time.max.ms", FOREVER_MS)
 }
 
 /// The node that serves `group`, if it is awake.
@@ -73,7 +75,7 @@ fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
     }
 }
 
-/// Appends to partition 0, and tries again after the errors that mean that nothing was stored.
+/// Appends to partition 0, once its leader takes writes.
 #[track_caller]
 fn produce(cluster: &Cluster, topic: &str, batch: Bytes) -> i64 {
     wait_for("a leader that takes writes", || {

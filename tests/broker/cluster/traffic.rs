@@ -65,7 +65,8 @@ impl Traffic {
             for (end, heard) in ends.iter_mut().zip(&self.reports().partitions) {
                 let fresh = heard.latest.values().filter(|(sent_ms, _)| *sent_ms > since_ms);
                 let fresh: Vec<_> = fresh.map(|(_, offset)| offset + 1).collect();
-                *end = end.or(fresh.iter().copied().max().filter(|_| fresh.len() == PRODUCERS.len()));
+                *end =
+                    end.or(fresh.iter().copied().max().filter(|_| fresh.len() == PRODUCERS.len()));
             }
             ends.iter().all(Option::is_some)
         });
@@ -114,7 +115,11 @@ fn judge(partition: usize, log: &[String], heard: &Heard) {
     }
     for (what, claims) in [("acknowledged", &heard.acked), ("read", &heard.read)] {
         for (offset, record) in claims {
-            assert_eq!(log.get(*offset as usize), Some(record), "{what} in t-{partition} at {offset}");
+            assert_eq!(
+                log.get(*offset as usize),
+                Some(record),
+                "{what} in t-{partition} at {offset}"
+            );
         }
         let offsets = BTreeSet::from_iter(claims.iter().map(|(offset, _)| offset));
         assert_eq!(offsets.len(), log.len(), "the records that were {what} in t-{partition}");
@@ -132,7 +137,8 @@ fn spawn(
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/steady_client.py"));
     command.args([role, name, &cluster.bootstrap(), &settings.to_string()]);
     let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-    let (lines, reports) = (BufReader::new(process.0.stdout.take().unwrap()).lines(), reports.clone());
+    let (lines, reports) =
+        (BufReader::new(process.0.stdout.take().unwrap()).lines(), reports.clone());
     let listen = move || {
         lines.map_while(Result::ok).for_each(|line| reports.lock().unwrap().note(name, &line));
     };
