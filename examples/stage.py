@@ -48,15 +48,18 @@ class Broker:
         self.kill()
         self.start()
 
+    def create(self, topic: str) -> None:
+        command = [FLUSHLINE, "topics", "--bootstrap-server", self.address, "--topic", topic]
+        subprocess.run([*command, "--create"], stdout=subprocess.DEVNULL, check=True)
+
     def write(self, topic: str, values: list[str]) -> None:
         command = [FLUSHLINE, "produce", "--bootstrap-server", self.address, "--topic", topic]
         subprocess.run(command, input="\n".join(values), text=True, check=True)
 
-    def read(self, topic: str) -> list[str]:
+    def read(self, topic: str, isolation: str = "read_uncommitted") -> list[str]:
         command = [FLUSHLINE, "consume", "--bootstrap-server", self.address, "--topic", topic]
-        return subprocess.check_output(
-            [*command, "--from-beginning", "--exit-at-end"], text=True
-        ).split()
+        command += ["--from-beginning", "--exit-at-end", "--isolation-level", isolation]
+        return subprocess.check_output(command, text=True).split()
 
 
 @contextmanager

@@ -74,11 +74,11 @@ fn bad_requests_are_refused_and_change_nothing() {
         assert_eq!(Producer::unborn(broker.client(), name).init(), Err(InvalidRequest));
     }
     let mut producer = Producer::unborn(broker.client(), "p");
-    assert_eq!(producer.end(true), Err(InvalidProducerIdMapping));
     for timeout_ms in [i32::MIN, 0, 900_001] {
         producer.timeout_ms = timeout_ms;
         assert_eq!(producer.init(), Err(InvalidTransactionTimeout));
     }
+    assert_eq!(producer.end(true), Err(InvalidProducerIdMapping));
     let producer = Producer::new(&broker, "p");
     let topics = producer.call(&producer.add_request("t", &[0, 2])).results_by_topic_v3_and_below;
     let codes: Vec<_> =
