@@ -1,6 +1,6 @@
 """Transactions through one stock library: stock_transactions.py LIBRARY ADDRESS.
 
-The topics `t` and `source` have to exist, with one partition each and no records.
+The topics `t` and `source` have to exist, with no records.
 """
 
 import asyncio

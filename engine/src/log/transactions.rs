@@ -17,6 +17,10 @@ use crate::{Error, Offset};
 /// With this many aborted transactions, a log admits no more until some have left it.
 const ABORTED_MAX: usize = 1_000_000;
 
+/// A marker is remembered this much longer than its producer's sequence, however short that is:
+/// nothing else keeps out a message about its transaction that is still on its way.
+const ENDED_KEPT_MS: i64 = 15 * 60 * 1000;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Transactions {
     participants: BTreeMap<i64, Participant>,
@@ -130,6 +134,7 @@ impl Transactions {
 
     /// Forgets the producers that have been idle for long, and have no transaction open.
     pub(super) fn expire(&mut self, written_before_ms: i64) {
+        let written_before_ms = written_before_ms.saturating_sub(ENDED_KEPT_MS);
         let is_idle =
             |known: &Participant| known.open.is_none() && known.written_ms < written_before_ms;
         let idle = self.participants.iter().filter(|(_, known)| is_idle(known));

@@ -87,6 +87,7 @@ impl Scenario {
                 self.restart();
             }
             90 => self.restart_follower(),
+            91 => self.world.store(log).expire_producers(0),
             _ => self.clean(log),
         }
     }

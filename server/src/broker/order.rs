@@ -4,35 +4,33 @@
 //! between two batches that are in flight, the second would be stored, and the first never.
 
 use std::hash::BuildHasher;
-use std::time::Duration;
 
 use flushline_engine::batch::Header;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-/// By then the producer has seen the refusal, and starts again at its oldest batch.
-const MEMORY: Duration = Duration::from_secs(2);
 const ENTRIES_MAX: usize = 16_384;
 
-/// For one connection: the first refused sequence of each producer in each partition, and when.
+/// For one connection: the last refused sequence of each producer in each partition.
+///
+/// No time makes an entry safe to forget, since a request may wait behind others for any length of
+/// it. One that is outdated costs its producer a retry.
 #[derive(Default)]
-pub(super) struct TurnedAway(FxHashMap<u64, (i32, Duration)>);
+pub(super) struct TurnedAway(FxHashMap<u64, i32>);
 
 impl TurnedAway {
-    pub(super) fn note(&mut self, partition: (&str, i32), batch: &[u8], now: Duration) {
+    pub(super) fn note(&mut self, partition: (&str, i32), batch: &[u8]) {
         if self.0.len() >= ENTRIES_MAX {
             self.0.clear();
         }
-        if !self.is_early(partition, batch, now) {
-            self.0.extend(identify(partition, batch).map(|(key, sequence)| (key, (sequence, now))));
-        }
+        self.0.extend(identify(partition, batch));
     }
 
-    /// Whether a batch that comes before this one was turned away a moment ago.
-    pub(super) fn is_early(&mut self, partition: (&str, i32), batch: &[u8], now: Duration) -> bool {
+    /// Whether the producer has yet to go back to a batch that was turned away. When it does, it
+    /// starts at its oldest.
+    pub(super) fn is_early(&mut self, partition: (&str, i32), batch: &[u8]) -> bool {
         let identity = (!self.0.is_empty()).then(|| identify(partition, batch)).flatten();
         let Some((key, sequence)) = identity else { return false };
-        let is_early =
-            self.0.get(&key).is_some_and(|&(first, at)| sequence > first && now < at + MEMORY);
+        let is_early = self.0.get(&key).is_some_and(|&last| sequence > last);
         if !is_early {
             self.0.remove(&key);
         }
@@ -52,19 +50,30 @@ mod tests {
 
     use super::*;
 
+    fn batch(sequence: i32) -> bytes::Bytes {
+        let mut builder = BatchBuilder::new(Codec::None).producer(7, 0, sequence);
+        builder.push(0, None, None, &[]);
+        builder.finish().bytes().clone()
+    }
+
     #[test]
     fn later_batch_waits_until_the_refused_one_comes_again() {
-        let batch = |sequence| {
-            let mut builder = BatchBuilder::new(Codec::None).producer(7, 0, sequence);
-            builder.push(0, None, None, &[]);
-            builder.finish().bytes().clone()
-        };
-        let (mut refused, here, now) = (TurnedAway::default(), ("topic", 0), Duration::ZERO);
-        refused.note(here, &batch(0), now);
-        refused.note(here, &batch(1), now);
-        assert!(refused.is_early(here, &batch(1), now));
-        assert!(!refused.is_early(("topic", 1), &batch(1), now));
-        assert!(!refused.is_early(here, &batch(0), now));
-        assert!(!refused.is_early(here, &batch(1), now));
+        let (mut refused, here) = (TurnedAway::default(), ("topic", 0));
+        refused.note(here, &batch(0));
+        for later in [1, 2] {
+            assert!(refused.is_early(here, &batch(later)));
+            refused.note(here, &batch(later));
+        }
+        assert!(!refused.is_early(("topic", 1), &batch(3)));
+        assert!((0..4).all(|sequence| !refused.is_early(here, &batch(sequence))));
+    }
+
+    #[test]
+    fn producer_whose_refused_batch_went_to_another_broker_gets_in_at_its_next_try() {
+        let (mut refused, here) = (TurnedAway::default(), ("topic", 0));
+        refused.note(here, &batch(0));
+        assert!(refused.is_early(here, &batch(9)));
+        refused.note(here, &batch(9));
+        assert!(!refused.is_early(here, &batch(9)));
     }
 }

@@ -208,11 +208,7 @@ impl Produce<'_> {
         let (state, session) = (&to.topic.partitions[id.index() as usize], self.session);
         if state.leader != Some(session.settings().node_id)
             || state.successor.is_some()
-            || session.turned_away.borrow_mut().is_early(
-                (&to.topic.name, index),
-                batch,
-                self.started,
-            )
+            || session.turned_away.borrow_mut().is_early((&to.topic.name, index), batch)
         {
             Err(Refusal::NotLeader)
         } else if self.acks != Acks::Leader
@@ -238,7 +234,7 @@ impl Produce<'_> {
 
     /// Takes the place of a batch that its producer may send again.
     pub(crate) fn turn_away(&mut self, partition: (&str, i32), batch: &[u8], refusal: Refusal) {
-        self.session.turned_away.borrow_mut().note(partition, batch, self.started);
+        self.session.turned_away.borrow_mut().note(partition, batch);
         self.refuse(refusal);
     }
 

@@ -108,6 +108,7 @@ impl Core {
             self.store.request_sync();
         }
         replica.set_rule(rule);
+        self.require_syncs(id, replica);
 
         if let Some(source) = source.filter(|_| !replica.is_cutting) {
             replica.follow(source);

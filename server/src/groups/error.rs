@@ -59,6 +59,7 @@ impl From<Trouble> for GroupError {
             Trouble::Unavailable => Self::Unavailable,
             Trouble::NotCoordinator => Self::NotCoordinator,
             Trouble::TransactionOver => Self::NotInTransaction,
+            Trouble::Fenced => Self::FencedProducer,
         }
     }
 }

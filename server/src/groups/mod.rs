@@ -134,7 +134,13 @@ impl Group {
         wanted: Option<BTreeSet<PartitionId>>,
         must_be_stable: bool,
     ) -> Answer<BTreeMap<PartitionId, Outcome<Committed>>> {
-        self.ask(move |it, id, _| Ok(it.offsets(id, wanted, must_be_stable)))
+        self.ask(move |it, id, turn| {
+            // An outdated offset from a deposed coordinator would have committed work done again.
+            if must_be_stable {
+                turn.log.confirm();
+            }
+            Ok(it.offsets(id, wanted, must_be_stable))
+        })
     }
 
     /// See [`Coordinator::delete_offsets`].

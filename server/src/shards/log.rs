@@ -8,6 +8,7 @@ use flushline_engine::batch::{
 use flushline_engine::{Error, LeaderEpoch, Offset, PartitionId};
 use tokio::sync::oneshot;
 
+use super::record::PROBE_KEY;
 use super::{Entry, Log, Record, Trouble, Unreadable};
 use crate::cores::{Append, Core, Query, Read, Receipt};
 use crate::partition::Acks;
@@ -47,17 +48,32 @@ pub(super) struct Writer {
     /// In which the state that it writes for was loaded.
     epoch: LeaderEpoch,
     unsettled: Vec<oneshot::Receiver<Receipt>>,
+    must_confirm: bool,
 }
 
 impl Writer {
     pub(super) fn new(core: Rc<Core>, partition: PartitionId, epoch: LeaderEpoch) -> Self {
-        Self { core, partition, epoch, unsettled: Vec::new() }
+        Self { core, partition, epoch, unsettled: Vec::new(), must_confirm: false }
     }
 
     /// Waits until all that was appended is durable on every in-sync replica.
     pub(super) async fn settle(&mut self) -> Result<(), Refusal> {
+        if std::mem::take(&mut self.must_confirm) && self.unsettled.is_empty() {
+            self.probe()?;
+        }
         for receipt in self.unsettled.drain(..) {
             check(receipt.await.or(Err(Refusal::Stopping))?)?;
+        }
+        Ok(())
+    }
+
+    fn probe(&mut self) -> Result<(), Refusal> {
+        let (core, partition) = (&self.core, self.partition);
+        if core.leadership(partition)? != self.epoch {
+            return Err(Refusal::NotLeader);
+        } else if core.metadata().partition(partition).is_some_and(|it| it.replicas.len() > 1) {
+            // A log that takes no writes now may still be read.
+            let _ = self.submit(Entry::Records(&[Record::probe()], None));
         }
         Ok(())
     }
@@ -94,12 +110,15 @@ impl Log for Writer {
             return Err(Trouble::NotCoordinator);
         }
         self.submit(entry).map_err(|refusal| match refusal {
-            Refusal::Log(Error::NotInTransaction | Error::StaleProducerEpoch) => {
-                Trouble::TransactionOver
-            }
+            Refusal::Log(Error::NotInTransaction) => Trouble::TransactionOver,
+            Refusal::Log(Error::StaleProducerEpoch) => Trouble::Fenced,
             // Too few replicas are in sync, or the store has logged the cause.
             _ => Trouble::Unavailable,
         })
+    }
+
+    fn confirm(&mut self) {
+        self.must_confirm = true;
     }
 }
 
@@ -148,7 +167,10 @@ pub(super) async fn replay<R: Replay>(core: &Core, partition: PartitionId) -> Re
             let producer = header.is_transactional().then(|| header.producer_id());
             for record in Records::new(batch, batch.len())?.iter() {
                 let record = record?;
-                replay.record(producer, record.key().unwrap_or_default(), record.value())?;
+                let key = record.key().unwrap_or_default();
+                if key != PROBE_KEY {
+                    replay.record(producer, key, record.value())?;
+                }
             }
         }
         tokio::task::yield_now().await;

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 /// Far from Kafka's own record types, so that tools which read those pass over ours.
 const VERSION: [u8; 2] = [b'F', 1];
 
+pub(super) const PROBE_KEY: &[u8] = &VERSION;
+
 #[derive(Clone)]
 pub(crate) struct Record {
     pub(crate) key: Vec<u8>,
@@ -16,6 +18,11 @@ impl Record {
     /// Without a value, it deletes its key.
     pub(crate) fn new(key: &impl Serialize, value: Option<&impl Serialize>) -> Self {
         Self { key: encode(key), value: value.map(encode) }
+    }
+
+    /// Says nothing. It is written only to learn whether the followers still take this node's word.
+    pub(super) fn probe() -> Self {
+        Self { key: PROBE_KEY.into(), value: None }
     }
 
     pub(crate) fn size(&self) -> usize {

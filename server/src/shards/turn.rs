@@ -21,6 +21,8 @@ pub(crate) enum Trouble {
     NotCoordinator,
     /// The transaction in whose name it was to write has ended here.
     TransactionOver,
+    /// That transaction's producer has been given a newer epoch.
+    Fenced,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +40,10 @@ pub(crate) trait Log {
     fn append(&mut self, records: &[Record]) -> Result<(), Trouble> {
         self.write(Entry::Records(records, None)).map(drop)
     }
+
+    /// Holds this turn's answers back until the other replicas have shown that this node still
+    /// leads. A turn that writes needs no more proof.
+    fn confirm(&mut self) {}
 }
 
 pub(crate) struct Turn<'a, Settings, Usage> {

@@ -8,6 +8,7 @@ mod judge;
 mod machine;
 mod network;
 mod scenario;
+mod transactions;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -33,19 +34,27 @@ fn tasks() -> Rc<LocalSet> {
 }
 
 /// Gives a digest of all that the clients were told, and when.
-fn run(seed: u64) -> u64 {
+fn run(seed: u64, has_transactions: bool) -> u64 {
     let mut runtime = Builder::new_current_thread();
     runtime.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
     let (runtime, outside) = (runtime.build().unwrap(), tasks());
-    outside.block_on(&runtime, scenario::run(seed, Rc::downgrade(&outside)))
+    outside.block_on(&runtime, scenario::run(seed, has_transactions, Rc::downgrade(&outside)))
 }
 
 #[test]
 fn cluster_keeps_what_it_acknowledged_and_recovers_by_itself() {
-    let seeds = seeds(0..40);
+    run_all(seeds(0..40), false);
+}
+
+#[test]
+fn jobs_commit_each_step_exactly_once_and_leave_no_transaction_hanging() {
+    run_all(seeds(0..12), true);
+}
+
+fn run_all(seeds: Range<u64>, has_transactions: bool) {
     let log = tracing_subscriber::fmt().with_test_writer().without_time().finish();
     let _replay = (seeds.end - seeds.start == 1).then(|| tracing::subscriber::set_default(log));
-    let failed = seeds.filter(|&seed| catch_unwind(|| run(seed)).is_err());
+    let failed = seeds.filter(|&seed| catch_unwind(|| run(seed, has_transactions)).is_err());
     let failed = failed.inspect(|seed| println!("FLUSHLINE_SEEDS={seed} fails, as shown above"));
     let failed: Vec<_> = failed.take(FAILURES_SHOWN).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
@@ -53,6 +62,6 @@ fn cluster_keeps_what_it_acknowledged_and_recovers_by_itself() {
 
 #[test]
 fn seed_replays_exactly() {
-    let digests = [1, 2, 1, 2].map(run);
+    let digests = [1, 2, 1, 2].map(|seed| run(seed, false));
     assert!(digests[..2] == digests[2..] && digests[0] != digests[1], "{digests:?}");
 }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::clients::Client;
 use super::judge::{Judge, Sent};
 use super::network::{Network, OUTSIDE};
+use super::transactions::Jobs;
 use crate::broker::{Move, Named, NewTopic, Session};
 use crate::cores::Core;
 use crate::metadata::{Metadata, NodeId};
@@ -65,7 +66,7 @@ struct Scenario {
 /// The start of a replica's log, and its records below its high watermark.
 type Log = (Offset, Vec<(Offset, Sent)>);
 
-pub(super) async fn run(seed: u64, outside: Weak<LocalSet>) -> u64 {
+pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSet>) -> u64 {
     let network = Network::new(VOTERS + NodeId::from(seed.is_multiple_of(3)), seed, outside);
     let second =
         KINDS.get(network.pick(1..=KINDS.len() + 1)).or(network.one_in(2).then_some(&KINDS[1]));
@@ -85,6 +86,10 @@ pub(super) async fn run(seed: u64, outside: Weak<LocalSet>) -> u64 {
     let _machines = PowerOff(&scenario.network);
 
     scenario.found(&kinds).await;
+    let jobs = match has_transactions {
+        true => Some(Jobs::start(&scenario.network, !scenario.may_wipe.get()).await),
+        false => None,
+    };
     let mut clients = Vec::new();
     for judge in &scenario.judges {
         let client = || Client::new(&scenario.network, judge);
@@ -98,6 +103,7 @@ pub(super) async fn run(seed: u64, outside: Weak<LocalSet>) -> u64 {
         spawn_local(scenario.clone().check_replica(scenario.network.any_node()));
     }
     scenario.recover().await;
+    join_all(jobs.map(Jobs::finish)).await;
     scenario.judges.iter().for_each(|judge| judge.is_closing.set(true));
     join_all(clients).await;
     scenario.check_all().await;
@@ -136,6 +142,8 @@ impl Scenario {
              controller.listener.names=CONTROLLER\n\
              controller.quorum.voters=1@node1:9093,2@node2:9093,3@node3:9093\n\
              leader.imbalance.check.interval.seconds=3\n\
+             offsets.topic.num.partitions=2\n\
+             transaction.state.log.num.partitions=2\n\
              replica.lag.time.max.ms={}\n\
              num.cores={cores}",
             self.lag_ms

@@ -267,7 +267,10 @@ impl Coordinator {
         let old = self.entries.get(id).map(|entry| &entry.status);
         let growth = bytes_of(id, status.as_ref()).saturating_sub(bytes_of(id, old));
         let record = Record::new(id, status.as_ref());
-        if growth > 0 && turn.usage.load(Relaxed) + growth > turn.settings.bytes_max {
+        // New ids leave an eighth, so that those which exist can go on opening transactions.
+        let bytes_max = turn.settings.bytes_max;
+        let bytes_max = if old.is_some() { bytes_max } else { bytes_max - bytes_max / 8 };
+        if growth > 0 && turn.usage.load(Relaxed) + growth > bytes_max {
             return Err(TransactionError::Full);
         } else if growth > 0 && record.size() > turn.record_bytes_max {
             return Err(TransactionError::TooLarge);

@@ -59,6 +59,7 @@ impl From<Trouble> for TransactionError {
             Trouble::Unavailable => Self::Unavailable,
             Trouble::NotCoordinator => Self::NotCoordinator,
             Trouble::TransactionOver => Self::NotOpen,
+            Trouble::Fenced => Self::Fenced,
         }
     }
 }

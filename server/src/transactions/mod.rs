@@ -107,6 +107,9 @@ pub(crate) fn check_id(id: &str) -> Outcome<()> {
 }
 
 /// The way to one id, which need not exist yet. See [`Coordinator`] for what each call does.
+///
+/// A producer is answered only by a node that is shown to lead still. One that has been replaced
+/// without knowing it would take a commit for the repeat of an older one, or fence the wrong epoch.
 pub(crate) struct TransactionalId {
     id: Name,
     door: Door<Served>,
@@ -114,7 +117,7 @@ pub(crate) struct TransactionalId {
 
 impl TransactionalId {
     pub(crate) async fn take_over(self, takeover: Takeover) -> Outcome<Producer> {
-        self.door.ask(move |it, turn| it.take_over(&self.id, takeover, turn)).get().await
+        self.ask(move |it, id, turn| it.take_over(id, takeover, turn)).await
     }
 
     pub(crate) async fn add(
@@ -122,12 +125,14 @@ impl TransactionalId {
         caller: Producer,
         partitions: BTreeSet<PartitionId>,
     ) -> Outcome<()> {
-        self.door.ask(move |it, turn| it.add(&self.id, caller, partitions, turn)).get().await
+        self.ask(move |it, id, turn| it.add(id, caller, partitions, turn)).await
     }
 
     pub(crate) async fn end(self, caller: Producer, decision: Decision) -> Outcome<()> {
-        let answer =
-            self.door.send(move |it, reply, turn| it.end(&self.id, caller, decision, reply, turn));
+        let answer = self.door.send(move |it, reply, turn| {
+            turn.log.confirm();
+            it.end(&self.id, caller, decision, reply, turn);
+        });
         answer.get().await
     }
 
@@ -136,6 +141,25 @@ impl TransactionalId {
     }
 
     async fn vouch(self, caller: Producer, partitions: Vec<PartitionId>) -> Outcome<Vouched> {
-        self.door.ask(move |it, _| it.vouch(&self.id, caller, partitions)).get().await
+        let answer = self.door.ask(move |it, turn| {
+            let (asked, outcome) = (partitions.len(), it.vouch(&self.id, caller, partitions));
+            // A partition sees through an outdated yes, by the transaction's number.
+            if !outcome.as_ref().is_ok_and(|(_, included)| included.len() == asked) {
+                turn.log.confirm();
+            }
+            outcome
+        });
+        answer.get().await
+    }
+
+    async fn ask<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> Outcome<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let answer = self.door.ask(move |it, turn| {
+            turn.log.confirm();
+            work(it, &self.id, turn)
+        });
+        answer.get().await
     }
 }

@@ -302,7 +302,7 @@ fn consumer_that_read_into_a_lost_window_skips_nothing_written_after_it() {
 #[test]
 #[ignore = "needs the Python packages of tests/requirements.txt"]
 fn delivery_examples_show_what_they_say() {
-    for example in ["at_most_once", "at_least_once", "idempotent"] {
+    for example in ["at_most_once", "at_least_once", "idempotent", "exactly_once"] {
         let mut command = Command::new("python3");
         command.arg(format!("{ROOT}/examples/{example}.py"));
         run(command.env("FLUSHLINE", flushline().get_program()));

@@ -1,8 +1,11 @@
 //! Transactions from outside.
 
 pub(crate) mod calls;
+mod failover;
+mod job;
 mod offsets;
 mod refusals;
+mod stock_clients;
 
 use calls::*;
 use kafka_protocol::ResponseError::*;
@@ -31,6 +34,8 @@ pub(crate) fn exercise(client: Client, key: ApiKey, version: i16) {
     producer.pinned = Some((key, version));
     let idempotent = producer.call(&InitProducerIdRequest::default().with_transactional_id(None));
     assert!(idempotent.error_code == 0 && idempotent.producer_id.0 >= 0);
+    let find = FindCoordinatorRequest::default().with_key(text(name)).with_key_type(1);
+    assert_eq!(producer.client.call_version(3, &find).error_code, 0);
     assert_eq!(producer.describe().unwrap_err(), TransactionalIdNotFound);
     producer.init().unwrap();
     producer.write(name, 0, "v");

@@ -104,6 +104,16 @@ fn ids_are_refused_at_the_memory_limit_until_idle_ones_expire() {
     });
     assert_eq!(refusal, Some(PolicyViolation));
     assert_mentions(&broker.log(), &["transaction.memory.max.bytes"]);
+    let mut fill = |number| {
+        other.name = text(&format!("{number}")).into();
+        other.id = -1;
+        other.init().is_err()
+    };
+    assert!((0..100).any(&mut fill));
+    // More partitions than would fit into the room that the smallest id leaves.
+    producer.client.create_topic("wide", 20, &[]);
+    (0..20).for_each(|partition| producer.write("wide", partition, "v"));
+    producer.finish(true);
 
     broker.set("transactional.id.expiration.ms", 1);
     broker.crash_and_restart();

@@ -1,0 +1,319 @@
+//! Jobs that count in transactions, and consumers that must see each number once, in order.
+//!
+//! A job keeps its count as a group's offset. Each step writes it to three partitions and commits
+//! the next, unless the job aborts, dies or stalls past its timeout somewhere on the way.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use flushline_engine::batch::{self, BatchBuilder, Codec, Decision, Header, Records, Sieve};
+use flushline_engine::{Error, Offset};
+use futures::future::join_all;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::network::{Network, OUTSIDE};
+use crate::broker::{Commit, FetchLimits, Named, NewTopic, Session, Wanted};
+use crate::cores::Isolation;
+use crate::groups::{Claim, GroupError};
+use crate::metadata::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::partition::Acks;
+use crate::refusal::Refusal;
+use crate::transactions::{Outcome, Producer, TransactionError};
+
+/// Each is a transactional id and a group. They fall into different partitions.
+const JOBS: [&str; 2] = ["a", "b"];
+const OUTPUTS: [Named; 3] = [output("out", 0), output("out", 1), output("side", 0)];
+
+const TIMEOUT_MS: u64 = 6000;
+const PATIENCE: Duration = Duration::from_millis(2500);
+const BACKOFF: Duration = Duration::from_millis(50);
+/// From the last fault until each job has committed again, and all that it has is shown.
+const FINISH_MAX: Duration = Duration::from_secs(60);
+
+const fn output(topic: &'static str, index: i32) -> Named<'static> {
+    Named { topic, index, epoch: None }
+}
+
+#[derive(Default)]
+struct Board {
+    is_closing: Cell<bool>,
+    /// Each job's last count, once it has ended.
+    totals: [Cell<Option<i64>>; JOBS.len()],
+}
+
+pub(super) struct Jobs {
+    board: Rc<Board>,
+    tasks: Vec<JoinHandle<()>>,
+}
+
+impl Jobs {
+    pub(super) async fn start(network: &Rc<Network>, has_window: bool) -> Self {
+        let prepare = move |session: Rc<Session>| async move {
+            let topic = |name, partitions| NewTopic {
+                name,
+                partitions: Some(partitions),
+                replication_factor: Some(3),
+                ..NewTopic::default()
+            };
+            let settings = Vec::from_iter(has_window.then_some(("flush.ms", Some("5000"))));
+            let topics = [topic("out", 2), NewTopic { settings, ..topic("side", 1) }];
+            assert!(session.create_topics(&topics, false).await.iter().all(Result::is_ok));
+            session.prepare(OFFSETS_TOPIC).await.and(session.prepare(TRANSACTIONS_TOPIC).await)
+        };
+        network.call((OUTSIDE, 1), FINISH_MAX, prepare).await.unwrap().unwrap();
+
+        let board = Rc::<Board>::default();
+        let client = || Client { network: network.clone(), leaders: BTreeMap::new(), strays: 0 };
+        let jobs = (0..JOBS.len()).map(|job| spawn_local(client().count(job, board.clone())));
+        let readers = OUTPUTS.map(|output| spawn_local(client().read(output, board.clone())));
+        Self { tasks: jobs.chain(readers).collect(), board }
+    }
+
+    pub(super) async fn finish(self) {
+        self.board.is_closing.set(true);
+        let finished = timeout(FINISH_MAX, join_all(self.tasks)).await;
+        assert!(finished.is_ok(), "a job or a partition hangs: {:?}", self.board.totals);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Route {
+    Partition(&'static str, i32),
+    /// An internal topic, and a key in it.
+    Coordinator(&'static str, &'static str),
+}
+
+/// The job has to start again.
+struct Fenced;
+
+struct Client {
+    network: Rc<Network>,
+    leaders: BTreeMap<Route, NodeId>,
+    /// Counts the calls that got no answer, and may yet arrive.
+    strays: usize,
+}
+
+impl Client {
+    /// Repeats `work` until it gives something. A node that has been replaced may be asked.
+    async fn call<T: 'static>(
+        &mut self,
+        route: Route,
+        work: impl AsyncFnOnce(Rc<Session>) -> Option<T> + Clone + 'static,
+    ) -> T {
+        loop {
+            if self.network.one_in(5) || !self.leaders.contains_key(&route) {
+                let find = move |session: Rc<Session>| async move {
+                    match route {
+                        Route::Coordinator(topic, key) => session.coordinator(topic, key),
+                        Route::Partition(topic, index) => {
+                            session.metadata().topic(topic)?.partitions[index as usize].leader
+                        }
+                    }
+                };
+                let told = self.network.call((OUTSIDE, self.network.any_node()), BACKOFF, find);
+                self.leaders.extend(told.await.ok().flatten().map(|node| (route, node)));
+            }
+            if let Some(&node) = self.leaders.get(&route) {
+                let work = work.clone();
+                let served = |session: Rc<Session>| async move {
+                    session.ready().await;
+                    work(session).await
+                };
+                match self.network.call((OUTSIDE, node), PATIENCE, served).await {
+                    Ok(Some(answer)) => return answer,
+                    Ok(None) => {}
+                    Err(_) => self.strays += 1,
+                }
+            }
+            self.leaders.remove(&route);
+            sleep(BACKOFF).await;
+        }
+    }
+
+    async fn ask_coordinator<T: 'static>(
+        &mut self,
+        id: &'static str,
+        work: impl AsyncFnOnce(Rc<Session>) -> Outcome<T> + Clone + 'static,
+    ) -> Result<T, Fenced> {
+        let route = Route::Coordinator(TRANSACTIONS_TOPIC, id);
+        let answer = self.call(route, async move |session| match work(session).await {
+            Err(TransactionError::Ending | TransactionError::UnknownPartition) => None,
+            Err(error) if error.is_passing() => None,
+            outcome => Some(outcome),
+        });
+        answer.await.map_err(|error| {
+            assert_eq!(error, TransactionError::Fenced, "job {id}");
+            Fenced
+        })
+    }
+
+    async fn count(mut self, job: usize, board: Rc<Board>) {
+        let (id, mut told, mut former) = (JOBS[job], 0, None);
+        loop {
+            let take_over = async move |session: Rc<Session>| {
+                session.transactional(id).take_over(TIMEOUT_MS as i32, former).await
+            };
+            former = self.ask_coordinator(id, take_over).await.ok();
+            let Some(producer) = former else { continue };
+            let count = self.stable_count(id).await;
+            assert!((told..=told + 1).contains(&count), "job {id} is at {count}, not at {told}");
+            told = count;
+
+            // As on Kafka, a late request can pass for part of its epoch's next transaction.
+            let (strays, mut sequence) = (self.strays, 0);
+            while self.strays == strays {
+                let is_last = board.is_closing.get();
+                let Ok(decision) = self.step((job, producer), told, sequence).await else {
+                    former = None;
+                    break;
+                };
+                (told, sequence) = (told + i64::from(decision == Decision::Commit), sequence + 1);
+                if is_last && decision == Decision::Commit {
+                    return board.totals[job].set(Some(told));
+                }
+                sleep(Duration::from_millis(self.network.pick(0..100))).await;
+            }
+        }
+    }
+
+    async fn stable_count(&mut self, id: &'static str) -> i64 {
+        let answer = self.call(Route::Coordinator(OFFSETS_TOPIC, id), async move |session| {
+            let found = session.group(id).await.offsets(None, true).await.ok()?;
+            let count = found.into_values().flat_map(BTreeMap::into_values).next();
+            count.map_or(Some(0), |it| Some(it.ok()?.offset.get()))
+        });
+        answer.await
+    }
+
+    /// One transaction, which gives its decision once the coordinator has confirmed that.
+    async fn step(
+        &mut self,
+        (job, producer): (usize, Producer),
+        count: i64,
+        sequence: i32,
+    ) -> Result<Decision, Fenced> {
+        let id = JOBS[job];
+        let decision = if self.network.one_in(5) { Decision::Abort } else { Decision::Commit };
+        for output in OUTPUTS {
+            let add = async move |session: Rc<Session>| {
+                let partitions = [output].into_iter();
+                session.transactional(id).add_partitions(producer, partitions).await.remove(0)
+            };
+            self.ask_coordinator(id, add).await?;
+            let builder = BatchBuilder::new(Codec::None);
+            let mut builder =
+                builder.producer(producer.id, producer.epoch, sequence).transactional();
+            let value = if decision == Decision::Commit { count } else { -1 };
+            builder.push(0, Some(&[job as u8]), Some(&value.to_be_bytes()), &[]);
+            self.write(id, output, builder.finish().bytes().clone()).await?;
+            self.falter().await?;
+        }
+        let add = async move |it: Rc<Session>| it.transactional(id).add_group(producer, id).await;
+        self.ask_coordinator(id, add).await?;
+        self.write_count(id, producer, count + 1).await?;
+        self.falter().await?;
+        let end = async move |it: Rc<Session>| it.transactional(id).end(producer, decision).await;
+        self.ask_coordinator(id, end).await.map(|()| decision)
+    }
+
+    /// Now and then the job dies, or stands still for about as long as its timeout.
+    async fn falter(&self) -> Result<(), Fenced> {
+        if self.network.one_in(400) {
+            sleep(Duration::from_millis(TIMEOUT_MS - self.network.pick(0..100))).await;
+        }
+        if self.network.one_in(40) { Err(Fenced) } else { Ok(()) }
+    }
+
+    async fn write(
+        &mut self,
+        id: &'static str,
+        output: Named<'static>,
+        batch: bytes::Bytes,
+    ) -> Result<(), Fenced> {
+        let answer =
+            self.call(Route::Partition(output.topic, output.index), async move |session| {
+                let mut produce = session.produce(1, Acks::ALL);
+                produce.enter(id, [(output, &batch[..])].into_iter()).await;
+                produce.add(&session.destination(output.topic).ok()?, output.index, batch).await;
+                match session.acknowledge(produce.submit()).await.remove(0) {
+                    Err(refusal) if is_retried(&refusal) => None,
+                    outcome => Some(outcome),
+                }
+            });
+        match answer.await {
+            Ok(_) => Ok(()),
+            Err(Refusal::Log(Error::StaleProducerEpoch)) => Err(Fenced),
+            Err(refusal) => panic!("a write of job {id} got: {refusal}"),
+        }
+    }
+
+    async fn write_count(
+        &mut self,
+        id: &'static str,
+        producer: Producer,
+        count: i64,
+    ) -> Result<(), Fenced> {
+        let answer = self.call(Route::Coordinator(OFFSETS_TOPIC, id), async move |session| {
+            let claim = Claim { member: "".into(), instance: None, generation: -1 };
+            let (partition, offset) = (OUTPUTS[0], Offset::new(count));
+            let commits = vec![Commit { partition, offset, metadata: "", retention_ms: None }];
+            let group = session.group(id).await;
+            let outcome = match group.vouch(id, producer).await {
+                Ok(transaction) => group.commit(claim, commits, Some(transaction)).await.remove(0),
+                Err(error) => Err(error),
+            };
+            use GroupError::{Loading, NotCoordinator, Unavailable, UnknownPartition};
+            match outcome {
+                Err(Loading | NotCoordinator | Unavailable | UnknownPartition) => None,
+                outcome => Some(outcome),
+            }
+        });
+        answer.await.map_err(|error| {
+            assert!(matches!(error, GroupError::FencedProducer), "job {id}'s offset got: {error}");
+            Fenced
+        })
+    }
+
+    /// Follows one partition until it has shown all that the jobs have committed, and is stable.
+    async fn read(mut self, partition: Named<'static>, board: Rc<Board>) {
+        let (mut from, mut counts) = (Offset::ZERO, [0; JOBS.len()]);
+        let route = Route::Partition(partition.topic, partition.index);
+        loop {
+            let fetched = self.call(route, async move |session| {
+                let wanted = Wanted { partition, from, bytes_max: 1000 };
+                let (wait_max, isolation) = (PATIENCE / 2, Isolation::Committed);
+                let limits = FetchLimits { bytes_min: 1, bytes_max: 1000, wait_max, isolation };
+                session.fetch([wanted].into_iter(), limits).await.partitions.remove(0).ok()
+            });
+            let (extent, batches) = fetched.await;
+            let mut sieve = Sieve::new(batches.aborted);
+            for stored in batch::split(&batches.bytes) {
+                let header = Header::new(stored).unwrap();
+                if sieve.passes(header) {
+                    let records = Records::new(stored, 1000).unwrap();
+                    let record = records.iter().next().unwrap().unwrap();
+                    let job = record.key().unwrap()[0] as usize;
+                    let count = i64::from_be_bytes(record.value().unwrap().try_into().unwrap());
+                    let Named { topic, index, .. } = partition;
+                    assert_eq!(count, counts[job], "job {} in {topic}-{index}", JOBS[job]);
+                    counts[job] += 1;
+                }
+                from = header.next_offset();
+            }
+            let has_all = board.totals.iter().map(Cell::get).eq(counts.map(Some));
+            if has_all && from >= extent.high_watermark {
+                return;
+            }
+            sleep(Duration::from_millis(self.network.pick(0..300))).await;
+        }
+    }
+}
+
+fn is_retried(refusal: &Refusal) -> bool {
+    use Refusal::{Log, UnknownPartition, Unvouched};
+    refusal.is_passing()
+        || matches!(refusal, Unvouched | UnknownPartition | Log(Error::Closed | Error::UnknownLog))
+}
