@@ -4,6 +4,7 @@ The topics `t` and `source` have to exist, with no records.
 """
 
 import asyncio
+import os
 import sys
 import time
 
@@ -164,9 +165,11 @@ def main(library):
     begun(library, "p", "last").commit()
     shown = library.read("read_committed", "last")
     assert shown == ["committed", "behind", "heir", "heir", "last"], shown
-    print(f"{LIBRARY}: the reader was free after {time.monotonic() - began:.1f} s")
+    print(f"{LIBRARY}: the reader was free after {time.monotonic() - began:.1f} s", flush=True)
     assert_fenced(slow.commit)
     assert "zombie" not in library.read("read_uncommitted", "last")
 
 
 main({"confluent-kafka": Confluent, "kafka-python": KafkaPython, "aiokafka": Aiokafka}[LIBRARY])
+# Each library would complain at length about the producers that were left open on purpose.
+os._exit(0)
