@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, Producer
 
 
 def bill(address: str, die_at: str | None) -> None:
-    producer = Producer({"bootstrap.servers": address, "transactional.id": "biller"})
+    producer = Producer({"bootstrap.servers": address, "transactional.id": "bills", "log_level": 3})
     # Shuts out every earlier producer with this id, and aborts what it has left open.
     producer.init_transactions()
     settings = {**stage.consumer_settings(address), "isolation.level": "read_committed"}

@@ -55,7 +55,14 @@ def transact(producer, consumer, messages, gives_up):
         if not error.txn_requires_abort() and error.code() != KafkaError._STATE:
             raise
         print(f"aborting: {error}", file=sys.stderr)
-    patiently(producer.abort_transaction)
+    try:
+        patiently(producer.abort_transaction)
+    except KafkaException as failure:
+        # librdkafka also aborts a transaction that no coordinator has begun, which Kafka refuses.
+        if failure.args[0].code() == KafkaError.INVALID_TXN_STATE and not gives_up:
+            print("there was nothing to abort", file=sys.stderr)
+            os._exit(FENCED)
+        raise
     return False
 
 

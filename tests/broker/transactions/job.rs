@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use flushline_engine::batch::{BatchBuilder, Codec};
 use rand::rngs::SmallRng;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::harness::*;
@@ -135,13 +135,19 @@ impl Job {
         });
     }
 
-    /// A single node stays down until the next fault, half of the time.
+    fn is_replicated(&self) -> bool {
+        let node = self.cluster.awake()[0];
+        let topics = ["input", "strict", "windowed", "__consumer_offsets", "__transaction_state"];
+        let mut all = topics.iter().flat_map(|topic| self.cluster.placements_at(node, topic));
+        self.down().is_empty() && all.all(|it| it.in_sync.len() == 3)
+    }
+
+    /// A node that the others can do without stays down until the next fault, half of the time.
     fn strike(&mut self, fault: Fault) {
-        let (worker, node) =
-            (self.random.random_range(0..WORKERS), self.random.random_range(1..=3));
+        let worker = self.random.random_range(0..WORKERS);
+        let node = *self.cluster.awake().choose(&mut self.random).unwrap();
         let keep = if self.random.random() { Keep::None } else { Keep::Some(self.random.random()) };
-        let was_down = self.down();
-        let node = was_down.first().map_or(node, |down| (down + node % 2) % 3 + 1);
+        let stays_down = self.random.random() && self.is_replicated();
         match fault {
             Fault::KillWorker | Fault::DoubleWorker => {
                 let new = self.spawn(worker);
@@ -152,9 +158,10 @@ impl Job {
             Fault::CutOneNode => self.cluster.cut_power(&[node], keep),
             Fault::CutAllNodes => self.cluster.cut_power(&self.cluster.awake(), keep),
         }
-        let mut down = self.down();
-        down.retain(|&id| id != node || self.random.random());
-        self.cluster.start(&down);
+        let down = self.down();
+        if !stays_down || down != [node] {
+            self.cluster.start(&down);
+        }
     }
 
     fn down(&self) -> Vec<i32> {
