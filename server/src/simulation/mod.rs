@@ -19,7 +19,7 @@ use tokio::task::LocalSet;
 
 const FAILURES_SHOWN: usize = 10;
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub(crate) fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("FLUSHLINE_SEEDS") else { return default };
     let number = |text: &str| text.parse().expect("FLUSHLINE_SEEDS is a seed, or FIRST..END");
     let (first, end) = text.split_once("..").unwrap_or((&text, ""));

@@ -2,7 +2,7 @@
 //!
 //! A step is one call, one sync of the coordinator's log, or one marker's arrival. Each seed is run
 //! once for every step that it takes, with the crash there. Markers that a dead coordinator had
-//! sent still arrive, in any order and however late.
+//! sent still arrive, in any order and however late. `FLUSHLINE_SEEDS=0..1000` runs more seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
@@ -302,7 +302,7 @@ impl World {
 #[test]
 fn transaction_is_whole_or_absent_after_a_crash_between_any_two_steps() {
     let mut phases = Vec::new();
-    for seed in 0..20 {
+    for seed in crate::simulation::seeds(0..20) {
         for crash in [Crash::Coordinator, Crash::Producer, Crash::ProducerForGood, Crash::Both] {
             for steps in 0.. {
                 let mut world = World::new(seed);
@@ -320,7 +320,9 @@ fn transaction_is_whole_or_absent_after_a_crash_between_any_two_steps() {
             }
         }
     }
-    assert_eq!(phases.len(), 6, "crashes met only {phases:?}");
+    // One seed alone may never abort.
+    let is_replay = std::env::var("FLUSHLINE_SEEDS").is_ok_and(|seeds| !seeds.contains(".."));
+    assert!(phases.len() == 6 || is_replay, "crashes met only {phases:?}");
 }
 
 #[test]

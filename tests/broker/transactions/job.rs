@@ -22,7 +22,7 @@ const WORKERS: usize = 2;
 const SLICE: usize = 2000;
 
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+enum Blow {
     KillWorker,
     /// A second worker starts under the name of one that goes on running.
     DoubleWorker,
@@ -143,20 +143,20 @@ impl Job {
     }
 
     /// A node that the others can do without stays down until the next fault, half of the time.
-    fn strike(&mut self, fault: Fault) {
+    fn strike(&mut self, fault: Blow) {
         let worker = self.random.random_range(0..WORKERS);
         let node = *self.cluster.awake().choose(&mut self.random).unwrap();
         let keep = if self.random.random() { Keep::None } else { Keep::Some(self.random.random()) };
         let stays_down = self.random.random() && self.is_replicated();
         match fault {
-            Fault::KillWorker | Fault::DoubleWorker => {
+            Blow::KillWorker | Blow::DoubleWorker => {
                 let new = self.spawn(worker);
                 let old = std::mem::replace(&mut self.workers[worker], new);
-                self.zombies.extend(matches!(fault, Fault::DoubleWorker).then_some(old));
+                self.zombies.extend(matches!(fault, Blow::DoubleWorker).then_some(old));
             }
-            Fault::KillBroker => self.cluster[node].kill(),
-            Fault::CutOneNode => self.cluster.cut_power(&[node], keep),
-            Fault::CutAllNodes => self.cluster.cut_power(&self.cluster.awake(), keep),
+            Blow::KillBroker => self.cluster[node].kill(),
+            Blow::CutOneNode => self.cluster.cut_power(&[node], keep),
+            Blow::CutAllNodes => self.cluster.cut_power(&self.cluster.awake(), keep),
         }
         let down = self.down();
         if !stays_down || down != [node] {
@@ -182,7 +182,7 @@ fn assert_each_once(values: &[String], count: usize) {
 #[test]
 #[ignore = "needs root, FUSE and the Python packages of tests/requirements.txt"]
 fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
-    use Fault::*;
+    use Blow::*;
     let (mut job, mut faults) = (Job::new(), Vec::new());
     while job.fed < knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize {
         if faults.is_empty() {
