@@ -14,7 +14,6 @@ import json
 import random
 import sys
 import threading
-import time
 
 from confluent_kafka import Consumer, KafkaError, Producer
 
