@@ -75,6 +75,7 @@ impl Session {
         let bytes_max = limits.bytes_max.min(self.settings().fetch_bytes_max);
         let (cursors, isolation) = (wanted.map(cursor).collect(), limits.isolation);
         let fetch = Fetch { session: self, cursors, bytes_max, isolation };
+        let elections = metadata.elections();
         drop(metadata);
 
         let may_wait = limits.bytes_min > 0 && !limits.wait_max.is_zero();
@@ -102,6 +103,7 @@ impl Session {
             fetched = fetch.attempt(None).await;
         }
 
+        self.soften(elections, &mut fetched.partitions).await;
         fetch.count(&fetched);
         let latency = self.core().now().saturating_sub(started);
         self.core().fetch_latencies.borrow_mut().record(latency);

@@ -7,6 +7,7 @@ mod allowance;
 mod cleaner;
 mod cluster;
 mod configs;
+mod doubt;
 mod fetch;
 mod groups;
 mod intake;

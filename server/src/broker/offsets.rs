@@ -15,8 +15,9 @@ impl Session {
     ) -> Vec<Result<Option<Found>, Refusal>> {
         let (metadata, cores) = (self.metadata(), &self.broker.cores);
         let mut shares = cores.shares();
-        let mut answers = Vec::new();
+        let (mut answers, mut epochs) = (Vec::new(), Vec::new());
         for (place, (named, query)) in queries.enumerate() {
+            epochs.extend(matches!(query, Query::EndOfEpoch(_)).then_some(place));
             answers.push(named.resolve(&metadata).map(|partition| {
                 shares.push(partition, place, (partition, named.epoch, query));
                 None
@@ -31,6 +32,12 @@ impl Session {
             found
         };
         cores.gather(shares, find, |place, answer| answers[place] = answer).await;
+
+        // An epoch that has no end here is one that this node has not heard of.
+        epochs.retain(|&place| matches!(answers[place], Ok(None)));
+        if !epochs.is_empty() && self.may_be_deposed(metadata.elections()).await {
+            epochs.into_iter().for_each(|place| answers[place] = Err(Refusal::NotLeader));
+        }
         answers
     }
 }

@@ -13,7 +13,7 @@ use flushline_engine::{Error, PartitionId};
 use super::transactions::Admissions;
 use super::{Named, Session, intake};
 use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
-use crate::metadata::Topic;
+use crate::metadata::{Elections, Topic};
 use crate::partition::Acks;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
@@ -45,6 +45,7 @@ impl Destination {
 pub(crate) struct Produce<'a> {
     session: &'a Session,
     acks: Acks,
+    elections: Elections,
     started: Duration,
     slice_started: Duration,
     bytes_since_look: usize,
@@ -57,6 +58,7 @@ pub(crate) struct Produce<'a> {
 
 /// A request whose batches are on their way to the disk.
 pub(crate) struct Submitted {
+    elections: Elections,
     started: Duration,
     sent: Vec<Sent<Receipt>>,
     outcomes: Vec<Result<Stored, Refusal>>,
@@ -79,6 +81,7 @@ impl Session {
         Produce {
             session: self,
             acks,
+            elections: self.elections(),
             started,
             slice_started: started,
             bytes_since_look: 0,
@@ -92,13 +95,15 @@ impl Session {
     /// Each batch's outcome, in the order of adding, once its topic's flush rule is met. Tell the
     /// producer at once: the rule is judged at the moment that this returns.
     pub(crate) async fn acknowledge(&self, submitted: Submitted) -> Vec<Result<Stored, Refusal>> {
-        let Submitted { started, sent, mut outcomes } = submitted;
+        let Submitted { elections, started, sent, mut outcomes } = submitted;
         let mut expires = Duration::MAX;
         for Sent { places, answer } in sent {
             let receipt = answer.await.unwrap_or_default();
             expires = expires.min(receipt.expires.unwrap_or(Duration::MAX));
             places.into_iter().zip(receipt.outcomes).for_each(|(place, one)| outcomes[place] = one);
         }
+
+        self.soften(elections, &mut outcomes).await;
 
         let mut now = self.core().now();
         if now >= expires {
@@ -248,7 +253,12 @@ impl Produce<'_> {
         let mut sent = cores
             .scatter(self.shares, move |core, appends, reply| core.append(appends, acks, reply));
         sent.extend(self.sent);
-        Submitted { started: self.started, sent, outcomes: self.outcomes }
+        Submitted {
+            elections: self.elections,
+            started: self.started,
+            sent,
+            outcomes: self.outcomes,
+        }
     }
 
     /// Only its commit frees the memory that a batch has gained, and the next may wait for that.

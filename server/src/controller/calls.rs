@@ -35,6 +35,7 @@ pub(super) enum Call {
     Propose(Vec<Command>),
     Status,
     Forget(NodeId),
+    Agreed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub(super) enum Reply {
     Outcomes(Vec<Result<Applied, Rejection>>, u64),
     Status(Status),
     NotForgotten(ForgetError),
+    /// The index of an entry after which nothing had been agreed.
+    Agreed(u64),
 }
 
 impl Controller {
@@ -75,6 +78,14 @@ impl Controller {
             Ok(Reply::Status(status)) => Ok(status),
             _ => Err(Refusal::NoQuorum),
         }
+    }
+
+    pub(super) async fn catch_up(&self) -> Result<(), Refusal> {
+        let caught_up = async {
+            let Reply::Agreed(index) = self.call_leader(Call::Agreed).await else { return None };
+            self.quorum.applied().wait_for(|&applied| applied >= index).await.ok().map(drop)
+        };
+        timeout(ATTEMPT_TIME_MAX, caught_up).await.ok().flatten().ok_or(Refusal::NoController)
     }
 
     pub(super) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
@@ -152,6 +163,7 @@ impl Controller {
             Call::Status => {
                 self.quorum.confirm().await.map(|_| Reply::Status(self.quorum.status()))
             }
+            Call::Agreed => self.quorum.confirm().await.map(Reply::Agreed),
             Call::Forget(node) => match self.quorum.forget(node).await {
                 Ok(()) => Ok(Reply::Done),
                 Err(ForgetError::NotLeader(not_leader)) => Err(not_leader),

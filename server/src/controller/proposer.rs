@@ -69,6 +69,11 @@ impl Proposer {
         self.visit(|controller| async move { controller.quorum_status().await }).await?
     }
 
+    /// Waits until this node's metadata shows all that had been agreed when the wait began.
+    pub(crate) async fn catch_up(&self) -> Result<(), Refusal> {
+        self.visit(|controller| async move { controller.catch_up().await }).await?
+    }
+
     /// Forgets a stopped node, as a broker and as a member of the quorum.
     pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
         self.visit(move |controller| async move { controller.unregister(node).await }).await?

@@ -1,6 +1,10 @@
 //! What clients see when a leader dies or stops.
 
 use flushline_engine::batch::{BatchBuilder, Codec};
+use kafka_protocol::messages::OffsetForLeaderEpochRequest;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 
 use super::*;
 
@@ -53,7 +57,6 @@ fn batch_that_was_replicated_and_never_answered_is_stored_once() {
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["first"]);
     assert_eq!(produce(&cluster, "t", first), 0);
     let client = cluster.leader_client("t", 0);
-    assert_eq!(client.produce("t", 0, numbered(2, "early")), Err(OutOfOrderSequenceNumber));
     assert_eq!(client.produce("t", 0, numbered(1, "second")), Ok(1));
     assert_eq!(client.values("t", 0), ["first", "second"]);
     assert_ne!(client.new_producer_id(), id);
@@ -83,6 +86,51 @@ fn deposed_leader_fails_its_waiting_requests_and_drops_their_records() {
     }
     assert_replicas_agree(&mut cluster, "t", 1);
     assert_eq!(stored_batches(&cluster[1], "t-0").len(), 2);
+}
+
+#[test]
+fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead() {
+    let mut cluster = patient(three()).started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    let id = cluster.client().new_producer_id();
+    let numbered =
+        |sequence| batch_of(BatchBuilder::new(Codec::None).producer(id, 0, sequence), &["v"]);
+    produce(&cluster, "t", numbered(0));
+    // New connections to a paused node get no further than their greeting, so it hears nothing.
+    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].pause();
+    cluster.set("broker.session.timeout.ms", 2000);
+    cluster.start(&[2, 3]);
+    assert_eq!(produce(&cluster, "t", numbered(1)), 1);
+    let epoch = cluster.placements_at(2, "t")[0].leader_epoch;
+    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].resume();
+    assert_eq!(cluster.placements_at(1, "t")[0].leader, Some(1));
+
+    let end_of_epoch = |client: &Client, epoch| {
+        let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
+        let topic = OffsetForLeaderTopic::default().with_topic(text("t").into());
+        let topics = vec![topic.with_partitions(vec![partition])];
+        let response = client.call(&OffsetForLeaderEpochRequest::default().with_topics(topics));
+        let found = &response.topics[0].partitions[0];
+        answer(found.error_code, found.end_offset)
+    };
+    let [producer, consumer, validator] = [(); 3].map(|()| cluster[1].client());
+    let sent = producer.connection.send(&produce_request("t", [(0, numbered(2))]));
+    let asked = consumer.connection.send(&fetch_request("t", 0, 2));
+    assert_eq!(end_of_epoch(&validator, epoch), Err(NotLeaderOrFollower));
+    assert_eq!(produced(&block_on(sent).unwrap()), [Err(NotLeaderOrFollower)]);
+    assert_eq!(fetched(block_on(asked).unwrap()), Err(NotLeaderOrFollower));
+
+    cluster = patient(cluster);
+    cluster.start(&[2, 3]);
+    assert_eq!(produce(&cluster, "t", numbered(2)), 2);
+    let client = || cluster.leader_client("t", 0);
+    wait_until("a refusal", || client().fetch("t", 0, 4) == Err(OffsetOutOfRange));
+    wait_until("a refusal", || {
+        client().produce("t", 0, numbered(4)) == Err(OutOfOrderSequenceNumber)
+    });
+    wait_until("an unknown epoch", || end_of_epoch(&client(), i32::MAX) == Ok(-1));
 }
 
 #[test]

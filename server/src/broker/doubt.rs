@@ -1,0 +1,37 @@
+//! Checks with the quorum before a client is told that it is ahead of a log.
+//!
+//! A leader that is cut off does not know that it has been replaced. To it, a client that has been
+//! served by the new leader skips sequence numbers, or reads past the end. Producers give up on
+//! such an answer, and consumers reset their position, so only a leader beyond doubt may give it.
+
+use flushline_engine::Error;
+
+use super::Session;
+use crate::metadata::Elections;
+use crate::refusal::Refusal;
+
+impl Session {
+    /// To be noted before the logs are asked.
+    pub(super) fn elections(&self) -> Elections {
+        self.metadata().elections()
+    }
+
+    /// Whether a leader may have been elected since this node had heard of `known`.
+    pub(super) async fn may_be_deposed(&self, known: Elections) -> bool {
+        self.metadata().brokers().iter().len() > 1
+            && (self.broker.proposer.catch_up().await.is_err() || self.elections() != known)
+    }
+
+    /// Sends the client to look for the leader, in place of each such answer that is in doubt.
+    pub(super) async fn soften<T>(&self, known: Elections, outcomes: &mut [Result<T, Refusal>]) {
+        if outcomes.iter().any(is_ahead) && Box::pin(self.may_be_deposed(known)).await {
+            let doubted = outcomes.iter_mut().filter(|outcome| is_ahead(outcome));
+            doubted.for_each(|outcome| *outcome = Err(Refusal::NotLeader));
+        }
+    }
+}
+
+fn is_ahead<T>(outcome: &Result<T, Refusal>) -> bool {
+    use Error::{NotInTransaction, OffsetOutOfRange, OutOfOrderSequence};
+    matches!(outcome, Err(Refusal::Log(OutOfOrderSequence | NotInTransaction | OffsetOutOfRange)))
+}
