@@ -6,6 +6,7 @@ info:
   license: { name: Apache-2.0, identifier: Apache-2.0 }
 servers:
   - url: http://127.0.0.1:8082
+security: [{}, { basic: [] }]
 
 paths:
   /topics:
@@ -99,6 +100,9 @@ paths:
         default: { $ref: "#/components/responses/Error" }
 
 components:
+  securitySchemes:
+    basic: { type: http, scheme: basic, description: Needed if the broker has SASL. See security.md. }
+
   parameters:
     topic:
       name: topic
@@ -243,8 +247,8 @@ components:
       properties:
         name: { type: string }
         configs:
-          type: object
-          description: The settings that the topic overrides.
+          type: [object, "null"]
+          description: The settings that the topic overrides, if the caller may see them.
           additionalProperties: { type: string }
         partitions:
           type: array

@@ -51,6 +51,7 @@ impl Command {
         settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
         if check {
+            flushline_server::check(&settings)?;
             writeln!(io::stdout(), "the settings are valid")?;
         } else {
             // A broker whose standard output is closed serves all the same.

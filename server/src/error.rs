@@ -5,6 +5,7 @@ use std::io;
 use flushline_engine::OpenError;
 
 use crate::quorum::{BootError, Halt};
+use crate::security::StoreError;
 use crate::settings::Endpoint;
 
 /// Its message gives the cause and the remedy.
@@ -20,6 +21,8 @@ pub(crate) enum Cause {
     Boot(#[from] BootError),
     #[error(transparent)]
     Halt(#[from] Halt),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("cannot listen on {endpoint}: {error}; {} set {setting} to another address",
         if error.kind() == io::ErrorKind::AddrInUse { "stop the process that has it, or" } else { "check it, or" })]
     Listen { setting: &'static str, endpoint: Endpoint, error: io::Error },

@@ -3,7 +3,7 @@
 //! A record travels `kafka | http -> broker -> cores -> partition -> store`. Imports point only down
 //! this list:
 //!
-//! - `node`, `thread`, `runtime`, `listener`, `monitor`, `open_files`: wiring, threads and sockets
+//! - `node`, `thread`, `runtime`, `listener`, `places`, `monitor`, `open_files`: wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `transactions`, `groups`: the coordinators, which live on internal topics through `shards`
@@ -12,6 +12,7 @@
 //! - `partition`: the flush window, the high watermark and their waiters
 //! - `controller`: registration, fencing and elections, and the way to change metadata
 //! - `quorum`: agreeing on metadata, through openraft
+//! - `security`: TLS and logins
 //! - `peers`: how nodes call each other
 //! - `metadata`, `settings`, `metrics`, `memory`, `refusal`
 
@@ -31,10 +32,12 @@ mod node;
 mod open_files;
 mod partition;
 mod peers;
+mod places;
 mod quorum;
 mod refusal;
 mod replication;
 mod runtime;
+mod security;
 mod settings;
 mod shards;
 #[cfg(test)]
@@ -43,5 +46,5 @@ mod thread;
 mod transactions;
 
 pub use error::ServeError;
-pub use node::{Started, run};
+pub use node::{Started, check, run};
 pub use settings::{Machine, Settings, SettingsError, Sources};

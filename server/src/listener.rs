@@ -1,18 +1,23 @@
-//! Opens the listeners, and deals their connections out to the cores in turn.
+//! Opens the listeners, does their TLS handshakes, and deals connections out to the cores in turn.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::broker::Caller;
+use crate::broker::{Caller, Complaints};
 use crate::metrics::Metrics;
 use crate::peers::Door;
+use crate::places::{Place, Places};
+use crate::security::{Gate, TlsStream};
 use crate::settings::Endpoint;
 
 const BACKLOG: u32 = 4096;
@@ -29,20 +34,30 @@ pub(crate) enum Protocol {
 }
 
 /// One listener, as its connections need to know it.
+#[derive(Clone)]
 pub(crate) struct Entrance {
     pub(crate) protocol: Protocol,
     pub(crate) name: Arc<str>,
     pub(crate) advertised: Endpoint,
     pub(crate) door: Option<Door>,
+    pub(crate) gate: Arc<Gate>,
 }
 
 /// A connection on its way to a core.
 pub(crate) struct Accepted {
-    pub(crate) stream: std::net::TcpStream,
+    pub(crate) stream: Stream,
     pub(crate) protocol: Protocol,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) caller: Caller,
-    /// Its place among `max.connections`.
-    pub(crate) place: OwnedSemaphorePermit,
+    /// Whom its certificate names.
+    pub(crate) user: Option<String>,
+    pub(crate) place: Place,
+}
+
+pub(crate) enum Stream {
+    Plain(std::net::TcpStream),
+    /// Its handshake is done.
+    Tls(Box<TlsStream>),
 }
 
 pub(crate) async fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
@@ -75,81 +90,83 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 
 /// The open Kafka and HTTP connections of all listeners.
 pub(crate) struct Connections {
-    count_max: u32,
-    places: Arc<Semaphore>,
+    pub(crate) places: Places,
     /// Each queue is bounded by `places`.
     cores: Vec<mpsc::UnboundedSender<Accepted>>,
     turn: Cell<usize>,
-    is_refusing: Cell<bool>,
+    handshake_time_max: Duration,
+    complaints: Complaints,
     metrics: Metrics,
 }
 
 impl Connections {
     pub(crate) fn new(
-        count_max: u32,
+        places: Places,
         cores: Vec<mpsc::UnboundedSender<Accepted>>,
+        handshake_time_max: Duration,
         metrics: Metrics,
     ) -> Self {
-        let places = Arc::new(Semaphore::new(count_max as usize));
-        Self {
-            count_max,
-            places,
-            cores,
-            turn: Cell::new(0),
-            is_refusing: Cell::new(false),
-            metrics,
-        }
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.count_max as usize - self.places.available_permits()
-    }
-
-    pub(crate) async fn all_closed(&self) {
-        let _ = self.places.acquire_many(self.count_max).await;
+        let (turn, complaints) = Default::default();
+        Self { places, cores, turn, handshake_time_max, complaints, metrics }
     }
 
     /// Accepts for as long as it is polled.
-    pub(crate) async fn accept_from(&self, listener: &TcpListener, entrance: Entrance) {
+    pub(crate) async fn accept_from(self: &Rc<Self>, listener: &TcpListener, entrance: Entrance) {
         loop {
-            let (stream, peer) = accept(listener).await;
-            let place = self.places.clone().try_acquire_owned();
-            let was_refusing = self.is_refusing.replace(place.is_err());
-            match place {
-                // It fails only for a client that has already gone.
-                Ok(place) => drop(self.hand_over(stream, peer, &entrance, place)),
-                Err(_) => self.metrics.connections_dropped_total.increment(1),
-            }
-            if self.is_refusing.get() && !was_refusing {
-                tracing::warn!(
-                    "refusing connections, first from {peer}: {} are open; raise max.connections \
-                     or the open-file limit",
-                    self.count_max
-                );
+            let (socket, peer) = accept(listener).await;
+            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+            match self.places.take(peer.ip(), entrance.door) {
+                Ok(place) => {
+                    drop(spawn_local(self.clone().greet(socket, peer, entrance.clone(), place)))
+                }
+                Err(full) => self.turn_away(peer, full),
             }
         }
     }
 
-    fn hand_over(
-        &self,
-        stream: TcpStream,
+    async fn greet(
+        self: Rc<Self>,
+        socket: TcpStream,
         peer: SocketAddr,
-        entrance: &Entrance,
-        place: OwnedSemaphorePermit,
-    ) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        let reached = stream.local_addr()?;
-        let (protocol, mut advertised) = (entrance.protocol, entrance.advertised.clone());
+        at: Entrance,
+        place: Place,
+    ) {
+        let Entrance { protocol, name: listener, mut advertised, door, gate } = at;
+        // These fail only for a client that has already gone.
+        let Ok(reached) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else {
+            return;
+        };
         if advertised.host.is_empty() {
             advertised.host = reached.ip().to_canonical().to_string();
         }
         if advertised.port == 0 {
             advertised.port = reached.port();
         }
-        let core = self.turn.replace((self.turn.get() + 1) % self.cores.len());
-        let caller =
-            Caller { peer, advertised, listener: entrance.name.clone(), door: entrance.door };
-        let accepted = Accepted { stream: stream.into_std()?, protocol, caller, place };
-        self.cores[core].send(accepted).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        let opened = match gate.protection().tls {
+            None => socket.into_std().map(|socket| (Stream::Plain(socket), None)),
+            Some(_) => (timeout(self.handshake_time_max, gate.start_tls(socket)).await)
+                .unwrap_or_else(|late| Err(late.into()))
+                .map(|(stream, user)| (Stream::Tls(Box::new(stream)), user)),
+        };
+        match opened {
+            Ok((stream, user)) => {
+                let core = self.turn.replace((self.turn.get() + 1) % self.cores.len());
+                let caller = Caller { peer, advertised, listener, door };
+                let _ =
+                    self.cores[core].send(Accepted { stream, protocol, gate, caller, user, place });
+            }
+            // A health check that only connects.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            Err(error) => self.turn_away(
+                peer,
+                format_args!("{listener} needs TLS, and the handshake failed: {error}"),
+            ),
+        }
+    }
+
+    fn turn_away(&self, peer: SocketAddr, why: impl Display) {
+        self.metrics.connections_dropped_total.increment(1);
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.complaints.log(now, peer, format_args!("closing the connection: {why}"));
     }
 }

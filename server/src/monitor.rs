@@ -101,7 +101,7 @@ impl Monitor {
             census.publish(metrics);
         }
         metrics.serving.set(u8::from(census.is_some()));
-        metrics.connections.set(self.connections.count() as f64);
+        metrics.connections.set(self.connections.places.taken() as f64);
 
         let mut page = self.exporter.render();
         describe_machine(&mut page, &settings.data_dir);

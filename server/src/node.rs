@@ -24,12 +24,22 @@ use crate::metrics::CORE_THREAD_PREFIX;
 use crate::monitor::Monitor;
 use crate::open_files::OpenFiles;
 use crate::peers::Door;
+use crate::places::Places;
 use crate::runtime::{Life, Phase, Shared};
-use crate::settings::{Endpoint, FlushRule, Listener, Settings};
+use crate::security::Guards;
+use crate::settings::{Endpoint, FlushRule, Listener, Protection, Settings};
 use crate::thread::CoreThread;
 
 /// How long clients get to take their last replies.
 const DRAIN_MAX: Duration = Duration::from_secs(5);
+
+/// Checks the files that the settings name.
+///
+/// # Errors
+/// If one of them would stop the start.
+pub fn check(settings: &Settings) -> Result<(), ServeError> {
+    Ok(Guards::new(settings).map(drop).map_err(Cause::from)?)
+}
 
 /// Runs a broker until SIGTERM or SIGINT, and calls `on_ready` once it takes requests.
 ///
@@ -38,6 +48,7 @@ const DRAIN_MAX: Duration = Duration::from_secs(5);
 pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<(), ServeError> {
     let began = Instant::now();
     let files = OpenFiles::divide(&settings)?;
+    let guards = Rc::new(Guards::new(&settings).map_err(Cause::from)?);
     UringDisk::probe().map_err(Cause::from)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Cause::Thread)?;
@@ -47,7 +58,7 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
         settings.budget.fit_disk(data_dir.capacity_bytes());
         let sockets = Sockets::open(&settings).await?;
         let endpoints = sockets.endpoints(&settings);
-        let mut node = Node::start(settings, endpoints, data_dir, files)?;
+        let mut node = Node::start(settings, endpoints, data_dir, files, guards)?;
         let outcome = node.serve(sockets, &mut signals, began, on_ready).await;
         node.shared.phase.send_replace(Phase::Abandoned);
         outcome
@@ -74,7 +85,8 @@ impl fmt::Display for Started {
             writeln!(f, "quorum   {}://{}", listener.name, listener.advertised)?;
         }
         if let Some(address) = self.http {
-            writeln!(f, "http     http://{address}")?;
+            let scheme = if self.settings.security.http.tls.is_some() { "https" } else { "http" };
+            writeln!(f, "http     {scheme}://{address}")?;
         }
         if let Some(address) = self.metrics {
             writeln!(f, "metrics  http://{address}/metrics")?;
@@ -94,6 +106,7 @@ impl fmt::Display for Started {
 struct Node {
     shared: Arc<Shared>,
     monitor: Rc<Monitor>,
+    guards: Rc<Guards>,
     /// How each core's thread ended.
     endings: FuturesUnordered<LocalBoxFuture<'static, Result<(), Cause>>>,
 }
@@ -104,6 +117,7 @@ impl Node {
         endpoints: BTreeMap<String, Endpoint>,
         data_dir: DataDir,
         files: OpenFiles,
+        guards: Rc<Guards>,
     ) -> Result<Self, Cause> {
         let config = settings.budget.engine(files.per_core);
         let (shared, inboxes, exporter) = Shared::new(settings, config, endpoints);
@@ -115,7 +129,8 @@ impl Node {
             let (handover, accepted) = mpsc::unbounded_channel();
             let (end, ending) = oneshot::channel();
             let life = Life { index, shared: shared.clone(), inbox, seed: rand::random() };
-            let core = CoreThread { life, data_dir: data_dir.clone(), accepted };
+            let dialers = (guards.to_controller.clone(), guards.to_broker.clone());
+            let core = CoreThread { life, data_dir: data_dir.clone(), dialers, accepted };
             let thread = std::thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
             if let Err(error) = thread.spawn(move || end.send(core.run())) {
                 shared.phase.send_replace(Phase::Abandoned);
@@ -125,9 +140,11 @@ impl Node {
             let ending = async move { ending.await.unwrap_or(Err(Cause::CoreFailed(index))) };
             endings.push(ending.boxed_local());
         }
-        let connections = Rc::new(Connections::new(files.connections, handovers, metrics));
+        let places = Places::new(files.connections, &shared.settings);
+        let time_max = shared.settings.security.login_time_max;
+        let connections = Rc::new(Connections::new(places, handovers, time_max, metrics));
         let monitor = Rc::new(Monitor { shared: shared.clone(), exporter, connections });
-        Ok(Self { shared, monitor, endings })
+        Ok(Self { shared, monitor, guards, endings })
     }
 
     async fn serve(
@@ -145,6 +162,8 @@ impl Node {
             address
         });
         spawn_local(self.monitor.clone().run_upkeep());
+        let (guards, reloaded) = (self.guards.clone(), self.guards.clone());
+        spawn_local(async move { reloaded.reload().await });
 
         // Other nodes must get through before this one is ready; clients' requests wait for that.
         let entrance = |listener: &Listener, door| Entrance {
@@ -152,6 +171,7 @@ impl Node {
             name: listener.name.as_str().into(),
             advertised: listener.advertised.clone(),
             door,
+            gate: guards.gate(&listener.name),
         };
         let cluster = &settings.cluster;
         let for_clients = settings.listeners.iter().map(|listener| {
@@ -186,8 +206,9 @@ impl Node {
             let Some(((socket, _), advertised)) = http.zip(settings.http_listener.clone()) else {
                 return std::future::pending().await;
             };
+            let (name, gate) = ("HTTP".into(), guards.http.clone());
             let entrance =
-                Entrance { protocol: Protocol::Http, name: "HTTP".into(), advertised, door: None };
+                Entrance { protocol: Protocol::Http, name, advertised, door: None, gate };
             connections.accept_from(&socket, entrance).await;
         };
         let until_left = async {
@@ -214,7 +235,7 @@ impl Node {
     async fn stop(&mut self) -> Result<(), Cause> {
         tracing::info!("stopping: answering the requests in flight, then syncing everything");
         self.shared.phase.send_replace(Phase::Draining);
-        let _ = tokio::time::timeout(DRAIN_MAX, self.monitor.connections.all_closed()).await;
+        let _ = tokio::time::timeout(DRAIN_MAX, self.monitor.connections.places.all_free()).await;
         self.shared.phase.send_replace(Phase::Closing);
         // A core that fails must not cut the others short.
         let endings: Vec<_> = self.endings.by_ref().collect().await;
@@ -240,22 +261,26 @@ impl Sockets {
                 bound.and_then(|socket| socket.local_addr().map(|address| (socket, address)));
             bound.map_err(|error| Cause::Listen { setting, endpoint: endpoint.clone(), error })
         };
-        let open_to_clients = async |setting, endpoint: &Endpoint| {
+        let open_to_clients = async |setting, endpoint: &Endpoint, protection: &Protection| {
             let (socket, address) = open(setting, endpoint).await?;
             if !address.ip().is_loopback() {
-                tracing::warn!("anyone who can reach {address} may read and write every topic");
+                warn_if_exposed(address, protection, settings);
             }
             Ok::<_, Cause>((socket, address))
         };
         let mut sockets = Self { kafka: Vec::new(), controller: None, http: None, metrics: None };
         for listener in &settings.listeners {
-            sockets.kafka.push(open_to_clients("listeners", &listener.bind).await?);
+            sockets
+                .kafka
+                .push(open_to_clients("listeners", &listener.bind, &listener.protection).await?);
         }
         if let Some(listener) = &settings.cluster.controller_listener {
-            sockets.controller = Some(open_to_clients("listeners", &listener.bind).await?);
+            sockets.controller =
+                Some(open_to_clients("listeners", &listener.bind, &listener.protection).await?);
         }
         if let Some(endpoint) = &settings.http_listener {
-            sockets.http = Some(open_to_clients("http.listener", endpoint).await?);
+            sockets.http =
+                Some(open_to_clients("http.listener", endpoint, &settings.security.http).await?);
         }
         if let Some(endpoint) = &settings.metrics_listener {
             sockets.metrics = Some(open("metrics.listener", endpoint).await?);
@@ -277,6 +302,18 @@ impl Sockets {
             )
         });
         endpoints.collect()
+    }
+}
+
+fn warn_if_exposed(address: SocketAddr, protection: &Protection, settings: &Settings) {
+    let rights = match settings.security.authorizer {
+        Some(_) => "do what the ACLs allow User:ANONYMOUS",
+        None => "read and write every topic",
+    };
+    if !protection.authenticates() {
+        tracing::warn!("anyone who can reach {address} may {rights}; see docs/security.md");
+    } else if protection.tls.is_none() {
+        tracing::warn!("records and logins at {address} travel unencrypted; use SASL_SSL");
     }
 }
 

@@ -2,6 +2,8 @@
 
 use flushline_engine::batch::BatchError;
 
+use crate::metadata::Resource;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("there is no such topic or partition")]
@@ -90,6 +92,21 @@ pub(crate) enum Refusal {
     WeakAcks,
     #[error("the transaction's coordinator cannot be asked about the batch now; try again")]
     Unvouched,
+    #[error("{1}")]
+    Denied(Resource, Box<str>),
+    #[error("this broker has no ACLs; start it with authorizer.class.name=StandardAuthorizer")]
+    NoAuthorizer,
+    #[error("the user has no such credential")]
+    UnknownCredential,
+    #[error("{0}")]
+    InvalidCredential(&'static str),
+    #[error("a credential is for SCRAM-SHA-256 or SCRAM-SHA-512")]
+    UnknownMechanism,
+    #[error("{0}")]
+    Limit(String),
+    /// What another node said, or why it said nothing.
+    #[error("{message}")]
+    Relayed { message: Box<str>, is_passing: bool },
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]
@@ -103,6 +120,7 @@ impl Refusal {
         matches!(
             self,
             NotLeader
+                | Relayed { is_passing: true, .. }
                 | NoLeader
                 | EndUnknown
                 | TooFewReplicas

@@ -4,22 +4,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use flushline_engine::{DataDir, UringDisk};
-use flushline_wire::client::Dialer;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use crate::broker::{Broker, Session};
 use crate::error::Cause;
-use crate::listener::{Accepted, Protocol};
+use crate::listener::{Accepted, Protocol, Stream};
 use crate::peers::Sockets;
 use crate::runtime::{Life, Phase, Shared, World};
+use crate::security::{Gate, PeerDialer};
 use crate::{http, kafka};
 
 pub(crate) struct CoreThread {
     pub(crate) life: Life,
     pub(crate) data_dir: Arc<DataDir>,
+    /// For the voters, and for other brokers.
+    pub(crate) dialers: (PeerDialer, PeerDialer),
     pub(crate) accepted: mpsc::UnboundedReceiver<Accepted>,
 }
 
@@ -44,12 +47,12 @@ impl CoreThread {
     }
 
     async fn live(self) -> Result<(), Cause> {
-        let Self { life, data_dir, accepted } = self;
+        let Self { life, data_dir, dialers, accepted } = self;
         let (disk, shared) = (UringDisk::start(&data_dir)?, life.shared.clone());
         let world = World {
             disk: disk.clone(),
             clock: disk,
-            transport: Rc::new(Sockets::new(Dialer::default(), Dialer::default())),
+            transport: Rc::new(Sockets::new(dialers.0, dialers.1)),
         };
         life.live(world, |broker| take_connections(shared, broker, accepted)).await
     }
@@ -60,21 +63,42 @@ async fn take_connections(
     broker: Rc<Broker>,
     mut accepted: mpsc::UnboundedReceiver<Accepted>,
 ) {
-    while let Some(Accepted { stream, protocol, caller, place }) = accepted.recv().await {
+    while let Some(Accepted { stream, protocol, gate, caller, user, place }) = accepted.recv().await
+    {
         let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
+        user.into_iter().for_each(|user| session.identify(&user));
         spawn_local(async move {
-            if let Ok(mut stream) = TcpStream::from_std(stream) {
-                let stop = shared.reached(Phase::Draining);
-                match protocol {
-                    Protocol::Kafka => {
-                        let (input, output) = stream.split();
-                        kafka::serve(input, output, session, stop).await;
+            let stop = shared.reached(Phase::Draining);
+            match stream {
+                Stream::Plain(socket) => {
+                    if let Ok(mut socket) = TcpStream::from_std(socket) {
+                        serve(protocol, socket.split(), session, &gate, stop).await;
                     }
-                    Protocol::Http => Box::pin(http::serve(stream, &session, stop)).await,
+                }
+                Stream::Tls(mut stream) => {
+                    if stream.get_mut().0.move_here().is_ok() {
+                        Box::pin(serve(protocol, tokio::io::split(stream), session, &gate, stop))
+                            .await;
+                    }
                 }
             }
             drop(place);
         });
+    }
+}
+
+async fn serve(
+    protocol: Protocol,
+    (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    session: Rc<Session>,
+    gate: &Gate,
+    stop: impl Future<Output = ()>,
+) {
+    match protocol {
+        Protocol::Kafka => kafka::serve(input, output, session, gate, stop).await,
+        Protocol::Http => {
+            Box::pin(http::serve(tokio::io::join(input, output), &session, gate, stop)).await;
+        }
     }
 }
 

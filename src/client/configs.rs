@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::Connect;
+use super::{Connect, users};
 
 /// Keeps a request, and the answer to it, well within the limits of both ends.
 pub(super) const NAMES_PER_REQUEST: usize = 1000;
@@ -26,7 +26,7 @@ pub(super) const TIMEOUT_MS: i32 = DEFAULT_TIMEOUT.as_millis() as i32;
 
 const DELETE: i8 = 1;
 
-/// Show the settings of topics and brokers, or change those of a topic
+/// Show the settings of topics and brokers, change those of a topic, or manage users' passwords
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("action").required(true)))]
 #[command(group(ArgGroup::new("entity").required(true)))]
@@ -46,8 +46,8 @@ pub(crate) struct Command {
     /// What has the settings
     #[arg(long, group = "entity", value_name = "TYPE")]
     entity_type: Option<Entity>,
-    /// A topic's name or a broker's id [default for --describe: each in turn]
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "broker", "entity_default"])]
+    /// A topic's or user's name, or a broker's id [default for --describe: each in turn]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "broker", "user", "entity_default"])]
     entity_name: Option<String>,
     /// The defaults for all brokers
     #[arg(long, conflicts_with_all = ["topic", "broker"])]
@@ -58,7 +58,11 @@ pub(crate) struct Command {
     /// Short for --entity-type brokers --entity-name ID
     #[arg(long, group = "entity", value_name = "ID")]
     broker: Option<String>,
-    /// Settings to set, with commas between; a list goes in brackets: a=1,b=[x,y]
+    /// Short for --entity-type users --entity-name NAME
+    #[arg(long, group = "entity", value_name = "NAME")]
+    user: Option<String>,
+    /// Settings to set, with commas between; a list goes in brackets: a=1,b=[x,y]. For a user:
+    /// SCRAM-SHA-512=[password=WORD]
     #[arg(long, group = "changes", value_name = "KEY=VALUE")]
     add_config: Vec<String>,
     /// A properties file of settings to set
@@ -74,6 +78,8 @@ pub(crate) struct Command {
 pub(super) enum Entity {
     Topics = 2,
     Brokers = 4,
+    /// They have requests of their own.
+    Users = 0,
 }
 
 /// Where a value comes from.
@@ -107,12 +113,13 @@ impl Source {
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let implied = if self.topic.is_some() { Entity::Topics } else { Entity::Brokers };
-        let entity = self.entity_type.unwrap_or(implied);
+        let entity =
+            self.entity_type.unwrap_or(if self.user.is_some() { Entity::Users } else { implied });
         ensure!(
             entity == Entity::Brokers || !self.entity_default,
-            "topics take their defaults from the broker; give --entity-name"
+            "only brokers have defaults of their own; give --entity-name"
         );
-        let names = [&self.topic, &self.broker, &self.entity_name];
+        let names = [&self.topic, &self.broker, &self.user, &self.entity_name];
         let name = names.into_iter().find_map(Clone::clone);
         let name = name.or(self.entity_default.then(String::new)).map(StrBytes::from);
         let connection = self.connect.connection().await?;
@@ -122,6 +129,7 @@ impl Command {
         }
 
         let names = match name {
+            _ if entity == Entity::Users => return users::describe(&connection, name).await,
             Some(name) => vec![name],
             None => all_names(&connection, entity).await?,
         };
@@ -142,6 +150,11 @@ impl Command {
         name: StrBytes,
     ) -> anyhow::Result<()> {
         let mut pairs = self.add_config_file.as_deref().map_or(Ok(Vec::new()), read_properties)?;
+        if entity == Entity::Users {
+            let in_file = pairs.iter().map(|(mechanism, options)| format!("{mechanism}={options}"));
+            let added = Vec::from_iter(in_file.chain(self.add_config.clone()));
+            return users::alter(connection, name, &added, &self.delete_config).await;
+        }
         for setting in self.add_config.iter().flat_map(|list| split_settings(list)) {
             pairs.push(assignment(&setting)?);
         }
@@ -173,7 +186,7 @@ impl Command {
         settings: &[DescribeConfigsResourceResult],
     ) -> std::fmt::Result {
         let (own, scope) = match entity {
-            Entity::Topics => (Source::Topic, "Dynamic"),
+            Entity::Topics | Entity::Users => (Source::Topic, "Dynamic"),
             Entity::Brokers if name.is_empty() => (Source::AllBrokers, "Default"),
             Entity::Brokers => (Source::Broker, "Dynamic"),
         };
@@ -201,6 +214,7 @@ impl Entity {
     fn describe(self, name: &str) -> String {
         match self {
             Self::Topics => format!("topic {name}"),
+            Self::Users => format!("user {name}"),
             Self::Brokers if name.is_empty() => "brokers in the cluster".into(),
             Self::Brokers => format!("broker {name}"),
         }
@@ -211,6 +225,7 @@ async fn all_names(connection: &Connection, entity: Entity) -> anyhow::Result<Ve
     let metadata = connection.send(&MetadataRequest::default().with_topics(None)).await?;
     let mut names: Vec<StrBytes> = match entity {
         Entity::Topics => metadata.topics.into_iter().filter_map(|t| Some(t.name?.0)).collect(),
+        Entity::Users => Vec::new(),
         Entity::Brokers => {
             metadata.brokers.iter().map(|b| b.node_id.0.to_string().into()).collect()
         }

@@ -1,5 +1,6 @@
 //! The commands that are clients of a broker.
 
+mod acls;
 mod configs;
 mod connect;
 mod consume;
@@ -8,6 +9,7 @@ mod produce;
 mod producer;
 mod properties;
 mod topics;
+mod users;
 
 use std::process::ExitCode;
 
@@ -23,6 +25,7 @@ pub(crate) enum Command {
     Consume(consume::Command),
     Topics(topics::Command),
     Configs(configs::Command),
+    Acls(Box<acls::Command>),
     Bench(Box<flushline_bench::Command>),
     Tune(Box<flushline_tuning::Command>),
 }
@@ -35,6 +38,7 @@ impl Command {
             Self::Consume(command) => block_on(command.run()),
             Self::Topics(command) => block_on(command.run()),
             Self::Configs(command) => block_on(command.run()),
+            Self::Acls(command) => block_on(command.run()),
             Self::Bench(command) => command.run(),
             Self::Tune(command) => command.run(),
         }

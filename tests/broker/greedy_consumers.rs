@@ -10,12 +10,7 @@ fn two_hundred_consumers_that_each_ask_for_2_gib_all_progress_within_the_budget(
     for tag in 0..32 {
         broker.client().produce("t", 0, batch(&[noise(tag, 500_000)])).unwrap();
     }
-    let peak_kib = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-        let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
-        peak.unwrap().parse::<u64>().unwrap()
-    };
-    let before_kib = peak_kib();
+    let before_kib = broker.peak_kib();
 
     let consumers = Vec::from_iter((0..200).map(|_| broker.client()));
     let fetch = |(index, consumer): (i64, &Client)| {
@@ -28,5 +23,9 @@ fn two_hundred_consumers_that_each_ask_for_2_gib_all_progress_within_the_budget(
         assert!(records[0].value == Some(noise(index % 8, 500_000)));
     }
     // Answered in full and at once, they would take 2.5 GiB.
-    assert!(peak_kib() - before_kib < BUDGET_KIB, "from {before_kib} to {} KiB", peak_kib());
+    assert!(
+        broker.peak_kib() - before_kib < BUDGET_KIB,
+        "from {before_kib} to {} KiB",
+        broker.peak_kib()
+    );
 }

@@ -19,6 +19,7 @@ mod metrics;
 mod offline_tools;
 mod power_cuts;
 mod protocol;
+mod security;
 mod starting;
 mod stock_clients;
 mod topic_settings;

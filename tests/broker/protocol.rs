@@ -104,6 +104,7 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
         _ if crate::cluster_calls::APIS.contains(&key) => {
             crate::cluster_calls::exercise(&client, key, version)
         }
+        _ if crate::security::APIS.contains(&key) => {}
         _ if crate::groups::APIS.contains(&key) => crate::groups::exercise(&client, key, version),
         _ if crate::transactions::APIS.contains(&key) => {
             crate::transactions::exercise(client, key, version)

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
+use flushline_wire::client::Dialer;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -19,6 +20,7 @@ use super::{Client, PATIENCE, Process, flushline, scratch, wait_for, wait_until}
 pub(crate) struct Broker {
     process: Option<Process>,
     is_paused: bool,
+    dialer: Dialer,
     settings: BTreeMap<String, String>,
     reservation: TcpSocket,
     namespace: Option<Arc<Namespace>>,
@@ -37,7 +39,15 @@ impl Broker {
     pub(super) fn on_host(namespace: Option<Arc<Namespace>>, host: IpAddr) -> Self {
         let (settings, reservation) = (BTreeMap::new(), reserve_port(namespace.as_deref(), host));
         let (process, scratch) = (None, scratch());
-        let broker = Self { process, is_paused: false, settings, reservation, namespace, scratch };
+        let broker = Self {
+            process,
+            is_paused: false,
+            dialer: Dialer::default(),
+            settings,
+            reservation,
+            namespace,
+            scratch,
+        };
         let (address, data) = (broker.address(), broker.scratch().join("data"));
         broker
             .with("listeners", format!("PLAINTEXT://{address}"))
@@ -50,6 +60,12 @@ impl Broker {
 
     pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.set(name, value);
+        self
+    }
+
+    /// Sets how [`Self::client`] gets in.
+    pub(crate) fn dialled_by(mut self, dialer: Dialer) -> Self {
+        self.dialer = dialer;
         self
     }
 
@@ -171,6 +187,12 @@ impl Broker {
         self.process.as_ref().expect("a running broker").0.id()
     }
 
+    /// The most memory that it has had.
+    pub(crate) fn peak_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     /// `host:port` of the Kafka listener.
     pub(crate) fn address(&self) -> String {
         self.reservation.local_addr().unwrap().to_string()
@@ -182,7 +204,7 @@ impl Broker {
     }
 
     pub(crate) fn client(&self) -> Client {
-        Client::connect(&self.address())
+        Client::dial(&self.address(), &self.dialer)
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {

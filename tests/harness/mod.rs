@@ -13,6 +13,7 @@ mod http;
 mod ledger;
 mod network;
 mod records;
+mod security;
 
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -26,6 +27,7 @@ pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use ledger::{Ledger, Loss, Mix};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
+pub(crate) use security::{ADMIN, Authority};
 use tempfile::TempDir;
 
 /// How long anything may take. It only ends a test that has failed, so it is generous.

@@ -268,6 +268,13 @@ impl Log {
         self.producers.keep_beyond(self.state.end);
     }
 
+    pub(crate) fn limit_producers(&mut self, count_max: usize) {
+        let LogState { producers, transactions, .. } = &mut self.state;
+        if producers.len() > count_max {
+            producers.keep_latest(count_max, |producer| transactions.is_open(producer));
+        }
+    }
+
     pub(crate) fn staged_batches(&self) -> impl Iterator<Item = &StagedBatch> {
         self.staged.iter().filter_map(|staged| match staged {
             Staged::Batch(batch) => Some(batch),

@@ -178,6 +178,19 @@ impl Producers {
         Some((known.epoch, wrap(known.next_sequence.wrapping_sub(1)), known.written_ms))
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Forgets all but the `count` that wrote last, and those that are spared.
+    pub(crate) fn keep_latest(&mut self, count: usize, is_spared: impl Fn(i64) -> bool) {
+        let mut by_age: Vec<_> = self.0.iter().map(|(&id, known)| (known.written_ms, id)).collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age.into_iter().rev().skip(count).filter(|&(_, id)| !is_spared(id)) {
+            self.0.remove(&id);
+        }
+    }
+
     pub(crate) fn expire(&mut self, written_before_ms: i64, is_spared: impl Fn(i64) -> bool) {
         self.0.retain(|&id, known| known.written_ms >= written_before_ms || is_spared(id));
     }

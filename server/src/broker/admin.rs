@@ -7,7 +7,9 @@ use std::sync::Arc;
 use flushline_engine::TopicId;
 
 use super::Session;
-use crate::metadata::{Applied, Command, INTERNAL_TOPICS, NodeId, Topic, check_topic_name};
+use crate::metadata::{
+    Action, Applied, Command, INTERNAL_TOPICS, NodeId, Resource, Topic, check_topic_name,
+};
 use crate::refusal::Refusal;
 use crate::settings::{Edit, FlushRule, Operation, Overrides};
 
@@ -79,11 +81,6 @@ impl<'a> Repeats<'a> {
 type Plan<T> = Result<(Command, T), Refusal>;
 
 impl Session {
-    pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
-        check_topic_name(name)?;
-        self.metadata().topic(name).cloned().ok_or(Refusal::UnknownPartition)
-    }
-
     /// Each topic's outcome, in order. With `only_check`, nothing is created.
     pub(crate) async fn create_topics(
         &self,
@@ -123,8 +120,17 @@ impl Session {
                 return Err(Refusal::DeletionDisabled);
             }
             let topic = match *target {
-                Target::Name(name) => metadata.topic(name).ok_or(Refusal::UnknownPartition)?,
-                Target::Id(id) => metadata.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?,
+                Target::Name(name) => {
+                    self.permit(Action::Delete, Resource::Topic, name)?;
+                    metadata.topic(name).ok_or(Refusal::UnknownPartition)?
+                }
+                Target::Id(id) => {
+                    let topic = metadata.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?;
+                    // The usual message would give its name away.
+                    let denied = Refusal::Denied(Resource::Topic, "you may not delete it".into());
+                    self.permit(Action::Delete, Resource::Topic, &topic.name).or(Err(denied))?;
+                    topic
+                }
             };
             if topic.is_internal() {
                 return Err(Refusal::InternalTopic);
@@ -149,7 +155,7 @@ impl Session {
         let repeats = Repeats::among(growths.iter().map(|growth| growth.topic));
         let plans = growths.iter().map(|growth| {
             repeats.check(growth.topic)?;
-            let topic = self.topic(growth.topic)?;
+            let topic = self.topic(Action::Alter, growth.topic)?;
             if topic.is_internal() {
                 return Err(Refusal::InternalTopic);
             }
@@ -177,7 +183,7 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<T, Refusal>> {
         let metadata = self.metadata();
-        let (mut commands, mut added) = (Vec::new(), 0);
+        let (mut commands, mut added, mut topics) = (Vec::new(), 0, metadata.topics().len());
         let check = |plan: Plan<T>| {
             let (command, result) = plan?;
             metadata.check(&command)?;
@@ -186,7 +192,10 @@ impl Session {
                 &command
             {
                 metadata.check_growth(0, (added + assignments.len()) as i64)?;
-                added += assignments.len();
+                let is_new = matches!(command, Command::CreateTopic { .. });
+                let partitions = metadata.partition_count() + added + assignments.len();
+                self.check_room(is_new.then_some(topics + 1), partitions)?;
+                (added, topics) = (added + assignments.len(), topics + usize::from(is_new));
             }
             commands.push(command);
             Ok(result)
@@ -203,12 +212,30 @@ impl Session {
         outcomes
     }
 
+    /// Refuses to take the cluster to these counts.
+    fn check_room(&self, topics: Option<usize>, partitions: usize) -> Result<(), Refusal> {
+        let limits = &self.settings().security;
+        let (setting, limit) = match topics {
+            Some(topics) if topics > limits.topics_max => ("topic", limits.topics_max),
+            _ if partitions > limits.partitions_max => ("partition", limits.partitions_max),
+            _ => return Ok(()),
+        };
+        Err(Refusal::Limit(format!(
+            "the cluster would have more than {limit} {setting}s; delete some, or raise {setting}.max.count"
+        )))
+    }
+
     pub(super) async fn propose(&self, command: Command) -> Result<Applied, Refusal> {
         self.broker.proposer.propose_one(command).await
     }
 
     /// An id that no other producer has had.
-    pub(crate) async fn new_producer_id(&self) -> Result<i64, Refusal> {
+    pub(crate) async fn new_idempotent_producer(&self) -> Result<i64, Refusal> {
+        self.permit_idempotence()?;
+        self.new_producer_id().await
+    }
+
+    pub(super) async fn new_producer_id(&self) -> Result<i64, Refusal> {
         let mut ids = self.broker.producer_ids.lock().await;
         if ids.is_empty()
             && let Applied::ProducerIds(block) = self.propose(Command::AllocateProducerIds).await?
@@ -219,6 +246,7 @@ impl Session {
     }
 
     fn plan_topic(&self, topic: &NewTopic) -> Plan<CreatedTopic> {
+        self.permit_creation(topic.name)?;
         check_topic_name(topic.name)?;
         if INTERNAL_TOPICS.contains(&topic.name) {
             return Err(Refusal::InternalTopic);

@@ -13,6 +13,7 @@ use crate::metadata::Command;
 /// The first check of retention comes this soon after the start, if its interval is longer.
 const FIRST_CHECK: Duration = Duration::from_secs(30);
 
+const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 const FORGET_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Broker {
@@ -23,7 +24,12 @@ impl Broker {
                 futures::join!(self.compact(), self.forget_deleted_topics());
             }
         };
-        futures::join!(self.enforce_retention(), self.expire_producers(), for_all_cores);
+        futures::join!(
+            self.enforce_retention(),
+            self.expire_producers(),
+            self.limit_producers(),
+            for_all_cores
+        );
     }
 
     async fn enforce_retention(&self) {
@@ -40,6 +46,19 @@ impl Broker {
         loop {
             core.sleep(cleaner.producer_interval).await;
             core.expire_producers(cleaner.producer_idle_ms);
+        }
+    }
+
+    async fn limit_producers(&self) {
+        let count_max = self.settings.security.producers_max.div_ceil(self.settings.budget.cores);
+        loop {
+            self.cores.local().sleep(COUNT_INTERVAL).await;
+            if let count @ 1.. = self.cores.local().store.limit_producers(count_max) {
+                tracing::warn!(
+                    "forgot {count} idle producer(s), whose retries may now be stored twice; reuse \
+                     producers, or raise producer.id.max.count"
+                );
+            }
         }
     }
 

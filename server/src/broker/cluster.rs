@@ -7,7 +7,7 @@ use std::time::Duration;
 use flushline_engine::PartitionId;
 
 use super::{Named, Session};
-use crate::metadata::{Command, Metadata, NodeId, Partition};
+use crate::metadata::{Action, Command, Metadata, NodeId, Partition};
 use crate::quorum::Status;
 use crate::refusal::Refusal;
 
@@ -63,9 +63,10 @@ impl Session {
         partitions: &[Named<'_>],
         time_max: Duration,
     ) -> Result<Outcomes, Refusal> {
+        self.permit_on_cluster(Action::Alter)?;
         let metadata = self.metadata();
         let plan = |named: &Named| {
-            let id = named.resolve(&metadata)?;
+            let id = named.find(&metadata)?;
             election.outcome_in(&metadata, id).map_or(Ok(id), |()| Err(Refusal::ElectionNotNeeded))
         };
         let plans: Vec<_> = partitions.iter().map(plan).collect();
@@ -103,9 +104,10 @@ impl Session {
         moves: &[Move<'_>],
         may_change_factor: bool,
     ) -> Result<Outcomes, Refusal> {
+        self.permit_on_cluster(Action::Alter)?;
         let metadata = self.metadata();
         let mut mentions = BTreeMap::<_, usize>::new();
-        let ids: Vec<_> = moves.iter().map(|it| it.partition.resolve(&metadata)).collect();
+        let ids: Vec<_> = moves.iter().map(|it| it.partition.find(&metadata)).collect();
         ids.iter().flatten().for_each(|&id| *mentions.entry(id).or_default() += 1);
         let (mut outcomes, mut due) = (Vec::new(), Vec::new());
         for (place, id) in ids.into_iter().enumerate() {
@@ -169,6 +171,7 @@ impl Session {
 
     /// All the moves under way, those of a topic together.
     pub(crate) fn reassignments(&self) -> Result<Vec<Moving>, Refusal> {
+        self.permit_on_cluster(Action::Describe)?;
         let (metadata, mut all) = (self.metadata(), Vec::new());
         for topic in metadata.topics() {
             all.extend((0..).zip(&topic.partitions).filter_map(|(index, partition)| {
@@ -188,6 +191,7 @@ impl Session {
 
     /// The quorum as its leader sees it, and the time of that in milliseconds since 1970.
     pub(crate) async fn quorum_status(&self) -> Result<(Status, i64), Refusal> {
+        self.permit_on_cluster(Action::Describe)?;
         match self.broker.proposer.quorum_status().await {
             Ok(status) => Ok((status, self.core().wall_ms())),
             Err(Refusal::NoQuorum) => Err(Refusal::NoController),
@@ -197,6 +201,7 @@ impl Session {
 
     /// Forgets a stopped node, with its vote and all that it held.
     pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
+        self.permit_on_cluster(Action::Alter)?;
         self.broker.proposer.unregister(node).await?;
         tracing::info!("unregistered node {node} for {}", self.caller.peer);
         Ok(())

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use super::Session;
 use super::admin::Repeats;
 use crate::cores::Core;
-use crate::metadata::{Command, Topic};
+use crate::metadata::{Action, Command, Topic};
 use crate::refusal::Refusal;
 use crate::settings::{Described, Edit, FlushRule, Overrides};
 
@@ -58,7 +58,7 @@ impl Session {
         change: &Reconfiguration<'_>,
         only_check: bool,
     ) -> Result<(), Refusal> {
-        let topic = self.topic(change.topic)?;
+        let topic = self.topic(Action::AlterConfigs, change.topic)?;
         let from = topic.overrides.clone();
         let base = if change.replaces { Overrides::new() } else { from.clone() };
         let to = self.settings().edit(base, &change.edits)?;

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Named, Session};
 use crate::cores::{Batches, Core, Extent, Isolation, Read};
 use crate::memory::Permit;
+use crate::metadata::Action;
 use crate::partition::Arrivals;
 use crate::refusal::Refusal;
 
@@ -70,7 +71,12 @@ impl Session {
         let mut started = self.core().now();
         let metadata = self.metadata();
         let cursor = |Wanted { partition: named, from, bytes_max }: Wanted| {
-            Ok(Cursor { partition: named.resolve(&metadata)?, epoch: named.epoch, from, bytes_max })
+            Ok(Cursor {
+                partition: self.resolve(Action::Read, named, &metadata)?,
+                epoch: named.epoch,
+                from,
+                bytes_max,
+            })
         };
         let bytes_max = limits.bytes_max.min(self.settings().fetch_bytes_max);
         let (cursors, isolation) = (wanted.map(cursor).collect(), limits.isolation);

@@ -13,7 +13,8 @@ use crate::groups::{
     self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Join, Joined, Listed,
     Name, Outcome, SyncUp,
 };
-use crate::metadata::{Metadata, OFFSETS_TOPIC};
+use crate::metadata::{Action, CLUSTER, Metadata, OFFSETS_TOPIC, Resource};
+use crate::refusal::Refusal;
 use crate::shards;
 use crate::transactions::{Producer, TransactionError};
 
@@ -35,7 +36,12 @@ pub(crate) struct GroupSession {
 }
 
 impl Session {
-    pub(crate) async fn group(self: &Rc<Self>, id: &str) -> GroupSession {
+    /// For calls that amount to `action`.
+    pub(crate) async fn group(self: &Rc<Self>, action: Action, id: &str) -> GroupSession {
+        if self.permit(action, Resource::Group, id).is_err() {
+            let group = Group::refusing(id, GroupError::Denied(Resource::Group));
+            return GroupSession { session: self.clone(), group };
+        }
         // Without the topic, each call answers that the group is unavailable.
         let _ = self.prepare(OFFSETS_TOPIC).await;
         let group = self.broker.groups.group(&self.metadata(), id);
@@ -52,6 +58,9 @@ impl Session {
                 Err(GroupError::NotCoordinator) => {}
                 Err(error) => outcome = Err(error),
             }
+        }
+        if !self.may(Action::Describe, Resource::Cluster, CLUSTER) {
+            groups.retain(|it| self.may(Action::Describe, Resource::Group, &it.group));
         }
         (groups, outcome)
     }
@@ -90,6 +99,12 @@ impl GroupSession {
 
     /// The producer's open transaction, if its coordinator says that it includes this group.
     pub(crate) async fn vouch(&self, id: &str, caller: Producer) -> Outcome<Transaction> {
+        for (action, resource, name) in [
+            (Action::Write, Resource::TransactionalId, id),
+            (Action::Read, Resource::Group, self.group.id()),
+        ] {
+            self.session.permit(action, resource, name).or(Err(GroupError::Denied(resource)))?;
+        }
         let home = shards::partition_of(&self.session.metadata(), OFFSETS_TOPIC, self.group.id());
         match self.session.broker.courier.vouch(id, caller, Vec::from_iter(home)).await {
             Ok((transaction, included)) if !included.is_empty() => Ok(transaction),
@@ -109,7 +124,7 @@ impl GroupSession {
         let (metadata, committed_ms) = (self.session.metadata(), self.session.core().wall_ms());
         let mut offsets = BTreeMap::new();
         let check = |Commit { partition: named, offset, metadata: text, retention_ms }| {
-            let (partition, epoch) = locate(named, &metadata)?;
+            let (partition, epoch) = self.locate(named, &metadata)?;
             if text.len() > self.session.settings().groups.metadata_bytes_max {
                 return Err(GroupError::MetadataTooLarge);
             }
@@ -123,7 +138,10 @@ impl GroupSession {
         let answer = self.group.commit(claim, offsets, transaction);
         async move {
             let stored = self.report(answer.get().await);
-            checked.into_iter().map(|checked| checked.and(stored.clone())).collect()
+            match stored {
+                Err(GroupError::Denied(_)) => vec![stored; checked.len()],
+                _ => checked.into_iter().map(|checked| checked.and(stored.clone())).collect(),
+            }
         }
     }
 
@@ -134,16 +152,25 @@ impl GroupSession {
         must_be_stable: bool,
     ) -> impl Future<Output = Outcome<Positions>> + use<> {
         let metadata = self.session.metadata();
-        let resolve = |wanted: Vec<Named>| -> BTreeSet<_> {
-            wanted.iter().filter_map(|named| named.resolve(&metadata).ok()).collect()
+        let mut positions = Positions::new();
+        let mut resolve = |named: Named| {
+            let resolved = self.session.resolve(Action::Describe, named, &metadata);
+            if let Err(Refusal::Denied(resource, _)) = resolved {
+                let of_topic = positions.entry(named.topic.into()).or_default();
+                of_topic.insert(named.index, Err(GroupError::Denied(resource)));
+            }
+            resolved.ok()
         };
+        let resolve =
+            |wanted: Vec<Named>| BTreeSet::from_iter(wanted.into_iter().filter_map(&mut resolve));
         let answer = self.group.offsets(wanted.map(resolve), must_be_stable);
         async move {
             let offsets = answer.get().await?;
             let metadata = self.session.metadata();
-            let mut positions = Positions::new();
             for (partition, mut committed) in offsets {
-                if let Some(topic) = metadata.topic_by_id(partition.topic()) {
+                if let Some(topic) = metadata.topic_by_id(partition.topic())
+                    && self.session.may(Action::Describe, Resource::Topic, &topic.name)
+                {
                     if let Ok(committed) = &mut committed {
                         committed.offset = groups::clamp(&metadata, partition, committed)?;
                     }
@@ -161,7 +188,7 @@ impl GroupSession {
         partitions: Vec<Named>,
     ) -> impl Future<Output = Outcome<Vec<Outcome<()>>>> + use<> {
         let metadata = self.session.metadata();
-        let located: Vec<_> = partitions.into_iter().map(|it| locate(it, &metadata)).collect();
+        let located: Vec<_> = partitions.into_iter().map(|it| self.locate(it, &metadata)).collect();
         let named = located.iter().flatten().filter_map(|&(partition, _)| {
             Some((partition, metadata.topic_by_id(partition.topic())?.name.clone()))
         });
@@ -193,11 +220,17 @@ impl GroupSession {
         }
         outcome
     }
-}
 
-/// A partition and its present epoch.
-fn locate(named: Named, metadata: &Metadata) -> Outcome<(PartitionId, LeaderEpoch)> {
-    let topic = metadata.topic(named.topic).ok_or(GroupError::UnknownPartition)?;
-    let partition = topic.partition(named.index).or(Err(GroupError::UnknownPartition))?;
-    Ok((partition, topic.partitions[partition.index() as usize].leader_epoch))
+    /// A partition that the caller may read, and its present epoch.
+    fn locate(&self, named: Named, metadata: &Metadata) -> Outcome<(PartitionId, LeaderEpoch)> {
+        let partition =
+            self.session.resolve(Action::Read, named, metadata).map_err(|why| match why {
+                Refusal::Denied(resource, _) => GroupError::Denied(resource),
+                _ => GroupError::UnknownPartition,
+            })?;
+        Ok((
+            partition,
+            metadata.partition(partition).ok_or(GroupError::UnknownPartition)?.leader_epoch,
+        ))
+    }
 }

@@ -7,6 +7,7 @@ use futures::future::join_all;
 
 use super::{Named, Session};
 use crate::cores::Core;
+use crate::metadata::Action;
 use crate::refusal::Refusal;
 
 /// The size of the file system that holds the data directory.
@@ -24,7 +25,7 @@ impl Session {
     ) -> Vec<Result<Offset, Refusal>> {
         let cores = &self.broker.cores;
         let resolve = |named: Named| {
-            let topic = self.topic(named.topic)?;
+            let topic = self.topic(Action::Delete, named.topic)?;
             let partition = topic.partition(named.index)?;
             let is_trimmed = self.settings().topic_defaults.with(&topic.overrides).is_trimmed();
             if is_trimmed { Ok(partition) } else { Err(Refusal::KeptByPolicy) }
@@ -45,7 +46,11 @@ impl Session {
     }
 
     /// The bytes that each log holds on disk. One that is offline has no size.
-    pub(crate) async fn log_sizes(&self, partitions: &[PartitionId]) -> Vec<Option<u64>> {
+    pub(crate) async fn log_sizes(
+        &self,
+        partitions: &[PartitionId],
+    ) -> Result<Vec<Option<u64>>, Refusal> {
+        self.permit_on_cluster(Action::Describe)?;
         let cores = &self.broker.cores;
         let mut shares = cores.shares();
         partitions.iter().enumerate().for_each(|(place, &id)| shares.push(id, place, id));
@@ -54,7 +59,7 @@ impl Session {
         };
         let mut sizes = vec![None; partitions.len()];
         cores.gather(shares, measure, |place, size| sizes[place] = size.ok()).await;
-        sizes
+        Ok(sizes)
     }
 
     pub(crate) fn volume(&self) -> Option<Volume> {

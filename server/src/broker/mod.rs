@@ -1,11 +1,14 @@
 //! What the broker does for a caller, in terms that belong to no protocol.
 //!
-//! Every call is a method of [`Session`], so each knows who asks.
+//! Every call is a method of [`Session`], so each knows who asks, and has `access` judge them.
 
+mod access;
+mod acls;
 mod admin;
 mod allowance;
 mod cleaner;
 mod cluster;
+mod complaints;
 mod configs;
 mod doubt;
 mod fetch;
@@ -18,7 +21,9 @@ mod order;
 mod parcel;
 mod peers;
 mod produce;
+mod relay;
 mod transactions;
+mod users;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
@@ -29,6 +34,7 @@ use std::sync::Arc;
 pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
 pub(crate) use allowance::{Allowance, Shortage};
 pub(crate) use cluster::{Election, Move};
+pub(crate) use complaints::Complaints;
 pub(crate) use configs::Reconfiguration;
 pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
 use flushline_engine::{LeaderEpoch, PartitionId};
@@ -38,7 +44,9 @@ pub(crate) use parcel::{Delivery, Parcel, Record, Unfit};
 pub(crate) use produce::Destination;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+pub(crate) use relay::Excerpt;
 use tokio::sync::{Mutex, Notify, watch};
+pub(crate) use users::{CredentialChange, Salted};
 use uuid::Uuid;
 
 use crate::controller::Proposer;
@@ -50,10 +58,9 @@ use crate::metrics::Metrics;
 use crate::peers::Door;
 use crate::refusal::Refusal;
 use crate::replication::Throttle;
+use crate::security::ANONYMOUS;
 use crate::settings::{Endpoint, Settings};
 use crate::transactions::{Courier, Transactions};
-
-const COMPLAINTS_PER_SECOND_MAX: u32 = 10;
 
 /// The broker, as one core serves it.
 pub(crate) struct Broker {
@@ -70,8 +77,7 @@ pub(crate) struct Broker {
     random: RefCell<SmallRng>,
     /// What is left of this core's block.
     producer_ids: Mutex<Range<i64>>,
-    /// The second of the latest complaint, and how many that second has had.
-    complaints: Cell<(u64, u32)>,
+    complaints: Complaints,
 }
 
 /// What the brokers of all cores have in common.
@@ -101,7 +107,7 @@ impl Broker {
             is_ready,
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
             producer_ids: Mutex::new(0..0),
-            complaints: Cell::default(),
+            complaints: Complaints::default(),
         })
     }
 }
@@ -134,7 +140,8 @@ pub(crate) struct Named<'a> {
 }
 
 impl Named<'_> {
-    fn resolve(&self, metadata: &Metadata) -> Result<PartitionId, Refusal> {
+    /// Checks no permission; [`Session::resolve`] does.
+    fn find(&self, metadata: &Metadata) -> Result<PartitionId, Refusal> {
         metadata.topic(self.topic).ok_or(Refusal::UnknownPartition)?.partition(self.index)
     }
 }
@@ -143,6 +150,8 @@ impl Named<'_> {
 pub(crate) struct Session {
     broker: Rc<Broker>,
     caller: Caller,
+    /// `User:NAME`.
+    principal: RefCell<String>,
     is_ending: Cell<bool>,
     ending: Notify,
     turned_away: RefCell<TurnedAway>,
@@ -151,7 +160,8 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(broker: Rc<Broker>, caller: Caller) -> Rc<Self> {
         let (is_ending, ending, turned_away) = Default::default();
-        Rc::new(Self { broker, caller, is_ending, ending, turned_away })
+        let principal = RefCell::new(ANONYMOUS.into());
+        Rc::new(Self { broker, caller, principal, is_ending, ending, turned_away })
     }
 
     pub(crate) fn caller(&self) -> &Caller {
@@ -205,13 +215,7 @@ impl Session {
 
     /// Logs what the caller did wrong, unless callers are flooding the log.
     pub(crate) fn complain(&self, complaint: impl std::fmt::Display) {
-        let now = self.core().now().as_secs();
-        let (second, count) = self.broker.complaints.get();
-        let count = if second == now { count + 1 } else { 1 };
-        self.broker.complaints.set((now, count));
-        if count <= COMPLAINTS_PER_SECOND_MAX {
-            tracing::warn!("client {}: {complaint}", self.caller.peer);
-        }
+        self.broker.complaints.log(self.core().now(), self.caller.peer, complaint);
     }
 
     /// No more calls will come: those that wait for records answer with what there is.

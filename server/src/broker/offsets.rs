@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{Named, Session};
 use crate::cores::{Core, Found, Isolation, Query};
+use crate::metadata::Action;
 use crate::refusal::Refusal;
 
 impl Session {
@@ -18,7 +19,7 @@ impl Session {
         let (mut answers, mut epochs) = (Vec::new(), Vec::new());
         for (place, (named, query)) in queries.enumerate() {
             epochs.extend(matches!(query, Query::EndOfEpoch(_)).then_some(place));
-            answers.push(named.resolve(&metadata).map(|partition| {
+            answers.push(self.resolve(Action::Describe, named, &metadata).map(|partition| {
                 shares.push(partition, place, (partition, named.epoch, query));
                 None
             }));

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Allowance, Destination, NewTopic, Session, Shortage};
 use crate::memory::Permit;
-use crate::partition::Acks;
+use crate::metadata::{Action, Resource};
 use crate::refusal::Refusal;
 
 /// The most that a batch adds to a record's key and value.
@@ -95,6 +95,7 @@ impl AsRef<[u8]> for Charged {
 impl Session {
     /// Creates the topic if it is missing and `auto.create.topics.enable` allows that.
     pub(crate) async fn addressee(&self, name: &str) -> Result<Addressee, Refusal> {
+        self.permit(Action::Write, Resource::Topic, name)?;
         if self.settings().auto_create_topics && self.metadata().topic(name).is_none() {
             let topic = NewTopic { name, ..NewTopic::default() };
             match self.create_topics(&[topic], false).await.pop() {
@@ -102,7 +103,7 @@ impl Session {
                 Some(Err(refusal)) => return Err(refusal),
             }
         }
-        let topic = self.topic(name)?;
+        let topic = self.topic(Action::Write, name)?;
         let settings = self.settings().topic_defaults.with(&topic.overrides);
         let bytes_max = settings.batch_bytes_max();
         // Records that do not compress grow a little under the topic's codec.
@@ -222,21 +223,18 @@ impl Parcel<'_> {
         }
         let held = batches.iter().map(|batch| batch.room_bytes + BATCH_TRACKING_BYTES);
         let permits: Arc<[Permit]> = allowance.keep(held.sum()).into();
-        let mut produce = session.produce(batches.len(), Acks::ALL);
-        let mut contents = Vec::with_capacity(batches.len());
+        let (mut contents, mut finished) = (Vec::new(), Vec::new());
         for Filling { partition, records, builder, .. } in batches {
             let batch =
                 Charged { bytes: builder.finish().bytes().clone(), _permits: permits.clone() };
-            produce.add(&addressee.destination, partition, Bytes::from_owner(batch)).await;
+            finished.push((partition, Bytes::from_owner(batch)));
             contents.push((partition, records));
         }
         drop(permits);
-        let outcomes = session.acknowledge(produce.submit()).await;
+        let offsets = session.store_anywhere(&addressee.destination, finished).await;
         let deliveries =
-            contents.into_iter().zip(outcomes).map(|((partition, records), outcome)| Delivery {
-                partition,
-                records,
-                base_offset: outcome.map(|stored| stored.base_offset),
+            (contents.into_iter().zip(offsets)).map(|((partition, records), base_offset)| {
+                Delivery { partition, records, base_offset }
             });
         deliveries.collect()
     }

@@ -17,7 +17,7 @@ impl Session {
                 replication::answer(broker.cores.mailboxes(), &broker.throttle, request).await
             }
             Service::Transactions => broker.courier.answer(request).await,
-            Service::Broker => Err(Unreachable::Garbled("it names an unknown service".into())),
+            Service::Broker => Box::pin(self.answer_relay(request)).await,
         }
     }
 }

@@ -13,7 +13,7 @@ use flushline_engine::{Error, PartitionId};
 use super::transactions::Admissions;
 use super::{Named, Session, intake};
 use crate::cores::{Append, Core, Receipt, Sent, Shares, Stored};
-use crate::metadata::{Elections, Topic};
+use crate::metadata::{Action, Elections, Resource, Topic};
 use crate::partition::Acks;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
@@ -27,7 +27,7 @@ const BYTES_BETWEEN_LOOKS: usize = 64 << 10;
 
 /// A topic that takes this caller's records.
 pub(crate) struct Destination {
-    topic: Arc<Topic>,
+    pub(super) topic: Arc<Topic>,
     settings: TopicSettings,
     in_sync_min: Option<usize>,
     /// The broker's time for these records.
@@ -66,6 +66,7 @@ pub(crate) struct Submitted {
 
 impl Session {
     pub(crate) fn destination(&self, topic: &str) -> Result<Destination, Refusal> {
+        self.permit(Action::Write, Resource::Topic, topic)?;
         let metadata = self.metadata();
         let topic = metadata.topic(topic).ok_or(Refusal::UnknownPartition)?.clone();
         if topic.is_internal() {
@@ -139,19 +140,21 @@ impl Produce<'_> {
         &mut self,
         id: &str,
         batches: impl Iterator<Item = (Named<'_>, &[u8])>,
-    ) {
+    ) -> Result<(), Refusal> {
+        self.session.permit(Action::Write, Resource::TransactionalId, id)?;
         let (metadata, mut producer, mut partitions) = (self.session.metadata(), None, Vec::new());
         for (named, bytes) in batches {
             if let Some(header) = Header::new(bytes).ok().filter(|header| header.is_transactional())
             {
                 producer.get_or_insert(Producer::of(header));
-                partitions.extend(named.resolve(&metadata));
+                partitions.extend(self.session.resolve(Action::Write, named, &metadata));
             }
         }
         if let Some(producer) = producer {
             self.admitted =
                 Some((producer, self.session.transactional(id).admit(producer, partitions).await));
         }
+        Ok(())
     }
 
     /// Adds one batch, as its producer encoded it, for partition `index`.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Named, Session};
 use crate::cores::Core;
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{Action, INTERNAL_TOPICS, OFFSETS_TOPIC, Resource, TRANSACTIONS_TOPIC};
 use crate::refusal::Refusal;
 use crate::shards::{self, NAME_BYTES_MAX};
 use crate::transactions::{
@@ -31,7 +31,9 @@ impl Session {
     }
 
     pub(crate) async fn list_transactions(&self) -> Outcome<Vec<Listed>> {
-        self.broker.transactions.list(&self.metadata()).await
+        let mut listed = self.broker.transactions.list(&self.metadata()).await?;
+        listed.retain(|it| self.may(Action::Describe, Resource::TransactionalId, &it.id));
+        Ok(listed)
     }
 
     /// Each partition's producers, in order.
@@ -40,7 +42,7 @@ impl Session {
         partitions: impl Iterator<Item = Named<'_>>,
     ) -> Vec<Result<Vec<ProducerState>, Refusal>> {
         let metadata = self.metadata();
-        let partitions = partitions.map(|named| named.resolve(&metadata));
+        let partitions = partitions.map(|named| self.resolve(Action::Read, named, &metadata));
         self.ask_leaders(partitions, Core::producers).await
     }
 
@@ -72,11 +74,14 @@ impl Transactional<'_> {
         timeout_ms: i32,
         former: Option<Producer>,
     ) -> Outcome<Producer> {
+        self.permit(Action::Write, Resource::TransactionalId, self.id)?;
         check_id(self.id)?;
         // The controller has logged the cause of either failure.
         let _ = self.session.prepare(TRANSACTIONS_TOPIC).await;
         let fresh_id = self.session.new_producer_id().await.or(Err(TransactionError::Loading))?;
-        self.report(self.find()?.take_over(Takeover { timeout_ms, former, fresh_id }).await)
+        self.report(
+            self.find(Action::Write)?.take_over(Takeover { timeout_ms, former, fresh_id }).await,
+        )
     }
 
     /// Each partition's outcome, in order. All are added, or none.
@@ -86,9 +91,16 @@ impl Transactional<'_> {
         partitions: impl Iterator<Item = Named<'_>>,
     ) -> Vec<Outcome<()>> {
         let metadata = self.session.metadata();
-        let resolve = |named: Named| match metadata.topic(named.topic) {
-            Some(topic) if topic.is_internal() => Err(TransactionError::InternalTopic),
-            _ => named.resolve(&metadata).or(Err(TransactionError::UnknownPartition)),
+        let permitted = self.permit(Action::Write, Resource::TransactionalId, self.id);
+        let resolve = |named: Named| {
+            permitted?;
+            match self.session.resolve(Action::Write, named, &metadata) {
+                Err(Refusal::Denied(resource, _)) => Err(TransactionError::Denied(resource)),
+                Ok(_) if INTERNAL_TOPICS.contains(&named.topic) => {
+                    Err(TransactionError::InternalTopic)
+                }
+                resolved => resolved.or(Err(TransactionError::UnknownPartition)),
+            }
         };
         let resolved: Vec<_> = partitions.map(resolve).collect();
         let outcome = match resolved.iter().copied().collect() {
@@ -100,6 +112,8 @@ impl Transactional<'_> {
 
     /// Adds the partition that holds the group's offsets.
     pub(crate) async fn add_group(self, caller: Producer, group: &str) -> Outcome<()> {
+        self.permit(Action::Write, Resource::TransactionalId, self.id)?;
+        self.permit(Action::Read, Resource::Group, group)?;
         if !(1..=NAME_BYTES_MAX).contains(&group.len()) {
             return Err(TransactionError::InvalidGroupId);
         }
@@ -109,11 +123,17 @@ impl Transactional<'_> {
     }
 
     pub(crate) async fn end(self, caller: Producer, decision: Decision) -> Outcome<()> {
-        self.find()?.end(caller, decision).await
+        self.find(Action::Write)?.end(caller, decision).await
     }
 
     pub(crate) async fn describe(self) -> Outcome<Status> {
-        self.find()?.describe().await
+        let (mut status, metadata) =
+            (self.find(Action::Describe)?.describe().await?, self.session.metadata());
+        status.partitions.retain(|partition| {
+            let topic = metadata.topic_by_id(partition.topic());
+            topic.is_some_and(|it| self.session.may(Action::Describe, Resource::Topic, &it.name))
+        });
+        Ok(status)
     }
 
     /// Only a transaction's first batch in each partition costs a call to its coordinator.
@@ -140,10 +160,15 @@ impl Transactional<'_> {
     }
 
     async fn add(&self, caller: Producer, partitions: BTreeSet<PartitionId>) -> Outcome<()> {
-        self.report(self.find()?.add(caller, partitions).await)
+        self.report(self.find(Action::Write)?.add(caller, partitions).await)
     }
 
-    fn find(&self) -> Outcome<TransactionalId> {
+    fn permit(&self, action: Action, resource: Resource, name: &str) -> Outcome<()> {
+        self.session.permit(action, resource, name).or(Err(TransactionError::Denied(resource)))
+    }
+
+    fn find(&self, action: Action) -> Outcome<TransactionalId> {
+        self.permit(action, Resource::TransactionalId, self.id)?;
         self.session.broker.transactions.id(&self.session.metadata(), self.id)
     }
 

@@ -1,5 +1,6 @@
 //! Why a call about a group was refused.
 
+use crate::metadata::Resource;
 use crate::shards::{NAME_BYTES_MAX, Name, Trouble};
 
 pub(crate) type Outcome<T> = Result<T, GroupError>;
@@ -16,6 +17,8 @@ pub(crate) enum GroupError {
     InvalidGroupId,
     #[error("an instance id or a protocol's name is longer than {NAME_BYTES_MAX} bytes")]
     InvalidName,
+    #[error("the ACLs do not allow this")]
+    Denied(Resource),
     #[error("there is no such group")]
     UnknownGroup,
     #[error("the group has members")]

@@ -96,6 +96,11 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    /// One that answers each call with `error`.
+    pub(crate) fn refusing(id: &str, error: GroupError) -> Self {
+        Self { id: id.into(), door: Err(error) }
+    }
+
     pub(crate) fn id(&self) -> &Name {
         &self.id
     }

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::reply::Reply;
 use crate::broker::Session;
 use crate::memory::Permit;
+use crate::security::Gate;
 
 /// The most that a connection reads at a time, and so the limit on a request's head.
 const READ_BUFFER_BYTES_MAX: usize = 64 << 10;
@@ -32,6 +33,7 @@ const LINGER_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 struct Connection<'a> {
     session: &'a Session,
+    gate: &'a Gate,
     /// Since when it has been the client's turn: to take a reply, then to send the next head.
     waiting_since: Cell<Option<Instant>>,
     reply_memory: RefCell<Weak<Permit>>,
@@ -43,10 +45,12 @@ struct Connection<'a> {
 pub(crate) async fn serve(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     session: &Session,
+    gate: &Gate,
     stop: impl Future<Output = ()>,
 ) {
     let connection = Connection {
         session,
+        gate,
         waiting_since: Cell::new(Some(Instant::now())),
         reply_memory: RefCell::default(),
         has_unread_body: Cell::new(false),
@@ -94,7 +98,8 @@ impl Connection<'_> {
     async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         self.waiting_since.set(None);
         let (head, mut body) = request.into_parts();
-        let answer = super::answer(self.session, Request::from_parts(head, &mut body)).await;
+        let answer =
+            super::answer(self.session, self.gate, Request::from_parts(head, &mut body)).await;
         if let Err(failure) = &answer {
             // A shipper may drop its data without a word.
             let (status, message) = (failure.status.http(), &failure.message);

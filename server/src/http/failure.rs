@@ -15,6 +15,7 @@ use crate::refusal::Refusal;
 #[serde(into = "u16")]
 pub(super) enum Status {
     Invalid = 400,
+    NoLogin = 401,
     Forbidden = 403,
     NoRoute = 404,
     NoTopic = 40401,
@@ -76,7 +77,7 @@ impl From<Refusal> for Failure {
             Refusal::UnknownPartition => {
                 return Self::new(Status::NoTopic, "this broker has no such topic");
             }
-            Refusal::InternalTopic => Status::Forbidden,
+            Refusal::InternalTopic | Refusal::Denied(..) | Refusal::Limit(_) => Status::Forbidden,
             Refusal::BatchTooLarge { .. }
             | Refusal::Batch(BatchError::TooLarge { .. })
             | Refusal::Log(Error::BatchTooLarge) => Status::TooLarge,

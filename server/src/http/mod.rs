@@ -11,6 +11,7 @@ mod failure;
 mod ingest;
 mod json;
 mod lines;
+mod login;
 mod media;
 #[cfg(test)]
 mod openapi;
@@ -27,6 +28,7 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request};
 
 use crate::broker::Session;
+use crate::security::Gate;
 use failure::{Failure, Status};
 use reply::Reply;
 use target::Target;
@@ -80,8 +82,13 @@ static ROUTES: [Route; 5] = [
     },
 ];
 
-async fn answer(session: &Session, request: Request<&mut Incoming>) -> Result<Reply, Failure> {
+async fn answer(
+    session: &Session,
+    gate: &Gate,
+    request: Request<&mut Incoming>,
+) -> Result<Reply, Failure> {
     let (head, body) = request.into_parts();
+    login::perform(session, gate, &head.headers).await?;
     let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
     let mut allowed = Vec::new();
     for route in &ROUTES {

@@ -1,7 +1,6 @@
 //! Reads a partition as JSON, so that curl alone can check what was stored.
 
 use std::io::Write;
-use std::time::Duration;
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
@@ -14,8 +13,9 @@ use serde::{Serialize, Serializer};
 use super::Call;
 use super::failure::{Failure, Status};
 use super::reply::Reply;
-use crate::broker::{FetchLimits, Named, Session, Wanted};
-use crate::cores::{Batches, Isolation, Query};
+use crate::broker::{Excerpt, Named, Wanted};
+use crate::cores::{Batches, Isolation};
+use crate::metadata::Action;
 use crate::refusal::Refusal;
 
 const RECORDS_DEFAULT: usize = 100;
@@ -48,7 +48,7 @@ struct Page {
 }
 
 pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Reply, Failure> {
-    let topic = session.topic(target.topic())?;
+    let topic = session.topic(Action::Read, target.topic())?;
     let index = target.number("partition")?.unwrap_or_default();
     if topic.partition(index).is_err() {
         return Err(Failure::new(
@@ -64,36 +64,26 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
         Some(b"read_committed") => Isolation::Committed,
         Some(_) => return Err(Failure::invalid("isolation is read_committed or read_uncommitted")),
     };
-    let start = edge(session, partition, Query::Earliest).await?;
-    let end = edge(session, partition, Query::Latest).await?;
+    let edges = session.edges_anywhere(&topic, [index].into_iter()).await.pop();
+    let (start, end) = edges.unwrap_or(Err(Refusal::Stopping))?;
     let from = asked.unwrap_or(start);
     if !(start..=end).contains(&from) {
         let message = format!("cannot read from offset {from}; use one from {start} to {end}");
         return Err(Failure::invalid(message));
     }
 
-    let wanted = [Wanted { partition, from, bytes_max: PAGE_BYTES }];
-    let limits =
-        FetchLimits { bytes_min: 0, bytes_max: PAGE_BYTES, wait_max: Duration::ZERO, isolation };
-    let mut fetched = session.fetch(wanted.into_iter(), limits).await;
-    let (extent, batches) = fetched.partitions.pop().unwrap_or(Err(Refusal::Stopping))?;
+    let wanted = Wanted { partition, from, bytes_max: PAGE_BYTES };
+    let Excerpt { batches, end, memory } = session.read_anywhere(wanted, isolation).await?;
     let settings = session.settings().topic_defaults.with(&topic.overrides);
     let record_bytes_max = session.memory().responses.capacity() / 2;
     let json = br#"{"records":["#.into();
     let mut page = Page { json, records: 0, records_max, record_bytes_max, next: from };
     page.fill(batches, settings.decompressed_bytes_max())?;
-    drop(fetched);
+    drop(memory);
 
     let Page { mut json, next, .. } = page;
-    write!(json, r#"],"next_offset":{next},"end_offset":{}}}"#, extent.end(isolation))
-        .expect("writing to memory");
+    write!(json, r#"],"next_offset":{next},"end_offset":{end}}}"#).expect("writing to memory");
     Reply::of_json(None, json).charged(session)
-}
-
-async fn edge(session: &Session, partition: Named<'_>, query: Query) -> Result<Offset, Refusal> {
-    let found =
-        session.find_offsets([(partition, query)].into_iter(), Isolation::Uncommitted).await.pop();
-    Ok(found.transpose()?.flatten().ok_or(Refusal::Stopping)?.offset)
 }
 
 impl Page {

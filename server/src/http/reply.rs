@@ -6,7 +6,9 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http_body_util::Full;
 use hyper::Response;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
 use serde::Serialize;
 
 use super::failure::{Failure, Status};
@@ -46,6 +48,10 @@ impl Reply {
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if failed.is_some_and(Status::may_pass) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static(RETRY_AFTER_SECONDS));
+        }
+        if failed == Some(Status::NoLogin) {
+            headers
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="flushline""#));
         }
         Self { response, memory: None }.typed("application/json")
     }

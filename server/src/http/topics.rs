@@ -5,18 +5,18 @@ use serde::Serialize;
 use super::Call;
 use super::failure::Failure;
 use super::reply::Reply;
-use crate::broker::Named;
-use crate::cores::{Isolation, Query};
+use crate::metadata::{Action, Resource};
 use crate::settings::Overrides;
 
 #[derive(Serialize)]
 struct Topic<'a> {
     name: &'a str,
-    configs: &'a Overrides,
+    /// Null for a caller that may not see them.
+    configs: Option<&'a Overrides>,
     partitions: Vec<Partition>,
 }
 
-/// An offline partition has no offsets.
+/// An offline partition has no offsets, and -1 for its leader.
 #[derive(Serialize)]
 struct Partition {
     partition: i32,
@@ -27,23 +27,24 @@ struct Partition {
 
 pub(super) async fn list(Call { session, .. }: Call<'_>) -> Result<Reply, Failure> {
     let metadata = session.metadata();
-    let names: Vec<_> = metadata.topics().map(|topic| &*topic.name).collect();
+    let names: Vec<_> = metadata
+        .topics()
+        .map(|topic| &*topic.name)
+        .filter(|name| session.may(Action::Describe, Resource::Topic, name))
+        .collect();
     Reply::new(None, &names).charged(session)
 }
 
 pub(super) async fn describe(Call { session, target, .. }: Call<'_>) -> Result<Reply, Failure> {
-    let topic = session.topic(target.topic())?;
-    let queries = (0..topic.partitions.len() as i32).flat_map(|index| {
-        let partition = Named { topic: &topic.name, index, epoch: None };
-        [(partition, Query::Earliest), (partition, Query::Latest)]
+    let topic = session.topic(Action::Describe, target.topic())?;
+    let edges = session.edges_anywhere(&topic, 0..topic.partitions.len() as i32).await;
+    let partitions = (0..).zip(&topic.partitions).zip(edges).map(|((partition, state), edges)| {
+        let (beginning_offset, end_offset) =
+            edges.ok().map(|(start, end)| (start.get(), end.get())).unzip();
+        Partition { partition, leader: state.leader.unwrap_or(-1), beginning_offset, end_offset }
     });
-    let found = session.find_offsets(queries, Isolation::Uncommitted).await;
-    let partitions = (0..).zip(found.chunks(2)).map(|(partition, edges)| {
-        let offset = |edge: usize| Some((*edges[edge].as_ref().ok()?)?.offset.get());
-        let leader = session.settings().node_id;
-        Partition { partition, leader, beginning_offset: offset(0), end_offset: offset(1) }
-    });
-    let topic =
-        Topic { name: &topic.name, configs: &topic.overrides, partitions: partitions.collect() };
+    let shows_configs = session.may(Action::DescribeConfigs, Resource::Topic, &topic.name);
+    let configs = shows_configs.then_some(&topic.overrides);
+    let topic = Topic { name: &topic.name, configs, partitions: partitions.collect() };
     Reply::new(None, &topic).charged(session)
 }

@@ -13,8 +13,8 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Call, Hangup, Pending, cluster, configs, coordinator, fetch, groups, logs, metadata, offsets,
-    peer, produce, topics, transactions,
+    Call, Hangup, Pending, acls, cluster, configs, coordinator, fetch, groups, login, logs,
+    metadata, offsets, peer, produce, topics, transactions, users,
 };
 use crate::broker::Session;
 
@@ -73,6 +73,13 @@ const APIS: &[Api] = apis! {
     DeleteGroups 0..=2 => groups::admin::delete,
     OffsetDelete 0..=0 => groups::offsets::delete,
     ApiVersions 0..=4 => versions,
+    SaslHandshake 0..=1 => login::late_handshake,
+    SaslAuthenticate 0..=2 => login::late_token,
+    DescribeAcls 1..=3 => acls::describe,
+    CreateAcls 1..=3 => acls::create,
+    DeleteAcls 1..=3 => acls::delete,
+    DescribeUserScramCredentials 0..=0 => users::describe,
+    AlterUserScramCredentials 0..=0 => users::alter,
     CreateTopics 2..=7 => topics::create,
     DeleteTopics 1..=6 => topics::delete,
     CreatePartitions 0..=3 => topics::grow,
@@ -126,8 +133,13 @@ impl Api {
     }
 }
 
-/// A client that is too new learns our ranges from an answer in version 0.
 async fn versions(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, response) = versions_for(frame)?;
+    Ok(call.later(async move { call.reply(&response) }))
+}
+
+/// A client that is too new learns our ranges from an answer in version 0.
+pub(super) fn versions_for(frame: Bytes) -> Result<(Call, ApiVersionsResponse), Hangup> {
     let preamble = request::peek(&frame)?;
     let (call, error_code) = if Api::of(preamble)?.versions.contains(&preamble.version) {
         (Call::decode::<ApiVersionsRequest>(frame)?.0, 0)
@@ -138,7 +150,7 @@ async fn versions(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let response = ApiVersionsResponse::default()
         .with_error_code(error_code)
         .with_api_keys(APIS.iter().map(Api::advertised).collect());
-    Ok(call.later(async move { call.reply(&response) }))
+    Ok((call, response))
 }
 
 #[cfg(test)]

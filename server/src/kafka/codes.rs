@@ -5,6 +5,7 @@ use flushline_engine::batch::BatchError;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
+use crate::metadata::Resource;
 use crate::refusal::Refusal;
 
 pub(super) fn of(refusal: &Refusal) -> i16 {
@@ -13,7 +14,13 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         Refusal::UnknownTopicId => Code::UnknownTopicId,
         Refusal::InternalTopic => Code::InvalidTopicException,
         Refusal::DeletionDisabled => Code::TopicDeletionDisabled,
-        Refusal::KeptByPolicy => Code::PolicyViolation,
+        Refusal::KeptByPolicy | Refusal::Limit(_) => Code::PolicyViolation,
+        Refusal::Denied(resource, _) => of_denial(*resource),
+        Refusal::NoAuthorizer => Code::SecurityDisabled,
+        Refusal::UnknownCredential => Code::ResourceNotFound,
+        Refusal::InvalidCredential(_) => Code::UnacceptableCredential,
+        Refusal::UnknownMechanism => Code::UnsupportedSaslMechanism,
+        Refusal::Relayed { .. } => Code::UnknownServerError,
         Refusal::Repeated(_) | Refusal::Outdated => Code::InvalidRequest,
         Refusal::KeylessRecord => Code::InvalidRecord,
         Refusal::InvalidTimestamp { .. } => Code::InvalidTimestamp,
@@ -61,6 +68,15 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         },
     };
     code.code()
+}
+
+pub(super) fn of_denial(resource: Resource) -> Code {
+    match resource {
+        Resource::Topic => Code::TopicAuthorizationFailed,
+        Resource::Group => Code::GroupAuthorizationFailed,
+        Resource::Cluster => Code::ClusterAuthorizationFailed,
+        Resource::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+    }
 }
 
 /// The error code and message of a response.

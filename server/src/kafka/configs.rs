@@ -16,6 +16,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, Hangup, Pending, codes};
 use crate::broker::{Reconfiguration, Session, check_count};
+use crate::metadata::Action;
 use crate::refusal::Refusal;
 use crate::settings::{Described, Edit, Kind, Operation, Origin};
 
@@ -36,6 +37,7 @@ fn config_type(kind: Kind) -> i8 {
     match kind {
         Kind::Boolean => 1,
         Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Secret => 9,
         Kind::Integer { max, .. } if i32::try_from(max).is_ok() => 3,
         Kind::Integer { .. } => 5,
         Kind::Ratio => 6,
@@ -71,8 +73,13 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
 
 fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
     let settings = session.settings();
+    if resource.resource_type == BROKER {
+        session.permit_on_cluster(Action::DescribeConfigs)?;
+    }
     match (resource.resource_type, resource.resource_name.as_str()) {
-        (TOPIC, name) => Ok(session.describe_topic(&*session.topic(name)?)),
+        (TOPIC, name) => {
+            Ok(session.describe_topic(&*session.topic(Action::DescribeConfigs, name)?))
+        }
         // These would be the defaults that were set for all brokers while running.
         (BROKER, "") => Ok(Vec::new()),
         (BROKER, id) if id.parse() == Ok(settings.node_id) => Ok(settings.describe_broker()),
@@ -95,6 +102,7 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> DescribeConf
         .with_value(described.value.map(StrBytes::from_string))
         .with_config_source(source(origin))
         .with_synonyms(synonyms.collect())
+        .with_is_sensitive(matches!(described.kind, Kind::Secret))
         .with_config_type(config_type(described.kind))
         .with_documentation(help)
 }

@@ -13,12 +13,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::api::Audience;
+use super::api::{Api, Audience};
 use super::frames::Frames;
-use super::{Hangup, Pending, Reply};
+use super::{Hangup, Pending, Reply, login};
 use crate::broker::Session;
 use crate::memory::Permit;
 use crate::peers::Door;
+use crate::security::Gate;
 
 /// No request is read while those in flight weigh this much. A small produce request weighs 1.
 pub(super) const WEIGHT_MAX: usize = 256;
@@ -48,11 +49,12 @@ pub(crate) async fn serve(
     mut input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
     session: Rc<Session>,
+    gate: &Gate,
     stop: impl Future<Output = ()>,
 ) {
     let (weight, was_active) = Default::default();
     let connection = Connection { session, weight, lighter: Notify::new(), was_active };
-    let outcome = connection.run(&mut input, &mut output, stop).await;
+    let outcome = connection.run(&mut input, &mut output, gate, stop).await;
     match outcome {
         Ok(()) => {}
         Err(Hangup::Socket(_)) => return,
@@ -69,10 +71,22 @@ pub(crate) async fn serve(
 impl Connection {
     async fn run(
         &self,
-        input: impl AsyncRead + Unpin,
-        output: impl AsyncWrite + Unpin,
+        mut input: impl AsyncRead + Unpin,
+        mut output: impl AsyncWrite + Unpin,
+        gate: &Gate,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Hangup> {
+        let mut stop = pin!(stop);
+        if !gate.mechanisms().is_empty() {
+            let login = Box::pin(login::perform(&mut input, &mut output, &self.session, gate));
+            tokio::select! {
+                biased;
+                () = &mut stop => return Ok(()),
+                login = timeout(self.session.settings().security.login_time_max, login) => {
+                    login.or(Err(Hangup::Stalled("logging in")))??;
+                }
+            }
+        }
         let (queue, queued) = mpsc::unbounded_channel();
         let mut replies = pin!(self.write_replies(output, queued));
         let read = tokio::select! {
@@ -94,12 +108,15 @@ impl Connection {
         let session = &self.session;
         let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max);
         let mut turn_bytes = 0;
-        while let Some((api, frame)) = frames.next().await? {
-            match (api.audience, session.caller().door) {
-                (Audience::Peers, None) => return Err(Hangup::NotForPeers),
-                (Audience::Clients, Some(Door::Controller)) => return Err(Hangup::NotForClients),
-                (Audience::Clients, _) => session.ready().await,
-                _ => {}
+        let admit = |api: &Api| match (api.audience, session.caller().door) {
+            (Audience::Peers, None) => Err(Hangup::NotForPeers),
+            (Audience::Peers, _) => session.permit_as_node().map_err(Hangup::Denied),
+            (Audience::Clients, Some(Door::Controller)) => Err(Hangup::NotForClients),
+            _ => Ok(()),
+        };
+        while let Some((api, frame)) = frames.next(admit).await? {
+            if api.audience == Audience::Clients {
+                session.ready().await;
             }
             turn_bytes += frame.len();
             let pending = (api.start)(session.clone(), frame).await?;

@@ -7,43 +7,53 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Call, Hangup, Pending, text};
+use super::{Call, Hangup, Pending, codes, text};
 use crate::broker::Session;
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{Action, OFFSETS_TOPIC, Resource, TRANSACTIONS_TOPIC};
 use crate::refusal::Refusal;
 
 const BATCHED_VERSION: i16 = 4;
 /// By the type of a key.
-const TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+const KINDS: [(&str, Resource); 2] =
+    [(OFFSETS_TOPIC, Resource::Group), (TRANSACTIONS_TOPIC, Resource::TransactionalId)];
 
 pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<FindCoordinatorRequest>(frame)?;
     Ok(call.later(async move {
-        let topic = TOPICS.get(request.key_type as usize);
-        let prepared = match topic {
-            Some(topic) => session.prepare(topic).await,
-            None => Err(Refusal::InvalidRequest("only groups and transactions have coordinators")),
-        };
-        let code = match topic {
-            Some(_) => ResponseError::CoordinatorNotAvailable,
-            None => ResponseError::InvalidRequest,
+        let kind = KINDS.get(request.key_type as usize).copied();
+        let kind =
+            kind.ok_or(Refusal::InvalidRequest("only groups and transactions have coordinators"));
+        let single = (call.version < BATCHED_VERSION).then_some(&request.key);
+        let mut keys = request.coordinator_keys.iter().chain(single);
+        let prepared = match kind {
+            Ok((topic, resource))
+                if keys.any(|key| session.may(Action::Describe, resource, key)) =>
+            {
+                session.prepare(topic).await
+            }
+            _ => Ok(()),
         };
         let metadata = session.metadata();
-        let find = |key: &str| {
-            let node = topic.and_then(|topic| session.coordinator(topic, key));
-            let broker = session.brokers(&metadata).find(|broker| Some(broker.node) == node);
-            match prepared.clone().and(broker.ok_or(Refusal::NoLeader)) {
-                Ok(broker) => Coordinator::default()
-                    .with_error_message(None)
-                    .with_node_id(BrokerId(broker.node))
-                    .with_host(text(&broker.endpoint.host))
-                    .with_port(broker.endpoint.port.into()),
-                Err(refusal) => Coordinator::default()
-                    .with_error_code(code.code())
-                    .with_error_message(Some(text(refusal)))
-                    .with_node_id(BrokerId(-1))
-                    .with_port(-1),
-            }
+        let locate = |key: &str| {
+            let (topic, resource) = kind.clone()?;
+            session.permit(Action::Describe, resource, key).and(prepared.clone())?;
+            let node = session.coordinator(topic, key);
+            session.brokers(&metadata).find(|it| Some(it.node) == node).ok_or(Refusal::NoLeader)
+        };
+        let find = |key: &str| match locate(key) {
+            Ok(broker) => Coordinator::default()
+                .with_error_message(None)
+                .with_node_id(BrokerId(broker.node))
+                .with_host(text(&broker.endpoint.host))
+                .with_port(broker.endpoint.port.into()),
+            Err(refusal) => Coordinator::default()
+                .with_error_code(match refusal {
+                    Refusal::InvalidRequest(_) | Refusal::Denied(..) => codes::of(&refusal),
+                    _ => ResponseError::CoordinatorNotAvailable.code(),
+                })
+                .with_error_message(Some(text(refusal)))
+                .with_node_id(BrokerId(-1))
+                .with_port(-1),
         };
         let response = FindCoordinatorResponse::default();
         call.reply(&if call.version < BATCHED_VERSION {

@@ -6,13 +6,14 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use flushline_wire::request;
+use flushline_wire::{peer, request};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::Hangup;
 use super::api::{Api, Audience};
 use crate::memory::{Memory, Pool};
+use crate::peers::Service;
 
 const READ_BUFFER_BYTES: usize = 8 << 10;
 const LENGTH_BYTES: usize = 4;
@@ -43,7 +44,11 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 
     /// The next frame without its length, or nothing if the client has finished.
-    pub(super) async fn next(&mut self) -> Result<Option<(&'static Api, Bytes)>, Hangup> {
+    /// `admit` may refuse its API before it takes any memory.
+    pub(super) async fn next(
+        &mut self,
+        admit: impl FnOnce(&Api) -> Result<(), Hangup>,
+    ) -> Result<Option<(&'static Api, Bytes)>, Hangup> {
         let Some(mut length) = self.peek(LENGTH_BYTES).await? else { return Ok(None) };
         let length = length.get_i32();
         let bytes = usize::try_from(length).ok().filter(|&bytes| bytes >= PREAMBLE_BYTES);
@@ -54,8 +59,17 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
 
         let Some(preamble) = self.peek(PREAMBLE_BYTES).await? else { return Ok(None) };
         let api = Api::of(request::peek(preamble)?)?;
+        admit(api)?;
+        let is_from_peer = api.audience == Audience::Peers;
+        let is_relayed = is_from_peer && {
+            let start = self.peek(bytes.min(peer::SERVICE_WITHIN_BYTES)).await?;
+            start.and_then(peer::service_of) == Some(Service::Broker as i8)
+        };
         let pool = match (api.carries_records(), bytes <= READ_BUFFER_BYTES) {
-            _ if api.audience == Audience::Peers => &self.memory.peers,
+            // It waits for followers' calls, and its sender holds memory for records meanwhile. In
+            // either of those pools, two nodes could wait for each other.
+            _ if is_relayed => &self.memory.responses,
+            _ if is_from_peer => &self.memory.peers,
             (true, _) => &self.memory.records,
             (false, true) => &self.memory.small_queries,
             (false, false) => &self.memory.large_queries,
@@ -147,9 +161,9 @@ mod tests {
             tokio::spawn(async move { client.write_all(&stream).await });
             let mut frames = Frames::new(server, &memory, usize::MAX);
             for frame in &sent {
-                assert!(frames.next().await.unwrap().unwrap().1 == frame[4..]);
+                assert!(frames.next(|_| Ok(())).await.unwrap().unwrap().1 == frame[4..]);
             }
-            assert!(frames.next().await.unwrap().is_none());
+            assert!(frames.next(|_| Ok(())).await.unwrap().is_none());
             assert_eq!(memory.records.free_bytes(), memory.records.capacity());
         }
     }
@@ -166,7 +180,10 @@ mod tests {
             &frame(METADATA, MEMORY_BYTES / 8)[..12],
         ];
         for start in starts {
-            assert!(Frames::new(start, &memory, 100 << 20).next().await.is_err(), "{start:?}");
+            assert!(
+                Frames::new(start, &memory, 100 << 20).next(|_| Ok(())).await.is_err(),
+                "{start:?}"
+            );
         }
     }
 
@@ -177,13 +194,13 @@ mod tests {
         staller.write_all(&frame(PRODUCE, memory.records.capacity())[..10_000]).await.unwrap();
         let began = Instant::now();
         let time_to_read = async |frame: Vec<u8>| {
-            Frames::new(&frame[..], &memory, usize::MAX).next().await.unwrap().unwrap();
+            Frames::new(&frame[..], &memory, usize::MAX).next(|_| Ok(())).await.unwrap().unwrap();
             began.elapsed()
         };
 
         let mut stalled = Frames::new(stalled, &memory, usize::MAX);
         let (hangup, records, query) = futures::join!(
-            stalled.next(),
+            stalled.next(|_| Ok(())),
             time_to_read(frame(PRODUCE, 100)),
             time_to_read(frame(METADATA, 100)),
         );

@@ -21,6 +21,7 @@ use crate::broker::{Named, Session};
 use crate::metadata::Metadata;
 
 const HIGH_WATERMARK: i64 = -1;
+const ERROR_CODE_VERSION: i16 = 3;
 
 pub(super) async fn delete_records(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<DeleteRecordsRequest>(frame)?;
@@ -52,7 +53,14 @@ pub(super) async fn describe_dirs(session: Rc<Session>, frame: Bytes) -> Result<
     Ok(call.later(async move {
         let metadata = session.metadata();
         let partitions = select(&metadata, request.topics.as_deref());
-        let sizes = session.log_sizes(&partitions).await;
+        let sizes = match session.log_sizes(&partitions).await {
+            Ok(sizes) => sizes,
+            Err(refusal) => {
+                // Before it had a place for the code, an empty answer meant this.
+                let code = if call.version >= ERROR_CODE_VERSION { codes::of(&refusal) } else { 0 };
+                return call.reply(&DescribeLogDirsResponse::default().with_error_code(code));
+            }
+        };
         let logs = partitions.into_iter().zip(sizes).filter_map(|(id, size)| Some((id, size?)));
         let logs: Vec<_> = logs.collect();
         let topics = logs.chunk_by(|a, b| a.0.topic() == b.0.topic()).filter_map(|logs| {

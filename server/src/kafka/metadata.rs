@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use flushline_engine::TopicId;
@@ -16,9 +17,11 @@ use kafka_protocol::messages::{
     TopicName,
 };
 
-use super::{Call, Hangup, Pending, codes, text};
+use super::{Call, Hangup, Pending, acls, codes, text};
 use crate::broker::{NewTopic, Session};
-use crate::metadata::{INTERNAL_TOPICS, Metadata, NodeId, Topic, check_topic_name};
+use crate::metadata::{
+    Action, CLUSTER, INTERNAL_TOPICS, Metadata, NodeId, Resource, Topic, check_topic_name,
+};
 use crate::refusal::Refusal;
 
 const NULL_NAME_VERSION: i16 = 12;
@@ -46,15 +49,32 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
         let metadata = session.metadata();
         let node = BrokerId(session.settings().node_id);
         let brokers: Vec<_> = session.brokers(&metadata).collect();
-        let describe =
-            |topic: &Topic| describe(topic, &|id| brokers.iter().any(|it| it.node == id));
-        let look_up = |asked: &MetadataRequestTopic| match find(&metadata, asked) {
-            Some(topic) => describe(topic),
-            None => absent(asked, &failures, call.version),
+        let describe = |topic: &Topic| {
+            let mut described = describe(topic, &|id| brokers.iter().any(|it| it.node == id));
+            if request.include_topic_authorized_operations {
+                described.topic_authorized_operations =
+                    acls::operations(&session, Resource::Topic, &topic.name);
+            }
+            described
         };
+        let look_up = |asked: &MetadataRequestTopic| {
+            let found = find(&metadata, asked);
+            let name =
+                found.map(|topic| &*topic.name).or(asked.name.as_ref().map(|it| it.as_str()));
+            match (name.map(|name| session.permit(Action::Describe, Resource::Topic, name)), found)
+            {
+                (Some(Err(denied)), _) => {
+                    absent(asked, &failures, call.version).with_error_code(codes::of(&denied))
+                }
+                (_, Some(topic)) => describe(topic),
+                (_, None) => absent(asked, &failures, call.version),
+            }
+        };
+        let is_shown =
+            |topic: &&Arc<Topic>| session.may(Action::Describe, Resource::Topic, &topic.name);
         let topics = match &asked {
             Some(asked) => asked.iter().map(look_up).collect(),
-            None => metadata.topics().map(|topic| describe(topic)).collect(),
+            None => metadata.topics().filter(is_shown).map(|topic| describe(topic)).collect(),
         };
         let brokers = brokers.iter().map(|broker| {
             MetadataResponseBroker::default()
@@ -64,11 +84,15 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
                 .with_rack(broker.rack.map(text))
         });
         // Every node takes admin requests, so each names itself as the controller.
-        let response = MetadataResponse::default()
+        let mut response = MetadataResponse::default()
             .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(metadata.cluster_id())))
             .with_controller_id(node)
             .with_topics(topics);
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations =
+                acls::operations(&session, Resource::Cluster, CLUSTER);
+        }
         call.reply(&response)
     }))
 }
@@ -78,7 +102,7 @@ pub(super) async fn describe_cluster(
     frame: Bytes,
 ) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<DescribeClusterRequest>(frame)?;
-    let response = if request.endpoint_type == BROKER_ENDPOINTS {
+    let mut response = if request.endpoint_type == BROKER_ENDPOINTS {
         let metadata = session.metadata();
         let brokers = session.brokers(&metadata).map(|broker| {
             DescribeClusterBroker::default()
@@ -96,19 +120,24 @@ pub(super) async fn describe_cluster(
             .with_error_code(ResponseError::MismatchedEndpointType.code())
             .with_error_message(Some(text("this is a broker's address; ask for brokers")))
     };
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations =
+            acls::operations(&session, Resource::Cluster, CLUSTER);
+    }
     Ok(call.later(async move { call.reply(&response) }))
 }
 
 async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Failures {
+    let names = asked.iter().filter(|topic| topic.topic_id.is_nil());
+    let names = names.filter_map(|topic| topic.name.as_ref());
+    let names = names.filter(|name| session.may(Action::Describe, Resource::Topic, name));
     for internal in INTERNAL_TOPICS {
-        if asked.iter().filter_map(|topic| topic.name.as_ref()).any(|name| **name == *internal) {
+        if names.clone().any(|name| **name == *internal) {
             // A failure is logged, and the topic then refused below.
             let _ = session.prepare(internal).await;
         }
     }
     let metadata = session.metadata();
-    let names = asked.iter().filter(|topic| topic.topic_id.is_nil());
-    let names = names.filter_map(|topic| topic.name.as_ref());
     let names: Vec<_> = names.filter(|name| metadata.topic(name).is_none()).collect();
     let topics: Vec<_> =
         names.iter().map(|name| NewTopic { name, ..NewTopic::default() }).collect();

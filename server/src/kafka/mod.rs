@@ -5,6 +5,7 @@
 //! that must keep its order. The second is a [`Pending`], which runs once every earlier reply is
 //! ready.
 
+mod acls;
 mod api;
 mod cluster;
 mod codes;
@@ -15,6 +16,7 @@ mod errors;
 mod fetch;
 mod frames;
 mod groups;
+mod login;
 mod logs;
 mod metadata;
 mod offsets;
@@ -22,6 +24,7 @@ mod peer;
 mod produce;
 mod topics;
 mod transactions;
+mod users;
 
 use bytes::Bytes;
 pub(crate) use connection::serve;
@@ -46,7 +49,9 @@ enum Hangup {
     Socket(#[from] std::io::Error),
     #[error(transparent)]
     Wire(#[from] WireError),
-    #[error("it announced a request of {0} bytes; this port takes Kafka's protocol, without TLS")]
+    #[error(
+        "it announced a request of {0} bytes; this port takes Kafka's protocol; check security.protocol"
+    )]
     NotKafka(i32),
     #[error(
         "its request of {bytes} bytes is over the limit of {bytes_max}; send less at once, or \
@@ -64,6 +69,16 @@ enum Hangup {
          controller.quorum.voters and inter.broker.listener.name on both"
     )]
     NotForPeers,
+    #[error(transparent)]
+    Denied(Refusal),
+    #[error("this listener needs a SASL login first; check the client's security.protocol")]
+    NoLogin,
+    #[error("its SASL mechanism is not among sasl.enabled.mechanisms")]
+    OtherMechanism,
+    #[error("the login of {0:?} failed")]
+    WrongLogin(String),
+    #[error("too many logins are waiting for their passwords to be checked")]
+    TooManyLogins,
     #[error("it stalled while {0}")]
     Stalled(&'static str),
     #[error("a batch sent with acks=0 was refused: {0}")]

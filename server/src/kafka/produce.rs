@@ -27,6 +27,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     let patience = Duration::from_millis(request.timeout_ms.max(0) as u64).max(PATIENCE_MIN);
     let wanted = if acks == -1 { Acks::All(patience) } else { Acks::Leader };
     let mut produce = session.produce(batches, wanted);
+    let mut permitted = if (-1..=1).contains(&acks) { Ok(()) } else { Err(Refusal::InvalidAcks) };
     if let Some(id) = &request.transactional_id {
         let batches = request.topic_data.iter().flat_map(|topic| {
             topic.partition_data.iter().map(|it| {
@@ -35,14 +36,11 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
             })
         });
         // Boxed, so that other requests do not pay for its size.
-        Box::pin(produce.enter(id, batches)).await;
+        permitted = permitted.and(Box::pin(produce.enter(id, batches)).await);
     }
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
-        let destination = match acks {
-            -1..=1 => session.destination(&topic.name),
-            _ => Err(Refusal::InvalidAcks),
-        };
+        let destination = permitted.clone().and_then(|()| session.destination(&topic.name));
         let append_time = destination.as_ref().ok().and_then(Destination::append_time);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {

@@ -21,6 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, Hangup, Pending, codes, configs, text};
 use crate::broker::{CreatedTopic, Growth, NewTopic, Session, Target};
+use crate::metadata::{Action, Resource};
 
 pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<CreateTopicsRequest>(frame)?;
@@ -110,6 +111,9 @@ fn describe(
     result: CreatableTopicResult,
     created: &CreatedTopic,
 ) -> CreatableTopicResult {
+    if !session.may(Action::DescribeConfigs, Resource::Topic, &result.name) {
+        return result.with_topic_config_error_code(codes::of_denial(Resource::Topic).code());
+    }
     let settings = match session.metadata().topic_by_id(created.id) {
         Some(topic) => session.describe_topic(topic),
         None => session.settings().describe_topic(&created.overrides),

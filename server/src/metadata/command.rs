@@ -5,11 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flushline_engine::{LeaderEpoch, PartitionId, TopicId};
+use flushline_wire::sasl::scram::{Credential, Hash};
 use serde::{Deserialize, Serialize};
 
+use super::acls::ACLS_MAX;
+use super::users::USERS_MAX;
 use super::{
-    BrokerEpoch, Candidate, InSyncChange, Metadata, NodeId, Partition, Registration, Rejection,
-    Standing, Topic, check_topic_name,
+    Acl, BrokerEpoch, Candidate, InSyncChange, Metadata, NodeId, Partition, Registration,
+    Rejection, Standing, Topic, check_topic_name,
 };
 use crate::settings::{ElectionRules, Overrides, PARTITIONS_MAX};
 
@@ -68,6 +71,10 @@ pub(crate) enum Command {
     Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
     /// A node that is about to register may lack records in all its replicas but these.
     TrustOnly(NodeId, BTreeSet<PartitionId>),
+    AddAcls(Vec<Acl>),
+    RemoveAcls(Vec<Acl>),
+    /// Sets or removes some of a user's credentials.
+    ChangeUser(Arc<str>, BTreeMap<Hash, Option<Credential>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +114,14 @@ impl Metadata {
                     (Some(_), None) => Ok(()),
                 }
             }),
+            Command::AddAcls(added) if self.acls.len() + added.len() > ACLS_MAX => {
+                Err(Rejection::Full(format!("a cluster holds {ACLS_MAX} ACLs; remove some")))
+            }
+            Command::ChangeUser(user, _)
+                if self.users.names().len() >= USERS_MAX && self.users.get(user).is_none() =>
+            {
+                Err(Rejection::Full(format!("a cluster holds {USERS_MAX} users; remove some")))
+            }
             _ => Ok(()),
         }
     }
@@ -168,6 +183,15 @@ impl Metadata {
             Command::Elect(candidates) => self.elect(candidates),
             Command::Reassign(id, targets) => {
                 self.change_topic(id, targets, |partition, target, _| partition.reassign(target));
+            }
+            Command::AddAcls(added) => {
+                added.into_iter().for_each(|acl| Arc::make_mut(&mut self.acls).insert(acl));
+            }
+            Command::RemoveAcls(removed) => {
+                removed.iter().for_each(|acl| Arc::make_mut(&mut self.acls).remove(acl));
+            }
+            Command::ChangeUser(user, changes) => {
+                Arc::make_mut(&mut self.users).change(user, changes);
             }
         }
         Ok(Applied::Done)

@@ -3,6 +3,7 @@
 //! A snapshot changes only by [`Metadata::apply`], which reads no clock, randomness or setting:
 //! the same commands give the same snapshot on every node.
 
+mod acls;
 mod brokers;
 mod command;
 mod membership;
@@ -10,10 +11,12 @@ mod partition;
 mod rejection;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(crate) use acls::{Acl, Acls, Action, Attempt, CLUSTER, Pattern, Permission, Resource, Rule};
 pub(crate) use brokers::{Broker, BrokerEpoch, Brokers, NodeId, Registration, Standing};
 pub(crate) use command::{Applied, Command};
 use flushline_engine::{PartitionId, TopicId};
@@ -21,6 +24,7 @@ pub(crate) use membership::{Candidate, InSyncChange};
 pub(crate) use partition::Partition;
 pub(crate) use rejection::Rejection;
 use serde::{Deserialize, Serialize};
+pub(crate) use users::{Credentials, Users};
 
 use crate::refusal::Refusal;
 use crate::settings::{ElectionRules, Overrides};
@@ -47,6 +51,8 @@ pub(crate) struct Metadata {
     #[serde(skip)]
     partition_count: usize,
     deleted: BTreeMap<TopicId, BTreeSet<NodeId>>,
+    acls: Arc<Acls>,
+    users: Arc<Users>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +80,14 @@ impl Metadata {
 
     pub(crate) fn brokers(&self) -> &Arc<Brokers> {
         &self.brokers
+    }
+
+    pub(crate) fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
+    pub(crate) fn users(&self) -> &Users {
+        &self.users
     }
 
     pub(crate) fn elections(&self) -> Elections {

@@ -19,6 +19,7 @@ pub(crate) enum Rejection {
     UnknownBroker(NodeId),
     BrokerIsRunning(NodeId),
     OtherDirectory(NodeId),
+    Full(String),
 }
 
 impl From<Rejection> for Refusal {
@@ -30,6 +31,7 @@ impl From<Rejection> for Refusal {
             Rejection::InvalidPartitions(why) => Self::InvalidPartitions(why),
             Rejection::InvalidReplicationFactor(why) => Self::InvalidReplicationFactor(why),
             Rejection::InvalidAssignment(why) => Self::InvalidAssignment(why),
+            Rejection::Full(why) => Self::Limit(why),
             Rejection::Outdated => Self::Outdated,
             Rejection::NoReassignment => Self::NoReassignment,
             Rejection::UnknownBroker(node) => Self::UnknownBroker(node),

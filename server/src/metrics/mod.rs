@@ -87,8 +87,12 @@ handles! {
     checkpoints_total: Counter,
     /// Compaction passes completed, each over one partition.
     compactions_total: Counter,
-    /// Connections that the broker closed for a bad request, a stall or max.connections.
+    /// Connections that the broker closed for a bad request or login, a stall or a limit.
     connections_dropped_total: Counter,
+    /// Logins that were refused for a wrong name or password.
+    failed_logins_total: Counter,
+    /// Things that a caller asked for and the ACLs refused.
+    denials_total: Counter,
     /// Bytes of the batches that this broker copied from leaders.
     replicated_bytes_total: Counter,
     /// Partitions that got a new leader while this node was the active controller.

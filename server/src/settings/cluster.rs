@@ -33,6 +33,12 @@ pub(super) const SETTINGS: &[Setting] = &[
         "The listener at which other brokers fetch this one's records.",
     ),
     Setting::new(
+        "security.inter.broker.protocol",
+        Kind::OneOf(super::protection::PROTOCOLS),
+        Derived("that listener's"),
+        "Picks that listener by its protocol instead.",
+    ),
+    Setting::new(
         "controller.quorum.force.alone",
         Kind::Boolean,
         Value("false"),
@@ -171,12 +177,13 @@ impl Cluster {
         let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
         let duration = |name| sources.number(name).map(Duration::from_millis);
         let rebalance_seconds = sources.number("leader.imbalance.check.interval.seconds")?;
+        let peer = peer_listener(sources, clients)?;
         let cluster = Self {
             controller_listener: voters
                 .get(&node)
-                .map(|at| listeners::controller(sources, at))
+                .map(|at| listeners::controller(sources, at, peer))
                 .transpose()?,
-            peer_listener: peer_listener(sources, clients)?,
+            peer_listener: peer.name.clone(),
             force_alone: is_on("controller.quorum.force.alone"),
             rack: Some(sources.text("broker.rack").to_owned()).filter(|rack| !rack.is_empty()),
             heartbeat_interval: duration("broker.heartbeat.interval.ms")?,
@@ -255,10 +262,18 @@ fn voters(sources: &Sources) -> Result<BTreeMap<i32, Endpoint>, SettingsError> {
     Ok(voters)
 }
 
-fn peer_listener(sources: &Sources, clients: &[Listener]) -> Result<String, SettingsError> {
-    let wanted = sources.text("inter.broker.listener.name");
-    let found = clients.iter().find(|it| wanted.is_empty() || it.name.eq_ignore_ascii_case(wanted));
-    found.map(|listener| listener.name.clone()).ok_or_else(|| {
-        sources.invalid("inter.broker.listener.name", "name one of the listeners for clients")
-    })
+fn peer_listener<'a>(
+    sources: &Sources,
+    clients: &'a [Listener],
+) -> Result<&'a Listener, SettingsError> {
+    const BY_NAME: &str = "inter.broker.listener.name";
+    const BY_PROTOCOL: &str = "security.inter.broker.protocol";
+    let fits = |setting, value: &str| {
+        let wanted = sources.text(setting);
+        wanted.is_empty() || wanted.eq_ignore_ascii_case(value)
+    };
+    let mut named = clients.iter().filter(|it| fits(BY_NAME, &it.name)).peekable();
+    let setting = if named.peek().is_some() { BY_PROTOCOL } else { BY_NAME };
+    let found = named.find(|it| fits(BY_PROTOCOL, it.protection.protocol()));
+    found.ok_or_else(|| sources.invalid(setting, "no listener for clients matches it"))
 }

@@ -27,7 +27,7 @@ pub(crate) struct Described {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
     pub(crate) help: &'static str,
-    /// Missing only for a broker's setting that is unset and has no fixed default.
+    /// Missing for a secret, and for a broker's setting that is unset and has no fixed default.
     pub(crate) value: Option<String>,
     /// The one that wins comes first.
     pub(crate) layers: Vec<Layer>,
@@ -75,6 +75,9 @@ impl Settings {
             let mut described = Described::new(setting, &self.given);
             let derived = self.budget.derived(setting.name).map(|value| value.to_string());
             described.value = described.value.or(derived);
+            if matches!(setting.kind, Kind::Secret) {
+                (described.value, described.layers) = (None, Vec::new());
+            }
             described
         });
         let fixed = FIXED.iter().map(|fixed| {

@@ -16,14 +16,21 @@ pub(super) struct Fixed {
 }
 
 const OWN_THROTTLE: &str = "reassignment.throttle.bytes.per.second throttles new replicas";
+const NO_JAVA: &str = "the broker loads no Java class";
+const ONLY_FILES: &str = "keys and certificates are read from the stores' locations";
 const NO_TIERS: &str = "there is no tiered storage";
 const ONE_FORMAT: &str = "every batch has record format 2";
 const ONE_LEVEL: &str = "the broker compresses at each codec's default level";
 const OWN_FILES: &str = "the broker lays out and removes its files in its own way";
 
 pub(super) const FIXED: &[Fixed] = &[
-    Fixed::vital("authorizer.class.name", None, &[""], "there is no authorization"),
-    Fixed::vital("security.inter.broker.protocol", None, &["PLAINTEXT"], "there is no TLS or SASL"),
+    Fixed::vital("connections.max.reauth.ms", None, &["0"], "a login lasts for its connection"),
+    Fixed::vital("max.connections.per.ip.overrides", None, &[""], "all addresses have one limit"),
+    Fixed::vital("principal.builder.class", None, &[""], NO_JAVA),
+    Fixed::vital("sasl.server.callback.handler.class", None, &[""], NO_JAVA),
+    Fixed::vital("ssl.cipher.suites", None, &[""], "the ciphers are AES-GCM and ChaCha20-Poly1305"),
+    Fixed::vital("ssl.keystore.key", None, &[""], ONLY_FILES),
+    Fixed::vital("ssl.truststore.certificates", None, &[""], ONLY_FILES),
     Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
     Fixed::minor(
         "remote.log.storage.system.enable",
@@ -90,7 +97,6 @@ const IGNORED: &[&str] = &[
     "group.",
     "inter.broker.",
     "leader.imbalance.",
-    "listener.name.",
     "log.cleaner.",
     "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms",
@@ -113,7 +119,6 @@ const IGNORED: &[&str] = &[
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
     "ssl.",
-    "super.users",
     "transaction.",
     "transactional.",
     "zookeeper.",
@@ -130,6 +135,15 @@ pub(super) enum Verdict {
 }
 
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
+    if let Some(setting) = super::protection::for_one_listener(name) {
+        let is_per_listener =
+            ["ssl.", "sasl.enabled.", "sasl.jaas."].map(|it| setting.starts_with(it));
+        return match table::find(setting) {
+            Some(_) if is_per_listener.contains(&true) => Verdict::Met,
+            Some(_) => Verdict::NotApplied("all listeners have the same value"),
+            None => judge(setting, value),
+        };
+    }
     if let Some(fixed) = FIXED.iter().find(|fixed| fixed.name == name) {
         return match (fixed.allows(value), fixed.vital) {
             (true, _) => Verdict::Met,

@@ -13,6 +13,8 @@ pub(crate) enum Kind {
     /// Any number of the words, separated by commas.
     AnyOf(&'static [&'static str]),
     Text,
+    /// Text that is never shown.
+    Secret,
 }
 
 impl Kind {
@@ -37,7 +39,7 @@ impl Kind {
                 let given: Vec<_> = words.iter().copied().filter(is_given).collect();
                 super::list(value).all(|word| among(words, word).is_some()).then(|| given.join(","))
             }
-            Self::Text => Some(value.into()),
+            Self::Text | Self::Secret => Some(value.into()),
         };
         spelled.ok_or_else(|| format!("expected {}", self.describe()))
     }
@@ -48,9 +50,12 @@ impl Kind {
             Self::Integer { min, max: i64::MAX } => format!("a whole number, {min} or more"),
             Self::Integer { min, max } => format!("a whole number from {min} to {max}"),
             Self::Ratio => "a number from 0 to 1, such as 0.5".into(),
-            Self::OneOf(words) => format!("one of {}", words.join(", ")),
+            Self::OneOf(words) => {
+                let words = words.iter().map(|&word| if word.is_empty() { "empty" } else { word });
+                format!("one of {}", words.collect::<Vec<_>>().join(", "))
+            }
             Self::AnyOf(words) => format!("any of {}, separated by commas", words.join(" and ")),
-            Self::Text => "text".into(),
+            Self::Text | Self::Secret => "text".into(),
         }
     }
 }

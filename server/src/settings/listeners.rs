@@ -1,10 +1,8 @@
-//! Turns Kafka's listener settings into the list of sockets to open. Only PLAINTEXT gets through.
+//! Turns Kafka's listener settings into the list of sockets to open.
 
 use std::fmt;
 
-use super::{SettingsError, Sources, list};
-
-const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+use super::{Protection, SettingsError, Sources, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Endpoint {
@@ -19,6 +17,7 @@ pub(crate) struct Listener {
     pub(crate) bind: Endpoint,
     /// An empty host and port 0 stand for those of the socket that a client reached.
     pub(crate) advertised: Endpoint,
+    pub(crate) protection: Protection,
 }
 
 impl Endpoint {
@@ -64,13 +63,13 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
         if controllers.any(|controller| controller.eq_ignore_ascii_case(&name)) {
             continue;
         }
-        require_plaintext(sources, &name, None)?;
+        let protection = Protection::of(sources, &name)?;
         let advertised = match advertised.iter().find(|(known, _)| *known == name) {
             Some((_, endpoint)) => endpoint.clone(),
             None if bind.is_wildcard() => Endpoint { host: String::new(), port: bind.port },
             None => bind.clone(),
         };
-        listeners.push(Listener { name, bind, advertised });
+        listeners.push(Listener { name, bind, advertised, protection });
     }
     if listeners.is_empty() {
         let problem = "none is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
@@ -83,6 +82,7 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
 pub(super) fn controller(
     sources: &Sources,
     advertised: &Endpoint,
+    peer: &Listener,
 ) -> Result<Listener, SettingsError> {
     let wanted = list(sources.text("controller.listener.names")).next().unwrap_or_default();
     let found = named(sources, "listeners")?
@@ -95,9 +95,8 @@ pub(super) fn controller(
         );
         sources.invalid("controller.quorum.voters", problem)
     })?;
-    // As on Kafka, it needs no entry in the protocol map.
-    require_plaintext(sources, &name, Some("PLAINTEXT"))?;
-    Ok(Listener { name, bind, advertised: advertised.clone() })
+    let protection = Protection::of_quorum(sources, &name, peer)?;
+    Ok(Listener { name, bind, advertised: advertised.clone(), protection })
 }
 
 /// A listener that an empty value turns off.
@@ -130,27 +129,4 @@ fn named(sources: &Sources, setting: &str) -> Result<Vec<(String, Endpoint)>, Se
         entries.push((name, endpoint));
     }
     Ok(entries)
-}
-
-fn require_plaintext(
-    sources: &Sources,
-    name: &str,
-    default: Option<&str>,
-) -> Result<(), SettingsError> {
-    let mapped = list(sources.text("listener.security.protocol.map"))
-        .filter_map(|entry| entry.split_once(':'))
-        .filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name))
-        .map(|(_, protocol)| protocol.trim().to_uppercase())
-        .last();
-    let problem = match mapped.as_deref().or(PROTOCOLS.contains(&name).then_some(name)).or(default)
-    {
-        Some("PLAINTEXT") => return Ok(()),
-        Some(protocol) => {
-            format!("{name} asks for {protocol}, and there is no TLS or SASL; use PLAINTEXT")
-        }
-        None => format!(
-            "{name} has no protocol; add {name}:PLAINTEXT to listener.security.protocol.map"
-        ),
-    };
-    Err(sources.invalid("listeners", problem))
 }

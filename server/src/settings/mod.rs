@@ -7,9 +7,12 @@ mod foreign;
 mod groups;
 mod kind;
 mod listeners;
+mod name_rules;
 mod overrides;
+mod protection;
 #[cfg(test)]
 mod reference;
+mod security;
 mod sources;
 mod table;
 #[cfg(test)]
@@ -29,7 +32,10 @@ use foreign::Verdict;
 pub(crate) use groups::GroupSettings;
 pub(crate) use kind::Kind;
 pub(crate) use listeners::{Endpoint, Listener};
+pub(crate) use name_rules::NameRules;
 pub(crate) use overrides::{Edit, Operation, Overrides};
+pub(crate) use protection::{Certificates, Protection, Tls};
+pub(crate) use security::{Dialing, Security};
 pub use sources::Sources;
 pub(crate) use table::PARTITIONS_MAX;
 pub(crate) use topic::{FlushRule, TopicSettings};
@@ -47,6 +53,7 @@ pub struct Settings {
     pub(crate) data_dir: PathBuf,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) cluster: Cluster,
+    pub(crate) security: Security,
     pub(crate) http_listener: Option<Endpoint>,
     pub(crate) http_timeout: Duration,
     pub(crate) metrics_listener: Option<Endpoint>,
@@ -97,10 +104,16 @@ impl Settings {
         let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
         let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
         let listeners = listeners::kafka(sources)?;
+        let cluster = Cluster::new(sources, &listeners)?;
+        let security = Security::new(sources, &listeners, &cluster)?;
+        if security.authorizer.is_none() && !sources.text("super.users").is_empty() {
+            warnings.push("super.users is not applied: set authorizer.class.name".into());
+        }
         Ok(Self {
             node_id: sources.number("node.id")?,
             data_dir: data_dir(sources)?,
-            cluster: Cluster::new(sources, &listeners)?,
+            cluster,
+            security,
             listeners,
             http_listener: listeners::optional(sources, "http.listener", 8082)?,
             http_timeout: interval("http.timeout.ms")?,
@@ -153,7 +166,9 @@ fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
                 return Err(sources.invalid(name, "quotes are part of a value; remove them"));
             }
             let value = setting.kind.spell(value).map_err(|why| sources.invalid(name, why))?;
-            given.insert(setting.name, value);
+            if !matches!(setting.kind, Kind::Secret) {
+                given.insert(setting.name, value);
+            }
             continue;
         }
         match foreign::judge(name, value) {

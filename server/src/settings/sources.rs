@@ -104,6 +104,8 @@ impl Sources {
 
     pub(super) fn invalid(&self, name: &str, problem: impl std::fmt::Display) -> SettingsError {
         let origin = self.entries.get(name).map_or("the default", |entry| &entry.origin);
-        SettingsError(format!("cannot use {name}={} (from {origin}): {problem}", self.text(name)))
+        let is_secret = [".jaas.config", ".password", ".key"].iter().any(|it| name.ends_with(it));
+        let value = if is_secret { String::new() } else { format!("={}", self.text(name)) };
+        SettingsError(format!("cannot use {name}{value} (from {origin}): {problem}"))
     }
 }

@@ -48,7 +48,7 @@ use Preset::{Derived, Value};
 
 /// Every setting, in the order of the reference page.
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> + Clone {
-    [GENERAL, super::cluster::SETTINGS].into_iter().flatten()
+    [GENERAL, super::cluster::SETTINGS, super::security::SETTINGS].into_iter().flatten()
 }
 
 const GENERAL: &[Setting] = &[
@@ -72,8 +72,8 @@ const GENERAL: &[Setting] = &[
         "listener.security.protocol.map",
         Kind::Text,
         Value(""),
-        "`NAME:PROTOCOL` for each listener that is not named after its protocol. A listener in \
-         use must be PLAINTEXT.",
+        "`NAME:PROTOCOL` for each listener that is not named after its protocol: PLAINTEXT, \
+         SSL, SASL_PLAINTEXT or SASL_SSL.",
     ),
     Setting::new(
         "controller.listener.names",

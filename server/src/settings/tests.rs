@@ -42,6 +42,7 @@ fn combined_kraft_node_starts_with_warnings() {
         name: "PLAINTEXT".into(),
         bind: endpoint(""),
         advertised: endpoint("localhost"),
+        protection: Protection::default(),
     };
     assert_eq!((settings.node_id, &settings.listeners[..]), (7, &[listener][..]));
     let [cleaner, ignored] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
@@ -102,11 +103,14 @@ fn what_cannot_be_given_stops_the_start() {
         ("log.cleaner.min.cleanable.ratio=NaN", "from 0 to 1"),
         ("log.dirs=a,b", "exactly one directory"),
         ("listeners=localhost:9092", "NAME://HOST:PORT"),
-        ("listeners=SSL://:9093", "no TLS or SASL"),
-        ("listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_SSL", "asks for SASL_SSL"),
+        ("listeners=SSL://:9093", "SSL has TLS; name a PEM file"),
+        ("listeners=IN://:1\nlistener.security.protocol.map=IN:TLS", "map IN to one of"),
         ("listeners=IN://:1", "add IN:PLAINTEXT"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "no client can connect"),
-        ("authorizer.class.name=StandardAuthorizer", "no authorization"),
+        ("authorizer.class.name=com.example.Authorizer", "one of empty, StandardAuthorizer"),
+        ("listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=GSSAPI", "mechanisms are PLAIN"),
+        ("listener.name.in.plain.sasl.server.callback.handler.class=A", "no Java class"),
+        ("listeners=SSL://:1\nssl.keystore.location=k\nssl.client.auth=required", "authorities"),
         ("min.insync.replicas=2", "single node"),
         ("controller.quorum.voters=1@a:1,2@b:1", "add CONTROLLER://a:1 to listeners"),
         ("controller.quorum.voters=2@a:1,2@b:1", "repeats an id"),
@@ -119,6 +123,30 @@ fn what_cannot_be_given_stops_the_start() {
     ] {
         let error = load(text, MACHINE).unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
+    }
+}
+
+#[test]
+fn securing_a_listener_leaves_no_other_way_in() {
+    let secured = "listeners=SASL_SSL://:1,INNER://:2,CONTROLLER://:3\nssl.keystore.location=k\n\
+                   controller.listener.names=CONTROLLER\ncontroller.quorum.voters=1@a:3\n\
+                   listener.security.protocol.map=INNER:PLAINTEXT\n\
+                   sasl.jaas.config=ScramLoginModule required username=a password=secret;";
+    let Settings { security, cluster, listeners, .. } = settings(secured);
+    assert_eq!(security.http, listeners[0].protection);
+    assert_eq!(cluster.controller_listener.unwrap().protection, listeners[0].protection);
+    assert!(!format!("{:?}", settings(secured)).contains("secret"));
+    for (change, cause) in [
+        ("http.security.protocol=SSL", "around the listener SASL_SSL"),
+        ("inter.broker.listener.name=INNER", "anyone could call as a node"),
+        ("listener.security.protocol.map=INNER:SSL,CONTROLLER:SSL", "listener CONTROLLER"),
+        ("sasl.jaas.config=", "give them a username"),
+        ("sasl.jaas.config=ScramLoginModule required password=secret;", "username="),
+        ("listener.name.sasl_ssl.plain.sasl.jaas.config=\"secret\"", "username="),
+        ("authorizer.class.name=StandardAuthorizer\nsuper.users=a", "User:NAME"),
+    ] {
+        let error = load(format!("{secured}\n{change}"), MACHINE).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("secret"), "{change}: {error}");
     }
 }
 

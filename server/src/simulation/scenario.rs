@@ -277,7 +277,7 @@ impl Scenario {
             named.topic, named.index
         ));
         self.ask(node, async move |session| {
-            let topic = session.topic(named.topic).ok()?;
+            let topic = session.topic(crate::metadata::Action::Alter, named.topic).ok()?;
             nodes.truncate(topic.partitions[0].factor());
             let target = Some(nodes).filter(|_| !is_cancel);
             session.reassign(&[Move { partition: named, target }], true).await.ok()

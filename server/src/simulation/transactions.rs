@@ -18,7 +18,7 @@ use super::network::{Network, OUTSIDE};
 use crate::broker::{Commit, FetchLimits, Named, NewTopic, Session, Wanted};
 use crate::cores::Isolation;
 use crate::groups::{Claim, GroupError};
-use crate::metadata::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{Action, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partition::Acks;
 use crate::refusal::Refusal;
 use crate::transactions::{Outcome, Producer, TransactionError};
@@ -181,7 +181,7 @@ impl Client {
 
     async fn stable_count(&mut self, id: &'static str) -> i64 {
         let answer = self.call(Route::Coordinator(OFFSETS_TOPIC, id), async move |session| {
-            let found = session.group(id).await.offsets(None, true).await.ok()?;
+            let found = session.group(Action::Read, id).await.offsets(None, true).await.ok()?;
             let count = found.into_values().flat_map(BTreeMap::into_values).next();
             count.map_or(Some(0), |it| Some(it.ok()?.offset.get()))
         });
@@ -236,7 +236,7 @@ impl Client {
         let answer =
             self.call(Route::Partition(output.topic, output.index), async move |session| {
                 let mut produce = session.produce(1, Acks::ALL);
-                produce.enter(id, [(output, &batch[..])].into_iter()).await;
+                produce.enter(id, [(output, &batch[..])].into_iter()).await.unwrap();
                 produce.add(&session.destination(output.topic).ok()?, output.index, batch).await;
                 match session.acknowledge(produce.submit()).await.remove(0) {
                     Err(refusal) if is_retried(&refusal) => None,
@@ -260,7 +260,7 @@ impl Client {
             let claim = Claim { member: "".into(), instance: None, generation: -1 };
             let (partition, offset) = (OUTPUTS[0], Offset::new(count));
             let commits = vec![Commit { partition, offset, metadata: "", retention_ms: None }];
-            let group = session.group(id).await;
+            let group = session.group(Action::Read, id).await;
             let outcome = match group.vouch(id, producer).await {
                 Ok(transaction) => group.commit(claim, commits, Some(transaction)).await.remove(0),
                 Err(error) => Err(error),

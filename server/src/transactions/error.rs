@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::metadata::Resource;
 use crate::shards::{NAME_BYTES_MAX, Trouble};
 
 pub(crate) type Outcome<T> = Result<T, TransactionError>;
@@ -43,6 +44,8 @@ pub(crate) enum TransactionError {
          transactional.id.expiration.ms"
     )]
     Full,
+    #[error("the ACLs do not allow this")]
+    Denied(Resource),
 }
 
 impl TransactionError {

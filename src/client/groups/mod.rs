@@ -177,7 +177,7 @@ impl Command {
 }
 
 /// Clients choose these names, and a terminal would obey their control characters.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.chars().map(shown).collect()
 }

@@ -5,6 +5,7 @@ mod confluent;
 mod durability;
 mod limits;
 mod reads;
+mod relay;
 mod shipper;
 
 use std::io::Write;

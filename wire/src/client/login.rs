@@ -30,13 +30,6 @@ impl Login {
         Self { mechanism, account, salted: Mutex::default() }
     }
 
-    /// Does the slow step of SCRAM now, for a salt that a broker is known to use.
-    pub fn prepare(&self, salt: &[u8], iterations: u32) {
-        if let Mechanism::Scram(hash) = self.mechanism {
-            self.salt_password(hash, salt, iterations);
-        }
-    }
-
     pub(super) async fn perform(&self, connection: &Connection) -> Result<(), ClientError> {
         let Account { user, password } = &self.account;
         let subject = || format!("the login of {user:?} with {}", self.mechanism.name());

@@ -13,7 +13,9 @@ use subtle::ConstantTimeEq;
 /// The iteration counts that Kafka accepts.
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Hash {
     Sha256 = 1,
     Sha512 = 2,
@@ -64,7 +66,7 @@ impl Hash {
 }
 
 /// What a server keeps of a password. It cannot be used to log in, and prints as nothing.
-#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, PartialEq, Eq, std::hash::Hash, serde::Serialize, serde::Deserialize)]
 pub struct Credential {
     pub iterations: u32,
     pub salt: Vec<u8>,

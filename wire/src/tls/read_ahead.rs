@@ -1,6 +1,7 @@
 //! rustls reads 4 KiB at a time, which in bulk costs more in system calls than the cipher does.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -22,6 +23,15 @@ pub struct ReadAhead {
 impl ReadAhead {
     pub fn new(socket: TcpStream) -> Self {
         Self { socket, buffer: Vec::new(), start: 0, is_busy: false }
+    }
+
+    /// Has the calling thread's runtime watch the socket from now on.
+    ///
+    /// # Errors
+    /// The process has no descriptor left.
+    pub fn move_here(&mut self) -> io::Result<()> {
+        self.socket = TcpStream::from_std(self.socket.as_fd().try_clone_to_owned()?.into())?;
+        Ok(())
     }
 }
 

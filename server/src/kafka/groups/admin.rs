@@ -16,13 +16,11 @@ use kafka_protocol::protocol::StrBytes;
 use super::code;
 use crate::broker::Session;
 use crate::groups::{Described, GroupError, Outcome, State};
-use crate::kafka::{Call, Hangup, Pending, text};
+use crate::kafka::{Call, Hangup, Pending, acls, text};
+use crate::metadata::{Action, Resource};
 
 const GROUP_TYPE: &str = "classic";
 const NOT_FOUND_VERSION: i16 = 6;
-
-/// Read, delete and describe, as bits of Kafka's operation codes: anybody may do all of them.
-const OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8;
 
 fn state_name(state: State) -> &'static str {
     match state {
@@ -64,14 +62,15 @@ pub(in crate::kafka) async fn describe(
     let (call, request) = Call::decode::<DescribeGroupsRequest>(frame)?;
     let mut answers = Vec::new();
     for group in distinct(request.groups) {
-        answers.push((session.group(&group).await.describe(), group));
+        answers.push((session.group(Action::Describe, &group).await.describe(), group));
     }
     Ok(call.later(async move {
         let mut groups = Vec::new();
         for (answer, id) in answers {
             let mut group = described(answer.await, call.version).with_group_id(id);
             if request.include_authorized_operations {
-                group.authorized_operations = OPERATIONS;
+                group.authorized_operations =
+                    acls::operations(&session, Resource::Group, &group.group_id);
             }
             groups.push(group);
         }
@@ -114,7 +113,7 @@ pub(in crate::kafka) async fn delete(
     let (call, request) = Call::decode::<DeleteGroupsRequest>(frame)?;
     let mut answers = Vec::new();
     for group in distinct(request.groups_names) {
-        answers.push((session.group(&group).await.delete(), group));
+        answers.push((session.group(Action::Delete, &group).await.delete(), group));
     }
     Ok(call.later(async move {
         let mut results = Vec::new();

@@ -16,6 +16,7 @@ use super::{claim, code, name};
 use crate::broker::Session;
 use crate::groups::{Claim, GroupError, Join, Joined, Profile, SyncUp};
 use crate::kafka::{Call, Hangup, Pending, text};
+use crate::metadata::Action;
 
 const REBALANCE_TIMEOUT_VERSION: i16 = 1;
 const INVITATION_VERSION: i16 = 4;
@@ -41,7 +42,7 @@ pub(in crate::kafka) async fn join(session: Rc<Session>, frame: Bytes) -> Result
         protocols: protocols.map(|it| (name(&it.name), it.metadata.to_vec().into())).collect(),
     };
     let member = name(&request.member_id);
-    let joined = session.group(&request.group_id).await.join(Join {
+    let joined = session.group(Action::Read, &request.group_id).await.join(Join {
         member: member.clone(),
         protocol_type: name(&request.protocol_type),
         profile,
@@ -84,7 +85,7 @@ pub(in crate::kafka) async fn sync(session: Rc<Session>, frame: Bytes) -> Result
     let (call, request) = Call::decode::<SyncGroupRequest>(frame)?;
     let assignments = request.assignments.iter();
     let assignments = assignments.map(|it| (name(&it.member_id), it.assignment.to_vec().into()));
-    let assigned = session.group(&request.group_id).await.sync(SyncUp {
+    let assigned = session.group(Action::Read, &request.group_id).await.sync(SyncUp {
         claim: claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id),
         protocol_type: request.protocol_type.as_ref().map(name),
         protocol: request.protocol_name.as_ref().map(name),
@@ -114,7 +115,7 @@ pub(in crate::kafka) async fn heartbeat(
     let (call, request) = Call::decode::<HeartbeatRequest>(frame)?;
     let claim =
         claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-    let heard = session.group(&request.group_id).await.heartbeat(claim);
+    let heard = session.group(Action::Read, &request.group_id).await.heartbeat(claim);
     Ok(call.later(async move {
         // A load is fatal to some clients' heartbeats, and every session starts afresh after it.
         let heard = match heard.await {
@@ -133,7 +134,7 @@ pub(in crate::kafka) async fn leave(session: Rc<Session>, frame: Bytes) -> Resul
         true => batch.map(|it| claim(&it.member_id, it.group_instance_id.as_ref(), -1)).collect(),
         false => vec![claim(&request.member_id, None, -1)],
     };
-    let left = session.group(&request.group_id).await.leave(members);
+    let left = session.group(Action::Read, &request.group_id).await.leave(members);
     Ok(call.later(async move {
         let left = left.await;
         let response = LeaveGroupResponse::default().with_error_code(code(&left));

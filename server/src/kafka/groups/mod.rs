@@ -25,6 +25,7 @@ fn code<T>(outcome: &Outcome<T>) -> i16 {
         GroupError::Unavailable => Code::CoordinatorNotAvailable,
         GroupError::NotCoordinator => Code::NotCoordinator,
         GroupError::InvalidGroupId => Code::InvalidGroupId,
+        GroupError::Denied(resource) => super::codes::of_denial(*resource),
         GroupError::InvalidName => Code::InvalidRequest,
         GroupError::UnknownGroup => Code::GroupIdNotFound,
         GroupError::NotEmpty => Code::NonEmptyGroup,

@@ -29,6 +29,7 @@ use super::{claim, code};
 use crate::broker::{Commit, Named, Positions, Session};
 use crate::groups::{GroupError, Outcome};
 use crate::kafka::{Call, Hangup, Pending, stated_epoch, text};
+use crate::metadata::Action;
 use crate::transactions::Producer;
 
 const BATCHED_FETCH_VERSION: i16 = 8;
@@ -53,7 +54,8 @@ pub(in crate::kafka) async fn commit(
     });
     let generation = request.generation_id_or_member_epoch;
     let claim = claim(&request.member_id, request.group_instance_id.as_ref(), generation);
-    let outcomes = session.group(&request.group_id).await.commit(claim, commits.collect(), None);
+    let outcomes =
+        session.group(Action::Read, &request.group_id).await.commit(claim, commits.collect(), None);
 
     Ok(call.later(async move {
         let mut codes = outcomes.await.into_iter().map(commit_code);
@@ -93,7 +95,7 @@ pub(in crate::kafka) async fn commit_in_transaction(
         let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
         let claim =
             claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-        let group = session.group(&request.group_id).await;
+        let group = session.group(Action::Read, &request.group_id).await;
         let outcomes = match group.vouch(&request.transactional_id, producer).await {
             Ok(transaction) => group.commit(claim, commits.collect(), Some(transaction)).await,
             Err(error) => vec![Err(error); commits.count()],
@@ -133,7 +135,11 @@ pub(in crate::kafka) async fn fetch(session: Rc<Session>, frame: Bytes) -> Resul
             });
             partitions.collect()
         });
-        answers.push((session.group(&group).await.offsets(wanted, must_be_stable), group, asked));
+        answers.push((
+            session.group(Action::Describe, &group).await.offsets(wanted, must_be_stable),
+            group,
+            asked,
+        ));
     }
 
     Ok(call.later(async move {
@@ -220,7 +226,8 @@ pub(in crate::kafka) async fn delete(
         let indexes = topic.partitions.iter().map(|it| it.partition_index);
         indexes.map(|index| Named { topic: &topic.name, index, epoch: None })
     });
-    let outcomes = session.group(&request.group_id).await.delete_offsets(partitions.collect());
+    let outcomes =
+        session.group(Action::Delete, &request.group_id).await.delete_offsets(partitions.collect());
 
     Ok(call.later(async move {
         let outcomes = outcomes.await;

@@ -14,6 +14,7 @@ pub(super) fn code<T>(outcome: &Outcome<T>, knows_fenced: bool) -> i16 {
         TransactionError::Loading => Code::CoordinatorLoadInProgress,
         TransactionError::Unavailable => Code::CoordinatorNotAvailable,
         TransactionError::NotCoordinator => Code::NotCoordinator,
+        TransactionError::Denied(resource) => super::codes::of_denial(*resource),
         TransactionError::InvalidId => Code::InvalidRequest,
         TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
         TransactionError::UnknownId => Code::TransactionalIdNotFound,

@@ -16,6 +16,7 @@ use kafka_protocol::messages::{
 use super::code;
 use crate::broker::{Named, Session};
 use crate::kafka::{Call, Hangup, Pending};
+use crate::refusal::Refusal;
 use crate::transactions::{Producer, TransactionError};
 
 const FENCED_VERSION: i16 = 2;
@@ -32,8 +33,9 @@ pub(in crate::kafka) async fn init(session: Rc<Session>, frame: Bytes) -> Result
                 session.transactional(id).take_over(request.transaction_timeout_ms, former).await
             }
             // Clients retry this error; the controller has logged the cause.
-            None => match session.new_producer_id().await {
+            None => match session.new_idempotent_producer().await {
                 Ok(id) => Ok(Producer { id, epoch: 0 }),
+                Err(Refusal::Denied(resource, _)) => Err(TransactionError::Denied(resource)),
                 Err(_) => Err(TransactionError::Loading),
             },
         };

@@ -1,0 +1,83 @@
+//! Calls that list, add and remove ACLs.
+
+use super::Session;
+use crate::metadata::{Acl, Action, CLUSTER, Command, Resource};
+use crate::refusal::Refusal;
+
+const NAME_BYTES_MAX: usize = 1024;
+/// Each filter is held against every ACL.
+const FILTERS_MAX: usize = 1000;
+
+impl Session {
+    pub(crate) fn acls(&self, is_wanted: impl Fn(&Acl) -> bool) -> Result<Vec<Acl>, Refusal> {
+        self.permit_on_acls(Action::Describe)?;
+        Ok(self.metadata().acls().iter().filter(is_wanted).collect())
+    }
+
+    /// Each one's outcome, in order.
+    pub(crate) async fn add_acls(
+        &self,
+        acls: Vec<Result<Acl, Refusal>>,
+    ) -> Vec<Result<(), Refusal>> {
+        let (permitted, mut valid) = (self.permit_on_acls(Action::Alter), Vec::new());
+        let check = |acl: Result<Acl, Refusal>| {
+            permitted.clone()?;
+            valid.push(acl.and_then(check)?);
+            Ok(())
+        };
+        let outcomes: Vec<_> = acls.into_iter().map(check).collect();
+        let added = self.change_acls("added", Command::AddAcls, valid).await;
+        outcomes.into_iter().map(|outcome| outcome.and(added.clone())).collect()
+    }
+
+    /// What each filter removed, in order. An ACL is listed under the first that matches it.
+    pub(crate) async fn remove_acls(
+        &self,
+        filters: Vec<Result<impl Fn(&Acl) -> bool, Refusal>>,
+    ) -> Vec<Result<Vec<Acl>, Refusal>> {
+        let permitted = self.permit_on_acls(Action::Alter).and(match filters.len() {
+            ..=FILTERS_MAX => Ok(()),
+            _ => Err(Refusal::InvalidRequest("give at most 1000 filters in one request")),
+        });
+        if let Err(refusal) = permitted {
+            return vec![Err(refusal); filters.len()];
+        }
+        let (mut kept, mut found) = (Vec::from_iter(self.metadata().acls().iter()), Vec::new());
+        for filter in filters {
+            found.push(filter.map(|matches| Vec::from_iter(kept.extract_if(.., |it| matches(it)))));
+            tokio::task::yield_now().await;
+        }
+        let all = found.iter().flatten().flatten().cloned().collect();
+        let removed = self.change_acls("removed", Command::RemoveAcls, all).await;
+        found.into_iter().map(|found| removed.clone().and(found)).collect()
+    }
+
+    fn permit_on_acls(&self, action: Action) -> Result<(), Refusal> {
+        self.settings().security.authorizer.as_ref().ok_or(Refusal::NoAuthorizer)?;
+        self.permit_on_cluster(action)
+    }
+
+    async fn change_acls(
+        &self,
+        done: &str,
+        command: fn(Vec<Acl>) -> Command,
+        acls: Vec<Acl>,
+    ) -> Result<(), Refusal> {
+        if let count @ 1.. = acls.len() {
+            self.propose(command(acls)).await?;
+            let (principal, peer) = (self.principal.borrow(), self.caller.peer);
+            tracing::info!("{done} {count} ACL(s) for {principal:?} at {peer}");
+        }
+        Ok(())
+    }
+}
+
+fn check(acl: Acl) -> Result<Acl, Refusal> {
+    let user = acl.rule.principal.strip_prefix("User:").unwrap_or_default();
+    Err(Refusal::InvalidRequest(match acl.resource {
+        Resource::Cluster if *acl.name != *CLUSTER => "the cluster's name is kafka-cluster",
+        _ if !(1..=NAME_BYTES_MAX).contains(&acl.name.len()) => "a name is 1 to 1024 bytes long",
+        _ if !(1..=NAME_BYTES_MAX).contains(&user.len()) => "a principal is User:NAME, or User:*",
+        _ => return Ok(acl),
+    }))
+}

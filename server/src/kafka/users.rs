@@ -1,0 +1,74 @@
+//! DescribeUserScramCredentials and AlterUserScramCredentials.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use flushline_wire::sasl::scram::Hash;
+use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
+use kafka_protocol::messages::describe_user_scram_credentials_response::{
+    CredentialInfo, DescribeUserScramCredentialsResult,
+};
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse,
+    DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
+};
+
+use super::{Call, Hangup, Pending, codes, text};
+use crate::broker::{CredentialChange, Salted, Session};
+use crate::refusal::Refusal;
+
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<DescribeUserScramCredentialsRequest>(frame)?;
+    Ok(call.later(async move {
+        let metadata = session.with_users();
+        let (code, message) = codes::of_outcome(&metadata);
+        let results = metadata.iter().map(|it| it.users()).flat_map(|users| {
+            let mut names: BTreeSet<&str> =
+                request.users.iter().flatten().map(|it| &*it.name).collect();
+            if names.is_empty() {
+                names.extend(users.names().map(AsRef::as_ref));
+            }
+            names.into_iter().map(|name| {
+                let found = users.get(name).ok_or(Refusal::UnknownCredential);
+                let (code, message) = codes::of_outcome(&found);
+                let kinds =
+                    found.into_iter().flat_map(|it| it.iter()).map(|(&hash, credential)| {
+                        let info = CredentialInfo::default().with_mechanism(hash as i8);
+                        info.with_iterations(credential.iterations.cast_signed())
+                    });
+                DescribeUserScramCredentialsResult::default()
+                    .with_user(text(name))
+                    .with_error_code(code)
+                    .with_error_message(message)
+                    .with_credential_infos(kinds.collect())
+            })
+        });
+        let response =
+            DescribeUserScramCredentialsResponse::default().with_results(results.collect());
+        call.reply(&response.with_error_code(code).with_error_message(message))
+    }))
+}
+
+pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, request) = Call::decode::<AlterUserScramCredentialsRequest>(frame)?;
+    let removed = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
+    let set = request.upsertions.iter().map(|it| {
+        let new =
+            Salted { password: &it.salted_password, salt: &it.salt, iterations: it.iterations };
+        (&it.name, it.mechanism, Some(new))
+    });
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for (user, mechanism, new) in removed.chain(set) {
+        let change = CredentialChange { hash: Hash::from_code(mechanism), new };
+        users.entry(user.as_str()).or_default().push(change);
+    }
+    let outcomes = session.change_users(&users).await;
+    let results = users.keys().zip(&outcomes).map(|(user, outcome)| {
+        let (code, message) = codes::of_outcome(outcome);
+        let result = AlterUserScramCredentialsResult::default().with_user(text(user));
+        result.with_error_code(code).with_error_message(message)
+    });
+    let response = AlterUserScramCredentialsResponse::default().with_results(results.collect());
+    Ok(call.later(async move { call.reply(&response) }))
+}

@@ -1,0 +1,102 @@
+//! One listener's guard: its TLS, and the credentials against which its logins are checked.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use flushline_wire::sasl::scram::{self, Credential, Hash, ITERATIONS};
+use flushline_wire::sasl::{Account, Mechanism};
+use flushline_wire::tls::ReadAhead;
+use rustls::ServerConfig;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use x509_cert::der::Decode;
+
+use super::{Passwords, StoreError, Stores, Verdict};
+use crate::metadata::{Credentials, Users};
+use crate::settings::Protection;
+
+pub(crate) type TlsStream = tokio_rustls::server::TlsStream<ReadAhead>;
+
+pub(crate) struct Gate {
+    protection: Protection,
+    tls: watch::Sender<Option<Arc<ServerConfig>>>,
+    /// Those from the settings. They win over the cluster's users of the same name.
+    accounts: BTreeMap<String, Credentials>,
+    passwords: Arc<Passwords>,
+}
+
+impl Gate {
+    pub(super) fn new(protection: &Protection, passwords: Arc<Passwords>) -> Self {
+        let salted = |Account { user, password }: &Account| {
+            let (salt, iterations) = (scram::nonce().into_bytes(), *ITERATIONS.start());
+            let credentials = Hash::ALL.map(|hash| {
+                let salted = hash.salt_password(password.as_bytes(), &salt, iterations);
+                (hash, Credential::new(hash, &salted, salt.clone(), iterations))
+            });
+            (user.clone(), credentials.into())
+        };
+        let given = protection.sasl.iter().map(|sasl| &sasl.accounts);
+        let accounts = given.flat_map(|it| it.others.iter().chain(&it.own)).map(salted).collect();
+        Self { protection: protection.clone(), tls: watch::Sender::default(), accounts, passwords }
+    }
+
+    pub(super) fn load(&self, stores: &Stores) -> Result<(), StoreError> {
+        let config = self.protection.tls.as_ref().map(|tls| stores.server_config(tls));
+        self.tls.send_replace(config.transpose()?);
+        Ok(())
+    }
+
+    pub(crate) fn protection(&self) -> &Protection {
+        &self.protection
+    }
+
+    /// Empty if there is no login here.
+    pub(crate) fn mechanisms(&self) -> &[Mechanism] {
+        self.protection.sasl.as_ref().map_or(&[], |sasl| &sasl.mechanisms)
+    }
+
+    /// The stream, and the user that the client's certificate names, if it showed one.
+    pub(crate) async fn start_tls(
+        &self,
+        socket: TcpStream,
+    ) -> io::Result<(TlsStream, Option<String>)> {
+        let config = self.tls.borrow().clone();
+        let (config, tls) =
+            config.zip(self.protection.tls.as_ref()).ok_or(io::ErrorKind::Unsupported)?;
+        let stream = TlsAcceptor::from(config).accept(ReadAhead::new(socket)).await?;
+        let Some([leaf, ..]) = stream.get_ref().1.peer_certificates() else {
+            return Ok((stream, None));
+        };
+        let leaf = x509_cert::Certificate::from_der(leaf)
+            .map_err(|why| io::Error::other(why.to_string()))?;
+        let subject = leaf.tbs_certificate.subject.to_string();
+        let user = tls.name_rules.apply(&subject).ok_or_else(|| {
+            io::Error::other(format!("none of ssl.principal.mapping.rules matches {subject:?}"))
+        })?;
+        Ok((stream, Some(user)))
+    }
+
+    /// Whether the user can log in before this node knows the cluster's metadata.
+    pub(crate) fn has_account(&self, user: &str) -> bool {
+        self.accounts.contains_key(user)
+    }
+
+    /// A user that has none gets one that no password fits, so that nobody learns who exists.
+    pub(crate) fn credential(&self, users: &Users, user: &str, hash: Hash) -> Credential {
+        let found = self.credentials(users, user).and_then(|all| all.get(&hash));
+        found.cloned().unwrap_or_else(|| self.passwords.decoy(user, hash))
+    }
+
+    /// Checks a password against the user's strongest credential.
+    pub(crate) async fn check(&self, users: &Users, user: &str, password: &[u8]) -> Verdict {
+        let strongest = self.credentials(users, user).and_then(Credentials::last_key_value);
+        let hash = strongest.map_or(Hash::Sha512, |(hash, _)| *hash);
+        self.passwords.check(hash, self.credential(users, user, hash), password).await
+    }
+
+    fn credentials<'a>(&'a self, users: &'a Users, user: &str) -> Option<&'a Credentials> {
+        self.accounts.get(user).or_else(|| users.get(user).map(AsRef::as_ref))
+    }
+}

@@ -1,0 +1,120 @@
+//! Finds out who is calling. What a caller may then do is `broker::access`'s business.
+//!
+//! Nothing slow happens on a core: TLS handshakes run on the node's first thread, and passwords
+//! are hashed on one of their own.
+
+mod gate;
+mod passwords;
+mod stores;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flushline_wire::client::{Dial, Dialer, Login};
+pub(crate) use gate::{Gate, TlsStream};
+use passwords::Passwords;
+pub(crate) use passwords::Verdict;
+pub(crate) use stores::StoreError;
+use stores::Stores;
+use tokio::sync::watch;
+
+use crate::settings::{Dialing, Settings};
+
+/// The principal of a caller that has not said who it is.
+pub(crate) const ANONYMOUS: &str = "User:ANONYMOUS";
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// All that guards one node's listeners, and lets it into those of others.
+pub(crate) struct Guards {
+    /// By the name of their Kafka listener.
+    gates: BTreeMap<String, Arc<Gate>>,
+    pub(crate) http: Arc<Gate>,
+    pub(crate) to_controller: PeerDialer,
+    pub(crate) to_broker: PeerDialer,
+}
+
+/// Dials other nodes with the certificates of the moment.
+#[derive(Clone)]
+pub(crate) struct PeerDialer {
+    dialing: Arc<Dialing>,
+    stream: watch::Sender<Dialer>,
+    login: Option<Arc<Login>>,
+}
+
+impl Guards {
+    /// Reads the stores, and salts the passwords that the settings hold.
+    pub(crate) fn new(settings: &Settings) -> Result<Self, StoreError> {
+        let (security, passwords) = (&settings.security, Passwords::new());
+        let gate = |protection| Arc::new(Gate::new(protection, passwords.clone()));
+        let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
+        let guards = Self {
+            gates: listeners.map(|it| (it.name.clone(), gate(&it.protection))).collect(),
+            http: gate(&security.http),
+            to_controller: PeerDialer::new(&security.to_controller),
+            to_broker: PeerDialer::new(&security.to_broker),
+        };
+        guards.load(&guards.read_stores())?;
+        Ok(guards)
+    }
+
+    pub(crate) fn gate(&self, listener: &str) -> Arc<Gate> {
+        self.gates[listener].clone()
+    }
+
+    /// Takes up stores that have changed. Open connections are not affected.
+    pub(crate) async fn reload(&self) {
+        let mut known = self.read_stores();
+        while !known.is_empty() {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let stores = self.read_stores();
+            if stores != known {
+                match self.load(&stores) {
+                    Ok(()) => tracing::info!("reloaded the TLS keys and certificates"),
+                    Err(error) => tracing::warn!("{error}; the last good one stays in use"),
+                }
+            }
+            known = stores;
+        }
+    }
+
+    fn all_gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gates.values().chain([&self.http]).map(AsRef::as_ref)
+    }
+
+    fn read_stores(&self) -> Stores {
+        let dialled = [&self.to_controller, &self.to_broker].map(|it| &it.dialing.protection);
+        let all = self.all_gates().map(Gate::protection).chain(dialled);
+        Stores::read(all.filter_map(|protection| protection.tls.as_ref()))
+    }
+
+    fn load(&self, stores: &Stores) -> Result<(), StoreError> {
+        self.all_gates().try_for_each(|gate| gate.load(stores))?;
+        for PeerDialer { dialing, stream, .. } in [&self.to_controller, &self.to_broker] {
+            let tls = dialing.protection.tls.as_ref().map(|tls| stores.client_config(tls));
+            stream.send_replace(Dialer::new(tls.transpose()?, None));
+        }
+        Ok(())
+    }
+}
+
+impl PeerDialer {
+    fn new(dialing: &Dialing) -> Self {
+        let account = dialing.protection.sasl.as_ref().and_then(|sasl| sasl.accounts.own.clone());
+        let login = dialing.mechanism.zip(account).map(|(how, who)| Arc::new(Login::new(how, who)));
+        Self { dialing: Arc::new(dialing.clone()), stream: watch::Sender::default(), login }
+    }
+}
+
+impl Dial for PeerDialer {
+    type Stream = <Dialer as Dial>::Stream;
+
+    async fn dial(&self, address: &str) -> std::io::Result<Self::Stream> {
+        let dialer = self.stream.borrow().clone();
+        dialer.dial(address).await
+    }
+
+    fn login(&self) -> Option<&Login> {
+        self.login.as_deref()
+    }
+}
