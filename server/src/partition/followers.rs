@@ -106,9 +106,11 @@ impl Followers {
         starts.min().unwrap_or(Offset::MAX)
     }
 
-    /// How many records the slowest follower that has reported lacks.
-    pub(super) fn lag(&self, end: Offset) -> i64 {
-        self.all.iter().filter_map(|it| Some(end - it.holding?.end)).max().unwrap_or(0)
+    /// How many records the slowest follower lacks. One that has not reported in this epoch lacks
+    /// at least all that were written in it.
+    pub(super) fn lag(&self, epoch_start: Offset, end: Offset) -> i64 {
+        let held = self.all.iter().map(|it| it.holding.map_or(epoch_start, |holding| holding.end));
+        held.min().map_or(0, |least| end - least)
     }
 
     pub(super) fn appended(&mut self, end: Offset, now: Duration) {

@@ -350,7 +350,7 @@ impl Replica {
     }
 
     pub(crate) fn follower_lag(&self) -> i64 {
-        self.leader().map_or(0, |leader| leader.followers.lag(leader.end))
+        self.leader().map_or(0, |leader| leader.followers.lag(leader.epoch_start, leader.end))
     }
 
     fn pass_window(&mut self, released: Released<Waiter>, answer: Answer) {
