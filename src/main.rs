@@ -1,6 +1,7 @@
 //! The `flushline` command: parses its arguments and hands them to the part that does the work.
 
 mod client;
+mod local;
 mod offline;
 mod serve;
 

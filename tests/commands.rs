@@ -265,6 +265,17 @@ fn suite_compares_with_another_build_only_if_it_is_given_one() {
 }
 
 #[test]
+fn suite_times_a_failover_until_every_partition_takes_writes() {
+    let directory = scratch();
+    let words = format!("bench suite --only failover --repeats 1 --max-mib 8 --json {BRIEFLY}");
+    let rows = run_in(directory.path(), &words).json();
+    for row in [&rows[0], &rows[1]] {
+        assert!(row["flushline"]["median"].as_f64() > Some(0.0), "{row}");
+    }
+    assert_eq!(entries(directory.path()), 0);
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_is_written() {
     let directory = scratch();
     for (words, cause) in [

@@ -24,7 +24,7 @@ use super::{Connect, users};
 pub(super) const NAMES_PER_REQUEST: usize = 1000;
 pub(super) const TIMEOUT_MS: i32 = DEFAULT_TIMEOUT.as_millis() as i32;
 
-const DELETE: i8 = 1;
+pub(super) const DELETE: i8 = 1;
 
 /// Show the settings of topics and brokers, change those of a topic, or manage users' passwords
 #[derive(clap::Args)]

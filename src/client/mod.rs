@@ -1,6 +1,7 @@
 //! The commands that are clients of a broker.
 
 mod acls;
+mod cluster;
 mod configs;
 mod connect;
 mod consume;
@@ -8,6 +9,7 @@ mod groups;
 mod produce;
 mod producer;
 mod properties;
+mod reassign;
 mod topics;
 mod users;
 
@@ -26,6 +28,8 @@ pub(crate) enum Command {
     Topics(topics::Command),
     Configs(configs::Command),
     Acls(Box<acls::Command>),
+    Cluster(cluster::Command),
+    Reassign(reassign::Command),
     Bench(Box<flushline_bench::Command>),
     Tune(Box<flushline_tuning::Command>),
 }
@@ -39,6 +43,8 @@ impl Command {
             Self::Topics(command) => block_on(command.run()),
             Self::Configs(command) => block_on(command.run()),
             Self::Acls(command) => block_on(command.run()),
+            Self::Cluster(command) => block_on(command.run()),
+            Self::Reassign(command) => block_on(command.run()),
             Self::Bench(command) => command.run(),
             Self::Tune(command) => command.run(),
         }

@@ -26,6 +26,7 @@ use kafka_protocol::messages::{
 
 use super::Connect;
 use super::configs::{self, Entity, NAMES_PER_REQUEST, Source, TIMEOUT_MS};
+use super::reassign::{self, Moves, Partition};
 
 /// Create, list, describe, grow or delete topics
 #[derive(clap::Args)]
@@ -202,9 +203,14 @@ impl Command {
     ) -> anyhow::Result<()> {
         let names: Vec<_> = topics.iter().map(|topic| name(topic).0).collect();
         let settings = configs::describe(connection, Entity::Topics, &names).await?;
+        let moves = match reassign::moves(connection).await {
+            // As with Kafka's script, whoever may not see reassignments still sees the topics.
+            Err(ClientError::Unsupported { .. } | ClientError::Refused { .. }) => Moves::new(),
+            moves => moves?,
+        };
         let mut text = String::new();
         for (topic, settings) in topics.iter().zip(settings) {
-            self.only.write(&mut text, topic, &settings)?;
+            self.only.write(&mut text, topic, &settings, &moves)?;
         }
         configs::print(&text)
     }
@@ -253,6 +259,7 @@ impl Filters {
         text: &mut String,
         topic: &MetadataResponseTopic,
         settings: &[DescribeConfigsResourceResult],
+        moves: &Moves,
     ) -> std::fmt::Result {
         let value =
             |setting: &DescribeConfigsResourceResult| setting.value.clone().unwrap_or_default();
@@ -262,6 +269,13 @@ impl Filters {
         let has_own = settings.iter().any(|setting| Source::of(setting) == Source::Topic);
         let is_wanted = self.partitions(min_isr);
         let name = name(topic).0;
+        let moving =
+            |it: &MetadataResponsePartition| moves.get(&Partition::new(&name, it.partition_index));
+        // A replica that is still being added is not missed.
+        let factor = |it: &MetadataResponsePartition| {
+            let adding = moving(it).map_or(0, |moving| moving.adding_replicas.len());
+            it.replica_nodes.len().saturating_sub(adding)
+        };
 
         if is_wanted.is_none() && (has_own || !self.topics_with_overrides) {
             let set = settings.iter().filter(|setting| Source::of(setting) != Source::Default);
@@ -271,31 +285,40 @@ impl Filters {
                 "Topic: {name}\tTopicId: {}\tPartitionCount: {}\tReplicationFactor: {}\tConfigs: {}",
                 id(topic),
                 topic.partitions.len(),
-                topic.partitions.first().map_or(0, |first| first.replica_nodes.len()),
+                topic.partitions.first().map_or(0, factor),
                 set.join(","),
             )?;
         }
         let mut partitions: Vec<_> = topic.partitions.iter().collect();
         partitions.retain(|one| {
-            !self.topics_with_overrides && is_wanted.as_ref().is_none_or(|is| is(one))
+            !self.topics_with_overrides && is_wanted.as_ref().is_none_or(|is| is(one, factor(one)))
         });
         partitions.sort_by_key(|partition| partition.partition_index);
         for partition in partitions {
+            let changes = moving(partition).map(|it| {
+                let [adding, removing] =
+                    [&it.adding_replicas, &it.removing_replicas].map(|it| ids(it));
+                format!("\tAdding Replicas: {adding}\tRemoving Replicas: {removing}")
+            });
             writeln!(
                 text,
-                "\tTopic: {name}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}\t\
+                "\tTopic: {name}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}{}\t\
                  Elr: N/A\tLastKnownElr: N/A",
                 partition.partition_index,
                 if partition.leader_id.0 < 0 { "none".into() } else { ids(&[partition.leader_id]) },
                 ids(&partition.replica_nodes),
                 ids(&partition.isr_nodes),
+                changes.unwrap_or_default(),
             )?;
         }
         Ok(())
     }
 
-    /// The test for a partition, if only some are wanted.
-    fn partitions(&self, min_isr: usize) -> Option<impl Fn(&MetadataResponsePartition) -> bool> {
+    /// The test for a partition and its replication factor, if only some are wanted.
+    fn partitions(
+        &self,
+        min_isr: usize,
+    ) -> Option<impl Fn(&MetadataResponsePartition, usize) -> bool> {
         let flags = [
             self.unavailable_partitions,
             self.under_replicated_partitions,
@@ -303,9 +326,9 @@ impl Filters {
             self.at_min_isr_partitions,
         ];
         let chosen = flags.into_iter().position(|is_set| is_set)?;
-        Some(move |partition: &MetadataResponsePartition| {
-            let (in_sync, replicas) = (partition.isr_nodes.len(), partition.replica_nodes.len());
-            [partition.leader_id.0 < 0, in_sync < replicas, in_sync < min_isr, in_sync == min_isr]
+        Some(move |partition: &MetadataResponsePartition, factor| {
+            let in_sync = partition.isr_nodes.len();
+            [partition.leader_id.0 < 0, in_sync < factor, in_sync < min_isr, in_sync == min_isr]
                 [chosen]
         })
     }

@@ -17,6 +17,7 @@ mod groups;
 mod http;
 mod metrics;
 mod offline_tools;
+mod operating;
 mod power_cuts;
 mod protocol;
 mod security;

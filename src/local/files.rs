@@ -1,0 +1,155 @@
+//! The directory of a local cluster: one for each node, with its `server.properties`.
+//!
+//! A file that is there already keeps what its user has changed, and only gains overrides.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use flushline_server::{Machine, Settings, Sources};
+
+use super::Options;
+
+/// The first node's ports, unless they are moved. Each further node's are one higher.
+pub(super) const KAFKA_PORT: u16 = 9092;
+const QUORUM_PORT: u16 = 9192;
+const HTTP_PORT: u16 = 8082;
+const METRICS_PORT: u16 = 9644;
+
+/// Other ways to say what [`Home::identity`] does.
+const ALSO_FIXED: [&str; 3] = ["broker.id", "log.dir", "advertised.listeners"];
+
+type Pairs = Vec<(String, String)>;
+
+/// Where one node lives.
+pub(super) struct Home {
+    pub(super) id: u16,
+    /// Absolute.
+    pub(super) dir: PathBuf,
+    /// `host:port`.
+    pub(super) kafka: String,
+    /// Its share of the machine.
+    pub(super) cpus: Range<usize>,
+}
+
+/// Writes nothing unless all nodes' settings are valid. The directory is this process's for as
+/// long as the returned file is open.
+pub(super) fn prepare(options: &Options) -> anyhow::Result<(Vec<Home>, File)> {
+    let root = std::path::absolute(&options.dir).context("--dir is empty; name a directory")?;
+    let cores = (std::thread::available_parallelism()?.get() / usize::from(options.nodes)).max(1);
+    let homes = (1..=options.nodes).map(|id| Home {
+        id,
+        dir: root.join(format!("node-{id}")),
+        kafka: options.address(id, KAFKA_PORT),
+        cpus: usize::from(id - 1) * cores..usize::from(id) * cores,
+    });
+    let homes: Vec<_> = homes.collect();
+    let texts = homes.iter().map(|home| home.text(options)).collect::<Result<Vec<_>, _>>()?;
+
+    let unwritable = || format!("cannot write in {}; give another --dir", root.display());
+    fs::create_dir_all(&root).with_context(unwritable)?;
+    let lock = File::open(&root).with_context(unwritable)?;
+    let is_ours = lock.try_lock().is_ok();
+    ensure!(is_ours, "a cluster is running in {}; stop it, or give another --dir", root.display());
+    for (home, text) in homes.iter().zip(texts) {
+        let draft = home.settings().with_extension("new");
+        let written = fs::create_dir_all(&home.dir).and_then(|()| fs::write(&draft, text));
+        written.and_then(|()| fs::rename(draft, home.settings())).with_context(unwritable)?;
+    }
+    Ok((homes, lock))
+}
+
+impl Options {
+    fn address(&self, id: u16, usual_port: u16) -> String {
+        let port = (self.port + id - 1).wrapping_add(usual_port).wrapping_sub(KAFKA_PORT);
+        format!("127.0.0.1:{port}")
+    }
+}
+
+impl Home {
+    pub(super) fn settings(&self) -> PathBuf {
+        self.dir.join("server.properties")
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.dir.join("server.log")
+    }
+
+    /// What its `server.properties` is to hold.
+    fn text(&self, options: &Options) -> anyhow::Result<String> {
+        let (path, identity) = (self.settings(), self.identity(options)?);
+        let unreadable = |why: String| anyhow!("cannot read {}: {why}", path.display());
+        let mut text = match fs::read_to_string(&path) {
+            Ok(text) => text,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                identity.iter().chain(&self.presets(options)).map(line).collect()
+            }
+            Err(error) => return Err(unreadable(error.to_string())),
+        };
+        let pairs = flushline_wire::properties::read(text.as_bytes()).map_err(unreadable)?;
+        let mut present: BTreeMap<_, _> = pairs.into_iter().collect();
+        if let Some((name, _)) = identity.iter().find(|(name, it)| present.get(name) != Some(it)) {
+            bail!(
+                "{} has another {name}; give the --nodes, --port and --dir of its first start, or \
+                 a new --dir",
+                path.display()
+            );
+        }
+        for setting in &options.overrides {
+            let (name, value) = setting
+                .split_once('=')
+                .with_context(|| format!("--override {setting} has no value; write KEY=VALUE"))?;
+            let (name, value) = (name.trim().to_lowercase(), value.trim().to_owned());
+            let is_fixed = ALSO_FIXED.contains(&&*name) || identity.iter().any(|it| it.0 == name);
+            ensure!(!is_fixed, "cannot override {name}: it follows from --nodes, --port and --dir");
+            if present.insert(name.clone(), value.clone()).as_ref() != Some(&value) {
+                text = format!("{}\n{}", text.trim_end(), line(&(name, value)));
+            }
+        }
+        let mut sources = Sources::default();
+        present
+            .iter()
+            .try_for_each(|(name, value)| sources.assignment(&format!("{name}={value}")))?;
+        Settings::new(&sources, Machine::detect()).with_context(|| format!("node {}", self.id))?;
+        Ok(text)
+    }
+
+    /// The settings that make it this node of this cluster.
+    fn identity(&self, options: &Options) -> anyhow::Result<Pairs> {
+        let quorum = |id| options.address(id, QUORUM_PORT);
+        let voters: Vec<_> = (1..=options.nodes).map(|id| format!("{id}@{}", quorum(id))).collect();
+        let data = self.dir.join("data");
+        let data = data.to_str().filter(|path| !path.contains(','));
+        let data = data.context("--dir must lead to a path in UTF-8 with no comma")?;
+        Ok(pairs([
+            ("node.id", self.id.to_string()),
+            ("controller.quorum.voters", voters.join(",")),
+            ("controller.listener.names", "CONTROLLER".into()),
+            ("listeners", format!("PLAINTEXT://{},CONTROLLER://{}", self.kafka, quorum(self.id))),
+            ("log.dirs", data.into()),
+        ]))
+    }
+
+    fn presets(&self, options: &Options) -> Pairs {
+        pairs([
+            ("http.listener", options.address(self.id, HTTP_PORT)),
+            ("metrics.listener", options.address(self.id, METRICS_PORT)),
+            ("num.cores", self.cpus.len().to_string()),
+            // Each journal is written in full before its node starts, and these share a disk.
+            ("journal.bytes", (16 << 20).to_string()),
+            ("default.replication.factor", options.nodes.min(3).to_string()),
+        ])
+    }
+}
+
+fn pairs<const N: usize>(pairs: [(&str, String); N]) -> Pairs {
+    pairs.map(|(name, value)| (name.into(), value)).into()
+}
+
+fn line((name, value): &(String, String)) -> String {
+    let escape = |text: &str| text.replace('\\', r"\\").replace('\n', r"\n").replace('\r', r"\r");
+    format!("{}={}\n", escape(name).replace(' ', r"\ ").replace(':', r"\:"), escape(value))
+}
