@@ -45,7 +45,7 @@ HEALTH = Section(
         figure(
             "Partitions",
             "none",
-            "Partitions of all topics, the internal one included.",
+            "Of all topics, the internal ones included. Each replica counts.",
             total(now("partitions")),
         ),
     ],

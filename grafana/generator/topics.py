@@ -49,15 +49,15 @@ TOPICS = Section(
         ranking(
             "Size now",
             "bytes",
-            "Where the disk's space has gone. Shorten the retention of those at the top.",
+            "Summed over all replicas. Shorten the retention of those at the top.",
             "Size",
             total(SIZE, "topic"),
         ),
         ranking(
-            "Partitions",
+            "Replicas",
             "none",
-            "A topic uses at most this many cores, and this many members of a group.",
-            "Partitions",
+            "A topic's partitions times its replication factor. It uses at most this many cores.",
+            "Replicas",
             total(now("topic_partitions", TOPIC), "topic"),
         ),
     ],
@@ -99,10 +99,28 @@ GROUPS = Section(
     ],
 )
 
+TRANSACTIONS = Section(
+    "Transactions",
+    [
+        graph(
+            "Open transactions",
+            "none",
+            "Those that each broker coordinates, and that are open or still ending.",
+            {"{{instance}}": now("open_transactions")},
+        ),
+        graph(
+            "Oldest open transaction",
+            "s",
+            "Consumers with read_committed wait behind it, until it ends or its timeout aborts it.",
+            {"{{instance}}": now("oldest_transaction_age_seconds")},
+        ),
+    ],
+)
+
 DASHBOARD = board(
     "topics",
     "topics and consumer lag",
-    [TOPICS, GROUPS],
+    [TOPICS, GROUPS, TRANSACTIONS],
     choice("topic", "Topic", now("topic_partitions"), "topic").all_value(".*"),
     # A group's name may hold a line break, which Prometheus 2 does not match with a plain dot.
     choice("group", "Group", now("kafka_consumergroup_lag"), "consumergroup").all_value("(?s).*"),

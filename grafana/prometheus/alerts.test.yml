@@ -67,6 +67,9 @@ tests:
       - {series: 'flushline_sync_duration_seconds_count{instance="stalled"}', values: 9x20}
       - {series: 'flushline_waiting_records{instance="busy"}', values: 5x20}
       - {series: 'flushline_sync_duration_seconds_count{instance="busy"}', values: 0+99x20}
+      - {series: 'flushline_waiting_records{instance="deserted"}', values: 5x20}
+      - {series: 'flushline_sync_duration_seconds_count{instance="deserted"}', values: 9x20}
+      - {series: 'flushline_under_min_isr_partitions{instance="deserted"}', values: 1x20}
       - {series: 'flushline_waiting_records{instance="idle"}', values: 0x20}
       - {series: 'flushline_sync_duration_seconds_count{instance="idle"}', values: 9x20}
     promql_expr_test:
@@ -131,3 +134,112 @@ tests:
         eval_time: 25m
         exp_samples:
           - {labels: '{consumergroup="stuck"}', value: 1}
+
+  - name: offline partitions raise one alert for their cluster, and a failover none
+    interval: 15s
+    input_series:
+      - {series: 'flushline_offline_partitions{cluster="stuck", instance="a"}', values: 2x12}
+      - {series: 'flushline_offline_partitions{cluster="stuck", instance="b"}', values: 2x12}
+      - {series: 'flushline_offline_partitions{cluster="failover", instance="c"}', values: 0x10 2 2}
+    promql_expr_test:
+      - expr: count by (cluster) (ALERTS{alertstate="firing", alertname="FlushlinePartitionsOffline"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{cluster="stuck"}', value: 1}
+
+  - name: a partition that stays under its minimum counts, and a dip does not
+    interval: 15s
+    input_series:
+      - {series: 'flushline_under_min_isr_partitions{instance="stuck"}', values: 1x12}
+      - {series: 'flushline_under_min_isr_partitions{instance="dip"}', values: 0x10 1 1}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineUnderMinInSync"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{instance="stuck"}', value: 1}
+
+  - name: a replica that stays out of sync counts, and one that restarts does not
+    interval: 15s
+    input_series:
+      - {series: 'flushline_under_replicated_partitions{instance="stuck"}', values: 4x24}
+      - {series: 'flushline_under_replicated_partitions{instance="restart"}', values: 0x12 4x11}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineUnderReplicated"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{instance="stuck"}', value: 1}
+
+  - name: a cluster needs a controller on any one of its nodes
+    interval: 15s
+    input_series:
+      - {series: 'flushline_active_controller{cluster="headless", instance="a"}', values: 0x12}
+      - {series: 'flushline_active_controller{cluster="led", instance="b"}', values: 1x4 0x7}
+      - {series: 'flushline_active_controller{cluster="led", instance="c"}', values: 0x5 1x6}
+    promql_expr_test:
+      - expr: count by (cluster) (ALERTS{alertstate="firing", alertname="FlushlineNoController"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{cluster="headless"}', value: 1}
+
+  - name: a recent unclean election counts, also on a node that is new
+    interval: 1m
+    input_series:
+      - {series: 'flushline_unclean_leader_elections_total{instance="recent"}', values: 0x25 1x4}
+      - {series: 'flushline_unclean_leader_elections_total{instance="new"}', values: _x27 1x3}
+      - {series: 'flushline_unclean_leader_elections_total{instance="long ago"}', values: 0 1x29}
+      - {series: 'flushline_unclean_leader_elections_total{instance="never"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineUncleanElection"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{instance="recent"}', value: 1}
+          - {labels: '{instance="new"}', value: 1}
+
+  - name: elections that go on count, and a rolling restart does not
+    interval: 1m
+    input_series:
+      - {series: 'flushline_leader_elections_total{cluster="flapping", instance="a"}', values: 0+1x40}
+      - {series: 'flushline_leader_elections_total{cluster="restarted", instance="b"}', values: 0x25 0+100x14}
+    promql_expr_test:
+      - expr: count by (cluster) (ALERTS{alertstate="firing", alertname="FlushlineFrequentElections"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{cluster="flapping"}', value: 1}
+
+  - name: elections are slow when they take over a second on average
+    interval: 1m
+    input_series:
+      - {series: 'flushline_leader_election_duration_seconds_sum{instance="slow"}', values: 0x4 3x4}
+      - {series: 'flushline_leader_election_duration_seconds_count{instance="slow"}', values: 0x4 2x4}
+      - {series: 'flushline_leader_election_duration_seconds_sum{instance="fast"}', values: 0x4 3x4}
+      - {series: 'flushline_leader_election_duration_seconds_count{instance="fast"}', values: 0x4 100x4}
+      - {series: 'flushline_leader_election_duration_seconds_sum{instance="quiet"}', values: 9x9}
+      - {series: 'flushline_leader_election_duration_seconds_count{instance="quiet"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineSlowElections"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{instance="slow"}', value: 1}
+
+  - name: replica lag counts when it grows, and not when it swings or shrinks
+    interval: 1m
+    input_series:
+      - {series: 'flushline_replica_lag_records{instance="growing"}', values: 0+500x30}
+      - {series: 'flushline_replica_lag_records{instance="busy"}', values: 50000x30}
+      - {series: 'flushline_replica_lag_records{instance="catching up"}', values: 90000-3000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineReplicaLagGrowing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{instance="growing"}', value: 1}
+
+  - name: a broker with over 10,000 partitions counts
+    interval: 1m
+    input_series:
+      - {series: 'flushline_partitions{instance="crowded"}', values: 10001x16}
+      - {series: 'flushline_partitions{instance="full"}', values: 10000x16}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineManyPartitions"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{instance="crowded"}', value: 1}

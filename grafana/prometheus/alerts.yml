@@ -34,9 +34,11 @@ groups:
           summary: "One commit in 100 on {{ $labels.instance }} takes {{ $value | humanizeDuration }} or more"
           runbook: docs/monitoring.md#flushlineslowsyncs
 
-      # A sync that never ends reaches no histogram.
+      # A sync that never ends reaches no histogram. Under the minimum, records wait for followers.
       - alert: FlushlineDiskStalled
-        expr: flushline_waiting_records > 0 and rate(flushline_sync_duration_seconds_count[1m]) == 0
+        expr: |
+          flushline_waiting_records > 0 and rate(flushline_sync_duration_seconds_count[1m]) == 0
+          unless flushline_under_min_isr_partitions > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -90,3 +92,83 @@ groups:
         annotations:
           summary: "Group {{ $labels.consumergroup }} falls ever further behind in {{ $labels.topic }}"
           runbook: docs/monitoring.md#flushlinelaggrowing
+
+  # These take the brokers that share a `cluster` label, or have none, for one cluster.
+  - name: flushline-replication
+    rules:
+      - alert: FlushlinePartitionsOffline
+        expr: max without (instance) (flushline_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partition(s) have no leader"
+          runbook: docs/monitoring.md#flushlinepartitionsoffline
+
+      - alert: FlushlineUnderMinInSync
+        expr: flushline_under_min_isr_partitions > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partition(s) that {{ $labels.instance }} leads refuse acks=all"
+          runbook: docs/monitoring.md#flushlineundermininsync
+
+      - alert: FlushlineUnderReplicated
+        expr: flushline_under_replicated_partitions > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partition(s) that {{ $labels.instance }} leads have a replica out of sync"
+          runbook: docs/monitoring.md#flushlineunderreplicated
+
+      - alert: FlushlineNoController
+        expr: sum without (instance) (flushline_active_controller) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node leads the metadata quorum"
+          runbook: docs/monitoring.md#flushlinenocontroller
+
+      # An election before a node's first scrape shows as no increase.
+      - alert: FlushlineUncleanElection
+        expr: |
+          increase(flushline_unclean_leader_elections_total[15m]) > 0
+          or (flushline_unclean_leader_elections_total > 0 unless flushline_unclean_leader_elections_total offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} elected a replica that may lack acknowledged records"
+          runbook: docs/monitoring.md#flushlineuncleanelection
+
+      - alert: FlushlineFrequentElections
+        expr: sum without (instance) (increase(flushline_leader_elections_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Leaders have kept changing for half an hour"
+          runbook: docs/monitoring.md#flushlinefrequentelections
+
+      - alert: FlushlineSlowElections
+        expr: |
+          increase(flushline_leader_election_duration_seconds_sum[15m])
+          / increase(flushline_leader_election_duration_seconds_count[15m]) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Elections on {{ $labels.instance }} take {{ $value | humanizeDuration }} on average"
+          runbook: docs/monitoring.md#flushlineslowelections
+
+      - alert: FlushlineReplicaLagGrowing
+        expr: |
+          min_over_time(flushline_replica_lag_records[5m])
+          - max_over_time(flushline_replica_lag_records[5m] offset 10m) > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A follower of {{ $labels.instance }} falls ever further behind"
+          runbook: docs/monitoring.md#flushlinereplicalaggrowing
+
+      - alert: FlushlineManyPartitions
+        expr: flushline_partitions > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds {{ $value }} partitions"
+          runbook: docs/monitoring.md#flushlinemanypartitions

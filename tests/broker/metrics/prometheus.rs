@@ -33,12 +33,13 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    /// With the shipped configuration, but for the broker's port and shorter intervals.
-    fn scraping(broker: &Broker) -> Self {
+    /// With the shipped configuration, but for the brokers' ports and shorter intervals.
+    fn scraping(brokers: &[&Broker]) -> Self {
         let scratch = scratch();
         let path = |name| scratch.path().join(name);
         let config = fs::read_to_string(shipped("prometheus/prometheus.yml")).unwrap();
-        let config = config.replace("127.0.0.1:9644", &broker.metrics_address());
+        let targets: Vec<_> = brokers.iter().map(|broker| broker.metrics_address()).collect();
+        let config = config.replace(r#"["127.0.0.1:9644"]"#, &format!("{targets:?}"));
         fs::write(path("prometheus.yml"), config.replace("_interval: 15s", "_interval: 1s"))
             .unwrap();
         fs::copy(shipped("prometheus/alerts.yml"), path("alerts.yml")).unwrap();
@@ -98,7 +99,9 @@ impl Prometheus {
     }
 }
 
-fn check_dashboard(prometheus: &Prometheus, dashboard: &Value) {
+fn check_dashboard(prometheus: &Prometheus, name: &str) {
+    let json = fs::read(shipped(&format!("dashboards/{name}.json"))).unwrap();
+    let dashboard: Value = serde_json::from_slice(&json).unwrap();
     let variables = list(&dashboard["templating"]["list"]);
     // As Grafana does while "All" is chosen.
     let fill = |text: &Value| {
@@ -140,7 +143,7 @@ fn check_dashboard(prometheus: &Prometheus, dashboard: &Value) {
 #[ignore = "needs prometheus and promtool"]
 fn every_dashboard_query_has_data_and_every_alert_evaluates() {
     let mut broker = Broker::new().started();
-    let prometheus = Prometheus::scraping(&broker);
+    let prometheus = Prometheus::scraping(&[&broker]);
     let client = broker.client();
     client.create_topic("t", 4, &[]);
     client.create_topic("windowed", 1, &[("flush.ms", "500"), ("flush.messages", "20")]);
@@ -161,11 +164,10 @@ fn every_dashboard_query_has_data_and_every_alert_evaluates() {
         prometheus.has("changes(flushline_produce_errors_total[5m]) >= 3")
     });
 
-    let dashboards: Vec<_> = fs::read_dir(shipped("dashboards")).unwrap().collect();
-    assert_eq!(dashboards.len(), 3);
-    for file in dashboards {
-        let json = fs::read(file.unwrap().path()).unwrap();
-        check_dashboard(&prometheus, &serde_json::from_slice(&json).unwrap());
+    assert_eq!(fs::read_dir(shipped("dashboards")).unwrap().count(), 4);
+    // The fourth needs a cluster, and has a test of its own.
+    for name in ["overview", "durability", "topics"] {
+        check_dashboard(&prometheus, name);
     }
     let lag = format!("sum(kafka_consumergroup_lag{{consumergroup={GROUP:?}}}) == 40");
     wait_until("the group's last lag", || prometheus.has(&lag));
@@ -197,6 +199,37 @@ fn every_dashboard_query_has_data_and_every_alert_evaluates() {
 }
 
 #[test]
+#[ignore = "needs prometheus"]
+fn lost_node_shows_on_the_replication_dashboard_and_in_the_alerts() {
+    let mut cluster = Cluster::new(3).started();
+    let lost = cluster.controller() % 3 + 1;
+    let [second, third] = [lost % 3 + 1, (lost + 1) % 3 + 1];
+    cluster.create_topic_on("t", &[&[lost, second, third]], &[]);
+    cluster.create_topic_on("lone", &[&[lost]], &[]);
+    cluster.create_topic_on("pair", &[&[second, lost]], &[("min.insync.replicas", "2")]);
+    let prometheus = Prometheus::scraping(&[&cluster[1], &cluster[2], &cluster[3]]);
+    wait_until("a scrape of each", || prometheus.has("sum(flushline_serving) == 3"));
+
+    cluster[lost].kill();
+    cluster.await_in_sync("pair", 0, &[second]);
+    let client = cluster.leader_client("t", 0);
+    client.produce("t", 0, batch(&["a", "b"])).unwrap();
+    for expression in [
+        "sum(flushline_under_replicated_partitions) == 2",
+        "sum(flushline_under_min_isr_partitions) == 1",
+        "min(flushline_offline_partitions) == 1",
+        "max(flushline_replica_lag_records) == 2",
+        "sum(increase(flushline_leader_election_duration_seconds_count[5m])) > 0",
+        r#"ALERTS{alertname="FlushlinePartitionsOffline"}"#,
+        r#"ALERTS{alertname="FlushlineUnderMinInSync"}"#,
+        r#"ALERTS{alertname="FlushlineUnderReplicated"}"#,
+    ] {
+        wait_until(expression, || prometheus.has(expression));
+    }
+    check_dashboard(&prometheus, "replication");
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_passes_the_configuration_and_the_rules_tests() {
     let promtool =
@@ -212,7 +245,7 @@ fn percentiles_on_a_slow_disk_are_those_that_the_benchmark_saw() {
     const LATENCY: &str = "flushline_produce_latency_seconds";
     let disk = VolatileDisk::up(&["--flush-ms", &(FLUSH_SECONDS * 1000.0).to_string()]);
     let broker = disk.broker().started();
-    let prometheus = Prometheus::scraping(&broker);
+    let prometheus = Prometheus::scraping(&[&broker]);
     let words =
         "bench --json --warm-up 0 --duration 8 --connections 16 --in-flight 1 --batch-size 0";
     let (mut bench, report) = (flushline(), broker.scratch().join("report"));
