@@ -1,11 +1,13 @@
 """A consume-transform-produce job on confluent-kafka, and a reader of what it commits.
 
+transactional_job.py feed BOOTSTRAP              counts into `input`, up to each line that it reads
 transactional_job.py work BOOTSTRAP NAME SEED    copies `input` to `strict` and `windowed`
 transactional_job.py read BOOTSTRAP ISOLATION    prints each value of those two, and `end` once
 
 A worker that has been replaced or has timed out exits with FENCED. Any other exit is a failure.
 """
 
+import itertools
 import os
 import random
 import sys
@@ -21,7 +23,7 @@ from confluent_kafka import (
 
 FENCED = 3
 OUTPUTS = [(topic, partition) for topic in ("strict", "windowed") for partition in range(3)]
-COMMON = {"reconnect.backoff.max.ms": 500, "log_level": int(os.environ.get("KAFKA_LOG_LEVEL", 0))}
+COMMON = {"reconnect.backoff.max.ms": 500, "log_level": 0}
 
 
 def patiently(call, *arguments):
@@ -31,6 +33,15 @@ def patiently(call, *arguments):
         except KafkaException as failure:
             if not failure.args[0].retriable():
                 raise
+
+
+def feed(bootstrap):
+    settings = {"enable.idempotence": True, "message.timeout.ms": 0, "socket.timeout.ms": 10_000}
+    producer, fed = Producer({**COMMON, **settings, "bootstrap.servers": bootstrap}), 0
+    for end in map(int, sys.stdin):
+        for number in range(fed, end):
+            producer.produce("input", str(number), key=str(number))
+        fed = end
 
 
 def transact(producer, consumer, messages, gives_up):
@@ -67,7 +78,7 @@ def transact(producer, consumer, messages, gives_up):
 
 
 def work(bootstrap, name, seed):
-    dice = random.Random(seed)
+    dice, turns = random.Random(seed), itertools.count()
     common = {**COMMON, "bootstrap.servers": bootstrap}
     producer = Producer({**common, "transactional.id": name, "transaction.timeout.ms": 20_000})
     patiently(producer.init_transactions)
@@ -86,13 +97,13 @@ def work(bootstrap, name, seed):
     messages = []
     consumer.subscribe(["input"], on_revoke=lambda *_: messages.clear())
     while True:
-        wanted = dice.randint(1, 100)
+        wanted = dice.randint(1, 60)
         while len(messages) < wanted and (message := consumer.poll(0.05)) is not None:
             if not message.error():
                 messages.append(message)
             elif message.error().fatal() or message.error().code() == KafkaError._FATAL:
                 raise KafkaException(message.error())
-        if messages and not transact(producer, consumer, messages, dice.random() < 0.1):
+        if messages and not transact(producer, consumer, messages, next(turns) % 10 == 3):
             for partition, first in {it.partition(): it.offset() for it in messages[::-1]}.items():
                 consumer.seek(TopicPartition("input", partition, first))
         messages.clear()
@@ -119,7 +130,7 @@ def read(bootstrap, isolation):
 
 if __name__ == "__main__":
     try:
-        {"work": work, "read": read}[sys.argv[1]](*sys.argv[2:])
+        {"feed": feed, "work": work, "read": read}[sys.argv[1]](*sys.argv[2:])
     except (KafkaException, SystemError) as failure:
         # A fatal error that arrives inside another call comes wrapped.
         if "fenced" not in f"{failure} {failure.__cause__}".lower():

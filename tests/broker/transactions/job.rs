@@ -1,13 +1,11 @@
-//! A consume-transform-produce job on three nodes, while its workers are killed, its brokers are
-//! killed and their power is cut. `FLUSHLINE_TEST_RECORDS` sets the length of its input.
+//! A consume-transform-produce job on three nodes, while its workers and its brokers are killed,
+//! paused, or lose their power. `FLUSHLINE_TEST_RECORDS` sets the length of its input.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
-use flushline_engine::batch::{BatchBuilder, Codec};
 use rand::rngs::SmallRng;
-use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::harness::*;
@@ -16,19 +14,14 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/transactional_j
 /// How the script ends a worker that has been shut out.
 const FENCED: i32 = 3;
 
-const PARTITIONS: usize = 4;
 const WORKERS: usize = 2;
 /// The input grows by this much before each fault, so that each finds the job at work.
-const SLICE: usize = 2000;
+const SLICE: usize = 1000;
 
-#[derive(Clone, Copy, Debug)]
-enum Blow {
-    KillWorker,
-    /// A second worker starts under the name of one that goes on running.
-    DoubleWorker,
-    KillBroker,
-    CutOneNode,
-    CutAllNodes,
+fn script(arguments: &[&str]) -> Command {
+    let mut command = Command::new("python3");
+    command.arg(SCRIPT).args(arguments);
+    command
 }
 
 struct Reader {
@@ -40,8 +33,7 @@ struct Reader {
 
 impl Reader {
     fn new(cluster: &Cluster, isolation: &str) -> Self {
-        let mut command = Command::new("python3");
-        command.args([SCRIPT, "read", &cluster.bootstrap(), isolation]);
+        let mut command = script(&["read", &cluster.bootstrap(), isolation]);
         let mut process = Process::spawn(command.stdout(Stdio::piped()));
         let (output, (sender, lines)) = (process.0.stdout.take().unwrap(), channel());
         let mut output = BufReader::new(output).lines().map_while(Result::ok);
@@ -67,35 +59,29 @@ impl Reader {
     }
 }
 
-/// The processes come first, so that they end before their cluster.
 struct Job {
+    bootstrap: String,
+    feeder: Process,
+    fed: usize,
     workers: Vec<Process>,
+    /// Workers that have been replaced, and left running.
     zombies: Vec<Process>,
     /// It runs through all the faults.
     reader: Reader,
-    cluster: Cluster,
     random: SmallRng,
-    feeder: i64,
-    fed: usize,
 }
 
 impl Job {
-    fn new() -> Self {
-        let cluster = Cluster::new(3).on_volatile_disks(&[]);
-        let cluster = cluster.with("offsets.topic.num.partitions", 3);
-        let cluster = cluster.with("transaction.state.log.num.partitions", 3);
-        let cluster = cluster.with("group.initial.rebalance.delay.ms", 0).started();
-        cluster.create_topic("input", PARTITIONS as i32, 3, &[]);
-        cluster.create_topic("strict", 3, 3, &[]);
-        cluster.create_topic("windowed", 3, 3, &[("flush.ms", FOREVER_MS)]);
+    fn new(cluster: &Cluster, seed: u64) -> Self {
+        let bootstrap = cluster.bootstrap();
         let mut job = Self {
+            feeder: Process::spawn(script(&["feed", &bootstrap]).stdin(Stdio::piped())),
+            fed: 0,
             workers: Vec::new(),
             zombies: Vec::new(),
-            reader: Reader::new(&cluster, "read_committed"),
-            random: SmallRng::seed_from_u64(seed()),
-            feeder: cluster.client().new_producer_id(),
-            fed: 0,
-            cluster,
+            reader: Reader::new(cluster, "read_committed"),
+            random: SmallRng::seed_from_u64(seed),
+            bootstrap,
         };
         job.workers = (0..WORKERS).map(|index| job.spawn(index)).collect();
         job
@@ -103,24 +89,15 @@ impl Job {
 
     fn spawn(&mut self, index: usize) -> Process {
         let (name, seed) = (format!("worker-{index}"), self.random.random::<u32>().to_string());
-        let arguments = [SCRIPT, "work", &self.cluster.bootstrap(), &name, &seed];
-        Process::spawn(Command::new("python3").args(arguments))
+        Process::spawn(&mut script(&["work", &self.bootstrap, &name, &seed]))
     }
 
-    /// Input N goes to partition N mod [`PARTITIONS`].
-    fn feed(&mut self) {
-        for partition in 0..PARTITIONS {
-            let numbers = (self.fed + partition..self.fed + SLICE).step_by(PARTITIONS);
-            let values: Vec<_> = numbers.map(|number| number.to_string()).collect();
-            let (partition, sequence) = (partition as i32, (self.fed / PARTITIONS) as i32);
-            let builder = BatchBuilder::new(Codec::None).producer(self.feeder, 0, sequence);
-            let batch = batch_of(builder, &values);
-            wait_for("the input to be taken", || {
-                let client = self.cluster.leader_client("input", partition);
-                client.produce("input", partition, batch.clone()).ok()
-            });
-        }
+    /// Gives it more input, and returns while it is in the middle of that.
+    fn advance(&mut self) {
         self.fed += SLICE;
+        writeln!(self.feeder.0.stdin.as_ref().unwrap(), "{}", self.fed).unwrap();
+        let left = self.random.random_range(SLICE / 2..SLICE);
+        self.await_output(self.fed - left);
     }
 
     fn await_output(&mut self, count: usize) {
@@ -135,37 +112,12 @@ impl Job {
         });
     }
 
-    fn is_replicated(&self) -> bool {
-        let node = self.cluster.awake()[0];
-        let topics = ["input", "strict", "windowed", "__consumer_offsets", "__transaction_state"];
-        let mut all = topics.iter().flat_map(|topic| self.cluster.placements_at(node, topic));
-        self.down().is_empty() && all.all(|it| it.in_sync.len() == 3)
-    }
-
-    /// A node that the others can do without stays down until the next fault, half of the time.
-    fn strike(&mut self, fault: Blow) {
-        let worker = self.random.random_range(0..WORKERS);
-        let node = *self.cluster.awake().choose(&mut self.random).unwrap();
-        let keep = if self.random.random() { Keep::None } else { Keep::Some(self.random.random()) };
-        let stays_down = self.random.random() && self.is_replicated();
-        match fault {
-            Blow::KillWorker | Blow::DoubleWorker => {
-                let new = self.spawn(worker);
-                let old = std::mem::replace(&mut self.workers[worker], new);
-                self.zombies.extend(matches!(fault, Blow::DoubleWorker).then_some(old));
-            }
-            Blow::KillBroker => self.cluster[node].kill(),
-            Blow::CutOneNode => self.cluster.cut_power(&[node], keep),
-            Blow::CutAllNodes => self.cluster.cut_power(&self.cluster.awake(), keep),
-        }
-        let down = self.down();
-        if !stays_down || down != [node] {
-            self.cluster.start(&down);
-        }
-    }
-
-    fn down(&self) -> Vec<i32> {
-        self.cluster.ids().into_iter().filter(|&id| !self.cluster[id].is_running()).collect()
+    fn replace_worker(&mut self, kills: bool) {
+        let index = self.random.random_range(0..WORKERS);
+        println!("worker {index} is {}", if kills { "killed" } else { "doubled" });
+        let new = self.spawn(index);
+        let old = std::mem::replace(&mut self.workers[index], new);
+        self.zombies.extend((!kills).then_some(old));
     }
 }
 
@@ -182,27 +134,33 @@ fn assert_each_once(values: &[String], count: usize) {
 #[test]
 #[ignore = "needs root, FUSE and the Python packages of tests/requirements.txt"]
 fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
-    use Blow::*;
-    let (mut job, mut faults) = (Job::new(), Vec::new());
-    while job.fed < knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize {
-        if faults.is_empty() {
-            faults = vec![KillWorker, DoubleWorker, KillBroker, CutOneNode, CutAllNodes];
-            faults.shuffle(&mut job.random);
+    let cluster = Cluster::new(3).on_volatile_disks(&[]).with("offsets.topic.num.partitions", 3);
+    let cluster = cluster.with("transaction.state.log.num.partitions", 3);
+    let mut cluster = cluster.with("group.initial.rebalance.delay.ms", 0).started();
+    cluster.create_topic("input", 4, 3, &[]);
+    cluster.create_topic("strict", 3, 3, &[]);
+    cluster.create_topic("windowed", 3, 3, &[("flush.ms", FOREVER_MS)]);
+
+    let (seed, records) = (seed(), knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
+    let mut faults = Faults::new(seed, &[Fault::Kill, Fault::PowerCut, Fault::Pause]);
+    let mut job = Job::new(&cluster, seed);
+    job.advance();
+    while job.fed < records {
+        job.replace_worker(faults.rounds() % 3 != 1);
+        // A round counts on any two nodes to serve.
+        for topic in ["input", "strict", "windowed", "__consumer_offsets", "__transaction_state"] {
+            cluster.await_replicated(topic);
         }
-        job.feed();
-        let (fault, left) = (faults.remove(0), job.random.random_range(SLICE / 2..SLICE));
-        job.await_output(job.fed - left);
-        println!("{fault:?} with {} of {} shown", job.reader.values.len(), job.fed);
-        job.strike(fault);
+        job.advance();
+        faults.round(&mut cluster, || job.advance());
     }
     job.await_output(job.fed);
-    job.cluster.start(&job.down());
     (job.workers, job.zombies) = Default::default();
-    wait_until("all transactions to end", || job.cluster.metric("open_transactions") == 0.0);
+    wait_until("all transactions to end", || cluster.metric("open_transactions") == 0.0);
 
-    assert_each_once(&Reader::read_all(&job.cluster, "read_committed"), job.fed);
-    let written = Reader::read_all(&job.cluster, "read_uncommitted").len();
+    assert_each_once(&Reader::read_all(&cluster, "read_committed"), job.fed);
+    let written = Reader::read_all(&cluster, "read_uncommitted").len();
     assert_each_once(&job.reader.listen().values, job.fed);
-    println!("{} records are committed, of {written} written", job.fed);
+    println!("{} records are committed, of {written} written: {:?}", job.fed, faults.counts);
     assert!(written > job.fed, "nothing was aborted");
 }
