@@ -85,7 +85,7 @@ impl<'a> Puller<'a> {
         }
     }
 
-    /// One session. It ends well when there is nothing left to follow.
+    /// One session. It ends well when there is nothing left to follow, or this run has a new epoch.
     async fn pull_all(&mut self, session: u64) -> Result<(), Unreachable> {
         let over = || Unreachable::Lost("it has ended the session".into());
         let link = self.core.links.link(Door::Broker, &self.core.address_of(self.source.node)?);
@@ -93,7 +93,9 @@ impl<'a> Puller<'a> {
         self.followed.unreported.replace(self.followed.partitions.borrow().clone());
         for turn in 0.. {
             let positions = self.positions().await;
-            if self.followed.partitions.borrow().is_empty() {
+            // A late registration of an earlier run makes this one register again.
+            let is_outdated = self.core.broker_epoch(&self.core.adopted()) > Some(broker_epoch);
+            if is_outdated || self.followed.partitions.borrow().is_empty() {
                 break;
             }
             let has_more = !self.followed.unreported.borrow().is_empty();
