@@ -107,7 +107,11 @@ impl Shared {
 
     /// Hands over what this node leads. It still serves meanwhile.
     pub(crate) async fn leave(&self) {
-        self.step(|progress| progress.proposer.clone()).await.0.leave().await;
+        self.proposer().await.leave().await;
+    }
+
+    pub(crate) async fn proposer(&self) -> Proposer {
+        self.step(|progress| progress.proposer.clone()).await.0
     }
 
     pub(crate) async fn reached(&self, phase: Phase) {

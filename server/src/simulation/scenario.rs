@@ -17,7 +17,7 @@ use super::network::{Network, OUTSIDE};
 use super::transactions::Jobs;
 use crate::broker::{Move, Named, NewTopic, Session};
 use crate::cores::Core;
-use crate::metadata::{Metadata, NodeId};
+use crate::metadata::{Command, Metadata, NodeId};
 use crate::partition::Acks;
 use crate::settings::Settings;
 
@@ -254,9 +254,24 @@ impl Scenario {
                 self.wiped.set(Some(node));
                 self.start(node);
             }
-            70..84 => self.start(node),
+            70..81 => self.start(node),
+            81..84 => self.register_late(node).await,
             _ => self.heal(),
         }
+    }
+
+    /// The registration of one of the node's earlier runs arrives after that of the present one.
+    async fn register_late(&self, node: NodeId) {
+        let Some(shared) = self.network.machine(node).shared() else { return };
+        self.note(format_args!("an earlier run of node {node} registers"));
+        self.ask(node, async move |session| {
+            session.ready().await;
+            let mut registration = session.metadata().brokers().get(node)?.registration.clone();
+            registration.run ^= 1;
+            let register = Command::Register { node, registration, has_crashed: false };
+            shared.proposer().await.propose_one(register).await.ok()
+        })
+        .await;
     }
 
     fn heal(&self) {

@@ -159,13 +159,16 @@ impl Producer {
         self.send_offset(&self.offset_request(offset)).unwrap();
     }
 
-    pub(crate) fn end(&self, commits: bool) -> Answer<()> {
-        let request = EndTxnRequest::default()
+    pub(crate) fn end_request(&self, commits: bool) -> EndTxnRequest {
+        EndTxnRequest::default()
             .with_transactional_id(self.name.clone())
             .with_producer_id(self.id.into())
             .with_producer_epoch(self.epoch)
-            .with_committed(commits);
-        settled(|| answer(self.call(&request).error_code, ()))
+            .with_committed(commits)
+    }
+
+    pub(crate) fn end(&self, commits: bool) -> Answer<()> {
+        settled(|| answer(self.call(&self.end_request(commits)).error_code, ()))
     }
 
     /// Ends the transaction, and waits for its markers even on a slow machine.
@@ -186,16 +189,20 @@ impl Producer {
 
 /// The group's offset in partition 0 of `t`.
 pub(crate) fn group_offset(client: &Client, must_be_stable: bool) -> Answer<i64> {
+    settled(|| found_offset(&client.call_version(7, &group_offset_request(must_be_stable))))
+}
+
+pub(crate) fn group_offset_request(must_be_stable: bool) -> OffsetFetchRequest {
     let topic = OffsetFetchRequestTopic::default().with_name(text("t").into());
-    let request = OffsetFetchRequest::default()
+    OffsetFetchRequest::default()
         .with_group_id(text(GROUP).into())
         .with_topics(Some(vec![topic.with_partition_indexes(vec![0])]))
-        .with_require_stable(must_be_stable);
-    settled(|| {
-        let response = client.call_version(7, &request);
-        let found = &response.topics[0].partitions[0];
-        answer(found.error_code, found.committed_offset)
-    })
+        .with_require_stable(must_be_stable)
+}
+
+pub(crate) fn found_offset(response: &OffsetFetchResponse) -> Answer<i64> {
+    let found = &response.topics[0].partitions[0];
+    answer(found.error_code, found.committed_offset)
 }
 
 pub(crate) fn stable_offset(client: &Client, topic: &str, partition: i32) -> i64 {

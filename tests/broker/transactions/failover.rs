@@ -77,3 +77,32 @@ fn commit_that_lacks_a_marker_is_completed_by_the_next_coordinator() {
     cluster.start(&[host, coordinator]);
     wait_until("the marker", || committed(&cluster.leader_client("lone", 0), "lone", 0) == ["v"]);
 }
+
+#[test]
+fn coordinator_that_has_been_replaced_confirms_no_commit_and_gives_no_stable_offset() {
+    let (mut cluster, mut producer) = with_open_transaction(&[]);
+    for topic in [STATE, OFFSETS] {
+        [STATE, OFFSETS, "t"].iter().for_each(|topic| drop(cluster.await_replicated(topic)));
+        producer.client = cluster.leader_client(STATE, 0);
+        producer.finish(true);
+        let old = cluster.leader(topic, 0);
+        let stale = cluster[old].client();
+        cluster[old].pause();
+        write(&cluster, &mut producer, "open");
+        producer.add_group().unwrap();
+        producer.client = cluster.leader_client(OFFSETS, 0);
+        producer.send_offset(&producer.offset_request(2)).unwrap();
+
+        // It finds these before it hears of its successor.
+        let commit = stale.connection.send(&producer.end_request(true));
+        let offset = stale.connection.send_version(7, &group_offset_request(true));
+        cluster[old].resume();
+        let commit = answer(block_on(commit).unwrap().error_code, ());
+        for outcome in [commit, found_offset(&block_on(offset).unwrap()).map(drop)] {
+            assert!(
+                matches!(outcome, Err(NotCoordinator | CoordinatorNotAvailable)),
+                "{outcome:?}"
+            );
+        }
+    }
+}
