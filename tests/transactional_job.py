@@ -41,6 +41,7 @@ def feed(bootstrap):
     for end in map(int, sys.stdin):
         for number in range(fed, end):
             producer.produce("input", str(number), key=str(number))
+        producer.poll(0)
         fed = end
 
 
