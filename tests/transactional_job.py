@@ -4,13 +4,14 @@ transactional_job.py feed BOOTSTRAP              counts into `input`, up to each
 transactional_job.py work BOOTSTRAP NAME SEED    copies `input` to `strict` and `windowed`
 transactional_job.py read BOOTSTRAP ISOLATION    prints each value of those two, and `end` once
 
-A worker that has been replaced or has timed out exits with FENCED. Any other exit is a failure.
+A worker that has been replaced or cannot go on exits with FENCED. Any other exit is a failure.
 """
 
 import itertools
 import os
 import random
 import sys
+import threading
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -45,6 +46,21 @@ def feed(bootstrap):
         fed = end
 
 
+def give_up(why):
+    print(f"the worker starts again: {why}", file=sys.stderr)
+    os._exit(FENCED)
+
+
+def send_offsets(producer, offsets, membership):
+    # librdkafka waits for ever, past any timeout, for a coordinator whose handle it has dropped.
+    watchdog = threading.Timer(10, give_up, ["its offsets are not taken"])
+    watchdog.start()
+    try:
+        patiently(producer.send_offsets_to_transaction, offsets, membership)
+    finally:
+        watchdog.cancel()
+
+
 def transact(producer, consumer, messages, gives_up):
     """Returns whether it has committed."""
     ends = {it.partition(): it.offset() + 1 for it in messages}
@@ -56,7 +72,7 @@ def transact(producer, consumer, messages, gives_up):
             number = int(message.value())
             topic, partition = OUTPUTS[number % 7 % len(OUTPUTS)]
             producer.produce(topic, "aborted" if gives_up else str(number), partition=partition)
-        patiently(producer.send_offsets_to_transaction, offsets, membership)
+        send_offsets(producer, offsets, membership)
         if not gives_up:
             patiently(producer.commit_transaction)
             return True
@@ -72,8 +88,7 @@ def transact(producer, consumer, messages, gives_up):
     except KafkaException as failure:
         # librdkafka also aborts a transaction that no coordinator has begun, which Kafka refuses.
         if failure.args[0].code() == KafkaError.INVALID_TXN_STATE and not gives_up:
-            print("there was nothing to abort", file=sys.stderr)
-            os._exit(FENCED)
+            give_up("there was nothing to abort")
         raise
     return False
 

@@ -1,6 +1,7 @@
 //! A producer, its coordinator and three partitions, with a crash between each two of their steps.
 //!
-//! A step is one call, one sync of the coordinator's log, or one marker's arrival. Each seed is run
+//! A step is one call, one sync of the coordinator's log, one marker's arrival or the end of the
+//! wait for markers. Each seed is run
 //! once for every step that it takes, with the crash there. Markers that a dead coordinator had
 //! sent still arrive, in any order and however late. `FLUSHLINE_SEEDS=0..1000` runs more seeds.
 
@@ -151,11 +152,14 @@ impl World {
     /// Takes one of the steps that are possible, and returns whether there was any.
     fn step(&mut self) -> bool {
         let done = self.errands.iter().position(|(_, left)| left.is_empty());
+        let is_ending = self.coordinator.describe(&self.id).is_ok_and(|it| it.marker().is_some());
+        let is_waiting = is_ending && self.coordinator.alarm().is_some() && self.random.random();
         let possible = [
             (self.next != Next::Nothing, Self::produce as fn(&mut Self)),
             (!self.unsent.is_empty(), Self::sync),
             (!self.markers.is_empty(), Self::deliver),
             (done.is_some(), Self::report),
+            (is_waiting, Self::lose_patience),
         ];
         let possible: Vec<_> =
             possible.into_iter().filter(|(is_possible, _)| *is_possible).collect();
@@ -248,6 +252,12 @@ impl World {
         let done = self.errands.iter().position(|(_, left)| left.is_empty()).unwrap();
         let (errand, _) = self.errands.remove(done);
         self.turn(|it, _, turn| it.marked(&errand, turn)).unwrap();
+    }
+
+    /// The producer is answered before its markers are all written.
+    fn lose_patience(&mut self) {
+        self.now = self.coordinator.alarm().unwrap();
+        self.turn(|it, _, turn| it.ring(turn));
     }
 
     fn crash(&mut self, crash: Crash) {
