@@ -113,7 +113,7 @@ def work(bootstrap, name, seed):
     messages = []
     consumer.subscribe(["input"], on_revoke=lambda *_: messages.clear())
     while True:
-        wanted = dice.randint(1, 60)
+        wanted = dice.randint(1, 150)
         while len(messages) < wanted and (message := consumer.poll(0.05)) is not None:
             if not message.error():
                 messages.append(message)

@@ -1,9 +1,9 @@
 //! A producer, its coordinator and three partitions, with a crash between each two of their steps.
 //!
 //! A step is one call, one sync of the coordinator's log, one marker's arrival or the end of the
-//! wait for markers. Each seed is run
-//! once for every step that it takes, with the crash there. Markers that a dead coordinator had
-//! sent still arrive, in any order and however late. `FLUSHLINE_SEEDS=0..1000` runs more seeds.
+//! wait for markers. Each seed is run once for every step that it takes, with the crash there.
+//! Markers that a dead coordinator had sent still arrive, in any order and however late.
+//! `FLUSHLINE_SEEDS=0..1000` runs more seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;

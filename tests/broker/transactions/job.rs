@@ -15,8 +15,9 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/transactional_j
 const FENCED: i32 = 3;
 
 const WORKERS: usize = 2;
-/// The input grows by this much before each fault, so that each finds the job at work.
-const SLICE: usize = 1000;
+/// The input comes in up to this many slices, so that each fault finds the job at work.
+const SLICES_MAX: usize = 40;
+const SLICE_MIN: usize = 1000;
 
 fn script(arguments: &[&str]) -> Command {
     let mut command = Command::new("python3");
@@ -63,6 +64,7 @@ struct Job {
     bootstrap: String,
     feeder: Process,
     fed: usize,
+    slice: usize,
     workers: Vec<Process>,
     /// Workers that have been replaced, and left running.
     zombies: Vec<Process>,
@@ -72,11 +74,12 @@ struct Job {
 }
 
 impl Job {
-    fn new(cluster: &Cluster, seed: u64) -> Self {
+    fn new(cluster: &Cluster, records: usize, seed: u64) -> Self {
         let bootstrap = cluster.bootstrap();
         let mut job = Self {
             feeder: Process::spawn(script(&["feed", &bootstrap]).stdin(Stdio::piped())),
             fed: 0,
+            slice: SLICE_MIN.max(records / SLICES_MAX),
             workers: Vec::new(),
             zombies: Vec::new(),
             reader: Reader::new(cluster, "read_committed"),
@@ -94,9 +97,9 @@ impl Job {
 
     /// Gives it more input, and returns while it is in the middle of that.
     fn advance(&mut self) {
-        self.fed += SLICE;
+        self.fed += self.slice;
         writeln!(self.feeder.0.stdin.as_ref().unwrap(), "{}", self.fed).unwrap();
-        let left = self.random.random_range(SLICE / 2..SLICE);
+        let left = self.random.random_range(self.slice / 2..self.slice);
         self.await_output(self.fed - left);
     }
 
@@ -143,7 +146,7 @@ fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
 
     let (seed, records) = (seed(), knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
     let mut faults = Faults::new(seed, &[Fault::Kill, Fault::PowerCut, Fault::Pause]);
-    let mut job = Job::new(&cluster, seed);
+    let mut job = Job::new(&cluster, records, seed);
     job.advance();
     while job.fed < records {
         job.replace_worker(faults.rounds() % 3 != 1);
