@@ -142,6 +142,13 @@ impl Broker {
         assert!(status.success(), "the broker stopped with {status}");
     }
 
+    /// Waits until the broker gives up in an orderly way, and returns its log.
+    #[track_caller]
+    pub(crate) fn await_failure(&mut self) -> String {
+        assert_eq!(self.exit().code(), Some(1));
+        self.log()
+    }
+
     #[track_caller]
     pub(crate) fn crash_and_restart(&mut self) {
         self.kill();

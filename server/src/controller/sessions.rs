@@ -56,7 +56,10 @@ impl Controller {
                 if predecessor.take_if(|it| *it == node).is_some() {
                     session.silence = cluster.session_timeout / 2;
                 }
-                session.silence += TICK;
+                // A node that stops closes its listeners, and then hears nobody.
+                if !self.is_leaving.get() {
+                    session.silence += TICK;
+                }
                 if session.is_gone || session.silence > cluster.session_timeout {
                     if broker.standing == Standing::Active {
                         let why = if session.is_gone { "refuses connections" } else { "is silent" };

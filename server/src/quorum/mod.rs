@@ -125,6 +125,8 @@ struct Node<M: Machine> {
     leader: watch::Sender<Option<Leader>>,
     /// When a leader last called.
     heard: Cell<Option<Instant>>,
+    /// It is about to stop, and could not be reached as a leader.
+    is_retiring: Cell<bool>,
     /// Nodes that have asked this leader to add them, or to note their address.
     applicants: RefCell<BTreeMap<Identity, Address>>,
     applied_to_join: Notify,

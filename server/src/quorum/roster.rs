@@ -56,7 +56,9 @@ impl<M: Machine> Quorum<M> {
     }
 
     /// If this node leads, has the most advanced other voter take over, and waits briefly for that.
+    /// From now on it stands in no election.
     pub(crate) async fn hand_over(&self) {
+        self.0.is_retiring.set(true);
         let Status { voters, .. } = self.status();
         let others = voters.iter().filter(|it| it.identity != self.0.identity && it.is_answering());
         let Some(heir) = others.max_by_key(|it| (it.matched, std::cmp::Reverse(it.silence))) else {

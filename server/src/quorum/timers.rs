@@ -88,7 +88,7 @@ impl<M: Machine> Node<M> {
             since = self.heard.get().map_or(since, |heard| heard.max(since));
         }
         // While the disk holds up the last election, another would only undo it.
-        if !self.log.is_writing() {
+        if !self.log.is_writing() && !self.is_retiring.get() {
             let _ = self.raft.trigger().elect(true).await;
         }
     }

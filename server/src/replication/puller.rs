@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::PartitionId;
+use flushline_engine::{Error, PartitionId};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
@@ -187,7 +187,9 @@ impl<'a> Puller<'a> {
 
     fn put_off(&mut self, partition: PartitionId, setback: Setback) {
         let Setback::Failed(cause) = setback else { return self.defer(partition, SHORT_PAUSE) };
-        self.complain(cause.to_string());
+        if !matches!(cause, Error::Closed) {
+            self.complain(cause.to_string());
+        }
         self.defer(partition, LONG_PAUSE);
     }
 

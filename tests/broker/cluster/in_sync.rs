@@ -51,6 +51,21 @@ fn too_few_in_sync_is_error_20_after_the_append_and_19_before_it() {
 }
 
 #[test]
+fn commit_with_too_few_in_sync_gets_an_error_that_clients_retry() {
+    let mut cluster = patient(three()).with("min.insync.replicas", 3).started();
+    cluster.create_topic("t", 1, 3, &[]);
+    with_group(&cluster, "g", |group| group.commit("t", 0, 1));
+    let serving = wait_for("a coordinator", || coordinator(&cluster, "g"));
+    let other = serving % 3 + 1;
+    cluster[other].kill();
+    let outcome = Caller::new(&cluster[serving].client(), "g").commit("t", 0, 2);
+    assert!(outcome.is_err_and(|error| error.is_retriable()), "{outcome:?}");
+    cluster.start(&[other]);
+    with_group(&cluster, "g", |group| group.commit("t", 0, 3));
+    assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), 3);
+}
+
+#[test]
 fn follower_that_lags_leaves_the_set_and_comes_back_when_it_has_caught_up() {
     let mut cluster = patient(three()).with("replica.lag.time.max.ms", 1000).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[("min.insync.replicas", "1")]);

@@ -87,8 +87,9 @@ fn replicas_spread_over_racks_and_topics_take_the_default_factor() {
 
 #[test]
 fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = patient(three()).with("default.replication.factor", 3).started();
     cluster.create_topic("t", 3, 3, &[]);
+    cluster.create_topic("windowed", 1, 3, &[("flush.ms", FOREVER_MS)]);
     let values = |partition: i32| Vec::from_iter((0..20).map(|at| format!("{partition} {at}")));
     with_group(&cluster, "g", |group| group.commit("t", 0, 7));
     for partition in 0..3 {
@@ -97,11 +98,13 @@ fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
             client.produce("t", partition, batch(&[value])).unwrap();
         }
     }
+    produce(&cluster, "windowed", batch(&["unsynced"]));
     let (id, voters) = (cluster_id(&cluster[3]), cluster.voters(&[1, 2, 3]));
     [1, 2].into_iter().for_each(|id| cluster.wipe(id));
-    cluster[3].kill();
+    cluster[3].stop();
 
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));
+    cluster[3].set("default.replication.factor", 1);
     assert_mentions(&cluster[3].try_start().unwrap_err(), &["docs/replication.md"]);
     cluster[3].set("controller.quorum.force.alone", true);
     cluster.start(&[3]);
@@ -109,6 +112,7 @@ fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
         assert_eq!(cluster.leader_client("t", partition).values("t", partition), values(partition));
     }
     assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), 7);
+    assert_eq!(cluster.leader_client("windowed", 0).values("windowed", 0), ["unsynced"]);
     assert_eq!(produce(&cluster, "t", batch(&["alone"])), 20);
     cluster[3].stop();
 
@@ -120,4 +124,25 @@ fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
     cluster.await_topic("three copies of the offsets", OFFSETS, |all| {
         all.iter().all(|it| it.in_sync == [1, 2, 3])
     });
+}
+
+#[test]
+fn last_node_leads_what_it_was_out_of_sync_for_only_after_an_unclean_election() {
+    let mut cluster = patient(three()).started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    produce(&cluster, "t", batch(&["on all"]));
+    cluster[3].kill();
+    produce(&cluster, "t", batch(&["on two"]));
+    // Node 3 comes back, and has no leader to catch up from.
+    cluster[1].pause();
+    cluster.start(&[3]);
+    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    cluster[3].kill();
+
+    cluster.set("controller.quorum.voters", cluster.voters(&[3]));
+    cluster[3].set("controller.quorum.force.alone", true);
+    cluster.start(&[3]);
+    assert_eq!(cluster.placements_at(3, "t")[0].leader, None);
+    cluster.client().configure("t", &[("unclean.leader.election.enable", "true")]);
+    assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["on all"]);
 }

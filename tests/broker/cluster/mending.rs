@@ -134,3 +134,24 @@ fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
     assert_eq!(cluster.leader_client("t", 0).surviving_offsets("t"), [0, 2, 3]);
     assert_replicas_agree(&mut cluster, "t", 1);
 }
+
+#[test]
+#[ignore = "needs root and what the power cuts need"]
+fn leader_whose_syncs_fail_acknowledges_nothing_and_is_replaced() {
+    let mut cluster = patient(three()).on_volatile_disks(&[]).started();
+    cluster.create_topic_on("t", &[&[2, 1, 3]], &[]);
+    produce(&cluster, "t", batch(&["before"]));
+    let client = cluster[2].client();
+    cluster.disk(2).fail_flushes();
+    let answer = block_on(client.connection.send(&produce_request("t", [(0, batch(&["failed"]))])));
+    assert!(!answer.is_ok_and(|response| produced(&response)[0].is_ok()));
+
+    // It cannot record its own withdrawal either, and so it ends.
+    assert_mentions(&cluster[2].await_failure(), &["mend the disk"]);
+    let end = produce(&cluster, "t", batch(&["after"])) as usize;
+    cluster.disk(2).restore(Keep::None);
+    cluster.start(&[2]);
+    let values = cluster.leader_client("t", 0).values("t", 0);
+    assert_eq!([&values[0], &values[end]], ["before", "after"]);
+    assert_replicas_agree(&mut cluster, "t", 1);
+}

@@ -84,6 +84,18 @@ fn dead_leader_is_replaced_and_a_stopping_one_hands_over() {
 }
 
 #[test]
+fn node_that_is_stopping_votes_and_does_not_stand() {
+    simulate(async |world| {
+        three_that_said_a(&world).await;
+        let first = world.leader(THREE).await;
+        let [stopping, staying] = others(first)[..] else { unreachable!() };
+        world.node(stopping).hand_over().await;
+        world.cut_power(&[first]).await;
+        assert_eq!(world.leader(&[stopping, staying]).await, staying);
+    });
+}
+
+#[test]
 fn isolated_leader_confirms_nothing_and_its_entries_give_way() {
     simulate(async |world| {
         three_that_said_a(&world).await;
