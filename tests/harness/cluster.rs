@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use kafka_protocol::ResponseError::{RequestTimedOut, TopicAlreadyExists};
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, MetadataRequest, MetadataResponse};
 use tokio::net::TcpSocket;
 
 use super::network::Network;
 use super::{
-    Broker, Client, Keep, LATEST, VolatileDisk, create_request, metadata_request, wait_for,
+    Broker, Client, Keep, LATEST, VolatileDisk, answer, create_request, metadata_request, wait_for,
     wait_until,
 };
 
@@ -241,8 +242,17 @@ impl Cluster {
 
     #[track_caller]
     fn create(&self, topic: &str, partitions: i32, request: &CreateTopicsRequest) {
-        let created = self.client().call(request).topics.remove(0);
-        assert_eq!(created.error_code, 0, "creating {topic}: {:?}", created.error_message);
+        let mut may_exist = false;
+        wait_until("a quorum that creates the topic", || {
+            let created = self.client().call(request).topics.remove(0);
+            match answer(created.error_code, ()) {
+                Ok(()) => return true,
+                Err(TopicAlreadyExists) if may_exist => return true,
+                Err(RequestTimedOut) => may_exist = true,
+                Err(error) => panic!("creating {topic}: {error}: {:?}", created.error_message),
+            }
+            false
+        });
         (0..partitions).for_each(|partition| drop(self.leader_client(topic, partition)));
     }
 

@@ -78,7 +78,9 @@ fn deposed_leader_fails_its_waiting_requests_and_drops_their_records() {
     cluster.set("broker.session.timeout.ms", 2000);
     cluster.start(&[2, 3]);
     // The new log outgrows the old one, so its high watermark passes all that is waiting.
-    assert_eq!(produce(&cluster, "t", batch(&["new"; 5])), 1);
+    let numbered =
+        BatchBuilder::new(Codec::None).producer(cluster.client().new_producer_id(), 0, 0);
+    assert_eq!(produce(&cluster, "t", batch_of(numbered, &["new"; 5])), 1);
     cluster[1].resume();
     for request in waiting {
         let outcome = produced(&block_on(request).unwrap())[0];

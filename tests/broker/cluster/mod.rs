@@ -80,7 +80,7 @@ fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
 fn produce(cluster: &Cluster, topic: &str, batch: Bytes) -> i64 {
     wait_for("a leader that takes writes", || {
         match cluster.leader_client(topic, 0).produce(topic, 0, batch.clone()) {
-            Err(NotEnoughReplicas | NotLeaderOrFollower) => None,
+            Err(NotEnoughReplicas | NotEnoughReplicasAfterAppend | NotLeaderOrFollower) => None,
             outcome => Some(outcome.unwrap()),
         }
     })

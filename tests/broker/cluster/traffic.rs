@@ -77,11 +77,7 @@ impl Traffic {
     /// order, at the offset that was acknowledged, and have been read there. Returns their number.
     pub(super) fn finish(mut self, cluster: &Cluster) -> usize {
         end(&mut self.producers);
-        let logs = Vec::from_iter((0..PARTITIONS).map(|partition| {
-            let values = cluster.leader_client("t", partition).values("t", partition);
-            let tag = |value: &[u8]| value.split(|&byte| byte == b' ').next().unwrap().to_vec();
-            Vec::from_iter(values.iter().map(|value| String::from_utf8(tag(value)).unwrap()))
-        }));
+        let logs = Vec::from_iter((0..PARTITIONS).map(|partition| stored(cluster, partition)));
         self.await_commits(&Vec::from_iter(logs.iter().map(|log| log.len() as i64)));
         end(&mut self.consumers);
         for (partition, (log, heard)) in logs.iter().zip(&self.reports().partitions).enumerate() {
@@ -103,6 +99,28 @@ impl Traffic {
         assert!(reports.failures.is_empty(), "a client has failed: {:#?}", reports.failures);
         reports
     }
+}
+
+/// Each record without its padding. The leader may change during the reading.
+fn stored(cluster: &Cluster, partition: i32) -> Vec<String> {
+    let mut log = Vec::new();
+    wait_until("a whole partition", || {
+        let client = cluster.leader_client("t", partition);
+        let Ok(end) = client.offset_at("t", partition, LATEST) else { return false };
+        while (log.len() as i64) < end {
+            let Ok(batches) = client.fetch("t", partition, log.len() as i64) else { return false };
+            for Record { offset, value, .. } in decode(&batches) {
+                assert_eq!(offset, log.len() as i64, "in t-{partition}");
+                let value = value.unwrap();
+                log.push(str::from_utf8(&value).unwrap().split(' ').next().unwrap().to_owned());
+            }
+            if batches.is_empty() {
+                return false;
+            }
+        }
+        true
+    });
+    log
 }
 
 fn judge(partition: usize, log: &[String], heard: &Heard) {
