@@ -84,6 +84,9 @@ def run_kafka_python(address, settings):
         except errors.NoOffsetForPartitionError:
             say("no offset")
             break
+        except (errors.KafkaConnectionError, errors.NodeNotReadyError):
+            # It sometimes raises these while its broker is down.
+            continue
         if settings["commit"] == "manual":
             with contextlib.suppress(errors.KafkaError):
                 consumer.commit()

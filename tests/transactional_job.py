@@ -24,7 +24,7 @@ from confluent_kafka import (
 
 FENCED = 3
 OUTPUTS = [(topic, partition) for topic in ("strict", "windowed") for partition in range(3)]
-COMMON = {"reconnect.backoff.max.ms": 500, "log_level": 0}
+COMMON = {"reconnect.backoff.max.ms": 500, "socket.timeout.ms": 5000, "log_level": 0}
 
 
 def patiently(call, *arguments):
@@ -37,7 +37,7 @@ def patiently(call, *arguments):
 
 
 def feed(bootstrap):
-    settings = {"enable.idempotence": True, "message.timeout.ms": 0, "socket.timeout.ms": 10_000}
+    settings = {"enable.idempotence": True, "message.timeout.ms": 0}
     producer, fed = Producer({**COMMON, **settings, "bootstrap.servers": bootstrap}), 0
     for end in map(int, sys.stdin):
         for number in range(fed, end):
