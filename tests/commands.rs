@@ -276,6 +276,14 @@ fn suite_times_a_failover_until_every_partition_takes_writes() {
 }
 
 #[test]
+fn suite_measures_tls_beside_plaintext() {
+    let directory = scratch();
+    let words = format!("bench suite --only tls --repeats 1 --max-mib 32 --json {BRIEFLY}");
+    let rows = run_in(directory.path(), &words).json();
+    assert!(rows[0]["ratio"].as_f64() > Some(0.0), "{rows}");
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_is_written() {
     let directory = scratch();
     for (words, cause) in [

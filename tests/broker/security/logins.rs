@@ -124,6 +124,8 @@ fn every_command_logs_in_from_a_file_however_it_was_saved() {
     let saved =
         format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap().replace('\n', "\r\n"));
     std::fs::write(&path, saved).unwrap();
+    let message = site.broker.start_message();
+    let https = message.lines().find_map(|line| line.strip_prefix("http     https://")).unwrap();
     for line in [
         "produce --topic t",
         "consume --topic t --exit-at-end",
@@ -131,7 +133,11 @@ fn every_command_logs_in_from_a_file_however_it_was_saved() {
         "groups --list",
         "configs --describe --topic t",
         "acls --list",
+        "cluster status",
+        "cluster elect --all-topic-partitions",
+        "reassign --list",
         "bench --duration 0.1 --warm-up 0 --verify",
+        &format!("bench --duration 0.1 --warm-up 0 --batch-size 500000 --http {https}"),
     ] {
         command(&site.broker, &path, line).unwrap();
     }
