@@ -119,16 +119,20 @@ impl Copy<'_> {
         }
     }
 
-    /// What to tell the leader, if it still is that.
-    pub(super) fn position(&self) -> Result<Option<Position>, (LeaderEpoch, Setback)> {
+    /// What to tell the leader, if it still is that. `has_answered` says that it is running.
+    pub(super) fn position(
+        &self,
+        has_answered: bool,
+    ) -> Result<Option<Position>, (LeaderEpoch, Setback)> {
         let (core, partition) = (self.core, self.partition);
         let position = |replica: &mut Replica| {
             let (epoch, own) = (replica.epoch(), core.store.offsets(partition)?);
             if self.is_unsound() {
-                // Its log may go only once no leader can count on it, or come to.
+                // Its log may go only once no leader can count on it, or come to, and one is there
+                // to replace it.
                 let is_relied_on = replica.reported_in == Some(epoch)
                     || core.adopted().partition(partition).is_none_or(|it| it.relies_on(core.node));
-                return Err(match is_relied_on {
+                return Err(match is_relied_on || !has_answered {
                     true => Setback::NotYet,
                     false => Setback::Needs(Work::Restart(own.start(), Bytes::new())),
                 });
