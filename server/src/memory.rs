@@ -14,6 +14,7 @@ use tokio::sync::{Semaphore, watch};
 /// The allocator reuses smaller buffers well. Larger ones it hands back to the kernel, and
 /// faulting their pages in again costs more than reading a socket into them.
 const RECYCLED_BYTES_MIN: usize = 64 << 10;
+const WAITING_REPLIES_MAX: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Memory {
@@ -26,6 +27,7 @@ pub(crate) struct Memory {
     pub(crate) responses: Arc<Pool>,
     /// The calls of other nodes, which release the records that wait for them.
     pub(crate) peers: Arc<Pool>,
+    waiting_replies: Arc<Semaphore>,
 }
 
 impl Memory {
@@ -37,7 +39,14 @@ impl Memory {
             large_queries: sixteenths(1),
             responses: sixteenths(4),
             peers: sixteenths(1),
+            waiting_replies: Arc::new(Semaphore::new(WAITING_REPLIES_MAX)),
         }
+    }
+
+    /// Reserves for a reply that exists already. So only a few may wait, and the rest get nothing.
+    pub(crate) async fn for_reply(&self, bytes: usize) -> Option<Permit> {
+        let _turn = self.waiting_replies.try_acquire().ok()?;
+        Some(self.responses.reserve(bytes).await)
     }
 
     pub(crate) fn pools(&self) -> [(&'static str, &Pool); 5] {

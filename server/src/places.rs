@@ -59,7 +59,8 @@ impl Places {
         let (kept, per_address_max) = match door {
             None => (2 * self.reserve, self.per_address_max),
             Some(Door::Broker) => (self.reserve, self.per_address_max),
-            Some(Door::Controller) => (0, u32::MAX),
+            // Clients on a node's own host must not use up its share, nor one address all places.
+            Some(Door::Controller) => (0, self.per_address_max.saturating_add(self.reserve as u32)),
         };
         let place = self.free.clone().try_acquire_owned().ok();
         let place = place.filter(|_| self.free.available_permits() >= kept);

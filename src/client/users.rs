@@ -78,7 +78,7 @@ fn parse(mut text: &str) -> anyhow::Result<Vec<(Hash, u32, &str)>> {
         let (mechanism, rest) = text.split_once("=[").context(FORM)?;
         let next = rest
             .match_indices("],")
-            .find(|(at, _)| rest[at + 2..].trim_start().starts_with("SCRAM-"));
+            .find(|(at, _)| rest[at + 2..].trim_start().to_uppercase().starts_with("SCRAM-"));
         let (options, rest) = match next {
             Some((at, _)) => (&rest[..at], &rest[at + 2..]),
             None => (rest.trim_end().strip_suffix(']').context(FORM)?, ""),
@@ -105,7 +105,7 @@ fn hash(mechanism: &str) -> anyhow::Result<Hash> {
 
 #[test]
 fn password_is_taken_whole_whatever_it_holds() {
-    let text = "SCRAM-SHA-256=[iterations=8192,password=a,b=[c],d],SCRAM-SHA-512=[password= e]]";
+    let text = "SCRAM-SHA-256=[iterations=8192,password=a,b=[c],d],scram-sha-512=[password= e]]";
     let expected = [(Hash::Sha256, 8192, "a,b=[c],d"), (Hash::Sha512, 4096, " e]")];
     assert_eq!(parse(text).unwrap(), expected);
     assert_eq!(

@@ -272,6 +272,7 @@ impl Log {
         let LogState { producers, transactions, .. } = &mut self.state;
         if producers.len() > count_max {
             producers.keep_latest(count_max, |producer| transactions.is_open(producer));
+            self.producers.keep_beyond(self.state.end);
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) const WEIGHT_MAX: usize = 256;
 
 /// After this much input, the core's other work gets a turn.
 const TURN_BYTES: usize = 256 << 10;
-/// Replies stop gathering for one write at this size.
+/// Replies stop gathering for one write at this size. A larger one counts against the budget.
 const WRITE_BYTES_MAX: usize = 256 << 10;
 /// How long a client may take none of its replies while others wait for memory, and at any time.
 const WRITE_GRACE: Duration = Duration::from_secs(5);
@@ -157,6 +157,13 @@ impl Connection {
                 errors.count(&self.session);
             }
 
+            if let Ok(Reply::Frame(frame, _)) = &reply
+                && frame.len() > WRITE_BYTES_MAX
+            {
+                self.flush(&mut output, &mut outgoing).await?;
+                let memory = self.session.memory().for_reply(frame.len()).await;
+                outgoing.memory.push(memory.ok_or(Hangup::NoRoomForReply)?);
+            }
             let added = reply.map(|reply| outgoing.add(reply));
             if added.is_err() || queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
                 self.flush(&mut output, &mut outgoing).await?;

@@ -65,8 +65,12 @@ pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
                 .with_host(found.host)
                 .with_port(found.port)
         } else {
-            let each = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
-            response.with_coordinators(each.collect())
+            let mut each = Vec::new();
+            for key in request.coordinator_keys {
+                each.push(find(&key).with_key(key));
+                tokio::task::coop::consume_budget().await;
+            }
+            response.with_coordinators(each)
         })
     }))
 }

@@ -79,6 +79,8 @@ enum Hangup {
     WrongLogin(String),
     #[error("too many logins are waiting for their passwords to be checked")]
     TooManyLogins,
+    #[error("too many large replies wait for memory; raise memory.budget.bytes")]
+    NoRoomForReply,
     #[error("it stalled while {0}")]
     Stalled(&'static str),
     #[error("a batch sent with acks=0 was refused: {0}")]

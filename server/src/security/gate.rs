@@ -83,7 +83,7 @@ impl Gate {
         self.accounts.contains_key(user)
     }
 
-    /// A user that has none gets one that no password fits, so that nobody learns who exists.
+    /// A user that has none gets one that no password fits, and fails as with a wrong one.
     pub(crate) fn credential(&self, users: &Users, user: &str, hash: Hash) -> Credential {
         let found = self.credentials(users, user).and_then(|all| all.get(&hash));
         found.cloned().unwrap_or_else(|| self.passwords.decoy(user, hash))

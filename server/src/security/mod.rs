@@ -88,13 +88,19 @@ impl Guards {
         Stores::read(all.filter_map(|protection| protection.tls.as_ref()))
     }
 
+    /// A store that is bad keeps no other from being loaded.
     fn load(&self, stores: &Stores) -> Result<(), StoreError> {
-        self.all_gates().try_for_each(|gate| gate.load(stores))?;
-        for PeerDialer { dialing, stream, .. } in [&self.to_controller, &self.to_broker] {
-            let tls = dialing.protection.tls.as_ref().map(|tls| stores.client_config(tls));
-            stream.send_replace(Dialer::new(tls.transpose()?, None));
-        }
-        Ok(())
+        let dialers =
+            [&self.to_controller, &self.to_broker].map(|PeerDialer { dialing, stream, .. }| {
+                let tls = dialing.protection.tls.as_ref().map(|tls| stores.client_config(tls));
+                stream.send_replace(Dialer::new(tls.transpose()?, None));
+                Ok(())
+            });
+        self.all_gates()
+            .map(|gate| gate.load(stores))
+            .chain(dialers)
+            .reduce(Result::and)
+            .unwrap_or(Ok(()))
     }
 }
 

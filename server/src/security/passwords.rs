@@ -8,6 +8,9 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use flushline_wire::sasl::scram::{self, Credential, Hash, ITERATIONS};
+use rand::SeedableRng;
+use rand::distr::{Alphanumeric, SampleString};
+use rand::rngs::StdRng;
 use ring::hmac;
 use tokio::sync::oneshot;
 
@@ -47,10 +50,11 @@ impl Passwords {
         Arc::new(Self { jobs, key, remembered: Mutex::default() })
     }
 
-    /// Its salt is the same each time, as a real one's is.
+    /// Its salt looks like one that `flushline configs` makes, and is the same until a restart.
     pub(super) fn decoy(&self, user: &str, hash: Hash) -> Credential {
         let seed = hmac::sign(&self.key, format!("{hash:?} {user}").as_bytes());
-        let salt = seed.as_ref()[..24].iter().map(|byte| b'a' + byte % 26).collect();
+        let seed = seed.as_ref().try_into().expect("SHA-256 gives 32 bytes");
+        let salt = Alphanumeric.sample_string(&mut StdRng::from_seed(seed), 24).into_bytes();
         Credential::new(hash, scram::nonce().as_bytes(), salt, *ITERATIONS.start())
     }
 

@@ -106,6 +106,15 @@ impl Settings {
         let listeners = listeners::kafka(sources)?;
         let cluster = Cluster::new(sources, &listeners)?;
         let security = Security::new(sources, &listeners, &cluster)?;
+        let asks = |it: &Listener| {
+            it.protection.tls.as_ref().is_some_and(|tls| tls.certificates != Certificates::Ignored)
+        };
+        if !sources.text("ssl.client.auth").eq_ignore_ascii_case("none")
+            && !listeners.iter().any(asks)
+        {
+            let remedy = "a SASL_SSL listener needs listener.name.NAME.ssl.client.auth";
+            warnings.push(format!("ssl.client.auth is not applied: {remedy}"));
+        }
         if security.authorizer.is_none() && !sources.text("super.users").is_empty() {
             warnings.push("super.users is not applied: set authorizer.class.name".into());
         }
@@ -198,6 +207,6 @@ fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {
 }
 
 /// The items of a comma-separated list.
-fn list(text: &str) -> impl Iterator<Item = &str> {
+fn list(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

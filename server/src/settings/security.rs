@@ -184,6 +184,7 @@ impl Security {
         clients: &[Listener],
         cluster: &Cluster,
     ) -> Result<Self, SettingsError> {
+        check_listener_names(sources, clients)?;
         let rank = |it: &&Listener| (it.protection.authenticates(), it.protection.tls.is_some());
         let model = clients.iter().rev().max_by_key(rank).expect("there is a listener for clients");
         let is_closed = model.protection.authenticates();
@@ -239,6 +240,21 @@ impl Security {
             sources.text("allow.everyone.if.no.acl.found").eq_ignore_ascii_case("true");
         Ok(Authorizer { super_users, allows_unmentioned })
     }
+}
+
+/// A mistyped name would leave a listener without what was meant for it.
+fn check_listener_names(sources: &Sources, clients: &[Listener]) -> Result<(), SettingsError> {
+    let known = clients.iter().map(|it| &*it.name).chain(["http"]);
+    let known = known.chain(list(sources.text("controller.listener.names")));
+    for (name, ..) in sources.iter() {
+        let parts = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+        if parts.is_some_and(|(meant, _)| !known.clone().any(|it| it.eq_ignore_ascii_case(meant))) {
+            return Err(
+                sources.invalid(name, "there is no such listener; correct it, or remove it")
+            );
+        }
+    }
+    Ok(())
 }
 
 fn http(sources: &Sources, model: &Listener) -> Result<Protection, SettingsError> {

@@ -140,6 +140,7 @@ fn securing_a_listener_leaves_no_other_way_in() {
         ("http.security.protocol=SSL", "around the listener SASL_SSL"),
         ("inter.broker.listener.name=INNER", "anyone could call as a node"),
         ("listener.security.protocol.map=INNER:SSL,CONTROLLER:SSL", "listener CONTROLLER"),
+        ("listener.name.outer.ssl.client.auth=required", "no such listener"),
         ("sasl.jaas.config=", "give them a username"),
         ("sasl.jaas.config=ScramLoginModule required password=secret;", "username="),
         ("listener.name.sasl_ssl.plain.sasl.jaas.config=\"secret\"", "username="),

@@ -88,7 +88,7 @@ fn store_that_cannot_be_used_stops_the_start_with_the_remedy() {
     };
     for (bytes, remedy) in [
         (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "keytool -importkeystore"),
-        (b"\x30\x82\x0a\x00\x02\x01\x03".to_vec(), "openssl pkcs12 -in"),
+        (b"\x30\x82\x0a\x00\x02\x01\x03".to_vec(), "openssl pkcs12"),
         (pem("a").replace("PRIVATE", "ENCRYPTED PRIVATE").into(), "openssl pkey -in"),
         (half(pem("a"), 1).into(), "no private key"),
         (half(pem("a"), 0).into(), "no certificate"),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use flushline_engine::batch::{BatchBuilder, Codec};
 use flushline_wire::request;
 use kafka_protocol::ResponseError::{OutOfOrderSequenceNumber, PolicyViolation};
+use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
@@ -63,6 +64,20 @@ fn five_thousand_stalled_connections_and_malformed_frames_leave_a_producer_worki
     // Each connection has 8 KiB of input and its own state outside the budget.
     let grown_kib = broker.peak_kib() - before_kib;
     assert!(grown_kib < BUDGET_KIB + 5000 * 24, "{grown_kib} KiB");
+}
+
+#[test]
+fn large_reply_counts_against_the_budget_until_it_is_read() {
+    const USED: &str = r#"memory_used_bytes{pool="responses"}"#;
+    let broker = Broker::new().started();
+    let keys = vec![text(&"k".repeat(1000)); 9000];
+    let request = FindCoordinatorRequest::default().with_key_type(9).with_coordinator_keys(keys);
+    let mut stream = TcpStream::connect(broker.address()).unwrap();
+    stream.write_all(&request::encode(1, 4, &request).unwrap()).unwrap();
+    broker.await_metric(USED, |bytes| bytes > 9e6);
+    stream.shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(is_closed(stream));
+    broker.await_metric(USED, |bytes| bytes == 0.0);
 }
 
 #[test]

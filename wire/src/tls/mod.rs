@@ -39,21 +39,25 @@ pub fn read_store(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
     read.map_err(|error| format!("cannot read it: {error}"))?;
-    let quoted = format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
-    let to_pem = |from: &str| format!("openssl pkcs12 -in {from} -nodes -out store.pem");
+    // Each result gets a name of its own, and only its owner may read it.
+    let file = |suffix| format!("'{}{suffix}'", path.display().to_string().replace('\'', r"'\''"));
+    let (store, p12, pem) = (file(""), file(".p12"), file(".plain.pem"));
+    let to_pem = |from: &str| format!("openssl pkcs12 -legacy -nodes -in {from} -out {pem}");
+    let convert =
+        |fault, command| Err(format!("{fault}; use the result of `(umask 077; {command})`"));
     match bytes[..] {
-        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => Err(format!(
-            "it is a JKS store; convert it to PEM with `keytool -importkeystore -srckeystore \
-             {quoted} -destkeystore store.p12 -deststoretype PKCS12 && {}`",
-            to_pem("store.p12")
-        )),
-        [0x30, 0x80..=0x84, ..] => {
-            Err(format!("it is a PKCS12 store; convert it to PEM with `{}`", to_pem(&quoted)))
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
+            let export = format!("-srckeystore {store} -destkeystore {p12} -deststoretype PKCS12");
+            convert("it is JKS", format!("keytool -importkeystore {export} && {}", to_pem(&p12)))
         }
-        _ if String::from_utf8_lossy(&bytes).contains("ENCRYPTED") => Err(format!(
-            "its key is encrypted; decrypt it with `(openssl pkey -in {quoted}; sed -n \
-             '/BEGIN CERT/,/END CERT/p' {quoted}) > store.pem`, and keep that file private"
-        )),
+        [0x30, 0x80..=0x84, ..] => convert("it is PKCS12", to_pem(&store)),
+        _ if String::from_utf8_lossy(&bytes).contains("ENCRYPTED") => {
+            let chain = format!("sed -n '/BEGIN CERT/,/END CERT/p' {store} >> {pem}");
+            convert(
+                "its key is encrypted",
+                format!("openssl pkey -in {store} -out {pem} && {chain}"),
+            )
+        }
         _ => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into()),
     }
 }
