@@ -96,7 +96,15 @@ impl<D: Dial> Client<D> {
         if let Some(open) = self.connections.get(address).filter(|known| !known.is_closed()) {
             return Ok(open.clone());
         }
-        let connection = self.new_connection(address).await?;
+        let connection = self.new_connection(address).await.map_err(|error| match error {
+            // The same dialer has got in before, so this is a broker that died or hangs.
+            ClientError::NotKafka { .. } | ClientError::Tls { .. }
+                if !self.connections.is_empty() =>
+            {
+                ClientError::Disconnected { address: address.into(), cause: error.to_string() }
+            }
+            error => error,
+        })?;
         self.connections.insert(address.to_owned(), connection.clone());
         Ok(connection)
     }

@@ -1,5 +1,7 @@
 //! The connection against scripted peers, over streams in memory.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsResponse, FetchRequest};
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
@@ -89,4 +91,21 @@ async fn other_protocols_are_named_as_not_kafka() {
         let opened = Connection::open(&peer, "peer:1", DEFAULT_TIMEOUT).await;
         assert!(matches!(opened, Err(ClientError::NotKafka { .. })), "{greeting:?}");
     }
+}
+
+#[tokio::test]
+async fn broken_handshake_is_final_only_for_a_client_that_never_got_in() {
+    let turn = AtomicUsize::new(0);
+    let peer = Peer(|mut stream| {
+        let is_well = turn.fetch_add(1, Relaxed) == 1;
+        async move {
+            if is_well {
+                shake_hands(&mut stream).await;
+            }
+        }
+    });
+    let mut client = Client::with_dial(peer, "", DEFAULT_TIMEOUT);
+    assert!(!client.connection("a:1").await.err().unwrap().is_retriable());
+    client.connection("a:1").await.unwrap();
+    assert!(client.connection("b:1").await.err().unwrap().is_retriable());
 }
