@@ -19,6 +19,7 @@ use crate::store::{Core, Phase, State};
 
 /// Direct runs barely fill the journal, but their index entries pile up in memory.
 const RUN_BYTES_PER_CHECKPOINT: u64 = 1 << 30;
+const WORTHWHILE_LOG_BYTES: u64 = 1 << 20;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// How often a start or a stop lets a checkpoint meet a passing fault before it gives up.
@@ -84,7 +85,7 @@ impl<'a> Checkpoint<&'a LogState> {
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
-    /// Take one even though the journal is not half full.
+    /// Take one even though the journal has little in it.
     pub(crate) wanted: bool,
     /// How many in a row have failed, with no telling when one will succeed.
     pub(crate) failures: usize,
@@ -121,8 +122,11 @@ struct Cut {
 
 /// Called only between rounds, where the logs' states and the journal's head agree.
 pub(super) fn cut_if_due(core: &Core, state: &mut State) {
+    // The sooner it starts, the more of the journal is left for what arrives meanwhile. But each
+    // log costs a write and a sync, so with many it waits for those to be worth more.
+    let (capacity, logs) = (state.journal.capacity(), state.logs.len() as u64);
     let due = state.checkpoints.wanted
-        || state.journal.used() >= state.journal.capacity() / 2
+        || state.journal.used() >= (logs * WORTHWHILE_LOG_BYTES).clamp(capacity / 4, capacity / 2)
         || state.checkpoints.run_bytes >= RUN_BYTES_PER_CHECKPOINT;
     if due && !state.checkpoints.running {
         let cut = cut(core, state, Ending::Running(state.journal.next));

@@ -129,9 +129,9 @@ fn next_step(
         let start = segment.tail_start();
         let end = segment.size.min(start + align_up(write_bytes_max));
         if end < segment.size {
-            // Catch up with what came after the cut as well, or large appends could never skip
-            // the journal again.
-            due.push_back(Due { place, size: segment.size });
+            // Going past the cut keeps the journal from being freed. But large appends could never
+            // skip it again if their log did not catch up.
+            due.push_back(Due { place, size: if log.run_held_back { segment.size } else { size } });
         }
         let mut bytes = Aligned::with_capacity((end - start) as usize);
         segment.tail.slices(start..end).for_each(|slice| bytes.extend(slice));

@@ -173,10 +173,12 @@ impl Planner<'_> {
             append.payload_start = align_down(append.position);
         }
         let new_bytes = append.end() - append.position;
-        let direct = new_bytes >= self.config.run_bytes_min as u64
+        let is_large = new_bytes >= self.config.run_bytes_min as u64;
+        let direct = is_large
             && append.position - tail_start <= BACKLOG_FACTOR_MAX * new_bytes
             && self.runs.len() < RUNS_MAX
             && !(turn.journal_only || log.run_failed);
+        log.run_held_back = is_large && !direct;
         let id = log.state.id;
         let table_bytes =
             |append: &Append| ENTRY_BYTES_MAX + SUMMARY_BYTES_MAX * append.batches.len() as u64;

@@ -55,6 +55,8 @@ pub(crate) struct Log {
     pub(crate) running: Option<SegmentId>,
     /// Set by a failed run: its batches go through the journal next.
     pub(crate) run_failed: bool,
+    /// Its latest append was large enough for a run, and went through the journal.
+    pub(crate) run_held_back: bool,
     pub(crate) compacting: Option<Compacting>,
     pub(crate) cursors: Cursors,
     /// The last damage that was logged, so that a retrying reader does not flood the log.
@@ -143,6 +145,7 @@ impl Log {
             copied_since_cut: None,
             running: None,
             run_failed: false,
+            run_held_back: false,
             compacting: None,
             cursors: Cursors::default(),
             damage: None,

@@ -4,6 +4,7 @@
 //! API than ApiVersions, so nothing else can be reached without it.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use flushline_wire::sasl::Mechanism;
@@ -21,6 +22,7 @@ use crate::broker::Session;
 use crate::security::{Gate, Verdict};
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
+const PARTING_TIME_MAX: Duration = Duration::from_secs(2);
 const WRONG: &str = "the user's name or password is wrong";
 
 struct Dialogue<'a, R, W> {
@@ -51,6 +53,8 @@ pub(super) async fn perform(
             .with_error_code(ResponseError::SaslAuthenticationFailed.code())
             .with_error_message(Some(text(WRONG)));
         dialogue.send(response::encode(call.correlation_id, call.version, &refusal)?).await?;
+        // kafka-python drops an answer that arrives together with the end of the stream.
+        let _ = tokio::time::timeout(PARTING_TIME_MAX, dialogue.receive()).await;
     }
     outcome
 }

@@ -40,7 +40,9 @@ impl<M: Machine> Node<M> {
                     return self.alarm.raise(halt);
                 }
                 let obstacle = self.apply_or_found(&greetings).await.err();
-                if let Some(obstacle) = obstacle.as_ref().filter(|_| obstacle != reported) {
+                if let Some(obstacle) =
+                    obstacle.as_ref().filter(|_| obstacle != reported && !links.is_empty())
+                {
                     tracing::info!("{obstacle}");
                 }
                 reported = obstacle;
