@@ -329,8 +329,9 @@ impl Scenario {
         let all_agree = async || {
             let Some(metadata) = self.metadata(1).await else { return false };
             for judge in &self.judges {
-                let state = &metadata.topic(judge.named.topic).unwrap().partitions
-                    [judge.named.index as usize];
+                // A node that has just started may have yet to learn of it.
+                let Some(topic) = metadata.topic(judge.named.topic) else { return false };
+                let state = &topic.partitions[judge.named.index as usize];
                 let reads = state.replicas.iter().map(|&node| self.read(node, judge.named, true));
                 let Some(logs) = join_all(reads).await.into_iter().collect::<Option<Vec<_>>>()
                 else {
