@@ -5,9 +5,11 @@ mod local;
 mod offline;
 mod serve;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 /// It keeps freed buffers for reuse and puts them in huge pages. O_DIRECT from such pages takes far
 /// fewer segments for each request, and no page faults.
@@ -24,6 +26,8 @@ enum Command {
     Client(client::Command),
     #[command(flatten)]
     Offline(offline::Command),
+    /// Print a script that makes a shell complete these commands and their options
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -31,10 +35,19 @@ fn main() -> ExitCode {
         Ok(Command::Serve(command)) => command.run(),
         Ok(Command::Client(command)) => command.run(),
         Ok(Command::Offline(command)) => command.run(),
+        Ok(Command::Completions { shell }) => print_completions(shell),
         Err(usage) => usage.exit(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("flushline: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "flushline", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,8 +4,7 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use flushline_engine::{DataDir, Offline, ToolError, UringDisk, View};
+use flushline_engine::{Backend, DataDir, Offline, RealDisk, ToolError, View};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -46,12 +45,9 @@ pub(crate) enum Listing {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         let (Self::Inspect { dir, .. } | Self::Verify { dir } | Self::Repair { dir, .. }) = &self;
-        UringDisk::probe()?;
         let directory = DataDir::lock_existing(dir)?;
-        let runtime =
-            tokio_uring::Runtime::new(&tokio_uring::builder()).context("cannot start io_uring")?;
-        runtime.block_on(async {
-            let disk = UringDisk::start(&directory)?;
+        // These tools wait for the disk, whichever way they reach it, and this way works anywhere.
+        RealDisk::run(Backend::Threads, &directory, async |disk| {
             let offline = Offline::open(disk.clone(), disk, rand::random()).await?;
             match self.use_tool(&offline).await {
                 Err(ToolError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {
@@ -59,7 +55,7 @@ impl Command {
                 }
                 sound => Ok(if sound? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
             }
-        })
+        })?
     }
 
     /// Returns false if damage was found and remains.

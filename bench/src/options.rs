@@ -24,35 +24,35 @@ pub struct Workload {
     pub partitions: u32,
     /// Replicas of each partition; a broker that is started here gets as many nodes
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=16))]
-    pub replication_factor: Option<u16>,
+    pub(crate) replication_factor: Option<u16>,
     /// Bytes in each record's value
     #[arg(long, default_value_t = 1024, value_name = "BYTES", value_parser = value_parser!(u32).range(1..=64 << 20))]
-    pub record_size: u32,
+    pub(crate) record_size: u32,
     /// Bytes of values in each batch, before compression; a batch has at least one record
     #[arg(long, default_value_t = 16384, value_name = "BYTES", value_parser = value_parser!(u32).range(0..=64 << 20))]
-    pub batch_size: u32,
+    pub(crate) batch_size: u32,
     /// Batches in each request, each for another partition [default: as many as fit in 1 MiB]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
-    pub batches_per_request: Option<u32>,
+    pub(crate) batches_per_request: Option<u32>,
     /// Connections to each broker
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
-    pub connections: u32,
+    pub(crate) connections: u32,
     /// Requests in flight on each connection
     #[arg(long, default_value_t = 5, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
-    pub in_flight: u32,
+    pub(crate) in_flight: u32,
     /// What a request waits for
     #[arg(long, default_value = "all", allow_negative_numbers = true)]
     pub acks: Acks,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value_t = Codec::None, value_name = "CODEC")]
     #[serde(serialize_with = "as_text")]
-    pub compression: Codec,
+    pub(crate) compression: Codec,
     /// Make each connection an idempotent producer
     #[arg(long)]
-    pub idempotent: bool,
+    pub(crate) idempotent: bool,
     /// Send this many records a second in all; latency then counts from the intended send time
     #[arg(long, value_name = "RECORDS", value_parser = value_parser!(u32).range(1..))]
-    pub rate: Option<u32>,
+    pub(crate) rate: Option<u32>,
 }
 
 /// Kafka's `acks`.
@@ -144,13 +144,13 @@ impl std::fmt::Display for Workload {
 pub struct Timing {
     /// Seconds to measure for
     #[arg(long, default_value = "10", value_name = "SECONDS", value_parser = seconds)]
-    pub duration: Duration,
+    pub(crate) duration: Duration,
     /// Seconds of load before measuring starts
     #[arg(long, default_value = "1", value_name = "SECONDS", value_parser = seconds)]
-    pub warm_up: Duration,
+    pub(crate) warm_up: Duration,
     /// End early once this many MiB are sent, or half the free space of a broker started here
     #[arg(long, default_value_t = 16384, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
-    pub max_mib: u32,
+    pub(crate) max_mib: u32,
 }
 
 /// The broker to start for a run.
@@ -162,7 +162,7 @@ pub struct OwnBroker {
     pub dir: PathBuf,
     /// Each node's cores [default: an equal share of all but one, which sends the load]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub cores: Option<u32>,
+    pub(crate) cores: Option<u32>,
     /// A broker setting; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     pub overrides: Vec<String>,

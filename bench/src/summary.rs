@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// Bytes in a mebibyte.
-pub const MIB: f64 = (1 << 20) as f64;
+pub(crate) const MIB: f64 = (1 << 20) as f64;
 
 /// The middle and the extremes of some repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -13,17 +13,17 @@ use crate::node::Node;
 pub struct Usage {
     /// Every sync, those of checkpoints included.
     pub syncs: u64,
-    pub written_bytes: u64,
+    pub(crate) written_bytes: u64,
     /// User and system time of all its threads.
     pub cpu_seconds: f64,
     /// The share of the whole machine's CPU time that was spent idle, waiting for I/O.
     pub io_wait_share: f64,
     /// Since the broker started.
-    pub peak_rss_bytes: u64,
+    pub(crate) peak_rss_bytes: u64,
     /// The most records that were acknowledged and not yet durable, since the broker started.
     pub peak_unsynced_records: u64,
     /// Not yet checkpointed when the run ended.
-    pub journal_bytes: u64,
+    pub(crate) journal_bytes: u64,
 }
 
 /// The counters behind a [`Usage`] at one moment.

@@ -1,6 +1,6 @@
 //! Sizes and limits of a store and of a log.
 
-use crate::disk::{BLOCK, align_down};
+use crate::disk::{BLOCK, align_down, align_up};
 use crate::rules::Rules;
 
 const MIB: u64 = 1 << 20;
@@ -57,6 +57,21 @@ impl Config {
     /// The largest batch that a store accepts: a quarter of the journal.
     pub fn batch_bytes_max(&self) -> usize {
         (self.journal_bytes / 4) as usize
+    }
+
+    /// The free space below which appends are refused.
+    pub fn floor_bytes(&self) -> u64 {
+        self.journal_bytes / 2
+    }
+
+    /// What all cores' journals and reserves take of the disk.
+    pub fn fixed_bytes(&self) -> u64 {
+        (self.journal_bytes + self.reserve_bytes()) * self.cores as u64
+    }
+
+    /// The journal's bytes, and a quarter more for partial blocks, directories and the checkpoint.
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        align_up(self.journal_bytes / 4 * 5)
     }
 }
 

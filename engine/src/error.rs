@@ -88,11 +88,13 @@ pub enum OpenError {
     #[error("cannot use O_DIRECT in {}: {cause}; set log.dirs to a directory on ext4 or xfs", path.display())]
     NoDirectIo { path: PathBuf, cause: String },
     #[error(
-        "cannot use io_uring: {0}; Flushline needs Linux 5.19 or later, the sysctl \
-         kernel.io_uring_disabled=0, and in a container a seccomp profile that allows \
-         io_uring_setup, io_uring_enter and io_uring_register"
+        "cannot use io_uring: {0}; set io.backend=threads, which gives the same guarantees, or \
+         allow io_uring: it takes Linux 5.19 or later, the sysctl kernel.io_uring_disabled=0, and \
+         in a container a seccomp profile such as packaging/seccomp.json"
     )]
     NoIoUring(io::Error),
+    #[error("cannot start a core's runtime: {0}; lower num.cores or raise the process's limits")]
+    NoRuntime(io::Error),
     #[error(
         "{file} has {format} format version {found}, and this build reads up to version {known}; use a newer Flushline"
     )]

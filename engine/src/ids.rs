@@ -105,9 +105,16 @@ impl PartitionId {
 
     /// The core, of `cores`, that owns this partition. A topic's partitions take turns.
     ///
-    /// Stored checkpoints depend on this function: it is part of the storage format.
+    /// Stored checkpoints depend on this function, and followers use it to find a leader's core. It
+    /// is part of the storage format and of the protocol between nodes.
     pub fn owner(self, cores: usize) -> usize {
         let first = u64::from(self.topic.0.as_u128() as u32);
         ((first + u64::from(self.index)) % cores.max(1) as u64) as usize
     }
+}
+
+#[test]
+fn owner_of_a_partition_never_changes() {
+    let topic = TopicId(uuid::Uuid::from_u128(1 << 32 | 5));
+    assert_eq!([0, 1, 2].map(|index| PartitionId::new(topic, index).owner(3)), [2, 0, 1]);
 }

@@ -4,6 +4,7 @@
 //! the simulation drops each rule in turn to prove that it would notice.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::VariantArray))]
 pub(crate) enum Rule {
     /// A round is synced before anything in it counts as durable.
     JournalSync,

@@ -3,7 +3,8 @@
 //! A record travels `kafka | http -> broker -> cores -> partition -> store`. Imports point only down
 //! this list:
 //!
-//! - `node`, `thread`, `runtime`, `listener`, `places`, `monitor`, `open_files`: wiring, threads and sockets
+//! - `node`, `thread`, `runtime`, `ports`, `listener`, `places`, `monitor`, `open_files`, `doctor`:
+//!   wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `transactions`, `groups`: the coordinators, which live on internal topics through `shards`
@@ -19,6 +20,7 @@
 mod broker;
 mod controller;
 mod cores;
+mod doctor;
 mod error;
 mod groups;
 mod http;
@@ -33,6 +35,7 @@ mod open_files;
 mod partition;
 mod peers;
 mod places;
+mod ports;
 mod quorum;
 mod refusal;
 mod replication;
@@ -45,6 +48,7 @@ mod simulation;
 mod thread;
 mod transactions;
 
+pub use doctor::Checkup;
 pub use error::ServeError;
 pub use node::{Started, check, run};
 pub use settings::{Machine, Settings, SettingsError, Sources};

@@ -9,25 +9,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flushline_engine::{DataDir, UringDisk};
+use flushline_engine::DataDir;
 use futures::future::{LocalBoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::error::{Cause, ServeError};
-use crate::listener::{self, Connections, Entrance, Protocol};
+use crate::listener::{Connections, Entrance, Protocol};
 use crate::metrics::CORE_THREAD_PREFIX;
 use crate::monitor::Monitor;
 use crate::open_files::OpenFiles;
 use crate::peers::Door;
 use crate::places::Places;
+use crate::ports::Ports;
 use crate::runtime::{Life, Phase, Shared};
 use crate::security::Guards;
-use crate::settings::{Endpoint, FlushRule, Listener, Protection, Settings};
+use crate::settings::{Endpoint, FlushRule, Listener, Settings};
 use crate::thread::CoreThread;
 
 /// How long clients get to take their last replies.
@@ -49,17 +49,17 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
     let began = Instant::now();
     let files = OpenFiles::divide(&settings)?;
     let guards = Rc::new(Guards::new(&settings).map_err(Cause::from)?);
-    UringDisk::probe().map_err(Cause::from)?;
+    settings.io_backend.probe().map_err(Cause::from)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Cause::Thread)?;
     Ok(LocalSet::new().block_on(&runtime, async {
         let mut signals = Signals::listen().map_err(Cause::Thread)?;
         let data_dir = DataDir::lock(&settings.data_dir)?;
         settings.budget.fit_disk(data_dir.capacity_bytes());
-        let sockets = Sockets::open(&settings).await?;
-        let endpoints = sockets.endpoints(&settings);
+        let ports = Ports::open(&settings).await?;
+        let endpoints = ports.endpoints(&settings);
         let mut node = Node::start(settings, endpoints, data_dir, files, guards)?;
-        let outcome = node.serve(sockets, &mut signals, began, on_ready).await;
+        let outcome = node.serve(ports, &mut signals, began, on_ready).await;
         node.shared.phase.send_replace(Phase::Abandoned);
         outcome
     })?)
@@ -149,14 +149,14 @@ impl Node {
 
     async fn serve(
         &mut self,
-        sockets: Sockets,
+        ports: Ports,
         signals: &mut Signals,
         began: Instant,
         on_ready: impl FnOnce(&Started),
     ) -> Result<(), Cause> {
         let (settings, connections) =
             (self.shared.settings.clone(), self.monitor.connections.clone());
-        let Sockets { kafka, controller, http, metrics } = sockets;
+        let Ports { kafka, controller, http, metrics } = ports;
         let metrics = metrics.map(|(listener, address)| {
             spawn_local(self.monitor.clone().serve(listener));
             address
@@ -242,78 +242,6 @@ impl Node {
         endings.into_iter().collect::<Result<(), _>>()?;
         tracing::info!("stopped cleanly");
         Ok(())
-    }
-}
-
-struct Sockets {
-    /// In the order of the settings' listeners.
-    kafka: Vec<(TcpListener, SocketAddr)>,
-    controller: Option<(TcpListener, SocketAddr)>,
-    http: Option<(TcpListener, SocketAddr)>,
-    metrics: Option<(TcpListener, SocketAddr)>,
-}
-
-impl Sockets {
-    async fn open(settings: &Settings) -> Result<Self, Cause> {
-        let open = async |setting, endpoint: &Endpoint| {
-            let bound = listener::bind(endpoint).await;
-            let bound =
-                bound.and_then(|socket| socket.local_addr().map(|address| (socket, address)));
-            bound.map_err(|error| Cause::Listen { setting, endpoint: endpoint.clone(), error })
-        };
-        let open_to_clients = async |setting, endpoint: &Endpoint, protection: &Protection| {
-            let (socket, address) = open(setting, endpoint).await?;
-            if !address.ip().is_loopback() {
-                warn_if_exposed(address, protection, settings);
-            }
-            Ok::<_, Cause>((socket, address))
-        };
-        let mut sockets = Self { kafka: Vec::new(), controller: None, http: None, metrics: None };
-        for listener in &settings.listeners {
-            sockets
-                .kafka
-                .push(open_to_clients("listeners", &listener.bind, &listener.protection).await?);
-        }
-        if let Some(listener) = &settings.cluster.controller_listener {
-            sockets.controller =
-                Some(open_to_clients("listeners", &listener.bind, &listener.protection).await?);
-        }
-        if let Some(endpoint) = &settings.http_listener {
-            sockets.http =
-                Some(open_to_clients("http.listener", endpoint, &settings.security.http).await?);
-        }
-        if let Some(endpoint) = &settings.metrics_listener {
-            sockets.metrics = Some(open("metrics.listener", endpoint).await?);
-        }
-        Ok(sockets)
-    }
-
-    /// Where other nodes reach each listener, and send their clients.
-    fn endpoints(&self, settings: &Settings) -> BTreeMap<String, Endpoint> {
-        let as_voter = settings.cluster.voters.get(&settings.node_id).map(|it| it.host.clone());
-        let host =
-            as_voter.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
-        let endpoints = settings.listeners.iter().zip(&self.kafka).map(|(listener, (_, bound))| {
-            let Endpoint { host: given, port } = &listener.advertised;
-            let host = if given.is_empty() { &host } else { given }.clone();
-            (
-                listener.name.clone(),
-                Endpoint { host, port: if *port == 0 { bound.port() } else { *port } },
-            )
-        });
-        endpoints.collect()
-    }
-}
-
-fn warn_if_exposed(address: SocketAddr, protection: &Protection, settings: &Settings) {
-    let rights = match settings.security.authorizer {
-        Some(_) => "do what the ACLs allow User:ANONYMOUS",
-        None => "read and write every topic",
-    };
-    if !protection.authenticates() {
-        tracing::warn!("anyone who can reach {address} may {rights}; see docs/security.md");
-    } else if protection.tls.is_none() {
-        tracing::warn!("records and logins at {address} travel unencrypted; use SASL_SSL");
     }
 }
 

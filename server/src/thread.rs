@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use flushline_engine::{DataDir, UringDisk};
+use flushline_engine::{DataDir, RealDisk};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -33,22 +33,22 @@ impl CoreThread {
         if let Err(error) = pin_thread(index) {
             tracing::warn!("cannot pin core {index} to a CPU: {error}; it runs unpinned");
         }
-        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder()).map_err(Cause::Thread)?;
-        runtime.block_on(async {
+        let data_dir = self.data_dir.clone();
+        RealDisk::run(shared.settings.io_backend, &data_dir, async |disk| {
             // What `block_on` is given gets polled at every turn of the runtime; a task does not.
             let life = spawn_local(async move {
                 tokio::select! {
-                    outcome = self.live() => outcome,
+                    outcome = self.live(disk) => outcome,
                     () = shared.reached(Phase::Abandoned) => Ok(()),
                 }
             });
             life.await.unwrap_or(Err(Cause::CoreFailed(index)))
-        })
+        })?
     }
 
-    async fn live(self) -> Result<(), Cause> {
-        let Self { life, data_dir, dialers, accepted } = self;
-        let (disk, shared) = (UringDisk::start(&data_dir)?, life.shared.clone());
+    async fn live(self, disk: Rc<RealDisk>) -> Result<(), Cause> {
+        let Self { life, dialers, accepted, .. } = self;
+        let shared = life.shared.clone();
         let world = World {
             disk: disk.clone(),
             clock: disk,

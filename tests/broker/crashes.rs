@@ -4,12 +4,21 @@ use crate::harness::*;
 
 #[test]
 fn fifty_kills_under_load_leave_every_acknowledged_record_at_its_offset() {
-    let mut broker = Broker::new().with("log.segment.bytes", 1 << 20).started();
+    kill_under_load(Broker::new(), 50);
+}
+
+#[test]
+fn kills_under_load_lose_nothing_where_io_uring_is_blocked() {
+    kill_under_load(Broker::new().without_io_uring(), 15);
+}
+
+fn kill_under_load(broker: Broker, rounds: u64) {
+    let mut broker = broker.with("log.segment.bytes", 1 << 20).started();
     broker.client().create_topic("t", 6, &[]);
     let seed = seed();
     let mut ledger = Ledger::new().producer("t", 0..4, Mix::Small, seed);
     ledger = ledger.producer("t", 4..6, Mix::SmallAndLarge, seed);
-    for round in 0..50 {
+    for round in 0..rounds {
         ledger.load(&mut broker, 1 + round % 10, Broker::kill);
         broker.set("num.cores", 1 + round / 10 % 3);
         broker.start();

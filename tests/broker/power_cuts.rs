@@ -1,6 +1,7 @@
 //! The disk loses its power, fails or fills up. `FLUSHLINE_TEST_POWER_CUTS` sets the number of
 //! cuts in each test under load.
 
+use std::convert::identity;
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;
@@ -72,13 +73,13 @@ fn new_topics_and_rolled_segments_survive_a_power_cut() {
     }
 }
 
-fn cut_under_load(filesystem: &str, keep: fn(u64) -> Keep) {
+fn cut_under_load(filesystem: &str, keep: fn(u64) -> Keep, adapt: fn(Broker) -> Broker) {
     let cuts = knob("FLUSHLINE_TEST_POWER_CUTS", 4);
     let mut rng = SmallRng::seed_from_u64(seed());
     let mut records = 0;
     for first in (0..cuts).step_by(CUTS_PER_DISK as usize) {
         let disk = VolatileDisk::up(&["--fs", filesystem]);
-        let mut broker = disk.broker().with("log.segment.bytes", 1 << 20).started();
+        let mut broker = adapt(disk.broker()).with("log.segment.bytes", 1 << 20).started();
         broker.client().create_topic("t", 40, &[]);
         let mut ledger = Ledger::new()
             .producer("t", 0..24, Mix::Small, rng.random())
@@ -109,30 +110,37 @@ fn cut_under_load(filesystem: &str, keep: fn(u64) -> Keep) {
 #[test]
 #[ignore = "needs root and FUSE"]
 fn cuts_under_load_that_drop_the_cache_lose_nothing_on_ext4() {
-    cut_under_load("ext4", |_| Keep::None);
+    cut_under_load("ext4", |_| Keep::None, identity);
 }
 
 #[test]
 #[ignore = "needs root and FUSE"]
 fn cuts_under_load_that_tear_writes_lose_nothing_on_ext4() {
-    cut_under_load("ext4", Keep::Some);
+    cut_under_load("ext4", Keep::Some, identity);
 }
 
 #[test]
 #[ignore = "needs root and FUSE"]
 fn cuts_under_load_that_drop_the_cache_lose_nothing_on_xfs() {
-    cut_under_load("xfs", |_| Keep::None);
+    cut_under_load("xfs", |_| Keep::None, identity);
 }
 
 #[test]
 #[ignore = "needs root and FUSE"]
 fn cuts_under_load_that_tear_writes_lose_nothing_on_xfs() {
-    cut_under_load("xfs", Keep::Some);
+    cut_under_load("xfs", Keep::Some, identity);
 }
 
-fn fail_under_ten_producers(fail: fn(&VolatileDisk)) {
+#[test]
+#[ignore = "needs root and FUSE"]
+fn cuts_under_load_lose_nothing_where_io_uring_is_blocked() {
+    cut_under_load("ext4", Keep::Some, Broker::without_io_uring);
+    cut_under_load("xfs", |_| Keep::None, Broker::without_io_uring);
+}
+
+fn fail_under_ten_producers(fail: fn(&VolatileDisk), adapt: fn(Broker) -> Broker) {
     let disk = VolatileDisk::up(&[]);
-    let mut broker = disk.broker().started();
+    let mut broker = adapt(disk.broker()).started();
     let clients: Vec<_> = (0..10).map(|_| broker.client()).collect();
     clients[0].create_topic("t", 10, &[]);
     let request = produce_request("t", (0..10).map(|index| (index, batch(&["before"]))));
@@ -166,13 +174,15 @@ fn fail_under_ten_producers(fail: fn(&VolatileDisk)) {
 #[test]
 #[ignore = "needs root and FUSE"]
 fn failed_write_gives_all_ten_waiting_producers_an_error() {
-    fail_under_ten_producers(VolatileDisk::cut);
+    fail_under_ten_producers(VolatileDisk::cut, identity);
+    fail_under_ten_producers(VolatileDisk::cut, Broker::without_io_uring);
 }
 
 #[test]
 #[ignore = "needs root and FUSE"]
 fn failed_sync_gives_all_ten_waiting_producers_an_error() {
-    fail_under_ten_producers(VolatileDisk::fail_flushes);
+    fail_under_ten_producers(VolatileDisk::fail_flushes, identity);
+    fail_under_ten_producers(VolatileDisk::fail_flushes, Broker::without_io_uring);
 }
 
 /// Fills a disk with batches of one size, restarts on it if asked, and frees space again.

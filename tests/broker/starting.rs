@@ -5,8 +5,6 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
 use crate::harness::*;
 
 #[track_caller]
@@ -79,19 +77,8 @@ fn directory_of_kafka_stops_the_start_and_stays_untouched() {
 
 #[test]
 fn blocked_io_uring_stops_the_start() {
-    let filter = SeccompFilter::new(
-        [(libc::SYS_io_uring_setup, Vec::new())].into(),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM.cast_unsigned()),
-        std::env::consts::ARCH.try_into().unwrap(),
-    );
-    let filter: BpfProgram = filter.unwrap().try_into().unwrap();
-    // A filter binds one thread and the processes that it starts.
-    let confined = std::thread::spawn(move || {
-        seccompiler::apply_filter(&filter).unwrap();
-        assert_refused(Broker::new(), &["cannot use io_uring", "seccomp"]);
-    });
-    confined.join().unwrap();
+    let broker = Broker::new().without_io_uring().with("io.backend", "io_uring");
+    assert_refused(broker, &["cannot use io_uring", "seccomp", "io.backend=threads"]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
 use super::network::Namespace;
-use super::{Client, PATIENCE, Process, flushline, scratch, wait_for, wait_until};
+use super::{Client, PATIENCE, Process, Seccomp, flushline, knob, scratch, wait_for, wait_until};
 
 pub(crate) struct Broker {
     process: Option<Process>,
@@ -24,6 +24,7 @@ pub(crate) struct Broker {
     settings: BTreeMap<String, String>,
     reservation: TcpSocket,
     namespace: Option<Arc<Namespace>>,
+    seccomp: Option<Seccomp>,
     scratch: TempDir,
 }
 
@@ -46,16 +47,28 @@ impl Broker {
             settings,
             reservation,
             namespace,
+            seccomp: None,
             scratch,
         };
         let (address, data) = (broker.address(), broker.scratch().join("data"));
-        broker
+        let broker = broker
             .with("listeners", format!("PLAINTEXT://{address}"))
             .with("http.listener", format!("{host}:0"))
             .with("metrics.listener", format!("{host}:0"))
             .with("log.dirs", data.display())
             .with("num.cores", 2)
-            .with("journal.bytes", 5 << 20)
+            .with("journal.bytes", 5 << 20);
+        if knob("FLUSHLINE_TEST_THREADS", 0) == 1 { broker.without_io_uring() } else { broker }
+    }
+
+    /// Runs it on the pool of threads, under a filter that keeps it from doing otherwise.
+    pub(crate) fn without_io_uring(self) -> Self {
+        self.with("io.backend", "threads").confined_by(Seccomp::without_io_uring())
+    }
+
+    pub(crate) fn confined_by(mut self, seccomp: Seccomp) -> Self {
+        self.seccomp = Some(seccomp);
+        self
     }
 
     pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
@@ -108,7 +121,11 @@ impl Broker {
         let output = |name| File::create(self.scratch().join(name)).unwrap();
         command.stdout(output("stdout")).stderr(output("stderr"));
         let _visit = self.namespace.as_deref().map(Namespace::enter);
-        (self.process, self.is_paused) = (Some(Process::spawn(&mut command)), false);
+        let process = match &self.seccomp {
+            Some(seccomp) => seccomp.around(|| Process::spawn(&mut command)),
+            None => Process::spawn(&mut command),
+        };
+        (self.process, self.is_paused) = (Some(process), false);
     }
 
     /// The second half of [`Self::try_start`].

@@ -13,6 +13,7 @@ mod http;
 mod ledger;
 mod network;
 mod records;
+mod seccomp;
 mod security;
 
 use std::process::{Child, Command, ExitStatus};
@@ -27,6 +28,7 @@ pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use ledger::{Ledger, Loss, Mix};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
+pub(crate) use seccomp::Seccomp;
 pub(crate) use security::{ADMIN, Authority};
 use tempfile::TempDir;
 

@@ -8,13 +8,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::WireError;
 
 /// The bytes of a frame's length.
-pub const PREFIX_LEN: usize = 4;
+pub(crate) const PREFIX_LEN: usize = 4;
 
 /// Reads the next frame's length, or `None` if the stream ended between frames. Not cancel-safe.
 ///
 /// # Errors
 /// `InvalidData` for a length that is negative or above `bytes_max`, or the stream's own error.
-pub async fn read_len(
+pub(crate) async fn read_len(
     stream: &mut (impl AsyncRead + Unpin),
     bytes_max: usize,
 ) -> io::Result<Option<usize>> {
@@ -37,7 +37,10 @@ pub async fn read_len(
 ///
 /// # Errors
 /// `UnexpectedEof` if the stream ends first, or its own error.
-pub async fn read_body(stream: &mut (impl AsyncRead + Unpin), len: usize) -> io::Result<Bytes> {
+pub(crate) async fn read_body(
+    stream: &mut (impl AsyncRead + Unpin),
+    len: usize,
+) -> io::Result<Bytes> {
     let mut body = BytesMut::with_capacity(len).limit(len);
     while body.has_remaining_mut() {
         if stream.read_buf(&mut body).await? == 0 {

@@ -10,7 +10,7 @@ use crate::{Checked, WireError, frame};
 
 /// The most array elements and tagged fields in one request. Each takes a byte or more on the wire
 /// and about a hundred once decoded. A request for 100,000 partitions fits.
-pub const ELEMENTS_MAX: usize = 1 << 18;
+pub(crate) const ELEMENTS_MAX: usize = 1 << 18;
 
 /// What every request starts with, whatever its version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

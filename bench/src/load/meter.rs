@@ -15,7 +15,7 @@ pub struct Latency {
     pub p50_ms: f64,
     pub p99_ms: f64,
     pub p999_ms: f64,
-    pub max_ms: f64,
+    pub(crate) max_ms: f64,
 }
 
 impl std::fmt::Display for Latency {

@@ -71,11 +71,11 @@ impl<'a> Plan<'a> {
 pub struct Measurement {
     pub seconds: f64,
     /// Whether the limit on bytes ended the run before its time.
-    pub ended_early: bool,
-    pub records: u64,
-    pub batches: u64,
+    pub(crate) ended_early: bool,
+    pub(crate) records: u64,
+    pub(crate) batches: u64,
     /// Of records' values, before compression.
-    pub bytes: u64,
+    pub(crate) bytes: u64,
     pub records_per_second: f64,
     pub mib_per_second: f64,
     pub acknowledgement: Latency,

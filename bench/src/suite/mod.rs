@@ -54,6 +54,8 @@ pub(crate) struct Command {
 enum Verdict {
     Met,
     Missed,
+    /// The row has no target.
+    Measured,
     NotRun(String),
     Failed(String),
 }
@@ -72,7 +74,7 @@ struct Line {
     baseline: Option<Spread>,
     /// Of the medians.
     ratio: Option<f64>,
-    target: String,
+    target: Option<String>,
     #[serde(flatten)]
     verdict: Verdict,
 }
@@ -165,10 +167,11 @@ impl Results {
             baseline_name: row.baseline.map(|(name, _)| name),
             baseline: baseline.ok().flatten(),
             ratio: row.baseline.and(judged.clone().ok()),
-            target: format!("{}{}", row.target, if row.baseline.is_some() { "x" } else { "" }),
-            verdict: match judged {
-                Ok(value) if row.target.admits(value) => Verdict::Met,
-                Ok(_) => Verdict::Missed,
+            target: row.target.describe(if row.baseline.is_some() { "x" } else { "" }),
+            verdict: match judged.map(|value| row.target.admits(value)) {
+                Ok(Some(true)) => Verdict::Met,
+                Ok(Some(false)) => Verdict::Missed,
+                Ok(None) => Verdict::Measured,
                 Err(verdict) => verdict,
             },
         }
@@ -188,10 +191,11 @@ fn table(lines: &[Line]) -> String {
             line.baseline_name.unwrap_or_default().into(),
             shown(line.baseline),
             line.ratio.map(|ratio| figure(ratio) + "x").unwrap_or_default(),
-            line.target.clone(),
+            line.target.clone().unwrap_or_default(),
             match &line.verdict {
                 Verdict::Met => "met".into(),
                 Verdict::Missed => "MISSED".into(),
+                Verdict::Measured => String::new(),
                 Verdict::NotRun(reason) => format!("not run: {reason}"),
                 Verdict::Failed(reason) => format!("FAILED: {reason}"),
             },

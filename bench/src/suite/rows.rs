@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::trials::Quantity::{self, *};
 use super::trials::Trial::{self, *};
-use Target::{Above, AtLeast, AtMost, Below};
+use Target::{Above, AtLeast, AtMost, Below, Unset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,6 +24,8 @@ pub(super) enum Group {
     Failover,
     Previous,
     Tls,
+    Threads,
+    Scaling,
 }
 
 /// A bound on a row's ratio to its baseline, or on its own figure if it has no baseline.
@@ -33,6 +35,8 @@ pub(super) enum Target {
     AtMost(f64),
     Above(f64),
     Below(f64),
+    /// The figure is only reported.
+    Unset,
 }
 
 pub(super) struct Row {
@@ -104,6 +108,15 @@ pub(super) const ROWS: &[Row] = &[
         .beside("the build of --baseline", &[Previous]),
     row(Group::Tls, "bulk ingest over TLS", Tls, MibPerSecond, AtLeast(0.7))
         .beside("plaintext", &[Bulk]),
+
+    row(Group::Threads, "bulk ingest, io.backend=threads", ThreadsBulk, MibPerSecond, Unset)
+        .beside("io_uring", &[Bulk]),
+    row(Group::Threads, "one record in flight, threads", ThreadsSmall, P50Ms, Unset)
+        .beside("io_uring", &[Small]),
+    row(Group::Scaling, "zstd batches, two cores", TwoCores, MibPerSecond, Unset)
+        .beside("one core", &[OneCore]),
+    row(Group::Scaling, "bulk ingest, two cores", TwoCoresBulk, MibPerSecond, Unset)
+        .beside("one core", &[OneCoreBulk]),
 ];
 
 const NATS: &str = "NATS JetStream";
@@ -132,23 +145,23 @@ impl Row {
 }
 
 impl Target {
-    pub(super) fn admits(self, value: f64) -> bool {
+    pub(super) fn admits(self, value: f64) -> Option<bool> {
         match self {
-            AtLeast(bound) => value >= bound,
-            AtMost(bound) => value <= bound,
-            Above(bound) => value > bound,
-            Below(bound) => value < bound,
+            AtLeast(bound) => Some(value >= bound),
+            AtMost(bound) => Some(value <= bound),
+            Above(bound) => Some(value > bound),
+            Below(bound) => Some(value < bound),
+            Unset => None,
         }
     }
-}
 
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    pub(super) fn describe(self, unit: &str) -> Option<String> {
         match self {
-            AtLeast(bound) => write!(f, ">= {bound}"),
-            AtMost(bound) => write!(f, "<= {bound}"),
-            Above(bound) => write!(f, "> {bound}"),
-            Below(bound) => write!(f, "< {bound}"),
+            AtLeast(bound) => Some(format!(">= {bound}{unit}")),
+            AtMost(bound) => Some(format!("<= {bound}{unit}")),
+            Above(bound) => Some(format!("> {bound}{unit}")),
+            Below(bound) => Some(format!("< {bound}{unit}")),
+            Unset => None,
         }
     }
 }

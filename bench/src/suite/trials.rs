@@ -23,6 +23,7 @@ pub(super) enum Trial {
     FioWrite,
     Previous,
     Bulk,
+    ThreadsBulk,
     Tls,
     Replicated,
     HttpBulk,
@@ -31,6 +32,7 @@ pub(super) enum Trial {
     FioSmallWrite,
     RoundTrip,
     Small,
+    ThreadsSmall,
     SmallWindowed,
     FileSyncs,
     FanOut,
@@ -50,6 +52,10 @@ pub(super) enum Trial {
     Compacting,
     FailoverFew,
     FailoverMany,
+    OneCore,
+    TwoCores,
+    OneCoreBulk,
+    TwoCoresBulk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,6 +138,9 @@ const FILL: Workload = workload(1000, 512 * KIB, 2, 5);
 const STEADY: Workload = Workload { rate: Some(1000), ..workload(1, 0, 1, 5) };
 /// One core, so that the producer shares it with the compaction.
 const CLEANING: [&str; 2] = ["num.cores=1", "log.cleaner.backoff.ms=100"];
+/// Checking these takes more of a core than storing them takes of the disk.
+const COMPRESSED: Workload = Workload { compression: Codec::Zstd, ..workload(8, 256 * KIB, 4, 5) };
+const THREADS: &str = "io.backend=threads";
 const BACKLOG_MIB: u32 = 2048;
 
 /// Runs trials.
@@ -171,6 +180,12 @@ impl<'a> Bench<'a> {
             Trial::Tls => {
                 self.ingest_at(Launch { has_tls: true, ..Launch::default() }, &BULK, &[]).await
             }
+            Trial::ThreadsBulk => self.ingest(&BULK, &[THREADS]).await,
+            Trial::ThreadsSmall => self.ingest(&SMALL, &[THREADS]).await,
+            Trial::OneCore => self.ingest(&COMPRESSED, &["num.cores=1"]).await,
+            Trial::TwoCores => self.ingest(&COMPRESSED, &["num.cores=2"]).await,
+            Trial::OneCoreBulk => self.ingest(&BULK, &["num.cores=1"]).await,
+            Trial::TwoCoresBulk => self.ingest(&BULK, &["num.cores=2"]).await,
             Trial::Replicated => self.ingest(&REPLICATED, &[]).await,
             Trial::FailoverFew => self.fail_over(3).await,
             Trial::FailoverMany => self.fail_over(1000).await,

@@ -81,11 +81,11 @@ impl<'a> Header<'a> {
     }
 
     /// The bytes of the whole batch, with this header.
-    pub fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         LEADER_EPOCH + u32::from_be_bytes(self.field(LENGTH)) as usize
     }
 
-    pub fn leader_epoch(self) -> LeaderEpoch {
+    pub(crate) fn leader_epoch(self) -> LeaderEpoch {
         LeaderEpoch::new(i32::from_be_bytes(self.field(LEADER_EPOCH)))
     }
 
@@ -103,7 +103,7 @@ impl<'a> Header<'a> {
         self.attributes() & TRANSACTIONAL_BIT != 0
     }
 
-    pub fn is_control(self) -> bool {
+    pub(crate) fn is_control(self) -> bool {
         self.attributes() & CONTROL_BIT != 0
     }
 
@@ -117,11 +117,11 @@ impl<'a> Header<'a> {
         self.attributes() & LOG_APPEND_TIME_BIT != 0
     }
 
-    pub fn last_offset_delta(self) -> i32 {
+    pub(crate) fn last_offset_delta(self) -> i32 {
         i32::from_be_bytes(self.field(LAST_OFFSET_DELTA))
     }
 
-    pub fn base_timestamp(self) -> i64 {
+    pub(crate) fn base_timestamp(self) -> i64 {
         i64::from_be_bytes(self.field(BASE_TIMESTAMP))
     }
 

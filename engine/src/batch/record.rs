@@ -113,7 +113,7 @@ impl<'a> Record<'a> {
     }
 
     /// The record as encoded, with its length. Its offset and time are relative to its batch.
-    pub fn raw(&self) -> &'a [u8] {
+    pub(crate) fn raw(&self) -> &'a [u8] {
         self.raw
     }
 }

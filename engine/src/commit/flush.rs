@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use futures::future::join_all;
 
-use crate::disk::{Access, Aligned, BLOCK, Fault, File, Op, align_up};
+use crate::disk::{Access, Aligned, Fault, File, Op, align_up};
 use crate::log::{Index, Place};
 use crate::names::LOGS;
 use crate::rules::Rule;
@@ -219,11 +219,7 @@ async fn flush_index(core: &Core, place: Place) -> Result<(), Fault> {
     else {
         return Ok(());
     };
-    let bytes = Index::encode_pages(place, &entries).freeze();
-    let pages = (bytes.len() as u64 / BLOCK) as u32;
-    let file = core.io.open(&place.segment.index_path(&directory), Access::Create).await?;
-    let position = u64::from(first_page) * BLOCK;
-    core.io.run(vec![Op::Write { file: file.clone(), position, bytes }, Op::Sync { file }]).await?;
+    let pages = Index::write_pages(&core.io, place, &directory, first_page, &entries).await?;
     if first_page == 0 {
         core.io.sync_directory(&directory).await?;
     }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::disk::{Access, Fault, Op, align_up};
+use crate::disk::{Access, Fault, Op};
 use crate::rules::Rule;
 use crate::store::Core;
 
@@ -44,16 +44,6 @@ impl Space {
     }
 }
 
-/// The journal's bytes, and a quarter more for partial blocks, directories and the checkpoint.
-fn reserve_bytes(core: &Core) -> u64 {
-    align_up(core.config.journal_bytes / 4 * 5)
-}
-
-/// Appends stop when less than this is free.
-fn floor_bytes(core: &Core) -> u64 {
-    core.config.journal_bytes / 2
-}
-
 /// Returns whether that freed any space.
 pub(crate) async fn release(core: &Core) -> bool {
     core.state.borrow_mut().space.set_held(false);
@@ -71,13 +61,13 @@ pub(crate) async fn release(core: &Core) -> bool {
 
 /// Makes sure that the reserve is there, if the disk has room for it.
 pub(crate) async fn take(core: &Core) {
-    let len = reserve_bytes(core);
+    let len = core.config.reserve_bytes();
     let taken = async {
         let file = core.io.open(&core.files.reserve(), Access::Create).await?;
         if core.io.disk.len(&file)? >= len {
             return Ok(true);
         }
-        if core.io.disk.free_bytes()? < len + floor_bytes(core) {
+        if core.io.disk.free_bytes()? < len + core.config.floor_bytes() {
             return Ok(false);
         }
         core.io
@@ -101,11 +91,11 @@ pub(crate) async fn review(core: &Core) {
         let space = &core.state.borrow().space;
         !space.held && !space.starved
     };
-    if wanted && free >= reserve_bytes(core) + floor_bytes(core) {
+    if wanted && free >= core.config.reserve_bytes() + core.config.floor_bytes() {
         take(core).await;
     }
     let space = &mut core.state.borrow_mut().space;
-    space.low = free < floor_bytes(core);
+    space.low = free < core.config.floor_bytes();
     let full = space.is_full();
     if std::mem::replace(&mut space.reported_full, full) != full && core.files.core == 0 {
         let directory = core.io.disk.locate("");

@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut, Range};
+use std::os::fd::OwnedFd;
 
 use aligned_vec::{AVec, ConstAlign};
 use bytes::Bytes;
@@ -66,6 +68,23 @@ impl Aligned {
     /// Where the kernel may put up to the capacity in bytes.
     pub(super) fn spare(&mut self) -> *mut u8 {
         self.0.as_mut_ptr()
+    }
+
+    /// Up to `len` bytes of `file` from `position` on. It blocks.
+    #[expect(unsafe_code)]
+    pub(super) fn read(
+        mut self,
+        file: &OwnedFd,
+        position: u64,
+        len: usize,
+    ) -> std::io::Result<Bytes> {
+        let len = len.min(self.0.capacity());
+        // SAFETY: the range is within the allocation, and nothing else refers to it meanwhile.
+        let room: &mut [MaybeUninit<u8>] =
+            unsafe { std::slice::from_raw_parts_mut(self.spare().cast(), len) };
+        let read = rustix::io::pread(file, room, position)?.0.len();
+        // SAFETY: the kernel has just written these bytes.
+        Ok(unsafe { self.filled(read) })
     }
 
     /// The bytes that a read has put at [`Self::spare`].

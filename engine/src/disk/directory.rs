@@ -2,15 +2,16 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, FallocateFlags, StatxFlags};
+use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::BLOCK;
+use super::{BLOCK, DIRECTORY_MODE, FILE_MODE};
 use crate::OpenError;
 
 const LOCK_FILE: &str = "lock";
@@ -24,11 +25,11 @@ const KAFKA_FILES: [&str; 4] = [
 /// How long to wait for the kernel to close the files of a holder that has died.
 const DEAD_HOLDER_WAIT: Duration = Duration::from_secs(5);
 
-/// A locked data directory. The lock lasts until this is dropped.
+/// A locked data directory. The lock lasts until this is dropped and the last write has ended.
 pub struct DataDir {
     path: PathBuf,
     lock: File,
-    cpus: libc::cpu_set_t,
+    cpus: CpuSet,
 }
 
 impl DataDir {
@@ -38,17 +39,44 @@ impl DataDir {
     /// If another process has it, it holds Kafka's data, or its filesystem lacks O_DIRECT.
     pub fn lock(path: &Path) -> Result<Self, OpenError> {
         let unusable = |source| OpenError::Directory { path: path.to_owned(), source };
-        if let Some(found) = KAFKA_FILES.into_iter().find(|name| path.join(name).exists()) {
-            return Err(OpenError::KafkaData { path: path.to_owned(), found });
-        }
+        refuse_kafka_data(path)?;
         create_durably(&std::path::absolute(path).map_err(unusable)?).map_err(unusable)?;
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        options.read(true).write(true).create(true).truncate(false).mode(FILE_MODE.bits());
         let lock = options.open(path.join(LOCK_FILE)).map_err(unusable)?;
-        let directory = Self { path: path.to_owned(), lock, cpus: super::ring::allowed_cpus() };
+        let cpus = sched_getaffinity(None).unwrap_or_default();
+        let directory = Self { path: path.to_owned(), lock, cpus };
         directory.acquire()?;
-        directory.check_filesystem(options)?;
+        check_filesystem(path, &options.open(path.join(LOCK_FILE)).map_err(unusable)?)?;
+        if rustix::fs::fstatfs(&directory.lock).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC) {
+            tracing::warn!(
+                "{} is on tmpfs: a restart of the machine loses every record; set log.dirs to a disk",
+                path.display()
+            );
+        }
         Ok(directory)
+    }
+
+    /// Makes the checks of [`Self::lock`], but takes no lock and leaves nothing behind. Gives a
+    /// nameless O_DIRECT file on the filesystem where the directory is, or would be created.
+    ///
+    /// # Errors
+    /// If the directory cannot be written, holds Kafka's data, or its filesystem lacks O_DIRECT.
+    pub fn try_out(path: &Path) -> Result<File, OpenError> {
+        let unusable = |source| OpenError::Directory { path: path.to_owned(), source };
+        refuse_kafka_data(path)?;
+        let absolute = std::path::absolute(path).map_err(unusable)?;
+        let nearest = absolute.ancestors().find(|it| it.exists()).unwrap_or(&absolute);
+        if path.join(LOCK_FILE).exists() {
+            OpenOptions::new()
+                .read(true)
+                .write(true)
+                .open(path.join(LOCK_FILE))
+                .map_err(unusable)?;
+        }
+        let probe = tempfile::tempfile_in(nearest).map_err(unusable)?;
+        check_filesystem(path, &probe)?;
+        Ok(probe)
     }
 
     /// Locks a directory that a broker has used before, and creates nothing.
@@ -56,16 +84,18 @@ impl DataDir {
     /// # Errors
     /// As [`Self::lock`], and if it is no data directory.
     pub fn lock_existing(path: &Path) -> Result<Self, OpenError> {
-        if ![crate::names::MANIFEST, crate::names::JOURNALS]
-            .iter()
-            .any(|name| path.join(name).exists())
-        {
+        if !Self::exists(path) {
             return Err(OpenError::NotADataDirectory { path: path.to_owned() });
         }
         Self::lock(path)
     }
 
-    pub fn path(&self) -> &Path {
+    /// Whether a broker has used the directory before.
+    pub fn exists(path: &Path) -> bool {
+        [crate::names::MANIFEST, crate::names::JOURNALS].iter().any(|name| path.join(name).exists())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
@@ -76,16 +106,14 @@ impl DataDir {
     }
 
     /// The CPUs that the process had before any thread was pinned.
-    pub(super) fn cpus(&self) -> &libc::cpu_set_t {
-        &self.cpus
+    pub(super) fn cpus(&self) -> CpuSet {
+        self.cpus
     }
 
-    pub(super) fn lock_fd(&self) -> RawFd {
-        self.lock.as_raw_fd()
-    }
-
-    pub(super) fn handle(&self) -> Result<OwnedFd, OpenError> {
-        File::open(&self.path).map(OwnedFd::from).map_err(|source| self.unusable(source))
+    /// The directory, and a share in its lock.
+    pub(super) fn handles(&self) -> Result<(OwnedFd, OwnedFd), OpenError> {
+        let handles = || Ok((File::open(&self.path)?.into(), self.lock.try_clone()?.into()));
+        handles().map_err(|source| self.unusable(source))
     }
 
     fn unusable(&self, source: io::Error) -> OpenError {
@@ -118,40 +146,36 @@ impl DataDir {
         let _ = (&self.lock).write_all(format!("{:<10}\n", std::process::id()).as_bytes());
         Ok(())
     }
+}
 
-    fn check_filesystem(&self, mut options: OpenOptions) -> Result<(), OpenError> {
-        let refused = |cause: String| OpenError::NoDirectIo { path: self.path.clone(), cause };
-        let probe = options.custom_flags(libc::O_DIRECT).open(self.path.join(LOCK_FILE));
-        let probe = probe.map_err(|error| refused(error.to_string()))?;
-        if let Ok(needs) = rustix::fs::statx(&probe, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
-        {
-            let alignment = needs.stx_dio_offset_align.max(needs.stx_dio_mem_align);
-            if u64::from(alignment) > BLOCK {
-                return Err(refused(format!(
-                    "it needs {alignment}-byte blocks, and the format has {BLOCK}"
-                )));
-            }
+fn refuse_kafka_data(path: &Path) -> Result<(), OpenError> {
+    let found = KAFKA_FILES.into_iter().find(|name| path.join(name).exists());
+    found.map_or(Ok(()), |found| Err(OpenError::KafkaData { path: path.to_owned(), found }))
+}
+
+/// Switches `probe`, a file on the filesystem of `path`, to O_DIRECT.
+fn check_filesystem(path: &Path, probe: &File) -> Result<(), OpenError> {
+    let refused = |cause: String| OpenError::NoDirectIo { path: path.to_owned(), cause };
+    rustix::fs::fcntl_setfl(probe, OFlags::DIRECT).map_err(|error| refused(error.to_string()))?;
+    if let Ok(needs) = rustix::fs::statx(probe, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+        let alignment = needs.stx_dio_offset_align.max(needs.stx_dio_mem_align);
+        if u64::from(alignment) > BLOCK {
+            return Err(refused(format!(
+                "it needs {alignment}-byte blocks, and the format has {BLOCK}"
+            )));
         }
-        if rustix::fs::fallocate(&probe, FallocateFlags::KEEP_SIZE, 0, 1)
-            == Err(rustix::io::Errno::OPNOTSUPP)
-        {
-            return Err(refused("it cannot allocate space ahead (fallocate)".into()));
-        }
-        if rustix::fs::fstatfs(&probe)
-            .is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC)
-        {
-            tracing::warn!(
-                "{} is on tmpfs: a restart of the machine loses every record; set log.dirs to a disk",
-                self.path.display()
-            );
-        }
-        Ok(())
     }
+    if rustix::fs::fallocate(probe, FallocateFlags::KEEP_SIZE, 0, 1)
+        == Err(rustix::io::Errno::OPNOTSUPP)
+    {
+        return Err(refused("it cannot allocate space ahead (fallocate)".into()));
+    }
+    Ok(())
 }
 
 /// Creates `path` and its missing parents, and syncs the directory above each.
 fn create_durably(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::DirBuilder::new().recursive(true).mode(DIRECTORY_MODE.bits()).create(path)?;
     path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }

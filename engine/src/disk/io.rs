@@ -26,6 +26,7 @@ impl Io {
     }
 
     pub(crate) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        debug_assert!(!chains.iter().flat_map(|chain| chain.iter().rev().skip(1)).any(Op::is_sync));
         for op in chains.iter().flatten() {
             self.syncs.update(|syncs| syncs + u64::from(op.is_sync()));
             if let Op::Write { bytes, .. } | Op::WriteSynced { bytes, .. } = op {
@@ -72,6 +73,16 @@ impl Io {
         }
     }
 
+    pub(crate) async fn write_and_sync(
+        &self,
+        file: &File,
+        position: u64,
+        bytes: Bytes,
+    ) -> Result<(), Fault> {
+        let write = Op::Write { file: file.clone(), position, bytes };
+        self.run(vec![write, Op::Sync { file: file.clone() }]).await.map(drop)
+    }
+
     /// Succeeds if the directory is there already. The caller syncs its parent.
     pub(crate) async fn create_directory(&self, path: &str) -> Result<(), Fault> {
         match self.run(vec![Op::CreateDirectory { path: path.to_owned() }]).await {
@@ -110,9 +121,7 @@ impl Io {
     pub(crate) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), Fault> {
         let draft = format!("{path}.new");
         let file = self.open(&draft, Access::Replace).await?;
-        self.run(vec![Op::Write { file: file.clone(), position: 0, bytes }, Op::Sync { file }])
-            .await?;
-        // A failed sync does not cancel what is linked to it, so the rename goes on its own.
+        self.write_and_sync(&file, 0, bytes).await?;
         self.run(vec![Op::Rename { from: draft, to: path.to_owned() }]).await?;
         self.sync_directory(path.rsplit_once('/').map_or(".", |(directory, _)| directory)).await
     }

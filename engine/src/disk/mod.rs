@@ -2,54 +2,83 @@
 //!
 //! Nothing else in the engine touches a file, so the simulation can put a faulty disk behind it.
 
+mod backend;
 mod buffer;
 mod directory;
 mod io;
 mod open_files;
+mod pool;
+mod real;
 mod ring;
 #[cfg(any(test, feature = "fuzzing", feature = "simulation"))]
 pub(crate) mod simulated;
-mod uring;
 
 use std::any::Any;
 use std::io::{Error, ErrorKind, Result};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
+use rustix::fs::{Mode, OFlags};
 
+pub use backend::Backend;
 pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up, release_spares};
 pub use directory::DataDir;
 pub(crate) use io::Io;
 pub(crate) use open_files::OpenFiles;
-pub use uring::UringDisk;
+pub use real::RealDisk;
 
-/// A data directory's files. Paths are relative to it.
+/// Data is private to its owner.
+const FILE_MODE: Mode = Mode::RUSR.union(Mode::WUSR);
+const DIRECTORY_MODE: Mode = Mode::RWXU;
+
+/// A data directory's files. Paths are relative to it. Only the engine implements or calls it.
 pub trait Disk {
-    /// Starts all `chains` now, in one submission, and resolves when the last has ended.
+    /// Starts all `chains` now, side by side, and resolves when the last has ended.
     ///
     /// A chain runs in order and stops at its first fault; its outcome is that of its last
-    /// operation. Dropping the future cancels nothing.
+    /// operation. A sync may only come last, since in a ring its failure stops nothing. Dropping
+    /// the future cancels nothing.
+    #[doc(hidden)]
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>>;
 
     /// Removes a file, or an empty directory. It may be slow to start on a busy core.
+    #[doc(hidden)]
     fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>>;
 
+    #[doc(hidden)]
     fn list(&self, directory: &str) -> Result<Vec<String>>;
 
+    #[doc(hidden)]
     fn len(&self, file: &File) -> Result<u64>;
 
+    #[doc(hidden)]
     fn set_len(&self, file: &File, len: u64) -> Result<()>;
 
+    #[doc(hidden)]
     fn free_bytes(&self) -> Result<u64>;
 
     /// The path as a user would type it.
+    #[doc(hidden)]
     fn locate(&self, path: &str) -> String;
 }
 
 /// An open file. It closes with its last clone.
 #[derive(Clone)]
 pub struct File(pub(crate) Rc<dyn Any>);
+
+impl File {
+    fn real(descriptor: OwnedFd) -> Self {
+        Self(Rc::new(Arc::new(descriptor)))
+    }
+
+    /// A simulated disk's file has none.
+    fn descriptor(&self) -> rustix::io::Result<&Arc<OwnedFd>> {
+        self.0.downcast_ref().ok_or(rustix::io::Errno::BADF)
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -59,6 +88,19 @@ pub enum Access {
     /// Creates the file, or empties it.
     Replace,
     Directory,
+}
+
+impl Access {
+    fn flags(self) -> OFlags {
+        let direct = OFlags::RDWR | OFlags::DIRECT;
+        OFlags::CLOEXEC
+            | match self {
+                Self::Existing => direct,
+                Self::Create => direct | OFlags::CREATE,
+                Self::Replace => direct | OFlags::CREATE | OFlags::TRUNC,
+                Self::Directory => OFlags::RDONLY | OFlags::DIRECTORY,
+            }
+    }
 }
 
 /// Positions, lengths and buffers of reads and writes are multiples of [`BLOCK`].
@@ -86,7 +128,7 @@ pub enum Op {
         position: u64,
         bytes: Bytes,
     },
-    /// A write that is durable when it ends, without a second trip through the ring. Unless it is
+    /// A write that is durable when it ends, without a second trip to the kernel. Unless it is
     /// merely short, its failure counts as that of a sync.
     WriteSynced {
         file: File,
@@ -125,6 +167,15 @@ pub enum Output {
 }
 
 pub(crate) type Outcome = std::result::Result<Output, Fault>;
+
+fn short_write() -> Error {
+    Error::new(ErrorKind::WriteZero, "the disk took only part of a write")
+}
+
+/// The outcomes of chains that a stopping core left unfinished.
+fn closed(chains: usize) -> Vec<Outcome> {
+    (0..chains).map(|_| Err(Error::other("the core has stopped").into())).collect()
+}
 
 /// Why a chain stopped.
 #[derive(Debug, thiserror::Error)]

@@ -16,11 +16,12 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use io_uring::types::{Fd, FsyncFlags, TimeoutFlags, Timespec};
 use io_uring::{IoUring, opcode, squeue};
+use rustix::thread::CpuSet;
 use slab::Slab;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::{Access, Aligned, Fault, File, Op, Outcome, Output};
+use super::{Aligned, DIRECTORY_MODE, FILE_MODE, Fault, File, Op, Outcome, Output};
 
 /// Holds a whole round: the journal's write and sync, and three operations for each direct run.
 const SUBMISSION_ENTRIES: u32 = 256;
@@ -73,12 +74,24 @@ impl Ring {
             .build(SUBMISSION_ENTRIES)
     }
 
-    pub(super) fn new(uring: IoUring, root: OwnedFd) -> Self {
-        Self { root, state: RefCell::new(State { uring, steps: Slab::new(), groups: Slab::new() }) }
+    /// Gives the calling thread a ring for the directory `root`, with its workers on `cpus`.
+    pub(super) fn start(root: OwnedFd, lock: &OwnedFd, cpus: &CpuSet) -> io::Result<Rc<Self>> {
+        let uring = Self::create()?;
+        // Syncs run on kernel workers, which would otherwise queue behind this thread on its CPU.
+        if let Err(error) = uring.submitter().register_iowq_aff(&worker_cpus(cpus)) {
+            tracing::debug!("io_uring workers keep their default CPUs: {error}");
+        }
+        // The kernel finishes a killed process's writes after its exit. With the lock in the ring's
+        // hands, no successor starts before the last of them has landed.
+        uring.submitter().register_files(&[lock.as_raw_fd()])?;
+        let state = RefCell::new(State { uring, steps: Slab::new(), groups: Slab::new() });
+        let ring = Rc::new(Self { root, state });
+        tokio_uring::spawn(Rc::clone(&ring).reaper()?);
+        Ok(ring)
     }
 
     /// The task that hands out completions whenever the runtime sees the ring become readable.
-    pub(super) fn reaper(self: Rc<Self>) -> io::Result<impl Future<Output = ()>> {
+    fn reaper(self: Rc<Self>) -> io::Result<impl Future<Output = ()>> {
         // SAFETY: `self` keeps the ring's descriptor open during this statement.
         let fd = unsafe { BorrowedFd::borrow_raw(self.state.borrow().uring.as_raw_fd()) }
             .try_clone_to_owned()?;
@@ -153,21 +166,16 @@ impl Ring {
         let c_path = |path: String| CString::new(path).unwrap_or_default();
         match op {
             Op::Open { path, access } => {
-                let direct = libc::O_RDWR | libc::O_DIRECT;
-                let flags = match access {
-                    Access::Existing => direct,
-                    Access::Create => direct | libc::O_CREAT,
-                    Access::Replace => direct | libc::O_CREAT | libc::O_TRUNC,
-                    Access::Directory => libc::O_RDONLY | libc::O_DIRECTORY,
-                };
                 let _path = c_path(path);
                 let open = opcode::OpenAt::new(root, _path.as_ptr());
-                let entry = open.flags(flags | libc::O_CLOEXEC).mode(0o600).build();
+                let entry =
+                    open.flags(access.flags().bits().cast_signed()).mode(FILE_MODE.bits()).build();
                 (entry, Held::Opening { _path }, None)
             }
             Op::CreateDirectory { path } => {
                 let path = c_path(path);
-                let entry = opcode::MkDirAt::new(root, path.as_ptr()).mode(0o700).build();
+                let entry =
+                    opcode::MkDirAt::new(root, path.as_ptr()).mode(DIRECTORY_MODE.bits()).build();
                 (entry, Held::Paths { _paths: vec![path] }, None)
             }
             Op::Rename { from, to } => {
@@ -214,7 +222,7 @@ impl Ring {
 
 /// A file of another disk gets a descriptor that the kernel refuses.
 fn descriptor(file: &File) -> Fd {
-    Fd(file.0.downcast_ref::<OwnedFd>().map_or(-1, AsRawFd::as_raw_fd))
+    Fd(file.descriptor().map_or(-1, AsRawFd::as_raw_fd))
 }
 
 impl State {
@@ -261,12 +269,11 @@ impl State {
                 Err(Fault { error: io::Error::from_raw_os_error(-result), in_sync: syncs })
             }
             Held::Writing(bytes) if result as usize != bytes.len() => {
-                Err(io::Error::new(ErrorKind::WriteZero, "the disk took only part of a write")
-                    .into())
+                Err(super::short_write().into())
             }
             Held::Opening { .. } => {
                 // SAFETY: a successful open returns a new descriptor that nothing else owns.
-                Ok(Output::File(File(Rc::new(unsafe { OwnedFd::from_raw_fd(result) }))))
+                Ok(Output::File(File::real(unsafe { OwnedFd::from_raw_fd(result) })))
             }
             Held::Reading(buffer) => {
                 // SAFETY: the kernel wrote `result` bytes, at most the capacity that it was given.
@@ -303,20 +310,13 @@ impl Drop for State {
     }
 }
 
-/// The CPUs that the calling thread may run on, in the form that a ring takes for its workers.
-pub(super) fn allowed_cpus() -> libc::cpu_set_t {
-    // SAFETY: all zeros is the empty set, and the kernel writes no more than the size it is given.
+/// `cpus`, in the form that a ring takes for its workers.
+fn worker_cpus(cpus: &CpuSet) -> libc::cpu_set_t {
+    // SAFETY: all zeros is the empty set, and both kinds of set hold the same range of CPUs.
     unsafe {
-        let mut cpus = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut cpus);
-        cpus
+        let mut set = std::mem::zeroed();
+        let chosen = (0..CpuSet::MAX_CPU).filter(|&cpu| cpus.is_set(cpu));
+        chosen.for_each(|cpu| libc::CPU_SET(cpu, &mut set));
+        set
     }
-}
-
-/// The clock on which the ring's timers run.
-pub(super) fn monotonic_now() -> Duration {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }

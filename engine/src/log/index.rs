@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Place;
 use crate::Offset;
-use crate::disk::{Aligned, BLOCK};
+use crate::disk::{Access, Aligned, BLOCK, Fault, Io};
 use crate::format::{self, ENVELOPE_LEN};
 
 const ENTRY_LEN: usize = 24;
@@ -68,6 +68,22 @@ impl Index {
             pages.pad();
         }
         pages
+    }
+
+    /// Writes and syncs `entries` from `first_page` on, and returns how many pages they took. The
+    /// caller syncs the directory of a new file.
+    pub(crate) async fn write_pages(
+        io: &Io,
+        place: Place,
+        directory: &str,
+        first_page: u32,
+        entries: &[IndexEntry],
+    ) -> Result<u32, Fault> {
+        let bytes = Self::encode_pages(place, entries).freeze();
+        let (position, pages) = (u64::from(first_page) * BLOCK, bytes.len() as u64 / BLOCK);
+        let file = io.open(&place.segment.index_path(directory), Access::Create).await?;
+        io.write_and_sync(&file, position, bytes).await?;
+        Ok(pages as u32)
     }
 
     /// The entries of the first `pages` pages, or the position of the first bad page.

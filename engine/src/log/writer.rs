@@ -4,7 +4,7 @@
 
 use super::{Index, LogId, Place, Segment, SegmentId, Summary, stored};
 use crate::batch::Header;
-use crate::disk::{Access, Aligned, BLOCK, Fault, File, Op, align_down};
+use crate::disk::{Access, Aligned, Fault, File, align_down};
 use crate::store::Core;
 
 /// Each piece is synced at once. A commit's sync flushes the drive's whole cache, so it would
@@ -53,11 +53,7 @@ impl<'a> SegmentWriter<'a> {
         let mut rest = Aligned::with_capacity(2 * PIECE_BYTES);
         rest.extend(self.pending.get(len..).unwrap_or_default());
         let bytes = std::mem::replace(&mut self.pending, rest).freeze().slice(..len);
-        let (file, position) = (self.file.clone(), self.segment.synced);
-        self.core
-            .io
-            .run(vec![Op::Write { file: file.clone(), position, bytes }, Op::Sync { file }])
-            .await?;
+        self.core.io.write_and_sync(&self.file, self.segment.synced, bytes).await?;
         self.segment.synced += len as u64;
         Ok(())
     }
@@ -78,12 +74,7 @@ impl<'a> SegmentWriter<'a> {
         let (io, index) = (&self.core.io, &mut self.segment.index);
         let paged: Vec<_> = index.loose.drain(..index.due(true)).collect();
         if !paged.is_empty() {
-            let bytes = Index::encode_pages(self.place, &paged).freeze();
-            index.pages = (bytes.len() as u64 / BLOCK) as u32;
-            let file =
-                io.open(&self.place.segment.index_path(&self.directory), Access::Replace).await?;
-            io.run(vec![Op::Write { file: file.clone(), position: 0, bytes }, Op::Sync { file }])
-                .await?;
+            index.pages = Index::write_pages(io, self.place, &self.directory, 0, &paged).await?;
         }
         io.sync_directory(&self.directory).await?;
         Ok(Some(Segment { opened_ms, written_ms, synced: self.segment.size, ..self.segment }))

@@ -213,10 +213,5 @@ pub(crate) async fn write_journal(io: &Io, path: &str, len: u64) -> Result<(), F
     }
     let mut header = Aligned::with_capacity(format::ENVELOPE_LEN);
     header.extend(&format::JOURNAL.envelope(&[]));
-    io.run(vec![
-        Op::Write { file: file.clone(), position: 0, bytes: header.freeze() },
-        Op::Sync { file },
-    ])
-    .await
-    .map(drop)
+    io.write_and_sync(&file, 0, header.freeze()).await
 }

@@ -64,24 +64,7 @@ fn consumers_get_all_that_was_committed_and_nothing_else() {
 
 #[test]
 fn dropping_any_rule_is_caught() {
-    use Rule::*;
-    let rules = [
-        JournalSync,
-        SegmentSync,
-        Salt,
-        RecordedEnd,
-        OneWriter,
-        BlockCopy,
-        TypedEntries,
-        Incarnation,
-        RecoverySync,
-        ManifestLast,
-        DurableMark,
-        DirectorySync,
-        Reserve,
-        SetAside,
-    ];
-    for rule in rules {
+    for &rule in <Rule as strum::VariantArray>::VARIANTS {
         let caught = (0..SEEDS_TO_CATCH)
             .find_map(|seed| Some((seed, failure(seed, Rules { dropped: Some(rule) })?)));
         let (seed, objection) =

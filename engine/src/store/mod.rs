@@ -4,6 +4,9 @@
 //! durable offset has passed it. The caller decides when to ask for that, and bounds how much it
 //! has staged; the store holds a batch's bytes until then.
 
+mod documents;
+mod reading;
+mod removing;
 mod report;
 mod state;
 mod transactions;
@@ -20,15 +23,13 @@ pub use transactions::ProducerState;
 
 use crate::batch::Batch;
 use crate::commit::journal::Entry;
-use crate::commit::reserve;
 use crate::disk::{Disk, File};
-use crate::log::{Change, Log, LogId, LogState, Status};
+use crate::log::{Change, Log, LogId, LogState};
 use crate::rules::Rule;
 use crate::{
-    Appended, Budget, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
-    Stamped,
+    Appended, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
+    recovery,
 };
-use crate::{Compaction, Retention, cleanup, format, read, recovery};
 
 /// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
 #[derive(Clone)]
@@ -293,163 +294,6 @@ impl Store {
         Ok(())
     }
 
-    /// The log's latest epoch up to `epoch`, and the offset at which that ended: Kafka's answer
-    /// to OffsetForLeaderEpoch. `None` for an epoch that has not begun.
-    ///
-    /// # Errors
-    /// If the log is unknown or offline.
-    pub fn end_of_epoch(
-        &self,
-        partition: PartitionId,
-        epoch: LeaderEpoch,
-    ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
-        let mut state = self.core().state.borrow_mut();
-        let log = state.log(partition)?;
-        Ok(log.epochs.end_of(epoch, log.appended))
-    }
-
-    /// # Errors
-    /// If the log is unknown or offline.
-    pub fn epoch_at(
-        &self,
-        partition: PartitionId,
-        offset: Offset,
-    ) -> Result<Option<LeaderEpoch>, Error> {
-        Ok(self.core().state.borrow_mut().log(partition)?.epochs.at(offset))
-    }
-
-    /// Whole batches in wire form, from the one that holds `from` (or follows it) to the last that
-    /// ends at or before `below`. One call reads from one segment, so it may return fewer than fit.
-    ///
-    /// # Errors
-    /// If `from` is outside the log, or the first batch is damaged or cannot be read.
-    pub async fn read(
-        &self,
-        partition: PartitionId,
-        from: Offset,
-        below: Offset,
-        budget: Budget,
-    ) -> Result<Bytes, Error> {
-        read::batches(self.core(), self.id(partition)?, from..below, budget).await
-    }
-
-    /// The first record before `below` whose timestamp is `timestamp_ms` or later.
-    ///
-    /// # Errors
-    /// As [`Self::read`].
-    pub async fn offset_for_time(
-        &self,
-        partition: PartitionId,
-        timestamp_ms: i64,
-        below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
-        read::first_at_or_after(self.core(), self.id(partition)?, timestamp_ms, below).await
-    }
-
-    /// The first record with the highest timestamp before `below`.
-    ///
-    /// # Errors
-    /// As [`Self::read`].
-    pub async fn offset_of_max_timestamp(
-        &self,
-        partition: PartitionId,
-        below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
-        read::latest(self.core(), self.id(partition)?, below).await
-    }
-
-    /// Deletes the records before `start`, durably. It works on a full disk.
-    ///
-    /// # Errors
-    /// If `start` is past the appended records, or the log is unknown or offline.
-    pub async fn advance_start(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
-        self.sync(partition, start).await?;
-        if start <= self.offsets(partition)?.start {
-            return Ok(());
-        }
-        let id = self.id(partition)?;
-        self.core().move_start(id, start)?;
-        self.core().wait_for(id, |log| log.state.start >= start.min(log.state.end)).await
-    }
-
-    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`, short
-    /// of any open transaction. It returns at once; the log's start moves with the next round.
-    ///
-    /// # Errors
-    /// If the log is unknown or offline.
-    pub fn enforce_retention(
-        &self,
-        partition: PartitionId,
-        retention: Retention,
-        below: Offset,
-    ) -> Result<(), Error> {
-        let core = self.core();
-        let start = {
-            let mut state = core.state.borrow_mut();
-            let log = state.log(partition)?;
-            let start = retention.start(&log.state, log.stable(below), core.clock.wall_ms());
-            (start > log.state.start && log.status == Status::Online).then_some(start)
-        };
-        start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
-    }
-
-    /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did
-    /// not all fit in memory, it is due again at once.
-    ///
-    /// # Errors
-    /// If the log cannot be read or the disk is full. The log is whole either way.
-    pub async fn compact(
-        &self,
-        partition: PartitionId,
-        policy: Compaction,
-        below: Offset,
-    ) -> Result<bool, Error> {
-        cleanup::compact(self.core(), self.id(partition)?, policy, below).await
-    }
-
-    /// Forgets the producers that have not written for `idle_ms` and have no transaction open. They
-    /// may resume at any sequence.
-    pub fn expire_producers(&self, idle_ms: i64) {
-        let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
-        for log in self.core().state.borrow_mut().logs.values_mut() {
-            log.expire_producers(before_ms);
-        }
-    }
-
-    /// Brings the producers of all logs down to `count_max` as if they had expired, and returns how
-    /// many went. Only the logs with the most lose any, and each keeps at least sixteen.
-    pub fn limit_producers(&self, count_max: usize) -> usize {
-        let logs = &mut self.core().state.borrow_mut().logs;
-        let counts = logs.values().map(|log| log.state.producers.len());
-        let total = |each_max: usize| counts.clone().map(|it| it.min(each_max)).sum::<usize>();
-        let (before, mut each_max) = (total(usize::MAX), counts.clone().max().unwrap_or(0));
-        if before <= count_max {
-            return 0;
-        }
-        while each_max > 16 && total(each_max) > count_max {
-            each_max = each_max * 7 / 8;
-        }
-        logs.values_mut().for_each(|log| log.limit_producers(each_max.max(16)));
-        before - logs.values().map(|log| log.state.producers.len()).sum::<usize>()
-    }
-
-    /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.
-    /// Appends are refused meanwhile.
-    ///
-    /// # Errors
-    /// As [`Self::read`].
-    pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
-        cleanup::truncate(self.core(), self.id(partition)?, end).await
-    }
-
-    /// Empties the log, durably, and has it go on at `start`. It forgets its producers and epochs.
-    ///
-    /// # Errors
-    /// If the log is unknown, offline or being truncated.
-    pub async fn restart_at(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
-        cleanup::restart(self.core(), self.id(partition)?, start).await
-    }
-
     /// Whether a read has come upon damage in the log.
     pub fn is_damaged(&self, partition: PartitionId) -> bool {
         self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.damage.is_some())
@@ -458,45 +302,6 @@ impl Store {
     /// Whether a repair has given up records of the log, which has been neither led nor emptied since.
     pub fn is_repaired(&self, partition: PartitionId) -> bool {
         self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.state.is_repaired)
-    }
-
-    /// Replaces the file `name` in the data directory, atomically and durably, with two
-    /// checksummed copies of `bytes`. One caller writes a name at a time.
-    ///
-    /// # Errors
-    /// If a write or sync fails. The file then has either its old contents or the new.
-    pub async fn save(&self, name: &str, format_version: u32, bytes: Vec<u8>) -> Result<(), Error> {
-        let core = self.core();
-        let file = format::document(format_version).twice(&bytes);
-        let mut outcome = core.io.replace(name, file.clone()).await;
-        if outcome.as_ref().is_err_and(|fault| fault.is_out_of_space())
-            && reserve::release(core).await
-        {
-            outcome = core.io.replace(name, file).await;
-        }
-        outcome.map_err(|fault| match fault.is_out_of_space() {
-            true => Error::DiskFull,
-            false => {
-                Error::Io(format!("cannot write {}: {fault}", core.io.disk.locate(name)).into())
-            }
-        })
-    }
-
-    /// What [`Self::save`] last wrote as `name`. A damaged copy is mended from the other.
-    ///
-    /// # Errors
-    /// If both copies are damaged, or the version is above `format_version`.
-    pub async fn load(
-        &self,
-        name: &str,
-        format_version: u32,
-    ) -> Result<Option<Vec<u8>>, OpenError> {
-        let (io, format) = (&self.core().io, format::document(format_version));
-        // After `kill -9`, the name may be only in the drive's cache.
-        io.sync_directory(".").await.map_err(|fault| OpenError::at(io, ".", fault))?;
-        let Some(loaded) = format.load(io, name).await? else { return Ok(None) };
-        format.mend(io, name, &loaded).await;
-        Ok(Some(loaded.body.into()))
     }
 
     pub fn stats(&self) -> Stats {

@@ -173,6 +173,7 @@ impl Controller {
         let cluster = &self.settings.cluster;
         let peer_address = findings.endpoints.get(&cluster.peer_listener);
         Registration {
+            level: Registration::LEVEL,
             directory: self.quorum.identity().directory,
             run: self.run,
             rack: cluster.rack.clone(),

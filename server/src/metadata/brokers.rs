@@ -27,6 +27,14 @@ pub(crate) struct Registration {
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
     /// Where other brokers do.
     pub(crate) peer_address: String,
+    /// [`Self::LEVEL`] of its build.
+    pub(crate) level: u32,
+}
+
+impl Registration {
+    /// A release that adds a command, a field of one or a peer message raises this, and uses the
+    /// addition only once every broker has registered with that level.
+    pub(crate) const LEVEL: u32 = 1;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

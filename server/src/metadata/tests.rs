@@ -17,6 +17,7 @@ impl Metadata {
 
     fn start(&mut self, node: NodeId, rack: Option<&str>, has_crashed: bool) {
         let registration = Registration {
+            level: Registration::LEVEL,
             directory: Uuid::nil(),
             run: self.last_broker_epoch.0,
             rack: rack.map(String::from),

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use flushline_engine::Config;
+use procfs::process::Process;
+use procfs::{Current, Meminfo};
 
 use super::{SettingsError, Sources};
 
@@ -20,24 +22,25 @@ const BUFFER_BYTES_MIN: usize = 4 * MIB;
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
     pub(super) cpus: usize,
-    pub(super) memory_bytes: Option<usize>,
+    pub(crate) memory_bytes: Option<usize>,
 }
 
 impl Machine {
-    /// Looks at the CPU affinity and at the limits of the process's cgroups.
+    /// Looks at the CPU affinity, the installed memory and the limits of the process's cgroups.
     pub fn detect() -> Self {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { cpus, memory_bytes: cgroup_memory_bytes() }
+        let installed = Meminfo::current().ok().map(|memory| memory.mem_total as usize);
+        Self { cpus, memory_bytes: installed.into_iter().chain(cgroup_memory_bytes()).min() }
     }
 }
 
 fn cgroup_memory_bytes() -> Option<usize> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let (root, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+    let groups = Process::myself().ok()?.cgroups().ok()?;
+    let limits = groups.0.iter().filter_map(|cgroup| {
+        let group = cgroup.pathname.trim_start_matches('/');
+        let (root, file) = match &cgroup.controllers[..] {
+            [] => ("/sys/fs/cgroup", "memory.max"),
+            [only] if only == "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
             _ => return None,
         };
         let limit = |group| fs::read_to_string(Path::new(root).join(group).join(file)).ok();

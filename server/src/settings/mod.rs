@@ -23,6 +23,8 @@ mod transactions;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flushline_engine::Backend;
+
 pub(crate) use budget::Budget;
 pub use budget::Machine;
 pub(crate) use cluster::{Cluster, ElectionRules};
@@ -51,6 +53,7 @@ pub struct SettingsError(String);
 pub struct Settings {
     pub(crate) node_id: i32,
     pub(crate) data_dir: PathBuf,
+    pub(crate) io_backend: Backend,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) cluster: Cluster,
     pub(crate) security: Security,
@@ -121,6 +124,10 @@ impl Settings {
         Ok(Self {
             node_id: sources.number("node.id")?,
             data_dir: data_dir(sources)?,
+            io_backend: match sources.text("io.backend").eq_ignore_ascii_case("threads") {
+                true => Backend::Threads,
+                false => Backend::IoUring,
+            },
             cluster,
             security,
             listeners,

@@ -382,6 +382,13 @@ const GENERAL: &[Setting] = &[
         "`segment.bytes` of `__transaction_state`, when it is created.",
     ),
     Setting::new(
+        "io.backend",
+        Kind::OneOf(&["io_uring", "threads"]),
+        Value("io_uring"),
+        "How the disk is reached. `threads` works where io_uring is blocked, with the same files \
+         and guarantees. May change between starts.",
+    ),
+    Setting::new(
         "num.cores",
         integer(1, 1024),
         Derived("the CPUs that the process may use, at most one for each 16 MiB of the budget"),
@@ -390,7 +397,7 @@ const GENERAL: &[Setting] = &[
     Setting::new(
         "memory.budget.bytes",
         integer(16 * MIB, 1 << 40),
-        Derived("512 MiB, or half the cgroup's limit if that is less"),
+        Derived("512 MiB, or half of the machine's or cgroup's memory if that is less"),
         "Cap on journals, caches and buffers together; past it, clients wait.",
     ),
     Setting::new(
@@ -398,7 +405,7 @@ const GENERAL: &[Setting] = &[
         integer(4 * MIB, 1024 * MIB),
         Derived(
             "half the budget or a sixteenth of the disk, whichever is less, over the cores; at \
-             most 128 MiB, and at least what a batch needs",
+             most 256 MiB, and at least what a batch needs",
         ),
         "Each core's journal, which is mirrored in memory until it is checkpointed. It bounds \
          the time of a restart, and must be at least four times the largest batch.",

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Far from Kafka's own record types, so that tools which read those pass over ours.
+/// Far from Kafka's own record types, so that tools which read those pass over ours. Only a
+/// value may ever get another: compaction matches keys by their bytes.
 const VERSION: [u8; 2] = [b'F', 1];
 
 pub(super) const PROBE_KEY: &[u8] = &VERSION;

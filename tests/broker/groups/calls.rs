@@ -177,7 +177,7 @@ impl<'a> Caller<'a> {
         answer(response.topics[0].partitions[0].error_code, ())
     }
 
-    pub(super) fn describe(&self) -> DescribedGroup {
+    pub(crate) fn describe(&self) -> DescribedGroup {
         let request = DescribeGroupsRequest::default().with_groups(vec![self.group.clone()]);
         self.call(&request).groups.remove(0)
     }

@@ -68,7 +68,7 @@ impl Client {
 
 impl<D: Dial> Client<D> {
     /// `bootstrap` is one or more `host:port`, with commas between.
-    pub fn with_dial(dial: D, bootstrap: &str, timeout: Duration) -> Self {
+    pub(crate) fn with_dial(dial: D, bootstrap: &str, timeout: Duration) -> Self {
         Self {
             dial,
             bootstrap: bootstrap.to_owned(),

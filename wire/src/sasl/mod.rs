@@ -17,7 +17,8 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
+    pub(crate) const ALL: [Self; 3] =
+        [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -49,7 +49,7 @@ impl Hash {
         salted
     }
 
-    pub fn sign(self, key: &[u8], message: &[u8]) -> Vec<u8> {
+    pub(crate) fn sign(self, key: &[u8], message: &[u8]) -> Vec<u8> {
         hmac::sign(&hmac::Key::new(self.algorithm(), key), message).as_ref().into()
     }
 
@@ -99,19 +99,19 @@ pub fn nonce() -> String {
 }
 
 /// The client's side.
-pub struct Client {
+pub(crate) struct Client {
     hash: Hash,
     nonce: String,
     first: String,
 }
 
 impl Client {
-    pub fn new(hash: Hash, user: &str, nonce: String) -> Self {
+    pub(crate) fn new(hash: Hash, user: &str, nonce: String) -> Self {
         let first = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
         Self { hash, nonce, first }
     }
 
-    pub fn first(&self) -> String {
+    pub(crate) fn first(&self) -> String {
         format!("n,,{}", self.first)
     }
 
@@ -120,7 +120,7 @@ impl Client {
     ///
     /// # Errors
     /// The challenge is malformed, or asks for a weak or an endless hash.
-    pub fn prove(
+    pub(crate) fn prove(
         self,
         challenge: &[u8],
         salt_password: impl FnOnce(&[u8], u32) -> Vec<u8>,

@@ -1,0 +1,59 @@
+//! The two ways to reach the real disk, and the runtime that each needs around it.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tokio::task::LocalSet;
+
+use super::pool;
+use super::ring::Ring;
+use crate::OpenError;
+
+/// Both read and write the same files with O_DIRECT, and give the same guarantees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    IoUring,
+    /// Blocking system calls on a pool of threads, for where io_uring is not to be had.
+    Threads,
+}
+
+impl Backend {
+    /// Checks that this process may use it.
+    ///
+    /// # Errors
+    /// [`OpenError::NoIoUring`], with the remedies.
+    pub fn probe(self) -> Result<(), OpenError> {
+        match self {
+            Self::IoUring => Ring::create().map(drop).map_err(OpenError::NoIoUring),
+            Self::Threads => Ok(()),
+        }
+    }
+
+    /// Runs `future` on the calling thread, in a runtime that takes local tasks, timers and
+    /// sockets. Threads of a pool run on `cpus`, wherever the calling thread is pinned.
+    pub(super) fn block_on<F: Future>(self, cpus: CpuSet, future: F) -> io::Result<F::Output> {
+        match self {
+            Self::IoUring => {
+                Ok(tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(future))
+            }
+            Self::Threads => {
+                let runtime = tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .max_blocking_threads(pool::THREADS_MAX)
+                    // A pool with a thread left can do without more, if the process may start none.
+                    .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+                    .thread_name("disk")
+                    .on_thread_start(move || {
+                        let _ = sched_setaffinity(None, &cpus);
+                    })
+                    .build()?;
+                let output = LocalSet::new().block_on(&runtime, future);
+                // A call that hangs must not hold up the stop. It keeps the directory locked.
+                runtime.shutdown_background();
+                Ok(output)
+            }
+        }
+    }
+}

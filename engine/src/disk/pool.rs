@@ -1,0 +1,186 @@
+//! A core's chains as blocking system calls, each chain on a thread of the runtime's pool.
+//!
+//! A chain owns its buffers and files until it ends, whatever becomes of the future that asked.
+
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all};
+use rustix::fs::{self, AtFlags, FallocateFlags};
+use rustix::io::{ReadWriteFlags, pwritev2, retry_on_intr};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinError, spawn_blocking, spawn_local};
+
+use super::{Aligned, DIRECTORY_MODE, FILE_MODE, Fault, File, Op, Outcome, Output};
+
+/// For each core. It is above what a round, a checkpoint and the reads can have under way together,
+/// so a commit never queues for a thread. Each is started only when all others are busy.
+pub(super) const THREADS_MAX: usize = 256;
+const READS_MAX: usize = 32;
+const PAUSE_MAX: Duration = Duration::from_micros(100);
+
+pub(super) struct Pool {
+    root: Arc<Root>,
+    reads: Arc<Semaphore>,
+}
+
+struct Root {
+    directory: OwnedFd,
+    /// No successor may start before the last chain has ended.
+    _lock: OwnedFd,
+}
+
+/// An [`Op`] that can cross to another thread.
+struct Step {
+    syncs: bool,
+    call: Call,
+}
+
+type Call = Box<dyn FnMut(&Root) -> io::Result<Done> + Send>;
+
+type Ended = (Result<Done, Fault>, Vec<Step>);
+
+enum Done {
+    Nothing,
+    Opened(OwnedFd),
+    Read(Bytes),
+}
+
+impl Pool {
+    pub(super) fn new(directory: OwnedFd, lock: OwnedFd) -> Self {
+        Self {
+            root: Arc::new(Root { directory, _lock: lock }),
+            reads: Arc::new(Semaphore::new(READS_MAX)),
+        }
+    }
+
+    pub(super) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        let count = chains.len();
+        let running = join_all(chains.into_iter().map(|chain| self.start(chain)));
+        // The steps come back even if nobody waits, so that their buffers return to this thread.
+        let outcomes = spawn_local(running.map(|ended| {
+            let outcomes =
+                ended.into_iter().map(|ended| match ended.map_err(io::Error::from)?.0? {
+                    Done::Nothing => Ok(Output::Nothing),
+                    Done::Opened(descriptor) => Ok(Output::File(File::real(descriptor))),
+                    Done::Read(bytes) => Ok(Output::Bytes(bytes)),
+                });
+            outcomes.collect()
+        }));
+        outcomes
+            .map(move |outcomes| outcomes.unwrap_or_else(|_| super::closed(count)))
+            .boxed_local()
+    }
+
+    /// A read waits for its turn; all else starts now.
+    fn start(&self, chain: Vec<Op>) -> impl Future<Output = Result<Ended, JoinError>> + use<> {
+        let is_read = matches!(chain[..], [Op::Read { .. }]);
+        let (root, mut steps) = (self.root.clone(), Vec::from_iter(chain.into_iter().map(step)));
+        let work = move || (run(&root, &mut steps), steps);
+        if !is_read {
+            return spawn_blocking(work).left_future();
+        }
+        let turn = self.reads.clone().acquire_owned();
+        async {
+            let _turn = turn.await;
+            spawn_blocking(work).await
+        }
+        .right_future()
+    }
+
+    pub(super) fn remove(
+        &self,
+        path: &str,
+        is_directory: bool,
+    ) -> LocalBoxFuture<'static, io::Result<()>> {
+        let (root, path) = (self.root.clone(), path.to_owned());
+        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        let removed = spawn_blocking(move || fs::unlinkat(&root.directory, path, flags));
+        async { Ok(removed.await??) }.boxed_local()
+    }
+}
+
+fn run(root: &Root, steps: &mut [Step]) -> Result<Done, Fault> {
+    steps.iter_mut().try_fold(Done::Nothing, |_, Step { syncs, call }| {
+        call(root).map_err(|error| {
+            let in_sync = *syncs && error.kind() != io::ErrorKind::WriteZero;
+            Fault { error, in_sync }
+        })
+    })
+}
+
+fn step(op: Op) -> Step {
+    let syncs = op.is_sync();
+    let call: Call = match op {
+        Op::Open { path, access } => Box::new(move |root| {
+            let open = || fs::openat(&root.directory, &path, access.flags(), FILE_MODE);
+            Ok(Done::Opened(retry_on_intr(open)?))
+        }),
+        Op::CreateDirectory { path } => {
+            Box::new(move |root| done(fs::mkdirat(&root.directory, &path, DIRECTORY_MODE)))
+        }
+        Op::Rename { from, to } => {
+            Box::new(move |root| done(fs::renameat(&root.directory, &from, &root.directory, &to)))
+        }
+        Op::Read { file, position, len } => {
+            let mut buffer = Some(Aligned::with_capacity(len));
+            on_file(&file, move |file| {
+                let buffer = buffer.take().ok_or(io::ErrorKind::InvalidInput)?;
+                Ok(Done::Read(buffer.read(file, position, len)?))
+            })
+        }
+        Op::Write { file, position, bytes } | Op::WriteSynced { file, position, bytes } => {
+            let flags = if syncs { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
+            on_file(&file, move |file| {
+                match pwritev2(file, &[IoSlice::new(&bytes)], position, flags)? {
+                    written if written == bytes.len() => Ok(Done::Nothing),
+                    _ => Err(super::short_write()),
+                }
+            })
+        }
+        Op::Allocate { file, position, len } => {
+            allocate(&file, FallocateFlags::empty(), position, len)
+        }
+        Op::Deallocate { file, position, len } => {
+            allocate(&file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, position, len)
+        }
+        Op::Sync { file } => on_file(&file, |file| done(fs::fdatasync(file))),
+        Op::SyncDirectory { file } => on_file(&file, |file| done(fs::fsync(file))),
+    };
+    Step { syncs, call }
+}
+
+fn allocate(file: &File, flags: FallocateFlags, position: u64, len: u64) -> Call {
+    on_file(file, move |file| done(retry_on_intr(|| fs::fallocate(file, flags, position, len))))
+}
+
+fn on_file(
+    file: &File,
+    mut call: impl FnMut(&OwnedFd) -> io::Result<Done> + Send + 'static,
+) -> Call {
+    let descriptor = file.descriptor().cloned();
+    Box::new(move |_| call(descriptor.as_ref().map_err(|&errno| errno)?))
+}
+
+fn done(result: rustix::io::Result<()>) -> io::Result<Done> {
+    Ok(result.map(|()| Done::Nothing)?)
+}
+
+/// The runtime's timers tick in milliseconds, which is too coarse for a mere pause between slices of
+/// work. That is spent looking at the sockets instead.
+pub(super) async fn sleep(duration: Duration) {
+    if duration > PAUSE_MAX {
+        return tokio::time::sleep(duration).await;
+    }
+    let began = Instant::now();
+    loop {
+        tokio::task::yield_now().await;
+        if began.elapsed() >= duration {
+            return;
+        }
+    }
+}

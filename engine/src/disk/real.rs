@@ -1,0 +1,144 @@
+//! The real disk and the real clock, for one core.
+
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::LocalBoxFuture;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::pool::{self, Pool};
+use super::ring::Ring;
+use super::{Backend, DataDir, Disk, File, Op, Outcome};
+use crate::{Clock, OpenError};
+
+/// A data directory behind O_DIRECT.
+pub struct RealDisk {
+    root: PathBuf,
+    queue: Queue,
+}
+
+enum Queue {
+    Ring(Rc<Ring>),
+    Pool(Pool),
+}
+
+impl RealDisk {
+    /// Takes over the calling thread until `work` is done. That may spawn local tasks, and use
+    /// tokio's timers and sockets.
+    ///
+    /// # Errors
+    /// If the kernel refuses the runtime or the ring.
+    pub fn run<T>(
+        backend: Backend,
+        directory: &DataDir,
+        work: impl AsyncFnOnce(Rc<Self>) -> T,
+    ) -> Result<T, OpenError> {
+        let (root, lock) = directory.handles()?;
+        let cpus = directory.cpus();
+        let started = async {
+            let queue = match backend {
+                Backend::IoUring => {
+                    Queue::Ring(Ring::start(root, &lock, &cpus).map_err(OpenError::NoIoUring)?)
+                }
+                Backend::Threads => Queue::Pool(Pool::new(root, lock)),
+            };
+            Ok(work(Rc::new(Self { root: directory.path().to_owned(), queue })).await)
+        };
+        backend.block_on(cpus, started).map_err(OpenError::NoRuntime)?
+    }
+}
+
+impl Disk for RealDisk {
+    fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
+        match &self.queue {
+            Queue::Ring(ring) => {
+                let count = chains.len();
+                let outcomes = ring.submit(chains);
+                outcomes.map(move |it| it.unwrap_or_else(|_| super::closed(count))).boxed_local()
+            }
+            Queue::Pool(pool) => pool.submit(chains),
+        }
+    }
+
+    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, io::Result<()>> {
+        match (&self.queue, is_directory) {
+            (Queue::Ring(_), true) => {
+                tokio_uring::fs::remove_dir(self.root.join(path)).boxed_local()
+            }
+            (Queue::Ring(_), false) => {
+                tokio_uring::fs::remove_file(self.root.join(path)).boxed_local()
+            }
+            (Queue::Pool(pool), _) => pool.remove(path, is_directory),
+        }
+    }
+
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        let entries = std::fs::read_dir(self.root.join(directory))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn len(&self, file: &File) -> io::Result<u64> {
+        Ok(rustix::fs::fstat(file.descriptor()?)?.st_size as u64)
+    }
+
+    fn set_len(&self, file: &File, len: u64) -> io::Result<()> {
+        Ok(rustix::fs::ftruncate(file.descriptor()?, len)?)
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::statvfs(&self.root)?;
+        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+    }
+
+    fn locate(&self, path: &str) -> String {
+        self.root.join(path).display().to_string()
+    }
+}
+
+impl Clock for RealDisk {
+    fn now(&self) -> Duration {
+        // The clock on which a ring's timers run.
+        clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
+        let Queue::Ring(ring) = &self.queue else {
+            return pool::sleep(at.saturating_sub(self.now())).boxed_local();
+        };
+        let (key, fired) = ring.start_timer(at);
+        let mut timer = Timer { ring: Rc::clone(ring), key, fired: Some(fired) };
+        async move { timer.wait().await }.boxed_local()
+    }
+}
+
+/// Cancels its timeout when dropped, so that abandoned ones do not pile up in the kernel.
+struct Timer {
+    ring: Rc<Ring>,
+    key: u64,
+    fired: Option<oneshot::Receiver<Vec<Outcome>>>,
+}
+
+impl Timer {
+    async fn wait(&mut self) {
+        if let Some(fired) = &mut self.fired {
+            let _ = fired.await;
+        }
+        self.fired = None;
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if self.fired.as_mut().is_some_and(|fired| matches!(fired.try_recv(), Ok(None))) {
+            self.ring.cancel_timer(self.key);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Taking records and idle producers out of a log: from its start, its middle or its end.
+
+use super::Store;
+use crate::log::Status;
+use crate::{Compaction, Error, Offset, PartitionId, Retention, cleanup};
+
+impl Store {
+    /// Deletes the records before `start`, durably. It works on a full disk.
+    ///
+    /// # Errors
+    /// If `start` is past the appended records, or the log is unknown or offline.
+    pub async fn advance_start(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        self.sync(partition, start).await?;
+        if start <= self.offsets(partition)?.start {
+            return Ok(());
+        }
+        let id = self.id(partition)?;
+        self.core().move_start(id, start)?;
+        self.core().wait_for(id, |log| log.state.start >= start.min(log.state.end)).await
+    }
+
+    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`, short
+    /// of any open transaction. It returns at once; the log's start moves with the next round.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn enforce_retention(
+        &self,
+        partition: PartitionId,
+        retention: Retention,
+        below: Offset,
+    ) -> Result<(), Error> {
+        let core = self.core();
+        let start = {
+            let mut state = core.state.borrow_mut();
+            let log = state.log(partition)?;
+            let start = retention.start(&log.state, log.stable(below), core.clock.wall_ms());
+            (start > log.state.start && log.status == Status::Online).then_some(start)
+        };
+        start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
+    }
+
+    /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did
+    /// not all fit in memory, it is due again at once.
+    ///
+    /// # Errors
+    /// If the log cannot be read or the disk is full. The log is whole either way.
+    pub async fn compact(
+        &self,
+        partition: PartitionId,
+        policy: Compaction,
+        below: Offset,
+    ) -> Result<bool, Error> {
+        cleanup::compact(self.core(), self.id(partition)?, policy, below).await
+    }
+
+    /// Forgets the producers that have not written for `idle_ms` and have no transaction open. They
+    /// may resume at any sequence.
+    pub fn expire_producers(&self, idle_ms: i64) {
+        let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
+        for log in self.core().state.borrow_mut().logs.values_mut() {
+            log.expire_producers(before_ms);
+        }
+    }
+
+    /// Brings the producers of all logs down to `count_max` as if they had expired, and returns how
+    /// many went. Only the logs with the most lose any, and each keeps at least sixteen.
+    pub fn limit_producers(&self, count_max: usize) -> usize {
+        let logs = &mut self.core().state.borrow_mut().logs;
+        let counts = logs.values().map(|log| log.state.producers.len());
+        let total = |each_max: usize| counts.clone().map(|it| it.min(each_max)).sum::<usize>();
+        let (before, mut each_max) = (total(usize::MAX), counts.clone().max().unwrap_or(0));
+        if before <= count_max {
+            return 0;
+        }
+        while each_max > 16 && total(each_max) > count_max {
+            each_max = each_max * 7 / 8;
+        }
+        logs.values_mut().for_each(|log| log.limit_producers(each_max.max(16)));
+        before - logs.values().map(|log| log.state.producers.len()).sum::<usize>()
+    }
+
+    /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.
+    /// Appends are refused meanwhile.
+    ///
+    /// # Errors
+    /// As [`Self::read`].
+    pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
+        cleanup::truncate(self.core(), self.id(partition)?, end).await
+    }
+
+    /// Empties the log, durably, and has it go on at `start`. It forgets its producers and epochs.
+    ///
+    /// # Errors
+    /// If the log is unknown, offline or being truncated.
+    pub async fn restart_at(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        cleanup::restart(self.core(), self.id(partition)?, start).await
+    }
+}
