@@ -17,19 +17,14 @@ services:
       - prometheus:/prometheus
 
   flushline:
-    build:
-      context: ..
-      dockerfile: grafana/Dockerfile
+    build: ..
     network_mode: service:prometheus
     # Docker's default profile blocks io_uring.
     security_opt:
-      - seccomp=unconfined
+      - seccomp=../packaging/seccomp.json
     stop_grace_period: 1m
     environment:
-      KAFKA_LISTENERS: PLAINTEXT://0.0.0.0:9092
       KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://127.0.0.1:9092
-      KAFKA_HTTP_LISTENER: 0.0.0.0:8082
-      KAFKA_LOG_DIRS: /var/lib/flushline
     volumes:
       - flushline:/var/lib/flushline
 
