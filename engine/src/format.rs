@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Aligned, Io};
-use crate::{Damage, OpenError};
+use crate::{Damage, OpenError, crc};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
@@ -54,8 +54,8 @@ impl Format {
         fields.put_slice(&self.magic);
         fields.put_u32_le(self.version);
         fields.put_u32_le(body.len() as u32);
-        fields.put_u32_le(crc32c::crc32c(body));
-        let checksum = crc32c::crc32c(&envelope[..20]);
+        fields.put_u32_le(crc::of(body));
+        let checksum = crc::of(&envelope[..20]);
         envelope[20..].copy_from_slice(&checksum.to_le_bytes());
         envelope
     }
@@ -65,14 +65,14 @@ impl Format {
         let (envelope, rest) = bytes.split_at_checked(ENVELOPE_LEN).ok_or(Unreadable::Damaged)?;
         let (magic, mut fields) = envelope.split_at(8);
         let [version, len, body_checksum, checksum] = std::array::from_fn(|_| fields.get_u32_le());
-        if magic != self.magic || checksum != crc32c::crc32c(&envelope[..20]) {
+        if magic != self.magic || checksum != crc::of(&envelope[..20]) {
             return Err(Unreadable::Damaged);
         }
         if version > self.version {
             return Err(Unreadable::Newer(version));
         }
         let body = rest.get(..len as usize);
-        body.filter(|body| crc32c::crc32c(body) == body_checksum).ok_or(Unreadable::Damaged)
+        body.filter(|body| crc::of(body) == body_checksum).ok_or(Unreadable::Damaged)
     }
 
     pub(crate) fn newer(self, file: String, found: u32) -> OpenError {

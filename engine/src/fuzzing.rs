@@ -19,7 +19,7 @@ use crate::disk::{Aligned, BLOCK};
 use crate::format;
 use crate::log::{Change, LogId, Place, stored};
 use crate::{
-    Budget, Config, Layout, LogConfig, Offline, Offset, PartitionId, Store, TopicId, View,
+    Budget, Config, Layout, LogConfig, Offline, Offset, PartitionId, Store, TopicId, View, crc,
 };
 
 const PARTITION: PartitionId = PartitionId::new(TopicId::new(Uuid::nil()), 0);
@@ -111,7 +111,7 @@ fn with_valid_envelope(input: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = input.get(..).filter(|input| input.len() >= HEADER_LEN)?.to_vec();
     bytes[8..12].copy_from_slice(&(input.len() as u32 - 12).to_be_bytes());
     bytes[16] = 2;
-    let checksum = crc32c::crc32c(&bytes[21..]);
+    let checksum = crc::of(&bytes[21..]);
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
     Some(bytes)
 }

@@ -8,6 +8,7 @@ mod cleanup;
 mod clock;
 mod commit;
 mod config;
+mod crc;
 mod disk;
 mod error;
 mod format;

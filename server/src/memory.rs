@@ -4,16 +4,13 @@
 //! traffic has a pool of its own, so that none shuts another out; each pool is first come, first
 //! served.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 
-/// The allocator reuses smaller buffers well. Larger ones it hands back to the kernel, and
-/// faulting their pages in again costs more than reading a socket into them.
-const RECYCLED_BYTES_MIN: usize = 64 << 10;
 const WAITING_REPLIES_MAX: usize = 16;
 
 #[derive(Clone)]
@@ -68,8 +65,6 @@ pub(crate) struct Pool {
     /// Bytes reserved for buffers that are still being filled.
     filling: AtomicUsize,
     shortage: watch::Sender<()>,
-    /// Empty buffers for reuse. They count as free memory, and give way when that is needed.
-    spares: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Pool {
@@ -81,7 +76,6 @@ impl Pool {
             waits: AtomicUsize::new(0),
             filling: AtomicUsize::new(0),
             shortage: watch::Sender::new(()),
-            spares: Mutex::default(),
         })
     }
 
@@ -136,42 +130,13 @@ impl Pool {
 
     /// Waits for an empty buffer with room for `bytes`, which must not exceed the capacity.
     pub(crate) async fn buffer(self: &Arc<Self>, bytes: usize) -> Buffer {
-        if bytes < RECYCLED_BYTES_MIN {
-            let permit = self.reserve(bytes).await;
-            return Buffer { data: Vec::with_capacity(bytes), permit };
-        }
-        // Eight sizes to each doubling, so that frames of about the same size share buffers.
-        let size = bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.capacity).max(bytes);
-        let permit = self.reserve(size).await;
-        let data = self.take_spare(size).unwrap_or_else(|| Vec::with_capacity(size));
-        Buffer { data, permit }
+        let permit = self.reserve(bytes).await;
+        Buffer { data: Vec::with_capacity(bytes), _permit: permit }
     }
 
     /// Marks `bytes` as waiting for their sender, until the result is dropped.
     pub(crate) fn filling(&self, bytes: usize) -> Counted<'_> {
         Counted::add(&self.filling, bytes).0
-    }
-
-    /// Gives the spare buffers back to the allocator.
-    pub(crate) fn trim(&self) {
-        let spares = std::mem::take(&mut *self.spares());
-        drop(spares);
-    }
-
-    fn take_spare(&self, size: usize) -> Option<Vec<u8>> {
-        let mut spares = self.spares();
-        if let Some(index) = spares.iter().rposition(|spare| spare.capacity() == size) {
-            return Some(spares.swap_remove(index));
-        }
-        let mut spare_bytes: usize = spares.iter().map(Vec::capacity).sum();
-        while spare_bytes > self.free_bytes() {
-            spare_bytes -= spares.pop()?.capacity();
-        }
-        None
-    }
-
-    fn spares(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -216,7 +181,7 @@ impl Drop for Permit {
 /// A buffer together with its reservation.
 pub(crate) struct Buffer {
     data: Vec<u8>,
-    permit: Permit,
+    _permit: Permit,
 }
 
 impl Buffer {
@@ -236,15 +201,6 @@ impl AsRef<[u8]> for Buffer {
     }
 }
 
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        if self.data.capacity() >= RECYCLED_BYTES_MIN {
-            self.data.clear();
-            self.permit.pool.spares().push(std::mem::take(&mut self.data));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::pin::pin;
@@ -252,8 +208,6 @@ mod tests {
     use futures::poll;
 
     use super::*;
-
-    const MIB: usize = 1 << 20;
 
     #[tokio::test]
     async fn memory_returns_with_the_last_slice_of_a_frame() {
@@ -279,15 +233,5 @@ mod tests {
         assert!(poll!(Box::pin(pool.reserve(600))).is_pending());
         assert!(!pool.is_short());
         assert_eq!(pool.free_bytes(), 400);
-    }
-
-    #[tokio::test]
-    async fn spare_buffers_are_reused_and_give_way_to_other_sizes() {
-        let pool = Pool::new(4 * MIB);
-        let first = pool.buffer(MIB - 100).await.data().as_ptr();
-        assert_eq!(pool.buffer(MIB - 200).await.data().as_ptr(), first);
-        assert_eq!(pool.spares().len(), 1);
-        let _whole = pool.buffer(4 * MIB).await;
-        assert!(pool.spares().is_empty());
     }
 }

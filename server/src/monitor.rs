@@ -57,13 +57,12 @@ impl Monitor {
         }
     }
 
-    /// Keeps samples and spare buffers from piling up between scrapes.
+    /// Keeps samples from piling up between scrapes.
     pub(crate) async fn run_upkeep(self: Rc<Self>) {
         loop {
             sleep(UPKEEP_INTERVAL).await;
             self.collect_latencies().await;
             self.exporter.upkeep();
-            self.shared.memory.pools().iter().for_each(|(_, pool)| pool.trim());
         }
     }
 

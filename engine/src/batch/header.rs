@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{BatchError, CUT_SHORT, Codec};
+use crate::crc;
 use crate::ids::{LeaderEpoch, Offset};
 
 /// The bytes of a batch that come before its records.
@@ -224,7 +225,7 @@ pub(super) fn set_producer(batch: &mut [u8], id: i64, epoch: i16, base_sequence:
 }
 
 pub(super) fn checksum(batch: &[u8]) -> u32 {
-    crc32c::crc32c(&batch[ATTRIBUTES..])
+    crc::of(&batch[ATTRIBUTES..])
 }
 
 /// Writes the CRC, once nothing else will change.

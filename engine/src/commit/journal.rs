@@ -7,6 +7,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::crc;
 use crate::disk::{Aligned, BLOCK, align_up};
 use crate::log::{Change, LogId};
 
@@ -61,8 +62,8 @@ pub(crate) struct RoundHeader {
 }
 
 fn header_checksum(salt: u64, position: u64, fields: &[u8]) -> u32 {
-    let seed = crc32c::crc32c(&[salt.to_le_bytes(), position.to_le_bytes()].concat());
-    crc32c::crc32c_append(seed, fields)
+    let seed = crc::of(&[salt.to_le_bytes(), position.to_le_bytes()].concat());
+    crc::extend(seed, fields)
 }
 
 impl RoundHeader {
@@ -152,9 +153,9 @@ impl Journal {
             sequence: self.next.sequence,
             failed_runs: std::mem::take(&mut self.failed_runs),
             table_len: table.len() as u32,
-            table_checksum: crc32c::crc32c(table),
+            table_checksum: crc::of(table),
             payload_len: payloads.len() as u32,
-            payload_checksum: crc32c::crc32c(payloads),
+            payload_checksum: crc::of(payloads),
         };
         if self.head % self.capacity + header.span() > self.capacity {
             self.head = self.head.next_multiple_of(self.capacity);

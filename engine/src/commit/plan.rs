@@ -11,7 +11,7 @@ use crate::disk::{Aligned, BLOCK, align_down, align_up};
 use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch};
 use crate::rules::Rule;
 use crate::store::State;
-use crate::{Config, format};
+use crate::{Config, crc, format};
 
 /// The header's `failed_runs` has a bit for each.
 const RUNS_MAX: usize = 64;
@@ -247,11 +247,11 @@ impl Planner<'_> {
         let (place, end) = (Place { log: log.state.id, segment: append.segment }, append.end());
         let mut bytes = Aligned::with_capacity((end - start) as usize);
         copy_lead(log, append, start, &mut bytes);
-        let mut checksum = crc32c::crc32c(&bytes);
+        let mut checksum = crc::of(&bytes);
         let seed = place.seed();
         for staged in batches_from(log, first).take(append.batches.len()) {
             let stored = staged.store(seed, start + bytes.len() as u64, &mut bytes);
-            checksum = crc32c::crc32c_append(checksum, &stored.to_le_bytes());
+            checksum = crc::extend(checksum, &stored.to_le_bytes());
         }
         let allocated =
             log.state.segment(append.segment).map_or(0, |segment| segment.allocated).max(start);

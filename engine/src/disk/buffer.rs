@@ -1,9 +1,7 @@
 //! Buffers that O_DIRECT accepts.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
 
 use aligned_vec::{AVec, ConstAlign};
@@ -20,34 +18,13 @@ pub(crate) const fn align_up(position: u64) -> u64 {
     position.next_multiple_of(BLOCK)
 }
 
-type Storage = AVec<u8, ConstAlign<{ BLOCK as usize }>>;
-
-/// Allocators hand large buffers back to the kernel, and having it clear their pages again costs as
-/// much as the copy into them. So each thread keeps its latest few.
-const SPARE_BYTES: Range<usize> = 128 << 10..16 << 20;
-
-thread_local!(static SPARES: RefCell<VecDeque<Storage>> = const { RefCell::new(VecDeque::new()) });
-
-/// Gives the calling thread's spare buffers back.
-pub(crate) fn release_spares() {
-    SPARES.take();
-}
-
 /// Growable bytes that start at a block boundary in memory.
-pub(crate) struct Aligned(Storage);
+pub(crate) struct Aligned(AVec<u8, ConstAlign<{ BLOCK as usize }>>);
 
 impl Aligned {
     /// Room for `bytes` and for the padding after them.
     pub(crate) fn with_capacity(bytes: usize) -> Self {
-        if !SPARE_BYTES.contains(&bytes) {
-            return Self(AVec::with_capacity(BLOCK as usize, align_up(bytes as u64) as usize));
-        }
-        // Eight sizes to each doubling, so that needs of about one size share buffers.
-        let size = bytes.next_multiple_of(1 << (bytes.ilog2() - 3));
-        let spare = SPARES.with_borrow_mut(|spares| {
-            spares.remove(spares.iter().rposition(|spare| spare.capacity() == size)?)
-        });
-        Self(spare.unwrap_or_else(|| AVec::with_capacity(BLOCK as usize, size)))
+        Self(AVec::with_capacity(BLOCK as usize, align_up(bytes as u64) as usize))
     }
 
     pub(crate) fn extend(&mut self, bytes: &[u8]) {
@@ -116,22 +93,5 @@ impl DerefMut for Aligned {
 impl AsRef<[u8]> for Aligned {
     fn as_ref(&self) -> &[u8] {
         self
-    }
-}
-
-impl Drop for Aligned {
-    fn drop(&mut self) {
-        if SPARE_BYTES.contains(&self.0.capacity()) {
-            let mut storage = std::mem::replace(&mut self.0, AVec::new(BLOCK as usize));
-            storage.clear();
-            // A thread that is exiting has no spares any more.
-            let _ = SPARES.try_with(|spares| {
-                let spares = &mut *spares.borrow_mut();
-                spares.push_back(storage);
-                while spares.iter().map(AVec::capacity).sum::<usize>() > SPARE_BYTES.end {
-                    spares.pop_front();
-                }
-            });
-        }
     }
 }

@@ -24,7 +24,7 @@ use futures::future::LocalBoxFuture;
 use rustix::fs::{Mode, OFlags};
 
 pub use backend::Backend;
-pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up, release_spares};
+pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up};
 pub use directory::DataDir;
 pub(crate) use io::Io;
 pub(crate) use open_files::OpenFiles;

@@ -40,9 +40,9 @@ struct Step {
     call: Call,
 }
 
-type Call = Box<dyn FnMut(&Root) -> io::Result<Done> + Send>;
+type Call = Box<dyn FnOnce(&Root) -> io::Result<Done> + Send>;
 
-type Ended = (Result<Done, Fault>, Vec<Step>);
+type Ended = Result<Done, Fault>;
 
 enum Done {
     Nothing,
@@ -61,10 +61,10 @@ impl Pool {
     pub(super) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
         let count = chains.len();
         let running = join_all(chains.into_iter().map(|chain| self.start(chain)));
-        // The steps come back even if nobody waits, so that their buffers return to this thread.
+        // A task, so that reads start even if nobody waits for them yet.
         let outcomes = spawn_local(running.map(|ended| {
             let outcomes =
-                ended.into_iter().map(|ended| match ended.map_err(io::Error::from)?.0? {
+                ended.into_iter().map(|ended| match ended.map_err(io::Error::from)?? {
                     Done::Nothing => Ok(Output::Nothing),
                     Done::Opened(descriptor) => Ok(Output::File(File::real(descriptor))),
                     Done::Read(bytes) => Ok(Output::Bytes(bytes)),
@@ -79,8 +79,8 @@ impl Pool {
     /// A read waits for its turn; all else starts now.
     fn start(&self, chain: Vec<Op>) -> impl Future<Output = Result<Ended, JoinError>> + use<> {
         let is_read = matches!(chain[..], [Op::Read { .. }]);
-        let (root, mut steps) = (self.root.clone(), Vec::from_iter(chain.into_iter().map(step)));
-        let work = move || (run(&root, &mut steps), steps);
+        let (root, steps) = (self.root.clone(), Vec::from_iter(chain.into_iter().map(step)));
+        let work = move || run(&root, steps);
         if !is_read {
             return spawn_blocking(work).left_future();
         }
@@ -104,10 +104,10 @@ impl Pool {
     }
 }
 
-fn run(root: &Root, steps: &mut [Step]) -> Result<Done, Fault> {
-    steps.iter_mut().try_fold(Done::Nothing, |_, Step { syncs, call }| {
+fn run(root: &Root, steps: Vec<Step>) -> Ended {
+    steps.into_iter().try_fold(Done::Nothing, |_, Step { syncs, call }| {
         call(root).map_err(|error| {
-            let in_sync = *syncs && error.kind() != io::ErrorKind::WriteZero;
+            let in_sync = syncs && error.kind() != io::ErrorKind::WriteZero;
             Fault { error, in_sync }
         })
     })
@@ -127,11 +127,8 @@ fn step(op: Op) -> Step {
             Box::new(move |root| done(fs::renameat(&root.directory, &from, &root.directory, &to)))
         }
         Op::Read { file, position, len } => {
-            let mut buffer = Some(Aligned::with_capacity(len));
-            on_file(&file, move |file| {
-                let buffer = buffer.take().ok_or(io::ErrorKind::InvalidInput)?;
-                Ok(Done::Read(buffer.read(file, position, len)?))
-            })
+            let buffer = Aligned::with_capacity(len);
+            on_file(&file, move |file| Ok(Done::Read(buffer.read(file, position, len)?)))
         }
         Op::Write { file, position, bytes } | Op::WriteSynced { file, position, bytes } => {
             let flags = if syncs { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
@@ -158,10 +155,7 @@ fn allocate(file: &File, flags: FallocateFlags, position: u64, len: u64) -> Call
     on_file(file, move |file| done(retry_on_intr(|| fs::fallocate(file, flags, position, len))))
 }
 
-fn on_file(
-    file: &File,
-    mut call: impl FnMut(&OwnedFd) -> io::Result<Done> + Send + 'static,
-) -> Call {
+fn on_file(file: &File, call: impl FnOnce(&OwnedFd) -> io::Result<Done> + Send + 'static) -> Call {
     let descriptor = file.descriptor().cloned();
     Box::new(move |_| call(descriptor.as_ref().map_err(|&errno| errno)?))
 }

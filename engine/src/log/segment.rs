@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::tail::Tail;
 use super::{Index, IndexEntry, LogId, Summary};
 use crate::Offset;
+use crate::crc;
 use crate::disk::align_down;
 use crate::format::{self, ENVELOPE_LEN};
 
@@ -55,7 +56,7 @@ impl Place {
 
     /// Starts the checksums of this segment's batches and index pages.
     pub(crate) fn seed(self) -> u32 {
-        crc32c::crc32c(&self.encode())
+        crc::of(&self.encode())
     }
 
     pub(crate) fn header(self) -> Vec<u8> {

@@ -6,6 +6,7 @@
 
 use super::StagedBatch;
 use crate::batch::{HEADER_LEN, Header};
+use crate::crc;
 use crate::disk::Aligned;
 
 const CRC_AT: usize = 17;
@@ -28,7 +29,7 @@ fn mask(seed: u32, position: u64, batch: &[u8]) -> u32 {
     let mut covered = [0; 8 + CRC_AT];
     covered[..8].copy_from_slice(&position.to_le_bytes());
     covered[8..].copy_from_slice(&batch[..CRC_AT]);
-    crc32c::crc32c_append(seed, &covered)
+    crc::extend(seed, &covered)
 }
 
 /// Turns a batch in wire form into stored form, or back. Returns the checksum that it now has.
@@ -52,7 +53,7 @@ pub(crate) fn peek(bytes: &[u8]) -> Result<Header<'_>, Invalid> {
 /// As [`peek`], with every byte of the batch checked.
 pub(crate) fn check(seed: u32, position: u64, bytes: &[u8]) -> Result<Header<'_>, Invalid> {
     let header = peek(bytes)?;
-    let expected = crc32c::crc32c(&bytes[BODY_AT..header.size()]) ^ mask(seed, position, bytes);
+    let expected = crc::of(&bytes[BODY_AT..header.size()]) ^ mask(seed, position, bytes);
     if header.crc() == expected { Ok(header) } else { Err(Invalid::Checksum) }
 }
 

@@ -13,7 +13,7 @@ use crate::disk::{Fault, Op, align_down};
 use crate::log::{Append, Change, Place, Run, Segment, stored};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Damage, Offset, OpenError};
+use crate::{Damage, Offset, OpenError, crc};
 
 pub(super) async fn replay(core: &Core, reading: &mut Reading) -> Result<(), OpenError> {
     let journal = core.io.disk.locate(&core.files.journal());
@@ -178,11 +178,11 @@ async fn run_is_whole(
 fn run_checksum(place: Place, append: &Append, start: u64, bytes: &[u8]) -> Option<u32> {
     let (lead, mut rest) =
         bytes.split_at_checked((append.first_batch_position() - start) as usize)?;
-    let mut checksum = crc32c::crc32c(lead);
+    let mut checksum = crc::of(lead);
     while !rest.is_empty() {
         let header =
             stored::check(place.seed(), start + (bytes.len() - rest.len()) as u64, rest).ok()?;
-        checksum = crc32c::crc32c_append(checksum, &header.crc().to_le_bytes());
+        checksum = crc::extend(checksum, &header.crc().to_le_bytes());
         rest = &rest[header.size()..];
     }
     Some(checksum)

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::commit::journal::{HEADER_LEN, Mark, RING_START, RoundHeader, Table};
+use crate::crc;
 use crate::disk::BLOCK;
 use crate::rules::{Rule, Rules};
 
@@ -87,7 +88,7 @@ pub(crate) fn scan(journal: &Bytes, mark: Mark, rules: Rules) -> Vec<Round> {
         rounds.push(match contents(journal, payloads_position, header) {
             None => Round::unreadable(sequence, position, verdict(Condition::Unreadable, sequence)),
             Some((table, payloads)) => {
-                let whole = crc32c::crc32c(&payloads) == header.payload_checksum;
+                let whole = crc::of(&payloads) == header.payload_checksum;
                 let verdict =
                     verdict(if whole { Condition::Whole } else { Condition::BadPayload }, sequence);
                 let failed_runs =
@@ -119,8 +120,8 @@ fn contents(
     let at = payloads_position as usize;
     let payloads = journal.slice_ref(journal.get(at..at + header.payload_len as usize)?);
     let table = &journal[at - header.table_len as usize..at];
-    let table: Table = (crc32c::crc32c(table) == header.table_checksum)
-        .then(|| postcard::from_bytes(table).ok())??;
+    let table: Table =
+        (crc::of(table) == header.table_checksum).then(|| postcard::from_bytes(table).ok())??;
     let claimed = table
         .entries
         .iter()

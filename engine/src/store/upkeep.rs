@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{Core, Phase, State};
 use crate::commit::checkpoint::{self, Ending};
 use crate::commit::{self, reserve};
-use crate::disk::{File, release_spares};
+use crate::disk::File;
 use crate::{Error, cleanup};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -64,7 +64,6 @@ async fn tick(core: &Core) {
         }
         if now - rested_at >= REST_AFTER {
             rested_at = now;
-            release_spares();
             core.open_files.borrow_mut().close_idle();
             core.cache.borrow_mut().drop_unused_since(now.saturating_sub(REST_AFTER));
             state.logs.values_mut().for_each(|log| log.cursors.age());
