@@ -12,9 +12,9 @@ pub use layout::Layout;
 use rand::Rng;
 
 use crate::commit::checkpoint::{self, Checkpoint, Ending};
-use crate::commit::journal::Journal;
+use crate::commit::journal::{Journal, Mark, RING_START};
 use crate::commit::{open_segment, reserve};
-use crate::disk::{Access, Fault, File, Op, align_down};
+use crate::disk::{Access, Fault, File, Op, align_down, align_up};
 use crate::format::{self, Unreadable};
 use crate::log::{LogState, Place};
 use crate::names::JOURNALS;
@@ -97,10 +97,9 @@ pub(crate) async fn read(core: &Core) -> Result<Reading, OpenError> {
         Reading { journal, rounds: Vec::new(), damage, lost: Vec::new(), torn: Vec::new() };
     restore(core, checkpoint);
 
-    let len = if let Ending::Running(_) = ending {
-        core.config.journal_bytes
-    } else {
-        format::ENVELOPE_LEN as u64
+    let len = match ending {
+        Ending::Running(mark) => len_in_use(core, &reading.journal, mark).await.map_err(failed)?,
+        _ => format::ENVELOPE_LEN as u64,
     };
     let bytes = io.read(&reading.journal, 0..len).await.map_err(failed)?;
     let damage = |position, cause| Damage::new(io.disk.locate(&path), position, cause);
@@ -157,6 +156,26 @@ pub(crate) async fn settle(core: &Core, ending: Option<Ending>) -> Result<(), Op
         state.journal.next
     };
     checkpoint::take_now(core, |_| ending.unwrap_or(Ending::Running(mark))).await
+}
+
+/// How much of the journal has to be in memory: up to the end of its furthest round from `mark` on.
+/// What lies beyond passes through one small buffer, since fresh memory costs more than the reading.
+async fn len_in_use(core: &Core, journal: &File, mark: Mark) -> Result<u64, Fault> {
+    let (len, step) = (core.config.journal_bytes, align_up(core.config.write_bytes_max as u64));
+    let mut end = len;
+    while end > RING_START {
+        let start = end.saturating_sub(step).max(RING_START);
+        let bytes = core.io.read(journal, start..end).await?;
+        if (bytes.len() as u64) < end - start {
+            return Ok(len);
+        }
+        let ends = scan::headers(&bytes, start, mark).map(|(at, header)| at + header.span());
+        if let Some(furthest) = ends.max() {
+            return Ok(furthest.min(len));
+        }
+        end = start;
+    }
+    Ok(RING_START)
 }
 
 /// Completes each tail back to a block boundary, as the next write to its segment needs.

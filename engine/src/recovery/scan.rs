@@ -58,17 +58,23 @@ pub(crate) struct Round {
     pub(crate) failed_runs: Option<u64>,
 }
 
+/// The headers from `mark` on in `bytes`, which are the journal's from `start`, with their positions.
+pub(super) fn headers(
+    bytes: &[u8],
+    start: u64,
+    mark: Mark,
+) -> impl Iterator<Item = (u64, RoundHeader)> {
+    let blocks = (start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize));
+    blocks
+        .filter_map(move |(at, block)| Some((at, RoundHeader::decode(block, mark.salt, at)?)))
+        .filter(move |(_, header)| header.sequence >= mark.sequence)
+}
+
 /// The rounds of `journal` from `mark` on, in order. Lost ones in a row count as one.
 pub(crate) fn scan(journal: &Bytes, mark: Mark, rules: Rules) -> Vec<Round> {
-    let mut headers = BTreeMap::new();
-    for position in (RING_START..journal.len() as u64).step_by(BLOCK as usize) {
-        let header = RoundHeader::decode(&journal[position as usize..], mark.salt, position);
-        headers.extend(
-            header
-                .filter(|header| header.sequence >= mark.sequence)
-                .map(|header| (header.sequence, (position, header))),
-        );
-    }
+    let ring = journal.get(RING_START as usize..).unwrap_or_default();
+    let headers: BTreeMap<_, _> =
+        headers(ring, RING_START, mark).map(|found| (found.1.sequence, found)).collect();
     let last = headers.last_key_value().map(|(sequence, _)| *sequence);
     let verdict = |condition, sequence| match condition {
         Condition::Whole => judge(condition, Some(sequence) < last),
