@@ -1,6 +1,6 @@
 """What the examples share: a broker of their own to kill, and a consumer that can die.
 
-The broker is $FLUSHLINE, or else the release build of this checkout.
+The broker is $FLUSHLINE, or else the `flushline` on the PATH.
 """
 
 import multiprocessing
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-FLUSHLINE = os.environ.get("FLUSHLINE", str(Path(__file__).parents[1] / "target/release/flushline"))
+FLUSHLINE = os.environ.get("FLUSHLINE", "flushline")
 
 
 class Broker:

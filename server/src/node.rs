@@ -27,7 +27,7 @@ use crate::places::Places;
 use crate::ports::Ports;
 use crate::runtime::{Life, Phase, Shared};
 use crate::security::Guards;
-use crate::settings::{Endpoint, FlushRule, Listener, Settings};
+use crate::settings::{Endpoint, Listener, Settings};
 use crate::thread::CoreThread;
 
 /// How long clients get to take their last replies.
@@ -192,9 +192,6 @@ impl Node {
         }
 
         self.shared.phase.send_replace(Phase::Serving);
-        if let rule @ FlushRule::Window { .. } = settings.topic_defaults.flush_rule() {
-            tracing::warn!("a flush window is set: {rule}");
-        }
         on_ready(&Started {
             settings: settings.clone(),
             kafka: kafka.iter().map(|(_, address)| *address).collect(),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -73,6 +74,33 @@ fn directory_of_kafka_stops_the_start_and_stays_untouched() {
     let broker = Broker::new().with("log.dirs", directory.path().display());
     assert_refused(broker, &["Kafka's own data", "log.dirs"]);
     assert_eq!(Snapshot::of(directory.path()), before);
+}
+
+#[test]
+fn check_warns_of_a_flush_window() {
+    let check = ["serve", "--check", "--override", "log.flush.interval.ms=1000"];
+    let output = flushline().args(check).output().unwrap();
+    assert!(output.status.success());
+    assert_mentions(&String::from_utf8(output.stderr).unwrap(), &["WARN", "1000 ms", "crash"]);
+}
+
+#[test]
+fn sparse_copy_gets_its_journals_and_reserves_back() {
+    let mut broker = Broker::new().started();
+    broker.client().create_topic("t", 1, &[]);
+    broker.client().produce("t", 0, batch(&["kept"])).unwrap();
+    broker.kill();
+    let copy = broker.scratch().join("copy");
+    run(Command::new("cp").args(["-a", "--sparse=always"]).arg(broker.data_dir()).arg(&copy));
+    let files_with_holes = || {
+        let files = fs::read_dir(copy.join("journals")).unwrap();
+        let files = files.map(|file| file.unwrap().metadata().unwrap());
+        files.filter(|file| file.len() > 1 << 20 && file.blocks() * 512 < file.len()).count()
+    };
+    assert_eq!(files_with_holes(), 4);
+    let broker = broker.with("log.dirs", copy.display()).started();
+    assert_eq!(files_with_holes(), 0);
+    assert_eq!(broker.client().values("t", 0), ["kept"]);
 }
 
 #[test]

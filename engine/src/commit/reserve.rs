@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::disk::{Access, Fault, Op};
+use crate::disk::{Access, Fault, File, Op};
 use crate::rules::Rule;
 use crate::store::Core;
 
@@ -59,12 +59,21 @@ pub(crate) async fn release(core: &Core) -> bool {
     emptied.await.unwrap_or(false)
 }
 
+/// A restored backup may have holes where the journal had zeros, and a full disk would fail the
+/// write to one. Without room for them now, appends are refused anyway.
+pub(crate) async fn fill_holes(core: &Core, journal: &File) {
+    let len = core.config.journal_bytes;
+    if core.io.disk.allocated(journal).is_ok_and(|allocated| allocated < len) {
+        let _ = core.io.run(vec![Op::Allocate { file: journal.clone(), position: 0, len }]).await;
+    }
+}
+
 /// Makes sure that the reserve is there, if the disk has room for it.
 pub(crate) async fn take(core: &Core) {
     let len = core.config.reserve_bytes();
     let taken = async {
         let file = core.io.open(&core.files.reserve(), Access::Create).await?;
-        if core.io.disk.len(&file)? >= len {
+        if core.io.disk.allocated(&file)? >= len {
             return Ok(true);
         }
         if core.io.disk.free_bytes()? < len + core.config.floor_bytes() {

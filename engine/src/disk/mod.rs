@@ -54,6 +54,12 @@ pub trait Disk {
     #[doc(hidden)]
     fn len(&self, file: &File) -> Result<u64>;
 
+    /// The space that a file holds, which is less than its length if it has holes.
+    #[doc(hidden)]
+    fn allocated(&self, file: &File) -> Result<u64> {
+        self.len(file)
+    }
+
     #[doc(hidden)]
     fn set_len(&self, file: &File, len: u64) -> Result<()>;
 

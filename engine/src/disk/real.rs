@@ -85,6 +85,10 @@ impl Disk for RealDisk {
         Ok(rustix::fs::fstat(file.descriptor()?)?.st_size as u64)
     }
 
+    fn allocated(&self, file: &File) -> io::Result<u64> {
+        Ok(rustix::fs::fstat(file.descriptor()?)?.st_blocks as u64 * 512)
+    }
+
     fn set_len(&self, file: &File, len: u64) -> io::Result<()> {
         Ok(rustix::fs::ftruncate(file.descriptor()?, len)?)
     }

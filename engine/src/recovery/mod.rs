@@ -63,6 +63,7 @@ pub(crate) async fn recover(core: &Core) -> Result<File, OpenError> {
     reading.rounds.clear();
     let journal = reading.journal;
     settle(core, None).await?;
+    reserve::fill_holes(core, &journal).await;
     reserve::take(core).await;
     reserve::review(core).await;
     Ok(journal)

@@ -103,6 +103,9 @@ impl Settings {
         }
         let topic_defaults = TopicSettings::of_broker(&given);
         topic_defaults.check(&budget).map_err(SettingsError)?;
+        if let rule @ FlushRule::Window { .. } = topic_defaults.flush_rule() {
+            warnings.push(format!("a flush window is set: {rule}"));
+        }
         let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
         let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
         let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
@@ -165,7 +168,7 @@ impl Settings {
         }
     }
 
-    /// What the user should know about settings that were given and have no effect.
+    /// What the user should know about settings that have no effect, or that put records at risk.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
