@@ -2,15 +2,6 @@
 
 use crate::harness::*;
 
-/// Standard output, or standard error if the command failed.
-fn command(broker: &Broker, line: &str) -> Result<String, String> {
-    let mut command = flushline();
-    command.current_dir(broker.scratch()).args(line.split_whitespace());
-    let output = command.args(["--bootstrap-server", &broker.address()]).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
 #[test]
 fn topic_is_created_described_grown_and_deleted() {
     let broker = Broker::new().started();

@@ -41,13 +41,8 @@ fn idempotent(sequence: i32) -> Bytes {
     batch_of(builder, &[sequence.to_string()])
 }
 
-#[track_caller]
-fn command(broker: &Broker, line: &str) -> String {
-    let mut command = flushline();
-    command.args(line.split(' ')).args(["--bootstrap-server", &broker.address()]);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+fn journal(broker: &Broker) -> String {
+    outcome(flushline().arg("inspect").arg(broker.data_dir()).arg("journal")).unwrap()
 }
 
 /// A broker that was killed, with some of everything in its checkpoints and some in its journals.
@@ -95,8 +90,10 @@ fn write_early(broker: &Broker) {
     producer.finish(true);
     Caller::new(&client, "readers").loaded().commit("large", 0, 7).unwrap();
 
-    command(broker, "configs --alter --user alice --add-config SCRAM-SHA-512=[password=secret]");
-    command(broker, "acls --add --allow-principal User:alice --operation Read --topic codecs");
+    command(broker, "configs --alter --user alice --add-config SCRAM-SHA-512=[password=secret]")
+        .unwrap();
+    command(broker, "acls --add --allow-principal User:alice --operation Read --topic codecs")
+        .unwrap();
     let snapshot = broker.data_dir().join("metadata.snapshot");
     wait_until("a snapshot of the metadata", || {
         (0..20).for_each(|ms| client.configure("codecs", &[("flush.ms", &ms.to_string())]));
@@ -127,13 +124,8 @@ fn write_late(broker: &Broker) {
 }
 
 fn assert_whole(mut broker: Broker) {
-    let tool = |broker: &Broker, name, arguments: &[&str]| {
-        let output = flushline().arg(name).arg(broker.data_dir()).args(arguments).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-    assert_mentions(&tool(&broker, "inspect", &["journal"]), &["codecs-1\tappend"]);
-    tool(&broker, "verify", &[]);
+    assert_mentions(&journal(&broker), &["codecs-1\tappend"]);
+    outcome(flushline().arg("verify").arg(broker.data_dir())).unwrap();
     let secured = broker.reserve_port();
     let secured = secured.local_addr().unwrap().to_string();
     let listeners = format!("{},SASL_PLAINTEXT://{secured}", broker.setting("listeners"));
@@ -147,7 +139,7 @@ fn assert_whole(mut broker: Broker) {
         assert_coordinators(&broker.client());
         assert_user(&broker, &secured);
         broker.stop();
-        tool(&broker, "verify", &[]);
+        outcome(flushline().arg("verify").arg(broker.data_dir())).unwrap();
     }
 }
 
@@ -227,8 +219,7 @@ fn directory_of_this_build_opens_whole() {
     // On a slow machine, a checkpoint may empty the journal before the kill.
     let broker = wait_for("a kill before a checkpoint", || {
         let broker = write();
-        let journal = flushline().arg("inspect").arg(broker.data_dir()).arg("journal").output();
-        String::from_utf8(journal.unwrap().stdout).unwrap().contains("codecs-1").then_some(broker)
+        journal(&broker).contains("codecs-1").then_some(broker)
     });
     Snapshot::of(&broker.data_dir()).paths("index");
     if let Some(archive) = std::env::var_os("FLUSHLINE_TEST_FIXTURE") {

@@ -6,6 +6,7 @@
 mod broker;
 mod client;
 mod cluster;
+mod commands;
 mod disk;
 mod faults;
 mod files;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 pub(crate) use broker::{Broker, Refusal, http_get};
 pub(crate) use client::*;
 pub(crate) use cluster::{Cluster, Placement};
+pub(crate) use commands::{command, outcome};
 pub(crate) use disk::{Keep, VolatileDisk};
 pub(crate) use faults::{Fault, Faults};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};

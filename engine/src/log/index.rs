@@ -53,7 +53,7 @@ impl Index {
         }
     }
 
-    pub(crate) fn encode_pages(place: Place, entries: &[IndexEntry]) -> Aligned {
+    fn encode_pages(place: Place, entries: &[IndexEntry]) -> Aligned {
         let mut pages =
             Aligned::with_capacity(entries.len().div_ceil(PAGE_ENTRIES) * BLOCK as usize);
         for page in entries.chunks(PAGE_ENTRIES) {

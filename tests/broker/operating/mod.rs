@@ -11,19 +11,6 @@ fn three_nodes() -> Cluster {
     Cluster::new(3).with("broker.session.timeout.ms", PATIENCE.as_millis())
 }
 
-/// Standard output, or standard error if the command failed. It runs in the node's directory.
-fn command(node: &Broker, line: &str) -> Result<String, String> {
-    let mut command = flushline();
-    command.current_dir(node.scratch()).args(line.split_whitespace());
-    outcome(command.args(["--bootstrap-server", &node.address()]))
-}
-
-fn outcome(command: &mut std::process::Command) -> Result<String, String> {
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
 /// The words of each row that a table has for node `id`.
 fn rows(table: &str, id: i32) -> Vec<Vec<&str>> {
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
