@@ -31,6 +31,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Memory that has gone back to the kernel must be cleared before its next use. Where a
+    // hypervisor has taken it meanwhile, that stalls a core for tens of milliseconds.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
     let outcome = match Command::try_parse() {
         Ok(Command::Serve(command)) => command.run(),
         Ok(Command::Client(command)) => command.run(),

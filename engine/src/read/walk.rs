@@ -19,8 +19,10 @@ use crate::log::{Place, SEGMENT_HEADER_LEN, Segment};
 use crate::store::Core;
 use crate::{Error, Offset};
 
-/// A reader that goes on where it stopped has this many windows read ahead.
+/// A reader that goes on where it stopped has this many windows read ahead, or this many reads of
+/// its size if that is more: its next read must not have to wait for any of its bytes.
 const WINDOWS_AHEAD: u64 = 3;
+const READS_AHEAD: u64 = 2;
 const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
 
 pub(crate) struct Walk<'a> {
@@ -235,10 +237,9 @@ impl Walk<'_> {
 
     /// Has windows on their way for `range` and for the reads that are likely to follow it.
     async fn read_ahead(&self, range: Range<u64>, stable: u64) -> Result<(), Fault> {
-        let step = (range.end - range.start)
-            .next_power_of_two()
-            .clamp(WINDOW_BYTES.start, WINDOW_BYTES.end);
-        let horizon = stable.min(range.end + WINDOWS_AHEAD * step);
+        let len = range.end - range.start;
+        let step = len.next_power_of_two().clamp(WINDOW_BYTES.start, WINDOW_BYTES.end);
+        let horizon = stable.min(range.end + (WINDOWS_AHEAD * step).max(READS_AHEAD * len));
         let mut position = range.start;
         while position < horizon {
             if let Some((covered, _)) = self.core.cache.borrow().window(self.place, position) {
