@@ -36,8 +36,7 @@ impl Scratch {
 
     /// The most that a run may write here: half of what is free.
     pub(crate) fn room_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(self.path())?;
-        Ok(disk.f_bavail * disk.f_frsize / 2)
+        Ok(flushline_engine::DiskSpace::at(self.path())?.free_bytes / 2)
     }
 }
 

@@ -101,8 +101,7 @@ impl DataDir {
 
     /// The size of the filesystem, used or not.
     pub fn capacity_bytes(&self) -> u64 {
-        let space = rustix::fs::fstatvfs(&self.lock);
-        space.map_or(u64::MAX, |space| space.f_blocks.saturating_mul(space.f_frsize))
+        super::DiskSpace::under(&self.lock).map_or(u64::MAX, |space| space.capacity_bytes)
     }
 
     /// The CPUs that the process had before any thread was pinned.

@@ -12,6 +12,7 @@ mod real;
 mod ring;
 #[cfg(any(test, feature = "fuzzing", feature = "simulation"))]
 pub(crate) mod simulated;
+mod space;
 
 use std::any::Any;
 use std::io::{Error, ErrorKind, Result};
@@ -29,6 +30,7 @@ pub use directory::DataDir;
 pub(crate) use io::Io;
 pub(crate) use open_files::OpenFiles;
 pub use real::RealDisk;
+pub use space::DiskSpace;
 
 /// Data is private to its owner.
 const FILE_MODE: Mode = Mode::RUSR.union(Mode::WUSR);

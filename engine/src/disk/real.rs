@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::pool::{self, Pool};
 use super::ring::Ring;
-use super::{Backend, DataDir, Disk, File, Op, Outcome};
+use super::{Backend, DataDir, Disk, DiskSpace, File, Op, Outcome};
 use crate::{Clock, OpenError};
 
 /// A data directory behind O_DIRECT.
@@ -94,8 +94,7 @@ impl Disk for RealDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let space = rustix::fs::statvfs(&self.root)?;
-        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+        Ok(DiskSpace::at(&self.root)?.free_bytes)
     }
 
     fn locate(&self, path: &str) -> String {

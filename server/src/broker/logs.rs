@@ -10,12 +10,6 @@ use crate::cores::Core;
 use crate::metadata::Action;
 use crate::refusal::Refusal;
 
-/// The size of the file system that holds the data directory.
-pub(crate) struct Volume {
-    pub(crate) total_bytes: u64,
-    pub(crate) usable_bytes: u64,
-}
-
 impl Session {
     /// Deletes each partition's records before an offset, or all of them. Returns where each log
     /// starts, once that is durable.
@@ -60,12 +54,5 @@ impl Session {
         let mut sizes = vec![None; partitions.len()];
         cores.gather(shares, measure, |place, size| sizes[place] = size.ok()).await;
         Ok(sizes)
-    }
-
-    pub(crate) fn volume(&self) -> Option<Volume> {
-        let stats = rustix::fs::statvfs(&self.settings().data_dir).ok()?;
-        let (total_bytes, usable_bytes) =
-            (stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize);
-        Some(Volume { total_bytes, usable_bytes })
     }
 }

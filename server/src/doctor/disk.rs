@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use flushline_engine::DataDir;
+use flushline_engine::{DataDir, DiskSpace};
 use procfs::process::{MountInfo, Process};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
@@ -70,9 +70,7 @@ fn filesystem(path: &str, kind: &str, options: &[&str]) -> Finding {
 }
 
 fn space(probe: &File, settings: &Settings) -> io::Result<Finding> {
-    let space = rustix::fs::fstatvfs(probe)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
-    let (free, capacity) = (bytes(space.f_bavail), bytes(space.f_blocks));
+    let DiskSpace { free_bytes: free, capacity_bytes: capacity, .. } = DiskSpace::under(probe)?;
     let mut budget = settings.budget;
     budget.fit_disk(capacity);
     let found = Finding::new("space", format!("{} of {} MiB free", free >> 20, capacity >> 20));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::{Offset, PartitionId};
+use flushline_engine::{DiskSpace, Offset, PartitionId};
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -78,9 +78,9 @@ pub(super) async fn describe_dirs(session: Rc<Session>, frame: Bytes) -> Result<
         let mut directory = DescribeLogDirsResult::default()
             .with_log_dir(text(std::path::absolute(path).as_ref().unwrap_or(path).display()))
             .with_topics(topics.collect());
-        if let Some(volume) = session.volume() {
-            directory.total_bytes = volume.total_bytes as i64;
-            directory.usable_bytes = volume.usable_bytes as i64;
+        if let Ok(space) = DiskSpace::at(path) {
+            directory.total_bytes = space.capacity_bytes as i64;
+            directory.usable_bytes = space.free_bytes as i64;
         }
         call.reply(&DescribeLogDirsResponse::default().with_results(vec![directory]))
     }))

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use flushline_engine::DiskSpace;
 use procfs::process::{LimitValue, Process, Stat};
 use procfs::{ProcResult, WithCurrentSystemInfo};
 
@@ -14,12 +15,11 @@ pub(crate) const CORE_THREAD_PREFIX: &str = "core-";
 
 pub(crate) fn describe_machine(page: &mut Page, data_dir: &Path) {
     let _ = describe_process(page);
-    if let Ok(space) = rustix::fs::statvfs(data_dir) {
-        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+    if let Ok(space) = DiskSpace::at(data_dir) {
         page.gauge("flushline_disk_size_bytes", "Size of the data directory's filesystem.")
-            .add(&[], bytes(space.f_blocks));
+            .add(&[], space.capacity_bytes);
         page.gauge("flushline_disk_free_bytes", "Space left on that filesystem.")
-            .add(&[], bytes(space.f_bavail));
+            .add(&[], space.free_bytes);
     }
 }
 
@@ -31,7 +31,8 @@ fn describe_process(page: &mut Page) -> ProcResult<()> {
     let stat = process.stat()?;
     page.counter("process_cpu_seconds_total", "User and system time of all threads.")
         .add(&[], cpu_seconds(&stat));
-    page.gauge("process_resident_memory_bytes", "Memory in use.").add(&[], stat.rss_bytes().get());
+    page.gauge("process_resident_memory_bytes", "Memory that the process holds.")
+        .add(&[], stat.rss_bytes().get());
     let open = process.fd_count()?;
     page.gauge("process_open_fds", "Open files and sockets.").add(&[], open);
     if let LimitValue::Value(limit) = process.limits()?.max_open_files.soft_limit {
