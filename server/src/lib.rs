@@ -3,8 +3,8 @@
 //! A record travels `kafka | http -> broker -> cores -> partition -> store`. Imports point only down
 //! this list:
 //!
-//! - `node`, `thread`, `runtime`, `ports`, `listener`, `places`, `monitor`, `open_files`, `doctor`:
-//!   wiring, threads and sockets
+//! - `node`, `thread`, `serving`, `runtime`, `ports`, `listener`, `places`, `monitor`, `open_files`,
+//!   `doctor`: wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `transactions`, `groups`: the coordinators, which live on internal topics through `shards`
@@ -41,6 +41,7 @@ mod refusal;
 mod replication;
 mod runtime;
 mod security;
+mod serving;
 mod settings;
 mod shards;
 #[cfg(test)]

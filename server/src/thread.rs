@@ -5,18 +5,15 @@ use std::sync::Arc;
 
 use flushline_engine::{DataDir, RealDisk};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-use crate::broker::{Broker, Session};
 use crate::error::Cause;
-use crate::listener::{Accepted, Protocol, Stream};
+use crate::listener::Accepted;
 use crate::peers::Sockets;
-use crate::runtime::{Life, Phase, Shared, World};
-use crate::security::{Gate, PeerDialer};
-use crate::{http, kafka};
+use crate::runtime::{Life, Phase, World};
+use crate::security::PeerDialer;
+use crate::serving::take_connections;
 
 pub(crate) struct CoreThread {
     pub(crate) life: Life,
@@ -55,50 +52,6 @@ impl CoreThread {
             transport: Rc::new(Sockets::new(dialers.0, dialers.1)),
         };
         life.live(world, |broker| take_connections(shared, broker, accepted)).await
-    }
-}
-
-async fn take_connections(
-    shared: Arc<Shared>,
-    broker: Rc<Broker>,
-    mut accepted: mpsc::UnboundedReceiver<Accepted>,
-) {
-    while let Some(Accepted { stream, protocol, gate, caller, user, place }) = accepted.recv().await
-    {
-        let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
-        user.into_iter().for_each(|user| session.identify(&user));
-        spawn_local(async move {
-            let stop = shared.reached(Phase::Draining);
-            match stream {
-                Stream::Plain(socket) => {
-                    if let Ok(mut socket) = TcpStream::from_std(socket) {
-                        serve(protocol, socket.split(), session, &gate, stop).await;
-                    }
-                }
-                Stream::Tls(mut stream) => {
-                    if stream.get_mut().0.move_here().is_ok() {
-                        Box::pin(serve(protocol, tokio::io::split(stream), session, &gate, stop))
-                            .await;
-                    }
-                }
-            }
-            drop(place);
-        });
-    }
-}
-
-async fn serve(
-    protocol: Protocol,
-    (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
-    session: Rc<Session>,
-    gate: &Gate,
-    stop: impl Future<Output = ()>,
-) {
-    match protocol {
-        Protocol::Kafka => kafka::serve(input, output, session, gate, stop).await,
-        Protocol::Http => {
-            Box::pin(http::serve(tokio::io::join(input, output), &session, gate, stop)).await;
-        }
     }
 }
 
