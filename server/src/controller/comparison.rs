@@ -79,15 +79,11 @@ impl Controller {
             let log = |node: &NodeId| Some((*node, logs.get(&(id, *node))?));
             let is_unclean = !partition.awaits_comparison(metadata.brokers())
                 || partition.doubtful.iter().any(|node| log(node).is_none());
-            // A log that retention has emptied has no epoch, and ranks by its end alone.
-            let has_epochs =
-                partition.replicas.iter().filter_map(log).all(|(_, it)| it.last_epoch.is_some());
-            let rank = |(_, log): &(_, &LogEnd)| (log.last_epoch.filter(|_| has_epochs), log.end);
             let may_win = |(node, log): &(_, &LogEnd)| {
                 is_unclean || !log.is_repaired || partition.doubtful.contains(node)
             };
             let logs = partition.replicas.iter().rev().filter_map(log);
-            let (node, best) = logs.filter(may_win).max_by_key(rank)?;
+            let (node, best) = fullest(logs.filter(may_win))?;
             let (leader_epoch, broker_epoch, end) =
                 (partition.leader_epoch, best.broker_epoch, best.end);
             let candidate =
@@ -127,6 +123,14 @@ impl Controller {
     }
 }
 
+/// Of equals, the last. A log without records has no epoch. All before its end was committed and
+/// deleted, so it wins only if the best of the others does not reach that far.
+fn fullest<'a>(logs: impl Iterator<Item = (NodeId, &'a LogEnd)>) -> Option<(NodeId, &'a LogEnd)> {
+    let (empty, filled): (Vec<_>, Vec<_>) = logs.partition(|(_, log)| log.last_epoch.is_none());
+    let best = filled.into_iter().max_by_key(|(_, log)| (log.last_epoch, log.end));
+    empty.into_iter().chain(best).max_by_key(|(_, log)| log.end)
+}
+
 fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
     let (mut due, brokers) = (Vec::new(), metadata.brokers());
     for topic in metadata.topics() {
@@ -141,4 +145,36 @@ fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
         }
     }
     due
+}
+
+#[cfg(test)]
+mod tests {
+    use flushline_engine::TopicId;
+
+    use super::*;
+
+    /// The place of the winner among logs that have these last epochs and ends.
+    fn winner<const N: usize>(logs: [(Option<i32>, i64); N]) -> NodeId {
+        let logs = logs.map(|(epoch, end)| LogEnd {
+            partition: PartitionId::new(TopicId::new(uuid::Uuid::nil()), 0),
+            broker_epoch: BrokerEpoch::default(),
+            last_epoch: epoch.map(LeaderEpoch::new),
+            end: Offset::new(end),
+            is_repaired: false,
+        });
+        fullest((0..).zip(&logs)).unwrap().0
+    }
+
+    #[test]
+    fn later_epoch_beats_a_longer_stale_tail_beside_an_empty_log_too() {
+        assert_eq!(winner([(Some(0), 100), (Some(1), 80)]), 1);
+        assert_eq!(winner([(Some(0), 100), (Some(1), 80), (None, 0)]), 1);
+    }
+
+    #[test]
+    fn emptied_log_wins_only_if_it_ends_later_than_the_best() {
+        assert_eq!(winner([(Some(0), 100), (Some(1), 80), (None, 90)]), 2);
+        assert_eq!(winner([(Some(1), 80), (None, 80)]), 0);
+        assert_eq!(winner([(None, 7), (None, 3)]), 0);
+    }
 }
