@@ -59,9 +59,7 @@ impl Controller {
             sleep(interval).await;
             let metadata = self.metadata();
             let displaced = metadata.partitions().filter(|(_, partition)| {
-                let preferred = partition.replicas.first().copied();
-                preferred != partition.leader
-                    && preferred.is_some_and(|it| partition.in_sync.contains(&it))
+                partition.displaced().is_some_and(|it| partition.in_sync.contains(&it))
             });
             let displaced: Vec<_> = displaced.map(|(id, _)| id).collect();
             if !displaced.is_empty() {

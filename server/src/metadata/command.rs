@@ -127,8 +127,7 @@ impl Metadata {
     }
 
     pub(crate) fn apply(&mut self, command: Command) -> Result<Applied, Rejection> {
-        // A proposal is sent again if the quorum's leader changes under it.
-        if matches!(&command, Command::CreateTopic { id, .. } if self.by_id.contains_key(id)) {
+        if self.shows(&command) {
             return Ok(Applied::Done);
         }
         self.check(&command)?;
@@ -195,6 +194,20 @@ impl Metadata {
             }
         }
         Ok(Applied::Done)
+    }
+
+    /// Whether `command` has been applied before, where a second time would be refused. A proposal
+    /// is sent again if the quorum's leader changes under it.
+    fn shows(&self, command: &Command) -> bool {
+        match command {
+            Command::CreateTopic { id, .. } => self.by_id.contains_key(id),
+            Command::DeleteTopic(id) => self.deleted.contains_key(id),
+            Command::Grow { id, from, assignments } => {
+                let added = self.by_id.get(id).and_then(|topic| topic.partitions.get(*from..));
+                added.is_some_and(|added| added.iter().map(|it| &it.replicas).eq(assignments))
+            }
+            _ => false,
+        }
     }
 
     /// Whether a topic may go from `present` partitions to `wanted`.

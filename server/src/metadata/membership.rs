@@ -159,12 +159,8 @@ impl Metadata {
         self.change_each(
             partitions.into_iter().map(|id| (id, ())).collect(),
             |partition, (), brokers| {
-                let preferred = partition.replicas.first().copied();
-                if preferred != partition.leader
-                    && preferred.is_some_and(|it| brokers.is_active(it))
-                {
-                    partition.successor = preferred;
-                }
+                let preferred = partition.displaced().filter(|&it| brokers.is_active(it));
+                partition.successor = preferred.or(partition.successor);
             },
         );
     }

@@ -151,6 +151,7 @@ impl Metadata {
             let mut new = Partition::clone(old);
             change(&mut new, item, &self.brokers);
             new.settle(&self.brokers, rules.in_sync_min);
+            new.void_removed(old);
             if new != **old {
                 new.version = old.version.wrapping_add(1);
                 self.elections.all += u64::from(new.leader.is_some() && new.leader != old.leader);

@@ -81,6 +81,11 @@ impl Partition {
         moving.is_some_and(|it| it.target.contains(&node) && !it.original.contains(&node))
     }
 
+    /// The preferred leader, if it does not lead.
+    pub(crate) fn displaced(&self) -> Option<NodeId> {
+        self.replicas.first().copied().filter(|&first| Some(first) != self.leader)
+    }
+
     pub(crate) fn last_loss(&self) -> Option<LeaderEpoch> {
         self.losses.last().map(|(epoch, _)| *epoch)
     }
@@ -128,6 +133,17 @@ impl Partition {
     pub(super) fn begin_epoch(&mut self, leader: Option<NodeId>) {
         (self.leader, self.successor) = (leader, None);
         self.leader_epoch = LeaderEpoch::new(self.leader_epoch.get().saturating_add(1));
+    }
+
+    /// A replica that was removed discards its log. A new epoch voids what it has reported, which
+    /// the leader would otherwise go by if it were added again.
+    pub(super) fn void_removed(&mut self, before: &Self) {
+        let has_lost_one = before.replicas.iter().any(|node| !self.replicas.contains(node));
+        if has_lost_one && self.leader.is_some() && self.leader_epoch == before.leader_epoch {
+            let successor = self.successor;
+            self.begin_epoch(self.leader);
+            self.successor = successor;
+        }
     }
 
     /// Elects a replica that may lack acknowledged records, and whose log ends at `end`.

@@ -208,3 +208,26 @@ fn wiped_node_is_refused_until_its_old_self_is_forgotten_and_then_leads_nothing(
     metadata.apply(wiped).unwrap();
     assert_eq!(metadata.first().leader, None);
 }
+
+#[test]
+fn removing_a_replica_begins_an_epoch_and_adding_one_does_not() {
+    let mut metadata = cluster(false);
+    let epoch = |metadata: &Metadata| metadata.first().leader_epoch.get();
+    metadata.reassign(Some(vec![1, 2, 3, 4]));
+    assert_eq!(epoch(&metadata), 0);
+    metadata.reassign(None);
+    assert_eq!(epoch(&metadata), 1);
+    metadata.reassign(Some(vec![1, 2]));
+    assert_eq!((epoch(&metadata), metadata.first().leader), (2, Some(1)));
+}
+
+#[test]
+fn command_that_is_sent_again_succeeds_and_changes_nothing() {
+    let mut metadata = cluster(false);
+    let grow = Command::Grow { id: TOPIC, from: 1, assignments: vec![vec![2, 3, 4]] };
+    for command in [create(2, "second", vec![vec![1]]), grow, Command::DeleteTopic(TOPIC)] {
+        metadata.apply(command.clone()).unwrap();
+        let once = metadata.clone();
+        assert_eq!((metadata.apply(command), &metadata), (Ok(Applied::Done), &once));
+    }
+}
