@@ -127,6 +127,7 @@ impl Refusal {
                 | TooFewReplicasAfterAppend
                 | ReplicationTimedOut
                 | NoQuorum
+                | NoController
                 | Stopping
         )
     }

@@ -200,6 +200,22 @@ fn topic_only_gains_partitions_and_keeps_them() {
 }
 
 #[test]
+fn small_request_cannot_ask_for_endless_work() {
+    let broker = Broker::new().started();
+    let client = broker.client();
+    let huge = |n: i32| create_request(&format!("t{n}"), 90_000, &[("no.such.setting", "1")]);
+    let mut request = huge(0);
+    request.topics.extend((1..10_000).flat_map(|n| huge(n).topics));
+    let codes = Vec::from_iter(client.call(&request).topics.iter().map(|it| it.error_code));
+    assert_eq!(codes[0], InvalidConfig.code());
+    assert_eq!(codes[1..], [InvalidPartitions.code(); 9999]);
+
+    let mut request = describe_request(BROKER, "1");
+    request.resources = vec![request.resources[0].clone(); 10_000];
+    assert_eq!(client.call(&request).results.len(), 1);
+}
+
+#[test]
 fn deleted_records_stay_deleted_and_offsets_go_on() {
     let mut broker = Broker::new().started();
     let client = broker.client();

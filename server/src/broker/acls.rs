@@ -35,11 +35,14 @@ impl Session {
         &self,
         filters: Vec<Result<impl Fn(&Acl) -> bool, Refusal>>,
     ) -> Vec<Result<Vec<Acl>, Refusal>> {
-        let permitted = self.permit_on_acls(Action::Alter).and(match filters.len() {
-            ..=FILTERS_MAX => Ok(()),
-            _ => Err(Refusal::InvalidRequest("give at most 1000 filters in one request")),
-        });
-        if let Err(refusal) = permitted {
+        let ready = async {
+            self.permit_on_acls(Action::Alter)?;
+            if filters.len() > FILTERS_MAX {
+                return Err(Refusal::InvalidRequest("give at most 1000 filters in one request"));
+            }
+            self.catch_up().await
+        };
+        if let Err(refusal) = ready.await {
             return vec![Err(refusal); filters.len()];
         }
         let (mut kept, mut found) = (Vec::from_iter(self.metadata().acls().iter()), Vec::new());

@@ -11,7 +11,7 @@ use crate::metadata::{
     Action, Applied, Command, INTERNAL_TOPICS, NodeId, Resource, Topic, check_topic_name,
 };
 use crate::refusal::Refusal;
-use crate::settings::{Edit, FlushRule, Operation, Overrides};
+use crate::settings::{Edit, FlushRule, Operation, Overrides, PARTITIONS_MAX};
 
 /// A topic as it is asked for. What is left out takes the broker's default.
 #[derive(Default)]
@@ -77,6 +77,22 @@ impl<'a> Repeats<'a> {
     }
 }
 
+/// How many new partitions one request has asked for. Each takes work to place, also if its topic
+/// is then refused.
+#[derive(Default)]
+struct Asked(usize);
+
+impl Asked {
+    fn add(&mut self, partitions: usize) -> Result<(), Refusal> {
+        if self.0 + partitions > PARTITIONS_MAX {
+            let remedy = format!("ask for at most {PARTITIONS_MAX} partitions in one request");
+            return Err(Refusal::InvalidPartitions(remedy));
+        }
+        self.0 += partitions;
+        Ok(())
+    }
+}
+
 /// A command, and what its caller is told if it succeeds.
 type Plan<T> = Result<(Command, T), Refusal>;
 
@@ -88,9 +104,11 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<CreatedTopic, Refusal>> {
         let repeats = Repeats::among(topics.iter().map(|topic| topic.name));
-        let plans = topics
-            .iter()
-            .map(|topic| repeats.check(topic.name).and_then(|()| self.plan_topic(topic)));
+        let mut asked = Asked::default();
+        let plans = topics.iter().map(|topic| {
+            repeats.check(topic.name)?;
+            self.plan_topic(topic, &mut asked)
+        });
         let outcomes = self.carry_out(plans, only_check).await;
         for (topic, outcome) in topics.iter().zip(&outcomes).filter(|_| !only_check) {
             if let Ok(created) = outcome {
@@ -112,10 +130,10 @@ impl Session {
         &self,
         targets: &[Target<'_>],
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let metadata = self.metadata();
         let mut seen = BTreeSet::new();
         let plans = targets.iter().map(|target| {
             check_count(targets.len())?;
+            let metadata = self.metadata();
             if !self.settings().delete_topics {
                 return Err(Refusal::DeletionDisabled);
             }
@@ -153,6 +171,7 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<(), Refusal>> {
         let repeats = Repeats::among(growths.iter().map(|growth| growth.topic));
+        let mut asked = Asked::default();
         let plans = growths.iter().map(|growth| {
             repeats.check(growth.topic)?;
             let topic = self.topic(Action::Alter, growth.topic)?;
@@ -161,6 +180,7 @@ impl Session {
             }
             let (from, wanted) = (topic.partitions.len(), growth.partitions);
             self.metadata().check_growth(from, wanted.into())?;
+            asked.add(wanted as usize - from)?;
             let assignments = match &growth.assignments {
                 None => {
                     self.place(topic.id, from..wanted as usize, topic.partitions[0].factor())?
@@ -176,12 +196,18 @@ impl Session {
         self.carry_out(plans, only_check).await
     }
 
-    /// Proposes the plans that stand a chance, all together.
+    /// Draws the plans once the metadata is current, and proposes those that stand a chance, all
+    /// together.
     async fn carry_out<T>(
         &self,
-        plans: impl Iterator<Item = Plan<T>>,
+        plans: impl ExactSizeIterator<Item = Plan<T>>,
         only_check: bool,
     ) -> Vec<Result<T, Refusal>> {
+        if plans.len() > 0
+            && let Err(refusal) = self.catch_up().await
+        {
+            return (0..plans.len()).map(|_| Err(refusal.clone())).collect();
+        }
         let metadata = self.metadata();
         let (mut commands, mut added, mut topics) = (Vec::new(), 0, metadata.topics().len());
         let check = |plan: Plan<T>| {
@@ -245,14 +271,14 @@ impl Session {
         ids.next().ok_or(Refusal::Stopping)
     }
 
-    fn plan_topic(&self, topic: &NewTopic) -> Plan<CreatedTopic> {
+    fn plan_topic(&self, topic: &NewTopic, asked: &mut Asked) -> Plan<CreatedTopic> {
         self.permit_creation(topic.name)?;
         check_topic_name(topic.name)?;
         if INTERNAL_TOPICS.contains(&topic.name) {
             return Err(Refusal::InternalTopic);
         }
         let id = TopicId::new(self.new_uuid());
-        let assignments = self.assign(id, topic)?;
+        let assignments = self.assign(id, topic, asked)?;
         let (partitions, factor) = (assignments.len() as i32, assignments[0].len());
         let edits = topic.settings.iter();
         let edits = edits.map(|&(name, value)| Edit { operation: Operation::Set, name, value });
@@ -271,10 +297,16 @@ impl Session {
     }
 
     /// The replicas of each partition, of which there is at least one.
-    fn assign(&self, id: TopicId, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    fn assign(
+        &self,
+        id: TopicId,
+        topic: &NewTopic,
+        asked: &mut Asked,
+    ) -> Result<Vec<Vec<NodeId>>, Refusal> {
         if topic.assignments.is_empty() {
             let partitions = topic.partitions.unwrap_or(self.settings().partitions_default);
             self.metadata().check_growth(0, partitions.into())?;
+            asked.add(partitions as usize)?;
             let factor = topic.replication_factor.map(|factor| factor.max(0) as usize);
             let factor = factor.unwrap_or(self.settings().cluster.factor_default);
             return self.place(id, 0..partitions as usize, factor);

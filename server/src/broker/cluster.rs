@@ -41,9 +41,9 @@ type Outcomes = Vec<Result<(), Refusal>>;
 impl Election {
     /// `Ok` if the partition has the leader that this election is for.
     fn outcome(self, partition: &Partition) -> Result<(), Refusal> {
-        let preferred = partition.replicas.first().copied();
+        let preferred = partition.displaced();
         match self {
-            Self::Preferred if partition.leader == preferred => Ok(()),
+            Self::Preferred if preferred.is_none() => Ok(()),
             Self::Preferred if partition.successor == preferred => Err(Refusal::HandOverTimedOut),
             Self::Preferred => Err(Refusal::PreferredUnavailable),
             Self::Unclean => partition.leader.map(drop).ok_or(Refusal::NoCandidate),
@@ -64,6 +64,7 @@ impl Session {
         time_max: Duration,
     ) -> Result<Outcomes, Refusal> {
         self.permit_on_cluster(Action::Alter)?;
+        self.catch_up().await?;
         let metadata = self.metadata();
         let plan = |named: &Named| {
             let id = named.find(&metadata)?;
@@ -105,6 +106,7 @@ impl Session {
         may_change_factor: bool,
     ) -> Result<Outcomes, Refusal> {
         self.permit_on_cluster(Action::Alter)?;
+        self.catch_up().await?;
         let metadata = self.metadata();
         let mut mentions = BTreeMap::<_, usize>::new();
         let ids: Vec<_> = moves.iter().map(|it| it.partition.find(&metadata)).collect();

@@ -30,7 +30,9 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<(), Refusal>> {
         let repeats = Repeats::among(changes.iter().map(|change| change.topic));
+        let ready = self.catch_up().await;
         let configure = async |change: &Reconfiguration| {
+            ready.clone()?;
             repeats.check(change.topic)?;
             loop {
                 match self.configure_topic(change, only_check).await {

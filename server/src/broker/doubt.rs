@@ -1,16 +1,33 @@
-//! Checks with the quorum before a client is told that it is ahead of a log.
+//! Checks with the quorum before an answer that metadata which is out of date could make wrong.
 //!
 //! A leader that is cut off does not know that it has been replaced. To it, a client that has been
 //! served by the new leader skips sequence numbers, or reads past the end. Producers give up on
 //! such an answer, and consumers reset their position, so only a leader beyond doubt may give it.
 
+use std::time::Duration;
+
 use flushline_engine::Error;
 
 use super::Session;
+use crate::controller::CALL_TIME_MAX;
 use crate::metadata::Elections;
 use crate::refusal::Refusal;
 
+const DOUBT_TIME_MAX: Duration = Duration::from_secs(3);
+
 impl Session {
+    /// Comes before a change is planned: it may concern what another node has just answered for.
+    pub(super) async fn catch_up(&self) -> Result<(), Refusal> {
+        if self.has_peers() {
+            self.broker.proposer.catch_up(CALL_TIME_MAX).await?;
+        }
+        Ok(())
+    }
+
+    fn has_peers(&self) -> bool {
+        self.metadata().brokers().iter().len() > 1
+    }
+
     /// To be noted before the logs are asked.
     pub(super) fn elections(&self) -> Elections {
         self.metadata().elections()
@@ -18,8 +35,9 @@ impl Session {
 
     /// Whether a leader may have been elected since this node had heard of `known`.
     pub(super) async fn may_be_deposed(&self, known: Elections) -> bool {
-        self.metadata().brokers().iter().len() > 1
-            && (self.broker.proposer.catch_up().await.is_err() || self.elections() != known)
+        self.has_peers()
+            && (self.broker.proposer.catch_up(DOUBT_TIME_MAX).await.is_err()
+                || self.elections() != known)
     }
 
     /// Sends the client to look for the leader, in place of each such answer that is in doubt.

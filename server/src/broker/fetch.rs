@@ -109,6 +109,7 @@ impl Session {
             fetched = fetch.attempt(None).await;
         }
 
+        fetched.refuse_false_ends();
         self.soften(elections, &mut fetched.partitions).await;
         fetch.count(&fetched);
         let latency = self.core().now().saturating_sub(started);
@@ -258,6 +259,17 @@ impl Fetched {
 
     fn into_stable_offsets(self) -> Vec<Option<Offset>> {
         self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.stable)).collect()
+    }
+
+    /// An empty answer tells a consumer that it has read everything. A leader that does not know
+    /// its end yet has it ask again, with the one refusal of a fetch that every client retries.
+    fn refuse_false_ends(&mut self) {
+        for partition in &mut self.partitions {
+            if matches!(partition, Ok((extent, read)) if extent.may_be_short && read.bytes.is_empty())
+            {
+                *partition = Err(Refusal::NotLeader);
+            }
+        }
     }
 
     /// Cores read side by side, so a large first batch can leave no room for what the others read.

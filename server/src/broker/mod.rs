@@ -53,7 +53,7 @@ use crate::controller::Proposer;
 use crate::cores::{Core, Cores, Tally};
 use crate::groups::Groups;
 use crate::memory::Memory;
-use crate::metadata::{Metadata, NodeId};
+use crate::metadata::{Metadata, NodeId, Standing};
 use crate::metrics::Metrics;
 use crate::peers::Door;
 use crate::refusal::Refusal;
@@ -128,6 +128,7 @@ pub(crate) struct Reachable<'a> {
     pub(crate) node: NodeId,
     pub(crate) endpoint: &'a Endpoint,
     pub(crate) rack: Option<&'a str>,
+    pub(crate) is_fenced: bool,
 }
 
 /// A partition as a request names it.
@@ -200,12 +201,21 @@ impl Session {
         &'a self,
         metadata: &'a Metadata,
     ) -> impl Iterator<Item = Reachable<'a>> {
-        metadata.brokers().unfenced().filter_map(|(node, broker)| {
+        self.all_brokers(metadata).filter(|broker| !broker.is_fenced)
+    }
+
+    /// As [`Self::brokers`], with those that are down.
+    pub(crate) fn all_brokers<'a>(
+        &'a self,
+        metadata: &'a Metadata,
+    ) -> impl Iterator<Item = Reachable<'a>> {
+        metadata.brokers().iter().filter_map(|(node, broker)| {
             let endpoint = match node == self.settings().node_id {
                 true => &self.caller.advertised,
                 false => broker.registration.endpoints.get(&*self.caller.listener)?,
             };
-            Some(Reachable { node, endpoint, rack: broker.registration.rack.as_deref() })
+            let rack = broker.registration.rack.as_deref();
+            Some(Reachable { node, endpoint, rack, is_fenced: broker.standing == Standing::Fenced })
         })
     }
 

@@ -67,9 +67,12 @@ impl Session {
         &self,
         users: &BTreeMap<&str, Vec<CredentialChange<'_>>>,
     ) -> Vec<Result<(), Refusal>> {
-        let permitted = self.permit_on_cluster(Action::Alter).and(check_count(users.len()));
+        let ready = match self.permit_on_cluster(Action::Alter).and(check_count(users.len())) {
+            Ok(()) => self.catch_up().await,
+            refused => refused,
+        };
         let change = async |(&user, changes): (&&str, &Vec<CredentialChange>)| {
-            permitted.clone()?;
+            ready.clone()?;
             self.propose(plan(&self.metadata(), user, changes)?).await?;
             let (principal, peer) = (self.principal.borrow(), self.caller.peer);
             tracing::info!("changed the credentials of {user:?} for {principal:?} at {peer}");

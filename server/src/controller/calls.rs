@@ -15,7 +15,7 @@ use crate::quorum::{ForgetError, Leader, NotLeader, Status};
 use crate::refusal::Refusal;
 
 /// Enough for an election of the quorum's leader, and a few slow syncs.
-const CALL_TIME_MAX: Duration = Duration::from_secs(8);
+pub(crate) const CALL_TIME_MAX: Duration = Duration::from_secs(8);
 /// An attempt that takes longer is taken for lost, and made again.
 const ATTEMPT_TIME_MAX: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -80,12 +80,12 @@ impl Controller {
         }
     }
 
-    pub(super) async fn catch_up(&self) -> Result<(), Refusal> {
+    pub(super) async fn catch_up(&self, time_max: Duration) -> Result<(), Refusal> {
         let caught_up = async {
             let Reply::Agreed(index) = self.call_leader(Call::Agreed).await else { return None };
             self.quorum.applied().wait_for(|&applied| applied >= index).await.ok().map(drop)
         };
-        timeout(ATTEMPT_TIME_MAX, caught_up).await.ok().flatten().ok_or(Refusal::NoController)
+        timeout(time_max, caught_up).await.ok().flatten().ok_or(Refusal::NoController)
     }
 
     pub(super) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {

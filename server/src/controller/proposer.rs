@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flushline_engine::PartitionId;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -70,8 +71,8 @@ impl Proposer {
     }
 
     /// Waits until this node's metadata shows all that had been agreed when the wait began.
-    pub(crate) async fn catch_up(&self) -> Result<(), Refusal> {
-        self.visit(|controller| async move { controller.catch_up().await }).await?
+    pub(crate) async fn catch_up(&self, time_max: Duration) -> Result<(), Refusal> {
+        self.visit(move |controller| async move { controller.catch_up(time_max).await }).await?
     }
 
     /// Forgets a stopped node, as a broker and as a member of the quorum.

@@ -19,6 +19,8 @@ pub(crate) struct Extent {
     /// Where the oldest open transaction begins, if that is below the high watermark.
     pub(crate) stable: Offset,
     pub(crate) high_watermark: Offset,
+    /// Whether an earlier leader may have shown a later end.
+    pub(crate) may_be_short: bool,
 }
 
 /// Whether a consumer is shown transactions that are open or aborted.
@@ -97,7 +99,7 @@ impl Core {
         let (start, high_watermark) =
             (self.store.offsets(partition)?.start(), replica.high_watermark());
         let stable = self.store.stable_offset(partition, high_watermark)?;
-        Ok(Extent { start, stable, high_watermark })
+        Ok(Extent { start, stable, high_watermark, may_be_short: !replica.knows_end() })
     }
 
     /// Serves the reads in order until their joint allowance is spent.

@@ -1,5 +1,6 @@
 //! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs. Only topics change while running.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -48,8 +49,9 @@ fn config_type(kind: Kind) -> i8 {
 pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<DescribeConfigsRequest>(frame)?;
     Ok(call.later(async move {
-        let mut results = Vec::new();
-        for resource in &request.resources {
+        let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+        let resources = request.resources.iter();
+        for resource in resources.filter(|it| seen.insert((it.resource_type, &it.resource_name))) {
             let found =
                 check_count(request.resources.len()).and_then(|()| find(&session, resource));
             let (error_code, error_message) = codes::of_outcome(&found);
@@ -82,7 +84,7 @@ fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Des
         }
         // These would be the defaults that were set for all brokers while running.
         (BROKER, "") => Ok(Vec::new()),
-        (BROKER, id) if id.parse() == Ok(settings.node_id) => Ok(settings.describe_broker()),
+        (BROKER, id) if id == settings.node_id.to_string() => Ok(settings.describe_broker()),
         (BROKER, _) => Err(Refusal::InvalidRequest("a broker describes only itself; give its id")),
         _ => Err(OTHER_RESOURCE),
     }

@@ -104,13 +104,16 @@ pub(super) async fn describe_cluster(
     let (call, request) = Call::decode::<DescribeClusterRequest>(frame)?;
     let mut response = if request.endpoint_type == BROKER_ENDPOINTS {
         let metadata = session.metadata();
-        let brokers = session.brokers(&metadata).map(|broker| {
-            DescribeClusterBroker::default()
-                .with_broker_id(BrokerId(broker.node))
-                .with_host(text(&broker.endpoint.host))
-                .with_port(broker.endpoint.port.into())
-                .with_rack(broker.rack.map(text))
-        });
+        let all = session.all_brokers(&metadata);
+        let brokers =
+            all.filter(|it| request.include_fenced_brokers || !it.is_fenced).map(|broker| {
+                DescribeClusterBroker::default()
+                    .with_is_fenced(broker.is_fenced)
+                    .with_broker_id(BrokerId(broker.node))
+                    .with_host(text(&broker.endpoint.host))
+                    .with_port(broker.endpoint.port.into())
+                    .with_rack(broker.rack.map(text))
+            });
         DescribeClusterResponse::default()
             .with_cluster_id(text(metadata.cluster_id()))
             .with_controller_id(BrokerId(session.settings().node_id))
@@ -144,7 +147,9 @@ async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Fa
     let outcomes = session.create_topics(&topics, false).await;
     let failures = names.into_iter().zip(outcomes).filter_map(|(name, outcome)| {
         let code = match outcome.err()? {
-            Refusal::NoQuorum | Refusal::Stopping => ResponseError::LeaderNotAvailable.code(),
+            Refusal::NoQuorum | Refusal::NoController | Refusal::Stopping => {
+                ResponseError::LeaderNotAvailable.code()
+            }
             lasting => codes::of(&lasting),
         };
         Some((name.clone(), code))

@@ -21,6 +21,7 @@ use crate::cores::{Found, Isolation, Query};
 use crate::refusal::Refusal;
 
 const LEADER_EPOCH_VERSION: i16 = 4;
+const OFFSET_NOT_AVAILABLE_VERSION: i16 = 5;
 
 /// An answer in Kafka's terms, where -1 stands for none.
 struct Fields {
@@ -59,7 +60,12 @@ pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
             })
         });
         let answers = session.find_offsets(queries, isolation(request.isolation_level)).await;
-        let mut answers = answers.into_iter().map(Fields::from);
+        let mut answers = answers.into_iter().map(|answer| match answer {
+            Err(Refusal::EndUnknown) if call.version < OFFSET_NOT_AVAILABLE_VERSION => {
+                Fields::from(Err(Refusal::NoLeader))
+            }
+            answer => Fields::from(answer),
+        });
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
                 let epoch = if call.version >= LEADER_EPOCH_VERSION { found.epoch } else { -1 };

@@ -121,3 +121,28 @@ fn follower_behind_the_leaders_retention_starts_again_where_the_leader_does() {
     assert!(kept == Vec::from_iter((4..).zip(values[4..].to_vec())));
     wait_until("the old segment to go", || log_bytes(&cluster[3]) < 4 << 20);
 }
+
+#[test]
+fn leader_that_restarts_below_the_minimum_tells_no_consumer_that_it_has_read_everything() {
+    let mut cluster = patient(three()).started();
+    let id = cluster.add_broker();
+    cluster.start(&[id]);
+    cluster.create_topic_on("t", &[&[1, id]], &[("min.insync.replicas", "2")]);
+    produce(&cluster, "t", batch(&["committed"]));
+    cluster[id].kill();
+    cluster.await_in_sync("t", 0, &[1]);
+    cluster.restart(1);
+
+    let client = cluster[1].client();
+    let end = |version| {
+        let response = client.call_version(version, &offsets_request("t", 0, LATEST));
+        answer(response.topics[0].partitions[0].error_code, ())
+    };
+    wait_until("node 1 to lead", || end(5) == Err(OffsetNotAvailable));
+    assert_eq!(end(4), Err(LeaderNotAvailable));
+    assert_eq!(client.fetch("t", 0, 0), Err(NotLeaderOrFollower));
+
+    cluster.start(&[id]);
+    cluster.await_replicated("t");
+    assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["committed"]);
+}

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::{DescribeClusterRequest, MetadataRequest};
 
 use super::*;
+use crate::admin_calls::{delete_request, edit_request, grow_request};
 
 const OFFSETS: &str = "__consumer_offsets";
 
@@ -145,4 +146,45 @@ fn last_node_leads_what_it_was_out_of_sync_for_only_after_an_unclean_election() 
     assert_eq!(cluster.placements_at(3, "t")[0].leader, None);
     cluster.client().configure("t", &[("unclean.leader.election.enable", "true")]);
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["on all"]);
+}
+
+#[test]
+fn node_that_is_down_is_listed_only_for_a_client_that_asks_for_those() {
+    let mut cluster = patient(three()).started();
+    cluster[3].kill();
+    let listed = |with_fenced| {
+        let request = DescribeClusterRequest::default().with_include_fenced_brokers(with_fenced);
+        let brokers = cluster[1].client().call(&request).brokers;
+        Vec::from_iter(brokers.iter().map(|it| (it.broker_id.0, it.is_fenced)))
+    };
+    wait_until("node 3 to go", || listed(false) == [(1, false), (2, false)]);
+    assert_eq!(listed(true), [(1, false), (2, false), (3, true)]);
+}
+
+#[test]
+fn node_that_has_missed_changes_does_not_answer_from_what_it_knows() {
+    let mut cluster = patient(three()).started();
+    cluster.create_topic("old", 1, 3, &[]);
+    // New connections to a paused node get no further than their greeting, so it hears nothing.
+    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].pause();
+    cluster.start(&[2, 3]);
+    cluster[2].client().create_topic("new", 1, &[]);
+    assert_eq!(cluster[2].client().delete_topic("old"), Ok(()));
+    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].resume();
+
+    let clients = [(); 4].map(|()| cluster[1].client());
+    assert_eq!(clients[0].topics(), ["old"]);
+    let created = clients[0].connection.send(&create_request("old", 1, &[]));
+    let deleted = clients[1].connection.send(&delete_request("new"));
+    let grown = clients[2].connection.send(&grow_request("new", 2));
+    let edited = clients[3].connection.send(&edit_request("new", &[("retention.ms", "1")]));
+    let codes = [
+        block_on(created).unwrap().topics[0].error_code,
+        block_on(deleted).unwrap().responses[0].error_code,
+        block_on(grown).unwrap().results[0].error_code,
+        block_on(edited).unwrap().responses[0].error_code,
+    ];
+    assert_eq!(codes, [RequestTimedOut.code(); 4]);
 }
