@@ -74,6 +74,8 @@ pub(super) const ROWS: &[Row] = &[
 
     row(Group::HalfLoad, "half of peak load", HalfLoad, P99Ms, AtMost(3.0))
         .beside("fio at that rate", &[FioHalfLoad]),
+    row(Group::HalfLoad, "the same, after the peak", HalfLoadWarm, P99Ms, AtMost(3.0))
+        .beside("fio at that rate", &[FioHalfLoad]),
     row(Group::ColdRead, "cold backlog", ColdRead, MibPerSecond, AtLeast(0.8))
         .beside("fio, 1 MiB sequential read", &[FioRead]),
 

@@ -36,6 +36,7 @@ pub(super) enum Trial {
     SmallWindowed,
     FileSyncs,
     FanOut,
+    HalfLoadWarm,
     HalfLoad,
     FioHalfLoad,
     FioRead,
@@ -130,6 +131,7 @@ const SMALL: Workload = Workload { record_size: 100, ..workload(1, 0, 1, 1) };
 const FAN_OUT: Workload = workload(1000, 0, 2, 5);
 /// Batches small enough for the journal, so that checkpoints run.
 const MIXED: Workload = workload(64, 16 * KIB, 2, 5);
+const ROLLING: [&str; 1] = ["log.segment.bytes=8388608"];
 const STREAM: Workload = workload(1, 32 * KIB, 4, 5);
 const MANY_PARTITIONS: Workload = workload(10_000, 0, 2, 5);
 /// Fills the same partitions as `FAN_OUT`, faster.
@@ -150,8 +152,8 @@ pub(super) struct Bench<'a> {
     baseline: Option<&'a Path>,
     timing: Timing,
     progress: &'a ProgressBar,
-    /// The rate of the latest half-load trial, for fio to match.
-    half_load_mib_per_second: Option<f64>,
+    /// Half of the latest peak, in records a second.
+    half_rate: Option<u32>,
 }
 
 impl<'a> Bench<'a> {
@@ -161,7 +163,7 @@ impl<'a> Bench<'a> {
         timing: Timing,
         progress: &'a ProgressBar,
     ) -> Self {
-        Self { broker, baseline, timing, progress, half_load_mib_per_second: None }
+        Self { broker, baseline, timing, progress, half_rate: None }
     }
 
     pub(super) async fn run(&mut self, trial: Trial) -> anyhow::Result<Figures> {
@@ -195,7 +197,10 @@ impl<'a> Bench<'a> {
             Trial::SmallWindowed => self.ingest(&SMALL, &["log.flush.interval.ms=100"]).await,
             Trial::FanOut => self.ingest(&FAN_OUT, &[]).await,
             Trial::Stream => self.ingest(&STREAM, &[]).await,
-            Trial::HalfLoad => self.half_load().await,
+            Trial::HalfLoadWarm => self.peak_then_half().await,
+            Trial::HalfLoad => {
+                self.ingest(&Workload { rate: Some(self.half_rate()?), ..MIXED }, &ROLLING).await
+            }
             Trial::ColdRead => self.cold_read(backlog_mib).await,
             Trial::ManyPartitions => self.many_partitions().await,
             Trial::Idle => self.idle().await,
@@ -210,8 +215,8 @@ impl<'a> Bench<'a> {
             Trial::FioWrite => fio::write(&scratch, timing).await,
             Trial::FioSmallWrite => fio::small_write(&scratch, timing).await,
             Trial::FioHalfLoad => {
-                let rate = self.half_load_mib_per_second.context("there is no load to match")?;
-                fio::paced_write(&scratch, timing, rate).await
+                let bytes_per_second = f64::from(self.half_rate()?) * f64::from(MIXED.record_size);
+                fio::paced_write(&scratch, timing, bytes_per_second / MIB).await
             }
             Trial::FioRead => fio::read(&scratch, backlog_mib).await,
             Trial::SocketRead => socket::read_cost(timing.duration).await,
@@ -266,12 +271,22 @@ impl<'a> Bench<'a> {
         Plan::new(workload, timing, self.progress)
     }
 
-    async fn half_load(&mut self) -> anyhow::Result<Figures> {
-        let rolling = ["log.segment.bytes=8388608"];
-        let peak = self.ingest(&MIXED, &rolling).await?;
-        let rate = Some((peak[&Quantity::RecordsPerSecond] / 2.0).ceil() as u32);
-        self.half_load_mib_per_second = Some(peak[&Quantity::MibPerSecond] / 2.0);
-        self.ingest(&Workload { rate, ..MIXED }, &rolling).await
+    /// After its peak, a broker has paid for the first use of each page of its memory.
+    async fn peak_then_half(&mut self) -> anyhow::Result<Figures> {
+        let broker = Broker::start(&self.broker.with(ROLLING), 1).await?;
+        let mut target = Target::on(&broker, &MIXED).await?;
+        let (timing, progress) =
+            (Timing { max_mib: self.timing.max_mib.div_ceil(2), ..self.timing }, self.progress);
+        let plan =
+            |workload| Plan { broker: Some(&broker), ..Plan::new(workload, timing, progress) };
+        let peak = target.produce(plan(&MIXED)).await?;
+        self.half_rate = Some((peak.records_per_second / 2.0).ceil() as u32);
+        let half = Workload { rate: self.half_rate, ..MIXED };
+        target.produce(plan(&half)).await.map(figures)
+    }
+
+    fn half_rate(&self) -> anyhow::Result<u32> {
+        self.half_rate.context("the peak load was not measured")
     }
 
     async fn cold_read(&self, mib: u32) -> anyhow::Result<Figures> {
