@@ -65,7 +65,7 @@ pub(crate) fn exercise(client: &Client, key: ApiKey, version: i16) {
     }
 }
 
-fn move_request(moves: &[(i32, Option<&[i32]>)]) -> AlterPartitionReassignmentsRequest {
+pub(crate) fn move_request(moves: &[(i32, Option<&[i32]>)]) -> AlterPartitionReassignmentsRequest {
     let partitions = moves.iter().map(|&(index, replicas)| {
         let replicas = replicas.map(|ids| ids.iter().copied().map(BrokerId).collect());
         ReassignablePartition::default().with_partition_index(index).with_replicas(replicas)
@@ -75,7 +75,7 @@ fn move_request(moves: &[(i32, Option<&[i32]>)]) -> AlterPartitionReassignmentsR
         .with_topics(vec![topic.with_partitions(partitions.collect())])
 }
 
-fn moved(response: AlterPartitionReassignmentsResponse) -> Vec<Answer<()>> {
+pub(crate) fn moved(response: AlterPartitionReassignmentsResponse) -> Vec<Answer<()>> {
     response.responses[0].partitions.iter().map(|it| answer(it.error_code, ())).collect()
 }
 

@@ -90,7 +90,16 @@ impl Core {
             && (replica.epoch() != state.leader_epoch
                 || (replica.is_leader(), replica.source()) != (leads, source))
         {
-            self.stand_down(id, replica, state.leader_epoch, &Refusal::NotLeader);
+            let (epoch, last_loss) = (state.leader_epoch, state.last_loss());
+            // Failing its appends would only have them sent and stored a second time.
+            if leads
+                && replica.leads_up_to(epoch)
+                && self.store.begin_epoch(id, epoch, last_loss).is_ok()
+            {
+                replica.lead_on(state.clone(), self.now());
+            } else {
+                self.stand_down(id, replica, epoch, &Refusal::NotLeader);
+            }
         }
         if !is_registered {
             return Err(Refusal::NotLeader);

@@ -70,6 +70,12 @@ impl Followers {
         (self.state, self.in_sync_min) = (state, in_sync_min);
     }
 
+    /// Nothing that was reported in the last epoch counts any more.
+    pub(super) fn start_over(&mut self, state: Arc<Partition>, now: Duration) {
+        self.all.clear();
+        self.update(state, self.in_sync_min, now);
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
@@ -108,8 +114,8 @@ impl Followers {
 
     /// How many records the slowest follower lacks. One that has not reported in this epoch lacks
     /// at least all that were written in it.
-    pub(super) fn lag(&self, epoch_start: Offset, end: Offset) -> i64 {
-        let held = self.all.iter().map(|it| it.holding.map_or(epoch_start, |holding| holding.end));
+    pub(super) fn lag(&self, inherited: Offset, end: Offset) -> i64 {
+        let held = self.all.iter().map(|it| it.holding.map_or(inherited, |holding| holding.end));
         held.min().map_or(0, |least| end - least)
     }
 

@@ -92,8 +92,8 @@ enum Role {
 
 struct Leader {
     followers: Followers,
-    /// Where this epoch began. Earlier leaders may have acknowledged all before it.
-    epoch_start: Offset,
+    /// In earlier epochs, all before this may have been acknowledged.
+    inherited: Offset,
     end: Offset,
     /// Appends that this node holds, and that wait for the high watermark.
     unreplicated: VecDeque<Released<Waiter>>,
@@ -228,12 +228,25 @@ impl Replica {
     pub(crate) fn lead(&mut self, id: PartitionId, state: Arc<Partition>, end: Offset) {
         self.role = Role::Leader(Box::new(Leader {
             followers: Followers::new(id, state),
-            epoch_start: end,
+            inherited: end,
             end,
             unreplicated: VecDeque::new(),
             watchers: Watchers::default(),
             hidden_bytes: 0,
         }));
+    }
+
+    /// Whether it leads in the epoch just before `epoch`, so that nobody can have led in between.
+    pub(crate) fn leads_up_to(&self, epoch: LeaderEpoch) -> bool {
+        self.is_leader() && self.epoch.get().checked_add(1) == Some(epoch.get())
+    }
+
+    /// Goes on leading in the next epoch. Its appends wait on, for the followers' new reports.
+    pub(crate) fn lead_on(&mut self, state: Arc<Partition>, now: Duration) {
+        let Role::Leader(leader) = &mut self.role else { return };
+        self.epoch = state.leader_epoch;
+        leader.inherited = leader.inherited.max(self.high_watermark);
+        leader.followers.start_over(state, now);
     }
 
     pub(crate) fn update(
@@ -272,7 +285,7 @@ impl Replica {
 
     /// Whether the high watermark is known to be no lower than any that an earlier leader showed.
     pub(crate) fn knows_end(&self) -> bool {
-        self.leader().is_some_and(|leader| self.high_watermark >= leader.epoch_start)
+        self.leader().is_some_and(|leader| self.high_watermark >= leader.inherited)
     }
 
     /// Counts what passes the high watermark from now on towards `arrivals`.
@@ -316,7 +329,7 @@ impl Replica {
         let Some(leader) = self.leader_mut().filter(|it| !it.followers.is_empty()) else {
             return false;
         };
-        let committed = high_watermark.max(leader.epoch_start);
+        let committed = high_watermark.max(leader.inherited);
         let has_proposal = leader.followers.review(view, committed, leader.end);
         while let Some(late) =
             leader.unreplicated.pop_front_if(|it| it.waiter.deadline < Some(view.now))
@@ -350,7 +363,7 @@ impl Replica {
     }
 
     pub(crate) fn follower_lag(&self) -> i64 {
-        self.leader().map_or(0, |leader| leader.followers.lag(leader.epoch_start, leader.end))
+        self.leader().map_or(0, |leader| leader.followers.lag(leader.inherited, leader.end))
     }
 
     fn pass_window(&mut self, released: Released<Waiter>, answer: Answer) {

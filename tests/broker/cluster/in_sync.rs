@@ -4,6 +4,7 @@ use kafka_protocol::messages::ProduceRequest;
 
 use super::*;
 use crate::admin_calls::log_bytes;
+use crate::cluster_calls::{move_request, moved};
 
 fn produce_with(client: &Client, acks: i16, value: &str) -> Answer<i64> {
     produced(&client.call(&produce_request("t", [(0, batch(&[value]))]).with_acks(acks)))[0]
@@ -145,4 +146,23 @@ fn leader_that_restarts_below_the_minimum_tells_no_consumer_that_it_has_read_eve
     cluster.start(&[id]);
     cluster.await_replicated("t");
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["committed"]);
+}
+
+#[test]
+fn append_that_waits_while_a_replica_is_removed_is_acknowledged() {
+    let mut cluster = patient(three()).started();
+    let id = cluster.add_broker();
+    cluster.start(&[id]);
+    cluster.create_topic_on("t", &[&[1, 2, id]], &[]);
+    let client = cluster.leader_client("t", 0);
+    let epoch = cluster.placements_at(1, "t")[0].leader_epoch;
+    cluster[id].pause();
+    let waiting = client.connection.send(&produce_request("t", [(0, batch(&["once"]))]));
+    cluster[1].await_metric("records_in_total", |records| records == 1.0);
+
+    assert_eq!(moved(cluster[1].client().call(&move_request(&[(0, Some(&[1, 2]))]))), [Ok(())]);
+    assert_eq!(produced(&block_on(waiting).unwrap()), [Ok(0)]);
+    assert_eq!(cluster.placements_at(1, "t")[0].leader_epoch, epoch + 1);
+    assert_eq!(produce_with(&client, -1, "next"), Ok(1));
+    assert_replicas_agree(&mut cluster, "t", 1);
 }
