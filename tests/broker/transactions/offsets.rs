@@ -61,3 +61,14 @@ fn member_of_an_old_generation_cannot_commit_offsets_in_a_transaction() {
     // Producers from before Kafka 2.5 name no member.
     assert_eq!(claim(text(""), -1), Ok(()));
 }
+
+#[test]
+fn static_consumer_that_picks_its_own_partitions_commits_in_a_transaction() {
+    let broker = started(Broker::new());
+    let producer = Producer::new(&broker, "p");
+    producer.add_group().unwrap();
+    let request = producer.offset_request(4).with_group_instance_id(Some(text("static")));
+    assert_eq!(producer.send_offset(&request), Ok(()));
+    producer.finish(true);
+    assert_eq!(group_offset(&producer.client, true), Ok(4));
+}

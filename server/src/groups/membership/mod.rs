@@ -133,11 +133,14 @@ impl Membership {
         if self.state() == State::Assigning { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    /// As on Kafka, a producer that names no member is taken at its word.
+    /// As on Kafka, a producer is taken at its word if it names no member, or the group has none.
     pub(super) fn admit_transactional(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
-        let is_nameless =
-            claim.generation < 0 && claim.member.is_empty() && claim.instance.is_none();
-        if is_nameless { Ok(()) } else { self.hear(claim, turn).map(drop) }
+        let is_nameless = claim.member.is_empty() && claim.instance.is_none();
+        if claim.generation < 0 && (is_nameless || self.members.is_empty()) {
+            Ok(())
+        } else {
+            self.hear(claim, turn).map(drop)
+        }
     }
 
     /// An operator names a static member by its instance alone.
