@@ -103,6 +103,11 @@ impl Session {
         topics: &[NewTopic<'_>],
         only_check: bool,
     ) -> Vec<Result<CreatedTopic, Refusal>> {
+        // Clients ask again and again for topics that they cannot have. That needs no quorum.
+        let refusals = topics.iter().map(|topic| self.check_new_name(topic.name).err().map(Err));
+        if let Some(refusals) = refusals.collect() {
+            return refusals;
+        }
         let repeats = Repeats::among(topics.iter().map(|topic| topic.name));
         let mut asked = Asked::default();
         let plans = topics.iter().map(|topic| {
@@ -271,12 +276,14 @@ impl Session {
         ids.next().ok_or(Refusal::Stopping)
     }
 
+    fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+        self.permit_creation(name)?;
+        check_topic_name(name)?;
+        if INTERNAL_TOPICS.contains(&name) { Err(Refusal::InternalTopic) } else { Ok(()) }
+    }
+
     fn plan_topic(&self, topic: &NewTopic, asked: &mut Asked) -> Plan<CreatedTopic> {
-        self.permit_creation(topic.name)?;
-        check_topic_name(topic.name)?;
-        if INTERNAL_TOPICS.contains(&topic.name) {
-            return Err(Refusal::InternalTopic);
-        }
+        self.check_new_name(topic.name)?;
         let id = TopicId::new(self.new_uuid());
         let assignments = self.assign(id, topic, asked)?;
         let (partitions, factor) = (assignments.len() as i32, assignments[0].len());

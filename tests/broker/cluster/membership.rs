@@ -176,6 +176,8 @@ fn node_that_has_missed_changes_does_not_answer_from_what_it_knows() {
 
     let clients = [(); 4].map(|()| cluster[1].client());
     assert_eq!(clients[0].topics(), ["old"]);
+    let invalid = clients[0].call(&metadata_request("no/name")).topics[0].error_code;
+    assert_eq!(invalid, InvalidTopicException.code());
     let created = clients[0].connection.send(&create_request("old", 1, &[]));
     let deleted = clients[1].connection.send(&delete_request("new"));
     let grown = clients[2].connection.send(&grow_request("new", 2));
