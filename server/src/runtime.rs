@@ -196,10 +196,10 @@ impl Life {
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.clone().run_timers()),
-            spawn_local(replication::run(core.clone(), proposer)),
+            spawn_local(replication::run(core.clone(), proposer.clone())),
             spawn_local(broker.clone().run_cleaner()),
-            spawn_local(shared.groups.clone().run(core)),
-            spawn_local(shared.transactions.clone().run(courier)),
+            spawn_local(shared.groups.clone().run(core, proposer.clone())),
+            spawn_local(shared.transactions.clone().run(courier, proposer)),
             spawn_local(serve(broker)),
         ];
         shared.progress.send_modify(|progress| progress.serving_cores += 1);

@@ -4,16 +4,12 @@
 //! served by the new leader skips sequence numbers, or reads past the end. Producers give up on
 //! such an answer, and consumers reset their position, so only a leader beyond doubt may give it.
 
-use std::time::Duration;
-
 use flushline_engine::Error;
 
 use super::Session;
-use crate::controller::CALL_TIME_MAX;
+use crate::controller::{CALL_TIME_MAX, DOUBT_TIME_MAX};
 use crate::metadata::Elections;
 use crate::refusal::Refusal;
-
-const DOUBT_TIME_MAX: Duration = Duration::from_secs(3);
 
 impl Session {
     /// Comes before a change is planned: it may concern what another node has just answered for.

@@ -22,7 +22,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use calls::CALL_TIME_MAX;
+pub(crate) use calls::{CALL_TIME_MAX, DOUBT_TIME_MAX};
 pub(crate) use comparison::{LogEnd, OwnLogs};
 use proposer::Intake;
 pub(crate) use proposer::Proposer;

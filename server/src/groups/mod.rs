@@ -34,6 +34,7 @@ pub(crate) use record::Committed;
 use tenant::Served;
 use turn::{Reply, Turn};
 
+use crate::controller::Proposer;
 use crate::cores::{Core, Mailboxes};
 use crate::metadata::Metadata;
 pub(crate) use crate::shards::Name;
@@ -55,8 +56,8 @@ impl Groups {
     }
 
     /// Serves the groups of one core.
-    pub(crate) async fn run(self, core: Rc<Core>) {
-        self.shards.run(core.clone(), core).await;
+    pub(crate) async fn run(self, core: Rc<Core>, proposer: Proposer) {
+        self.shards.run(core.clone(), proposer, core).await;
     }
 
     pub(crate) fn group(&self, metadata: &Metadata, id: &str) -> Group {

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::record::PROBE_KEY;
 use super::{Entry, Log, Record, Trouble, Unreadable};
+use crate::controller::{DOUBT_TIME_MAX, Proposer};
 use crate::cores::{Append, Core, Query, Read, Receipt};
 use crate::partition::Acks;
 use crate::refusal::Refusal;
@@ -44,6 +45,7 @@ pub(super) enum LogError {
 
 pub(super) struct Writer {
     core: Rc<Core>,
+    proposer: Proposer,
     partition: PartitionId,
     /// In which the state that it writes for was loaded.
     epoch: LeaderEpoch,
@@ -52,14 +54,19 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(core: Rc<Core>, partition: PartitionId, epoch: LeaderEpoch) -> Self {
-        Self { core, partition, epoch, unsettled: Vec::new(), must_confirm: false }
+    pub(super) fn new(
+        core: Rc<Core>,
+        proposer: Proposer,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Self {
+        Self { core, proposer, partition, epoch, unsettled: Vec::new(), must_confirm: false }
     }
 
     /// Waits until all that was appended is durable on every in-sync replica.
     pub(super) async fn settle(&mut self) -> Result<(), Refusal> {
         if std::mem::take(&mut self.must_confirm) && self.unsettled.is_empty() {
-            self.probe()?;
+            self.probe().await?;
         }
         for receipt in self.unsettled.drain(..) {
             check(receipt.await.or(Err(Refusal::Stopping))?)?;
@@ -67,15 +74,23 @@ impl Writer {
         Ok(())
     }
 
-    fn probe(&mut self) -> Result<(), Refusal> {
-        let (core, partition) = (&self.core, self.partition);
-        if core.leadership(partition)? != self.epoch {
-            return Err(Refusal::NotLeader);
-        } else if core.metadata().partition(partition).is_some_and(|it| it.replicas.len() > 1) {
-            // A log that takes no writes now may still be read.
-            let _ = self.submit(Entry::Records(&[Record::probe()], None));
+    /// Gets proof that this node still leads: from its followers, or else from the quorum, as a log
+    /// that takes no writes now may still be read.
+    async fn probe(&mut self) -> Result<(), Refusal> {
+        self.check_tenure()?;
+        let state = self.core.metadata().partition(self.partition).cloned();
+        if state.is_some_and(|state| state.replicas.len() > 1)
+            && self.submit(Entry::Records(&[Record::probe()], None)).is_err()
+        {
+            self.proposer.catch_up(DOUBT_TIME_MAX).await?;
+            self.check_tenure()?;
         }
         Ok(())
+    }
+
+    fn check_tenure(&self) -> Result<(), Refusal> {
+        let is_ours = self.core.leadership(self.partition)? == self.epoch;
+        is_ours.then_some(()).ok_or(Refusal::NotLeader)
     }
 
     fn submit(&mut self, entry: Entry) -> Result<bool, Refusal> {
@@ -106,7 +121,7 @@ impl Log for Writer {
     fn write(&mut self, entry: Entry) -> Result<bool, Trouble> {
         if let Entry::Records([], _) = entry {
             return Ok(false);
-        } else if self.core.leadership(self.partition).ok() != Some(self.epoch) {
+        } else if self.check_tenure().is_err() {
             return Err(Trouble::NotCoordinator);
         }
         self.submit(entry).map_err(|refusal| match refusal {

@@ -21,6 +21,7 @@ use shard::{Call, Shard};
 use tokio::sync::{mpsc, oneshot};
 pub(crate) use turn::{Entry, Log, Outbox, Reply, Trouble, Turn};
 
+use crate::controller::Proposer;
 use crate::cores::Core;
 use crate::metadata::{Metadata, NodeId, Topic};
 use crate::settings::Settings;
@@ -94,16 +95,16 @@ impl<T: Tenant> Default for Shards<T> {
 
 impl<T: Tenant> Shards<T> {
     /// Serves the partitions of one core, from the moment that the topic exists.
-    pub(crate) async fn run(&self, core: Rc<Core>, tools: T::Tools) {
+    pub(crate) async fn run(&self, core: Rc<Core>, proposer: Proposer, tools: T::Tools) {
         let exists = |metadata: &Arc<Metadata>| metadata.topic(T::TOPIC).is_some();
         if core.snapshots().wait_for(exists).await.is_ok()
             && let Some(topic) = core.metadata().topic(T::TOPIC)
         {
             let own = topic.partition_ids().zip(self.open(topic)).filter(|(at, _)| core.owns(*at));
             let shards = own.filter_map(|(partition, (_, inside))| {
-                let (core, tools, calls) =
-                    (core.clone(), tools.clone(), inside.lock().ok()?.take()?);
-                Some(Shard::<T> { core, tools, usage: &self.usage, partition, calls }.run())
+                let (core, proposer, tools) = (core.clone(), proposer.clone(), tools.clone());
+                let (usage, calls) = (&self.usage, inside.lock().ok()?.take()?);
+                Some(Shard::<T> { core, proposer, tools, usage, partition, calls }.run())
             });
             shards.collect::<FuturesUnordered<_>>().collect::<()>().await;
         }

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 use super::log::{self, LogError, Writer};
 use super::{Outbox, Tenant, Trouble, Turn, TurnOf};
+use crate::controller::Proposer;
 use crate::cores::Core;
 use crate::refusal::Refusal;
 
@@ -28,6 +29,7 @@ pub(super) type Call<T> =
 
 pub(super) struct Shard<'a, T: Tenant> {
     pub(super) core: Rc<Core>,
+    pub(super) proposer: Proposer,
     pub(super) tools: T::Tools,
     pub(super) usage: &'a T::Usage,
     pub(super) partition: PartitionId,
@@ -87,7 +89,8 @@ impl<'a, T: Tenant> Shard<'a, T> {
         loaded: &mut Option<T>,
     ) -> Result<Infallible, LogError> {
         let replay = self.load().await?;
-        let mut writer = Writer::new(self.core.clone(), self.partition, epoch);
+        let mut writer =
+            Writer::new(self.core.clone(), self.proposer.clone(), self.partition, epoch);
         let tenant =
             T::load(replay, self.tools.clone(), self.partition, &mut self.begin_turn(&mut writer));
         let tenant = loaded.insert(tenant);

@@ -28,6 +28,7 @@ pub(crate) use record::{Phase, Producer, Status};
 use tenant::Served;
 use tokio::time::timeout;
 
+use crate::controller::Proposer;
 use crate::metadata::Metadata;
 use crate::metrics::Page;
 use crate::shards::{Answer, Door, NAME_BYTES_MAX, Name, Shards};
@@ -49,8 +50,8 @@ pub(crate) struct Listed {
 
 impl Transactions {
     /// Serves the ids of the courier's core.
-    pub(crate) async fn run(self, courier: Rc<Courier>) {
-        self.0.run(courier.core().clone(), courier).await;
+    pub(crate) async fn run(self, courier: Rc<Courier>, proposer: Proposer) {
+        self.0.run(courier.core().clone(), proposer, courier).await;
     }
 
     pub(crate) fn id(&self, metadata: &Metadata, id: &str) -> Outcome<TransactionalId> {

@@ -106,3 +106,24 @@ fn coordinator_that_has_been_replaced_confirms_no_commit_and_gives_no_stable_off
         }
     }
 }
+
+#[test]
+fn coordinator_whose_log_takes_no_writes_gives_a_stable_offset_only_on_the_word_of_the_quorum() {
+    let (mut cluster, mut producer) = with_open_transaction(&[]);
+    producer.client = cluster.leader_client(STATE, 0);
+    producer.finish(true);
+    cluster.await_replicated(OFFSETS);
+    let coordinator = cluster.leader(OFFSETS, 0);
+    let client = cluster[coordinator].client();
+    client.configure(OFFSETS, &[("min.insync.replicas", "3")]);
+    let others = Vec::from_iter(cluster.ids().into_iter().filter(|&id| id != coordinator));
+
+    cluster[others[0]].kill();
+    wait_until("too few in sync", || {
+        cluster.placements_at(coordinator, OFFSETS)[0].in_sync.len() == 2
+    });
+    assert_eq!(group_offset(&client, true), Ok(1));
+    cluster[others[1]].kill();
+    let offset = found_offset(&client.call_version(7, &group_offset_request(true)));
+    assert!(offset.is_err_and(|error| error.is_retriable()), "{offset:?}");
+}
