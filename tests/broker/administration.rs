@@ -268,7 +268,8 @@ fn deletion_and_retention_each_free_a_full_disk() {
         client.create_topic("full", 1, &[("segment.bytes", "1048576")]);
         wait_until("the disk to stay full", || {
             while client.produce("full", 0, batch(&[noise(1, 500_000)])).is_ok() {}
-            broker.metric("disk_full") == 1.0
+            // Just after a deletion, a write can be refused although the space is on its way back.
+            broker.metric("disk_full") == 1.0 && log_bytes(&broker) > 6 << 20
         });
         free(&client);
         wait_until("the space to return", || log_bytes(&broker) < 3 << 20);
