@@ -16,6 +16,8 @@ use std::rc::Rc;
 
 use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
 use tokio::task::LocalSet;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
 
 const FAILURES_SHOWN: usize = 10;
 
@@ -53,6 +55,7 @@ fn jobs_commit_each_step_exactly_once_and_leave_no_transaction_hanging() {
 
 fn run_all(seeds: Range<u64>, has_transactions: bool) {
     let log = tracing_subscriber::fmt().with_test_writer().without_time().finish();
+    let log = log.with(filter_fn(|event| !event.target().starts_with("openraft")));
     let _replay = (seeds.end - seeds.start == 1).then(|| tracing::subscriber::set_default(log));
     let failed = seeds.filter(|&seed| catch_unwind(|| run(seed, has_transactions)).is_err());
     let failed = failed.inspect(|seed| println!("FLUSHLINE_SEEDS={seed} fails, as shown above"));

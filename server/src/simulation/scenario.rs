@@ -136,12 +136,14 @@ impl Scenario {
         // A change of cores moves partitions between journals, and between pullers.
         let cores =
             1 + usize::from((self.lag_ms + node as u64).is_multiple_of(3) ^ self.network.one_in(8));
+        // The clients' records carry the time 0, so retention by age would take them all.
         let settings = Settings::of(&format!(
             "node.id={node}\n\
              listeners=PLAINTEXT://node{node}:9092,CONTROLLER://node{node}:9093\n\
              controller.listener.names=CONTROLLER\n\
              controller.quorum.voters=1@node1:9093,2@node2:9093,3@node3:9093\n\
              leader.imbalance.check.interval.seconds=3\n\
+             log.retention.ms=-1\n\
              offsets.topic.num.partitions=2\n\
              transaction.state.log.num.partitions=2\n\
              replica.lag.time.max.ms={}\n\
