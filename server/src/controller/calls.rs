@@ -16,9 +16,9 @@ use crate::refusal::Refusal;
 
 /// Enough for an election of the quorum's leader, and a few slow syncs.
 pub(crate) const CALL_TIME_MAX: Duration = Duration::from_secs(8);
-/// An attempt that takes longer is taken for lost, and made again.
 /// How long a leader that doubts its role waits for the quorum, before it sends the client away.
 pub(crate) const DOUBT_TIME_MAX: Duration = Duration::from_secs(3);
+/// An attempt that takes longer is taken for lost, and made again.
 const ATTEMPT_TIME_MAX: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
