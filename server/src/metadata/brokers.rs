@@ -34,7 +34,7 @@ pub(crate) struct Registration {
 impl Registration {
     /// A release that adds a command, a field of one or a peer message raises this, and uses the
     /// addition only once every broker has registered with that level.
-    pub(crate) const LEVEL: u32 = 1;
+    pub(crate) const LEVEL: u32 = 2;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +69,11 @@ impl Brokers {
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (NodeId, &Broker)> {
         self.0.iter().map(|(&node, broker)| (node, broker))
+    }
+
+    /// The lowest [`Registration::LEVEL`] among them, and 0 before the first has registered.
+    pub(crate) fn level(&self) -> u32 {
+        self.0.values().map(|broker| broker.registration.level).min().unwrap_or(0)
     }
 
     /// Those that clients are told of.

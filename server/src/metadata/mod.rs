@@ -87,6 +87,12 @@ impl Metadata {
         self.brokers.iter().len() > 1
     }
 
+    /// The feature level that every registered broker has.
+    #[allow(dead_code)]
+    pub(crate) fn level(&self) -> u32 {
+        self.brokers.level()
+    }
+
     pub(crate) fn acls(&self) -> &Acls {
         &self.acls
     }
