@@ -13,6 +13,7 @@ mod cluster_calls;
 mod crashes;
 mod damage;
 mod doctor;
+mod fault_tools;
 mod greedy_consumers;
 mod groups;
 mod http;

@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
+use super::clock::Clock;
 use super::network::Namespace;
 use super::{Client, PATIENCE, Process, Seccomp, flushline, knob, scratch, wait_for, wait_until};
 
@@ -25,6 +26,7 @@ pub(crate) struct Broker {
     reservation: TcpSocket,
     namespace: Option<Arc<Namespace>>,
     seccomp: Option<Seccomp>,
+    clock: Option<Clock>,
     scratch: TempDir,
 }
 
@@ -48,6 +50,7 @@ impl Broker {
             reservation,
             namespace,
             seccomp: None,
+            clock: None,
             scratch,
         };
         let (address, data) = (broker.address(), broker.scratch().join("data"));
@@ -69,6 +72,17 @@ impl Broker {
     pub(crate) fn confined_by(mut self, seccomp: Seccomp) -> Self {
         self.seccomp = Some(seccomp);
         self
+    }
+
+    /// Lets [`Self::set_clock_offset`] move its wall clock. It needs libfaketime.
+    pub(crate) fn with_movable_clock(mut self) -> Self {
+        self.clock = Some(Clock::new());
+        self
+    }
+
+    /// Puts its wall clock `days` ahead of the machine's, at once and through later starts.
+    pub(crate) fn set_clock_offset(&self, days: i64) {
+        self.clock.as_ref().expect("a broker with a movable clock").set_offset(days);
     }
 
     pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
@@ -120,11 +134,17 @@ impl Broker {
         }
         let output = |name| File::create(self.scratch().join(name)).unwrap();
         command.stdout(output("stdout")).stderr(output("stderr"));
+        if let Some(clock) = &self.clock {
+            clock.attach(&mut command);
+        }
         let _visit = self.namespace.as_deref().map(Namespace::enter);
         let process = match &self.seccomp {
             Some(seccomp) => seccomp.around(|| Process::spawn(&mut command)),
             None => Process::spawn(&mut command),
         };
+        if let Some(clock) = &mut self.clock {
+            clock.note_process(process.0.id());
+        }
         (self.process, self.is_paused) = (Some(process), false);
     }
 

@@ -86,6 +86,15 @@ impl Cluster {
         self
     }
 
+    /// As [`Broker::with_movable_clock`], for each node.
+    pub(crate) fn with_movable_clocks(mut self) -> Self {
+        let movable = |(id, node): (i32, Node)| {
+            (id, Node { broker: node.broker.with_movable_clock(), ..node })
+        };
+        self.nodes = self.nodes.into_iter().map(movable).collect();
+        self
+    }
+
     /// Adds a broker outside the quorum, not started yet, and returns its id.
     pub(crate) fn add_broker(&mut self) -> i32 {
         self.insert(Broker::new().with("num.cores", 1))

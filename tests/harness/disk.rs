@@ -1,9 +1,11 @@
-//! A filesystem on a disk that can lose power, served by `tests/volatile-disk`. It needs root.
+//! A filesystem on a disk that can lose power, stall or fill, served by `tests/volatile-disk`. It needs root.
 
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::fs::{XattrFlags, setxattr};
+use rustix::fs::{FallocateFlags, XattrFlags, fallocate, setxattr};
+use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::{Broker, run, scratch};
@@ -18,6 +20,18 @@ pub(crate) enum Keep {
 
 /// Declare it before its broker, so that the broker ends first.
 pub(crate) struct VolatileDisk(TempDir);
+
+/// A disk answers no request until this is dropped. A process that waits for the disk cannot be
+/// killed meanwhile, so declare this after its broker.
+#[must_use]
+pub(crate) struct Stall(File);
+
+impl Drop for Stall {
+    /// A child that is being spawned shares the lock, so closing the file would not be enough.
+    fn drop(&mut self) {
+        self.0.unlock().unwrap();
+    }
+}
 
 impl VolatileDisk {
     /// `options` are those of `volatile-disk up`.
@@ -42,6 +56,38 @@ impl VolatileDisk {
 
     pub(crate) fn fail_flushes(&self) {
         self.tell("user.fail-flushes");
+    }
+
+    pub(crate) fn stall(&self) -> Stall {
+        let lock = File::open(self.0.path().join("mount.stall")).unwrap();
+        lock.lock().unwrap();
+        Stall(lock)
+    }
+
+    /// Takes every free block of the filesystem, with a file beside the broker's data. Another call
+    /// takes what has come free since.
+    pub(crate) fn fill(&self) {
+        let filler = File::options().create(true).append(true).open(self.filler()).unwrap();
+        let mut step = 1 << 30;
+        while step >= 4096 {
+            let end = filler.metadata().unwrap().len();
+            match fallocate(&filler, FallocateFlags::empty(), end, step) {
+                Ok(()) => {}
+                Err(Errno::NOSPC) => step /= 8,
+                Err(error) => panic!("cannot fill {:?}: {error}", self.path()),
+            }
+        }
+    }
+
+    /// Gives back what [`Self::fill`] took.
+    pub(crate) fn free(&self) {
+        fs::remove_file(self.filler()).unwrap();
+        // The blocks can be used again once the filesystem has committed the removal.
+        File::open(self.path()).unwrap().sync_all().unwrap();
+    }
+
+    fn filler(&self) -> PathBuf {
+        self.path().join("filler")
     }
 
     /// Starting the script would leave the broker tens of milliseconds to catch up.

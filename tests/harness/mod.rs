@@ -5,6 +5,7 @@
 
 mod broker;
 mod client;
+mod clock;
 mod cluster;
 mod commands;
 mod disk;
@@ -24,7 +25,7 @@ pub(crate) use broker::{Broker, Refusal, http_get};
 pub(crate) use client::*;
 pub(crate) use cluster::{Cluster, Placement};
 pub(crate) use commands::{command, outcome};
-pub(crate) use disk::{Keep, VolatileDisk};
+pub(crate) use disk::{Keep, Stall, VolatileDisk};
 pub(crate) use faults::{Fault, Faults};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
