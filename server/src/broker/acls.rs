@@ -19,7 +19,8 @@ impl Session {
         &self,
         acls: Vec<Result<Acl, Refusal>>,
     ) -> Vec<Result<(), Refusal>> {
-        let (permitted, mut valid) = (self.permit_on_acls(Action::Alter), Vec::new());
+        let permitted = self.authorize_change(|| self.permit_on_acls(Action::Alter)).await;
+        let mut valid = Vec::new();
         let check = |acl: Result<Acl, Refusal>| {
             permitted.clone()?;
             valid.push(acl.and_then(check)?);
@@ -35,13 +36,13 @@ impl Session {
         &self,
         filters: Vec<Result<impl Fn(&Acl) -> bool, Refusal>>,
     ) -> Vec<Result<Vec<Acl>, Refusal>> {
-        let ready = async {
+        let ready = self.authorize_change(|| {
             self.permit_on_acls(Action::Alter)?;
             if filters.len() > FILTERS_MAX {
                 return Err(Refusal::InvalidRequest("give at most 1000 filters in one request"));
             }
-            self.catch_up().await
-        };
+            Ok(())
+        });
         if let Err(refusal) = ready.await {
             return vec![Err(refusal); filters.len()];
         }

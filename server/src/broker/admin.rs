@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flushline_engine::TopicId;
 
@@ -12,6 +13,8 @@ use crate::metadata::{
 };
 use crate::refusal::Refusal;
 use crate::settings::{Edit, FlushRule, Operation, Overrides, PARTITIONS_MAX};
+
+const REGISTRATION_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// A topic as it is asked for. What is left out takes the broker's default.
 #[derive(Default)]
@@ -103,6 +106,8 @@ impl Session {
         topics: &[NewTopic<'_>],
         only_check: bool,
     ) -> Vec<Result<CreatedTopic, Refusal>> {
+        let factors = topics.iter().filter(|topic| topic.assignments.is_empty());
+        self.await_voters(factors.map(|topic| self.factor_of(topic)).max().unwrap_or(0)).await;
         let repeats = Repeats::among(topics.iter().map(|topic| topic.name));
         let mut asked = Asked::default();
         let plans = topics.iter().map(|topic| {
@@ -217,9 +222,11 @@ impl Session {
         plans: impl ExactSizeIterator<Item = Plan<T>>,
         only_check: bool,
     ) -> Vec<Result<T, Refusal>> {
-        if let Err(refusal) = self.catch_up().await {
-            return (0..plans.len()).map(|_| Err(refusal.clone())).collect();
-        }
+        let count = plans.len();
+        let plans = match self.authorize_change(|| Ok(Vec::from_iter(plans))).await {
+            Ok(plans) => plans,
+            Err(refusal) => return (0..count).map(|_| Err(refusal.clone())).collect(),
+        };
         let metadata = self.metadata();
         let (mut commands, mut added, mut topics) = (Vec::new(), 0, metadata.topics().len());
         let check = |plan: Plan<T>| {
@@ -238,7 +245,7 @@ impl Session {
             commands.push(command);
             Ok(result)
         };
-        let mut outcomes: Vec<_> = plans.map(check).collect();
+        let mut outcomes: Vec<_> = plans.into_iter().map(check).collect();
         if !only_check {
             let applied = self.broker.proposer.propose(commands).await;
             for (outcome, applied) in outcomes.iter_mut().filter(|one| one.is_ok()).zip(applied) {
@@ -322,9 +329,7 @@ impl Session {
             let partitions = topic.partitions.unwrap_or(self.settings().partitions_default);
             self.metadata().check_growth(0, partitions.into())?;
             asked.add(partitions as usize)?;
-            let factor = topic.replication_factor.map(|factor| factor.max(0) as usize);
-            let factor = factor.unwrap_or(self.settings().cluster.factor_default);
-            return self.place(id, 0..partitions as usize, factor);
+            return self.place(id, 0..partitions as usize, self.factor_of(topic));
         }
         if topic.partitions.is_some() || topic.replication_factor.is_some() {
             return Err(Refusal::InvalidRequest("give either replica assignments or counts"));
@@ -335,6 +340,23 @@ impl Session {
             return Err(Refusal::InvalidAssignment(problem.into()));
         }
         Ok(given.into_values().collect())
+    }
+
+    fn factor_of(&self, topic: &NewTopic) -> usize {
+        let given = topic.replication_factor.map(|factor| factor.max(0) as usize);
+        given.unwrap_or(self.settings().cluster.factor_default)
+    }
+
+    /// A node of a new cluster is ready as soon as it has registered itself. This waits briefly for
+    /// the other voters to do so, if `factor` replicas need them.
+    pub(super) async fn await_voters(&self, factor: usize) {
+        let needed = factor.min(self.settings().cluster.voters.len());
+        let mut snapshots = self.broker.proposer.snapshots();
+        tokio::select! {
+            biased;
+            _ = snapshots.wait_for(|metadata| metadata.brokers().iter().len() >= needed) => {}
+            () = self.core().sleep(REGISTRATION_WAIT_MAX) => {}
+        }
     }
 
     /// Each topic's first partition goes to a broker that its id picks.

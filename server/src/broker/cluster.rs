@@ -63,8 +63,7 @@ impl Session {
         partitions: &[Named<'_>],
         time_max: Duration,
     ) -> Result<Outcomes, Refusal> {
-        self.permit_on_cluster(Action::Alter)?;
-        self.catch_up().await?;
+        self.authorize_change(|| self.permit_on_cluster(Action::Alter)).await?;
         let metadata = self.metadata();
         let plan = |named: &Named| {
             let id = named.find(&metadata)?;
@@ -105,8 +104,7 @@ impl Session {
         moves: &[Move<'_>],
         may_change_factor: bool,
     ) -> Result<Outcomes, Refusal> {
-        self.permit_on_cluster(Action::Alter)?;
-        self.catch_up().await?;
+        self.authorize_change(|| self.permit_on_cluster(Action::Alter)).await?;
         let metadata = self.metadata();
         let mut mentions = BTreeMap::<_, usize>::new();
         let ids: Vec<_> = moves.iter().map(|it| it.partition.find(&metadata)).collect();
@@ -203,7 +201,7 @@ impl Session {
 
     /// Forgets a stopped node, with its vote and all that it held.
     pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), Refusal> {
-        self.permit_on_cluster(Action::Alter)?;
+        self.authorize_change(|| self.permit_on_cluster(Action::Alter)).await?;
         self.broker.proposer.unregister(node).await?;
         tracing::info!("unregistered node {node} for {}", self.caller.peer);
         Ok(())

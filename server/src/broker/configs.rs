@@ -1,12 +1,12 @@
 //! Changes the settings of topics that are in use.
 //!
-//! When a change is answered, every core of this node follows it, and all that a wider flush window
-//! had acknowledged here is on disk. Other nodes do the same as they learn of it.
+//! When a change is answered, every core of this node follows it. If it changes a flush window, so do
+//! the topic's other running replicas, and all that the old window had acknowledged is on disk.
 
 use std::rc::Rc;
 
-use flushline_engine::PartitionId;
-use futures::future::join_all;
+use flushline_engine::{PartitionId, TopicId};
+use futures::future::{join, join_all};
 
 use super::Session;
 use super::admin::Repeats;
@@ -30,7 +30,8 @@ impl Session {
         only_check: bool,
     ) -> Vec<Result<(), Refusal>> {
         let repeats = Repeats::among(changes.iter().map(|change| change.topic));
-        let ready = self.catch_up().await;
+        // `configure_topic` checks each topic's permission, at each try.
+        let ready = self.authorize_change(|| Ok(())).await;
         let configure = async |change: &Reconfiguration| {
             ready.clone()?;
             repeats.check(change.topic)?;
@@ -87,15 +88,17 @@ impl Session {
         let peer = self.caller.peer;
         tracing::info!("set the settings of topic {} for {peer} to {summary}", topic.name);
         if old.flush_rule() != FlushRule::Strict && old.flush_rule() != new.flush_rule() {
-            self.sync_topic(&topic).await?;
+            let (here, elsewhere) =
+                join(self.sync_topic(topic.id), self.sync_others(topic.id)).await;
+            here.and(elsewhere)?;
         }
         Ok(())
     }
 
-    async fn sync_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+    pub(super) async fn sync_topic(&self, id: TopicId) -> Result<(), Refusal> {
         // Partitions may have been added while the change was on its way.
         let metadata = self.metadata();
-        let topic = metadata.topic_by_id(topic.id).ok_or(Refusal::UnknownPartition)?;
+        let topic = metadata.topic_by_id(id).ok_or(Refusal::UnknownPartition)?;
         let cores = &self.broker.cores;
         let mut shares = cores.shares();
         topic.partition_ids().for_each(|partition| shares.push(partition, 0, partition));

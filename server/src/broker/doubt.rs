@@ -12,12 +12,17 @@ use crate::metadata::Elections;
 use crate::refusal::Refusal;
 
 impl Session {
-    /// Comes before a change is planned: it may concern what another node has just answered for.
-    pub(super) async fn catch_up(&self) -> Result<(), Refusal> {
-        if self.metadata().has_peers() {
+    /// Every call that changes anything begins here, except those that produce or consume. `permit`
+    /// checks the caller's permission, and runs only once this node has applied all that the quorum
+    /// had agreed. So a permission that was revoked through another node is revoked here too.
+    pub(super) async fn authorize_change<T>(
+        &self,
+        permit: impl FnOnce() -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if self.metadata().has_peers() || self.settings().cluster.voters.len() > 1 {
             self.broker.proposer.catch_up(CALL_TIME_MAX).await?;
         }
-        Ok(())
+        permit()
     }
 
     /// Waits until the caller should try another node, as this one is cut off from the quorum.

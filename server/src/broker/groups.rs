@@ -48,6 +48,22 @@ impl Session {
         GroupSession { session: self.clone(), group }
     }
 
+    /// For deleting these groups, or their offsets. One for each id, in order.
+    pub(crate) async fn groups_to_delete(self: &Rc<Self>, ids: &[&str]) -> Vec<GroupSession> {
+        // `group` checks each one's permission.
+        let is_ready = self.authorize_change(|| Ok(())).await.is_ok();
+        let mut groups = Vec::new();
+        for id in ids {
+            groups.push(if is_ready {
+                self.group(Action::Delete, id).await
+            } else {
+                let group = Group::refusing(id, GroupError::Unavailable);
+                GroupSession { session: self.clone(), group }
+            });
+        }
+        groups
+    }
+
     /// The groups that can be listed, and whether those are all.
     pub(crate) async fn list_groups(&self) -> (Vec<Listed>, Outcome<()>) {
         let (mut groups, mut outcome) = (Vec::new(), Ok(()));

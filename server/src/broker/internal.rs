@@ -27,6 +27,7 @@ impl Session {
         let mut overrides = Overrides::from(overrides.map(|(name, value)| (name.into(), value)));
         overrides.extend(in_sync_min.map(|min| ("min.insync.replicas".into(), min.to_string())));
         let id = TopicId::new(self.new_uuid());
+        self.await_voters(self.settings().internal_factor(topic)).await;
         // The controller adds the other replicas as brokers join.
         let brokers = self.metadata().brokers().iter().len();
         let factor = self.settings().internal_factor(topic).min(brokers);

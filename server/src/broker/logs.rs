@@ -24,10 +24,12 @@ impl Session {
             let is_trimmed = self.settings().topic_defaults.with(&topic.overrides).is_trimmed();
             if is_trimmed { Ok(partition) } else { Err(Refusal::KeptByPolicy) }
         };
+        // `resolve` checks each topic's permission.
+        let ready = self.authorize_change(|| Ok(())).await;
         let mut shares = cores.shares();
         let mut starts = Vec::new();
         for (place, (named, start)) in cuts.enumerate() {
-            starts.push(resolve(named).map(|partition| {
+            starts.push(ready.clone().and_then(|()| resolve(named)).map(|partition| {
                 shares.push(partition, place, (partition, start));
                 Offset::ZERO
             }));

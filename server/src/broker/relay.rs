@@ -1,17 +1,18 @@
 //! For callers that cannot go to a partition's leader themselves: this node takes their records
 //! there, and reads for them. It has checked their permissions; the leader checks only the node's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flushline_engine::Offset;
 use flushline_engine::batch::Aborted;
+use flushline_engine::{Offset, TopicId};
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Destination, FetchLimits, Named, Session, Wanted};
+use crate::controller::DOUBT_TIME_MAX;
 use crate::cores::{Batches, Isolation, Query};
 use crate::memory::Permit;
 use crate::metadata::{Action, NodeId, Topic};
@@ -35,6 +36,19 @@ enum Call {
         bytes_max: usize,
         is_committed: bool,
     },
+    /// Level 2. Catch up with the quorum, and sync what this topic's flush window has acknowledged.
+    Sync(TopicId),
+}
+
+impl Call {
+    /// The partitions that the caller believes the called node to lead.
+    fn partitions(&self) -> Option<(&str, &[i32])> {
+        match self {
+            Self::Store(topic, indexes) | Self::Edges(topic, indexes) => Some((topic, indexes)),
+            Self::Read { topic, index, .. } => Some((topic, std::slice::from_ref(index))),
+            Self::Sync(_) => None,
+        }
+    }
 }
 
 /// A refusal as it travels: its message, and whether it may pass.
@@ -121,7 +135,20 @@ impl Session {
     /// Answers a node that relays.
     pub(super) async fn answer_relay(&self, request: Message) -> Result<Message, Unreachable> {
         self.ready().await;
-        Ok(match request.decode()? {
+        // The first release sends no topic id after the call.
+        let (call, id) = request.decode().or_else(|_| request.decode().map(|call| (call, None)))?;
+        if self.disagrees_with(&call, id) {
+            // If that fails, the call is judged by what this node knows.
+            let _ = self.broker.proposer.catch_up(DOUBT_TIME_MAX).await;
+        }
+        Ok(match call {
+            Call::Sync(topic) => {
+                let synced = async {
+                    self.broker.proposer.catch_up(DOUBT_TIME_MAX).await?;
+                    self.sync_topic(topic).await
+                };
+                Message::encode(&synced.await.map_err(tell))
+            }
             Call::Store(topic, indexes) => {
                 Message::encode(&tell_each(match self.destination(&topic) {
                     Ok(to) => {
@@ -151,6 +178,35 @@ impl Session {
                 Message::encode(&told.map_err(tell)).with_records(records)
             }
         })
+    }
+
+    /// Whether the caller may have heard of a new topic or leader before this node has.
+    fn disagrees_with(&self, call: &Call, id: Option<TopicId>) -> bool {
+        let Some((name, indexes)) = call.partitions() else { return false };
+        let metadata = self.metadata();
+        let Some(topic) = metadata.topic(name) else { return true };
+        let is_led_here = |&index: &i32| {
+            let partition = usize::try_from(index).ok().and_then(|at| topic.partitions.get(at));
+            partition.is_some_and(|it| it.leader == Some(self.settings().node_id))
+        };
+        id.is_some_and(|id| id != topic.id) || !indexes.iter().all(is_led_here)
+    }
+
+    /// Has the topic's other running replicas take up its settings, and sync what they have
+    /// acknowledged. While a node of the first release remains, each does that as it hears of them.
+    pub(super) async fn sync_others(&self, id: TopicId) -> Result<(), Refusal> {
+        let metadata = self.metadata();
+        let Some(topic) = metadata.topic_by_id(id).filter(|_| metadata.level() >= 2) else {
+            return Ok(());
+        };
+        let mut nodes: BTreeSet<_> = topic.partitions.iter().flat_map(|it| &it.replicas).collect();
+        nodes.retain(|&&it| it != self.settings().node_id && metadata.brokers().is_active(it));
+        let call = Call::Sync(id);
+        let answers = nodes.into_iter().map(|&node| self.ask::<Told<()>>(node, &call, Vec::new()));
+        match join_all(answers).await.iter().all(|answer| matches!(answer, Ok((Ok(()), _)))) {
+            true => Ok(()),
+            false => Err(Refusal::ReplicationTimedOut),
+        }
     }
 
     /// Has `work` do each other leader's items, and with no leader named, all the rest.
@@ -185,7 +241,8 @@ impl Session {
         call: &Call,
         records: Vec<Bytes>,
     ) -> Result<(T, Vec<Bytes>), Refusal> {
-        let request = Message::encode(call).with_records(records);
+        let id = call.partitions().and_then(|(name, _)| Some(self.metadata().topic(name)?.id));
+        let request = Message::encode(&(call, id)).with_records(records);
         let answer = self.core().call(leader, Service::Broker, request, CALL_TIME_MAX).await;
         let answer = answer.and_then(|answer| Ok((answer.decode()?, answer.records)));
         answer.map_err(|why| {

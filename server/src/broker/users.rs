@@ -67,10 +67,8 @@ impl Session {
         &self,
         users: &BTreeMap<&str, Vec<CredentialChange<'_>>>,
     ) -> Vec<Result<(), Refusal>> {
-        let ready = match self.permit_on_cluster(Action::Alter).and(check_count(users.len())) {
-            Ok(()) => self.catch_up().await,
-            refused => refused,
-        };
+        let permit = || self.permit_on_cluster(Action::Alter).and(check_count(users.len()));
+        let ready = self.authorize_change(permit).await;
         let change = async |(&user, changes): (&&str, &Vec<CredentialChange>)| {
             ready.clone()?;
             self.propose(plan(&self.metadata(), user, changes)?).await?;

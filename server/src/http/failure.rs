@@ -84,6 +84,8 @@ impl From<Refusal> for Failure {
             Refusal::Log(Error::OffsetOutOfRange) => Status::Invalid,
             Refusal::Log(Error::Damaged(_)) => Status::Damaged,
             Refusal::Log(_) | Refusal::Outdated => Status::Unavailable,
+            // The topic is created once enough brokers have joined.
+            Refusal::InvalidReplicationFactor(_) => Status::Unavailable,
             passing if passing.is_passing() => Status::Unavailable,
             _ => Status::Invalid,
         };

@@ -68,8 +68,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     Setting::new(
         "default.replication.factor",
         FACTOR,
-        Value("1"),
-        "Replicas of a topic that is created without a count.",
+        Derived("3, or the number of voters if that is less"),
+        "Replicas of a topic that is created without a count, or on first use. With fewer \
+         brokers, the topic is refused.",
     ),
     Setting::new(
         "offsets.topic.replication.factor",
@@ -190,7 +191,9 @@ impl Cluster {
             heartbeat_interval: duration("broker.heartbeat.interval.ms")?,
             session_timeout: duration("broker.session.timeout.ms")?,
             lag_max: duration("replica.lag.time.max.ms")?,
-            factor_default: sources.number("default.replication.factor")?,
+            factor_default: sources
+                .given("default.replication.factor")?
+                .unwrap_or(voters.len().clamp(1, 3)),
             offsets_factor: sources.number("offsets.topic.replication.factor")?,
             election_rules: ElectionRules {
                 in_sync_min: sources.given("min.insync.replicas")?,
@@ -201,6 +204,11 @@ impl Cluster {
             voters,
         };
         cluster.check(sources, node).map(|()| cluster)
+    }
+
+    /// The value that was worked out for a setting of the cluster.
+    pub(super) fn derived(&self, name: &str) -> Option<usize> {
+        (name == "default.replication.factor").then_some(self.factor_default)
     }
 
     fn check(&self, sources: &Sources, node: i32) -> Result<(), SettingsError> {

@@ -73,8 +73,8 @@ impl Settings {
     pub(crate) fn describe_broker(&self) -> Vec<Described> {
         let ours = table::all().map(|setting| {
             let mut described = Described::new(setting, &self.given);
-            let derived = self.budget.derived(setting.name).map(|value| value.to_string());
-            described.value = described.value.or(derived);
+            let derived = self.budget.derived(setting.name).or(self.cluster.derived(setting.name));
+            described.value = described.value.or(derived.map(|value| value.to_string()));
             if matches!(setting.kind, Kind::Secret) {
                 (described.value, described.layers) = (None, Vec::new());
             }

@@ -6,6 +6,8 @@ mod failover;
 mod in_sync;
 mod membership;
 mod mending;
+mod moving_history;
+mod new_topics;
 mod stock_clients;
 mod traffic;
 

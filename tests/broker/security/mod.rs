@@ -5,6 +5,7 @@ mod cluster;
 mod limits;
 mod logins;
 mod permissions;
+mod stale_node;
 mod stock_clients;
 mod table;
 

@@ -111,10 +111,9 @@ pub(in crate::kafka) async fn delete(
     frame: Bytes,
 ) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<DeleteGroupsRequest>(frame)?;
-    let mut answers = Vec::new();
-    for group in distinct(request.groups_names) {
-        answers.push((session.group(Action::Delete, &group).await.delete(), group));
-    }
+    let ids = Vec::from_iter(distinct(request.groups_names));
+    let groups = session.groups_to_delete(&Vec::from_iter(ids.iter().map(|id| id.as_str()))).await;
+    let answers = Vec::from_iter(groups.into_iter().map(|group| group.delete()).zip(ids));
     Ok(call.later(async move {
         let mut results = Vec::new();
         for (answer, group) in answers {

@@ -226,8 +226,8 @@ pub(in crate::kafka) async fn delete(
         let indexes = topic.partitions.iter().map(|it| it.partition_index);
         indexes.map(|index| Named { topic: &topic.name, index, epoch: None })
     });
-    let outcomes =
-        session.group(Action::Delete, &request.group_id).await.delete_offsets(partitions.collect());
+    let group = session.groups_to_delete(&[&request.group_id]).await.remove(0);
+    let outcomes = group.delete_offsets(partitions.collect());
 
     Ok(call.later(async move {
         let outcomes = outcomes.await;
