@@ -11,6 +11,11 @@ pub trait Clock {
     /// Milliseconds since 1970, as in record timestamps.
     fn wall_ms(&self) -> i64;
 
+    /// The time by which records and producers expire. It lags while the wall clock is in doubt.
+    fn expiry_ms(&self) -> i64 {
+        self.wall_ms()
+    }
+
     /// Resolves once [`Self::now`] has reached `at`.
     fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()>;
 }

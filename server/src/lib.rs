@@ -15,7 +15,7 @@
 //! - `quorum`: agreeing on metadata, through openraft
 //! - `security`: TLS and logins
 //! - `peers`: how nodes call each other
-//! - `metadata`, `settings`, `metrics`, `memory`, `refusal`
+//! - `metadata`, `settings`, `metrics`, `memory`, `refusal`, `rules`
 
 mod broker;
 mod controller;
@@ -39,6 +39,7 @@ mod ports;
 mod quorum;
 mod refusal;
 mod replication;
+mod rules;
 mod runtime;
 mod security;
 mod serving;

@@ -69,6 +69,8 @@ pub(crate) enum Refusal {
     TooFewReplicasAfterAppend,
     #[error("the leader has done it, but not all in-sync replicas have confirmed it in time")]
     ReplicationTimedOut,
+    #[error("the leader's disk has not synced the batch in time, and may still do so")]
+    SyncTimedOut,
     #[error(
         "the change was not confirmed in time, and may still happen; see that most of \
          controller.quorum.voters are running and have free disk space"
@@ -126,6 +128,7 @@ impl Refusal {
                 | TooFewReplicas
                 | TooFewReplicasAfterAppend
                 | ReplicationTimedOut
+                | SyncTimedOut
                 | NoQuorum
                 | NoController
                 | Stopping

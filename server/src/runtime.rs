@@ -16,7 +16,9 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::broker::{self, Broker};
-use crate::controller::{self, Controller, Findings, Proposer};
+use crate::controller::{
+    self, ClockBounds, Controller, Findings, GuardedClock, Proposer, RunRecord, Watermarks,
+};
 use crate::cores::{self, Core, Cores, Inbox, Mailboxes};
 use crate::error::Cause;
 use crate::groups::Groups;
@@ -52,6 +54,9 @@ pub(crate) struct Shared {
     pub(crate) mailboxes: Mailboxes,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
+    /// Where other nodes reach each listener.
+    endpoints: BTreeMap<String, Endpoint>,
+    clock_bounds: Arc<ClockBounds>,
     throttle: Throttle,
     pub(crate) phase: watch::Sender<Phase>,
     progress: watch::Sender<Progress>,
@@ -64,9 +69,13 @@ struct Progress {
     layout: Option<Layout>,
     recovered_cores: usize,
     findings: Findings,
+    /// As the last run left them.
+    watermarks: Arc<Watermarks>,
     /// With the number that names this run to the cluster.
     proposer: Option<(Proposer, u64)>,
     serving_cores: usize,
+    /// The first core no longer needs the others' high watermarks.
+    may_close: bool,
 }
 
 impl Shared {
@@ -79,7 +88,6 @@ impl Shared {
         let memory = Memory::new(settings.budget.buffer_bytes);
         let (exporter, metrics) = Exporter::new(memory.clone());
         let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
-        let findings = Findings::new(endpoints);
         let shared = Self {
             settings: Arc::new(settings),
             config,
@@ -88,9 +96,11 @@ impl Shared {
             groups: Groups::new(mailboxes.clone()),
             transactions: Transactions::default(),
             mailboxes,
+            endpoints,
+            clock_bounds: Arc::default(),
             throttle: Throttle::default(),
             phase: watch::Sender::new(Phase::Starting),
-            progress: watch::Sender::new(Progress { findings, ..Progress::default() }),
+            progress: watch::Sender::default(),
             has_joined: watch::Sender::new(false),
         };
         (Arc::new(shared), inboxes, exporter)
@@ -156,14 +166,16 @@ impl Life {
     ) -> Result<(), Cause> {
         let Self { index, shared, inbox, seed } = self;
         let mut random = SmallRng::seed_from_u64(seed);
+        let clock = Rc::new(GuardedClock { raw: world.clock, bounds: shared.clock_bounds.clone() });
+        let world = World { clock: clock.clone(), ..world };
         let store = recover(index, &shared, &world, &mut random).await?;
         let mut commits = spawn_local(store.clone().run());
 
         let links = Links::new(world.transport.clone());
         let control = match index {
-            FIRST => {
-                start_controller(&shared, &store, &world, &links, &mut random).await?.boxed_local()
-            }
+            FIRST => start_controller(&shared, &store, &world, clock, &links, &mut random)
+                .await?
+                .boxed_local(),
             _ => std::future::pending().boxed_local(),
         };
         let (proposer, run) = shared.step(|progress| progress.proposer.clone()).await;
@@ -177,6 +189,7 @@ impl Life {
             clock,
             links,
             snapshots,
+            watermarks: shared.progress.borrow().watermarks.clone(),
             records: shared.memory.records.clone(),
             metrics: shared.metrics.clone(),
         });
@@ -196,21 +209,32 @@ impl Life {
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.clone().run_timers()),
-            spawn_local(replication::run(core.clone(), proposer.clone())),
+            spawn_local(replication::run(core.clone(), shared.mailboxes.clone(), proposer.clone())),
             spawn_local(broker.clone().run_cleaner()),
-            spawn_local(shared.groups.clone().run(core, proposer.clone())),
+            spawn_local(shared.groups.clone().run(core.clone(), proposer.clone())),
             spawn_local(shared.transactions.clone().run(courier, proposer)),
             spawn_local(serve(broker)),
         ];
         shared.progress.send_modify(|progress| progress.serving_cores += 1);
 
-        tokio::select! {
+        let until_closing = async {
+            if index == FIRST {
+                let closing = shared.reached(Phase::Closing);
+                replication::keep_saved(&core, &shared.mailboxes, closing).await;
+            } else {
+                shared.reached(Phase::Closing).await;
+                shared.step(|progress| progress.may_close.then_some(())).await;
+            }
+        };
+        let outcome = tokio::select! {
             biased;
-            () = shared.reached(Phase::Closing) => {}
-            halt = control => return Err(halt.map_or(Cause::CoreFailed(index), Cause::Halt)),
-            _ = select_all(tasks) => return Err(Cause::CoreFailed(index)),
-            Err(_) = &mut commits => return Err(Cause::CoreFailed(index)),
-        }
+            () = until_closing => Ok(()),
+            halt = control => Err(halt.map_or(Cause::CoreFailed(index), Cause::Halt)),
+            _ = select_all(tasks) => Err(Cause::CoreFailed(index)),
+            Err(_) = &mut commits => Err(Cause::CoreFailed(index)),
+        };
+        shared.progress.send_modify(|progress| progress.may_close |= index == FIRST);
+        outcome?;
         store.close().await.map_err(|error| Cause::Close(index, error))
     }
 }
@@ -229,7 +253,7 @@ async fn recover(
     let layout = shared.step(|progress| progress.layout.clone()).await;
     let store = Store::open(disk.clone(), clock.clone(), &layout, index, random.random()).await?;
     shared.progress.send_modify(|progress| {
-        progress.findings.add(&store);
+        progress.findings.add(index, &store);
         progress.recovered_cores += 1;
     });
     Ok(store)
@@ -239,6 +263,7 @@ async fn start_controller(
     shared: &Arc<Shared>,
     store: &Store,
     world: &World,
+    clock: Rc<GuardedClock>,
     links: &Rc<Links>,
     random: &mut SmallRng,
 ) -> Result<JoinHandle<Halt>, Cause> {
@@ -248,7 +273,7 @@ async fn start_controller(
     let address = match &cluster.controller_listener {
         Some(listener) => Some((Door::Controller, &listener.advertised)),
         None if cluster.voters.is_empty() => None,
-        None => findings.endpoints.get(&cluster.peer_listener).map(|it| (Door::Broker, it)),
+        None => shared.endpoints.get(&cluster.peer_listener).map(|it| (Door::Broker, it)),
     };
     let quorum = Quorum::start(quorum::Parts {
         node_id: settings.node_id,
@@ -268,16 +293,23 @@ async fn start_controller(
         settings,
         metrics: shared.metrics.clone(),
         run,
+        endpoints: shared.endpoints.clone(),
+        store: store.clone(),
+        clock,
         own_logs: Box::new(move |wanted| {
             let cores = cores.clone();
             async move { cores.log_ends(wanted).await }.boxed_local()
         }),
     });
-    shared.progress.send_modify(|progress| progress.proposer = Some((proposer, run)));
+    let record = RunRecord::load(store).await;
+    shared.progress.send_modify(|progress| {
+        progress.watermarks = record.watermarks.clone();
+        progress.proposer = Some((proposer, run));
+    });
     let (shared, joining) = (shared.clone(), controller.clone());
     spawn_local(async move {
         joining.joined().await;
         shared.has_joined.send_replace(true);
     });
-    Ok(spawn_local(controller.run(findings)))
+    Ok(spawn_local(controller.run(findings, record)))
 }

@@ -118,7 +118,7 @@ pub(crate) async fn compact(
     policy: Compaction,
     below: Offset,
 ) -> Result<bool, Error> {
-    let now_ms = core.clock.wall_ms();
+    let now_ms = core.clock.expiry_ms();
     let (scope, stale) = {
         let state = &mut *core.state.borrow_mut();
         let log = state.live(id)?;

@@ -38,6 +38,11 @@ pub(crate) async fn run(core: &Core, journal: &File) {
                 checkpoint::cut_if_due(core, state);
             }
             state.sync_wanted &= waiting || plan.as_ref().is_some_and(|plan| plan.partial);
+            if plan.is_some() || due && waiting {
+                state.committing_since.get_or_insert_with(|| core.clock.now());
+            } else {
+                state.committing_since = None;
+            }
             if plan.is_none()
                 && closing
                 && (!waiting || state.checkpoints.failures >= checkpoint::ATTEMPTS)
@@ -81,7 +86,7 @@ async fn commit(core: &Core, journal: &File, plan: Plan) {
     }
     let mut outcomes = outcomes.into_iter();
     let faults = files.into_iter().map(|file| file.err().or_else(|| outcomes.next()?.err()));
-    state.committed_at = core.clock.now();
+    (state.committed_at, state.committing_since) = (core.clock.now(), None);
     let round =
         Round { duration: state.committed_at.saturating_sub(started), records: 0, bytes: 0 };
     apply(core, state, plan, faults, round);

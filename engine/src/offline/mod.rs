@@ -19,7 +19,7 @@ use crate::store::Core;
 use crate::{Clock, Config, Damage, Layout, OpenError, format};
 
 /// The files that a store's user keeps with [`crate::Store::save`].
-const DOCUMENTS: [&str; 2] = ["metadata", "metadata.snapshot"];
+const DOCUMENTS: [&str; 3] = ["metadata", "metadata.snapshot", "run"];
 
 /// A data directory, opened for the tools.
 pub struct Offline {

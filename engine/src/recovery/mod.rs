@@ -53,6 +53,7 @@ impl Reading {
 pub(crate) async fn recover(core: &Core) -> Result<File, OpenError> {
     let mut reading = read(core).await?;
     reading.report()?;
+    core.state.borrow_mut().has_cut_torn_tail = !reading.torn.is_empty();
     if !reading.rounds.is_empty() {
         tracing::info!(
             "core {} replayed {} rounds of its journal",

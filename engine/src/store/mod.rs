@@ -5,6 +5,7 @@
 //! has staged; the store holds a batch's bytes until then.
 
 mod documents;
+mod health;
 mod reading;
 mod removing;
 mod report;

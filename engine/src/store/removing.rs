@@ -34,7 +34,7 @@ impl Store {
         let start = {
             let mut state = core.state.borrow_mut();
             let log = state.log(partition)?;
-            let start = retention.start(&log.state, log.stable(below), core.clock.wall_ms());
+            let start = retention.start(&log.state, log.stable(below), core.clock.expiry_ms());
             (start > log.state.start && log.status == Status::Online).then_some(start)
         };
         start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
@@ -57,7 +57,7 @@ impl Store {
     /// Forgets the producers that have not written for `idle_ms` and have no transaction open. They
     /// may resume at any sequence.
     pub fn expire_producers(&self, idle_ms: i64) {
-        let before_ms = self.core().clock.wall_ms().saturating_sub(idle_ms);
+        let before_ms = self.core().clock.expiry_ms().saturating_sub(idle_ms);
         for log in self.core().state.borrow_mut().logs.values_mut() {
             log.expire_producers(before_ms);
         }

@@ -72,6 +72,8 @@ pub(crate) struct State {
     pub(crate) sync_wanted: bool,
     pub(crate) journal: Journal,
     pub(crate) committed_at: Duration,
+    /// Since when a round has been on its way to the disk, or has waited for room in the journal.
+    pub(crate) committing_since: Option<Duration>,
     /// No later round vouches for the last one yet.
     pub(crate) unsealed: bool,
     pub(crate) seal_wanted: bool,
@@ -84,6 +86,7 @@ pub(crate) struct State {
     pub(crate) changes: Changes,
     pub(crate) random: SmallRng,
     pub(crate) stopped_cleanly: bool,
+    pub(crate) has_cut_torn_tail: bool,
 }
 
 impl State {
@@ -99,6 +102,7 @@ impl State {
             sync_wanted: false,
             journal,
             committed_at: Duration::ZERO,
+            committing_since: None,
             unsealed: false,
             seal_wanted: false,
             cuts: 0,
@@ -109,6 +113,7 @@ impl State {
             changes: Changes::default(),
             random: SmallRng::seed_from_u64(seed),
             stopped_cleanly: false,
+            has_cut_torn_tail: false,
         }
     }
 

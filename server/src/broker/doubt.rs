@@ -30,6 +30,12 @@ impl Session {
         self.broker.proposer.contact().dismissal()
     }
 
+    /// Whether this node may have been replaced as a leader without hearing of it. What it took
+    /// with `acks=1` would then be cut off.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.broker.proposer.is_cut_off()
+    }
+
     /// To be noted before the logs are asked.
     pub(super) fn elections(&self) -> Elections {
         self.metadata().elections()

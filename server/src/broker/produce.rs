@@ -216,6 +216,7 @@ impl Produce<'_> {
         let (state, session) = (&to.topic.partitions[id.index() as usize], self.session);
         if state.leader != Some(session.settings().node_id)
             || state.successor.is_some()
+            || self.acks == Acks::Leader && state.replicas.len() > 1 && session.is_cut_off()
             || session.turned_away.borrow_mut().is_early((&to.topic.name, index), batch)
         {
             Err(Refusal::NotLeader)

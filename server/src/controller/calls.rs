@@ -38,6 +38,10 @@ pub(super) enum Call {
     Status,
     Forget(NodeId),
     Agreed,
+    /// Level 2. Any node answers this.
+    Time,
+    /// Level 2. Any voter answers this, of the voter that asks.
+    Recall(NodeId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +55,15 @@ pub(super) enum Reply {
     NotForgotten(ForgetError),
     /// The index of an entry after which nothing had been agreed.
     Agreed(u64),
+    /// In milliseconds since 1970.
+    Time(i64),
+    Recalled {
+        /// The term and index at which its log ends.
+        last_entry: Option<(u64, u64)>,
+        applied: u64,
+        /// The asker's run that had registered by then.
+        run: Option<u64>,
+    },
 }
 
 impl Controller {
@@ -152,6 +165,8 @@ impl Controller {
     pub(super) async fn serve(&self, call: Call) -> Reply {
         let reply = match call {
             Call::Ping => Ok(Reply::Done),
+            Call::Recall(node) => Ok(self.recall(node)),
+            Call::Time => Ok(Reply::Time(self.trusted_time_ms())),
             Call::LogEnds(wanted) => Ok(Reply::LogEnds((self.own_logs)(wanted).await)),
             Call::Heartbeat { node, epoch, applied } => {
                 self.sessions.borrow_mut().hear(

@@ -1,20 +1,18 @@
 //! Elects by comparing logs, for partitions of which no running replica is known to be complete.
 //!
-//! The log with the highest epoch and offset has all that any of the others has of the committed
-//! records. That is the best there is once every last member of the in-sync set has been heard;
-//! any sooner, the election is unclean.
+//! This asks the replicas and proposes the winners; `verdict` decides.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use flushline_engine::{LeaderEpoch, Offset, PartitionId};
+use flushline_engine::{LeaderEpoch, PartitionId};
 use futures::future::{LocalBoxFuture, join_all};
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::Controller;
 use super::calls::{Call, Reply};
-use crate::metadata::{BrokerEpoch, Candidate, Command, Metadata, NodeId};
+use super::verdict::{Comparison, LogEnd, Verdict};
+use crate::metadata::{Candidate, Command, Metadata, NodeId};
 use crate::peers::Door;
 use crate::refusal::Refusal;
 
@@ -24,17 +22,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Looks at this node's logs of partitions that have no leader in the given epochs.
 pub(crate) type OwnLogs =
     Box<dyn Fn(Vec<(PartitionId, LeaderEpoch)>) -> LocalBoxFuture<'static, Vec<LogEnd>>>;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct LogEnd {
-    pub(crate) partition: PartitionId,
-    pub(crate) broker_epoch: BrokerEpoch,
-    /// That of its last record.
-    pub(crate) last_epoch: Option<LeaderEpoch>,
-    pub(crate) end: Offset,
-    /// It may have holes, however far it reaches.
-    pub(crate) is_repaired: bool,
-}
 
 impl Controller {
     pub(super) async fn compare_logs(&self) {
@@ -75,30 +62,38 @@ impl Controller {
         let logs: BTreeMap<_, _> =
             answers.map(|(node, log)| ((log.partition, node), log)).collect();
 
-        let candidates = leaderless.into_iter().filter_map(|(id, partition, may_be_unclean)| {
-            let log = |node: &NodeId| Some((*node, logs.get(&(id, *node))?));
-            let is_unclean = !partition.awaits_comparison(metadata.brokers())
-                || partition.doubtful.iter().any(|node| log(node).is_none());
-            let may_win = |(node, log): &(_, &LogEnd)| {
-                is_unclean || !log.is_repaired || partition.doubtful.contains(node)
+        let (mut complete, mut lossy) = (Vec::new(), Vec::new());
+        for (id, partition, may_be_unclean) in leaderless {
+            let decide = |it: Comparison| it.decide(|node| logs.get(&(id, node)));
+            let Some((node, log, verdict)) = comparison_of(&metadata, id).and_then(decide) else {
+                continue;
             };
-            let logs = partition.replicas.iter().rev().filter_map(log);
-            let (node, best) = fullest(logs.filter(may_win))?;
-            let (leader_epoch, broker_epoch, end) =
-                (partition.leader_epoch, best.broker_epoch, best.end);
-            let candidate =
-                Candidate { partition: id, leader_epoch, node, broker_epoch, end, is_unclean };
-            (may_be_unclean || !is_unclean).then_some(candidate)
-        });
-        let candidates: Vec<_> = candidates.collect();
-        if let unclean @ 1.. = candidates.iter().filter(|it| it.is_unclean).count() {
+            let candidate = Candidate {
+                partition: id,
+                leader_epoch: partition.leader_epoch,
+                node,
+                broker_epoch: log.broker_epoch,
+                end: log.end,
+                is_unclean: verdict == Verdict::Unclean,
+            };
+            match verdict {
+                Verdict::Complete => complete.push((candidate, false)),
+                Verdict::Torn => complete.push((candidate, true)),
+                Verdict::Unclean if !may_be_unclean => {}
+                Verdict::BestLeft | Verdict::Unclean => lossy.push(candidate),
+            }
+        }
+        if let unclean @ 1.. = lossy.iter().filter(|it| it.is_unclean).count() {
             tracing::warn!(
                 "electing replicas that were not in sync for {unclean} partition(s); acknowledged \
                  records may be lost"
             );
         }
-        if !candidates.is_empty() {
-            self.propose_one(Command::Elect(candidates)).await?;
+        if !complete.is_empty() {
+            self.propose_one(Command::ElectComplete(complete)).await?;
+        }
+        if !lossy.is_empty() {
+            self.propose_one(Command::Elect(lossy)).await?;
         }
         Ok(())
     }
@@ -123,58 +118,29 @@ impl Controller {
     }
 }
 
-/// Of equals, the last. A log without records has no epoch. All before its end was committed and
-/// deleted, so it wins only if the best of the others does not reach that far.
-fn fullest<'a>(logs: impl Iterator<Item = (NodeId, &'a LogEnd)>) -> Option<(NodeId, &'a LogEnd)> {
-    let (empty, filled): (Vec<_>, Vec<_>) = logs.partition(|(_, log)| log.last_epoch.is_none());
-    let best = filled.into_iter().max_by_key(|(_, log)| (log.last_epoch, log.end));
-    empty.into_iter().chain(best).max_by_key(|(_, log)| log.end)
+/// Whether the partition has no leader, and enough of its replicas run to compare their logs.
+pub(crate) fn awaits_comparison(metadata: &Metadata, id: PartitionId) -> bool {
+    comparison_of(metadata, id).is_some_and(|it| it.is_promising())
 }
 
-fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
+fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>> {
+    let partition = metadata.partition(id).filter(|it| it.leader.is_none())?;
+    let had_window = metadata.topic_by_id(id.topic())?.had_window;
+    Some(Comparison { partition, had_window, brokers: metadata.brokers() })
+}
+
+/// The partitions for which a comparison is worth a try, each with whether it may be unclean.
+pub(super) fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
     let (mut due, brokers) = (Vec::new(), metadata.brokers());
     for topic in metadata.topics() {
         let may_be_unclean = metadata.election_rules_of(topic).may_be_unclean;
-        for (id, partition) in topic.partition_ids().zip(&topic.partitions) {
+        let partitions = topic.partition_ids().zip(&topic.partitions);
+        for (id, partition) in partitions.filter(|(_, it)| it.leader.is_none()) {
             let has_candidate = || partition.replicas.iter().any(|&node| brokers.is_active(node));
-            if partition.awaits_comparison(brokers)
-                || may_be_unclean && partition.leader.is_none() && has_candidate()
-            {
+            if awaits_comparison(metadata, id) || may_be_unclean && has_candidate() {
                 due.push((id, may_be_unclean));
             }
         }
     }
     due
-}
-
-#[cfg(test)]
-mod tests {
-    use flushline_engine::TopicId;
-
-    use super::*;
-
-    /// The place of the winner among logs that have these last epochs and ends.
-    fn winner<const N: usize>(logs: [(Option<i32>, i64); N]) -> NodeId {
-        let logs = logs.map(|(epoch, end)| LogEnd {
-            partition: PartitionId::new(TopicId::new(uuid::Uuid::nil()), 0),
-            broker_epoch: BrokerEpoch::default(),
-            last_epoch: epoch.map(LeaderEpoch::new),
-            end: Offset::new(end),
-            is_repaired: false,
-        });
-        fullest((0..).zip(&logs)).unwrap().0
-    }
-
-    #[test]
-    fn later_epoch_beats_a_longer_stale_tail_beside_an_empty_log_too() {
-        assert_eq!(winner([(Some(0), 100), (Some(1), 80)]), 1);
-        assert_eq!(winner([(Some(0), 100), (Some(1), 80), (None, 0)]), 1);
-    }
-
-    #[test]
-    fn emptied_log_wins_only_if_it_ends_later_than_the_best() {
-        assert_eq!(winner([(Some(0), 100), (Some(1), 80), (None, 90)]), 2);
-        assert_eq!(winner([(Some(1), 80), (None, 80)]), 0);
-        assert_eq!(winner([(None, 7), (None, 3)]), 0);
-    }
 }

@@ -9,35 +9,47 @@
 //! - `registration`: this broker's own standing, from its start to its leave
 //! - `contact`: noticing that this node is cut off
 //! - `sessions`: fencing the brokers that go silent
-//! - `comparison`: electing by the logs, when no replica is known to be complete
+//! - `evidence`: which of its logs a node that starts may be trusted for
+//! - `voting`: not voting from a data directory that may be an older copy
+//! - `wall_clock`: not believing a clock that is wrong
+//! - `comparison`, `verdict`: electing by the logs, when no replica is known to be complete
 //! - `upkeep`: preferred leaders, and the replicas of internal topics
 
 mod calls;
 mod comparison;
 mod contact;
+mod evidence;
 mod proposer;
 mod registration;
 mod sessions;
 mod upkeep;
+mod verdict;
+mod voting;
+mod wall_clock;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use calls::{CALL_TIME_MAX, DOUBT_TIME_MAX};
-pub(crate) use comparison::{LogEnd, OwnLogs};
+pub(crate) use comparison::{OwnLogs, awaits_comparison};
 pub(crate) use contact::Contact;
+pub(crate) use evidence::{Findings, RunRecord, Watermarks};
+use flushline_engine::Store;
 use proposer::Intake;
 pub(crate) use proposer::Proposer;
-pub(crate) use registration::Findings;
 use sessions::Sessions;
 use tokio::sync::watch;
+pub(crate) use verdict::LogEnd;
+use wall_clock::Timekeeper;
+pub(crate) use wall_clock::{ClockBounds, GuardedClock};
 
 use crate::metadata::{Applied, Command, Elections, Metadata, Rejection};
 use crate::metrics::Metrics;
 use crate::peers::Links;
 use crate::quorum::{Halt, Machine, Quorum};
-use crate::settings::Settings;
+use crate::settings::{Endpoint, Settings};
 
 impl Machine for Metadata {
     type Command = Command;
@@ -59,7 +71,11 @@ pub(crate) struct Parts {
     pub(crate) metrics: Metrics,
     /// Random for each start.
     pub(crate) run: u64,
+    /// Where others reach each listener.
+    pub(crate) endpoints: BTreeMap<String, Endpoint>,
     pub(crate) own_logs: OwnLogs,
+    pub(crate) store: Store,
+    pub(crate) clock: Rc<GuardedClock>,
 }
 
 pub(crate) struct Controller {
@@ -68,7 +84,11 @@ pub(crate) struct Controller {
     settings: Arc<Settings>,
     metrics: Metrics,
     run: u64,
+    endpoints: BTreeMap<String, Endpoint>,
     own_logs: OwnLogs,
+    store: Store,
+    clock: Rc<GuardedClock>,
+    timekeeper: RefCell<Timekeeper>,
     intake: Cell<Option<Intake>>,
     sessions: RefCell<Sessions>,
     /// Those that the metrics have counted, or that were another node's to count.
@@ -80,10 +100,11 @@ pub(crate) struct Controller {
 
 impl Controller {
     pub(crate) fn new(parts: Parts) -> (Rc<Self>, Proposer) {
-        let Parts { quorum, links, settings, metrics, run, own_logs } = parts;
+        let Parts { quorum, links, settings, metrics, run, endpoints, own_logs, store, clock } =
+            parts;
         let (is_cut_off, contact) = watch::channel(false);
         let (proposer, intake) = Proposer::new(quorum.snapshots(), Contact(contact));
-        let (sessions, elections, is_leaving) = Default::default();
+        let (sessions, elections, is_leaving, timekeeper) = Default::default();
         let intake = Cell::new(Some(intake));
         let controller = Self {
             quorum,
@@ -91,7 +112,11 @@ impl Controller {
             settings,
             metrics,
             run,
+            endpoints,
             own_logs,
+            store,
+            clock,
+            timekeeper,
             intake,
             sessions,
             elections,
@@ -102,11 +127,13 @@ impl Controller {
     }
 
     /// Resolves only when the node must stop.
-    pub(crate) async fn run(self: Rc<Self>, findings: Findings) -> Halt {
+    pub(crate) async fn run(self: Rc<Self>, findings: Findings, record: RunRecord) -> Halt {
         let work = async {
             futures::join!(
+                // First, so that it limits this node's vote before any call is answered.
+                self.stay_registered(findings, record),
                 self.take_work(),
-                self.stay_registered(findings),
+                self.keep_time(),
                 self.send_heartbeats(),
                 self.keep_contact(),
                 self.control_when_leader(),

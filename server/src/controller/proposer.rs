@@ -60,6 +60,10 @@ impl Proposer {
         self.contact.clone()
     }
 
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.contact.is_lost()
+    }
+
     /// Each command's outcome. By then, every core's next look at the metadata shows its effect.
     pub(crate) async fn propose(&self, commands: Vec<Command>) -> Vec<Outcome> {
         let count = commands.len();
@@ -103,6 +107,11 @@ impl Proposer {
     /// Hands over all that this node leads, as far as others take it within a few seconds.
     pub(crate) async fn leave(&self) {
         let _ = self.visit(|controller| async move { controller.leave().await }).await;
+    }
+
+    /// If this node is the active controller, has another voter take over.
+    pub(crate) async fn pass_on_control(&self) {
+        let _ = self.visit(|controller| async move { controller.quorum.pass_on().await }).await;
     }
 
     /// Answers another node's call on the quorum or the controller.

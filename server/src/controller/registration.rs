@@ -1,16 +1,14 @@
 //! This broker's own standing in the cluster, from its start to its leave.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use flushline_engine::{PartitionId, Store};
 use tokio::time::{sleep, timeout};
 
-use super::Controller;
 use super::calls::Call;
+use super::{CALL_TIME_MAX, Controller, Findings, RunRecord, comparison};
 use crate::metadata::{Broker, Command, Metadata, Registration, Standing};
 use crate::peers::Door;
-use crate::quorum::Leader;
+use crate::quorum::{Leader, Support};
 use crate::settings::{Endpoint, FlushRule};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -18,35 +16,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const ELECTIONS_WAIT_MAX: Duration = Duration::from_secs(2);
 /// How long a broker that stops waits for others to take its partitions.
 const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(4);
-
-/// What a start has found out about this node.
-#[derive(Clone, Default)]
-pub(crate) struct Findings {
-    pub(crate) has_logs: bool,
-    has_crashed: bool,
-    /// A core is offline, or a repair has cut a log and may have lost others altogether.
-    has_losses: bool,
-    /// The logs that are known to have all that they had.
-    whole: BTreeSet<PartitionId>,
-    /// Where others reach each listener.
-    pub(crate) endpoints: BTreeMap<String, Endpoint>,
-}
-
-impl Findings {
-    pub(crate) fn new(endpoints: BTreeMap<String, Endpoint>) -> Self {
-        Self { endpoints, ..Self::default() }
-    }
-
-    /// Takes in one core's store, just after its recovery.
-    pub(crate) fn add(&mut self, store: &Store) {
-        let (logs, is_offline) = (store.partitions(), store.stats().is_offline());
-        // An offline store may not know of the logs that it has.
-        self.has_logs |= !logs.is_empty() || is_offline;
-        self.has_crashed |= !store.stopped_cleanly();
-        self.has_losses |= is_offline || logs.iter().any(|&log| store.is_repaired(log));
-        self.whole.extend(logs.into_iter().filter(|&log| !is_offline && !store.is_repaired(log)));
-    }
-}
 
 impl Controller {
     /// Waits until this node can serve what it should lead.
@@ -57,35 +26,37 @@ impl Controller {
         let _ = snapshots.wait_for(|metadata| has_joined(metadata)).await;
         let elected = snapshots.wait_for(|metadata| {
             metadata.election_rules() == self.settings.cluster.election_rules
-                && !metadata.partitions().any(|(_, it)| it.awaits_comparison(metadata.brokers()))
+                && comparison::due(metadata).is_empty()
         });
         let _ = timeout(ELECTIONS_WAIT_MAX, elected).await;
     }
 
     /// Registers, and then mends whatever the metadata comes to say wrongly of this node.
-    pub(super) async fn stay_registered(&self, mut findings: Findings) {
+    pub(super) async fn stay_registered(&self, findings: Findings, record: RunRecord) {
         let node = self.settings.node_id;
         let (mut snapshots, mut complaint) = (self.quorum.snapshots(), None);
         let mut is_last_one = self.settings.cluster.force_alone;
         if findings.has_crashed && findings.has_logs {
             tracing::warn!("the last run did not stop cleanly; starting a new leader epoch");
         }
+        self.prepare_registration(&record, findings.has_crashed).await;
+        let mut findings = Some(findings);
         loop {
             let metadata = snapshots.borrow_and_update().clone();
             let commands = match self.own(&metadata) {
                 _ if self.is_leaving.get() => return,
                 None => {
-                    let (registration, has_crashed) =
-                        (self.registration(&findings), findings.has_crashed);
+                    let registration = self.registration();
+                    let has_crashed = findings.as_ref().is_some_and(|it| it.has_crashed);
                     let alone = is_last_one.then_some(Command::KeepOnly(node));
-                    let trust = findings
-                        .has_losses
-                        .then(|| Command::TrustOnly(node, findings.whole.clone()));
+                    let trust =
+                        findings.iter().flat_map(|it| it.admissions(node, &metadata, &record));
                     let register = Command::Register { node, registration, has_crashed };
                     alone.into_iter().chain(trust).chain([register]).collect()
                 }
                 Some(own) => {
-                    (findings.has_crashed, findings.has_losses) = (false, false);
+                    // From here on this run vouches for its logs itself.
+                    findings = None;
                     is_last_one = false;
                     let mut commands = self.closed_windows(&metadata);
                     if own.is_fenced() {
@@ -106,6 +77,22 @@ impl Controller {
                 sleep(RETRY_PAUSE).await;
             }
         }
+    }
+
+    /// Learns which run registered last, and has the directory name this one before the cluster does.
+    async fn prepare_registration(&self, record: &RunRecord, has_crashed: bool) {
+        tokio::select! {
+            biased;
+            () = self.vote_with_care(record, has_crashed) => {}
+            () = async { while self.catch_up(CALL_TIME_MAX).await.is_err() {} } => {}
+        }
+        self.quorum.support(Support::default());
+        let last =
+            self.metadata().brokers().get(self.settings.node_id).map(|it| it.registration.run);
+        let runs = last.into_iter().filter(|run| record.runs.contains(run)).chain([self.run]);
+        let record = RunRecord { runs: runs.collect(), watermarks: record.watermarks.clone() };
+        // If that fails, the next start trusts its logs less than it could.
+        let _ = futures::join!(record.save(&self.store), self.compare_clocks());
     }
 
     pub(super) async fn send_heartbeats(&self) {
@@ -169,16 +156,16 @@ impl Controller {
         metadata.brokers().in_run(self.settings.node_id, self.run)
     }
 
-    fn registration(&self, findings: &Findings) -> Registration {
+    fn registration(&self) -> Registration {
         let cluster = &self.settings.cluster;
-        let peer_address = findings.endpoints.get(&cluster.peer_listener);
+        let peer_address = self.endpoints.get(&cluster.peer_listener);
         Registration {
             level: Registration::LEVEL,
             directory: self.quorum.identity().directory,
             run: self.run,
             rack: cluster.rack.clone(),
             cores: self.settings.budget.cores,
-            endpoints: findings.endpoints.clone(),
+            endpoints: self.endpoints.clone(),
             peer_address: peer_address.map(Endpoint::to_string).unwrap_or_default(),
         }
     }

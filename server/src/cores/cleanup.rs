@@ -7,8 +7,9 @@ use std::time::Duration;
 use flushline_engine::{Error, Offset, PartitionId};
 
 use super::Core;
-use crate::partition::Replica;
+use crate::partition::{Acks, Replica};
 use crate::refusal::Refusal;
+use crate::rules::Rule;
 use crate::settings::TopicSettings;
 
 /// A sweep gives the core back after this long.
@@ -19,17 +20,15 @@ const FOLLOWERS_WAIT_MAX: Duration = Duration::from_secs(20);
 const FOLLOWERS_LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Core {
+    /// Only leaders decide what goes. Their followers delete up to the same offset.
     pub(crate) async fn enforce_retention(&self) {
         let enforce = async |partition, retention, below| {
             self.store.enforce_retention(partition, retention, below)
         };
-        self.sweep(
-            "apply retention to",
-            TopicSettings::retention,
-            Replica::high_watermark,
-            enforce,
-        )
-        .await;
+        let limit = |replica: &Replica| {
+            (replica.is_leader() || !Rule::LeaderDeletes.holds()).then(|| replica.high_watermark())
+        };
+        self.sweep("apply retention to", TopicSettings::retention, limit, enforce).await;
     }
 
     /// Gives each partition that is due one pass, and returns whether any was.
@@ -44,7 +43,11 @@ impl Core {
             Ok(())
         };
         // A replica that missed a tombstone would keep its key for good.
-        self.sweep("compact", policy, Replica::durable_everywhere, compact).await;
+        let limit = |replica: &Replica| match Rule::CompactBelowAll.holds() {
+            true => Some(replica.durable_everywhere()),
+            false => Some(replica.high_watermark()),
+        };
+        self.sweep("compact", policy, limit, compact).await;
         passes > 0
     }
 
@@ -65,6 +68,12 @@ impl Core {
         if !(Offset::ZERO..=end).contains(&start) {
             return Err(Error::OffsetOutOfRange.into());
         }
+        // Below the minimum, a replica that is down could be elected with the records still there.
+        let (metadata, everywhere) = (self.adopted(), Rule::DeleteEverywhere.holds());
+        let state = metadata.partition(partition).ok_or(Refusal::UnknownPartition)?;
+        if everywhere && state.departed().any(|node| !metadata.brokers().is_active(node)) {
+            self.with_replica(partition, |replica| replica.check_writable(Acks::ALL))?;
+        }
         self.store.advance_start(partition, start).await?;
         self.with_replica(partition, |replica| {
             replica.tell_followers();
@@ -72,7 +81,9 @@ impl Core {
         })?;
         // The records would be back if a follower that still has them were elected.
         let deadline = self.now() + FOLLOWERS_WAIT_MAX;
-        while self.with_leader(partition, Some(epoch), |it| Ok(it.followers_start()))? < start {
+        while everywhere
+            && self.with_leader(partition, Some(epoch), |it| Ok(it.followers_start()))? < start
+        {
             if self.now() >= deadline {
                 return Err(Refusal::ReplicationTimedOut);
             }
@@ -86,7 +97,7 @@ impl Core {
         &self,
         job: &str,
         policy: impl Fn(&TopicSettings) -> Option<P>,
-        limit: fn(&Replica) -> Offset,
+        limit: fn(&Replica) -> Option<Offset>,
         mut work: impl AsyncFnMut(PartitionId, P, Offset) -> Result<(), Error>,
     ) {
         let partitions: Vec<_> = self.replicas.borrow().keys().copied().collect();
@@ -103,7 +114,7 @@ impl Core {
             let Some(policy) = policy(&self.settings.topic_defaults.with(&topic.overrides)) else {
                 continue;
             };
-            let Ok(below) = self.with_replica(partition, |replica| Ok(limit(replica))) else {
+            let Ok(Some(below)) = self.with_replica(partition, |replica| Ok(limit(replica))) else {
                 continue;
             };
             match work(partition, policy, below).await {

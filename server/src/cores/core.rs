@@ -15,8 +15,9 @@ use tokio::sync::{Notify, watch};
 
 use super::append::Ledger;
 use super::{Followed, Inbox, Tally};
+use crate::controller::Watermarks;
 use crate::memory::Pool;
-use crate::metadata::{Metadata, NodeId};
+use crate::metadata::{DiskHealth, Metadata, NodeId};
 use crate::metrics::{Latencies, Metrics};
 use crate::partition::{FeedSession, Replica, Source, SyncDue, View};
 use crate::peers::{Door, Links, Message, Service, Unreachable};
@@ -39,6 +40,8 @@ pub(crate) struct Parts {
     pub(crate) clock: Rc<dyn Clock>,
     pub(crate) links: Rc<Links>,
     pub(crate) snapshots: watch::Receiver<Arc<Metadata>>,
+    /// As the last run left them.
+    pub(crate) watermarks: Arc<Watermarks>,
     /// The memory that uncommitted records hold.
     pub(crate) records: Arc<Pool>,
     pub(crate) metrics: Metrics,
@@ -47,10 +50,12 @@ pub(crate) struct Parts {
 pub(crate) struct Core {
     index: usize,
     pub(crate) node: NodeId,
-    pub(super) run: u64,
+    pub(crate) run: u64,
     pub(crate) settings: Arc<Settings>,
     snapshots: RefCell<watch::Receiver<Arc<Metadata>>>,
     metadata: RefCell<Arc<Metadata>>,
+    /// As the last run left them, until the partitions that this run found have their replicas.
+    pub(super) saved_watermarks: RefCell<Arc<Watermarks>>,
     records: Arc<Pool>,
     clock: Rc<dyn Clock>,
     pub(crate) links: Rc<Links>,
@@ -83,8 +88,18 @@ pub(crate) struct Core {
 
 impl Core {
     pub(crate) fn new(parts: Parts) -> Rc<Self> {
-        let Parts { index, run, settings, store, clock, links, mut snapshots, records, metrics } =
-            parts;
+        let Parts {
+            index,
+            run,
+            settings,
+            store,
+            clock,
+            links,
+            mut snapshots,
+            watermarks,
+            records,
+            metrics,
+        } = parts;
         snapshots.mark_changed();
         Rc::new(Self {
             index,
@@ -93,6 +108,7 @@ impl Core {
             settings,
             snapshots: RefCell::new(snapshots),
             metadata: RefCell::default(),
+            saved_watermarks: RefCell::new(watermarks),
             records,
             clock,
             links,
@@ -134,6 +150,19 @@ impl Core {
 
     pub(crate) fn wall_ms(&self) -> i64 {
         self.clock.wall_ms()
+    }
+
+    /// See [`Clock::expiry_ms`].
+    pub(crate) fn expiry_ms(&self) -> i64 {
+        self.clock.expiry_ms()
+    }
+
+    pub(crate) fn disk_health(&self) -> DiskHealth {
+        match (self.store.is_stalled(), self.store.is_disk_full()) {
+            (true, _) => DiskHealth::Stalled,
+            (false, true) => DiskHealth::Full,
+            (false, false) => DiskHealth::Sound,
+        }
     }
 
     pub(crate) async fn sleep(&self, duration: Duration) {
@@ -226,7 +255,8 @@ impl Core {
     /// Has a leader act on what its followers have done and not done.
     pub(crate) fn review(&self, metadata: &Metadata, id: PartitionId, replica: &mut Replica) {
         let (brokers, lag_max) = (&**metadata.brokers(), self.settings.cluster.lag_max);
-        let view = View { brokers, now: self.now(), lag_max };
+        let start = self.store.offsets(id).map(|it| it.start()).unwrap_or_default();
+        let view = View { brokers, now: self.now(), lag_max, start };
         if self.drive(replica, |replica, answer| replica.review(&view, answer))
             && self.proposing.borrow_mut().insert(id)
         {

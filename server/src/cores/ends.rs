@@ -3,7 +3,7 @@
 use flushline_engine::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Core, Mailboxes};
-use crate::controller::LogEnd;
+use crate::controller::{LogEnd, Watermarks};
 
 impl Mailboxes {
     /// Leaves out the partitions that this node does not lead.
@@ -39,7 +39,18 @@ impl Core {
         let end = self.store.offsets(partition).ok()?.appended();
         let (broker_epoch, last_epoch) =
             (self.broker_epoch(&self.adopted())?, self.epoch_before(partition, end));
-        let is_repaired = self.store.is_repaired(partition);
-        Some(LogEnd { partition, broker_epoch, last_epoch, end, is_repaired })
+        let may_be_cut = self.store.has_cut_torn_tail() || self.store.is_repaired(partition);
+        Some(LogEnd { partition, broker_epoch, last_epoch, end, may_be_cut })
+    }
+
+    /// Of the partitions that have other replicas, as far as the records below are durable here.
+    pub(crate) fn watermarks(&self) -> Watermarks {
+        let (metadata, replicas) = (self.metadata(), self.replicas.borrow());
+        let watermarks = replicas.iter().filter_map(|(&id, replica)| {
+            let state = metadata.partition(id).filter(|it| it.replicas.len() > 1)?;
+            let durable = self.store.offsets(id).ok()?.durable();
+            Some((id, (state.leader_epoch, replica.committed(state).min(durable))))
+        });
+        watermarks.collect()
     }
 }

@@ -50,6 +50,9 @@ impl Core {
         let stats = self.store.stats();
         let fault = match (stats.is_offline(), stats.offline_logs(), stats.damaged_logs()) {
             (true, ..) => "its journal has failed".into(),
+            (false, 0, 0) if self.store.is_stalled() => {
+                return Some(format!("core {}: its disk is stalled", self.index()));
+            }
             (false, 0, 0) => return None,
             (false, offline, damaged) => format!("{offline} log(s) offline, {damaged} damaged"),
         };

@@ -65,6 +65,9 @@ impl Core {
                 }
             }
         }
+        if self.broker_epoch(new).is_some() && !self.saved_watermarks.borrow().is_empty() {
+            self.saved_watermarks.take();
+        }
     }
 
     pub(crate) fn realign(&self, id: PartitionId) -> Result<(), Refusal> {
@@ -110,7 +113,12 @@ impl Core {
         self.store.create(id, &topic.name, settings.log_config())?;
         let offsets = self.store.offsets(id)?;
         let replica = replicas.entry(id).or_insert_with(|| {
-            Replica::new(state.leader_epoch, rule, offsets.start(), offsets.durable())
+            let mut replica =
+                Replica::new(state.leader_epoch, rule, offsets.start(), offsets.durable());
+            if let Some(&(epoch, saved)) = self.saved_watermarks.borrow().get(&id) {
+                replica.raise_watermark(state.clamp(saved, epoch));
+            }
+            replica
         });
         // The sync that the old rule has planned may come too late for the new one.
         if replica.rule() != rule && replica.unsynced_records() > 0 {
@@ -126,6 +134,8 @@ impl Core {
             if !replica.is_leader() {
                 self.store.begin_epoch(id, state.leader_epoch, state.last_loss())?;
                 replica.lead(id, state.clone(), offsets.appended());
+                // Its log has every committed record, so these are among them.
+                state.committed.iter().for_each(|it| replica.raise_watermark(it.high_watermark));
             }
             let (now, rules) = (self.now(), metadata.election_rules_of(topic));
             let in_sync_min = state.in_sync_min(rules.in_sync_min);

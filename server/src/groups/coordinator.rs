@@ -323,7 +323,7 @@ impl Group {
     /// is later, and not at all while a member subscribes to its topic.
     fn expire(&mut self, id: &Name, metadata: &Metadata, turn: &mut Turn) -> Outcome<()> {
         let (interest, emptied_ms) = (self.membership.interest(), self.membership.emptied_ms());
-        let (now_ms, retention_ms) = (turn.wall_ms, turn.settings.retention_ms);
+        let (now_ms, retention_ms) = (turn.expiry_ms, turn.settings.retention_ms);
         let is_over = |partition: PartitionId, stable: Option<&Committed>| {
             let is_old = stable.is_some_and(|committed| {
                 let since_ms = committed.committed_ms.max(emptied_ms.unwrap_or(0));

@@ -11,6 +11,7 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::{Committed, GroupError, Groups, Name, Outcome};
+use crate::controller::awaits_comparison;
 use crate::metadata::Metadata;
 use crate::metrics::Page;
 use crate::replication;
@@ -26,9 +27,7 @@ pub(crate) fn clamp(
 ) -> Outcome<Offset> {
     match metadata.partition(at) {
         // Where its log ends is about to be known.
-        Some(partition) if partition.awaits_comparison(metadata.brokers()) => {
-            Err(GroupError::Loading)
-        }
+        Some(_) if awaits_comparison(metadata, at) => Err(GroupError::Loading),
         Some(partition) => Ok(partition.clamp(committed.offset, committed.epoch)),
         None => Ok(committed.offset),
     }

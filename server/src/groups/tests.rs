@@ -107,6 +107,7 @@ impl World {
         let mut turn = Turn {
             now: self.now,
             wall_ms: self.now.as_millis() as i64,
+            expiry_ms: self.now.as_millis() as i64,
             settings: self.settings,
             record_bytes_max: 100_000,
             usage: &self.usage,

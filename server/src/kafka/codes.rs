@@ -42,7 +42,9 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         Refusal::EndUnknown => Code::OffsetNotAvailable,
         Refusal::TooFewReplicas => Code::NotEnoughReplicas,
         Refusal::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
-        Refusal::ReplicationTimedOut | Refusal::NoQuorum => Code::RequestTimedOut,
+        Refusal::ReplicationTimedOut | Refusal::SyncTimedOut | Refusal::NoQuorum => {
+            Code::RequestTimedOut
+        }
         Refusal::NoReassignment => Code::NoReassignmentInProgress,
         Refusal::ElectionNotNeeded => Code::ElectionNotNeeded,
         Refusal::PreferredUnavailable => Code::PreferredLeaderNotAvailable,

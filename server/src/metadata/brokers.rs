@@ -42,6 +42,18 @@ pub(crate) struct Broker {
     pub(crate) registration: Registration,
     pub(crate) epoch: BrokerEpoch,
     pub(crate) standing: Standing,
+    /// As it last reported in this run.
+    #[serde(default)]
+    pub(crate) disk: DiskHealth,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum DiskHealth {
+    #[default]
+    Sound,
+    Full,
+    Stalled,
 }
 
 impl Broker {
@@ -83,6 +95,15 @@ impl Brokers {
 
     pub(crate) fn is_active(&self, node: NodeId) -> bool {
         self.active_epoch(node).is_some()
+    }
+
+    pub(crate) fn has_sound_disk(&self, node: NodeId) -> bool {
+        self.get(node).is_none_or(|broker| broker.disk == DiskHealth::Sound)
+    }
+
+    /// Whether it is fit to be handed a partition.
+    pub(crate) fn may_lead(&self, node: NodeId) -> bool {
+        self.is_active(node) && self.has_sound_disk(node)
     }
 
     pub(crate) fn active_epoch(&self, node: NodeId) -> Option<BrokerEpoch> {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::acls::ACLS_MAX;
 use super::users::USERS_MAX;
 use super::{
-    Acl, BrokerEpoch, Candidate, InSyncChange, Metadata, NodeId, Partition, Registration,
-    Rejection, Standing, Topic, check_topic_name,
+    Acl, BrokerEpoch, Candidate, Committed, DiskHealth, InSyncChange, Metadata, NodeId, Partition,
+    Registration, Rejection, Standing, Topic, check_topic_name,
 };
 use crate::settings::{ElectionRules, Overrides, PARTITIONS_MAX};
 
@@ -62,7 +62,7 @@ pub(crate) enum Command {
     /// Forgets every broker but this one.
     KeepOnly(NodeId),
     ChangeInSync(Vec<InSyncChange>),
-    /// These replicas of a node are damaged or offline.
+    /// These replicas of a node are offline.
     Withdraw(NodeId, Vec<(PartitionId, LeaderEpoch)>),
     /// Has each partition handed over to its first replica, if that is in sync.
     PreferLeaders(Vec<PartitionId>),
@@ -75,6 +75,17 @@ pub(crate) enum Command {
     RemoveAcls(Vec<Acl>),
     /// Sets or removes some of a user's credentials.
     ChangeUser(Arc<str>, BTreeMap<Hash, Option<Credential>>),
+    /// Level 2. A node that is about to register has cut a torn tail off its journal.
+    TornTail(NodeId),
+    /// Level 2. Elects replicas that have every committed record. With each comes whether that is
+    /// known only from logs whose tails were torn.
+    ElectComplete(Vec<(Candidate, bool)>),
+    /// Level 2. What leaders know of partitions, at these versions, that are below their minimum.
+    RecordCommitted(Vec<(PartitionId, u32, Committed)>),
+    /// Level 2.
+    SetDiskHealth(NodeId, BrokerEpoch, DiskHealth),
+    /// Level 2. The leader has read its whole log, for a reassignment in this epoch.
+    LogVerified(PartitionId, LeaderEpoch),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,6 +191,11 @@ impl Metadata {
             Command::TrustOnly(node, whole) => self.trust_only(node, &whole),
             Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
             Command::Elect(candidates) => self.elect(candidates),
+            Command::TornTail(node) => self.note_torn_tail(node),
+            Command::ElectComplete(candidates) => self.elect_complete(candidates),
+            Command::RecordCommitted(records) => self.record_committed(records),
+            Command::SetDiskHealth(node, epoch, disk) => self.set_disk_health(node, epoch, disk),
+            Command::LogVerified(id, epoch) => self.note_verified(id, epoch),
             Command::Reassign(id, targets) => {
                 self.change_topic(id, targets, |partition, target, _| partition.reassign(target));
             }
@@ -246,6 +262,7 @@ impl Metadata {
         topic.partitions.extend(assignments.into_iter().map(|replicas| {
             let mut partition = Partition::new(replicas, &self.brokers);
             partition.settle(&self.brokers, rules.in_sync_min);
+            partition.forget_departed(rules.in_sync_min);
             Arc::new(partition)
         }));
     }

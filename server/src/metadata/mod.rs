@@ -17,11 +17,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use acls::{Acl, Acls, Action, Attempt, CLUSTER, Pattern, Permission, Resource, Rule};
-pub(crate) use brokers::{Broker, BrokerEpoch, Brokers, NodeId, Registration, Standing};
+pub(crate) use brokers::{
+    Broker, BrokerEpoch, Brokers, DiskHealth, NodeId, Registration, Standing,
+};
 pub(crate) use command::{Applied, Command};
 use flushline_engine::{PartitionId, TopicId};
 pub(crate) use membership::{Candidate, InSyncChange};
-pub(crate) use partition::Partition;
+pub(crate) use partition::{Committed, Partition};
 pub(crate) use rejection::Rejection;
 use serde::{Deserialize, Serialize};
 pub(crate) use users::{Credentials, Users};
@@ -66,6 +68,14 @@ pub(crate) struct Topic {
     pub(crate) partitions: Vec<Arc<Partition>>,
 }
 
+/// What a change of a partition may depend on.
+struct Context<'a> {
+    brokers: &'a Brokers,
+    /// As its topic sets it.
+    in_sync_min: Option<usize>,
+    had_window: bool,
+}
+
 /// How many times a partition has got a leader, since the cluster was founded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Elections {
@@ -88,7 +98,6 @@ impl Metadata {
     }
 
     /// The feature level that every registered broker has.
-    #[allow(dead_code)]
     pub(crate) fn level(&self) -> u32 {
         self.brokers.level()
     }
@@ -153,14 +162,19 @@ impl Metadata {
         &mut self,
         id: TopicId,
         items: impl IntoIterator<Item = (u32, T)>,
-        mut change: impl FnMut(&mut Partition, T, &Brokers),
+        mut change: impl FnMut(&mut Partition, T, &Context),
     ) {
         let Some(before) = self.by_id.get(&id).cloned() else { return };
         let (mut topic, rules) = (before.clone(), self.election_rules_of(&before));
+        let context = Context {
+            brokers: &self.brokers,
+            in_sync_min: rules.in_sync_min,
+            had_window: before.had_window,
+        };
         for (index, item) in items {
             let Some(old) = before.partitions.get(index as usize) else { continue };
             let mut new = Partition::clone(old);
-            change(&mut new, item, &self.brokers);
+            change(&mut new, item, &context);
             new.settle(&self.brokers, rules.in_sync_min);
             new.void_removed(old);
             if new != **old {
@@ -175,7 +189,7 @@ impl Metadata {
     fn change_each<T>(
         &mut self,
         items: BTreeMap<PartitionId, T>,
-        mut change: impl FnMut(&mut Partition, T, &Brokers),
+        mut change: impl FnMut(&mut Partition, T, &Context),
     ) {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
         for (id, item) in items {
@@ -184,13 +198,10 @@ impl Metadata {
         by_topic.into_iter().for_each(|(id, items)| self.change_topic(id, items, &mut change));
     }
 
-    /// `change` also learns whether the partition's topic has had a flush window.
-    fn change_replicas_of(&mut self, node: NodeId, change: impl Fn(&mut Partition, bool)) {
+    fn change_replicas_of(&mut self, node: NodeId, change: impl Fn(&mut Partition, &Context)) {
         for topic in self.topics().cloned().collect::<Vec<_>>() {
             let held = (0..).zip(&topic.partitions).filter(|(_, it)| it.replicas.contains(&node));
-            self.change_topic(topic.id, held, |partition, _, _| {
-                change(partition, topic.had_window)
-            });
+            self.change_topic(topic.id, held, |partition, _, context| change(partition, context));
         }
     }
 

@@ -1,17 +1,22 @@
 //! Where one partition lives, and who may lead it.
 //!
-//! Every member of the in-sync set holds all records below the high watermark. That watermark
-//! stands still while the set is below its minimum, so a replica that leaves then is remembered:
-//! as eligible if it still has all that it held, and as doubtful if a crash may have taken a flush
-//! window from it. A leader comes from the in-sync set, else from the eligible; failing both, the
-//! controller compares the logs.
+//! Every member of the in-sync set holds all records below the high watermark. A replica that
+//! leaves the set is remembered, and the high watermark stands still, until the leader reports
+//! that it goes on without that replica. It can do so only with a set of the minimum size.
+//!
+//! | A replica that left is | if it | and leads |
+//! |---|---|---|
+//! | eligible | has run on, or stopped cleanly | when the in-sync set is empty |
+//! | unproven | has crashed, which looks like a snapshot that was restored | after a comparison of logs |
+//! | doubtful | is known to lack records | after a comparison with every replica that may have more |
 
 use flushline_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
 use super::{Brokers, NodeId};
+use crate::rules::Rule;
 
-/// Older losses are merged, which can only make a consumer read records again.
+/// How many losses a partition remembers.
 const LOSSES_MAX: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,12 +35,31 @@ pub(crate) struct Partition {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) eligible: Vec<NodeId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unproven: Vec<NodeId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) doubtful: Vec<NodeId>,
+    /// Set by the leader while the in-sync set is below its minimum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) committed: Option<Box<Committed>>,
     /// Each epoch that began after acknowledged records may have been lost, and where it began.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     losses: Vec<(LeaderEpoch, Offset)>,
+    /// The same for a torn tail, which held acknowledged records only if it was in truth damage.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    torn_tails: Vec<(LeaderEpoch, Offset)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reassignment: Option<Box<Reassignment>>,
+}
+
+/// Where the committed records end, while no more can be committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Committed {
+    /// Every record before this is committed.
+    pub(crate) high_watermark: Offset,
+    /// No record from here on is. It is higher only if an earlier leader may have known more.
+    pub(crate) end: Offset,
+    /// The epoch of the record before `end`, unless the log starts there.
+    pub(crate) last_epoch: Option<LeaderEpoch>,
 }
 
 /// While it lasts, the partition has the replicas of both lists.
@@ -43,14 +67,19 @@ pub(crate) struct Partition {
 pub(crate) struct Reassignment {
     pub(crate) original: Vec<NodeId>,
     pub(crate) target: Vec<NodeId>,
+    /// Whether a replica of the target has read its whole log since the move began.
+    #[serde(default)]
+    pub(crate) is_verified: bool,
 }
 
-/// What a replica that leaves the in-sync set still has of the records that it held.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Keeps {
-    All,
-    AllButAWindow,
-    Nothing,
+/// How far a replica that leaves the in-sync set is trusted to have what it held.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trust {
+    /// It is forgotten.
+    None,
+    Doubtful,
+    Unproven,
+    Eligible,
 }
 
 impl Partition {
@@ -92,30 +121,53 @@ impl Partition {
 
     /// An offset from `epoch`, moved back if the records before it have been lost since.
     pub(crate) fn clamp(&self, offset: Offset, epoch: LeaderEpoch) -> Offset {
-        let since = self.losses.iter().filter(|(after, _)| *after > epoch);
+        let since = self.losses.iter().chain(&self.torn_tails).filter(|(after, _)| *after > epoch);
         since.fold(offset, |offset, (_, end)| offset.min(*end))
     }
 
-    /// Whether only a comparison of logs can give it a leader, and all its last members are back.
-    pub(crate) fn awaits_comparison(&self, brokers: &Brokers) -> bool {
-        self.leader.is_none()
-            && self.eligible.is_empty()
-            && !self.doubtful.is_empty()
-            && self.doubtful.iter().all(|&node| brokers.is_active(node))
+    /// The replicas that have left the in-sync set, and that no record was committed without.
+    pub(crate) fn departed(&self) -> impl Iterator<Item = NodeId> {
+        self.eligible.iter().chain(&self.unproven).chain(&self.doubtful).copied()
     }
 
-    /// Whether `node` is known, or was until it crashed, to hold every committed record.
+    /// Whether every committed record has reached `node`. It may have lost some since.
     pub(crate) fn relies_on(&self, node: NodeId) -> bool {
-        [&self.in_sync, &self.eligible, &self.doubtful].iter().any(|set| set.contains(&node))
+        self.in_sync.contains(&node) || self.departed().any(|it| it == node)
     }
 
-    pub(super) fn drop_member(&mut self, node: NodeId, keeps: Keeps) {
-        let was_complete = take(&mut self.in_sync, node) | take(&mut self.eligible, node);
-        match keeps {
-            Keeps::All if was_complete => self.eligible.push(node),
-            Keeps::AllButAWindow if was_complete => self.doubtful.push(node),
-            Keeps::Nothing => drop(take(&mut self.doubtful, node)),
-            _ => {}
+    /// Whether the partition would have a leader without `node`.
+    pub(crate) fn has_stand_in(&self, node: NodeId, brokers: &Brokers) -> bool {
+        let may_be_elected = |&it: &NodeId| it != node && brokers.is_active(it);
+        self.in_sync.iter().any(|&it| it != node)
+            || brokers.level() >= 2 && self.eligible.iter().any(may_be_elected)
+    }
+
+    /// Whether `node` may join the in-sync set, once it has caught up. A failing disk would only
+    /// hold up the others, unless they are too few without it.
+    pub(crate) fn admits(&self, node: NodeId, brokers: &Brokers, in_sync_min: usize) -> bool {
+        brokers.has_sound_disk(node) || self.in_sync.len() < in_sync_min
+    }
+
+    /// Trust only ever falls here. It is restored when the replica joins the in-sync set again.
+    pub(super) fn drop_member(&mut self, node: NodeId, at_most: Trust) {
+        let held = if take(&mut self.in_sync, node) | take(&mut self.eligible, node) {
+            Trust::Eligible
+        } else if self.unproven.contains(&node) {
+            Trust::Unproven
+        } else if self.doubtful.contains(&node) {
+            Trust::Doubtful
+        } else {
+            Trust::None
+        };
+        if held == Trust::Eligible || at_most < held {
+            take(&mut self.unproven, node);
+            take(&mut self.doubtful, node);
+            match at_most {
+                Trust::Eligible => self.eligible.push(node),
+                Trust::Unproven => self.unproven.push(node),
+                Trust::Doubtful => self.doubtful.push(node),
+                Trust::None => {}
+            }
         }
         if self.leader == Some(node) {
             self.begin_epoch(None);
@@ -125,9 +177,22 @@ impl Partition {
     /// Makes `members`, which the leader vouches for, the in-sync set.
     pub(super) fn set_in_sync(&mut self, members: &[NodeId]) {
         for node in self.in_sync.clone().into_iter().filter(|node| !members.contains(node)) {
-            self.drop_member(node, Keeps::All);
+            self.drop_member(node, Trust::Eligible);
         }
         self.in_sync = self.replicas.iter().copied().filter(|it| members.contains(it)).collect();
+    }
+
+    /// Lets the high watermark move on without the replicas that have left, if enough remain.
+    pub(super) fn forget_departed(&mut self, in_sync_min: Option<usize>) {
+        if self.in_sync.len() >= self.in_sync_min(in_sync_min) {
+            self.retain_departed(|_| false);
+        }
+    }
+
+    fn retain_departed(&mut self, keep: impl Fn(&NodeId) -> bool) {
+        for set in [&mut self.eligible, &mut self.unproven, &mut self.doubtful] {
+            set.retain(&keep);
+        }
     }
 
     pub(super) fn begin_epoch(&mut self, leader: Option<NodeId>) {
@@ -146,13 +211,28 @@ impl Partition {
         }
     }
 
+    /// Elects a replica that has every committed record. `torn_at` is the end of its log, if that
+    /// rests only on logs whose tails were torn.
+    pub(super) fn elect_complete(&mut self, node: NodeId, torn_at: Option<Offset>) {
+        self.begin_epoch(Some(node));
+        self.in_sync = vec![node];
+        if let Some(end) = torn_at {
+            self.torn_tails.push((self.leader_epoch, end));
+            if self.torn_tails.len() > LOSSES_MAX {
+                self.torn_tails.remove(0);
+            }
+        }
+    }
+
     /// Elects a replica that may lack acknowledged records, and whose log ends at `end`.
     pub(super) fn elect_despite_loss(&mut self, node: NodeId, end: Offset) {
         self.begin_epoch(Some(node));
         // The others now have to match its log before they count again.
-        (self.in_sync, self.eligible, self.doubtful) = (vec![node], Vec::new(), Vec::new());
+        (self.in_sync, self.committed) = (vec![node], None);
+        self.retain_departed(|_| false);
         self.losses.retain(|(_, earlier)| *earlier < end);
         self.losses.push((self.leader_epoch, end));
+        // Merging the two oldest can only make a consumer read records again.
         if self.losses.len() > LOSSES_MAX {
             self.losses[0].1 = self.losses.remove(0).1;
         }
@@ -166,7 +246,18 @@ impl Partition {
         let stays = |node: &NodeId| original.contains(node) || self.relies_on(*node);
         let leaving = self.replicas.iter().copied().filter(|it| !target.contains(it) && stays(it));
         self.replicas = target.iter().copied().chain(leaving).collect();
-        self.reassignment = Some(Box::new(Reassignment { original, target }));
+        self.reassignment = Some(Box::new(Reassignment { original, target, is_verified: false }));
+    }
+
+    /// Whether a reassignment that deletes copies waits only for the leader to read its whole log.
+    /// One that adds a replica does not: copying has checked every batch.
+    pub(crate) fn awaits_verification(&self) -> bool {
+        self.reassignment.as_deref().is_some_and(|Reassignment { target, is_verified, .. }| {
+            !is_verified
+                && target.len() < self.replicas.len()
+                && self.leader.is_some_and(|leader| target.contains(&leader))
+                && target.iter().all(|&node| self.in_sync.contains(&node) && !self.is_adding(node))
+        })
     }
 
     /// Draws the consequences of a change. It follows every one.
@@ -174,24 +265,33 @@ impl Partition {
         if self.leader.is_none() {
             self.elect(brokers);
         }
+        self.avoid_failing_disks(brokers, in_sync_min);
         if let Some(leader) = self.leader {
             self.successor = self.successor.filter(|next| self.in_sync.contains(next));
-            self.finish_reassignment(leader, in_sync_min);
+            self.finish_reassignment(leader, brokers, in_sync_min);
             if self.successor.is_none() && !brokers.is_active(leader) {
                 self.successor = self.first_of(&self.in_sync, |node| brokers.is_active(node));
             }
         }
-        let may_commit = self.in_sync.len() >= self.in_sync_min(in_sync_min);
-        let is_out = |node: &NodeId| self.replicas.contains(node) && !self.in_sync.contains(node);
-        self.eligible.retain(|node| !may_commit && is_out(node));
-        self.doubtful.retain(|node| !may_commit && is_out(node));
+        if self.departed().next().is_some() {
+            let (replicas, in_sync) = (self.replicas.clone(), self.in_sync.clone());
+            self.retain_departed(|node| replicas.contains(node) && !in_sync.contains(node));
+        }
+        // A leader of level 1 goes on without reporting it.
+        if brokers.level() < 2 {
+            self.forget_departed(in_sync_min);
+        }
+        if self.in_sync.len() >= self.in_sync_min(in_sync_min) {
+            self.committed = None;
+        }
     }
 
     fn elect(&mut self, brokers: &Brokers) {
         let is_active = |node| brokers.is_active(node);
         let chosen = self.first_of(&self.in_sync, is_active);
         let chosen = chosen.or_else(|| self.in_sync.first().copied());
-        if let Some(node) = chosen.or_else(|| self.first_of(&self.eligible, is_active)) {
+        let eligible = if Rule::ElectComplete.holds() { &self.eligible } else { &self.replicas };
+        if let Some(node) = chosen.or_else(|| self.first_of(eligible, is_active)) {
             if !self.in_sync.contains(&node) {
                 self.in_sync.push(node);
             }
@@ -199,14 +299,44 @@ impl Partition {
         }
     }
 
-    fn finish_reassignment(&mut self, leader: NodeId, in_sync_min: Option<usize>) {
+    /// Takes the lead from a stalled or full disk, and such disks out of the in-sync set as far as
+    /// the minimum allows. If every disk is failing, the leader stays, to serve reads and deletes.
+    fn avoid_failing_disks(&mut self, brokers: &Brokers, in_sync_min: Option<usize>) {
+        let is_sound = |node| brokers.has_sound_disk(node);
+        if self.in_sync.iter().all(|&node| is_sound(node)) {
+            return;
+        }
+        if self.leader.is_some_and(|leader| !is_sound(leader))
+            && let Some(next) = self.first_of(&self.in_sync, |it| brokers.may_lead(it))
+        {
+            self.begin_epoch(Some(next));
+        }
+        for node in self.in_sync.clone() {
+            if !is_sound(node)
+                && Some(node) != self.leader
+                && self.in_sync.len() > self.in_sync_min(in_sync_min)
+            {
+                self.drop_member(node, Trust::Eligible);
+            }
+        }
+    }
+
+    fn finish_reassignment(&mut self, leader: NodeId, brokers: &Brokers, minimum: Option<usize>) {
         let Some(Reassignment { target, .. }) = self.reassignment.as_deref() else { return };
         let ready = target.iter().filter(|node| self.in_sync.contains(node)).count();
         let is_missing = |node: &NodeId| self.is_adding(*node) && !self.in_sync.contains(node);
         let after = Self { replicas: target.clone(), ..Self::default() };
         // It never takes a partition below its minimum, unless that is there already.
-        let needed = after.in_sync_min(in_sync_min).min(self.in_sync.len());
+        let needed = after.in_sync_min(minimum).min(self.in_sync.len());
         if ready < needed || target.iter().any(is_missing) {
+            return;
+        }
+        let deletes_a_copy = target.len() < self.replicas.len();
+        if brokers.level() >= 2
+            && Rule::TargetInSync.holds()
+            && deletes_a_copy
+            && (ready < target.len() || self.awaits_verification())
+        {
             return;
         }
         if target.contains(&leader) {
@@ -214,7 +344,10 @@ impl Partition {
             self.successor = self.successor.filter(|next| after.replicas.contains(next));
             (self.replicas, self.reassignment) = (after.replicas, None);
         } else {
-            self.successor = self.first_of(&self.in_sync, |node| target.contains(&node));
+            // A failing disk would hand the lead straight back to a sound one.
+            let is_stuck = !brokers.has_sound_disk(leader);
+            let fits = |node| target.contains(&node) && (is_stuck || brokers.has_sound_disk(node));
+            self.successor = self.first_of(&self.in_sync, fits);
         }
     }
 

@@ -133,7 +133,9 @@ fn replicas_spread_over_racks_and_leaders_over_brokers() {
 #[test]
 fn replica_that_left_while_others_could_commit_is_never_elected() {
     let mut metadata = cluster(false);
-    [3, 2, 1].into_iter().for_each(|node| metadata.set(node, Standing::Fenced));
+    metadata.set(3, Standing::Fenced);
+    metadata.apply(metadata.change(&[], false)).unwrap();
+    [2, 1].into_iter().for_each(|node| metadata.set(node, Standing::Fenced));
     metadata.set(3, Standing::Active);
     assert_eq!(metadata.first().leader, None);
     // Nothing was committed after this one left.
@@ -145,7 +147,7 @@ fn replica_that_left_while_others_could_commit_is_never_elected() {
 fn replicas_that_may_have_lost_a_window_are_compared_and_offsets_are_clamped() {
     let mut metadata = cluster(true);
     (1..=3).for_each(|node| metadata.start(node, None, true));
-    assert!(metadata.first().awaits_comparison(&metadata.brokers));
+    assert_eq!((metadata.first().leader, &metadata.first().unproven[..]), (None, &[1, 2, 3][..]));
 
     let (leader_epoch, broker_epoch) = (metadata.first().leader_epoch, metadata.epoch(2));
     let (partition, end) = (FIRST, Offset::new(70));
@@ -218,6 +220,8 @@ fn removing_a_replica_begins_an_epoch_and_adding_one_does_not() {
     metadata.reassign(None);
     assert_eq!(epoch(&metadata), 1);
     metadata.reassign(Some(vec![1, 2]));
+    assert_eq!(epoch(&metadata), 1);
+    metadata.apply(Command::LogVerified(FIRST, metadata.first().leader_epoch)).unwrap();
     assert_eq!((epoch(&metadata), metadata.first().leader), (2, Some(1)));
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The high watermark waits for every follower that is in the in-sync set or may be about to be:
 //! one that is proposed counts at once, and one that is to go counts until the controller agrees.
+//! One that the controller takes out holds it still, until the leader proposes to go on without it.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use flushline_engine::{Offset, PartitionId};
 
 use super::Feed;
 use crate::metadata::{BrokerEpoch, Brokers, InSyncChange, NodeId, Partition};
+use crate::rules::Rule;
 
 /// A follower that reaches the log's end of a moment ago within this time is waited for, so that
 /// it can join however busy the partition is.
@@ -42,13 +44,22 @@ pub(super) struct Followers {
     state: Arc<Partition>,
     in_sync_min: usize,
     all: Vec<Follower>,
+    /// The log's start when the followers were last told of it.
+    start_told: Offset,
     /// It stands until the partition has another version.
     proposal: Option<InSyncChange>,
 }
 
 impl Followers {
     pub(super) fn new(id: PartitionId, state: Arc<Partition>) -> Self {
-        Self { id, state, in_sync_min: 1, all: Vec::new(), proposal: None }
+        Self {
+            id,
+            state,
+            in_sync_min: 1,
+            all: Vec::new(),
+            start_told: Offset::ZERO,
+            proposal: None,
+        }
     }
 
     pub(super) fn update(&mut self, state: Arc<Partition>, in_sync_min: usize, now: Duration) {
@@ -95,8 +106,19 @@ impl Followers {
     /// The offset before which all who count hold every record, if the high watermark may move.
     pub(super) fn held(&self) -> Option<Offset> {
         let mut counted = self.all.iter().filter(|follower| self.counts(follower));
+        if !Rule::AllInSyncHold.holds() {
+            counted.next();
+        }
         let held = counted.try_fold(Offset::MAX, |held, it| Some(held.min(it.holding?.end)));
-        held.filter(|_| self.are_enough())
+        let is_frozen = !self.are_enough() || self.state.departed().next().is_some();
+        held.filter(|_| !is_frozen || !Rule::FrozenWatermark.holds())
+    }
+
+    /// The partition's version, if the metadata has yet to say where the committed records end.
+    pub(super) fn lacks_committed(&self, high_watermark: Offset) -> Option<u32> {
+        let is_recorded =
+            self.state.committed.as_ref().is_some_and(|it| it.high_watermark >= high_watermark);
+        (!self.are_enough() && !is_recorded).then_some(self.state.version)
     }
 
     /// The offset before which every assigned replica has all records on its disk.
@@ -107,7 +129,7 @@ impl Followers {
 
     /// The lowest start among the followers that could be elected.
     pub(super) fn start(&self) -> Offset {
-        let counted = self.all.iter().filter(|follower| self.counts(follower));
+        let counted = self.all.iter().filter(|it| self.counts(it) || self.state.relies_on(it.node));
         let starts = counted.map(|it| it.holding.map_or(Offset::ZERO, |it| it.start));
         starts.min().unwrap_or(Offset::MAX)
     }
@@ -174,20 +196,34 @@ impl Followers {
         for follower in &mut self.all {
             let waited = follower.owes.map_or(Duration::ZERO, |(_, since)| view.now - since);
             let active = view.brokers.active_epoch(follower.node);
-            let holding = follower.holding.filter(|it| Some(it.broker_epoch) == active);
+            let has_deleted = follower.holding.is_none_or(|it| it.start >= view.start);
+            if !has_deleted && view.start > self.start_told {
+                follower.queue(self.id, true);
+            }
+            let is_admitted = self.state.admits(follower.node, view.brokers, self.in_sync_min);
+            let holding =
+                follower.holding.filter(|it| Some(it.broker_epoch) == active && is_admitted);
+            let may_join = |holding: Holding| {
+                (holding.end >= committed || !Rule::JoinCaughtUp.holds())
+                    && (has_deleted || !Rule::DeleteEverywhere.holds())
+            };
             follower.is_close_behind &= holding.is_some() && waited <= CLOSE_BEHIND;
             match (self.state.in_sync.contains(&follower.node), holding) {
                 (true, _) if waited > view.lag_max => lagging.push(follower.node),
-                (false, Some(holding)) if waited <= view.lag_max && holding.end >= committed => {
+                (false, Some(holding)) if waited <= view.lag_max && may_join(holding) => {
                     joining.push((follower.node, holding.broker_epoch));
                 }
                 _ => {}
             }
         }
+        self.start_told = view.start;
         let has_all = |it: &Follower| it.holding.is_some_and(|holding| holding.end >= end);
         let hands_over =
             self.all.iter().any(|it| Some(it.node) == self.state.successor && has_all(it));
-        if self.proposal.is_none() && (hands_over || !joining.is_empty() || !lagging.is_empty()) {
+        let goes_on = self.are_enough() && self.state.departed().next().is_some();
+        if self.proposal.is_none()
+            && (hands_over || goes_on || !joining.is_empty() || !lagging.is_empty())
+        {
             let (partition, version) = (self.id, self.state.version);
             self.proposal = Some(InSyncChange { partition, version, joining, lagging, hands_over });
         }
@@ -207,6 +243,8 @@ pub(crate) struct View<'a> {
     pub(crate) brokers: &'a Brokers,
     pub(crate) now: Duration,
     pub(crate) lag_max: Duration,
+    /// Where the leader's log starts.
+    pub(crate) start: Offset,
 }
 
 impl Follower {

@@ -76,10 +76,14 @@ pub(crate) struct Replica {
     pub(crate) is_cutting: bool,
     /// The last epoch in which it told a leader what it holds.
     pub(crate) reported_in: Option<LeaderEpoch>,
+    /// The last epoch in which its log was empty, and so was copied from one leader alone.
+    pub(crate) emptied_in: Option<LeaderEpoch>,
     epoch: LeaderEpoch,
     role: Role,
     window: Window<Waiter>,
     high_watermark: Offset,
+    /// The epoch in which the high watermark was last known to be right.
+    watermark_epoch: LeaderEpoch,
     /// As the leader last said: every assigned replica has synced the records before this.
     durable_everywhere: Offset,
 }
@@ -108,10 +112,12 @@ impl Replica {
             intake: Intake::default(),
             is_cutting: false,
             reported_in: None,
+            emptied_in: None,
             epoch,
             role: Role::Idle,
             window: Window::new(rule, durable),
             high_watermark: start,
+            watermark_epoch: epoch,
             durable_everywhere: Offset::ZERO,
         }
     }
@@ -140,6 +146,16 @@ impl Replica {
 
     pub(crate) fn high_watermark(&self) -> Offset {
         self.high_watermark
+    }
+
+    /// The high watermark, less what an election is on record as having lost since.
+    pub(crate) fn committed(&self, state: &Partition) -> Offset {
+        state.clamp(self.high_watermark, self.watermark_epoch)
+    }
+
+    /// Takes an offset below which this log is known to hold only committed records.
+    pub(crate) fn raise_watermark(&mut self, committed: Offset) {
+        self.high_watermark = self.high_watermark.max(committed.min(self.held()));
     }
 
     /// The end of what this node holds under the flush rule.
@@ -207,8 +223,8 @@ impl Replica {
     }
 
     pub(crate) fn learn(&mut self, high_watermark: Offset, durable_everywhere: Offset) {
-        self.high_watermark = self.high_watermark.max(high_watermark.min(self.held()));
-        self.durable_everywhere = durable_everywhere;
+        self.raise_watermark(high_watermark);
+        (self.watermark_epoch, self.durable_everywhere) = (self.epoch, durable_everywhere);
     }
 
     /// The log now holds `start..end`, all of it durable.
@@ -226,6 +242,7 @@ impl Replica {
 
     /// Begins to lead a log that ends at `end`. Follow it with [`Self::update`].
     pub(crate) fn lead(&mut self, id: PartitionId, state: Arc<Partition>, end: Offset) {
+        self.watermark_epoch = self.epoch;
         self.role = Role::Leader(Box::new(Leader {
             followers: Followers::new(id, state),
             inherited: end,
@@ -337,7 +354,22 @@ impl Replica {
             answer(&late.waiter, Err(Refusal::ReplicationTimedOut));
         }
         self.advance(answer);
-        has_proposal
+        has_proposal || self.lacks_committed().is_some()
+    }
+
+    /// Fails the appends that are past their time and still wait for this node's own disk.
+    pub(crate) fn expire_unsynced(&mut self, now: Duration, answer: Answer) {
+        for late in self.window.expire(|it| it.deadline.is_some_and(|deadline| deadline < now)) {
+            answer(&late, Err(Refusal::SyncTimedOut));
+        }
+    }
+
+    /// If the metadata should say where the committed records end, and does not: the partition's
+    /// version, and an offset from which on no record is committed.
+    pub(crate) fn lacks_committed(&self) -> Option<(u32, Offset)> {
+        let leader = self.leader()?;
+        let version = leader.followers.lacks_committed(self.high_watermark)?;
+        Some((version, self.high_watermark.max(leader.inherited)))
     }
 
     /// Whether a follower has yet to report in this epoch.

@@ -127,6 +127,16 @@ impl<W> Window<W> {
         self.waiters.pop_front().map(|(_, waiter)| Released { waiter, expires })
     }
 
+    /// Gives up on the waiters for which `is_late` holds. Their records are still committed.
+    pub(crate) fn expire(&mut self, is_late: impl Fn(&W) -> bool) -> Vec<W> {
+        if !self.waiters.iter().any(|(_, waiter)| is_late(waiter)) {
+            return Vec::new();
+        }
+        let (late, rest): (VecDeque<_>, _) = self.waiters.drain(..).partition(|it| is_late(&it.1));
+        self.waiters = rest;
+        late.into_iter().map(|(_, waiter)| waiter).collect()
+    }
+
     /// Gives up on every waiter.
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = W> {
         self.waiters.drain(..).map(|(_, waiter)| waiter)

@@ -71,6 +71,7 @@ pub(super) async fn start<M: Machine>(parts: Parts) -> Result<Rc<Node<M>>, BootE
         leader: watch::Sender::new(None),
         heard: Default::default(),
         is_retiring: Default::default(),
+        support: Default::default(),
         applicants: Default::default(),
         applied_to_join: Default::default(),
         changing: Default::default(),

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::identity::Cluster;
 use super::network::{Call, Greeting, Request};
-use super::types::Vote;
-use super::{Identity, Machine, Node, Quorum};
+use super::types::{LogId, Vote};
+use super::{Halt, Identity, Machine, Node, Quorum};
 use crate::peers::Message;
 
 impl<M: Machine> Quorum<M> {
@@ -52,6 +52,8 @@ impl<M: Machine> Node<M> {
         }
         match call {
             Call::Append(request) => {
+                let entries = request.entries.iter().map(|entry| entry.log_id);
+                self.check_history(request.prev_log_id.into_iter().chain(entries))?;
                 self.hear(cluster, request.vote);
                 accept(self.raft.append_entries(request).await)
             }
@@ -61,12 +63,27 @@ impl<M: Machine> Node<M> {
                 self.log.flush().await.map_err(|error| error.to_string())?;
                 accept(self.raft.install_full_snapshot(vote, image.into_snapshot()).await)
             }
+            Call::PreVote(request) | Call::Vote(request)
+                if !self.support.get().covers(request.last_log_id) =>
+            {
+                Err(format!("node {} has just started, and waits for other voters", to.node))
+            }
             Call::PreVote(request) => accept(self.raft.pre_vote(request).await),
             Call::Vote(request) => accept(self.raft.vote(request).await),
             Call::Transfer(request) => accept(self.raft.handle_transfer_leader(request).await),
             Call::Join(applicant, address) => accept(self.receive(applicant, address)),
             Call::Ping => accept(Ok::<_, String>(())),
         }
+    }
+
+    /// Stops this node if a leader has put entries of a later term in the place of agreed ones.
+    fn check_history(&self, mut theirs: impl Iterator<Item = LogId>) -> Result<(), String> {
+        let Some(agreed) = self.log.read(|ledger| ledger.committed) else { return Ok(()) };
+        if theirs.any(|id| id > agreed && id.index <= agreed.index) {
+            self.alarm.raise(Halt::Forgotten);
+            return Err(Halt::Forgotten.to_string());
+        }
+        Ok(())
     }
 
     /// A leader's first call is what makes a fresh node part of its cluster.

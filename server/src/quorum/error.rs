@@ -60,6 +60,12 @@ pub(crate) enum Halt {
          {0}'s; start with an empty data directory to join again"
     )]
     LeftBehind(i32),
+    #[error(
+        "the other voters have forgotten changes that were agreed, as happens when one of them is \
+         rolled back to a snapshot; this node may hold records that they lack, and keeps them; \
+         recover the cluster from this node as docs/replication.md describes, or replace its disk"
+    )]
+    Forgotten,
     #[error("cannot save the metadata: {0}; mend the disk and start again")]
     Storage(String),
     #[error("the metadata quorum failed on this node: {0}; start it again")]

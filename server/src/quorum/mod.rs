@@ -47,7 +47,7 @@ pub(crate) use self::identity::Identity;
 use self::log::Log;
 use self::machine::Applier;
 use self::network::Directory;
-use self::types::{Address, Json, Types};
+use self::types::{Address, Json, LogId, Types};
 use crate::peers::{Door, Transport};
 
 /// Proposals that may wait for a majority, or for room on a disk. Further ones are refused.
@@ -109,6 +109,30 @@ pub(crate) struct Member {
     pub(crate) silence: Option<Duration>,
 }
 
+/// Which candidates this node votes for, itself among them, beyond Raft's own rule.
+#[derive(Clone, Copy)]
+pub(crate) enum Support {
+    Nobody,
+    /// Those whose log reaches this term and index.
+    Reaching(Option<(u64, u64)>),
+}
+
+impl Default for Support {
+    fn default() -> Self {
+        Self::Reaching(None)
+    }
+}
+
+impl Support {
+    fn covers(self, last: Option<LogId>) -> bool {
+        matches!(self, Self::Reaching(least) if last.map(position) >= least)
+    }
+}
+
+fn position(id: LogId) -> (u64, u64) {
+    (id.leader_id.term, id.index)
+}
+
 /// A handle to this node's part in the quorum. Clones are cheap, and stay on its thread.
 #[derive(Clone)]
 pub(crate) struct Quorum<M: Machine>(Rc<Node<M>>);
@@ -127,6 +151,7 @@ struct Node<M: Machine> {
     heard: Cell<Option<Instant>>,
     /// It is about to stop, and could not be reached as a leader.
     is_retiring: Cell<bool>,
+    support: Cell<Support>,
     /// Nodes that have asked this leader to add them, or to note their address.
     applicants: RefCell<BTreeMap<Identity, Address>>,
     applied_to_join: Notify,
@@ -147,6 +172,19 @@ impl<M: Machine> Quorum<M> {
 
     pub(crate) fn identity(&self) -> Identity {
         self.0.identity
+    }
+
+    pub(crate) fn support(&self, support: Support) {
+        self.0.support.set(support);
+    }
+
+    /// The term and index at which this node's log ends.
+    pub(crate) fn last_entry(&self) -> Option<(u64, u64)> {
+        self.0.log.read(|ledger| ledger.last()).map(position)
+    }
+
+    pub(crate) fn voter_count(&self) -> usize {
+        self.0.raft.voter_ids().count()
     }
 
     /// This node's applied state. Until it belongs to a cluster, that has an empty cluster id.

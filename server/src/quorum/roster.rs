@@ -63,10 +63,14 @@ impl<M: Machine> Quorum<M> {
         Ok(())
     }
 
-    /// If this node leads, has the most advanced other voter take over, and waits briefly for that.
-    /// From now on it stands in no election.
+    /// As [`Self::pass_on`], and from now on this node stands in no election.
     pub(crate) async fn hand_over(&self) {
         self.0.is_retiring.set(true);
+        self.pass_on().await;
+    }
+
+    /// If this node leads, has the most advanced other voter take over, and waits briefly for that.
+    pub(crate) async fn pass_on(&self) {
         let Status { voters, .. } = self.status();
         let others = voters.iter().filter(|it| it.identity != self.0.identity && it.is_answering());
         let Some(heir) = others.max_by_key(|it| (it.matched, std::cmp::Reverse(it.silence))) else {

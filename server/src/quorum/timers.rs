@@ -88,7 +88,8 @@ impl<M: Machine> Node<M> {
             since = self.heard.get().map_or(since, |heard| heard.max(since));
         }
         // While the disk holds up the last election, another would only undo it.
-        if !self.log.is_writing() && !self.is_retiring.get() {
+        let is_fit = self.support.get().covers(self.log.read(|ledger| ledger.last()));
+        if is_fit && !self.log.is_writing() && !self.is_retiring.get() {
             let _ = self.raft.trigger().elect(true).await;
         }
     }

@@ -3,13 +3,17 @@
 //! Each step first checks that the replica still follows the same leader in the same epoch, so an
 //! answer from a deposed leader changes nothing.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use flushline_engine::batch::Header;
+use flushline_engine::batch::{self, Header};
 use flushline_engine::{Error, LeaderEpoch, Offset, PartitionId};
 
 use super::messages::{News, Position};
 use crate::cores::Core;
+use crate::metadata::Topic;
 use crate::partition::{Replica, Source};
+use crate::rules::Rule;
 
 /// One partition, as copied from one source.
 #[derive(Clone, Copy)]
@@ -22,6 +26,8 @@ pub(super) struct Copy<'a> {
 pub(super) enum Setback {
     NotYet,
     Failed(Error),
+    /// The leader's log ends here, before records that this replica knows to be committed.
+    LeaderIsShort(Offset),
     Needs(Work),
 }
 
@@ -69,10 +75,14 @@ impl Copy<'_> {
         let own = store.offsets(id)?;
         match news {
             News::Refused => Err(Setback::NotYet),
-            News::Apart(start) => Err(Setback::Needs(Work::Restart(start, Bytes::new()))),
+            News::Apart(start) => {
+                self.check_uncommitted(start, own.start())?;
+                Err(Setback::Needs(Work::Restart(start, Bytes::new())))
+            }
             News::Diverged(common, ended) => {
                 let own_end =
                     store.end_of_epoch(id, common)?.map_or(own.appended(), |(_, end)| end);
+                self.check_uncommitted(ended.min(own_end), own.start())?;
                 Err(Setback::Needs(match ended.min(own_end) {
                     end if end <= own.start() => Work::Restart(end, Bytes::new()),
                     end => Work::Truncate(end),
@@ -86,6 +96,9 @@ impl Copy<'_> {
                 }
             }
             News::Records(from) if from != own.appended() => Err(Setback::NotYet),
+            News::Records(from) if self.has_missed_compaction(epoch, from, &records) => {
+                Err(Setback::Needs(Work::Restart(own.start(), Bytes::new())))
+            }
             News::Records(from) => match Header::new(&records).map(Header::base_offset) {
                 // The leader's log starts inside a batch.
                 Ok(base) if base < from && own.start() == from => {
@@ -94,6 +107,42 @@ impl Copy<'_> {
                 _ => self.append(records).map(|()| true),
             },
         }
+    }
+
+    /// Refuses to give up the records from `from` on if any of them is committed. Only an election
+    /// that is on record as having lost records makes committed ones void.
+    fn check_uncommitted(&self, from: Offset, start: Offset) -> Result<(), Setback> {
+        let metadata = self.core.adopted();
+        let state = metadata.partition(self.partition);
+        match state.and_then(|state| self.with_replica(|replica| replica.committed(state))) {
+            Some(committed) if from.max(start) < committed => Err(Setback::LeaderIsShort(from)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Compaction waits for every assigned replica. So a gap in what comes next means that this log
+    /// was restored or is left from an earlier assignment, and may hold keys whose tombstones are
+    /// gone. Gaps are expected only in a copy from the start, made from one leader.
+    fn has_missed_compaction(&self, epoch: LeaderEpoch, from: Offset, records: &[u8]) -> bool {
+        let (core, id) = (self.core, self.partition);
+        let is_empty = core.store.offsets(id).is_ok_and(|own| own.start() == from);
+        let is_new_copy = self.with_replica(|replica| {
+            if is_empty {
+                replica.emptied_in = Some(epoch);
+            }
+            replica.emptied_in == Some(epoch)
+        });
+        if is_new_copy != Some(false) || !Rule::RecopyCompacted.holds() {
+            return false;
+        }
+        let mut next = from;
+        let has_gap = batch::split(records).flat_map(Header::new).any(|header| {
+            let before = std::mem::replace(&mut next, header.next_offset());
+            next - before > i64::from(header.record_count())
+        });
+        let is_compacted =
+            |topic: &Arc<Topic>| core.settings.topic_defaults.with(&topic.overrides).is_compacted();
+        has_gap && core.adopted().topic_by_id(id.topic()).is_some_and(is_compacted)
     }
 
     fn append(&self, records: Bytes) -> Result<(), Setback> {
@@ -131,7 +180,9 @@ impl Copy<'_> {
                 // Its log may go only once no leader can count on it, or come to, and one is there
                 // to replace it.
                 let is_relied_on = replica.reported_in == Some(epoch)
-                    || core.adopted().partition(partition).is_none_or(|it| it.relies_on(core.node));
+                    || core.adopted().partition(partition).is_none_or(|it| {
+                        it.relies_on(core.node) && !it.doubtful.contains(&core.node)
+                    });
                 return Err(match is_relied_on || !has_answered {
                     true => Setback::NotYet,
                     false => Setback::Needs(Work::Restart(own.start(), Bytes::new())),

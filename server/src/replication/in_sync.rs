@@ -6,7 +6,7 @@ use flushline_engine::{LeaderEpoch, PartitionId};
 
 use crate::controller::Proposer;
 use crate::cores::Core;
-use crate::metadata::{Command, Metadata};
+use crate::metadata::{Command, Committed, Metadata};
 use crate::refusal::Refusal;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
@@ -24,10 +24,10 @@ pub(super) async fn review(core: &Core) {
         for slice in leaders.chunks(SLICE_PARTITIONS) {
             let metadata = core.metadata();
             for &id in slice {
-                core.replicas
-                    .borrow_mut()
-                    .entry(id)
-                    .and_modify(|it| core.review(&metadata, id, it));
+                if let Some(replica) = core.replicas.borrow_mut().get_mut(&id) {
+                    core.review(&metadata, id, replica);
+                    core.drive(replica, |it, answer| it.expire_unsynced(core.now(), answer));
+                }
             }
             tokio::task::yield_now().await;
         }
@@ -37,17 +37,58 @@ pub(super) async fn review(core: &Core) {
 /// Proposes the leaders' changes until each partition has moved on.
 pub(super) async fn propose(core: &Core, proposer: &Proposer) {
     loop {
-        core.reconcile();
-        let mut changes = Vec::new();
-        core.proposing.borrow_mut().retain(|id| {
-            let change = core.replicas.borrow().get(id).and_then(|it| it.proposal().cloned());
-            change.map(|change| changes.push(change)).is_some()
+        let may_record = core.metadata().level() >= 2;
+        let (mut changes, mut records) = (Vec::new(), Vec::new());
+        core.proposing.borrow_mut().retain(|&id| {
+            let replicas = core.replicas.borrow();
+            let Some(replica) = replicas.get(&id) else { return false };
+            if let Some(change) = replica.proposal() {
+                changes.push(change.clone());
+            } else if let Some((version, end)) = replica.lacks_committed().filter(|_| may_record) {
+                let (high_watermark, last_epoch) =
+                    (replica.high_watermark(), core.epoch_before(id, end));
+                records.push((id, version, Committed { high_watermark, end, last_epoch }));
+            } else {
+                return false;
+            }
+            true
         });
-        if changes.is_empty() {
+        let changes = (!changes.is_empty()).then_some(Command::ChangeInSync(changes));
+        let records = (!records.is_empty()).then_some(Command::RecordCommitted(records));
+        let commands: Vec<_> = changes.into_iter().chain(records).collect();
+        if commands.is_empty() {
             core.proposal_made.notified().await;
-        } else if proposer.propose_one(Command::ChangeInSync(changes)).await.is_err() {
+        } else if proposer.propose(commands).await.iter().any(Result::is_err) {
             core.sleep(RETRY_PAUSE).await;
         }
+    }
+}
+
+/// Lets the reassignments end that wait for a leader here to read its whole log.
+pub(super) async fn verify_before_shrinking(core: &Core, proposer: &Proposer) {
+    let mut snapshots = core.snapshots();
+    loop {
+        snapshots.mark_unchanged();
+        let metadata = core.metadata();
+        let due = metadata.partitions().filter(|&(id, state)| {
+            state.awaits_verification() && state.leader == Some(core.node) && core.owns(id)
+        });
+        let due: Vec<_> = due.map(|(id, state)| (id, state.leader_epoch)).collect();
+        if due.is_empty() {
+            if snapshots.changed().await.is_err() {
+                return;
+            }
+            continue;
+        }
+        let mut commands = Vec::new();
+        for (id, epoch) in due {
+            if !core.store.is_damaged(id) {
+                commands.push(Command::LogVerified(id, epoch));
+            }
+        }
+        // What is damaged, or was not recorded, is due again.
+        proposer.propose(commands).await;
+        core.sleep(RETRY_PAUSE).await;
     }
 }
 
@@ -76,7 +117,7 @@ fn unsound(core: &Core, metadata: &Metadata) -> Vec<(PartitionId, LeaderEpoch)> 
         core.owns(id)
             && is_registered
             && (has_reported || state.relies_on(core.node))
-            && state.in_sync.iter().any(|&node| node != core.node)
+            && state.has_stand_in(core.node, metadata.brokers())
             && (core.store.is_damaged(id) || core.store.offsets(id).is_err())
     });
     due.map(|(id, state)| (id, state.leader_epoch)).collect()

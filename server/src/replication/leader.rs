@@ -16,6 +16,7 @@ use crate::cores::{Core, Read};
 use crate::partition::{Feed, FeedSession, Holding};
 use crate::peers::Message;
 use crate::refusal::Refusal;
+use crate::rules::Rule;
 
 /// How long a pull waits while its follower may be about to name another partition.
 const UNSETTLED_WAIT: Duration = Duration::from_millis(10);
@@ -91,7 +92,7 @@ impl Serving {
             if let Some(last) = last_epoch {
                 let (known, ended) =
                     core.store.end_of_epoch(partition, last)?.ok_or(Refusal::UnknownEpoch)?;
-                if known < last || ended < end {
+                if (known < last || ended < end) && Rule::MatchByEpoch.holds() {
                     return Ok(Some(News::Diverged(known, ended)));
                 }
             }

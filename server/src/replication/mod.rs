@@ -5,12 +5,14 @@
 //! pull. So one sync on the follower commits any number of partitions, and the round trip clocks
 //! the next batch, as the disk does on the leader.
 
+mod disk_health;
 mod follower;
 mod in_sync;
 mod leader;
 mod messages;
 mod puller;
 mod throttle;
+mod watermarks;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -20,6 +22,7 @@ use flushline_engine::{Offset, PartitionId};
 use futures::future::join_all;
 use messages::{Pulled, Request};
 pub(crate) use throttle::Throttle;
+pub(crate) use watermarks::keep_saved;
 
 use crate::controller::Proposer;
 use crate::cores::{Core, Mailboxes};
@@ -29,10 +32,17 @@ use crate::peers::{Message, Service, Unreachable};
 const WATERMARKS_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// Follows one core's leaders, and keeps the in-sync sets of the partitions that it leads.
-pub(crate) async fn run(core: Rc<Core>, proposer: Proposer) {
+pub(crate) async fn run(core: Rc<Core>, cores: Mailboxes, proposer: Proposer) {
+    let for_all_cores = async {
+        if core.is_first() {
+            disk_health::report(&core, &cores, &proposer).await;
+        }
+    };
     futures::join!(
+        for_all_cores,
         puller::run_all(&core),
         in_sync::review(&core),
+        in_sync::verify_before_shrinking(&core, &proposer),
         in_sync::propose(&core, &proposer),
         in_sync::withdraw_unsound(&core, &proposer),
     );

@@ -50,13 +50,15 @@ struct Puller<'a> {
     next_due: Duration,
     /// What a flush window has let through since the last wait for the disk.
     unsynced_bytes: usize,
+    /// The partitions of which it has logged that their leader lacks committed records.
+    kept: BTreeSet<PartitionId>,
     /// The last failure that was logged.
     complaint: Option<String>,
 }
 
 impl<'a> Puller<'a> {
     fn new(core: &'a Core, source: Source, followed: Rc<Followed>) -> Self {
-        let (deferred, unsynced_bytes, complaint) = Default::default();
+        let (deferred, unsynced_bytes, kept, complaint) = Default::default();
         Self {
             core,
             source,
@@ -64,6 +66,7 @@ impl<'a> Puller<'a> {
             deferred,
             next_due: Duration::MAX,
             unsynced_bytes,
+            kept,
             complaint,
         }
     }
@@ -186,9 +189,22 @@ impl<'a> Puller<'a> {
     }
 
     fn put_off(&mut self, partition: PartitionId, setback: Setback) {
-        let Setback::Failed(cause) = setback else { return self.defer(partition, SHORT_PAUSE) };
-        if !matches!(cause, Error::Closed) {
-            self.complain(cause.to_string());
+        match setback {
+            Setback::NotYet | Setback::Needs(_) => return self.defer(partition, SHORT_PAUSE),
+            Setback::Failed(Error::Closed) => {}
+            Setback::Failed(cause) => self.complain(cause.to_string()),
+            Setback::LeaderIsShort(end) if self.kept.insert(partition) => {
+                let metadata = self.core.adopted();
+                let topic = metadata.topic_by_id(partition.topic()).map_or("", |it| &it.name);
+                tracing::error!(
+                    "broker {} leads {topic}-{} without the committed records from offset {end} on; \
+                     this replica keeps them, and stays out of sync; to give them up, reassign the \
+                     partition to other brokers and back",
+                    self.source.node,
+                    partition.index()
+                );
+            }
+            Setback::LeaderIsShort(_) => {}
         }
         self.defer(partition, LONG_PAUSE);
     }

@@ -125,6 +125,7 @@ impl<'a, T: Tenant> Shard<'a, T> {
         Turn {
             now: self.core.now(),
             wall_ms: self.core.wall_ms(),
+            expiry_ms: self.core.expiry_ms(),
             settings: T::settings(settings),
             record_bytes_max: settings.budget.batch_bytes_max() - RECORD_SLACK_BYTES,
             usage: self.usage,

@@ -49,6 +49,8 @@ pub(crate) trait Log {
 pub(crate) struct Turn<'a, Settings, Usage> {
     pub(crate) now: Duration,
     pub(crate) wall_ms: i64,
+    /// The time by which things expire. It lags while the wall clock is in doubt.
+    pub(crate) expiry_ms: i64,
     pub(crate) settings: Settings,
     /// The largest record that the log takes.
     pub(crate) record_bytes_max: usize,

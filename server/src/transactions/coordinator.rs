@@ -291,7 +291,7 @@ impl Coordinator {
 
         // Another node's clock may have been ahead of this one.
         let left = |since_ms: i64, all_ms: i64| {
-            let passed_ms = turn.wall_ms.saturating_sub(since_ms).clamp(0, all_ms);
+            let passed_ms = turn.expiry_ms.saturating_sub(since_ms).clamp(0, all_ms);
             Duration::from_millis((all_ms - passed_ms).cast_unsigned())
         };
         let wait = match status.phase {

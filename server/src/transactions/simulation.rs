@@ -138,6 +138,7 @@ impl World {
         let mut turn = Turn {
             now: self.now,
             wall_ms: self.now.as_millis() as i64,
+            expiry_ms: self.now.as_millis() as i64,
             settings,
             record_bytes_max: 1000,
             usage: &self.used_bytes,

@@ -132,6 +132,7 @@ fn leader_that_restarts_below_the_minimum_tells_no_consumer_that_it_has_read_eve
     produce(&cluster, "t", batch(&["committed"]));
     cluster[id].kill();
     cluster.await_in_sync("t", 0, &[1]);
+    assert_eq!(produce_with(&cluster[1].client(), 1, "hidden"), Ok(1));
     cluster.restart(1);
 
     let client = cluster[1].client();
@@ -141,11 +142,11 @@ fn leader_that_restarts_below_the_minimum_tells_no_consumer_that_it_has_read_eve
     };
     wait_until("node 1 to lead", || end(5) == Err(OffsetNotAvailable));
     assert_eq!(end(4), Err(LeaderNotAvailable));
-    assert_eq!(client.fetch("t", 0, 0), Err(NotLeaderOrFollower));
+    assert_eq!(client.fetch("t", 0, 1), Err(NotLeaderOrFollower));
 
     cluster.start(&[id]);
     cluster.await_replicated("t");
-    assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["committed"]);
+    assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["committed", "hidden"]);
 }
 
 #[test]

@@ -103,12 +103,7 @@ fn replica_that_repair_has_cut_is_not_elected_and_fetches_its_log_again() {
         }
         flip(&cluster[1], kind, &values[4], back);
         repair(&cluster[1]);
-        // Under a window the logs are compared, and that waits for all.
-        let (first, later) = [1, 2, 3].split_at(if setting == WINDOW { 3 } else { 2 });
-        cluster.start(first);
-        cluster.leader("t", 0);
-
-        cluster.start(later);
+        cluster.start(&[1, 2, 3]);
         assert_eq!(await_leader(&cluster, 1).values("t", 0), values);
         assert_replicas_agree(&mut cluster, "t", 1);
     }

@@ -1,7 +1,9 @@
 //! Several brokers as one cluster.
 
 mod chaos;
+mod clocks;
 mod cut_off;
+mod failing_disks;
 mod failover;
 mod in_sync;
 mod membership;
@@ -10,6 +12,7 @@ mod moving_history;
 mod new_topics;
 mod stock_clients;
 mod traffic;
+mod trust;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::*;

@@ -1,0 +1,206 @@
+//! Keeps a wrong wall clock from deleting anything.
+//!
+//! Time is kept as an offset from the monotonic clock. The trusted offset follows the wall clock's
+//! drift, but not its jumps: a jump is believed once another broker agrees, or once it has lasted an
+//! hour. Nothing expires by a time later than the trusted one, or than every other broker's. Nothing
+//! is stamped with a time earlier than the trusted one, or than those of two other brokers.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use flushline_engine::Clock;
+use futures::StreamExt;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use tokio::time::sleep;
+
+use super::Controller;
+use super::calls::{Call, Reply};
+use crate::metadata::{Broker, NodeId};
+use crate::peers::Door;
+use crate::rules::Rule;
+
+/// Clocks that differ by no more than this agree.
+const TOLERANCE_MS: i64 = 5000;
+/// How long a jump must last before it is believed.
+const JUMP_HOLD: Duration = Duration::from_secs(3600);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const ANSWER_WAIT_MAX: Duration = Duration::from_millis(500);
+const PEERS_ASKED_MAX: usize = 4;
+
+/// The offsets between which the wall clock is believed. All cores share them.
+pub(crate) struct ClockBounds {
+    floor_ms: AtomicI64,
+    ceiling_ms: AtomicI64,
+}
+
+impl Default for ClockBounds {
+    /// Nothing expires until the first look at the clocks.
+    fn default() -> Self {
+        Self { floor_ms: i64::MIN.into(), ceiling_ms: i64::MIN.into() }
+    }
+}
+
+/// A clock whose wall time keeps within the bounds.
+pub(crate) struct GuardedClock {
+    pub(crate) raw: Rc<dyn Clock>,
+    pub(crate) bounds: Arc<ClockBounds>,
+}
+
+impl GuardedClock {
+    fn at_offset(&self, offset_ms: &AtomicI64) -> i64 {
+        (self.raw.now().as_millis() as i64).saturating_add(offset_ms.load(Relaxed))
+    }
+}
+
+impl Clock for GuardedClock {
+    fn now(&self) -> Duration {
+        self.raw.now()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        self.raw.wall_ms().max(self.at_offset(&self.bounds.floor_ms))
+    }
+
+    fn expiry_ms(&self) -> i64 {
+        self.raw.wall_ms().min(self.at_offset(&self.bounds.ceiling_ms)).max(0)
+    }
+
+    fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
+        self.raw.sleep_until(at)
+    }
+}
+
+/// This node's opinion of the time. Each number is an offset from its monotonic clock.
+#[derive(Default)]
+pub(super) struct Timekeeper {
+    trusted_ms: Option<i64>,
+    /// Since when the wall clock has been away from the trusted time.
+    jumped_at: Option<Duration>,
+    /// The trusted times of the brokers that last answered.
+    peers_ms: Vec<i64>,
+    is_doubted: bool,
+}
+
+impl Timekeeper {
+    /// Takes a reading of the wall clock, and gives the floor and the ceiling.
+    fn observe(&mut self, now: Duration, wall_ms: i64) -> (i64, i64) {
+        let offset_ms = wall_ms - now.as_millis() as i64;
+        let agrees = |other_ms: &i64| other_ms.abs_diff(offset_ms) <= TOLERANCE_MS as u64;
+        if self.trusted_ms.is_none_or(|it| agrees(&it))
+            || self.peers_ms.iter().any(agrees)
+            || now >= *self.jumped_at.get_or_insert(now) + JUMP_HOLD
+            || !Rule::SteadyClock.holds()
+        {
+            (self.trusted_ms, self.jumped_at) = (Some(offset_ms), None);
+        }
+        let trusted_ms = self.trusted_ms.unwrap_or(offset_ms);
+        let peers_ms = || self.peers_ms.iter().copied().filter(|_| Rule::PeerClocks.holds());
+        let outvoted = peers_ms().min().filter(|_| self.peers_ms.len() >= 2);
+        let floor_ms = outvoted.map_or(trusted_ms, |it| it.max(trusted_ms)) - TOLERANCE_MS;
+        let ceiling_ms =
+            peers_ms().max().map_or(trusted_ms, |it| it.min(trusted_ms)) + TOLERANCE_MS;
+
+        let is_doubted = !(floor_ms..=ceiling_ms).contains(&offset_ms);
+        match (std::mem::replace(&mut self.is_doubted, is_doubted), is_doubted) {
+            (false, true) => tracing::warn!(
+                "this machine's clock has jumped, or differs from the other brokers', by {} s; \
+                 nothing expires early because of that; check its time service",
+                offset_ms.abs_diff(if offset_ms < floor_ms { floor_ms } else { ceiling_ms }) / 1000
+            ),
+            (true, false) => tracing::info!("this machine's clock is believed again"),
+            _ => {}
+        }
+        (floor_ms, ceiling_ms)
+    }
+}
+
+impl Controller {
+    pub(super) async fn keep_time(&self) {
+        self.timekeeper.borrow_mut().observe(self.clock.raw.now(), self.clock.raw.wall_ms());
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            self.compare_clocks().await;
+        }
+    }
+
+    /// What this node tells others of the time.
+    pub(super) fn trusted_time_ms(&self) -> i64 {
+        let (clock, trusted_ms) = (&self.clock.raw, self.timekeeper.borrow().trusted_ms);
+        trusted_ms.map_or(clock.wall_ms(), |offset_ms| clock.now().as_millis() as i64 + offset_ms)
+    }
+
+    pub(super) async fn compare_clocks(&self) {
+        let (metadata, clock) = (self.metadata(), &self.clock.raw);
+        let mut others: Vec<_> = metadata.brokers().iter().collect();
+        others.retain(|(node, it)| *node != self.settings.node_id && it.registration.level >= 2);
+        others.sort_by_key(|(_, broker)| broker.is_fenced());
+        let ask = async |address: &str| match self
+            .call(Door::Broker, address, &Call::Time, ANSWER_WAIT_MAX)
+            .await
+        {
+            Ok(Reply::Time(ms)) => Some(ms.max(0) - clock.now().as_millis() as i64),
+            _ => None,
+        };
+        let asked = others.iter().take(PEERS_ASKED_MAX);
+        let mut answers: FuturesUnordered<_> =
+            asked.map(|(_, broker)| ask(&broker.registration.peer_address)).collect();
+        let mut peers_ms = Vec::new();
+        while let Some(answer) = answers.next().await {
+            peers_ms.extend(answer);
+            // One broker that agrees settles it, so a silent one need not hold up a start.
+            let own_ms = clock.wall_ms() - clock.now().as_millis() as i64;
+            if answer.is_some_and(|ms| ms.abs_diff(own_ms) <= TOLERANCE_MS as u64) {
+                break;
+            }
+        }
+
+        let mut timekeeper = self.timekeeper.borrow_mut();
+        if !peers_ms.is_empty() || others.is_empty() {
+            timekeeper.peers_ms = peers_ms;
+        }
+        let (floor_ms, ceiling_ms) = timekeeper.observe(clock.now(), clock.wall_ms());
+        let should_answer = |&(node, broker): &(NodeId, &Broker)| {
+            !broker.is_fenced() || self.settings.cluster.voters.contains_key(&node)
+        };
+        let is_unconfirmed = timekeeper.peers_ms.is_empty() && others.iter().any(should_answer);
+        let ceiling_ms = if is_unconfirmed { i64::MIN } else { ceiling_ms };
+        self.clock.bounds.floor_ms.store(floor_ms, Relaxed);
+        self.clock.bounds.ceiling_ms.store(ceiling_ms, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY_MS: i64 = 86_400_000;
+
+    /// The bounds in whole days, when the wall clock is `days` off at `seconds` after the start.
+    fn look(timekeeper: &mut Timekeeper, seconds: u64, days: i64) -> (i64, i64) {
+        let wall_ms = seconds as i64 * 1000 + days * DAY_MS;
+        let (floor_ms, ceiling_ms) = timekeeper.observe(Duration::from_secs(seconds), wall_ms);
+        ((floor_ms + TOLERANCE_MS) / DAY_MS, (ceiling_ms - TOLERANCE_MS) / DAY_MS)
+    }
+
+    #[test]
+    fn jump_is_believed_only_once_it_has_lasted_an_hour() {
+        let timekeeper = &mut Timekeeper::default();
+        for (seconds, days) in [(0, 100), (1, 108), (3000, 100), (3001, 92), (6600, 92)] {
+            assert_eq!(look(timekeeper, seconds, days), (100, 100));
+        }
+        assert_eq!(look(timekeeper, 6601, 92), (92, 92));
+    }
+
+    #[test]
+    fn clock_that_was_wrong_from_the_start_is_outvoted_and_believed_once_it_agrees() {
+        let peers_ms = vec![100 * DAY_MS; 2];
+        let ahead = &mut Timekeeper { peers_ms: peers_ms.clone(), ..Timekeeper::default() };
+        assert_eq!(look(ahead, 0, 108), (108, 100));
+        assert_eq!(look(ahead, 1, 100), (100, 100));
+        assert_eq!(look(&mut Timekeeper { peers_ms, ..Timekeeper::default() }, 0, 92), (100, 92));
+    }
+}

@@ -1,0 +1,307 @@
+//! A replica is trusted only on evidence, and no copy goes before its replacement is whole.
+
+use super::*;
+use crate::admin_calls::log_bytes;
+use crate::cluster_calls::{move_request, moved};
+
+/// The table of a journal round comes just before its batch, whose header is under 80 bytes.
+const TO_THE_TABLE: usize = 80;
+
+fn write(cluster: &Cluster, tags: std::ops::Range<u64>) -> Vec<Bytes> {
+    let values = Vec::from_iter(tags.map(|tag| noise(tag, 100)));
+    values.iter().for_each(|value| _ = produce(cluster, "t", batch(&[value])));
+    values
+}
+
+/// Ends these nodes at one instant, so that none of them sees another go.
+fn kill_together(cluster: &mut Cluster, ids: &[i32]) {
+    ids.iter().for_each(|&id| cluster[id].pause());
+    ids.iter().for_each(|&id| cluster[id].kill());
+}
+
+fn flip_in_journal(broker: &Broker, needle: &[u8], back: usize) {
+    let mut files = Snapshot::of(&broker.data_dir());
+    let (path, byte) = files.find("journal", needle);
+    files.file(&path)[byte - back] ^= 1;
+    files.write(&broker.data_dir());
+}
+
+/// Leaves the journal as a crash would, just after the round that holds `needle` was synced, and
+/// then damages that round.
+fn damage_last_round(broker: &Broker, needle: &[u8]) {
+    let mut files = Snapshot::of(&broker.data_dir());
+    let (path, byte) = files.find("journal", needle);
+    files.file(&path)[byte] ^= 1;
+    files.file(&path)[(byte + 1).next_multiple_of(BLOCK)..].fill(0);
+    files.write(&broker.data_dir());
+}
+
+fn repair(broker: &Broker) {
+    run(flushline().arg("repair").arg(broker.data_dir()).arg("--apply"));
+}
+
+/// Returns once the controller has had its chance to elect a leader of `t`.
+fn await_elections(cluster: &Cluster) {
+    let awake = cluster.awake();
+    wait_until("the others to be fenced", || cluster.brokers_at(awake[0]) == awake);
+    cluster.create_topic_on("later", &[&awake], &[]);
+}
+
+#[track_caller]
+fn assert_all_hold(cluster: &mut Cluster, values: &[Bytes]) {
+    cluster.await_replicated("t");
+    let stored = cluster.leader_client("t", 0).values("t", 0);
+    assert!(stored == values, "{} of {} records are left", stored.len(), values.len());
+    assert_replicas_agree(cluster, "t", 1);
+}
+
+#[test]
+fn replica_whose_log_a_repair_has_lost_altogether_does_not_lead() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    let values = write(&cluster, 0..50);
+    cluster[3].stop();
+    cluster.await_in_sync("t", 0, &[1, 2]);
+    kill_together(&mut cluster, &[1, 2]);
+    let mut files = Snapshot::of(&cluster[1].data_dir());
+    let (path, first_round) = files.find("journal", b"RND1");
+    files.file(&path)[first_round + 45] ^= 1;
+    files.write(&cluster[1].data_dir());
+    repair(&cluster[1]);
+
+    cluster.start(&[1, 3]);
+    await_elections(&cluster);
+    cluster.start(&[2]);
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    let mut values = write(&cluster, 0..5);
+    cluster[1].stop();
+    let copy = Snapshot::of(&cluster[1].data_dir());
+    cluster.start(&[1]);
+    cluster.await_replicated("t");
+    values.extend(write(&cluster, 5..105));
+    // Node 1 goes last, so that it is relied on when the others are back.
+    [3, 2, 1].into_iter().for_each(|id| cluster[id].stop());
+    copy.write(&cluster[1].data_dir());
+
+    [1, 3].into_iter().for_each(|id| cluster[id].spawn());
+    wait_until("node 1 to abstain or serve", || {
+        cluster[1].log().contains("does not vote") || cluster[1].start_message().contains("ready")
+    });
+    cluster.start(&[2]);
+    [1, 3].into_iter().for_each(|id| cluster[id].await_start().unwrap());
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn snapshot_that_is_put_back_after_a_stop_of_all_nodes_catches_up() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    let mut values = write(&cluster, 0..5);
+    cluster[1].pause();
+    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    cluster[1].resume();
+    cluster[3].stop();
+    values.extend(write(&cluster, 5..105));
+    [2, 1].into_iter().for_each(|id| cluster[id].stop());
+    snapshot.write(&cluster[1].data_dir());
+    cluster.start(&[1, 3, 2]);
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn voter_stops_and_keeps_its_records_if_the_others_have_forgotten_what_was_agreed() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    cluster[3].stop();
+    cluster[1].pause();
+    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    cluster[1].resume();
+    write(&cluster, 0..5);
+    (0..9).for_each(|number| cluster.create_topic_on(&format!("new{number}"), &[&[1, 2]], &[]));
+    kill_together(&mut cluster, &[1, 2]);
+    snapshot.write(&cluster[1].data_dir());
+
+    cluster.start(&[1, 3]);
+    assert_mentions(&cluster[2].try_start().unwrap_err(), &["have forgotten"]);
+    assert_eq!(stored_batches(&cluster[2], "t-0").len(), 5);
+}
+
+#[test]
+fn directory_that_is_rolled_back_to_a_snapshot_catches_up_whichever_node_returns_with_it() {
+    for (first, last) in [([1, 2], 3), ([1, 3], 2)] {
+        let mut cluster = three().started();
+        cluster.create_topic_on("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
+        let mut values = write(&cluster, 0..5);
+        cluster[1].pause();
+        let snapshot = Snapshot::of(&cluster[1].data_dir());
+        cluster[1].resume();
+        values.extend(write(&cluster, 5..105));
+        kill_together(&mut cluster, &[1, 2, 3]);
+        snapshot.write(&cluster[1].data_dir());
+
+        cluster.start(&first);
+        // Two replicas bear each other out, so the third is not waited for.
+        cluster.leader("t", 0);
+        cluster.start(&[last]);
+        assert_all_hold(&mut cluster, &values);
+    }
+}
+
+#[test]
+fn replica_that_cut_a_torn_last_round_is_not_trusted_over_one_that_cut_nothing() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2]], &[]);
+    let values = write(&cluster, 0..5);
+    kill_together(&mut cluster, &[1, 2, 3]);
+    damage_last_round(&cluster[1], &values[4]);
+
+    cluster.start(&[1, 3]);
+    assert_mentions(&cluster[1].log(), &["cut a torn tail"]);
+    await_elections(&cluster);
+    cluster.start(&[2]);
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn follower_keeps_committed_records_that_its_leader_has_lost() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2]], &[]);
+    write(&cluster, 0..5);
+    cluster[1].pause();
+    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    cluster[1].resume();
+    write(&cluster, 5..10);
+    // Each write tells the follower that the one before it is committed.
+    cluster[2].stop();
+    assert_eq!(stored_batches(&cluster[2], "t-0").len(), 10);
+    write(&cluster, 10..11);
+    cluster[1].kill();
+    snapshot.write(&cluster[1].data_dir());
+
+    cluster.start(&[1]);
+    assert_eq!(cluster.leader("t", 0), 1);
+    cluster.start(&[2]);
+    wait_until("the follower's verdict", || {
+        cluster[2].log().contains("keeps them")
+            || cluster.placements_at(1, "t")[0].in_sync == [1, 2]
+    });
+    cluster[2].stop();
+    assert_eq!(stored_batches(&cluster[2], "t-0").len(), 10);
+}
+
+#[test]
+fn group_reads_the_records_that_take_the_place_of_lost_ones() {
+    for is_repaired in [true, false] {
+        // The offsets' journal must survive, so it is another core's.
+        let (mut broker, topic) = (0..)
+            .find_map(|attempt| {
+                let broker = Broker::new().with("offsets.topic.num.partitions", 1).started();
+                let topic = format!("t{attempt}");
+                broker.client().create_topic(&topic, 1, &[]);
+                Caller::new(&broker.client(), "g").loaded();
+                let is_apart = broker.metric("core_partitions{core=\"0\"}") == 1.0;
+                is_apart.then_some((broker, topic))
+            })
+            .unwrap();
+        let values = Vec::from_iter((0..6).map(|tag| noise(tag, 100)));
+        let client = broker.client();
+        values.iter().for_each(|value| _ = client.produce(&topic, 0, batch(&[value])).unwrap());
+        Caller::new(&client, "g").commit(&topic, 0, 6).unwrap();
+        await_seal(&broker.data_dir());
+        broker.kill();
+        if is_repaired {
+            flip_in_journal(&broker, &values[5], TO_THE_TABLE);
+            repair(&broker);
+        } else {
+            damage_last_round(&broker, &values[5]);
+        }
+
+        broker.start();
+        let client = broker.client();
+        assert_eq!(client.produce(&topic, 0, batch(&["a", "b", "c"])), Ok(5));
+        assert_eq!(Caller::new(&client, "g").loaded().offset(&topic, 0), Ok(5));
+    }
+}
+
+#[test]
+fn reassignment_deletes_no_copy_until_its_target_is_in_sync() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    cluster[2].stop();
+    let values = write(&cluster, 0..5);
+    assert_eq!(moved(cluster[1].client().call(&move_request(&[(0, Some(&[1, 2]))]))), [Ok(())]);
+    assert_eq!(cluster.placements_at(1, "t")[0].in_sync, [1, 3]);
+
+    cluster.start(&[2]);
+    cluster.await_partition("the move to end", "t", 0, |it| it.replicas == [1, 2]);
+    wait_until("the copy to go", || log_bytes(&cluster[3]) == 0);
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn records_are_not_deleted_while_a_replica_that_may_lead_is_down() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
+    write(&cluster, 0..5);
+    cluster[3].stop();
+    cluster.await_in_sync("t", 0, &[1, 2]);
+    assert_eq!(cluster[1].client().delete_records("t", 3), Err(NotEnoughReplicas));
+    assert_eq!(cluster[1].client().offset_at("t", 0, EARLIEST), Ok(0));
+}
+
+#[test]
+fn records_that_were_reported_as_deleted_stay_deleted() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    write(&cluster, 0..5);
+    [3, 2].into_iter().for_each(|id| cluster[id].stop());
+    let start = cluster[1].client().delete_records("t", 3).unwrap_or(0);
+    cluster[1].kill();
+    cluster.start(&[2, 3]);
+    assert_eq!(cluster.leader_client("t", 0).offset_at("t", 0, EARLIEST), Ok(start));
+}
+
+#[test]
+fn leader_that_restarts_below_the_minimum_serves_what_was_committed() {
+    for has_crashed in [false, true] {
+        let mut cluster = three().started();
+        cluster.create_topic_on("t", &[&[1, 2]], &[("min.insync.replicas", "2")]);
+        let values = write(&cluster, 0..5);
+        cluster[2].kill();
+        cluster.await_in_sync("t", 0, &[1]);
+        if has_crashed {
+            // The leader's own proposals go first, and one of them says what is committed.
+            cluster.create_topic_on("later", &[&[1, 3]], &[]);
+            cluster[1].kill();
+            cluster.start(&[1]);
+        } else {
+            cluster.restart(1);
+        }
+        assert_eq!(cluster.leader("t", 0), 1);
+        let client = cluster[1].client();
+        assert_eq!(client.fetch("t", 0, 0).map(|batches| decode(&batches).len()), Ok(5));
+        assert_eq!(client.values("t", 0), values);
+    }
+}
+
+#[test]
+fn leader_that_is_cut_off_refuses_what_it_alone_would_acknowledge() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3], &[1, 3, 2]], &[]);
+    cluster.create_topic_on("own", &[&[1]], &[]);
+    kill_together(&mut cluster, &[2, 3]);
+    wait_until("its notice", || cluster[1].log().contains("no majority of the voters"));
+    let produce = |topic| {
+        let request = produce_request(topic, [(0, batch(&["v"]))]).with_acks(1);
+        wait_for("an answer", || block_on(cluster[1].client().connection.send(&request)).ok())
+    };
+    assert_eq!(produced(&produce("t")), [Err(NotLeaderOrFollower)]);
+    // No other node could lead this one.
+    assert!(produced(&produce("own"))[0].is_ok());
+}
