@@ -7,7 +7,17 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::{Cluster, Keep};
+use super::{Cluster, Keep, Stall};
+
+/// A clock stays wrong for at least this long. Have retention checked more often.
+pub(crate) const CLOCK_JUMP_MIN: Duration = Duration::from_secs(1);
+
+/// What holds while a round waits for the load.
+pub(crate) enum Phase<'a> {
+    /// The fault has just struck this node, which has yet to be brought back.
+    Struck(Fault, i32, &'a Cluster),
+    Healed,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fault {
@@ -17,6 +27,12 @@ pub(crate) enum Fault {
     Partition,
     /// Needs [`Cluster::on_volatile_disks`].
     PowerCut,
+    /// Needs [`Cluster::on_volatile_disks`].
+    StalledDisk,
+    /// Needs [`Cluster::on_volatile_disks`].
+    FullDisk,
+    /// Needs [`Cluster::with_movable_clocks`].
+    ClockJump,
 }
 
 pub(crate) struct Faults {
@@ -39,7 +55,7 @@ impl Faults {
     /// `await_progress` must wait until the load has got further. It is called at the end, and
     /// also during most of the faults that spare a majority.
     #[track_caller]
-    pub(crate) fn round(&mut self, cluster: &mut Cluster, mut await_progress: impl FnMut()) {
+    pub(crate) fn round(&mut self, cluster: &mut Cluster, mut await_progress: impl FnMut(Phase)) {
         let (fault, victims) = (self.draw_fault(), self.draw_victims(cluster));
         let is_outlived = victims.len() == 1 && self.rng.random_bool(0.7);
         // Some end before anyone notices, and some in the middle of the failover.
@@ -48,9 +64,9 @@ impl Faults {
         let until = if is_outlived { "the load goes on".into() } else { format!("{outage:?}") };
         println!("round {}: {fault:?} of {victims:?}, until {until}", self.rounds());
 
-        self.strike(cluster, fault, &victims);
+        let stalls = self.strike(cluster, fault, &victims);
         if is_outlived {
-            await_progress()
+            await_progress(Phase::Struck(fault, victims[0], cluster))
         } else {
             std::thread::sleep(outage)
         }
@@ -58,8 +74,11 @@ impl Faults {
             Fault::Kill | Fault::PowerCut => cluster.start(&victims),
             Fault::Pause => victims.iter().for_each(|&id| cluster[id].resume()),
             Fault::Partition => cluster.network().heal(),
+            Fault::StalledDisk => drop(stalls),
+            Fault::FullDisk => victims.iter().for_each(|&id| cluster.disk(id).free()),
+            Fault::ClockJump => victims.iter().for_each(|&id| cluster[id].set_clock_offset(0)),
         }
-        await_progress();
+        await_progress(Phase::Healed);
     }
 
     pub(crate) fn rounds(&self) -> u64 {
@@ -87,8 +106,22 @@ impl Faults {
     }
 
     #[track_caller]
-    fn strike(&mut self, cluster: &mut Cluster, fault: Fault, victims: &[i32]) {
+    fn strike(&mut self, cluster: &mut Cluster, fault: Fault, victims: &[i32]) -> Vec<Stall> {
         match fault {
+            Fault::StalledDisk => {
+                return victims.iter().map(|&id| cluster.disk(id).stall()).collect();
+            }
+            Fault::FullDisk => victims.iter().for_each(|&id| cluster.disk(id).fill()),
+            Fault::ClockJump => {
+                // Past the default retention, either way.
+                let days = self.rng.random_range(8..400) * if self.rng.random() { 1 } else { -1 };
+                // Clocks that agree are believed, so each jumps by another amount.
+                for (&id, times) in victims.iter().zip(1..) {
+                    println!("  node {id} by {} days", days * times);
+                    cluster[id].set_clock_offset(days * times);
+                }
+                std::thread::sleep(CLOCK_JUMP_MIN);
+            }
             Fault::Kill => victims.iter().for_each(|&id| cluster[id].kill()),
             Fault::Pause => victims.iter().for_each(|&id| cluster[id].pause()),
             Fault::PowerCut => {
@@ -101,5 +134,6 @@ impl Faults {
             }
             Fault::Partition => victims.iter().for_each(|&id| cluster.isolate(id)),
         }
+        Vec::new()
     }
 }

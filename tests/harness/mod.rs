@@ -26,7 +26,7 @@ pub(crate) use client::*;
 pub(crate) use cluster::{Cluster, Placement};
 pub(crate) use commands::{command, outcome};
 pub(crate) use disk::{Keep, Stall, VolatileDisk};
-pub(crate) use faults::{Fault, Faults};
+pub(crate) use faults::{CLOCK_JUMP_MIN, Fault, Faults, Phase};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use ledger::{Ledger, Loss, Mix};

@@ -1,5 +1,6 @@
 //! Three nodes on hosts and disks of their own, under faults of every kind.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -8,11 +9,14 @@ use super::traffic::{PARTITIONS, Traffic};
 use super::*;
 
 #[test]
-#[ignore = "needs root, iproute2, what the power cuts need, and tests/requirements.txt"]
-fn stock_clients_lose_repeat_and_reorder_nothing_through_kills_pauses_partitions_and_power_cuts() {
+#[ignore = "needs root, iproute2, libfaketime, what the power cuts need, and tests/requirements.txt"]
+fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_networks_disks_and_clocks()
+{
     let mut cluster = with_quick_groups(Cluster::in_namespaces(3))
         .on_volatile_disks(&[])
+        .with_movable_clocks()
         .with("log.segment.bytes", 1 << 20)
+        .with("log.retention.check.interval.ms", CLOCK_JUMP_MIN.as_millis() / 4)
         .with("replica.lag.time.max.ms", 2000)
         .with("leader.imbalance.check.interval.seconds", 2);
     // A partition's leader and followers are then on different cores.
@@ -34,11 +38,30 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_kills_pauses_partitions
     consuming["coordinator.query.interval.ms"] = 500.into();
     let traffic = Traffic::start(&cluster, &producing, &consuming);
 
-    let kinds = [Fault::Kill, Fault::Pause, Fault::Partition, Fault::PowerCut];
+    let kinds = [
+        Fault::Kill,
+        Fault::Pause,
+        Fault::Partition,
+        Fault::PowerCut,
+        Fault::StalledDisk,
+        Fault::FullDisk,
+        Fault::ClockJump,
+    ];
     let (mut faults, mut waits) = (Faults::new(seed(), &kinds), Vec::<Duration>::new());
-    while faults.rounds() < knob("FLUSHLINE_TEST_CHAOS_ROUNDS", 4) {
-        faults.round(&mut cluster, || {
+    let mut failovers = BTreeMap::<Fault, Vec<Duration>>::new();
+    while faults.rounds() < knob("FLUSHLINE_TEST_CHAOS_ROUNDS", kinds.len() as u64) {
+        faults.round(&mut cluster, |phase| {
             let began = Instant::now();
+            if let Phase::Struck(fault @ (Fault::StalledDisk | Fault::FullDisk), id, cluster) =
+                phase
+                && leads_any(cluster, id)
+            {
+                // A full disk takes writes for as long as its journal has room.
+                wait_until("other nodes to lead", || !leads_any(cluster, id));
+                traffic.await_writes();
+                failovers.entry(fault).or_default().push(began.elapsed());
+                println!("  every partition took a write elsewhere after {:.1?}", began.elapsed());
+            }
             traffic.await_progress();
             waits.push(began.elapsed());
             println!("  written, read and committed again after {:.1?}", began.elapsed());
@@ -50,6 +73,15 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_kills_pauses_partitions
     let (median, longest) = (waits[waits.len() / 2], waits[waits.len() - 1]);
     println!("{records} records; waits: median {median:.1?}, longest {longest:.1?}");
     println!("rounds by fault and nodes struck: {:?}", faults.counts);
+    for (fault, times) in failovers {
+        let (count, longest) = (times.len(), times.iter().max().unwrap());
+        println!("{fault:?} of a leader, {count} times: writes resumed within {longest:.1?}");
+    }
+}
+
+/// Whether node `id` leads a partition of the traffic, as another node sees it.
+fn leads_any(cluster: &Cluster, id: i32) -> bool {
+    cluster.placements_at(1 + id % 3, "t").iter().any(|it| it.leader == Some(id))
 }
 
 #[test]

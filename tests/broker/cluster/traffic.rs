@@ -59,6 +59,12 @@ impl Traffic {
     /// acknowledged, read and committed.
     #[track_caller]
     pub(super) fn await_progress(&self) {
+        self.await_commits(&self.await_writes());
+    }
+
+    /// The first half of [`Self::await_progress`]. Gives the offsets after those records.
+    #[track_caller]
+    pub(super) fn await_writes(&self) -> [i64; PARTITIONS as usize] {
         let since_ms = now_ms();
         let mut ends = [None; PARTITIONS as usize];
         wait_until("an acknowledgement for each producer in each partition", || {
@@ -70,7 +76,7 @@ impl Traffic {
             }
             ends.iter().all(Option::is_some)
         });
-        self.await_commits(&ends.map(Option::unwrap));
+        ends.map(Option::unwrap)
     }
 
     /// Ends the traffic. Each record that was sent must then be stored once, in its producer's

@@ -155,7 +155,7 @@ fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
             cluster.await_replicated(topic);
         }
         job.advance();
-        faults.round(&mut cluster, || job.advance());
+        faults.round(&mut cluster, |_| job.advance());
     }
     job.await_output(job.fed);
     (job.workers, job.zombies) = Default::default();
