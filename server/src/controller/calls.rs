@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Controller, LogEnd};
 use crate::metadata::{Applied, BrokerEpoch, Command, NodeId, Rejection};
 use crate::peers::{Door, Message, Service, Unreachable};
-use crate::quorum::{ForgetError, Leader, NotLeader, Status};
+use crate::quorum::{ForgetError, Leader, NotLeader, Status, UploadId, upload};
 use crate::refusal::Refusal;
 
 /// Enough for an election of the quorum's leader, and a few slow syncs.
@@ -42,6 +42,8 @@ pub(super) enum Call {
     Time,
     /// Level 2. Any voter answers this, of the voter that asks.
     Recall(NodeId),
+    /// Stands for a large call that the node has taken in pieces.
+    Uploaded(UploadId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,12 +154,19 @@ impl Controller {
         call: &Call,
         time_max: Duration,
     ) -> Result<Reply, Unreachable> {
-        let request = Message::encode(&(self.metadata().cluster_id(), call));
+        let encode = |call: &Call| Message::encode(&(self.metadata().cluster_id(), call));
+        let request = encode(call);
+        let send = |piece| self.links.call(door, address, Service::Quorum, piece, time_max);
+        let request =
+            upload(&request, send).await?.map_or(request, |id| encode(&Call::Uploaded(id)));
         self.links.call(door, address, Service::Controller, request, time_max).await?.decode()
     }
 
     pub(super) async fn answer(&self, request: &Message) -> Result<Message, Unreachable> {
-        let (cluster_id, call): (String, Call) = request.decode()?;
+        let (cluster_id, call): (String, Call) = match request.decode()? {
+            (_, Call::Uploaded(id)) => self.quorum.take_upload(id)?.decode()?,
+            whole => whole,
+        };
         let is_ours = cluster_id == self.metadata().cluster_id();
         Ok(Message::encode(&if is_ours { self.serve(call).await } else { Reply::NotLeader }))
     }
@@ -165,6 +174,8 @@ impl Controller {
     pub(super) async fn serve(&self, call: Call) -> Reply {
         let reply = match call {
             Call::Ping => Ok(Reply::Done),
+            // `answer` has put its call in its place, unless one upload names another.
+            Call::Uploaded(_) => Err(NotLeader),
             Call::Recall(node) => Ok(self.recall(node)),
             Call::Time => Ok(Reply::Time(self.trusted_time_ms())),
             Call::LogEnds(wanted) => Ok(Reply::LogEnds((self.own_logs)(wanted).await)),

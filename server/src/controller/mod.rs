@@ -62,6 +62,10 @@ impl Machine for Metadata {
     fn apply(&mut self, command: Command) -> Self::Outcome {
         self.apply(command)
     }
+
+    fn after_recovery(survivor: i32) -> Vec<Command> {
+        vec![Command::KeepOnly(survivor)]
+    }
 }
 
 pub(crate) struct Parts {

@@ -16,6 +16,10 @@ use crate::refusal::Refusal;
 
 /// Proposals that may queue; further proposers wait.
 const PROPOSALS_MAX: usize = 1024;
+/// Commands share an entry of the quorum's log up to this size, as they travel between nodes.
+const ENTRY_BYTES: usize = 128 << 10;
+/// A larger command is refused. One that names every partition of the largest cluster is smaller.
+const COMMAND_BYTES_MAX: usize = 8 << 20;
 
 type Outcome = Result<Applied, Refusal>;
 type Errand = Box<dyn FnOnce(Rc<Controller>) + Send>;
@@ -156,12 +160,40 @@ impl Controller {
             while proposals.recv_many(&mut batch, PROPOSALS_MAX).await > 0 {
                 let counts: Vec<_> = batch.iter().map(|it| it.commands.len()).collect();
                 let commands = batch.iter_mut().flat_map(|it| it.commands.drain(..)).collect();
-                let mut outcomes = self.propose(commands).await.into_iter();
+                let mut outcomes = self.propose_in_entries(commands).await.into_iter();
                 for (Proposal { reply, .. }, count) in batch.drain(..).zip(counts) {
                     let _ = reply.send(outcomes.by_ref().take(count).collect());
                 }
             }
         };
         futures::join!(errands, proposals);
+    }
+
+    /// Proposes the commands in order, in entries that are small enough to be agreed in time.
+    async fn propose_in_entries(&self, commands: Vec<Command>) -> Vec<Outcome> {
+        let (count, mut outcomes) = (commands.len(), Vec::new());
+        let sized = commands.into_iter().map(|it| (Message::encode(&it).head.len(), it));
+        let mut sized = sized.peekable();
+        while let Some((mut bytes, first)) = sized.next() {
+            if bytes > COMMAND_BYTES_MAX {
+                outcomes.push(Err(Refusal::Limit(format!(
+                    "the change takes {bytes} bytes, and the limit is {COMMAND_BYTES_MAX}; make \
+                     it in several requests"
+                ))));
+                continue;
+            }
+            let mut entry = vec![first];
+            while let Some((more, next)) = sized.next_if(|(more, _)| bytes + more <= ENTRY_BYTES) {
+                bytes += more;
+                entry.push(next);
+            }
+            outcomes.extend(self.propose(entry).await);
+            if matches!(outcomes.last(), Some(Err(Refusal::NoQuorum))) {
+                // Each further entry would wait as long.
+                break;
+            }
+        }
+        outcomes.resize(count, Err(Refusal::NoQuorum));
+        outcomes
     }
 }

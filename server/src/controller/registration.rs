@@ -35,7 +35,6 @@ impl Controller {
     pub(super) async fn stay_registered(&self, findings: Findings, record: RunRecord) {
         let node = self.settings.node_id;
         let (mut snapshots, mut complaint) = (self.quorum.snapshots(), None);
-        let mut is_last_one = self.settings.cluster.force_alone;
         if findings.has_crashed && findings.has_logs {
             tracing::warn!("the last run did not stop cleanly; starting a new leader epoch");
         }
@@ -48,16 +47,14 @@ impl Controller {
                 None => {
                     let registration = self.registration();
                     let has_crashed = findings.as_ref().is_some_and(|it| it.has_crashed);
-                    let alone = is_last_one.then_some(Command::KeepOnly(node));
                     let trust =
                         findings.iter().flat_map(|it| it.admissions(node, &metadata, &record));
                     let register = Command::Register { node, registration, has_crashed };
-                    alone.into_iter().chain(trust).chain([register]).collect()
+                    trust.chain([register]).collect()
                 }
                 Some(own) => {
                     // From here on this run vouches for its logs itself.
                     findings = None;
-                    is_last_one = false;
                     let mut commands = self.closed_windows(&metadata);
                     if own.is_fenced() {
                         commands.push(Command::SetStanding(node, own.epoch, Standing::Active));

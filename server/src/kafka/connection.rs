@@ -115,7 +115,8 @@ impl Connection {
         queue: mpsc::UnboundedSender<Pending>,
     ) -> Result<(), Hangup> {
         let session = &self.session;
-        let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max);
+        let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max)
+            .taking_peers(session.caller().door.is_some());
         let mut turn_bytes = 0;
         let admit = |api: &Api| match (api.audience, session.caller().door) {
             (Audience::Peers, None) => Err(Hangup::NotForPeers),

@@ -32,6 +32,8 @@ pub(super) struct Frames<'a, R> {
     stream: R,
     memory: &'a Memory,
     frame_bytes_max: usize,
+    /// Whether other nodes may call here. Only their pools limit their frames.
+    takes_peers: bool,
     buffer: Vec<u8>,
     /// Where the unused part of `buffer` starts.
     start: usize,
@@ -40,7 +42,11 @@ pub(super) struct Frames<'a, R> {
 impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     pub(super) fn new(stream: R, memory: &'a Memory, frame_bytes_max: usize) -> Self {
         let buffer = Vec::with_capacity(READ_BUFFER_BYTES);
-        Self { stream, memory, frame_bytes_max, buffer, start: 0 }
+        Self { stream, memory, frame_bytes_max, takes_peers: false, buffer, start: 0 }
+    }
+
+    pub(super) fn taking_peers(self, takes_peers: bool) -> Self {
+        Self { takes_peers, ..self }
     }
 
     /// The next frame without its length, or nothing if the client has finished.
@@ -54,13 +60,18 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         let bytes = usize::try_from(length).ok().filter(|&bytes| bytes >= PREAMBLE_BYTES);
         let bytes = bytes.filter(|&bytes| bytes <= self.frame_bytes_max.max(PLAUSIBLE_BYTES_MAX));
         let bytes = bytes.ok_or(Hangup::NotKafka(length))?;
-        within(bytes, self.frame_bytes_max)?;
+        if !self.takes_peers || bytes > self.memory.responses.capacity() {
+            within(bytes, self.frame_bytes_max)?;
+        }
         self.start += LENGTH_BYTES;
 
         let Some(preamble) = self.peek(PREAMBLE_BYTES).await? else { return Ok(None) };
         let api = Api::of(request::peek(preamble)?)?;
         admit(api)?;
         let is_from_peer = api.audience == Audience::Peers;
+        if !is_from_peer {
+            within(bytes, self.frame_bytes_max)?;
+        }
         let is_relayed = is_from_peer && {
             let start = self.peek(bytes.min(peer::SERVICE_WITHIN_BYTES)).await?;
             start.and_then(peer::service_of) == Some(Service::Broker as i8)

@@ -15,11 +15,7 @@ impl<M: Machine> Quorum<M> {
     pub(crate) fn handle(&self, request: Message) -> impl Future<Output = Message> + use<M> {
         let node = self.0.clone();
         async move {
-            let answer = match request.decode() {
-                Ok(Request::Hello) => accept(Ok::<_, String>(node.greeting())),
-                Ok(Request::Call { to, cluster, call }) => node.answer(to, cluster, *call).await,
-                Err(garbled) => Err(garbled.to_string()),
-            };
+            let answer = node.handle(request).await;
             answer.unwrap_or_else(|refusal| Message::encode(&Err::<(), _>(refusal)))
         }
     }
@@ -31,6 +27,21 @@ fn accept(outcome: Result<impl Serialize, impl ToString>) -> Result<Message, Str
 }
 
 impl<M: Machine> Node<M> {
+    async fn handle(&self, mut request: Message) -> Result<Message, String> {
+        self.uploads.borrow_mut().drop_idle();
+        loop {
+            return match request.decode().map_err(|garbled| garbled.to_string())? {
+                Request::Hello => accept(Ok::<_, String>(self.greeting())),
+                Request::Call { to, cluster, call } => self.answer(to, cluster, *call).await,
+                Request::Piece(id) => accept(self.uploads.borrow_mut().add(id, &request.records)),
+                Request::Uploaded(id) => {
+                    request = self.uploads.borrow_mut().take(id)?;
+                    continue;
+                }
+            };
+        }
+    }
+
     fn greeting(&self) -> Greeting {
         let view = self.raft.server_metrics();
         let view = view.borrow_watched();

@@ -38,8 +38,23 @@ pub(crate) enum BootError {
     NoAddress(i32),
     #[error("cannot recover the quorum: this node holds none of it; use one that was a member")]
     NothingToRecover,
-    #[error("cannot recover the quorum on node {0}: add it to controller.quorum.voters first")]
-    Unlisted(i32),
+    #[error(
+        "cannot use controller.quorum.force.alone: controller.quorum.voters names other nodes; \
+         leave only this one there"
+    )]
+    ListsOthers,
+    #[error(
+        "cannot use controller.quorum.force.alone: the voters {0:?} are running, so the quorum is \
+         not lost; list them in controller.quorum.voters again and remove the setting or, to give \
+         up all that they hold, stop them first"
+    )]
+    NotLost(Vec<i32>),
+    #[error(
+        "this node belongs to a quorum with the voters {0:?}, and controller.quorum.force.alone \
+         has been left set since an earlier start; list them in controller.quorum.voters again \
+         or, if they are lost for good, start once without the setting and then with it"
+    )]
+    ForceLeftSet(Vec<i32>),
     #[error(transparent)]
     Load(#[from] OpenError),
     #[error("cannot record this start in the data directory: {0}")]

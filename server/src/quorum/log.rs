@@ -34,12 +34,23 @@ pub(super) struct Ledger {
     /// The entry before `entries`.
     pub(super) purged: Option<LogId>,
     pub(super) entries: Vec<Entry>,
+    /// Whether the last start had `controller.quorum.force.alone`. Missing until one has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) had_force_alone: Option<bool>,
 }
 
 impl Ledger {
     pub(super) fn fresh(identity: Identity) -> Self {
         let entries = Vec::new();
-        Self { identity, cluster: None, vote: None, committed: None, purged: None, entries }
+        Self {
+            identity,
+            cluster: None,
+            vote: None,
+            committed: None,
+            purged: None,
+            entries,
+            had_force_alone: None,
+        }
     }
 
     pub(super) fn last(&self) -> Option<LogId> {

@@ -19,11 +19,18 @@ use super::files::{Files, SNAPSHOT_FILE};
 use super::log::Log;
 use super::types::{Json, LogId, Snapshot, SnapshotMeta, Types, weight};
 
-/// Each append rewrites the entries since the snapshot, so a new one is due once they weigh this
-/// share of the last, within these bounds.
-const TAIL_SHARE: usize = 64;
+/// Each append rewrites the entries since the snapshot. A new snapshot is due once those rewrites add
+/// up to this many times its size, so that neither cost outgrows the other, whatever the entries' size.
+const REWRITES_PER_SNAPSHOT: usize = 4;
 const TAIL_BYTES_MIN: usize = 16 << 10;
-const TAIL_BYTES_MAX: usize = 256 << 10;
+
+/// The entries since the snapshot.
+#[derive(Clone, Copy, Default)]
+struct Tail {
+    bytes: usize,
+    /// The sum of its sizes after each append.
+    rewritten_bytes: usize,
+}
 
 /// The contents of the snapshot's file, and of a message that carries it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,7 +64,7 @@ struct Shared<M> {
     /// What is on disk.
     image: RefCell<Option<Image>>,
     saving: Mutex<()>,
-    tail_bytes: Cell<usize>,
+    tail: Cell<Tail>,
     snapshot_due: Notify,
 }
 
@@ -76,7 +83,7 @@ impl<M: Machine> Applier<M> {
             position: RefCell::new(position),
             image: RefCell::new(image),
             saving: Mutex::new(()),
-            tail_bytes: Cell::new(0),
+            tail: Cell::default(),
             snapshot_due: Notify::new(),
         })))
     }
@@ -106,9 +113,13 @@ impl<M: Machine> Applier<M> {
 
     fn lengthen_tail(&self, bytes: usize) {
         let image_bytes = self.0.image.borrow().as_ref().map_or(0, |image| image.state.len());
-        self.0.tail_bytes.update(|tail| tail + bytes);
-        let tail_bytes_max = (image_bytes / TAIL_SHARE).clamp(TAIL_BYTES_MIN, TAIL_BYTES_MAX);
-        if self.0.tail_bytes.get() >= tail_bytes_max {
+        let mut tail = self.0.tail.get();
+        tail.bytes += bytes;
+        tail.rewritten_bytes += tail.bytes;
+        self.0.tail.set(tail);
+        if tail.bytes >= TAIL_BYTES_MIN
+            && tail.rewritten_bytes >= REWRITES_PER_SNAPSHOT * image_bytes
+        {
             self.0.snapshot_due.notify_one();
         }
     }
@@ -181,7 +192,7 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, state: Json) -> io::Result<()> {
         let parsed = state.parse().map_err(not_understood)?;
         self.save(&Image::new(meta.clone(), state)).await;
-        self.0.tail_bytes.set(0);
+        self.0.tail.take();
         self.publish(Arc::new(parsed), meta.clone());
         Ok(())
     }
@@ -197,7 +208,7 @@ impl<M: Machine> RaftSnapshotBuilder<Types> for Applier<M> {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let state = Json::of(&**self.0.state.borrow());
         let image = Image::new(self.0.position.borrow().clone(), state);
-        self.0.tail_bytes.set(0);
+        self.0.tail.take();
         self.save(&image).await;
         Ok(image.into_snapshot())
     }

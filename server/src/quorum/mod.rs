@@ -3,11 +3,13 @@
 //! A command's outcome is given only once a majority of the voters hold it on disk. All of this
 //! runs on one core, and takes its time, randomness, disk and network from outside.
 //!
-//! - `boot`: what a start loads, refuses and recovers
+//! - `boot`: what a start loads and refuses
+//! - `recovery`: going on alone, after most voters are lost
 //! - `admission`: founding a cluster, joining one, and noticing that it is another
 //! - `roster`: the leader's changes to the membership
 //! - `timers`: heartbeats and elections
 //! - `calls`, `network`: answering other nodes, and calling them
+//! - `uploads`: requests that are too large for one frame
 //! - `log`, `machine`, `files`: the storage
 
 mod admission;
@@ -19,11 +21,13 @@ mod identity;
 mod log;
 mod machine;
 mod network;
+mod recovery;
 mod roster;
 #[cfg(test)]
 mod tests;
 mod timers;
 mod types;
+mod uploads;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -48,6 +52,8 @@ use self::log::Log;
 use self::machine::Applier;
 use self::network::Directory;
 use self::types::{Address, Json, LogId, Types};
+use self::uploads::Uploads;
+pub(crate) use self::uploads::{UploadId, upload};
 use crate::peers::{Door, Transport};
 
 /// Proposals that may wait for a majority, or for room on a disk. Further ones are refused.
@@ -62,6 +68,9 @@ pub(crate) trait Machine: Clone + Serialize + DeserializeOwned + 'static {
 
     /// Must depend on nothing but the state and the command.
     fn apply(&mut self, command: Self::Command) -> Self::Outcome;
+
+    /// What is applied first once `survivor` has recovered the quorum alone.
+    fn after_recovery(survivor: i32) -> Vec<Self::Command>;
 }
 
 pub(crate) struct Parts {
@@ -72,7 +81,7 @@ pub(crate) struct Parts {
     pub(crate) address: Option<(Door, String)>,
     /// Whether the data directory holds partitions.
     pub(crate) has_logs: bool,
-    /// Disaster recovery: become the only voter, and count all of this node's log as agreed.
+    /// `controller.quorum.force.alone`.
     pub(crate) force_alone: bool,
     pub(crate) store: Store,
     pub(crate) transport: Rc<dyn Transport>,
@@ -157,6 +166,7 @@ struct Node<M: Machine> {
     applied_to_join: Notify,
     /// Held through each change of membership, which may take two entries.
     changing: Mutex<()>,
+    uploads: RefCell<Uploads>,
 }
 
 impl<M: Machine> Quorum<M> {

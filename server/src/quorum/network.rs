@@ -22,6 +22,7 @@ use super::identity::Cluster;
 use super::log::Log;
 use super::machine::Image;
 use super::types::{Address, Json, Membership, Snapshot, Types, Vote};
+use super::uploads::{UploadId, upload};
 use crate::peers::{Door, Link, Message, Service, Transport};
 
 /// A call may take this long, and as long again for each MiB.
@@ -37,6 +38,10 @@ pub(super) enum Request {
         cluster: Cluster,
         call: Box<Call>,
     },
+    /// Begins or continues an upload, with the message's records. Answered by its id.
+    Piece(Option<UploadId>),
+    /// Stands for the request that was uploaded.
+    Uploaded(UploadId),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,8 +72,12 @@ pub(super) async fn ask<T: DeserializeOwned>(
 ) -> Result<T, String> {
     let request = Message::encode(request);
     let timeout = CALL_TIME * (1 + (request.head.len() >> 20) as u32);
-    let answer = link.call(Service::Quorum, request, timeout).await;
-    answer.and_then(|answer| answer.decode()).map_err(|error| error.to_string())?
+    let answer = async {
+        let id = upload(&request, |piece| link.call(Service::Quorum, piece, timeout)).await?;
+        let request = id.map_or(request, |id| Message::encode(&Request::Uploaded(id)));
+        link.call(Service::Quorum, request, timeout).await?.decode()
+    };
+    answer.await.map_err(|error| error.to_string())?
 }
 
 /// Where the nodes are.

@@ -229,10 +229,6 @@ impl Cluster {
                 },
             );
         }
-        if self.force_alone && self.voters.keys().any(|&voter| voter != node) {
-            let problem = "controller.quorum.voters names other nodes; leave only this one there";
-            return refuse("controller.quorum.force.alone", problem);
-        }
         if self.session_timeout < 2 * self.heartbeat_interval {
             return refuse(
                 "broker.heartbeat.interval.ms",

@@ -117,7 +117,6 @@ fn what_cannot_be_given_stops_the_start() {
         ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
         ("process.roles=controller", "every node is a broker"),
         ("process.roles=broker", "list the other nodes"),
-        ("controller.quorum.voters=2@a:1\ncontroller.quorum.force.alone=true", "only this one"),
         ("journal.bytes=4194304", "raise it to 5242880"),
         ("message.max.bytes=268435456", "set memory.budget.bytes="),
     ] {

@@ -37,6 +37,10 @@ impl Machine for Words {
         self.words.push(word);
         self.words.len()
     }
+
+    fn after_recovery(_: i32) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 pub(super) fn paused(test: impl Future<Output = ()>) {
