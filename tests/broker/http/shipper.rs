@@ -3,11 +3,32 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
 use tokio::net::TcpSocket;
 
 use crate::harness::*;
+
+/// Starts syslog-ng, and gives the file that it reads.
+fn ship(directory: &Path, address: &str) -> (Process, File) {
+    let path = |name| directory.join(name);
+    let manual = include_str!("../../../docs/http.md");
+    let configuration =
+        manual.split("```").find_map(|block| block.strip_prefix("syslog-ng\n")).unwrap();
+    assert_mentions(configuration, &["/var/log/app.log", "127.0.0.1:8082"]);
+    let configuration = configuration
+        .replace("/var/log/app.log", path("app.log").to_str().unwrap())
+        .replace("127.0.0.1:8082", address);
+    fs::write(path("conf"), configuration).unwrap();
+    let file = File::create(path("app.log")).unwrap();
+    let mut command = Command::new("/usr/sbin/syslog-ng");
+    command.args(["--foreground", "--stderr", "--no-caps"]);
+    for (option, name) in [("-f", "conf"), ("-R", "persist"), ("-p", "pid"), ("-c", "control")] {
+        command.arg(option).arg(path(name));
+    }
+    (Process::spawn(command.stderr(File::create(path("stderr")).unwrap())), file)
+}
 
 #[test]
 #[ignore = "needs syslog-ng-core and syslog-ng-mod-http"]
@@ -20,21 +41,7 @@ fn syslog_ng_delivers_a_file_across_restarts() {
 
     let directory = scratch();
     let path = |name| directory.path().join(name);
-    let manual = include_str!("../../../docs/http.md");
-    let configuration =
-        manual.split("```").find_map(|block| block.strip_prefix("syslog-ng\n")).unwrap();
-    assert_mentions(configuration, &["/var/log/app.log", "127.0.0.1:8082"]);
-    let configuration = configuration
-        .replace("/var/log/app.log", path("app.log").to_str().unwrap())
-        .replace("127.0.0.1:8082", &address);
-    fs::write(path("conf"), configuration).unwrap();
-    let mut file = File::create(path("app.log")).unwrap();
-    let mut command = Command::new("/usr/sbin/syslog-ng");
-    command.args(["--foreground", "--stderr", "--no-caps"]);
-    for (option, name) in [("-f", "conf"), ("-R", "persist"), ("-p", "pid"), ("-c", "control")] {
-        command.arg(option).arg(path(name));
-    }
-    let _shipper = Process::spawn(command.stderr(File::create(path("stderr")).unwrap()));
+    let (_shipper, mut file) = ship(directory.path(), &address);
     let failures =
         || fs::read_to_string(path("stderr")).unwrap().matches("error sending HTTP").count();
 
@@ -64,4 +71,21 @@ fn syslog_ng_delivers_a_file_across_restarts() {
         stored.iter().filter(|&value| seen.insert(value)).cloned().collect();
     assert!(without_repeats == lines, "{} of {} lines arrived", without_repeats.len(), lines.len());
     println!("{} lines were stored twice", stored.len() - lines.len());
+}
+
+#[test]
+#[ignore = "needs syslog-ng-core and syslog-ng-mod-http"]
+fn syslog_ng_keeps_a_line_that_the_topic_refuses_until_it_is_taken() {
+    let (broker, directory) = (Broker::new().started(), scratch());
+    let client = broker.client();
+    client.create_topic("logs", 1, &[("max.message.bytes", "2000")]);
+    let (_shipper, mut file) = ship(directory.path(), &broker.http_address());
+    let lines = ["first".into(), "x".repeat(5000), "y".repeat(200_000), "last".into()];
+    writeln!(file, "{}", lines.join("\n")).unwrap();
+    let has_last = || client.values("logs", 0).last().is_some_and(|it| it == "last");
+    wait_until("repeated refusals", || has_last() || broker.metric("http_errors_total") > 4.0);
+
+    command(&broker, "configs --alter --topic logs --delete-config max.message.bytes").unwrap();
+    wait_until("the last line", has_last);
+    assert!(client.values("logs", 0).concat() == lines.concat().as_bytes());
 }
