@@ -9,10 +9,11 @@ FROM debian:bookworm-slim
 COPY --from=build /source/target/release/flushline /usr/local/bin/
 RUN useradd --system flushline && install -d -o flushline -m 700 /var/lib/flushline
 USER flushline
-ENV KAFKA_LOG_DIRS=/var/lib/flushline \
-    KAFKA_LISTENERS=PLAINTEXT://0.0.0.0:9092 \
-    KAFKA_HTTP_LISTENER=0.0.0.0:8082 \
-    KAFKA_METRICS_LISTENER=0.0.0.0:9644
+# A settings file, KAFKA_* variables and --override all win over these.
+ENV FLUSHLINE_DEFAULT_LOG_DIRS=/var/lib/flushline \
+    FLUSHLINE_DEFAULT_LISTENERS=PLAINTEXT://0.0.0.0:9092 \
+    FLUSHLINE_DEFAULT_HTTP_LISTENER=0.0.0.0:8082 \
+    FLUSHLINE_DEFAULT_METRICS_LISTENER=0.0.0.0:9644
 # For `bench` and `tune`, which write under the working directory.
 WORKDIR /var/lib/flushline
 VOLUME /var/lib/flushline

@@ -24,6 +24,8 @@ use crate::kafka::describe_errors;
 use crate::listener::{self, Connections};
 use crate::metrics::{Exporter, describe_machine};
 use crate::runtime::{Phase, Shared};
+use crate::security::OriginCheck;
+use crate::settings::Protection;
 
 pub(crate) const CONNECTIONS_MAX: usize = 32;
 
@@ -40,13 +42,18 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub(crate) async fn serve(self: Rc<Self>, listener: TcpListener) {
         let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let settings = &self.shared.settings;
+        let bind = settings.metrics_listener.as_ref();
+        let origins = Rc::new(OriginCheck::new(settings, bind, &Protection::default()));
         while let Ok(place) = places.clone().acquire_owned().await {
-            let (stream, _) = listener::accept(&listener).await;
-            let monitor = self.clone();
+            let (stream, peer) = listener::accept(&listener).await;
+            let is_local = stream.local_addr().is_ok_and(|local| local.ip() == peer.ip());
+            let shows_names = is_local || !settings.security.hides_names;
+            let (monitor, origins) = (self.clone(), origins.clone());
             tokio::task::spawn_local(async move {
-                let monitor = &monitor;
+                let (monitor, origins) = (&monitor, &*origins);
                 let service = service_fn(|request| async move {
-                    Ok::<_, Infallible>(monitor.respond(&request).await)
+                    Ok::<_, Infallible>(monitor.respond(&request, origins, shows_names).await)
                 });
                 let mut http = http1::Builder::new();
                 let exchange =
@@ -66,12 +73,20 @@ impl Monitor {
         }
     }
 
-    async fn respond<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
+    async fn respond<B>(
+        &self,
+        request: &Request<B>,
+        origins: &OriginCheck,
+        shows_names: bool,
+    ) -> Response<Full<Bytes>> {
         let (status, body) = match request.uri().path() {
+            _ if let Err(why) = origins.check(request.headers()) => {
+                (StatusCode::FORBIDDEN, why + "\n")
+            }
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
             }
-            "/metrics" => (StatusCode::OK, self.metrics().await),
+            "/metrics" => (StatusCode::OK, self.metrics(shows_names).await),
             "/health/live" => (StatusCode::OK, "live\n".into()),
             "/health/ready" => match self.faults().await {
                 faults if faults.is_empty() => (StatusCode::OK, "ready\n".into()),
@@ -86,7 +101,7 @@ impl Monitor {
         response
     }
 
-    async fn metrics(&self) -> String {
+    async fn metrics(&self, shows_names: bool) -> String {
         let Shared { settings, metrics, mailboxes, groups, transactions, .. } = &*self.shared;
         self.collect_latencies().await;
         let reports = self.ask_cores(Core::report).await.unwrap_or_default();
@@ -107,6 +122,9 @@ impl Monitor {
         if let Some((census, metadata)) = census {
             Report::describe_cores(&mut page, &reports);
             describe_errors(&mut page, &reports);
+            if !shows_names {
+                return page.into_text();
+            }
             census.describe_topics(&mut page, &reports);
             census.describe_windows(&mut page);
             if settings.partition_metrics {

@@ -2,6 +2,9 @@
 //!
 //! That thread only accepts connections, answers the monitor and waits for signals.
 
+mod signals;
+mod staleness;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
@@ -13,7 +16,7 @@ use flushline_engine::DataDir;
 use futures::future::{LocalBoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use signals::Signals;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 
@@ -53,7 +56,7 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Cause::Thread)?;
     Ok(LocalSet::new().block_on(&runtime, async {
-        let mut signals = Signals::listen().map_err(Cause::Thread)?;
+        let mut signals = Signals::listen(guards.clone()).map_err(Cause::Thread)?;
         let data_dir = DataDir::lock(&settings.data_dir)?;
         settings.budget.fit_disk(data_dir.capacity_bytes());
         let ports = Ports::open(&settings).await?;
@@ -191,6 +194,7 @@ impl Node {
             () = signals.next() => return Ok(()),
         }
 
+        spawn_local(staleness::watch(self.shared.clone(), self.guards.clone()));
         self.shared.phase.send_replace(Phase::Serving);
         on_ready(&Started {
             settings: settings.clone(),
@@ -239,21 +243,5 @@ impl Node {
         endings.into_iter().collect::<Result<(), _>>()?;
         tracing::info!("stopped cleanly");
         Ok(())
-    }
-}
-
-struct Signals([Signal; 2]);
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }

@@ -22,6 +22,7 @@ mod parcel;
 mod peers;
 mod produce;
 mod relay;
+mod revocation;
 mod transactions;
 mod users;
 
@@ -95,6 +96,7 @@ pub(crate) struct Parts {
 impl Broker {
     pub(crate) fn new(parts: Parts, cores: Cores, seed: u64) -> Rc<Self> {
         let Parts { memory, groups, transactions, courier, proposer, throttle, is_ready } = parts;
+        cores.local().links.name_cluster(proposer.snapshots());
         Rc::new(Self {
             settings: cores.local().settings.clone(),
             memory,

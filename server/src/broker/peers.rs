@@ -1,7 +1,7 @@
 //! Takes other nodes' calls to the part of this one that answers them.
 
 use super::Session;
-use crate::peers::{Message, Service, Unreachable};
+use crate::peers::{Message, Service, Unreachable, check_cluster_id};
 use crate::replication;
 
 impl Session {
@@ -11,6 +11,13 @@ impl Session {
         request: Message,
     ) -> Result<Message, Unreachable> {
         let broker = &self.broker;
+        if service == Service::Broker {
+            self.ready().await;
+        }
+        let request = match service {
+            Service::Quorum | Service::Controller => request,
+            _ => check_cluster_id(service, request, &self.metadata())?,
+        };
         match service {
             Service::Quorum | Service::Controller => broker.proposer.answer(service, request).await,
             Service::Replication => {

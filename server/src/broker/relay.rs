@@ -134,7 +134,6 @@ impl Session {
 
     /// Answers a node that relays.
     pub(super) async fn answer_relay(&self, request: Message) -> Result<Message, Unreachable> {
-        self.ready().await;
         // The first release sends no topic id after the call.
         let (call, id) = request.decode().or_else(|_| request.decode().map(|call| (call, None)))?;
         if self.disagrees_with(&call, id) {

@@ -71,6 +71,12 @@ impl Session {
         let ready = self.authorize_change(permit).await;
         let change = async |(&user, changes): (&&str, &Vec<CredentialChange>)| {
             ready.clone()?;
+            if self.settings().has_account(user) {
+                return Err(Refusal::InvalidCredential(
+                    "this account is in the brokers' sasl.jaas.config; change it there, and \
+                     restart them one at a time",
+                ));
+            }
             self.propose(plan(&self.metadata(), user, changes)?).await?;
             let (principal, peer) = (self.principal.borrow(), self.caller.peer);
             tracing::info!("changed the credentials of {user:?} for {principal:?} at {peer}");

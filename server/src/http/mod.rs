@@ -88,7 +88,13 @@ async fn answer(
     request: Request<&mut Incoming>,
 ) -> Result<Reply, Failure> {
     let (head, body) = request.into_parts();
+    gate.origins.check(&head.headers).map_err(|why| Failure::new(Status::Forbidden, why))?;
     login::perform(session, gate, &head.headers).await?;
+    if session.has_stale_access(gate) {
+        let message = "this node has not reached the quorum for security.metadata.max.age.ms, so \
+                       its users and ACLs may be out of date; try another node";
+        return Err(Failure::new(Status::Unavailable, message));
+    }
     let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
     let mut allowed = Vec::new();
     for route in &ROUTES {

@@ -9,6 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flushline_wire::sasl::scram::Hash;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
@@ -82,13 +83,14 @@ impl Connection {
         stop: impl Future<Output = ()>,
     ) -> Result<(), Hangup> {
         let mut stop = pin!(stop);
+        let mut hash = None;
         if !gate.mechanisms().is_empty() {
             let login = Box::pin(login::perform(&mut input, &mut output, &self.session, gate));
             tokio::select! {
                 biased;
                 () = &mut stop => return Ok(()),
                 login = timeout(self.session.settings().security.login_time_max, login) => {
-                    login.or(Err(Hangup::Stalled("logging in")))??;
+                    hash = login.or(Err(Hangup::Stalled("logging in")))??;
                 }
             }
         }
@@ -97,7 +99,12 @@ impl Connection {
         let read = tokio::select! {
             biased;
             () = stop => Ok(()),
-            read = self.read_requests(input, queue) => read,
+            hangup = self.revoked(gate, hash) => {
+                self.session.end();
+                let _ = timeout(DISMISSAL_GRACE, replies).await;
+                return Err(hangup);
+            }
+            read = self.read_requests(input, gate, queue) => read,
             written = &mut replies => return written,
             () = self.idle() => Ok(()),
             () = self.dismissed() => {
@@ -112,6 +119,7 @@ impl Connection {
     async fn read_requests(
         &self,
         input: impl AsyncRead + Unpin,
+        gate: &Gate,
         queue: mpsc::UnboundedSender<Pending>,
     ) -> Result<(), Hangup> {
         let session = &self.session;
@@ -122,6 +130,7 @@ impl Connection {
             (Audience::Peers, None) => Err(Hangup::NotForPeers),
             (Audience::Peers, _) => session.permit_as_node().map_err(Hangup::Denied),
             (Audience::Clients, Some(Door::Controller)) => Err(Hangup::NotForClients),
+            (Audience::Clients, _) if session.has_stale_access(gate) => Err(Hangup::StaleAccess),
             _ => Ok(()),
         };
         while let Some((api, frame)) = frames.next(admit).await? {
@@ -233,6 +242,25 @@ impl Connection {
         self.session.dismissal().await;
         if self.is_peer.get() {
             std::future::pending().await
+        }
+    }
+
+    /// Ends once the caller's login no longer holds.
+    async fn revoked(&self, gate: &Gate, hash: Option<Hash>) -> Hangup {
+        if gate.mechanisms().is_empty() && self.session.settings().security.authorizer.is_none() {
+            return std::future::pending().await;
+        }
+        let stale = async {
+            gate.becomes_stale().await;
+            // Other nodes stay, as they are the way back to the quorum.
+            while self.is_peer.get() || !self.session.has_stale_access(gate) {
+                gate.becomes_stale().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.session.user_deleted(gate, hash) => Hangup::UserDeleted,
+            () = stale => Hangup::StaleAccess,
         }
     }
 

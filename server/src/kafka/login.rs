@@ -36,17 +36,17 @@ struct Dialogue<'a, R, W> {
     asked: Option<Call>,
 }
 
-/// Returns once the session knows its user.
+/// Returns once the session knows its user, with the hash of the credential if SCRAM proved it.
 pub(super) async fn perform(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     session: &Session,
     gate: &Gate,
-) -> Result<(), Hangup> {
+) -> Result<Option<Hash>, Hangup> {
     let mut dialogue = Dialogue { input, output, session, gate, is_bare: false, asked: None };
     let outcome = match dialogue.agree().await? {
-        Mechanism::Plain => dialogue.plain().await,
-        Mechanism::Scram(hash) => dialogue.scram(hash).await,
+        Mechanism::Plain => dialogue.plain().await.map(|()| None),
+        Mechanism::Scram(hash) => dialogue.scram(hash).await.map(|()| Some(hash)),
     };
     if let (Err(Hangup::WrongLogin(_)), Some(call)) = (&outcome, dialogue.asked) {
         let refusal = SaslAuthenticateResponse::default()

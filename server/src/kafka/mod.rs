@@ -77,6 +77,13 @@ enum Hangup {
     OtherMechanism,
     #[error("the login of {0:?} failed")]
     WrongLogin(String),
+    #[error("its user, or the credential that it logged in with, has been deleted")]
+    UserDeleted,
+    #[error(
+        "this node has not reached the quorum for security.metadata.max.age.ms, so its users and \
+         ACLs may be out of date"
+    )]
+    StaleAccess,
     #[error("too many logins are waiting for their passwords to be checked")]
     TooManyLogins,
     #[error("too many large replies wait for memory; raise memory.budget.bytes")]

@@ -3,17 +3,21 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
+use super::cluster_id::{Snapshots, WithClusterId};
 use super::{Door, Link, Message, Service, Transport, Unreachable};
+use crate::metadata::Metadata;
 
 /// One core's calls in flight to one address. Further ones wait, within their own timeout.
 const CALLS_MAX: usize = 32;
 
 pub(crate) struct Links {
     transport: Rc<dyn Transport>,
+    snapshots: Snapshots,
     pools: RefCell<BTreeMap<(Door, String), Rc<Pool>>>,
 }
 
@@ -24,12 +28,18 @@ struct Pool {
 
 impl Links {
     pub(crate) fn new(transport: Rc<dyn Transport>) -> Rc<Self> {
-        Rc::new(Self { transport, pools: RefCell::default() })
+        Rc::new(Self { transport, snapshots: Rc::default(), pools: RefCell::default() })
+    }
+
+    /// From now on, calls to other brokers name the cluster of this metadata.
+    pub(crate) fn name_cluster(&self, snapshots: watch::Receiver<Arc<Metadata>>) {
+        self.snapshots.get_or_init(|| snapshots);
     }
 
     /// A link outside the pools.
     pub(crate) fn link(&self, door: Door, address: &str) -> Rc<dyn Link> {
-        self.transport.link(door, address)
+        let (inner, snapshots) = (self.transport.link(door, address), self.snapshots.clone());
+        Rc::new(WithClusterId { inner, snapshots })
     }
 
     pub(crate) async fn call(

@@ -2,6 +2,7 @@
 //!
 //! Nothing above this module dials, so a whole cluster can run over a transport in memory.
 
+mod cluster_id;
 mod links;
 mod message;
 mod sockets;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use cluster_id::check_cluster_id;
 pub(crate) use links::Links;
 pub(crate) use message::Message;
 pub(crate) use sockets::Sockets;

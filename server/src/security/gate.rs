@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use flushline_wire::sasl::scram::{self, Credential, Hash, ITERATIONS};
 use flushline_wire::sasl::{Account, Mechanism};
-use flushline_wire::tls::ReadAhead;
+use flushline_wire::tls::{self, ReadAhead};
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
-use x509_cert::der::Decode;
 
-use super::{Passwords, StoreError, Stores, Verdict};
+use super::{OriginCheck, Passwords, StoreError, Stores, Verdict};
 use crate::metadata::{Credentials, Users};
 use crate::settings::Protection;
 
@@ -25,10 +24,18 @@ pub(crate) struct Gate {
     /// Those from the settings. They win over the cluster's users of the same name.
     accounts: BTreeMap<String, Credentials>,
     passwords: Arc<Passwords>,
+    /// For requests over HTTP.
+    pub(crate) origins: OriginCheck,
+    is_stale: watch::Receiver<bool>,
 }
 
 impl Gate {
-    pub(super) fn new(protection: &Protection, passwords: Arc<Passwords>) -> Self {
+    pub(super) fn new(
+        protection: &Protection,
+        passwords: Arc<Passwords>,
+        origins: OriginCheck,
+        is_stale: watch::Receiver<bool>,
+    ) -> Self {
         let salted = |Account { user, password }: &Account| {
             let (salt, iterations) = (scram::nonce().into_bytes(), *ITERATIONS.start());
             let credentials = Hash::ALL.map(|hash| {
@@ -39,7 +46,14 @@ impl Gate {
         };
         let given = protection.sasl.iter().map(|sasl| &sasl.accounts);
         let accounts = given.flat_map(|it| it.others.iter().chain(&it.own)).map(salted).collect();
-        Self { protection: protection.clone(), tls: watch::Sender::default(), accounts, passwords }
+        Self {
+            protection: protection.clone(),
+            tls: watch::Sender::default(),
+            accounts,
+            passwords,
+            origins,
+            is_stale,
+        }
     }
 
     pub(super) fn load(&self, stores: &Stores) -> Result<(), StoreError> {
@@ -69,13 +83,28 @@ impl Gate {
         let Some([leaf, ..]) = stream.get_ref().1.peer_certificates() else {
             return Ok((stream, None));
         };
-        let leaf = x509_cert::Certificate::from_der(leaf)
-            .map_err(|why| io::Error::other(why.to_string()))?;
-        let subject = leaf.tbs_certificate.subject.to_string();
+        let subject = tls::subject(leaf).map_err(io::Error::other)?;
         let user = tls.name_rules.apply(&subject).ok_or_else(|| {
             io::Error::other(format!("none of ssl.principal.mapping.rules matches {subject:?}"))
         })?;
         Ok((stream, Some(user)))
+    }
+
+    /// Whether this node's copy of the users and ACLs is too old to go by.
+    pub(crate) fn is_stale(&self) -> bool {
+        *self.is_stale.borrow()
+    }
+
+    /// Waits until that copy next becomes too old.
+    pub(crate) async fn becomes_stale(&self) {
+        let mut is_stale = self.is_stale.clone();
+        is_stale.mark_unchanged();
+        while is_stale.changed().await.is_ok() {
+            if *is_stale.borrow() {
+                return;
+            }
+        }
+        std::future::pending().await
     }
 
     /// Whether the user can log in before this node knows the cluster's metadata.

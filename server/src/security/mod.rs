@@ -4,6 +4,7 @@
 //! are hashed on one of their own.
 
 mod gate;
+mod origin;
 mod passwords;
 mod stores;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use flushline_wire::client::{Dial, Dialer, Login};
 pub(crate) use gate::{Gate, TlsStream};
+pub(crate) use origin::OriginCheck;
 use passwords::Passwords;
 pub(crate) use passwords::Verdict;
 pub(crate) use stores::StoreError;
@@ -32,6 +34,8 @@ pub(crate) struct Guards {
     pub(crate) http: Arc<Gate>,
     pub(crate) to_controller: PeerDialer,
     pub(crate) to_broker: PeerDialer,
+    /// Whether this node's copy of the users and ACLs is too old to go by.
+    pub(crate) is_stale: watch::Sender<bool>,
 }
 
 /// Dials other nodes with the certificates of the moment.
@@ -46,13 +50,18 @@ impl Guards {
     /// Reads the stores, and salts the passwords that the settings hold.
     pub(crate) fn new(settings: &Settings) -> Result<Self, StoreError> {
         let (security, passwords) = (&settings.security, Passwords::new());
-        let gate = |protection| Arc::new(Gate::new(protection, passwords.clone()));
+        let is_stale = watch::Sender::new(false);
+        let gate = |protection| {
+            let origins = OriginCheck::new(settings, settings.http_listener.as_ref(), protection);
+            Arc::new(Gate::new(protection, passwords.clone(), origins, is_stale.subscribe()))
+        };
         let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
         let guards = Self {
             gates: listeners.map(|it| (it.name.clone(), gate(&it.protection))).collect(),
             http: gate(&security.http),
             to_controller: PeerDialer::new(&security.to_controller),
             to_broker: PeerDialer::new(&security.to_broker),
+            is_stale,
         };
         guards.load(&guards.read_stores())?;
         Ok(guards)
@@ -69,12 +78,26 @@ impl Guards {
             tokio::time::sleep(RELOAD_INTERVAL).await;
             let stores = self.read_stores();
             if stores != known {
-                match self.load(&stores) {
-                    Ok(()) => tracing::info!("reloaded the TLS keys and certificates"),
-                    Err(error) => tracing::warn!("{error}; the last good one stays in use"),
-                }
+                self.load_again(&stores);
             }
             known = stores;
+        }
+    }
+
+    /// As [`Self::reload`], at once, and whether or not they have changed.
+    pub(crate) fn reload_now(&self) {
+        let stores = self.read_stores();
+        if stores.is_empty() {
+            tracing::info!("no listener has TLS, so there is no certificate to reload");
+        } else {
+            self.load_again(&stores);
+        }
+    }
+
+    fn load_again(&self, stores: &Stores) {
+        match self.load(stores) {
+            Ok(()) => tracing::info!("reloaded the TLS keys and certificates"),
+            Err(error) => tracing::warn!("{error}; the last good one stays in use"),
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flushline_wire::tls;
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use crate::settings::{Certificates, Tls};
 
@@ -38,14 +38,7 @@ impl Stores {
     pub(super) fn server_config(&self, of: &Tls) -> Result<Arc<ServerConfig>, StoreError> {
         let verifier = match of.certificates {
             Certificates::Ignored => WebPkiClientVerifier::no_client_auth(),
-            asked => {
-                let authorities = self.authorities(of)?;
-                let builder =
-                    WebPkiClientVerifier::builder_with_provider(authorities, tls::provider());
-                let is_optional = asked == Certificates::Requested;
-                let builder = if is_optional { builder.allow_unauthenticated() } else { builder };
-                builder.build().expect("there is an authority, and no revocation list")
-            }
+            asked => self.authorities(of)?.client_verifier(asked == Certificates::Required),
         };
         let mut config = ServerConfig::builder_with_provider(tls::provider())
             .with_protocol_versions(&of.versions)
@@ -66,7 +59,7 @@ impl Stores {
         identity.map_err(|problem| StoreError { kind: "key", path: of.keystore.clone(), problem })
     }
 
-    fn authorities(&self, of: &Tls) -> Result<Arc<RootCertStore>, StoreError> {
+    fn authorities(&self, of: &Tls) -> Result<Arc<tls::Trust>, StoreError> {
         let pem = of.truststore.as_deref().map(|path| self.pem(path)).transpose();
         let path = of.truststore.clone().unwrap_or_default();
         pem.and_then(tls::authorities).map_err(|problem| StoreError {

@@ -18,6 +18,9 @@ pub(super) struct Fixed {
 const OWN_THROTTLE: &str = "reassignment.throttle.bytes.per.second throttles new replicas";
 const NO_JAVA: &str = "the broker loads no Java class";
 const ONLY_FILES: &str = "keys and certificates are read from the stores' locations";
+const DEFAULT_PRINCIPAL_BUILDER: &str =
+    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+const SAME_FOR_ALL: &str = "all listeners have the same value";
 const NO_TIERS: &str = "there is no tiered storage";
 const ONE_FORMAT: &str = "every batch has record format 2";
 const ONE_LEVEL: &str = "the broker compresses at each codec's default level";
@@ -26,7 +29,10 @@ const OWN_FILES: &str = "the broker lays out and removes its files in its own wa
 pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("connections.max.reauth.ms", None, &["0"], "a login lasts for its connection"),
     Fixed::vital("max.connections.per.ip.overrides", None, &[""], "all addresses have one limit"),
-    Fixed::vital("principal.builder.class", None, &[""], NO_JAVA),
+    Fixed::vital("alter.config.policy.class.name", None, &[""], NO_JAVA),
+    Fixed::vital("create.topic.policy.class.name", None, &[""], NO_JAVA),
+    Fixed::vital("principal.builder.class", None, &["", DEFAULT_PRINCIPAL_BUILDER], NO_JAVA),
+    Fixed::vital("security.providers", None, &[""], NO_JAVA),
     Fixed::vital("sasl.server.callback.handler.class", None, &[""], NO_JAVA),
     Fixed::vital("ssl.cipher.suites", None, &[""], "the ciphers are AES-GCM and ChaCha20-Poly1305"),
     Fixed::vital("ssl.keystore.key", None, &[""], ONLY_FILES),
@@ -113,16 +119,65 @@ const IGNORED: &[&str] = &[
     "offsets.",
     "queued.max.",
     "replica.",
-    "sasl.",
+    "replica.selector.class",
+    "sasl.kerberos.",
+    "sasl.login.",
+    "sasl.mechanism",
+    "sasl.oauthbearer.",
+    "sasl.server.max.receive.size",
+    "security.protocol",
     "share.coordinator.",
     "socket.listen.backlog.size",
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
-    "ssl.",
+    "ssl.allow.",
+    "ssl.key.password",
+    "ssl.keymanager.algorithm",
+    "ssl.keystore.password",
+    "ssl.protocol",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
+    "ssl.truststore.password",
     "transaction.",
     "transactional.",
     "zookeeper.",
 ];
+
+/// Settings that guard access or records. A name that is nearly one of these stops the start.
+const GUARDS: &[&str] = &[
+    "allow.everyone.if.no.acl.found",
+    "alter.config.policy.class.name",
+    "authorizer.class.name",
+    "controller.quorum.voters",
+    "create.topic.policy.class.name",
+    "default.replication.factor",
+    "delete.topic.enable",
+    "http.listener",
+    "http.security.protocol",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.cleanup.policy",
+    "log.dirs",
+    "log.retention.hours",
+    "log.retention.minutes",
+    "log.retention.ms",
+    "min.insync.replicas",
+    "offsets.topic.replication.factor",
+    "sasl.enabled.mechanisms",
+    "sasl.jaas.config",
+    "security.inter.broker.protocol",
+    "ssl.client.auth",
+    "super.users",
+    "transaction.state.log.replication.factor",
+];
+
+/// An unknown name that has one of these words asks for security.
+const SECURITY_WORDS: &[&str] =
+    &["acl", "acls", "auth", "authentication", "authorizer", "jaas", "sasl", "ssl", "tls"];
+
+/// What Bitnami's image makes accounts from, as in `KAFKA_CLIENT_USERS`.
+const IMAGE_ACCOUNTS: &[&str] =
+    &["broker.user", "client.users", "controller.user", "inter.broker.user"];
 
 pub(super) enum Verdict {
     /// It asks for what the broker does anyway.
@@ -130,6 +185,8 @@ pub(super) enum Verdict {
     Ignored,
     NotApplied(&'static str),
     Refused(&'static str),
+    /// It is nearly the name of this setting, which guards access or records.
+    Misspelled(&'static str),
     /// With a hint at what was meant.
     Unknown(String),
 }
@@ -140,7 +197,8 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
             ["ssl.", "sasl.enabled.", "sasl.jaas."].map(|it| setting.starts_with(it));
         return match table::find(setting) {
             Some(_) if is_per_listener.contains(&true) => Verdict::Met,
-            Some(_) => Verdict::NotApplied("all listeners have the same value"),
+            Some(_) if GUARDS.contains(&setting) => Verdict::Refused(SAME_FOR_ALL),
+            Some(_) => Verdict::NotApplied(SAME_FOR_ALL),
             None => judge(setting, value),
         };
     }
@@ -156,6 +214,16 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         let why = "a cluster lists its voters, each with its id, in controller.quorum.voters";
         return if alone { Verdict::Met } else { Verdict::Refused(why) };
     }
+    if let Some(meant) = misspelled_guard(name) {
+        return Verdict::Misspelled(meant);
+    }
+    let is_class = [".class", ".class.name", ".classes"].iter().any(|it| name.ends_with(it));
+    if is_class && !value.is_empty() && !IGNORED.contains(&name) {
+        return Verdict::Refused(NO_JAVA);
+    }
+    if IMAGE_ACCOUNTS.contains(&name) && !value.is_empty() {
+        return Verdict::Refused("accounts are given in sasl.jaas.config");
+    }
     let covers = |entry: &&str| *entry == name || entry.ends_with('.') && name.starts_with(entry);
     if IGNORED.iter().any(covers) {
         return Verdict::Ignored;
@@ -163,6 +231,25 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if let Some(setting) = table::all().find(|setting| setting.topic_name == Some(name)) {
         return Verdict::Unknown(format!("; that is a topic's name for {}", setting.name));
     }
+    let is_off = ["", "false", "none"].iter().any(|it| value.eq_ignore_ascii_case(it));
+    if !is_off && name.split(['.', '_', '-']).any(|word| SECURITY_WORDS.contains(&word)) {
+        return Verdict::Refused(
+            "it asks for security, and is not among those in docs/settings.md",
+        );
+    }
     let ours = table::all().map(|setting| setting.name);
     Verdict::Unknown(table::suggest(name, ours.chain(FIXED.iter().map(|fixed| fixed.name))))
+}
+
+/// The guard whose name, or name for a topic, differs only by punctuation or a slip of the hand.
+fn misspelled_guard(name: &str) -> Option<&'static str> {
+    let letters = |name: &str| name.replace(|it: char| !it.is_alphanumeric(), "");
+    let given = letters(name.strip_prefix("kafka.").unwrap_or(name));
+    let distances = GUARDS.iter().flat_map(|&guard| {
+        let for_topic = table::find(guard).and_then(|setting| setting.topic_name);
+        let names = [guard].into_iter().chain(for_topic);
+        names.map(|it| (strsim::osa_distance(&given, &letters(it)), guard)).collect::<Vec<_>>()
+    });
+    let slips_max = if given.len() < 12 { 1 } else { 2 };
+    distances.min().filter(|&(slips, _)| slips <= slips_max).map(|(_, guard)| guard)
 }

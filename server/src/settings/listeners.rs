@@ -113,7 +113,10 @@ pub(super) fn optional(
     }
 }
 
-fn named(sources: &Sources, setting: &str) -> Result<Vec<(String, Endpoint)>, SettingsError> {
+pub(super) fn named(
+    sources: &Sources,
+    setting: &str,
+) -> Result<Vec<(String, Endpoint)>, SettingsError> {
     let mut entries: Vec<(String, Endpoint)> = Vec::new();
     for entry in list(sources.text(setting)) {
         let (name, endpoint) = entry

@@ -3,13 +3,16 @@
 mod budget;
 mod cluster;
 mod describe;
+mod environment;
 mod foreign;
 mod groups;
+mod java_options;
 mod kind;
 mod listeners;
 mod name_rules;
 mod overrides;
 mod protection;
+mod providers;
 #[cfg(test)]
 mod reference;
 mod security;
@@ -19,6 +22,7 @@ mod table;
 mod tests;
 mod topic;
 mod transactions;
+mod unmet;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -92,6 +96,7 @@ impl Settings {
     /// # Errors
     /// If a value is invalid, or asks for security or durability that the broker does not give.
     pub fn new(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
+        let sources = &sources.resolved()?;
         let (given, mut warnings) = review(sources)?;
         let budget = Budget::divide(sources, machine)?;
         if budget.cores > machine.cpus {
@@ -112,17 +117,13 @@ impl Settings {
         let listeners = listeners::kafka(sources)?;
         let cluster = Cluster::new(sources, &listeners)?;
         let security = Security::new(sources, &listeners, &cluster)?;
-        let asks = |it: &Listener| {
-            it.protection.tls.as_ref().is_some_and(|tls| tls.certificates != Certificates::Ignored)
-        };
-        if !sources.text("ssl.client.auth").eq_ignore_ascii_case("none")
-            && !listeners.iter().any(asks)
-        {
-            let remedy = "a SASL_SSL listener needs listener.name.NAME.ssl.client.auth";
-            warnings.push(format!("ssl.client.auth is not applied: {remedy}"));
-        }
-        if security.authorizer.is_none() && !sources.text("super.users").is_empty() {
-            warnings.push("super.users is not applied: set authorizer.class.name".into());
+        unmet::check(sources, &listeners, &cluster, &security)?;
+        if security.hides_names {
+            warnings.push(
+                "clients must log in, so /metrics names no topic or group to other machines; to \
+                 export those series too, set metrics.listener"
+                    .into(),
+            );
         }
         Ok(Self {
             node_id: sources.number("node.id")?,
@@ -168,6 +169,15 @@ impl Settings {
         }
     }
 
+    /// Whether `sasl.jaas.config` gives this user's password, for any listener.
+    pub(crate) fn has_account(&self, user: &str) -> bool {
+        let kafka = self.listeners.iter().chain(&self.cluster.controller_listener);
+        let all = kafka.map(|it| &it.protection).chain([&self.security.http]);
+        all.filter_map(|it| it.sasl.as_ref())
+            .flat_map(|sasl| sasl.accounts.others.iter().chain(&sasl.accounts.own))
+            .any(|account| account.user == user)
+    }
+
     /// What the user should know about settings that have no effect, or that put records at risk.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -196,6 +206,10 @@ fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
             Verdict::NotApplied(why) => warnings.push(format!("{name} is not applied: {why}")),
             Verdict::Refused(why) => {
                 return Err(sources.invalid(name, format!("{why}; remove the setting")));
+            }
+            Verdict::Misspelled(meant) => {
+                let problem = format!("there is no such setting; write {meant}, or remove it");
+                return Err(sources.invalid(name, problem));
             }
             Verdict::Unknown(hint) => {
                 warnings.push(format!("ignoring unknown setting {name:?} (from {origin}){hint}"));

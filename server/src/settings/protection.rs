@@ -80,9 +80,17 @@ impl Protection {
 fn protocol_of(sources: &Sources, name: &str) -> Result<Option<&'static str>, SettingsError> {
     const MAP: &str = "listener.security.protocol.map";
     let known = |word: &str| PROTOCOLS.iter().copied().find(|it| it.eq_ignore_ascii_case(word));
+    let is_pair = |entry: &str| entry.matches(':').count() == 1;
+    if !list(sources.text(MAP)).all(is_pair) {
+        return Err(sources.invalid(MAP, "expected NAME:PROTOCOL, with commas between"));
+    }
     let entries = list(sources.text(MAP)).filter_map(|entry| entry.split_once(':'));
-    match entries.filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name)).last() {
+    let mut entries = entries.filter(|(listener, _)| listener.trim().eq_ignore_ascii_case(name));
+    match entries.next() {
         None => Ok(known(name)),
+        Some((_, first)) if entries.any(|it| !it.1.trim().eq_ignore_ascii_case(first.trim())) => {
+            Err(sources.invalid(MAP, format!("{name} has two protocols; remove one")))
+        }
         Some((_, mapped)) => known(mapped.trim()).map(Some).ok_or_else(|| {
             sources.invalid(MAP, format!("map {name} to one of {}", PROTOCOLS.join(", ")))
         }),

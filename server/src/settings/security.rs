@@ -22,6 +22,20 @@ pub(super) const SETTINGS: &[Setting] = &[
         "SSL means HTTPS, and SASL a Basic login. See [security](security.md).",
     ),
     Setting::new(
+        "http.allowed.hosts",
+        Kind::Text,
+        Value(""),
+        "Further host names, separated by commas, that the HTTP and metrics listeners take in a \
+         [`Host` or `Origin`](security.md#web-pages) header.",
+    ),
+    Setting::new(
+        "config.providers",
+        Kind::Text,
+        Value(""),
+        "Any of `file`, `directory` and `env`, which [fill in placeholders](security.md#secrets) \
+         in other settings.",
+    ),
+    Setting::new(
         "ssl.keystore.location",
         Kind::Text,
         Value(""),
@@ -111,6 +125,13 @@ pub(super) const SETTINGS: &[Setting] = &[
         "Open to everyone what no ACL mentions.",
     ),
     Setting::new(
+        "security.metadata.max.age.ms",
+        integer(1000, INT_MAX),
+        Value("300000"),
+        "A node that has not reached the quorum for this long serves nobody by its copy of the \
+         users and ACLs.",
+    ),
+    Setting::new(
         "connection.login.timeout.ms",
         integer(100, INT_MAX),
         Value("10000"),
@@ -156,6 +177,12 @@ pub(crate) struct Security {
     pub(crate) to_controller: Dialing,
     pub(crate) to_broker: Dialing,
     pub(crate) authorizer: Option<Authorizer>,
+    /// In lower case.
+    pub(crate) allowed_hosts: Vec<String>,
+    /// Whether `/metrics` keeps the names of topics and groups from other machines. It does if
+    /// clients must log in, and only the container image has opened that listener.
+    pub(crate) hides_names: bool,
+    pub(crate) metadata_age_max: Duration,
     pub(crate) login_time_max: Duration,
     pub(crate) failure_delay: Duration,
     pub(crate) connections_per_address_max: u32,
@@ -198,6 +225,11 @@ impl Security {
             to_controller,
             to_broker,
             authorizer: None,
+            allowed_hosts: allowed_hosts(sources)?,
+            hides_names: is_closed
+                && !sources.is_given("metrics.listener")
+                && sources.text("metrics.listener").starts_with("0.0.0.0:"),
+            metadata_age_max: duration("security.metadata.max.age.ms")?,
             login_time_max: duration("connection.login.timeout.ms")?,
             failure_delay: duration("connection.failed.authentication.delay.ms")?,
             connections_per_address_max: sources.number("max.connections.per.ip")?,
@@ -255,6 +287,16 @@ fn check_listener_names(sources: &Sources, clients: &[Listener]) -> Result<(), S
         }
     }
     Ok(())
+}
+
+fn allowed_hosts(sources: &Sources) -> Result<Vec<String>, SettingsError> {
+    const NAME: &str = "http.allowed.hosts";
+    let hosts = list(sources.text(NAME));
+    let is_legal = |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it);
+    if !hosts.clone().all(|host| host.chars().all(is_legal)) {
+        return Err(sources.invalid(NAME, "expected host names, with no scheme, port or wildcard"));
+    }
+    Ok(hosts.map(|host| host.trim_end_matches('.').to_lowercase()).collect())
 }
 
 fn http(sources: &Sources, model: &Listener) -> Result<Protection, SettingsError> {

@@ -6,22 +6,27 @@ use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::SettingsError;
+use super::environment::{DEFAULT_PREFIX, Variable};
+use super::providers::Providers;
 use super::table::{self, ALIASES, Preset};
-
-/// `KAFKA_*` variables that belong to Kafka's launch scripts and images, and are no settings.
-const LAUNCHER_PREFIXES: &[&str] =
-    &["DEBUG", "GC_", "HEAP_", "HOME", "JMX_", "JVM_", "LOG4J_", "OPTS", "TOOLS_", "VERSION"];
+use super::{SettingsError, java_options};
 
 /// Settings as the user wrote them, not yet checked.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sources {
     entries: BTreeMap<String, Entry>,
+    /// Each variable that holds options for Kafka's JVM, with its value.
+    java_options: BTreeMap<String, String>,
+    /// Two variables that give one setting different values.
+    conflict: Option<(String, String)>,
 }
 
+#[derive(Clone)]
 struct Entry {
     value: String,
     origin: String,
+    /// Whether a config provider gave part of the value, which no message may then show.
+    is_provided: bool,
 }
 
 impl Sources {
@@ -45,14 +50,25 @@ impl Sources {
     }
 
     /// Adds the `KAFKA_*` variables among `variables`, spelled as Kafka's container images do.
+    /// Each `FLUSHLINE_DEFAULT_*` variable gives a value that every other source overrides.
     pub fn environment(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        let mut seen = BTreeMap::<String, (String, String)>::new();
         for (variable, value) in variables {
-            let Some(rest) = variable.strip_prefix("KAFKA_") else { continue };
-            if LAUNCHER_PREFIXES.iter().any(|prefix| rest.starts_with(prefix)) {
-                continue;
+            match Variable::classify(&variable, &value) {
+                Variable::Unrelated => {}
+                Variable::JavaOptions => drop(self.java_options.insert(variable, value)),
+                Variable::Default(name) => self.set_default(&name, &value, &variable),
+                Variable::Setting(name) => {
+                    let alias = ALIASES.iter().find(|(older, _)| *older == name);
+                    if alias.is_none_or(|(_, newer)| !seen.contains_key(*newer)) {
+                        self.set(&name, &value, &variable);
+                    }
+                    let earlier = seen.insert(name, (variable.clone(), value.clone()));
+                    if let Some((other, _)) = earlier.filter(|it| it.1.trim() != value.trim()) {
+                        self.conflict = Some((other, variable));
+                    }
+                }
             }
-            let name = rest.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
-            self.set(&name, &value, &variable);
         }
     }
 
@@ -76,7 +92,48 @@ impl Sources {
             }
             name = newer.into();
         }
-        self.entries.insert(name, Entry { value: value.trim().into(), origin: origin.into() });
+        let entry = Entry { value: value.trim().into(), origin: origin.into(), is_provided: false };
+        self.entries.insert(name, entry);
+    }
+
+    fn set_default(&mut self, name: &str, value: &str, origin: &str) {
+        if !self.entries.contains_key(name) {
+            self.set(name, value, origin);
+        }
+    }
+
+    /// These settings with the accounts of a JAAS file added, and every placeholder replaced.
+    pub(super) fn resolved(&self) -> Result<Self, SettingsError> {
+        if let Some((one, other)) = &self.conflict {
+            let message = format!("{one} and {other} give one setting two values; remove one");
+            return Err(SettingsError(message));
+        }
+        let mut all = self.clone();
+        for (variable, options) in &self.java_options {
+            let lines = java_options::settings(options)
+                .map_err(|why| SettingsError(format!("cannot use {variable}: {why}")))?;
+            for (name, value) in lines {
+                all.set_default(&name, &value, &format!("the JAAS file in {variable}"));
+            }
+        }
+        let (mut providers, mut resolved) = (Providers::new(&all)?, all.clone());
+        for (name, entry) in &mut resolved.entries {
+            let value = providers.resolve(name, &entry.value);
+            if let Some(value) = value.map_err(|why| all.invalid(name, why))? {
+                (entry.value, entry.is_provided) = (value.trim().into(), true);
+            }
+        }
+        // A variable that only holds a secret for a placeholder is no setting of its own.
+        resolved.entries.retain(|name, entry| {
+            table::find(name).is_some()
+                || !(providers.has_read(&entry.origin) || name.starts_with("config.providers."))
+        });
+        Ok(resolved)
+    }
+
+    /// Whether the user has set it, and not just the container image.
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        self.entries.get(name).is_some_and(|entry| !entry.origin.starts_with(DEFAULT_PREFIX))
     }
 
     /// Each name with its value and where that came from.
@@ -104,7 +161,10 @@ impl Sources {
 
     pub(super) fn invalid(&self, name: &str, problem: impl std::fmt::Display) -> SettingsError {
         let origin = self.entries.get(name).map_or("the default", |entry| &entry.origin);
-        let is_secret = [".jaas.config", ".password", ".key"].iter().any(|it| name.ends_with(it));
+        let is_secret =
+            ["jaas", "password", "secret", "credentials"].iter().any(|it| name.contains(it))
+                || name.ends_with(".key")
+                || self.entries.get(name).is_some_and(|entry| entry.is_provided);
         let value = if is_secret { String::new() } else { format!("={}", self.text(name)) };
         SettingsError(format!("cannot use {name}{value} (from {origin}): {problem}"))
     }

@@ -119,6 +119,20 @@ fn local_cluster_outlives_a_node_stops_cleanly_and_starts_again() {
 }
 
 #[test]
+fn local_cluster_stops_its_nodes_on_sigquit() {
+    let (scratch, (port, _ports)) = (scratch(), reserve_ports());
+    let start = format!("cluster --nodes 1 --port {port} {SMALL}");
+    let mut terminal = Terminal::start(scratch.path(), &start);
+    let node = Pid::from_raw(rows(&terminal.output(), 1)[0][1].parse().unwrap()).unwrap();
+    kill_process_group(Pid::from_child(&terminal.process.0), Signal::QUIT).unwrap();
+    if !terminal.process.exit().success() {
+        kill_process(node, Signal::KILL).unwrap();
+        panic!("the command has left its node running");
+    }
+    assert_mentions(&terminal.output(), &["node 1 has stopped"]);
+}
+
+#[test]
 fn local_cluster_that_cannot_start_says_why_and_leaves_no_node() {
     let (dir, (port, _ports)) = (scratch(), reserve_ports());
     let start = |more: &str| {

@@ -2,12 +2,18 @@
 
 mod certificates;
 mod cluster;
+mod java_certificates;
 mod limits;
 mod logins;
+mod other_cluster;
 mod permissions;
+mod revocation;
+mod settings;
+mod signals;
 mod stale_node;
 mod stock_clients;
 mod table;
+mod web_pages;
 
 use std::path::Path;
 use std::process::Command;

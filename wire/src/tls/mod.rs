@@ -1,21 +1,24 @@
 //! TLS from PEM files, for both ends of a connection.
 
-mod any_name;
 mod read_ahead;
+mod subject;
+mod trust;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, InconsistentKeys};
+use x509_cert::der::Encode;
 
 pub use read_ahead::ReadAhead;
+pub use subject::subject;
+pub use trust::Trust;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
@@ -69,9 +72,24 @@ pub fn read_store(path: &Path) -> Result<Vec<u8>, String> {
 pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
     let key = PrivateKeyDer::from_pem_slice(pem);
     let key = key.or(Err("it holds no private key; put the key and its certificate in it"))?;
-    let pair = CertifiedKey::from_der(certificates(pem)?, key, &provider());
-    let pair =
-        pair.map_err(|error| format!("its key and first certificate are no pair: {error}"))?;
+    let chain = certificates(pem)?;
+    let key = provider().key_provider.load_private_key(key).or(Err(
+        "its key is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519; make one with `openssl \
+         genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`, and have it certified",
+    ))?;
+    let pair = CertifiedKey::new(chain, key);
+    // rustls cannot read a certificate of version 1.
+    let verdict = match trust::key_of_version_1(&pair.cert[0]).and_then(|it| it.to_der().ok()) {
+        Some(certified) if pair.key.public_key().is_some_and(|it| *it == *certified) => Ok(()),
+        Some(_) => Err(InconsistentKeys::KeyMismatch.into()),
+        None => pair.keys_match(),
+    };
+    verdict.map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            "its key and first certificate are no pair; put the key's own certificate first".into()
+        }
+        other => format!("its first certificate cannot be used: {other}"),
+    })?;
     Ok(Arc::new(pair.into()))
 }
 
@@ -79,32 +97,22 @@ pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
 ///
 /// # Errors
 /// There is none.
-pub fn authorities(pem: Option<&[u8]>) -> Result<Arc<RootCertStore>, String> {
+pub fn authorities(pem: Option<&[u8]>) -> Result<Arc<Trust>, String> {
     let system = || Ok(rustls_native_certs::load_native_certs().certs);
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pem.map_or_else(system, certificates)?);
-    match roots.is_empty() {
-        true => Err("no authority is trusted; name a PEM file of certificates".into()),
-        false => Ok(Arc::new(roots)),
-    }
+    let trust = Trust::new(pem.map_or_else(system, certificates)?);
+    Ok(Arc::new(trust.ok_or("no authority is trusted; name a PEM file of certificates")?))
 }
 
 /// For the end that dials. With `checks_name`, a certificate must name the host that was dialled.
 pub fn client_config(
-    authorities: Arc<RootCertStore>,
+    authorities: Arc<Trust>,
     identity: Option<Arc<SingleCertAndKey>>,
     checks_name: bool,
 ) -> Arc<ClientConfig> {
-    let verifier = WebPkiServerVerifier::builder_with_provider(authorities, provider()).build();
-    let verifier = verifier.expect("there is an authority, and no revocation list");
+    let verifier = Arc::new(trust::Servers { trust: authorities, checks_name });
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
-    let builder = match checks_name {
-        true => builder.with_webpki_verifier(verifier),
-        false => builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(any_name::AnyName(verifier))),
-    };
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
     Arc::new(match identity {
         Some(identity) => builder.with_client_cert_resolver(identity),
         None => builder.with_no_client_auth(),

@@ -1,0 +1,59 @@
+//! Access ends when its grounds are gone, also on connections that are open.
+
+use super::*;
+
+fn is_served(client: &Client) -> bool {
+    block_on(client.connection.send(&metadata_request("t"))).is_ok()
+}
+
+#[test]
+fn deleted_users_connections_close() {
+    let site = Site::new(Broker::new());
+    let login = |mechanism| connect(&site.broker, &site.authority.login(mechanism, ALICE)).unwrap();
+    let [plain, weak, strong] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(login);
+    let admin = site.broker.client();
+    site.admin("configs --alter --user alice --delete-config SCRAM-SHA-256");
+    assert_eq!([&plain, &weak, &strong].map(is_served), [true, false, true]);
+
+    site.admin("configs --alter --user alice --delete-config SCRAM-SHA-512");
+    wait_until("the idle connections to close", || {
+        plain.connection.is_closed() && strong.connection.is_closed()
+    });
+    assert!(is_served(&admin));
+}
+
+#[test]
+fn password_of_an_account_in_the_settings_cannot_be_changed_by_a_call() {
+    let site = Site::new(Broker::new());
+    let admin = site.authority.login("PLAIN", ADMIN);
+    let refusal = command(&site.broker, &admin, &set_password(("admin", "hush-new"))).unwrap_err();
+    assert_mentions(&refusal, &["sasl.jaas.config"]);
+    assert!(!site.admin("configs --describe --entity-type users").contains("admin"));
+}
+
+#[test]
+fn node_that_stays_cut_off_stops_honouring_its_users_and_acls_until_it_is_back() {
+    let authority = Authority::new();
+    let nodes = [1; 3].map(|cores| authority.secure(Broker::new().with("num.cores", cores)));
+    let mut cluster = Cluster::of(nodes).with("security.metadata.max.age.ms", 5000).started();
+    cluster.create_topic_on("t", &[&[1]], &[]);
+    let admin = authority.login("PLAIN", ADMIN);
+    command(&cluster[1], &admin, &set_password(ALICE)).unwrap();
+    command(&cluster[1], &admin, "acls --add --allow-principal User:alice --topic t").unwrap();
+    let as_alice = authority.login("PLAIN", ALICE);
+    let serves = |node: &Broker, login: &Path| connect(node, login).is_ok_and(|it| is_served(&it));
+    let lists = |node: &Broker| {
+        https(node, &authority.dialer(ADMIN), Some(ALICE), "GET /topics").ok().map(|it| it.0)
+    };
+    wait_until("alice to be served", || {
+        serves(&cluster[1], &as_alice) && lists(&cluster[1]) == Some(200)
+    });
+
+    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    wait_until("the limit", || lists(&cluster[1]) == Some(503));
+    assert!(!serves(&cluster[1], &as_alice));
+    wait_until("the account in the settings to be served", || serves(&cluster[1], &admin));
+
+    [2, 3].into_iter().for_each(|id| cluster[id].spawn());
+    wait_until("alice to be served again", || serves(&cluster[1], &as_alice));
+}
