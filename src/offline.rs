@@ -1,10 +1,15 @@
 //! `inspect`, `verify` and `repair`: tools for a data directory that no broker is using.
 
+use std::collections::BTreeSet;
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use flushline_engine::{Backend, DataDir, Offline, RealDisk, ToolError, View};
+use flushline_engine::{Backend, DataDir, Findings, Offline, OpenError, RealDisk, ToolError, View};
+use serde_json::Value;
+
+const REPLACE_REPLICA: &str = "replace this replica: run `flushline cluster unregister --id N`, \
+    and start the node on an empty data directory, so that it copies the other nodes' records";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,7 +53,10 @@ impl Command {
         let directory = DataDir::lock_existing(dir)?;
         // These tools wait for the disk, whichever way they reach it, and this way works anywhere.
         RealDisk::run(Backend::Threads, &directory, async |disk| {
-            let offline = Offline::open(disk.clone(), disk, rand::random()).await?;
+            let offline = match Offline::open(disk.clone(), disk, rand::random()).await {
+                Err(OpenError::Damaged(damage)) => anyhow::bail!("{damage}; {}", last_resort(None)),
+                opened => opened?.naming_key_owners(key_owner),
+            };
             match self.use_tool(&offline).await {
                 Err(ToolError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {
                     Ok(ExitCode::FAILURE)
@@ -74,9 +82,14 @@ impl Command {
                 out.flush()?;
                 Ok(true)
             }
-            Self::Verify { .. } => Ok(offline.verify(&mut out).await?.damaged() == 0),
+            Self::Verify { .. } => {
+                let findings = offline.verify(&mut out).await?;
+                advise(offline, findings, &mut out).await?;
+                Ok(findings.damaged() == 0)
+            }
             Self::Repair { apply, .. } => {
                 let findings = offline.repair(*apply, &mut out).await?;
+                advise(offline, findings, &mut out).await?;
                 let (damaged, hopeless) = (findings.damaged(), findings.beyond_repair());
                 match (damaged, apply) {
                     (0, _) => writeln!(out, "nothing to repair")?,
@@ -94,4 +107,67 @@ impl Command {
             }
         }
     }
+}
+
+async fn advise(offline: &Offline, findings: Findings, out: &mut dyn Write) -> std::io::Result<()> {
+    let is_in_cluster = is_in_cluster(offline).await;
+    if findings.beyond_repair() > 0 {
+        writeln!(out, "{}", last_resort(is_in_cluster))?;
+    } else if findings.damaged() > 0 && is_in_cluster == Some(true) {
+        writeln!(
+            out,
+            "this node is in a cluster: once it runs, it copies damaged and repaired records from \
+             the other replicas, and gives up only those that none has; if its disk is failing, \
+             {REPLACE_REPLICA}"
+        )?;
+    }
+    Ok(())
+}
+
+/// What to do about a file that no repair can rebuild.
+fn last_resort(is_in_cluster: Option<bool>) -> String {
+    match is_in_cluster {
+        Some(true) => REPLACE_REPLICA.to_owned(),
+        Some(false) => "restore the data directory from a backup".to_owned(),
+        None => format!(
+            "in a cluster, {REPLACE_REPLICA}; only a broker that runs alone needs its backup"
+        ),
+    }
+}
+
+/// Whether the metadata has the registrations of several data directories; `None` if it is lost.
+async fn is_in_cluster(offline: &Offline) -> Option<bool> {
+    let parse = |bytes: Vec<u8>| serde_json::from_slice::<Value>(&bytes).ok();
+    let log = offline.document("metadata").await.and_then(parse);
+    let snapshot = offline.document("metadata.snapshot").await.and_then(parse);
+    let is_complete = log.as_ref().is_some_and(|log| log["purged"].is_null() || snapshot.is_some());
+    let (mut values, mut directories) =
+        (Vec::from_iter(log.iter().chain(&snapshot)), BTreeSet::new());
+    while let Some(value) = values.pop() {
+        directories.extend(value["directory"].as_str());
+        values.extend(value.as_array().into_iter().flatten());
+        values.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
+    }
+    (is_complete || directories.len() > 1).then_some(directories.len() > 1)
+}
+
+/// The group or transactional id in a key of an internal topic, as docs/storage-format.md has it.
+fn key_owner(topic: &str, key: &[u8]) -> Option<String> {
+    let (kind, name, rest_lens) = match (topic, key.strip_prefix(b"F\x01")?) {
+        ("__consumer_offsets", [0, name @ ..]) => ("group", name, 0..=0),
+        // A topic's id with its length, and a partition's number.
+        ("__consumer_offsets", [1, name @ ..]) => ("group", name, 18..=22),
+        ("__transaction_state", name) => ("transactional id", name, 0..=0),
+        _ => return None,
+    };
+    let (len, name) = match name {
+        [low @ ..0x80, name @ ..] => (usize::from(*low), name),
+        [low, high @ ..0x80, name @ ..] => {
+            (usize::from(low & 0x7f) | usize::from(*high) << 7, name)
+        }
+        _ => return None,
+    };
+    let (name, rest) = name.split_at_checked(len)?;
+    let name = str::from_utf8(name).ok()?;
+    (!name.is_empty() && rest_lens.contains(&rest.len())).then(|| format!("{kind} {name:?}"))
 }

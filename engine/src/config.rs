@@ -75,16 +75,17 @@ impl Config {
     }
 }
 
-/// When a log starts a new segment.
+/// When a log starts a new segment, and whether it has other replicas.
 #[derive(Clone, Copy, Debug)]
 pub struct LogConfig {
     pub(crate) segment_bytes: u32,
     pub(crate) segment_ms: i64,
+    pub(crate) is_replicated: bool,
 }
 
 impl Default for LogConfig {
     fn default() -> Self {
-        Self { segment_bytes: 1 << 30, segment_ms: 7 * 24 * 3_600_000 }
+        Self { segment_bytes: 1 << 30, segment_ms: 7 * 24 * 3_600_000, is_replicated: false }
     }
 }
 
@@ -99,5 +100,11 @@ impl LogConfig {
     #[must_use]
     pub fn segment_ms(self, segment_ms: i64) -> Self {
         Self { segment_ms, ..self }
+    }
+
+    /// With other replicas, a hole that a repair has left is not read past until it is mended.
+    #[must_use]
+    pub fn replicated(self, is_replicated: bool) -> Self {
+        Self { is_replicated, ..self }
     }
 }

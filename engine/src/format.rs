@@ -99,11 +99,22 @@ impl Format {
             opened => opened.map_err(failed)?,
         };
         let len = io.disk.len(&file).map_err(|error| failed(error.into()))?;
-        let bytes = io.read(&file, 0..len.min(DOCUMENT_BYTES_MAX)).await.map_err(failed)?;
+        let read = io.read_around(&file, 0..len.min(DOCUMENT_BYTES_MAX)).await.map_err(failed)?;
+        let bytes = read.bytes;
         let half = bytes.len() / 2;
         let damage =
             |position: usize, cause| Damage::new(io.disk.locate(path), position as u64, cause);
-        let one_bad = |position| Some(damage(position, "one of its two copies fails its checksum"));
+        let (one, both) = match read.unreadable.is_empty() {
+            true => (
+                "one of its two copies fails its checksum",
+                "both of its copies fail their checksums",
+            ),
+            false => (
+                "the disk cannot read one of its two copies",
+                "neither of its copies can be read whole",
+            ),
+        };
+        let one_bad = |position| Some(damage(position, one));
         let (body, damage) = match (self.unwrap(&bytes), self.unwrap(&bytes[half..])) {
             (Err(Unreadable::Newer(found)), _) | (_, Err(Unreadable::Newer(found))) => {
                 return Err(self.newer(io.disk.locate(path), found));
@@ -112,10 +123,7 @@ impl Format {
             (Ok(body), Err(_)) => (body, one_bad(half)),
             (Err(_), Ok(body)) => (body, one_bad(0)),
             (Err(_), Err(_)) => {
-                return Err(OpenError::Damaged(damage(
-                    0,
-                    "both of its copies fail their checksums",
-                )));
+                return Err(OpenError::Damaged(damage(0, both)));
             }
         };
         let good =

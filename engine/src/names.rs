@@ -4,6 +4,9 @@ pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const JOURNALS: &str = "journals";
 pub(crate) const LOGS: &str = "logs";
 
+/// The files that a store's user keeps with [`crate::Store::save`].
+pub(crate) const DOCUMENTS: [&str; 3] = ["metadata", "metadata.snapshot", "run"];
+
 /// Names the files of one core under one manifest.
 #[derive(Clone, Copy)]
 pub(crate) struct CoreFiles {
@@ -22,6 +25,10 @@ impl CoreFiles {
 
     pub(crate) fn reserve(self) -> String {
         self.path("reserve")
+    }
+
+    pub(crate) fn scrub(self) -> String {
+        self.path("scrub")
     }
 
     fn path(self, kind: &str) -> String {

@@ -34,6 +34,20 @@ pub(crate) enum Rule {
     Reserve,
     /// A checkpoint carries an offline log's unwritten bytes, so that the journal can move on.
     SetAside,
+    /// A mend takes only records that leader epochs prove to be the same.
+    SameHistory,
+    /// A damaged segment is replaced only by one that has all its records.
+    WholeReplacement,
+    /// In a log with other replicas, no reader passes over a hole that a repair has left.
+    HoleStopsReaders,
+    /// A hole is given up only when every other replica has answered that it lacks the records.
+    EveryReplicaHeard,
+    /// A mend leaves out the records that this log's compaction has ruled out.
+    LessCompactedSource,
+    /// Before a mend takes a gap from a source, it drops the older values that the source has dropped.
+    MoreCompactedSource,
+    /// A repair rebuilds the transaction markers that it takes out.
+    MarkersSurviveRepair,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

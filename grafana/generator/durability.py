@@ -202,4 +202,38 @@ CORES = Section(
     ],
 )
 
-DASHBOARD = board("durability", "durability and flush tuning", [WINDOW, LATENCY, COMMITS, CORES])
+SCRUBBER = Section(
+    "Scrubber",
+    [
+        graph(
+            "Time since all was checked",
+            "s",
+            "It falls at the end of each pass. Above the interval, the scrubber is behind.",
+            {
+                "{{instance}}": now("scrub_age_seconds"),
+                "interval": f"min({now('scrub_interval_seconds')})",
+            },
+        ),
+        graph(
+            "Pass done",
+            "percentunit",
+            "The share of the current pass that has been read, on the slowest core.",
+            {"{{instance}}": now("scrub_progress_ratio")},
+            limit=1,
+        ),
+        graph(
+            "Damage",
+            "short",
+            "Found and mended since each start. Partitions that stay damaged need you.",
+            {
+                "places found": total(now("damage_found_total")),
+                "segments mended": total(now("mended_segments_total")),
+                "partitions still damaged": total(now("damaged_logs")),
+            },
+        ),
+    ],
+)
+
+DASHBOARD = board(
+    "durability", "durability and flush tuning", [WINDOW, LATENCY, COMMITS, CORES, SCRUBBER]
+)

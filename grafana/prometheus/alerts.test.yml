@@ -102,11 +102,9 @@ tests:
       - {series: 'flushline_disk_full{instance="full"}', values: 0 1}
       - {series: 'flushline_offline_logs{instance="log"}', values: 0 1}
       - {series: 'flushline_offline_cores{instance="core"}', values: 0 1}
-      - {series: 'flushline_damaged_logs{instance="damaged"}', values: 0 2}
       - {series: 'flushline_disk_full{instance="sound"}', values: 0 0}
       - {series: 'flushline_offline_logs{instance="sound"}', values: 0 0}
       - {series: 'flushline_offline_cores{instance="sound"}', values: 0 0}
-      - {series: 'flushline_damaged_logs{instance="sound"}', values: 0 0}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineDiskFull"})
         eval_time: 15s
@@ -117,10 +115,50 @@ tests:
         exp_samples:
           - {labels: '{instance="core"}', value: 1}
           - {labels: '{instance="log"}', value: 1}
+
+  - name: damage is critical once it stays, and a warning however soon it is mended
+    interval: 1m
+    input_series:
+      - {series: 'flushline_damaged_logs{instance="unmended"}', values: 0x70 1x10}
+      - {series: 'flushline_damaged_logs{instance="mended"}', values: 0x75 1 0x4}
+      - {series: 'flushline_damage_found_total{instance="mended"}', values: 0x75 1x5}
+      - {series: 'flushline_damage_found_total{instance="at its start"}', values: _x70 1x10}
+      - {series: 'flushline_damage_found_total{instance="long ago"}', values: 1x80}
+      - {series: 'flushline_damage_found_total{instance="sound"}', values: 0x80}
+    promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineLogDamaged"})
-        eval_time: 15s
+        eval_time: 78m
         exp_samples:
-          - {labels: '{instance="damaged"}', value: 1}
+          - {labels: '{instance="unmended"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineDamageFound"})
+        eval_time: 78m
+        exp_samples:
+          - {labels: '{instance="mended"}', value: 1}
+          - {labels: '{instance="at its start"}', value: 1}
+
+  - name: a scrub is overdue when it stays behind its interval
+    interval: 1m
+    input_series:
+      - {series: 'flushline_scrub_age_seconds{instance="behind"}', values: 7000+60x70}
+      - {series: 'flushline_scrub_interval_seconds{instance="behind"}', values: 7200x70}
+      - {series: 'flushline_scrub_age_seconds{instance="caught up"}', values: 9000+60x30 1800+60x39}
+      - {series: 'flushline_scrub_interval_seconds{instance="caught up"}', values: 7200x70}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineScrubOverdue"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{instance="behind"}', value: 1}
+
+  - name: a node counts when it stays cut off
+    interval: 15s
+    input_series:
+      - {series: 'flushline_cut_off{instance="isolated"}', values: 0 1x8}
+      - {series: 'flushline_cut_off{instance="back"}', values: 0x5 1 1 0 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="FlushlineNodeCutOff"})
+        eval_time: 1m45s
+        exp_samples:
+          - {labels: '{instance="isolated"}', value: 1}
 
   - name: lag counts when it grows, however large it is
     interval: 15s

@@ -75,10 +75,29 @@ groups:
 
       - alert: FlushlineLogDamaged
         expr: flushline_damaged_logs > 0
+        for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} found damaged data in {{ $value }} partition(s)"
+          summary: "Damage in {{ $value }} partition(s) on {{ $labels.instance }} has not been mended"
           runbook: docs/monitoring.md#flushlinelogdamaged
+
+      # Damage that is found before a node's first scrape shows as no increase.
+      - alert: FlushlineDamageFound
+        expr: |
+          increase(flushline_damage_found_total[1h]) > 0
+          or (flushline_damage_found_total > 0 unless flushline_damage_found_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} has lost or changed stored bytes"
+          runbook: docs/monitoring.md#flushlinedamagefound
+
+      - alert: FlushlineScrubOverdue
+        expr: flushline_scrub_age_seconds > flushline_scrub_interval_seconds
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Stored bytes on {{ $labels.instance }} have gone unchecked for {{ $value | humanizeDuration }}"
+          runbook: docs/monitoring.md#flushlinescruboverdue
 
       # Lag rises and falls between commits, so its least now is held against its most before.
       - alert: FlushlineLagGrowing
@@ -127,6 +146,14 @@ groups:
         annotations:
           summary: "No node leads the metadata quorum"
           runbook: docs/monitoring.md#flushlinenocontroller
+
+      - alert: FlushlineNodeCutOff
+        expr: flushline_cut_off == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No majority of the voters answers {{ $labels.instance }}"
+          runbook: docs/monitoring.md#flushlinenodecutoff
 
       # An election before a node's first scrape shows as no increase.
       - alert: FlushlineUncleanElection

@@ -113,6 +113,7 @@ impl Monitor {
             Report::publish_cluster(metadata, settings.node_id, metrics);
             Report::publish(&reports, metrics);
             census.publish(metrics);
+            metrics.cut_off.set(u8::from(self.shared.proposer().await.contact().is_lost()));
         }
         metrics.serving.set(u8::from(census.is_some()));
         metrics.connections.set(self.connections.places.taken() as f64);

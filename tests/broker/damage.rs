@@ -2,6 +2,8 @@
 //! `FLUSHLINE_TEST_BIT_FLIPS` sets the number of flips in each test of random places.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -253,4 +255,124 @@ fn last_write_with_a_later_block_and_without_an_earlier_one_is_cut() {
         assert_eq!(broker.log().contains("torn tail"), lost_block > 0);
         broker.kill();
     }
+}
+
+/// A stopped broker with one partition of 64 batches, 4 MiB in all.
+fn filled(mut broker: Broker) -> (Broker, Vec<Bytes>) {
+    broker.set("num.cores", 1);
+    broker.start();
+    let (client, values) =
+        (broker.client(), Vec::from_iter((0..64).map(|tag| noise(tag, 64 << 10))));
+    client.create_topic("t", 1, &[]);
+    values.iter().for_each(|value| _ = client.produce("t", 0, batch(&[value])).unwrap());
+    broker.stop();
+    (broker, values)
+}
+
+/// Flips a bit in place, so the broker may be running.
+fn flip_in_place(path: &Path, byte: usize) {
+    let (file, mut cell) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
+    file.read_exact_at(&mut cell, byte as u64).unwrap();
+    file.write_all_at(&[cell[0] ^ 1], byte as u64).unwrap();
+    file.sync_all().unwrap();
+}
+
+#[test]
+fn scrubber_reports_damage_that_nobody_reads_and_rewrites_what_it_can_alone() {
+    let (mut broker, values) = filled(Broker::new().with("log.scrub.interval.ms", 500));
+    let (root, files) = (broker.data_dir(), Snapshot::of(&broker.data_dir()));
+    broker.start();
+    broker.await_metric("scrubbed_bytes_total", |bytes| bytes > f64::from(4 << 20));
+    assert_eq!(broker.metric("damage_found_total"), 0.0);
+
+    // The last bytes of an open segment are in memory too.
+    let (segment, last) = files.find("segment", &values[63]);
+    flip_in_place(&root.join(segment), last + values[63].len() - 1);
+    flip_in_place(&root.join("manifest"), 3);
+    broker.await_metric("mended_segments_total", |segments| segments == 1.0);
+    wait_until("the manifest", || broker.log().contains("rewritten from the other"));
+    broker.stop();
+    run(flushline().arg("verify").arg(&root));
+
+    let (segment, byte) = Snapshot::of(&root).find("segment", &values[40]);
+    broker.start();
+    flip_in_place(&root.join(segment), byte);
+    broker.await_metric("damaged_logs", |logs| logs == 1.0);
+    assert_mentions(&broker.log(), &["offsets 40 to 40", "flushline repair"]);
+}
+
+#[test]
+fn scrubber_gets_through_all_records_on_a_broker_that_keeps_restarting() {
+    let (mut broker, values) = filled(Broker::new().with("log.scrub.interval.ms", 20_000));
+    let (segment, byte) = Snapshot::of(&broker.data_dir()).find("segment", &values[62]);
+    flip_in_place(&broker.data_dir().join(segment), byte);
+    wait_until("the damage to be found", || {
+        broker.start();
+        // A pass takes nine seconds.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let is_found = broker.metric("damaged_logs") == 1.0;
+        broker.kill();
+        is_found
+    });
+}
+
+#[test]
+#[ignore = "needs root and what the power cuts need"]
+fn unreadable_sector_costs_only_its_batch_and_does_not_stop_a_repair() {
+    let disk = VolatileDisk::up(&[]);
+    let (mut broker, mut values) = filled(disk.broker());
+    broker.start();
+    values.push(noise(64, 3 * BLOCK));
+    broker.client().produce("t", 0, batch(&values[64..])).unwrap();
+    broker.client().produce("t", 0, batch(&["proves the round before it durable"])).unwrap();
+    broker.kill();
+    let (root, files) = (broker.data_dir(), Snapshot::of(&broker.data_dir()));
+    let (segment, byte) = files.find("segment", &values[20]);
+    disk.spoil(&root.join(segment), byte + 8 * BLOCK);
+    let (journal, byte) = files.find("journal", &values[64]);
+    disk.spoil(&root.join(&journal), byte + BLOCK);
+    disk.spoil(&root.join(&journal), files.0[&journal].len() - 1);
+    for kind in ["checkpoint", "manifest", "metadata"] {
+        disk.spoil(&root.join(files.paths(kind).remove(0)), 0);
+    }
+    let tool = |arguments: &[&str]| {
+        let output =
+            flushline().arg(arguments[0]).arg(&root).args(&arguments[1..]).output().unwrap();
+        (
+            output.status.success(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    };
+    let (succeeded, said) = tool(&["verify"]);
+    assert!(!succeeded, "{said}");
+    let copy = "the disk cannot read one of its two copies";
+    assert_mentions(
+        &said,
+        &["cannot read the block", "offsets 20 to 20", "offsets 64 to 64", copy],
+    );
+    let (succeeded, said) = tool(&["repair", "--apply"]);
+    assert!(succeeded && tool(&["verify"]).0, "{said}");
+
+    // A running broker, with the index unreadable too.
+    broker.start();
+    wait_until("the old segment to go", || {
+        let log = root.join("logs").read_dir().unwrap().next().unwrap().unwrap();
+        log.path().read_dir().unwrap().count() == 2
+    });
+    broker.stop();
+    let files = Snapshot::of(&root.join("logs"));
+    let (segment, byte) = files.find("segment", &values[30]);
+    disk.spoil(&root.join("logs").join(&segment), byte + 8 * BLOCK);
+    disk.spoil(&root.join("logs").join(segment.with_extension("index")), 0);
+    broker.start();
+    let client = broker.client();
+    for (offset, value) in (0..64).zip(&values).filter(|(offset, _)| *offset != 20) {
+        let first = client.fetch("t", 0, offset).map(|batches| decode(&batches).remove(0).value);
+        let damaged = Err(kafka_protocol::ResponseError::KafkaStorageError);
+        assert!(
+            first == if offset == 30 { damaged } else { Ok(Some(value.clone())) },
+            "at {offset}"
+        );
+    }
+    assert_eq!(broker.metric("damaged_logs"), 1.0);
 }

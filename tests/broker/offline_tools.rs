@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 
+use crate::groups::calls::Caller;
 use crate::harness::*;
+use crate::transactions::calls::{Producer, stable_offset, started};
 
 /// A stopped broker with ten batches in each of two partitions.
 fn stored(end: fn(&mut Broker)) -> (Broker, Vec<Bytes>) {
@@ -110,4 +112,71 @@ fn unreadable_journal_round_keeps_its_core_offline_until_a_repair() {
     broker.start();
     assert_only_offset_4_is_gone(&broker, &values);
     assert_eq!(broker.client().values("t", 1), values[10..]);
+}
+
+/// A killed broker whose journal has an aborted transaction, and then perhaps a committed one.
+/// Returns the bytes of the first marker that follow its checksum.
+fn with_aborted_transaction(is_followed: bool) -> (Broker, Vec<u8>) {
+    let mut broker = started(Broker::new().with("num.cores", 1));
+    let mut producer = Producer::new(&broker, "p");
+    producer.write("t", 0, "aborted");
+    producer.finish(false);
+    let marker = wait_for("the marker", || {
+        let batches = broker.client().fetch("t", 0, 1).ok().filter(|it| !it.is_empty())?;
+        Some(batches[21..].to_vec())
+    });
+    if is_followed {
+        producer.write("t", 0, "committed");
+        producer.finish(true);
+    }
+    await_seal(&broker.data_dir());
+    broker.kill();
+    (broker, marker)
+}
+
+#[test]
+fn aborted_records_stay_aborted_when_repair_takes_out_their_marker() {
+    // The table of a round comes just before its batch, whose first 21 bytes are not searched for.
+    for (back, is_followed) in [(0, true), (24, true), (24, false)] {
+        let (mut broker, marker) = with_aborted_transaction(is_followed);
+        flip(&broker, "journal", &marker, back);
+        let (succeeded, said) = tool(&broker, "repair", &["--apply"]);
+        assert!(succeeded, "{said}");
+        broker.start();
+        if !is_followed {
+            let mut producer = Producer::new(&broker, "p");
+            producer.write("t", 0, "committed");
+            producer.finish(true);
+        }
+        let client = broker.client();
+        wait_until("the outcome", || {
+            Ok(stable_offset(&client, "t", 0)) == client.offset_at("t", 0, LATEST)
+        });
+        let mut consume = flushline();
+        consume.args(["consume", "--bootstrap-server", &broker.address(), "--topic", "t", "-e"]);
+        consume.args([
+            "--partition",
+            "0",
+            "--from-beginning",
+            "--isolation-level",
+            "read_committed",
+        ]);
+        let shown = String::from_utf8(consume.output().unwrap().stdout).unwrap();
+        assert_eq!(shown, "committed\n", "after:\n{said}");
+    }
+}
+
+#[test]
+fn repair_names_the_groups_that_may_lose_offsets() {
+    let mut broker = Broker::new().with("offsets.topic.num.partitions", 1).started();
+    let client = broker.client();
+    client.create_topic("t", 1, &[]);
+    for group in ["earlier", "superseded", "only-in-the-hole", "superseded", "later"] {
+        Caller::new(&client, group).loaded().commit("t", 0, 1).unwrap();
+    }
+    broker.stop();
+    flip(&broker, "segment", b"only-in-the-hole", 20);
+    let (_, said) = tool(&broker, "repair", &[]);
+    assert_mentions(&said, &[r#"group "earlier""#, r#"group "only-in-the-hole""#]);
+    assert!(!said.contains("superseded") && !said.contains("later"), "{said}");
 }

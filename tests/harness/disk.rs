@@ -58,6 +58,11 @@ impl VolatileDisk {
         self.tell("user.fail-flushes");
     }
 
+    /// Makes the sector with this byte of `file` unreadable, until it is written again.
+    pub(crate) fn spoil(&self, file: &std::path::Path, byte: usize) {
+        run(self.command("spoil").arg("--file").arg(file).args(["--byte", &byte.to_string()]));
+    }
+
     pub(crate) fn stall(&self) -> Stall {
         let lock = File::open(self.0.path().join("mount.stall")).unwrap();
         lock.lock().unwrap();

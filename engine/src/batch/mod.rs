@@ -10,6 +10,7 @@ mod header;
 mod marker;
 mod record;
 mod rewrite;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,8 @@ pub use codec::Codec;
 pub use header::{HEADER_LEN, Header};
 pub use marker::{Aborted, Decision, Marker, Sieve, Transaction};
 pub use record::{Record, RecordHeader, Records};
-pub(crate) use rewrite::{empty, with_records};
+pub(crate) use rewrite::with_records;
+pub(crate) use stand_in::{StandIn, gap};
 
 /// Why some bytes are not a record batch. Each variant names the Kafka error that answers it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

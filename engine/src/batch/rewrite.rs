@@ -1,11 +1,8 @@
 //! The few changes that a broker makes to a producer's batch. Each keeps its offsets and producer.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 
 use super::{Batch, BatchError, Codec, HEADER_LEN, Header, header};
-use crate::{LeaderEpoch, Offset};
 
 /// `original`'s header over `count` encoded records. A batch without any is never compressed.
 pub(crate) fn with_records(original: &[u8], codec: Codec, plain: &[u8], count: i32) -> Vec<u8> {
@@ -13,21 +10,12 @@ pub(crate) fn with_records(original: &[u8], codec: Codec, plain: &[u8], count: i
     let mut batch = original[..HEADER_LEN].to_vec();
     codec.compress(plain, &mut batch).expect("compressing in memory");
     header::set_records(&mut batch, codec, count);
+    if count == 0 && Header::of_valid(&batch).base_timestamp() < 0 {
+        // It would pass for a stand-in.
+        header::set_base_timestamp(&mut batch, 0);
+    }
     header::seal(&mut batch);
     batch
-}
-
-/// A batch without records that spans `offsets`, or the last of them if they are too many.
-pub(crate) fn empty(offsets: Range<Offset>, epoch: Option<LeaderEpoch>) -> Option<Vec<u8>> {
-    let span = (offsets.end - offsets.start).min(i32::MAX.into());
-    (span > 0).then(|| {
-        let mut batch = vec![0; HEADER_LEN];
-        header::describe(&mut batch, Codec::None, span as i32, -1);
-        header::set_place(&mut batch, offsets.end + -span, epoch.unwrap_or_default());
-        header::set_max_timestamp(&mut batch, -1);
-        header::set_producer(&mut batch, -1, -1, -1);
-        with_records(&batch, Codec::None, &[], 0)
-    })
 }
 
 /// A changed batch holds on to the bytes that it came from, and so to their share of the memory

@@ -122,7 +122,8 @@ pub(crate) async fn compact(
     let (scope, stale) = {
         let state = &mut *core.state.borrow_mut();
         let log = state.live(id)?;
-        if log.compacting.is_some() || log.status != Status::Online {
+        // A pass would stop at the damage, and keep the mend from its turn.
+        if log.compacting.is_some() || log.status != Status::Online || log.is_damaged() {
             return Ok(false);
         }
         let age_max = policy.lag_ms_max.min(log.config.segment_ms);

@@ -22,9 +22,7 @@ pub(crate) async fn truncate(core: &Core, id: LogId, end: Offset) -> Result<Offs
 pub(crate) async fn restart(core: &Core, id: LogId, start: Offset) -> Result<(), Error> {
     let _frozen = Frozen::begin(core, id)?;
     core.wait_for(id, |log| log.staged.is_empty()).await?;
-    core.change(id, Change::Restart(start)).await?;
-    core.state.borrow_mut().live(id)?.damage = None;
-    Ok(())
+    core.change(id, Change::Restart(start)).await
 }
 
 /// Refuses appends to a log for as long as it lives.

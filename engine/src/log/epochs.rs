@@ -72,6 +72,12 @@ impl Epochs {
         self.starts.iter().rev().find(|(_, start)| *start <= offset).map(|(epoch, _)| *epoch)
     }
 
+    /// Where the epoch of `offset` ends, or `limit` if that comes first.
+    pub(crate) fn end_at(&self, offset: Offset, limit: Offset) -> Offset {
+        let next = self.starts.iter().map(|(_, start)| *start).find(|start| *start > offset);
+        next.map_or(limit, |start| start.min(limit))
+    }
+
     /// The current epoch stays current, and begins no later than `end`.
     pub(crate) fn truncate(&mut self, end: Offset) {
         let current = self.current();

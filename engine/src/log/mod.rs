@@ -29,7 +29,7 @@ pub(crate) use transactions::Transactions;
 pub(crate) use writer::SegmentWriter;
 
 use crate::batch::Batch;
-use crate::read::Cursors;
+use crate::read::{Cursors, Flaws};
 use crate::{Error, LeaderEpoch, LogConfig, Offset};
 
 /// Room for this many staged items stays with an idle log.
@@ -59,8 +59,7 @@ pub(crate) struct Log {
     pub(crate) run_held_back: bool,
     pub(crate) compacting: Option<Compacting>,
     pub(crate) cursors: Cursors,
-    /// The last damage that was logged, so that a retrying reader does not flood the log.
-    pub(crate) damage: Option<Arc<crate::Damage>>,
+    pub(crate) flaws: Flaws,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -71,7 +70,7 @@ pub(crate) enum Status {
     Offline(Arc<str>),
 }
 
-/// A compaction pass that is under way.
+/// A compaction pass or a mend that is under way. A log has one at a time.
 #[derive(Default)]
 pub(crate) struct Compacting {
     pub(crate) writing: Option<SegmentId>,
@@ -148,7 +147,7 @@ impl Log {
             run_held_back: false,
             compacting: None,
             cursors: Cursors::default(),
-            damage: None,
+            flaws: Flaws::default(),
             state,
         }
     }

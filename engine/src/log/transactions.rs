@@ -5,6 +5,8 @@
 //! only when every marker of its last one is below the high watermark. So no marker but a
 //! producer's last can be above that, or be cut off, and of commits the log remembers only those.
 
+mod repaired;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -60,7 +62,7 @@ impl Participant {
 }
 
 impl Transactions {
-    pub(super) fn record(&mut self, sequence: Sequence, at: Offset, now_ms: i64) {
+    pub(crate) fn record(&mut self, sequence: Sequence, at: Offset, now_ms: i64) {
         let producer = sequence.producer;
         if self.participants.len() >= PRODUCERS_MAX && !self.participants.contains_key(&producer) {
             let idle = self.participants.iter().find(|(_, known)| known.open.is_none());

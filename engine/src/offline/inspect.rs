@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use super::survey::{self, Stretch, Stretches};
-use super::{Offline, ToolError};
+use super::{Offline, ToolError, survey};
 use crate::batch::{self, Header};
 use crate::log::{Change, LogState};
+use crate::read::{Stretch, Stretches};
 use crate::recovery::Reading;
 use crate::store::Core;
 use crate::{Error, OpenError};
@@ -98,7 +98,7 @@ fn segments(log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
 async fn batches(core: &Core, log: &LogState, out: &mut dyn Write) -> Result<(), ToolError> {
     let name = log.name();
     for segment in &log.segments {
-        let (mut stretches, stem) = (Stretches::of(core, log, segment), segment.id.stem());
+        let (mut stretches, stem) = (Stretches::of(core, log.id, segment), segment.id.stem());
         while let Some(stretch) = stretches.next().await? {
             let (mut position, bytes) = match stretch {
                 Stretch::Good(position, bytes) => (position, bytes),

@@ -4,22 +4,22 @@
 //! start would, journalled records included. Only [`Offline::repair`] changes anything.
 
 mod inspect;
+mod owners;
 mod repair;
 mod survey;
+mod transactions;
 
 use std::io::Write;
 use std::rc::Rc;
 
 pub use inspect::View;
+pub use owners::KeyOwner;
 
-use crate::disk::{Access, Disk, Io};
-use crate::names::MANIFEST;
+use crate::disk::{Disk, Io};
+use crate::names::{DOCUMENTS, MANIFEST};
 use crate::recovery::{self, Reading};
 use crate::store::Core;
 use crate::{Clock, Config, Damage, Layout, OpenError, format};
-
-/// The files that a store's user keeps with [`crate::Store::save`].
-const DOCUMENTS: [&str; 3] = ["metadata", "metadata.snapshot", "run"];
 
 /// A data directory, opened for the tools.
 pub struct Offline {
@@ -27,6 +27,7 @@ pub struct Offline {
     clock: Rc<dyn Clock>,
     layout: Layout,
     seed: u64,
+    key_owner: KeyOwner,
 }
 
 /// What a check or a repair came to.
@@ -83,7 +84,18 @@ impl Offline {
         let missing =
             || OpenError::Damaged(Damage::new(io.disk.locate(MANIFEST), 0, "the file is missing"));
         let (layout, _) = Layout::load(&io, config).await?.ok_or_else(missing)?;
-        Ok(Self { io, clock, layout, seed })
+        Ok(Self { io, clock, layout, seed, key_owner: |_, _| None })
+    }
+
+    /// Has a repair name those whose records it takes from an internal topic.
+    #[must_use]
+    pub fn naming_key_owners(self, key_owner: KeyOwner) -> Self {
+        Self { key_owner, ..self }
+    }
+
+    /// What [`crate::Store::save`] last wrote as `name`, if that can still be read.
+    pub async fn document(&self, name: &str) -> Option<Vec<u8>> {
+        Some(format::document(u32::MAX).load(&self.io, name).await.ok()??.body.into())
     }
 
     /// One core's logs as recovery finds them; the damage, if they cannot be known at all.
@@ -123,7 +135,7 @@ impl Offline {
             for log in survey::logs(&core) {
                 logs += 1;
                 for segment in &log.segments {
-                    let survey = survey::check(&core, &log, segment).await?;
+                    let survey = survey::check(&core, &log, segment, |_, _| ()).await?;
                     (batches, bytes) = (batches + survey.batches, bytes + segment.size);
                     survey
                         .holes
@@ -175,18 +187,11 @@ impl Findings {
     fn hopeless(&mut self, damage: &Damage, out: &mut dyn Write) -> std::io::Result<()> {
         self.beyond_repair += 1;
         self.note(damage, out)?;
-        writeln!(
-            out,
-            "  nothing here can rebuild that file; restore the data directory from a backup"
-        )
+        writeln!(out, "  nothing here can rebuild that file")
     }
 }
 
 /// The first `len` bytes of a file; none if it is missing.
 async fn head(io: &Io, path: &str, len: u64) -> Result<bytes::Bytes, OpenError> {
-    let read = async { io.read(&io.open(path, Access::Existing).await?, 0..len).await };
-    match read.await {
-        Err(fault) if fault.is_missing() => Ok(bytes::Bytes::new()),
-        read => read.map_err(|fault| OpenError::at(io, path, fault)),
-    }
+    io.head(path, len).await.map_err(|fault| OpenError::at(io, path, fault))
 }

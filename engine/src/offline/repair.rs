@@ -1,22 +1,28 @@
 //! Makes a damaged directory whole again by giving up what is damaged, and nothing else.
 //!
-//! Good batches keep their offsets, so a hole becomes a gap, as after compaction. No byte is
-//! deleted: each file that is replaced is copied or moved to `damaged/` first.
+//! Good batches keep their offsets, and stand-ins mark each hole. A log without other replicas is
+//! read past them, as after compaction; any other is mended first. No byte is deleted: each file
+//! that is replaced is copied or moved to `damaged/` first.
 
 use std::io::Write;
+use std::ops::Range;
 
 use rand::Rng;
 
-use super::survey::{self, Stretch, Stretches};
-use super::{Findings, Offline, ToolError};
-use crate::batch::{self, Header};
+use super::owners::Owners;
+use super::transactions::Outcomes;
+use super::{Findings, Offline, ToolError, survey};
+use crate::batch::{self, Header, StandIn};
 use crate::commit::checkpoint::Ending;
 use crate::disk::{Access, Fault, Io, Op};
 use crate::log::{LogState, Segment, SegmentId, SegmentWriter};
+use crate::mending::stand_ins;
 use crate::names::LOGS;
+use crate::read::{Stretch, Stretches};
 use crate::recovery::{self, Reading, layout};
+use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Error, OpenError};
+use crate::{Error, Offset, OpenError};
 
 const DAMAGED: &str = "damaged";
 const COPY_STEP_BYTES: u64 = 4 << 20;
@@ -31,7 +37,10 @@ impl Offline {
         for number in 0..self.layout.config.cores {
             match self.read_core(number).await? {
                 Ok((core, reading)) => {
-                    repair_core(&core, reading, apply, &mut findings, out).await?
+                    let findings = &mut findings;
+                    Repair { offline: self, core: &core, reading, apply, findings, out }
+                        .run()
+                        .await?
                 }
                 Err(damage) => findings.hopeless(&damage, out)?,
             }
@@ -40,104 +49,196 @@ impl Offline {
     }
 }
 
-async fn repair_core(
-    core: &Core,
+/// The repair of one core.
+struct Repair<'a> {
+    offline: &'a Offline,
+    core: &'a Core,
     reading: Reading,
     apply: bool,
-    findings: &mut Findings,
-    out: &mut dyn Write,
-) -> Result<(), ToolError> {
-    let (io, before, mut lossy) = (&core.io, findings.damaged, !reading.lost.is_empty());
-    reading.lost.iter().chain(&reading.damage).try_for_each(|damage| findings.note(damage, out))?;
-    if apply && findings.damaged > before {
-        set_aside(io, &core.files.journal(), out).await?;
-    }
-    for log in survey::logs(core) {
-        if !reading.lost.is_empty() {
-            writeln!(
-                out,
-                "  {} is known up to offset {}; any later record of it is lost",
-                log.name(),
-                log.end
-            )?;
-        }
-        for segment in &log.segments {
-            let survey = survey::check(core, &log, segment).await?;
-            survey.harmless.iter().try_for_each(|damage| findings.note(damage, out))?;
-            for hole in &survey.holes {
-                findings.note(hole, out)?;
-                let lost = hole.offsets.as_ref().map_or(0, |offsets| offsets.end - offsets.start);
-                writeln!(
-                    out,
-                    "  {} loses up to {lost} records there; those before and after keep their offsets",
-                    log.name()
-                )?;
-                lossy = true;
-                if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id) {
-                    log.state.is_repaired = true;
-                }
-            }
-            if apply && !(survey.holes.is_empty() && survey.harmless.is_empty()) {
-                set_aside(io, &segment.id.path(&log.directory()), out).await?;
-                salvage(core, &log, segment).await?;
-            }
-        }
-        if apply && !reading.lost.is_empty() {
-            set_aside_unlisted(core, &log, out).await?;
-        }
-    }
-    if !reading.lost.is_empty() {
-        for log in core.state.borrow_mut().logs.values_mut() {
-            // Any producer may be further on than its log knows.
-            log.state.producers.expire(i64::MAX, |_| false);
-            log.state.is_repaired = true;
-        }
-    }
-    if apply && findings.damaged > before {
-        let clean = core.state.borrow().stopped_cleanly && !lossy;
-        recovery::settle(core, Some(if clean { Ending::Clean } else { Ending::Lossy })).await?;
-        let path = core.files.journal();
-        layout::write_journal(io, &path, core.config.journal_bytes)
-            .await
-            .map_err(|fault| OpenError::at(io, &path, fault))?;
-    }
-    Ok(())
+    findings: &'a mut Findings,
+    out: &'a mut dyn Write,
 }
 
-/// Gives the log a new segment with the good batches of `old`. The next start removes the old file.
-async fn salvage(core: &Core, log: &LogState, old: &Segment) -> Result<(), ToolError> {
-    let id = SegmentId { nonce: core.state.borrow_mut().random.random(), ..old.id };
+impl Repair<'_> {
+    async fn run(mut self) -> Result<(), ToolError> {
+        let (core, io, before) = (self.core, &self.core.io, self.findings.damaged);
+        for damage in self.reading.lost.iter().chain(&self.reading.damage) {
+            self.findings.note(damage, self.out)?;
+        }
+        if self.apply && self.findings.damaged > before {
+            set_aside(io, &core.files.journal(), self.out).await?;
+        }
+        let mut is_lossy = !self.reading.lost.is_empty();
+        for log in survey::logs(core) {
+            is_lossy |= self.repair_log(&log).await?;
+        }
+        if self.apply && self.findings.damaged > before {
+            let clean = core.state.borrow().stopped_cleanly && !is_lossy;
+            recovery::settle(core, Some(if clean { Ending::Clean } else { Ending::Lossy })).await?;
+            let path = core.files.journal();
+            layout::write_journal(io, &path, core.config.journal_bytes)
+                .await
+                .map_err(|fault| OpenError::at(io, &path, fault))?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the log loses records, or may have.
+    async fn repair_log(&mut self, log: &LogState) -> Result<bool, ToolError> {
+        let (core, name, has_lost_round) = (self.core, log.name(), !self.reading.lost.is_empty());
+        if has_lost_round {
+            let end = log.end;
+            writeln!(
+                self.out,
+                "  {name} is known up to offset {end}; any later record of it is lost"
+            )?;
+        }
+        let mut outcomes = Outcomes::new(&log.transactions, has_lost_round);
+        let mut owners = Owners::new(&log.topic, self.offline.key_owner);
+        let (mut damaged, mut has_holes) = (Vec::new(), false);
+        for segment in &log.segments {
+            let skipped = self.skipped_before(log, segment);
+            if let Some(offsets) = skipped.clone() {
+                outcomes.pass_hole(offsets);
+                owners.iter_mut().for_each(|owners| owners.pass_hole(&[]));
+            }
+            let look = |stretch: &Stretch, damaged: &[u8]| match stretch {
+                Stretch::Good(_, bytes) => {
+                    for stored in batch::split(bytes) {
+                        let Ok(header) = Header::new(stored) else { continue };
+                        outcomes.pass_batch(header);
+                        owners.iter_mut().for_each(|owners| owners.pass_batch(stored, header));
+                    }
+                }
+                Stretch::Hole(damage) => {
+                    outcomes.pass_hole(damage.offsets.clone().unwrap_or_default());
+                    owners.iter_mut().for_each(|owners| owners.pass_hole(damaged));
+                }
+            };
+            let survey = survey::check(core, log, segment, look).await?;
+            survey.harmless.iter().try_for_each(|damage| self.findings.note(damage, self.out))?;
+            for hole in &survey.holes {
+                self.findings.note(hole, self.out)?;
+                let lost = hole.offsets.as_ref().map_or(0, |offsets| offsets.end - offsets.start);
+                writeln!(
+                    self.out,
+                    "  {name} loses up to {lost} records there; those before and after keep their offsets"
+                )?;
+            }
+            let has_hole = skipped.is_some() || !survey.holes.is_empty();
+            damaged.push(has_hole || !survey.harmless.is_empty());
+            has_holes |= has_hole;
+        }
+        if has_lost_round && !self.reading.continued.contains(&log.id) {
+            outcomes.pass_unknown();
+            owners.iter_mut().for_each(|owners| owners.pass_hole(&[]));
+        }
+        self.report(&name, &outcomes, owners.as_ref())?;
+
+        for (segment, is_damaged) in log.segments.iter().zip(damaged).filter(|_| self.apply) {
+            let overlaps = |(_, offsets): &(i64, Range<Offset>)| {
+                offsets.start < segment.next_offset && segment.id.base_offset < offsets.end
+            };
+            if is_damaged || outcomes.unknown.iter().any(overlaps) {
+                set_aside(&core.io, &segment.id.path(&log.directory()), self.out).await?;
+                salvage(core, log, segment, self.skipped_before(log, segment), &outcomes).await?;
+            }
+        }
+        if self.apply && has_lost_round {
+            set_aside_unlisted(core, log, self.out).await?;
+        }
+        if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id).map(|log| &mut log.state) {
+            log.is_repaired |= has_holes || has_lost_round;
+            if has_lost_round {
+                // Any producer may be further on than its log knows.
+                log.producers.expire(i64::MAX, |_| false);
+                if has_holes || outcomes.has_transactions {
+                    log.transactions.put_in_doubt(log.start);
+                }
+            }
+        }
+        Ok(has_holes || has_lost_round)
+    }
+
+    /// The offsets just before a segment that were in a lost round.
+    fn skipped_before(&self, log: &LogState, segment: &Segment) -> Option<Range<Offset>> {
+        let file = self.core.io.disk.locate(&segment.id.path(&log.directory()));
+        self.reading.lost.iter().find(|damage| damage.file == file)?.offsets.clone()
+    }
+
+    fn report(
+        &mut self,
+        name: &str,
+        outcomes: &Outcomes<'_>,
+        owners: Option<&Owners<'_>>,
+    ) -> std::io::Result<()> {
+        for (offset, marker) in &outcomes.markers {
+            let (producer, decision) = (marker.transaction().producer(), marker.decision());
+            writeln!(
+                self.out,
+                "  {name} gets the marker of producer {producer} back, at offset {offset}: {decision:?}"
+            )?;
+        }
+        for (producer, offsets) in &outcomes.unknown {
+            writeln!(
+                self.out,
+                "  {name} loses the records of producer {producer} from offset {} to {}: their \
+                 transaction may have been aborted in the lost round",
+                offsets.start,
+                offsets.end + -1
+            )?;
+        }
+        for owner in owners.iter().flat_map(|owners| owners.affected()) {
+            writeln!(self.out, "  {name} may lose the latest records of {owner}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives the log a new segment with the good batches of `old`, and stand-ins for the rest and for
+/// the `skipped` offsets before it. The next start removes the old file.
+async fn salvage(
+    core: &Core,
+    log: &LogState,
+    old: &Segment,
+    skipped: Option<Range<Offset>>,
+    outcomes: &Outcomes<'_>,
+) -> Result<(), ToolError> {
+    let base_offset = skipped.as_ref().map_or(old.id.base_offset, |offsets| offsets.start);
+    let id = SegmentId { base_offset, nonce: core.state.borrow_mut().random.random() };
     let directory = log.directory();
     let failed = |fault| OpenError::at(&core.io, &id.path(&directory), fault);
     core.io.create_directory(&directory).await.map_err(failed)?;
     let mut writer = SegmentWriter::create(core, log.id, &directory, id).await.map_err(failed)?;
     core.io.sync_directory(LOGS).await.map_err(failed)?;
-    let mut stretches = Stretches::of(core, log, old);
-    while let Some(stretch) = stretches.next().await? {
-        match stretch {
-            Stretch::Good(_, bytes) => {
+    let no_markers = Default::default();
+    let keeps_markers = core.config.rules.keep(Rule::MarkersSurviveRepair);
+    let markers = if keeps_markers { &outcomes.markers } else { &no_markers };
+    let cover = |offsets| stand_ins(StandIn::Hole, offsets, markers, &log.epochs);
+    let mut batches = skipped.map(cover).unwrap_or_default();
+    let mut stretches = Stretches::of(core, log.id, old);
+    loop {
+        for batch in batches.drain(..) {
+            writer.push(&batch, Header::new(&batch).map_err(Error::from)?).await.map_err(failed)?;
+        }
+        match stretches.next().await? {
+            None => break,
+            Some(Stretch::Hole(damage)) => batches = cover(damage.offsets.unwrap_or_default()),
+            Some(Stretch::Good(_, bytes)) => {
                 for stored in batch::split(&bytes) {
-                    writer
-                        .push(stored, Header::new(stored).map_err(Error::from)?)
-                        .await
-                        .map_err(failed)?;
-                }
-            }
-            // An empty batch over the hole takes readers past it, even at the end of the log.
-            Stretch::Hole(damage) => {
-                if let Some(filler) = damage
-                    .offsets
-                    .and_then(|offsets| batch::empty(offsets.clone(), log.epochs.at(offsets.start)))
-                {
-                    writer
-                        .push(&filler, Header::new(&filler).map_err(Error::from)?)
-                        .await
-                        .map_err(failed)?;
+                    let header = Header::new(stored).map_err(Error::from)?;
+                    match outcomes.is_unknown(header) {
+                        true => batches.extend(cover(header.base_offset()..header.next_offset())),
+                        false => batches.push(stored.to_vec()),
+                    }
                 }
             }
         }
     }
     let new = writer.finish(old.opened_ms, old.written_ms).await.map_err(failed)?;
+    // A search by time must not pass over the holes.
+    let new =
+        new.map(|new| Segment { max_timestamp: new.max_timestamp.max(old.max_timestamp), ..new });
     if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id) {
         log.state.replace(&[(old.id, old.size)], new.as_ref());
     }
@@ -172,8 +273,8 @@ async fn set_aside_unlisted(
 /// Copies a file, if it exists, into `damaged/` under a name that is still free.
 async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolError> {
     let copy = async {
-        let source = match io.open(path, Access::Existing).await {
-            Err(fault) if fault.is_missing() => return Ok(None),
+        let source = match io.open_patiently(path).await {
+            Err(fault) if fault.is_missing() || fault.is_unreadable() => return Ok(None),
             opened => opened?,
         };
         let (parent, name) = path.rsplit_once('/').unwrap_or_default();
@@ -185,7 +286,8 @@ async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolE
         let len = io.disk.len(&source)?;
         for position in (0..len).step_by(COPY_STEP_BYTES as usize) {
             let mut bytes = crate::disk::Aligned::with_capacity(COPY_STEP_BYTES.min(len) as usize);
-            bytes.extend(&io.read(&source, position..len.min(position + COPY_STEP_BYTES)).await?);
+            let step = position..len.min(position + COPY_STEP_BYTES);
+            bytes.extend(&io.read_around(&source, step).await?.bytes);
             io.run(vec![Op::Write { file: file.clone(), position, bytes: bytes.freeze() }]).await?;
         }
         io.disk.set_len(&file, len)?;

@@ -1,17 +1,13 @@
-//! Goes through a whole segment, past any damage, and says what is good and what is not.
-
-use bytes::Bytes;
+//! Checks one segment with its header and its index.
 
 use super::{ToolError, head};
+use crate::Damage;
 use crate::batch;
 use crate::disk::BLOCK;
 use crate::format::{self, Unreadable};
 use crate::log::{Index, LogState, Place, SEGMENT_HEADER_LEN, Segment};
-use crate::read::Walk;
+use crate::read::{Stretch, Stretches};
 use crate::store::Core;
-use crate::{Budget, Damage, Error, Offset};
-
-const STEP_BYTES: usize = 1 << 20;
 
 /// A core's logs, by name. Copies, so that the core is free while they are looked at.
 pub(super) fn logs(core: &Core) -> impl Iterator<Item = LogState> {
@@ -27,46 +23,6 @@ pub(super) fn logs(core: &Core) -> impl Iterator<Item = LogState> {
         .filter_map(|(_, _, id)| Some(core.state.borrow().logs.get(&id)?.state.clone()))
 }
 
-pub(super) enum Stretch {
-    /// Batches in wire form, and the position of the first.
-    Good(u64, Bytes),
-    /// Names exactly the offsets that are gone.
-    Hole(Damage),
-}
-
-pub(super) struct Stretches<'a> {
-    walk: Walk<'a>,
-    size: u64,
-    /// What ended the hole that was returned last.
-    after_hole: Option<Stretch>,
-}
-
-impl<'a> Stretches<'a> {
-    pub(super) fn of(core: &'a Core, log: &LogState, segment: &Segment) -> Self {
-        let walk = Walk::from_start(core, Place { log: log.id, segment: segment.id });
-        Self { walk, size: segment.size, after_hole: None }
-    }
-
-    pub(super) async fn next(&mut self) -> Result<Option<Stretch>, Error> {
-        let (mut hole, first_lost) = (None::<Damage>, self.walk.offset);
-        while self.after_hole.is_none() && self.walk.position < self.size {
-            let budget = Budget::at_least_one_batch(STEP_BYTES);
-            match self.walk.take(self.walk.offset..Offset::MAX, budget).await {
-                Ok(Some(found)) => {
-                    self.after_hole = Some(Stretch::Good(found.position, found.bytes))
-                }
-                Ok(None) => break,
-                Err(Error::Damaged(damage)) => {
-                    let first = hole.unwrap_or_else(|| Damage::clone(&damage));
-                    hole = Some(first.affecting(first_lost..self.walk.offset));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(hole.map(Stretch::Hole).or_else(|| self.after_hole.take()))
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Survey {
     pub(super) batches: u64,
@@ -75,10 +31,12 @@ pub(super) struct Survey {
     pub(super) harmless: Vec<Damage>,
 }
 
+/// Shows `look` each stretch, and with a hole its damaged bytes.
 pub(super) async fn check(
     core: &Core,
     log: &LogState,
     segment: &Segment,
+    mut look: impl FnMut(&Stretch, &[u8]),
 ) -> Result<Survey, ToolError> {
     let (io, directory, place) =
         (&core.io, log.directory(), Place { log: log.id, segment: segment.id });
@@ -105,11 +63,17 @@ pub(super) async fn check(
             ));
         }
     }
-    let mut stretches = Stretches::of(core, log, segment);
+    let mut stretches = Stretches::of(core, log.id, segment);
     while let Some(stretch) = stretches.next().await? {
-        match stretch {
-            Stretch::Good(_, bytes) => survey.batches += batch::split(&bytes).count() as u64,
-            Stretch::Hole(damage) => survey.holes.push(damage),
+        match &stretch {
+            Stretch::Good(_, bytes) => {
+                survey.batches += batch::split(bytes).count() as u64;
+                look(&stretch, &[]);
+            }
+            Stretch::Hole(damage) => {
+                survey.holes.push(damage.clone());
+                look(&stretch, &stretches.damaged_bytes(damage).await?);
+            }
         }
     }
     Ok(survey)

@@ -22,16 +22,18 @@ impl Walk<'_> {
         self.sequential = false;
         (self.position, self.offset) = self.find_batch(limit).await?.unwrap_or(limit);
         let damage = Damage::new(self.file_name(), position, cause);
-        let damage = Arc::new(damage.affecting(first_lost..self.offset));
-        let mut state = self.core.state.borrow_mut();
-        let Some(log) = state.logs.get_mut(&self.place.log) else { return Ok(None) };
-        if log.damage.replace(Arc::clone(&damage)).is_none_or(|known| known != damage) {
-            tracing::error!(
-                "{}: {damage}; these records are not served; see `flushline repair`",
-                log.state.name()
-            );
-        }
-        Ok(Some(damage))
+        let damage = damage.affecting(first_lost..self.offset);
+        Ok(self.segment(|_| ()).map(|()| self.core.note_flaw(self.place, damage, false)))
+    }
+
+    /// Reports the stand-in at the walk's position, and moves past it.
+    pub(super) fn pass_hole(&mut self, stand_in: Header<'_>) -> Arc<Damage> {
+        let cause = "a repair took records out, and another replica may have them";
+        let damage = Damage::new(self.file_name(), self.position, cause)
+            .affecting(stand_in.base_offset()..stand_in.next_offset());
+        self.position += stand_in.size() as u64;
+        self.offset = stand_in.next_offset();
+        self.core.note_flaw(self.place, damage, true)
     }
 
     /// Tries every byte after the walk's position. A batch's checksum covers its position, so a
@@ -72,7 +74,7 @@ impl Walk<'_> {
         Ok(None)
     }
 
-    async fn bytes_at(&self, position: u64, len: usize) -> Result<Vec<u8>, Error> {
+    pub(super) async fn bytes_at(&self, position: u64, len: usize) -> Result<Vec<u8>, Error> {
         Ok(self.load(position, len).await?.map(|loaded| loaded.bytes).unwrap_or_default())
     }
 }

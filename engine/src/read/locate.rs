@@ -7,6 +7,7 @@ use super::walk::Walk;
 use crate::batch::{self, Header};
 use crate::disk::{Access, BLOCK, Fault};
 use crate::log::{Index, IndexEntry, Place, SEGMENT_HEADER_LEN};
+use crate::rules::Rule;
 use crate::store::Core;
 use crate::{Error, Offset};
 
@@ -20,22 +21,29 @@ impl<'a> Walk<'a> {
             position: SEGMENT_HEADER_LEN,
             offset: place.segment.base_offset,
             sequential: true,
+            stops_at_holes: false,
+            is_uncached: false,
         }
     }
 
+    /// The same walk, for a reader that wants to know what is on the disk.
+    pub(crate) fn for_scrubbing(self) -> Self {
+        Self { sequential: false, stops_at_holes: true, is_uncached: true, ..self }
+    }
+
     /// A walk that begins at or shortly before the batch that holds `offset`.
-    pub(super) async fn to_offset(
+    pub(crate) async fn to_offset(
         core: &'a Core,
         place: Place,
         offset: Offset,
     ) -> Result<Option<Self>, Error> {
-        let walk = Self::from_start(core, place);
-        let cursor = core
-            .state
-            .borrow()
-            .logs
-            .get(&place.log)
-            .and_then(|log| log.cursors.at(place.segment, offset));
+        let Some((cursor, is_replicated)) = (core.state.borrow().logs.get(&place.log))
+            .map(|log| (log.cursors.at(place.segment, offset), log.config.is_replicated))
+        else {
+            return Ok(None);
+        };
+        let stops_at_holes = is_replicated && core.config.rules.keep(Rule::HoleStopsReaders);
+        let walk = Self { stops_at_holes, ..Self::from_start(core, place) };
         match cursor {
             Some(cursor) => Ok(Some(Self { position: cursor.position, offset, ..walk })),
             None if offset <= place.segment.base_offset => Ok(Some(walk)),
@@ -49,7 +57,12 @@ impl<'a> Walk<'a> {
         place: Place,
         timestamp: i64,
     ) -> Result<Option<Self>, Error> {
-        Self::from_start(core, place).skip_while(|entry| entry.timestamp_before < timestamp).await
+        // The index that a repair has made knows nothing of the timestamps in its holes.
+        let has_hole = core.state.borrow().logs.get(&place.log).is_some_and(|log| {
+            log.flaws().any(|flaw| flaw.is_hole && flaw.segment == place.segment)
+        });
+        let is_early = |entry: &IndexEntry| !has_hole && entry.timestamp_before < timestamp;
+        Self::from_start(core, place).skip_while(is_early).await
     }
 
     /// Moves to the last index entry for which `early` holds.
@@ -116,7 +129,7 @@ impl<'a> Walk<'a> {
 
     /// Makes the file's entries again from the segment. They stay in memory
     /// until the next checkpoint writes them.
-    async fn rebuild_index(&self, pages: u32, cause: &str) -> Result<(), Error> {
+    pub(crate) async fn rebuild_index(&self, pages: u32, cause: &str) -> Result<(), Error> {
         let first_loose = self.segment(|segment| {
             segment.index.loose.first().map_or(segment.size, |entry| entry.position)
         });

@@ -1,13 +1,17 @@
 //! Reading batches back, from memory or from disk.
 //!
 //! Every byte that comes from a segment is checked before it is served. Damage ends a read; a read
-//! that begins at damage fails, and never skips it.
+//! that begins at damage fails, and never skips it. In a log with other replicas, so does a hole
+//! that a repair has left.
 
 mod cache;
 mod cursors;
 mod damage;
+mod flaws;
 mod locate;
+mod stretches;
 mod time;
+mod unreadable;
 mod walk;
 
 use std::ops::Range;
@@ -15,6 +19,8 @@ use std::ops::Range;
 use bytes::Bytes;
 pub(crate) use cache::Cache;
 pub(crate) use cursors::Cursors;
+pub(crate) use flaws::{Flaw, Flaws};
+pub(crate) use stretches::{Stretch, Stretches};
 pub use time::Stamped;
 pub(crate) use time::{first_at_or_after, latest};
 pub(crate) use walk::Walk;
@@ -94,13 +100,22 @@ pub(crate) async fn boundary(
             let Some(segment) = log.segment_from(offset) else { return Ok((offset, None)) };
             Place { log: id, segment: segment.id }
         };
-        if let Some(mut walk) = Walk::to_offset(core, place, offset).await?
-            && let Some(found) =
-                walk.take(offset..Offset::MAX, Budget::at_least_one_batch(0)).await?
-        {
-            let end = crate::batch::Header::new(&found.bytes)
-                .map_or(offset, |header| header.base_offset().min(offset));
-            return Ok((end, Some((found.position, found.previous_end))));
+        let Some(mut walk) = Walk::to_offset(core, place, offset).await? else { continue };
+        match walk.take(offset..Offset::MAX, Budget::at_least_one_batch(0)).await {
+            Ok(None) => {}
+            Ok(Some(found)) => {
+                let end = crate::batch::Header::new(&found.bytes)
+                    .map_or(offset, |header| header.base_offset().min(offset));
+                return Ok((end, Some((found.position, found.previous_end))));
+            }
+            // Damaged records before the cut may be committed. One byte stands for them, so that
+            // they stay damaged, and are mended.
+            Err(Error::Damaged(damage)) => {
+                let first = damage.offsets.as_ref().map_or(offset, |offsets| offsets.start);
+                let size = damage.position + u64::from(first < offset);
+                return Ok((offset, Some((size, offset))));
+            }
+            Err(error) => return Err(error),
         }
     }
 }

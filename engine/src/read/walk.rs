@@ -10,8 +10,7 @@ use futures::FutureExt;
 
 use super::Budget;
 use super::cursors::Cursor;
-use crate::batch::HEADER_LEN;
-use crate::commit::open_segment;
+use crate::batch::{HEADER_LEN, Header, StandIn};
 use crate::disk::{Fault, File, align_down};
 use crate::format::{self, Unreadable};
 use crate::log::stored::{self, Invalid};
@@ -33,6 +32,10 @@ pub(crate) struct Walk<'a> {
     pub(crate) offset: Offset,
     /// Whether the reader is known to be going through the log in order.
     pub(super) sequential: bool,
+    /// Whether a hole that a repair has left counts as damage.
+    pub(super) stops_at_holes: bool,
+    /// Whether it reads from the disk even what is cached, and keeps nothing for other readers.
+    pub(super) is_uncached: bool,
 }
 
 pub(crate) struct Found {
@@ -47,10 +50,12 @@ pub(super) struct Loaded {
     pub(super) bytes: Vec<u8>,
     /// Whether they all come from memory that the disk has had no part in.
     trusted: bool,
+    /// The positions of the blocks that the disk cannot read. They hold filler.
+    unreadable: Vec<u64>,
 }
 
 impl Walk<'_> {
-    pub(super) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
+    pub(crate) fn segment<T>(&self, look: impl FnOnce(&mut Segment) -> T) -> Option<T> {
         self.core.state.borrow_mut().segment_mut(self.place).map(look)
     }
 
@@ -79,7 +84,8 @@ impl Walk<'_> {
             {
                 return Ok(None);
             }
-            let Some(Loaded { mut bytes, trusted }) = self.load(self.position, wanted).await?
+            let Some(Loaded { mut bytes, trusted, unreadable }) =
+                self.load(self.position, wanted).await?
             else {
                 return Ok(None);
             };
@@ -92,6 +98,12 @@ impl Walk<'_> {
                     stored::check(seed, self.position, rest)
                 };
                 let (len, next_offset) = match checked {
+                    Ok(header) if self.is_hole(header, &offsets) => {
+                        if at > first {
+                            break None;
+                        }
+                        return Err(Error::Damaged(self.pass_hole(header)));
+                    }
                     Ok(header) => (header.size(), header.next_offset()),
                     Err(invalid) => break Some(invalid),
                 };
@@ -120,10 +132,15 @@ impl Walk<'_> {
                 }
                 Some(invalid) => {
                     let first_lost = self.offset;
-                    let cause = if bytes.is_empty() {
-                        "the file is missing or ends early".into()
-                    } else {
-                        invalid.to_string()
+                    let reach = self.position
+                        + Header::new(&bytes[at..]).map_or(HEADER_LEN, Header::size) as u64;
+                    let touched = align_down(self.position)..reach;
+                    let cause = match unreadable.iter().find(|block| touched.contains(block)) {
+                        Some(block) => format!("the disk cannot read the block at byte {block}"),
+                        None if bytes.is_empty() => {
+                            "the file is missing, cannot be opened, or ends early".into()
+                        }
+                        None => invalid.to_string(),
                     };
                     let Some(damage) = self.pass_damage(cause).await? else { return Ok(None) };
                     if first_lost < offsets.start
@@ -145,7 +162,17 @@ impl Walk<'_> {
         }
     }
 
+    fn is_hole(&self, batch: Header<'_>, offsets: &Range<Offset>) -> bool {
+        self.stops_at_holes
+            && StandIn::of(batch) == Some(StandIn::Hole)
+            && offsets.start < batch.next_offset()
+            && batch.base_offset() < offsets.end
+    }
+
     fn leave_cursor(&self, started_at: u64) {
+        if self.is_uncached {
+            return;
+        }
         if let Some(log) = self.core.state.borrow_mut().logs.get_mut(&self.place.log) {
             log.cursors.remember(Cursor {
                 segment: self.place.segment,
@@ -168,6 +195,7 @@ impl Walk<'_> {
             return Ok(Some(Loaded {
                 bytes: in_memory,
                 trusted: self.segment(|segment| start >= segment.recovered) == Some(true),
+                unreadable: Vec::new(),
             }));
         }
         let mut bytes = Vec::with_capacity((end - start) as usize);
@@ -176,8 +204,8 @@ impl Walk<'_> {
             return Ok(None);
         }
         match outcome {
-            Err(Failure::Disk(fault)) if fault.is_missing() => {
-                Ok(Some(Loaded { bytes, trusted: false }))
+            Err(Failure::Disk(fault)) if fault.is_missing() || fault.is_unreadable() => {
+                Ok(Some(Loaded { bytes, trusted: false, unreadable: Vec::new() }))
             }
             Err(Failure::Disk(fault)) => {
                 Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
@@ -185,35 +213,37 @@ impl Walk<'_> {
             Err(Failure::Newer(version)) => {
                 Err(Error::Io(format::SEGMENT.newer(self.file_name(), version).to_string().into()))
             }
-            Ok(()) => {
+            Ok(unreadable) => {
                 if start + bytes.len() as u64 == stable {
                     bytes.extend_from_slice(&in_memory);
                 }
-                Ok(Some(Loaded { bytes, trusted: false }))
+                Ok(Some(Loaded { bytes, trusted: false, unreadable }))
             }
         }
     }
 
+    /// Returns the positions of the unreadable blocks.
     async fn load_stable(
         &self,
         range: Range<u64>,
         stable: u64,
         out: &mut Vec<u8>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Vec<u64>, Failure> {
         let mut position = range.start;
         if position == SEGMENT_HEADER_LEN
             && self.core.cache.borrow().window(self.place, position).is_none()
         {
-            let header = self.core.io.read(&self.open().await?, 0..SEGMENT_HEADER_LEN).await?;
+            let header =
+                self.core.io.read_around(&self.open().await?, 0..SEGMENT_HEADER_LEN).await?;
             // A header that is merely damaged costs nothing: each batch proves its own place.
-            if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header) {
+            if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header.bytes) {
                 return Err(Failure::Newer(version));
             }
         }
         if self.sequential {
             self.read_ahead(range.clone(), stable).await?;
         }
-        while position < range.end {
+        while position < range.end && !self.is_uncached {
             let cached = self.core.cache.borrow().window(self.place, position);
             let Some((covered, window)) = cached else { break };
             let Some(bytes) =
@@ -227,12 +257,12 @@ impl Walk<'_> {
             );
             position = end;
         }
-        if position < range.end {
-            out.extend_from_slice(
-                &self.core.io.read(&self.open().await?, position..range.end).await?,
-            );
+        if position >= range.end {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let read = self.core.io.read_around(&self.open().await?, position..range.end).await?;
+        out.extend_from_slice(&read.bytes);
+        Ok(read.unreadable)
     }
 
     /// Has windows on their way for `range` and for the reads that are likely to follow it.
@@ -264,7 +294,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    pub(super) fn directory(&self) -> String {
+    pub(crate) fn directory(&self) -> String {
         self.core
             .state
             .borrow()
@@ -279,11 +309,17 @@ impl Walk<'_> {
     }
 
     async fn open(&self) -> Result<File, Fault> {
-        let cached = self.core.open_files.borrow_mut().get(self.place);
-        match cached {
-            Some(file) => Ok(file),
-            None => open_segment(self.core, self.place, &self.directory(), false).await,
+        let cached =
+            self.core.open_files.borrow_mut().get(self.place).filter(|_| !self.is_uncached);
+        if let Some(file) = cached {
+            return Ok(file);
         }
+        let file = self.core.io.open_patiently(&self.place.segment.path(&self.directory())).await?;
+        // The sweep that closes a deleted segment's file may be over.
+        if !self.is_uncached && self.segment(|_| ()).is_some() {
+            self.core.open_files.borrow_mut().insert(self.place, file.clone());
+        }
+        Ok(file)
     }
 }
 

@@ -7,6 +7,8 @@ pub(crate) mod layout;
 pub(crate) mod replay;
 pub(crate) mod scan;
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 pub use layout::Layout;
 use rand::Rng;
@@ -16,7 +18,7 @@ use crate::commit::journal::{Journal, Mark, RING_START};
 use crate::commit::{open_segment, reserve};
 use crate::disk::{Access, Fault, File, Op, align_down, align_up};
 use crate::format::{self, Unreadable};
-use crate::log::{LogState, Place};
+use crate::log::{LogId, LogState, Place};
 use crate::names::JOURNALS;
 use crate::rules::Rule;
 use crate::store::Core;
@@ -33,6 +35,8 @@ pub(crate) struct Reading {
     pub(crate) damage: Vec<Damage>,
     /// Damage to the journal after which nobody can say what any log lost.
     pub(crate) lost: Vec<Damage>,
+    /// The logs that have appended since the last lost round, whose ends are therefore known.
+    pub(crate) continued: BTreeSet<LogId>,
     /// What an interrupted last round left, none of it ever acknowledged as durable.
     pub(crate) torn: Vec<String>,
 }
@@ -95,15 +99,20 @@ pub(crate) async fn read(core: &Core) -> Result<Reading, OpenError> {
         .ok_or_else(|| missing(&checkpoint_path))?;
     let checkpoint: Checkpoint<LogState> = loaded.decode(io, &checkpoint_path)?;
     let (ending, damage) = (checkpoint.ending, Vec::from_iter(loaded.damage));
-    let mut reading =
-        Reading { journal, rounds: Vec::new(), damage, lost: Vec::new(), torn: Vec::new() };
+    let (rounds, lost, continued, torn) = Default::default();
+    let mut reading = Reading { journal, rounds, damage, lost, continued, torn };
     restore(core, checkpoint);
 
+    let mut unreadable = Vec::new();
     let len = match ending {
-        Ending::Running(mark) => len_in_use(core, &reading.journal, mark).await.map_err(failed)?,
+        Ending::Running(mark) => {
+            len_in_use(core, &reading.journal, mark, &mut unreadable).await.map_err(failed)?
+        }
         _ => format::ENVELOPE_LEN as u64,
     };
-    let bytes = io.read(&reading.journal, 0..len).await.map_err(failed)?;
+    let read = io.read_around(&reading.journal, 0..len).await.map_err(failed)?;
+    let bytes = read.bytes;
+    unreadable.extend(read.unreadable);
     let damage = |position, cause| Damage::new(io.disk.locate(&path), position, cause);
     match format::JOURNAL.unwrap(&bytes) {
         Err(Unreadable::Newer(version)) => {
@@ -120,11 +129,31 @@ pub(crate) async fn read(core: &Core) -> Result<Reading, OpenError> {
         }
         reading.rounds = scan::scan(&bytes, mark, core.config.rules);
         replay::replay(core, &mut reading).await?;
+        note_unreadable(&mut reading, unreadable, &io.disk.locate(&path));
     }
     for log in core.state.borrow_mut().logs.values_mut() {
         log.state.segments.iter_mut().for_each(|segment| segment.recovered = segment.size);
     }
     Ok(reading)
+}
+
+/// The scan has judged the rounds that these blocks of the journal have spoiled, but it cannot have
+/// seen a last round that began in one.
+fn note_unreadable(reading: &mut Reading, mut blocks: Vec<u64>, journal: &str) {
+    blocks.sort_unstable();
+    blocks.dedup();
+    let last = reading.rounds.last();
+    let end = last.map(|round| align_up(round.payloads_position + round.payloads.len() as u64));
+    let may_begin_round = |block: &&u64| end.is_none_or(|end| [end, RING_START].contains(block));
+    if let Some(block) = blocks.iter().find(may_begin_round) {
+        reading
+            .torn
+            .push(format!("any round in the unreadable block at byte {block} of {journal}"));
+    }
+    if let Some(&first) = blocks.first() {
+        let cause = format!("the disk cannot read {} of its blocks", blocks.len());
+        reading.damage.push(Damage::new(journal.to_owned(), first, cause));
+    }
 }
 
 fn restore(core: &Core, checkpoint: Checkpoint<LogState>) {
@@ -162,12 +191,19 @@ pub(crate) async fn settle(core: &Core, ending: Option<Ending>) -> Result<(), Op
 
 /// How much of the journal has to be in memory: up to the end of its furthest round from `mark` on.
 /// What lies beyond passes through one small buffer, since fresh memory costs more than the reading.
-async fn len_in_use(core: &Core, journal: &File, mark: Mark) -> Result<u64, Fault> {
+async fn len_in_use(
+    core: &Core,
+    journal: &File,
+    mark: Mark,
+    unreadable: &mut Vec<u64>,
+) -> Result<u64, Fault> {
     let (len, step) = (core.config.journal_bytes, align_up(core.config.write_bytes_max as u64));
     let mut end = len;
     while end > RING_START {
         let start = end.saturating_sub(step).max(RING_START);
-        let bytes = core.io.read(journal, start..end).await?;
+        let read = core.io.read_around(journal, start..end).await?;
+        let bytes = read.bytes;
+        unreadable.extend(read.unreadable);
         if (bytes.len() as u64) < end - start {
             return Ok(len);
         }
@@ -197,7 +233,7 @@ async fn load_partial_blocks(core: &Core) -> Result<(), OpenError> {
         let reads = step.iter().map(async |(place, directory, end)| {
             let file = open_segment(core, *place, directory, false).await?;
             Ok::<_, Fault>((
-                core.io.read(&file, align_down(*end)..*end).await?,
+                core.io.read_around(&file, align_down(*end)..*end).await?,
                 core.io.disk.len(&file)?,
             ))
         });
@@ -205,8 +241,11 @@ async fn load_partial_blocks(core: &Core) -> Result<(), OpenError> {
             let mut state = core.state.borrow_mut();
             let Some(segment) = state.segment_mut(*place) else { continue };
             match outcome {
-                Ok((block, file_len)) if block.len() as u64 == end - align_down(*end) => {
-                    segment.tail.prepend(align_down(*end), &block);
+                Ok((block, file_len))
+                    if block.bytes.len() as u64 == end - align_down(*end)
+                        && (block.unreadable.is_empty() || segment.is_dirty()) =>
+                {
+                    segment.tail.prepend(align_down(*end), &block.bytes);
                     segment.allocated = file_len;
                     if !core.config.rules.keep(Rule::RecordedEnd) && !segment.is_dirty() {
                         segment.tail.extend(*end, vec![0; (file_len - end) as usize].into());

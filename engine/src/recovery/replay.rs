@@ -1,7 +1,6 @@
 //! Applies the rounds that the scan kept, through the same function as a live commit.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -11,6 +10,7 @@ use crate::commit::journal::Entry;
 use crate::commit::open_segment;
 use crate::disk::{Fault, Op, align_down};
 use crate::log::{Append, Change, Place, Run, Segment, stored};
+use crate::read::Flaw;
 use crate::rules::Rule;
 use crate::store::Core;
 use crate::{Damage, Offset, OpenError, crc};
@@ -29,6 +29,7 @@ pub(super) async fn replay(core: &Core, reading: &mut Reading) -> Result<(), Ope
                     "round {sequence} was durable and cannot be read, so any partition of this core may lack records"
                 );
                 reading.lost.push(Damage::new(journal.clone(), position, cause));
+                reading.continued.clear();
             }
             Verdict::Proven | Verdict::Last | Verdict::DamagedPayload => {
                 apply(core, round, reading).await?
@@ -89,14 +90,16 @@ async fn apply(core: &Core, round: &Round, reading: &mut Reading) -> Result<(), 
         else {
             continue;
         };
+        reading.continued.insert(entry.log);
         // Whatever of it a checkpoint had begun to write may be torn.
         log.state.segment_mut(append.segment).map(Segment::distrust_tail);
         if round.verdict == Verdict::DamagedPayload {
             let cause = format!("a batch of {} fails its checksum", log.state.name());
             for (position, offsets) in bad_batches(entry, append, &payload) {
                 let file = core.io.disk.locate(&core.files.journal());
-                let damage = Damage::new(file, at + position, &cause).affecting(offsets);
-                log.damage = Some(Arc::new(damage.clone()));
+                let damage = Damage::new(file, at + position, &cause).affecting(offsets.clone());
+                let (segment, position) = (append.segment, append.payload_start + position);
+                log.flaws.insert(Flaw { segment, position, offsets, is_hole: false });
                 reading.damage.push(damage);
             }
         }
@@ -156,11 +159,11 @@ async fn run_is_whole(
                 )?;
             }
         }
-        core.io.read(&file, run.start..append.payload_start).await
+        core.io.read_around(&file, run.start..append.payload_start).await
     };
     let blocks = match read.await {
         Err(fault) if Fault::is_missing(&fault) => Bytes::new(),
-        read => read.map_err(|fault| OpenError::at(&core.io, &path, fault))?,
+        read => read.map_err(|fault| OpenError::at(&core.io, &path, fault))?.bytes,
     };
     let whole = blocks.len() as u64 == append.payload_start - run.start
         && run_checksum(place, append, run.start, &[&blocks[..], remainder].concat())
@@ -222,10 +225,13 @@ async fn bridge(core: &Core, entry: &Entry, wall_ms: i64) {
     let start = align_down(size);
     let on_disk = async {
         core.io
-            .read(&open_segment(core, place, &directory, false).await?, start..append.position)
+            .read_around(
+                &open_segment(core, place, &directory, false).await?,
+                start..append.position,
+            )
             .await
     };
-    let mut hole = on_disk.await.map(Vec::from).unwrap_or_default();
+    let mut hole = on_disk.await.map(|read| Vec::from(read.bytes)).unwrap_or_default();
     // What is not in the file was in the journal, so it cannot be more than that holds.
     if append.position - start > hole.len() as u64 + core.config.journal_bytes {
         return;

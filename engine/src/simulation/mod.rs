@@ -2,6 +2,7 @@
 //!
 //! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
 
+mod mending;
 mod model;
 mod scenario;
 mod transactions;
@@ -28,7 +29,7 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 
 /// What the judge said, if it objected.
 fn failure(seed: u64, rules: Rules) -> Option<String> {
-    objection(scenario::run, seed, rules)
+    objection(scenario::run, seed, rules).or_else(|| objection(mending::run, seed, rules))
 }
 
 fn objection(scenario: fn(u64, Rules), seed: u64, rules: Rules) -> Option<String> {
@@ -60,6 +61,11 @@ fn no_acknowledged_record_is_lost() {
 #[test]
 fn consumers_get_all_that_was_committed_and_nothing_else() {
     assert_passes(transactions::run, 0..400);
+}
+
+#[test]
+fn damaged_replicas_are_mended_from_each_other() {
+    assert_passes(mending::run, 0..400);
 }
 
 #[test]

@@ -12,6 +12,7 @@ impl Store {
     /// If a write or sync fails. The file then has either its old contents or the new.
     pub async fn save(&self, name: &str, format_version: u32, bytes: Vec<u8>) -> Result<(), Error> {
         let core = self.core();
+        let _turn = core.scrub.documents.lock().await;
         let file = format::document(format_version).twice(&bytes);
         let mut outcome = core.io.replace(name, file.clone()).await;
         if outcome.as_ref().is_err_and(|fault| fault.is_out_of_space())

@@ -6,6 +6,7 @@
 
 mod documents;
 mod health;
+mod mending;
 mod reading;
 mod removing;
 mod report;
@@ -295,9 +296,9 @@ impl Store {
         Ok(())
     }
 
-    /// Whether a read has come upon damage in the log.
+    /// Whether damage has been found in the log, and is not mended yet.
     pub fn is_damaged(&self, partition: PartitionId) -> bool {
-        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.damage.is_some())
+        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.is_damaged())
     }
 
     /// Whether a repair has given up records of the log, which has been neither led nor emptied since.
@@ -315,7 +316,7 @@ impl Store {
             checkpoints: state.checkpoints.completed,
             journal_used_bytes: state.journal.used(),
             offline_logs: state.logs.values().filter(|log| offline || log.is_offline()).count(),
-            damaged_logs: state.logs.values().filter(|log| log.damage.is_some()).count(),
+            damaged_logs: state.logs.values().filter(|log| log.is_damaged()).count(),
             offline,
             disk_full: state.space.is_full(),
         }

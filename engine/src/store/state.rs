@@ -23,6 +23,7 @@ use crate::disk::{Fault, Io, OpenFiles};
 use crate::log::{Change, Disconnected, Log, LogId, LogState, Place, Segment, Staged, Status};
 use crate::names::CoreFiles;
 use crate::read::Cache;
+use crate::scrub::Scrub;
 use crate::{Clock, Config, Error, Offset, PartitionId};
 
 pub(crate) struct Core {
@@ -33,6 +34,7 @@ pub(crate) struct Core {
     pub(crate) state: RefCell<State>,
     pub(crate) open_files: RefCell<OpenFiles<Place>>,
     pub(crate) cache: RefCell<Cache>,
+    pub(crate) scrub: Scrub,
     pub(crate) wake: Wake,
 }
 
@@ -215,6 +217,7 @@ impl Core {
             state: RefCell::new(state),
             open_files,
             cache,
+            scrub: Scrub::default(),
             wake: Wake::default(),
         }
     }

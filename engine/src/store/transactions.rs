@@ -94,7 +94,8 @@ impl Store {
         let mut state = self.core().state.borrow_mut();
         let LogState { producers, transactions, .. } = &state.log(partition)?.state;
         let participants = transactions.participants();
-        let ids: BTreeSet<_> = producers.ids().chain(participants.keys().copied()).collect();
+        let ids: BTreeSet<_> =
+            producers.ids().chain(participants.keys().copied()).filter(|&id| id >= 0).collect();
         let describe = |id| {
             let (epoch, last_sequence, written_ms) = producers.last_write(id).unwrap_or((0, -1, 0));
             let participant = participants.get(&id).copied().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_engine::{Stats, TopicId};
+use flushline_engine::{ScrubStats, Stats, TopicId};
 use rustc_hash::FxHashMap;
 
 use super::Core;
@@ -26,6 +26,8 @@ pub(crate) struct Report {
     pub(crate) metadata: Arc<Metadata>,
     pub(crate) tally: Tally,
     stats: Stats,
+    scrub: ScrubStats,
+    scrub_interval: Duration,
     partitions: usize,
     unsynced_records_peak: i64,
     partition_unsynced_records_peak: i64,
@@ -39,6 +41,8 @@ impl Core {
             metadata,
             tally: self.tally.borrow().clone(),
             stats: self.store.stats(),
+            scrub: self.store.scrub_stats(),
+            scrub_interval: self.settings.cleaner.scrub_interval,
             partitions: self.replicas.borrow().len(),
             unsynced_records_peak: ledger.unsynced_records_peak,
             partition_unsynced_records_peak: ledger.partition_unsynced_records_peak,
@@ -73,6 +77,14 @@ impl Report {
         metrics.journal_used_bytes.set(sum(|core| core.stats.journal_used_bytes() as f64));
         metrics.offline_logs.set(sum(|core| core.stats.offline_logs() as f64));
         metrics.damaged_logs.set(sum(|core| core.stats.damaged_logs() as f64));
+        let scrubbed = |of: fn(ScrubStats) -> u64| reports.iter().map(|it| of(it.scrub)).sum();
+        metrics.scrubbed_bytes_total.absolute(scrubbed(|it| it.checked_bytes));
+        metrics.damage_found_total.absolute(scrubbed(|it| it.damaged_places));
+        metrics.mended_segments_total.absolute(scrubbed(|it| it.mended_segments));
+        metrics.given_up_offsets_total.absolute(scrubbed(|it| it.given_up_offsets));
+        metrics.scrub_progress_ratio.set(1.0 - max(|core| 1.0 - core.scrub.progress));
+        metrics.scrub_age_seconds.set(max(|core| core.scrub.age.as_secs_f64()));
+        metrics.scrub_interval_seconds.set(max(|core| core.scrub_interval.as_secs_f64()));
         metrics.offline_cores.set(sum(|core| core.stats.is_offline().into()));
         metrics.disk_full.set(max(|core| core.stats.is_disk_full().into()));
         metrics.partitions.set(sum(|core| core.partitions as f64));

@@ -110,7 +110,8 @@ impl Core {
 
         let settings = self.settings.topic_defaults.with(&topic.overrides);
         let rule = if topic.had_window { settings.flush_rule() } else { FlushRule::Strict };
-        self.store.create(id, &topic.name, settings.log_config())?;
+        let config = settings.log_config().replicated(state.replicas.len() > 1);
+        self.store.create(id, &topic.name, config)?;
         let offsets = self.store.offsets(id)?;
         let replica = replicas.entry(id).or_insert_with(|| {
             let mut replica =

@@ -95,6 +95,16 @@ handles! {
     denials_total: Counter,
     /// Bytes of the batches that this broker copied from leaders.
     replicated_bytes_total: Counter,
+    /// Stored bytes that were read to check them.
+    scrubbed_bytes_total: Counter,
+    /// Damaged places that the scrubber or a reader has found.
+    damage_found_total: Counter,
+    /// Damaged segments that were replaced by whole ones.
+    mended_segments_total: Counter,
+    /// Bytes of the batches that this broker copied from other replicas to mend its logs.
+    mend_fetched_bytes_total: Counter,
+    /// Offsets that a repair took out, and that were given up because no replica has them.
+    given_up_offsets_total: Counter,
     /// Partitions that got a new leader while this node was the active controller.
     leader_elections_total: Counter,
     /// Those of the elections that may have lost acknowledged records.
@@ -136,8 +146,16 @@ handles! {
     replica_lag_records: Gauge,
     /// Partitions that refuse reads and writes after a storage failure.
     offline_logs: Gauge,
-    /// Partitions in which damaged data was found.
+    /// Partitions with damage that has not been mended yet.
     damaged_logs: Gauge,
+    /// The share of the scrubber's current pass that is done, on the core that is furthest behind.
+    scrub_progress_ratio: Gauge,
+    /// The longest that any stored byte may have gone unchecked.
+    scrub_age_seconds: Gauge,
+    /// The time within which the scrubber is to check every stored byte.
+    scrub_interval_seconds: Gauge,
+    /// 1 while no majority of the voters answers this node.
+    cut_off: Gauge,
     /// Cores whose journal failed, with all their partitions.
     offline_cores: Gauge,
     /// 1 while writes are refused for lack of disk space.

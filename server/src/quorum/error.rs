@@ -6,19 +6,22 @@ use tokio::sync::watch;
 
 use super::files::{LOG_FILE, SNAPSHOT_FILE};
 
+const LAST_RESORT: &str = "in a cluster, replace this replica: run `flushline cluster unregister`, \
+    and set log.dirs to an empty directory; if this broker runs alone, restore the whole directory";
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BootError {
     #[error(
         "the data directory holds partitions but no file `{LOG_FILE}`, which names their topics; \
-         restore that file, or set log.dirs to another directory"
+         {LAST_RESORT}"
     )]
     Missing,
     #[error(
         "the file `{SNAPSHOT_FILE}` in the data directory is missing, or does not belong with the \
-         file `{LOG_FILE}`; restore both from one copy, or set log.dirs to another directory"
+         file `{LOG_FILE}`; {LAST_RESORT}"
     )]
     Mismatched,
-    #[error("cannot understand the file `{0}` in the data directory: {1}; restore it")]
+    #[error("cannot understand the file `{0}` in the data directory: {1}; {LAST_RESORT}")]
     Unreadable(&'static str, String),
     #[error(
         "the data directory belongs to node {stored}, and node.id is {given}; set \

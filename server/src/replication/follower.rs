@@ -56,11 +56,6 @@ impl Copy<'_> {
         self.with_replica(|replica| replica.epoch()) == Some(epoch)
     }
 
-    /// Whether the log lacks records that its end does not show to be missing.
-    fn is_unsound(&self) -> bool {
-        self.core.store.is_damaged(self.partition) || self.core.store.is_repaired(self.partition)
-    }
-
     /// Returns whether the log has grown.
     pub(super) fn apply(
         &self,
@@ -168,26 +163,12 @@ impl Copy<'_> {
         }
     }
 
-    /// What to tell the leader, if it still is that. `has_answered` says that it is running.
-    pub(super) fn position(
-        &self,
-        has_answered: bool,
-    ) -> Result<Option<Position>, (LeaderEpoch, Setback)> {
+    /// What to tell the leader, if it still is that.
+    pub(super) fn position(&self) -> Result<Option<Position>, Setback> {
         let (core, partition) = (self.core, self.partition);
         let position = |replica: &mut Replica| {
             let (epoch, own) = (replica.epoch(), core.store.offsets(partition)?);
-            if self.is_unsound() {
-                // Its log may go only once no leader can count on it, or come to, and one is there
-                // to replace it.
-                let is_relied_on = replica.reported_in == Some(epoch)
-                    || core.adopted().partition(partition).is_none_or(|it| {
-                        it.relies_on(core.node) && !it.doubtful.contains(&core.node)
-                    });
-                return Err(match is_relied_on || !has_answered {
-                    true => Setback::NotYet,
-                    false => Setback::Needs(Work::Restart(own.start(), Bytes::new())),
-                });
-            } else if replica.held() < own.appended() {
+            if replica.held() < own.appended() {
                 return Err(Setback::NotYet);
             }
             replica.reported_in = Some(epoch);
@@ -195,8 +176,7 @@ impl Copy<'_> {
             let last_epoch = core.epoch_before(partition, end);
             Ok(Position { partition, epoch, start, durable, end, last_epoch })
         };
-        self.with_replica(|replica| position(replica).map_err(|it| (replica.epoch(), it)))
-            .transpose()
+        self.with_replica(position).transpose()
     }
 
     pub(super) async fn carry_out(
@@ -224,7 +204,7 @@ impl Copy<'_> {
     /// Whatever role the replica gets meanwhile waits until the cut is over.
     async fn cut(&self, cutting: impl Future<Output = Result<(), Error>>) -> Result<(), Setback> {
         let (core, id) = (self.core, self.partition);
-        let (before, was_damaged) = (core.store.offsets(id)?, self.is_unsound());
+        let before = core.store.offsets(id)?;
         self.with_replica(|replica| replica.is_cutting = true);
         let outcome = cutting.await;
         let after = core.store.offsets(id);
@@ -240,9 +220,9 @@ impl Copy<'_> {
         if let Some(topic) = core.adopted().topic_by_id(id.topic()) {
             let (name, index, old, new) =
                 (&topic.name, id.index(), before.appended(), after?.appended());
-            let why = if was_damaged { "is damaged" } else { "does not match its leader's" };
             tracing::info!(
-                "the log of {name}-{index} {why}; it ended at {old}, and is copied from {new}"
+                "the log of {name}-{index} does not match its leader's; it ended at {old}, and is \
+                 copied from {new}"
             );
         }
         Ok(())

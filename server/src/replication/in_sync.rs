@@ -82,7 +82,7 @@ pub(super) async fn verify_before_shrinking(core: &Core, proposer: &Proposer) {
         }
         let mut commands = Vec::new();
         for (id, epoch) in due {
-            if !core.store.is_damaged(id) {
+            if !core.store.is_damaged(id) && matches!(core.store.verify(id).await, Ok(true)) {
                 commands.push(Command::LogVerified(id, epoch));
             }
         }
@@ -92,13 +92,13 @@ pub(super) async fn verify_before_shrinking(core: &Core, proposer: &Proposer) {
     }
 }
 
-/// Takes this node's damaged and offline replicas out of service, where another can stand in.
-pub(super) async fn withdraw_unsound(core: &Core, proposer: &Proposer) {
+/// Takes this node's offline replicas out of service, where another can stand in.
+pub(super) async fn withdraw_offline(core: &Core, proposer: &Proposer) {
     loop {
         next_review(core).await;
         let stats = core.store.stats();
-        if stats.is_offline() || stats.offline_logs() + stats.damaged_logs() > 0 {
-            let partitions = unsound(core, &core.metadata());
+        if stats.is_offline() || stats.offline_logs() > 0 {
+            let partitions = offline(core, &core.metadata());
             if !partitions.is_empty() {
                 // The next turn tries again.
                 let _: Result<_, Refusal> =
@@ -108,7 +108,7 @@ pub(super) async fn withdraw_unsound(core: &Core, proposer: &Proposer) {
     }
 }
 
-fn unsound(core: &Core, metadata: &Metadata) -> Vec<(PartitionId, LeaderEpoch)> {
+fn offline(core: &Core, metadata: &Metadata) -> Vec<(PartitionId, LeaderEpoch)> {
     let replicas = core.replicas.borrow();
     let is_registered = core.broker_epoch(metadata).is_some();
     let due = metadata.partitions().filter(|&(id, state)| {
@@ -118,7 +118,7 @@ fn unsound(core: &Core, metadata: &Metadata) -> Vec<(PartitionId, LeaderEpoch)> 
             && is_registered
             && (has_reported || state.relies_on(core.node))
             && state.has_stand_in(core.node, metadata.brokers())
-            && (core.store.is_damaged(id) || core.store.offsets(id).is_err())
+            && core.store.offsets(id).is_err()
     });
     due.map(|(id, state)| (id, state.leader_epoch)).collect()
 }

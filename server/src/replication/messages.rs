@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use flushline_engine::{LeaderEpoch, Offset, PartitionId};
+use flushline_engine::{LeaderEpoch, Offset, PartitionId, Wanted};
 use serde::{Deserialize, Serialize};
 
 use crate::metadata::{BrokerEpoch, NodeId};
@@ -20,6 +20,12 @@ pub(super) const WAIT_MAX: Duration = Duration::from_millis(500);
 pub(super) enum Request {
     Pull(Pull),
     HighWatermarks(Vec<PartitionId>),
+    /// From a replica that mends its log. The answer is an `Option<Excerpt>`, with its batches.
+    Excerpt {
+        source_core: usize,
+        partition: PartitionId,
+        wanted: Wanted,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod disk_health;
 mod follower;
 mod in_sync;
 mod leader;
+mod mending;
 mod messages;
 mod puller;
 mod throttle;
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::{Offset, PartitionId};
+use flushline_engine::{Excerpt, Offset, PartitionId};
 use futures::future::join_all;
 use messages::{Pulled, Request};
 pub(crate) use throttle::Throttle;
@@ -31,7 +32,8 @@ use crate::peers::{Message, Service, Unreachable};
 
 const WATERMARKS_WAIT_MAX: Duration = Duration::from_secs(1);
 
-/// Follows one core's leaders, and keeps the in-sync sets of the partitions that it leads.
+/// Follows one core's leaders, keeps the in-sync sets of the partitions that it leads, and finds and
+/// mends damage in its logs.
 pub(crate) async fn run(core: Rc<Core>, cores: Mailboxes, proposer: Proposer) {
     let for_all_cores = async {
         if core.is_first() {
@@ -44,7 +46,9 @@ pub(crate) async fn run(core: Rc<Core>, cores: Mailboxes, proposer: Proposer) {
         in_sync::review(&core),
         in_sync::verify_before_shrinking(&core, &proposer),
         in_sync::propose(&core, &proposer),
-        in_sync::withdraw_unsound(&core, &proposer),
+        in_sync::withdraw_offline(&core, &proposer),
+        mending::run(&core),
+        core.store.scrub(core.settings.cleaner.scrub_interval),
     );
 }
 
@@ -61,6 +65,11 @@ pub(crate) async fn answer(
             answer.await.unwrap_or_else(|_| Message::encode(&Pulled::SessionOver))
         }
         Request::HighWatermarks(wanted) => Message::encode(&cores.high_watermarks(wanted).await),
+        Request::Excerpt { source_core, partition, wanted } => {
+            let answer =
+                cores.spawn(source_core, move |core| mending::serve(core, partition, wanted));
+            answer.await.unwrap_or_else(|_| Message::encode(&None::<Excerpt>))
+        }
     })
 }
 

@@ -95,7 +95,7 @@ impl<'a> Puller<'a> {
         let broker_epoch = self.core.broker_epoch(&self.core.metadata()).ok_or_else(over)?;
         self.followed.unreported.replace(self.followed.partitions.borrow().clone());
         for turn in 0.. {
-            let positions = self.positions(turn > 0).await;
+            let positions = self.positions().await;
             // A late registration of an earlier run makes this one register again.
             let is_outdated = self.core.broker_epoch(&self.core.adopted()) > Some(broker_epoch);
             if is_outdated || self.followed.partitions.borrow().is_empty() {
@@ -137,7 +137,7 @@ impl<'a> Puller<'a> {
     }
 
     /// Of the partitions that have moved, once this node holds what they got.
-    async fn positions(&mut self, has_answered: bool) -> Vec<Position> {
+    async fn positions(&mut self) -> Vec<Position> {
         let (core, source, now) = (self.core, self.source, self.core.now());
         let due: Vec<_> = {
             let mut unreported = self.followed.unreported.borrow_mut();
@@ -157,9 +157,9 @@ impl<'a> Puller<'a> {
         }
 
         core.reconcile();
-        let (mut positions, mut slow) = (Vec::new(), Vec::new());
+        let mut positions = Vec::new();
         for copy in due {
-            match copy.position(has_answered) {
+            match copy.position() {
                 Ok(None) => {}
                 Ok(Some(position)) => {
                     // The leader also has to hear when a flush window has reached the disk.
@@ -168,11 +168,9 @@ impl<'a> Puller<'a> {
                     }
                     positions.push(position);
                 }
-                Err((epoch, Setback::Needs(work))) => slow.push(copy.carry_out(epoch, work)),
-                Err((_, setback)) => self.put_off(copy.partition, setback),
+                Err(setback) => self.put_off(copy.partition, setback),
             }
         }
-        self.finish(slow).await;
         positions
     }
 

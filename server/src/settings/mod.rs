@@ -81,11 +81,12 @@ pub struct Settings {
     warnings: Vec<String>,
 }
 
-/// When the broker looks for what it no longer has to keep.
+/// When the broker looks for damage, and for what it no longer has to keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cleaner {
     pub(crate) retention_interval: Duration,
     pub(crate) backoff: Duration,
+    pub(crate) scrub_interval: Duration,
     pub(crate) producer_interval: Duration,
     pub(crate) producer_idle_ms: i64,
 }
@@ -144,6 +145,7 @@ impl Settings {
             cleaner: Cleaner {
                 retention_interval: interval("log.retention.check.interval.ms")?,
                 backoff: interval("log.cleaner.backoff.ms")?,
+                scrub_interval: interval("log.scrub.interval.ms")?,
                 producer_interval: interval("producer.id.expiration.check.interval.ms")?,
                 producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },

@@ -197,6 +197,12 @@ const GENERAL: &[Setting] = &[
         "How often retention is applied.",
     ),
     Setting::new(
+        "log.scrub.interval.ms",
+        integer(1, i64::MAX),
+        Value("604800000"),
+        "The scrubber reads and checks every stored byte at least once in this time.",
+    ),
+    Setting::new(
         "log.cleaner.min.cleanable.ratio",
         Kind::Ratio,
         Value("0.5"),

@@ -27,6 +27,7 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
     let (status, cause) = cluster[1].get("/health/ready");
     assert_eq!(status, 503);
     assert_mentions(&cause, &["majority"]);
+    assert_eq!(cluster[1].metric("cut_off"), 1.0);
 
     // The others may be down, so a client that comes back is served for a while.
     let client = cluster[1].client();
@@ -35,6 +36,7 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
 
     cluster.start(&[2, 3]);
     wait_until("readiness", || cluster[1].get("/health/ready").0 == 200);
+    assert_eq!(cluster[1].metric("cut_off"), 0.0);
     assert_eq!(produce(&cluster, "t", batch(&["in contact"])), 0);
 }
 

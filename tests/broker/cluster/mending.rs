@@ -71,22 +71,131 @@ fn await_leader(cluster: &Cluster, id: i32) -> Client {
     cluster.leader_client("t", 0)
 }
 
-#[test]
-fn leader_that_finds_damage_gives_way_and_fetches_its_log_again() {
-    let (mut cluster, values) = filled(&[]);
-    cluster[1].stop();
-    flip(&cluster[1], "segment", &values[4], 0);
-    cluster.start(&[1]);
-    assert_eq!(await_leader(&cluster, 1).fetch("t", 0, 4), Err(KafkaStorageError));
+/// Forty batches on three stopped nodes, each of which has the bit of one record flipped.
+fn damaged_at(records: [usize; 3]) -> (Cluster, Vec<Bytes>) {
+    let (mut cluster, mut values) = filled(&[]);
+    values.extend((10..40).map(|tag| noise(tag, 500)));
+    values[10..].iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
+    (1..=3).for_each(|id| cluster[id].pause());
+    (1..=3).for_each(|id| cluster[id].kill());
+    for (id, record) in (1..=3).zip(records) {
+        checkpoint(&mut cluster[id]);
+        flip(&cluster[id], "segment", &values[record], 0);
+    }
+    (cluster, values)
+}
 
-    cluster[1].await_metric("replicated_bytes_total", |bytes| bytes > 5000.0);
-    assert_eq!(await_leader(&cluster, 1).values("t", 0), values);
-    assert_eq!(cluster[1].get("/health/ready").0, 200);
-    assert_replicas_agree(&mut cluster, "t", 1);
+/// The offsets and values of partition 0, read as a consumer does: again after each error.
+fn consume(cluster: &Cluster, end: usize) -> Vec<(i64, Bytes)> {
+    let mut records: Vec<(i64, Bytes)> = Vec::new();
+    wait_until("all records", || {
+        let next = records.last().map_or(0, |(offset, _)| offset + 1);
+        let batches = cluster.leader_client("t", 0).fetch("t", 0, next).unwrap_or_default();
+        records.extend(decode(&batches).into_iter().map(|it| (it.offset, it.value.unwrap())));
+        records.last().is_some_and(|(offset, _)| *offset as usize == end - 1)
+    });
+    records
+}
+
+fn numbered(values: &[Bytes]) -> Vec<(i64, Bytes)> {
+    (0..).zip(values.iter().cloned()).collect()
+}
+
+fn assert_all_whole(cluster: &mut Cluster, batches: usize) {
+    assert_replicas_agree(cluster, "t", 1);
+    for id in 1..=3 {
+        assert_eq!(stored_batches(&cluster[id], "t-0").len(), batches);
+        run(flushline().arg("verify").arg(cluster[id].data_dir()));
+    }
 }
 
 #[test]
-fn replica_that_repair_has_cut_is_not_elected_and_fetches_its_log_again() {
+fn consumer_gets_every_record_though_each_replica_has_a_different_one_damaged() {
+    let (mut cluster, values) = damaged_at([10, 20, 30]);
+    cluster.start(&[1, 2, 3]);
+    assert_eq!(consume(&cluster, 40), numbered(&values));
+    for (id, next) in [(1, 2), (2, 3)] {
+        cluster.await_replicated("t");
+        cluster[id].stop();
+        assert_eq!(consume(&cluster, 40), numbered(&values), "with node {next} as the leader");
+        cluster.start(&[id]);
+    }
+}
+
+#[test]
+fn scrubber_leaves_three_whole_logs_without_any_consumer() {
+    let (mut cluster, _) = damaged_at([10, 20, 30]);
+    cluster.set("log.scrub.interval.ms", 1000);
+    cluster.start(&[1, 2, 3]);
+    for id in 1..=3 {
+        cluster[id].await_metric("mended_segments_total", |segments| segments == 1.0);
+        assert!(cluster[id].metric("mend_fetched_bytes_total") < 2000.0);
+        assert_eq!(cluster[id].metric("replicated_bytes_total"), 0.0);
+        assert_eq!(cluster[id].metric("damaged_logs"), 0.0);
+    }
+    assert_all_whole(&mut cluster, 40);
+}
+
+#[test]
+fn damaged_leader_goes_on_leading_and_waits_for_the_replica_that_has_the_record() {
+    let (mut cluster, mut values) = damaged_at([10, 10, 30]);
+    cluster.start(&[1, 2]);
+    let leader = cluster.leader("t", 0);
+    values.push(noise(40, 500));
+    assert_eq!(produce(&cluster, "t", batch(&values[40..])), 40);
+    assert_eq!(cluster[leader].client().fetch("t", 0, 10), Err(KafkaStorageError));
+    wait_until("a try to mend", || cluster[leader].log().contains("cannot mend the log of t-0"));
+    assert_eq!(cluster.await_in_sync("t", 0, &[1, 2]).leader, Some(leader));
+
+    cluster.start(&[3]);
+    assert_eq!(consume(&cluster, 41), numbered(&values));
+}
+
+#[test]
+fn hole_of_a_repair_is_not_passed_over_while_another_replica_may_have_the_record() {
+    let (mut cluster, values) = damaged_at([10, 10, 30]);
+    [1, 2].into_iter().for_each(|id| repair(&cluster[id]));
+    cluster.start(&[1, 2, 3]);
+    assert_eq!(consume(&cluster, 40), numbered(&values));
+    (1..=2).for_each(|id| cluster[id].await_metric("mended_segments_total", |it| it == 1.0));
+    assert_eq!(cluster.metric("given_up_offsets_total"), 0.0);
+}
+
+#[test]
+fn record_that_every_replica_lacks_is_given_up_only_after_a_repair() {
+    let (mut cluster, values) = damaged_at([10, 10, 10]);
+    cluster.set("log.scrub.interval.ms", 1000);
+    cluster.start(&[1, 2, 3]);
+    wait_until("the advice", || cluster[3].log().contains("no other replica has offsets 10 to 10"));
+    assert_eq!(cluster.leader_client("t", 0).fetch("t", 0, 10), Err(KafkaStorageError));
+
+    cluster[3].stop();
+    repair(&cluster[3]);
+    cluster.start(&[3]);
+    let mut kept = numbered(&values);
+    kept.remove(10);
+    assert_eq!(consume(&cluster, 40), kept);
+    (1..=3).for_each(|id| cluster[id].await_metric("given_up_offsets_total", |it| it == 1.0));
+    assert_all_whole(&mut cluster, 40);
+}
+
+#[test]
+fn repair_in_a_cluster_advises_to_replace_the_replica_and_never_a_backup() {
+    let (mut cluster, _) = filled(&[]);
+    cluster[3].stop();
+    let mut files = Snapshot::of(&cluster[3].data_dir());
+    let checkpoint = files.paths("checkpoint").remove(0);
+    files.file(&checkpoint).fill(0x55);
+    files.write(&cluster[3].data_dir());
+    for tool in ["verify", "repair"] {
+        let output = flushline().arg(tool).arg(cluster[3].data_dir()).output().unwrap();
+        let said = str::from_utf8(&output.stdout).unwrap();
+        assert!(said.contains("replace this replica") && !said.contains("backup"), "{said}");
+    }
+}
+
+#[test]
+fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
     /// Node 2 then stays eligible, whichever node registers first.
     const ALL_THREE: (&str, &str) = ("min.insync.replicas", "3");
     const WINDOW: (&str, &str) = ("flush.ms", "1");
@@ -104,7 +213,8 @@ fn replica_that_repair_has_cut_is_not_elected_and_fetches_its_log_again() {
         flip(&cluster[1], kind, &values[4], back);
         repair(&cluster[1]);
         cluster.start(&[1, 2, 3]);
-        assert_eq!(await_leader(&cluster, 1).values("t", 0), values);
+        await_leader(&cluster, 1);
+        assert_eq!(consume(&cluster, 10), numbered(&values));
         assert_replicas_agree(&mut cluster, "t", 1);
     }
 }
@@ -143,7 +253,7 @@ fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
     repair(&cluster[1]);
     cluster.start(&[1, 2]);
     assert_eq!(produce(&cluster, "t", batch(&["next"])), 3);
-    assert_eq!(cluster.leader_client("t", 0).surviving_offsets("t"), [0, 2, 3]);
+    assert_eq!(Vec::from_iter(consume(&cluster, 4).into_iter().map(|it| it.0)), [0, 2, 3]);
     assert_replicas_agree(&mut cluster, "t", 1);
 }
 

@@ -1,0 +1,67 @@
+//! What a repair needs of a log's transactions, and the doubt in which a lost round leaves them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::{Participant, Transactions, wrap};
+use crate::Offset;
+use crate::batch::{Decision, Marker, Transaction};
+
+/// No producer has this id. Its open transaction holds the last stable offset back, and with it
+/// compaction and retention.
+const DOUBT: i64 = -1;
+
+impl Transactions {
+    /// The markers in `offsets` that are remembered: every abort, and each producer's last.
+    pub(crate) fn markers_in(&self, offsets: Range<Offset>) -> BTreeMap<Offset, Marker> {
+        let mut markers = BTreeMap::new();
+        for &(producer, at) in self.aborted.keys().filter(|(_, at)| offsets.contains(at)) {
+            let epoch = self.participants.get(&producer).map_or(0, |known| known.epoch);
+            let transaction = Transaction::new(producer, epoch, self.earlier_number(producer));
+            markers.insert(at, Marker::new(transaction, Decision::Abort));
+        }
+        for (&producer, known) in &self.participants {
+            if let Some((number, at)) = known.ended.filter(|(_, at)| offsets.contains(at)) {
+                let decision = markers.get(&at).map_or(Decision::Commit, |it| it.decision());
+                markers.insert(
+                    at,
+                    Marker::new(Transaction::new(producer, known.epoch, number), decision),
+                );
+            }
+        }
+        markers
+    }
+
+    /// A number for a rebuilt marker that comes before the producer's last.
+    pub(crate) fn earlier_number(&self, producer: i64) -> i32 {
+        let last = self.participants.get(&producer).and_then(|known| known.ended);
+        last.map_or(0, |(number, _)| wrap(number.wrapping_sub(1)))
+    }
+
+    /// Where the producer's first aborted transaction begins that ends at or after `offset`.
+    pub(crate) fn next_aborted(&self, producer: i64, offset: Offset) -> Option<Offset> {
+        self.aborted
+            .range((producer, offset)..=(producer, Offset::MAX))
+            .next()
+            .map(|(_, first)| *first)
+    }
+
+    /// Keeps readers of committed records at `start`, until [`Self::replace_with`].
+    pub(crate) fn put_in_doubt(&mut self, start: Offset) {
+        self.participants
+            .insert(DOUBT, Participant { open: Some(start), ..Participant::default() });
+        self.open.insert(start);
+    }
+
+    pub(crate) fn are_in_doubt(&self) -> bool {
+        self.participants.contains_key(&DOUBT)
+    }
+
+    /// Takes what the log's batches say. Producers without any keep their epochs and numbers.
+    pub(crate) fn replace_with(&mut self, mut rebuilt: Self) {
+        for (&producer, &known) in self.participants.range(0..) {
+            rebuilt.participants.entry(producer).or_insert(Participant { open: None, ..known });
+        }
+        *self = rebuilt;
+    }
+}

@@ -1,0 +1,45 @@
+//! Works out a log's transactions again from its batches, after a repair of a lost journal round.
+//!
+//! That round's markers never reached the log's state. Until the log is whole again and has been
+//! read through, its last stable offset stays at its start.
+
+use super::{Mend, MendError, Replicas};
+use crate::batch::Batch;
+use crate::log::{Sequence, Transactions};
+use crate::{Budget, Error, Offset, read};
+
+const READ_BYTES: usize = 256 << 10;
+
+impl<R: Replicas> Mend<'_, R> {
+    pub(super) async fn rebuild_transactions(&self) -> Result<(), MendError> {
+        let (core, mut rebuilt, mut from) = (self.core, Transactions::default(), Offset::ZERO);
+        loop {
+            let offsets = self.log(|log| from.max(log.state.start)..log.state.end)?;
+            if offsets.is_empty() {
+                break;
+            }
+            let budget = Budget::at_least_one_batch(READ_BYTES);
+            let mut bytes = read::batches(core, self.log, offsets.clone(), budget).await?;
+            from = offsets.end;
+            while !bytes.is_empty() {
+                let batch = Batch::take_stored(&mut bytes).map_err(Error::from)?;
+                let header = batch.header();
+                if let Some(sequence) = Sequence::of(&batch).filter(|_| header.is_transactional()) {
+                    rebuilt.record(sequence, header.base_offset(), core.clock.wall_ms());
+                }
+                from = header.next_offset();
+            }
+        }
+        let partition = self.log(|log| {
+            log.state.transactions.replace_with(rebuilt);
+            log.state.partition
+        })?;
+        // Until this checkpoint, a crash only has it done again.
+        let state = &mut *core.state.borrow_mut();
+        state.checkpoints.wanted = true;
+        state.changes.note(partition);
+        core.announce(state);
+        core.wake.commit.notify_one();
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! Finding damage in a log, and mending it from other replicas.
+
+use std::time::Duration;
+
+use super::Store;
+use crate::{Error, Excerpt, MendError, PartitionId, Replicas, ScrubStats, Wanted, mending, scrub};
+
+impl Store {
+    /// Checks every stored byte at least once in each `interval`, in the background of commits.
+    /// Spawn it once; it never returns.
+    pub async fn scrub(&self, interval: Duration) {
+        scrub::run(self.core(), interval).await;
+    }
+
+    pub fn scrub_stats(&self) -> ScrubStats {
+        self.core().scrub.stats(self.core().clock.now())
+    }
+
+    /// Reads the whole log from the disk now, notes any damage, and returns whether it is whole.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline, or a read fails for another cause than damage.
+    pub async fn verify(&self, partition: PartitionId) -> Result<bool, Error> {
+        scrub::verify(self.core(), self.id(partition)?).await
+    }
+
+    /// The partitions for which [`Self::mend`] has work, in order.
+    pub fn damaged_partitions(&self) -> Vec<PartitionId> {
+        let state = self.core().state.borrow();
+        let damaged = state
+            .logs
+            .values()
+            .filter(|log| log.is_damaged() || log.state.transactions.are_in_doubt());
+        let mut partitions = Vec::from_iter(damaged.map(|log| log.state.partition));
+        partitions.sort_unstable();
+        partitions
+    }
+
+    /// Waits until damage has been found since the previous call. A store has one such listener.
+    pub async fn damage_found(&self) {
+        self.core().scrub.flaw_found.notified().await;
+    }
+
+    /// Replaces the log's damaged segments, with the help of its other replicas. Reads and appends
+    /// go on meanwhile.
+    ///
+    /// # Errors
+    /// If a damaged segment is left. It is then as it was, and a later call may succeed.
+    pub async fn mend(
+        &self,
+        partition: PartitionId,
+        replicas: &impl Replicas,
+    ) -> Result<(), MendError> {
+        mending::mend(self.core(), self.id(partition)?, replicas).await
+    }
+
+    /// What this log has of a range that another replica wants for its [`Self::mend`].
+    ///
+    /// # Errors
+    /// If the log is unknown or offline, or cannot say now.
+    pub async fn excerpt(&self, partition: PartitionId, wanted: &Wanted) -> Result<Excerpt, Error> {
+        mending::excerpt(self.core(), self.id(partition)?, wanted).await
+    }
+}
