@@ -1,12 +1,14 @@
 //! Calls that list, add and remove ACLs.
 
 use super::Session;
-use crate::metadata::{Acl, Action, CLUSTER, Command, Resource};
+use crate::metadata::{AccessChange, Acl, Action, CLUSTER, Resource};
 use crate::refusal::Refusal;
 
 const NAME_BYTES_MAX: usize = 1024;
 /// Each filter is held against every ACL.
 const FILTERS_MAX: usize = 1000;
+/// How often a change of ACLs or users is proposed, if other admins' changes keep overtaking it.
+const ATTEMPTS_MAX: usize = 32;
 
 impl Session {
     pub(crate) fn acls(&self, is_wanted: impl Fn(&Acl) -> bool) -> Result<Vec<Acl>, Refusal> {
@@ -27,7 +29,7 @@ impl Session {
             Ok(())
         };
         let outcomes: Vec<_> = acls.into_iter().map(check).collect();
-        let added = self.change_acls("added", Command::AddAcls, valid).await;
+        let added = self.change_acls("added", AccessChange::AddAcls, valid).await;
         outcomes.into_iter().map(|outcome| outcome.and(added.clone())).collect()
     }
 
@@ -52,8 +54,21 @@ impl Session {
             tokio::task::yield_now().await;
         }
         let all = found.iter().flatten().flatten().cloned().collect();
-        let removed = self.change_acls("removed", Command::RemoveAcls, all).await;
+        let removed = self.change_acls("removed", AccessChange::RemoveAcls, all).await;
         found.into_iter().map(|found| removed.clone().and(found)).collect()
+    }
+
+    /// Checks the caller's permission again whenever another change has come in between.
+    pub(super) async fn change_access(&self, change: AccessChange) -> Result<(), Refusal> {
+        for _ in 0..ATTEMPTS_MAX {
+            let command = self.metadata().in_order(change.clone());
+            self.permit_on_cluster(Action::Alter)?;
+            match self.propose(command).await {
+                Err(Refusal::Outdated) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+        Err(Refusal::Conflict("other changes of ACLs or users keep coming first; try again".into()))
     }
 
     fn permit_on_acls(&self, action: Action) -> Result<(), Refusal> {
@@ -64,11 +79,11 @@ impl Session {
     async fn change_acls(
         &self,
         done: &str,
-        command: fn(Vec<Acl>) -> Command,
+        change: fn(Vec<Acl>) -> AccessChange,
         acls: Vec<Acl>,
     ) -> Result<(), Refusal> {
         if let count @ 1.. = acls.len() {
-            self.propose(command(acls)).await?;
+            self.change_access(change(acls)).await?;
             let (principal, peer) = (self.principal.borrow(), self.caller.peer);
             tracing::info!("{done} {count} ACL(s) for {principal:?} at {peer}");
         }

@@ -7,7 +7,7 @@ use flushline_wire::sasl::scram::{Credential, Hash, ITERATIONS};
 use futures::future::join_all;
 
 use super::{Session, check_count};
-use crate::metadata::{Action, Command, Metadata};
+use crate::metadata::{AccessChange, Action, Metadata};
 use crate::refusal::Refusal;
 use crate::security::{Gate, Verdict};
 
@@ -77,7 +77,7 @@ impl Session {
                      restart them one at a time",
                 ));
             }
-            self.propose(plan(&self.metadata(), user, changes)?).await?;
+            self.change_access(plan(&self.metadata(), user, changes)?).await?;
             let (principal, peer) = (self.principal.borrow(), self.caller.peer);
             tracing::info!("changed the credentials of {user:?} for {principal:?} at {peer}");
             Ok(())
@@ -86,7 +86,11 @@ impl Session {
     }
 }
 
-fn plan(metadata: &Metadata, user: &str, changes: &[CredentialChange]) -> Result<Command, Refusal> {
+fn plan(
+    metadata: &Metadata,
+    user: &str,
+    changes: &[CredentialChange],
+) -> Result<AccessChange, Refusal> {
     if !(1..=NAME_BYTES_MAX).contains(&user.len()) || ["*", "ANONYMOUS"].contains(&user) {
         return Err(Refusal::InvalidCredential("a name is 1 to 256 bytes, and not * or ANONYMOUS"));
     }
@@ -101,7 +105,7 @@ fn plan(metadata: &Metadata, user: &str, changes: &[CredentialChange]) -> Result
             return Err(Refusal::Repeated("a mechanism of this user".into()));
         }
     }
-    Ok(Command::ChangeUser(user.into(), planned))
+    Ok(AccessChange::ChangeUser(user.into(), planned))
 }
 
 impl Salted<'_> {

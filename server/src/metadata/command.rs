@@ -86,6 +86,25 @@ pub(crate) enum Command {
     SetDiskHealth(NodeId, BrokerEpoch, DiskHealth),
     /// Level 2. The leader has read its whole log, for a reassignment in this epoch.
     LogVerified(PartitionId, LeaderEpoch),
+    /// Level 2. See [`Metadata::in_order`].
+    ChangeAccess(u64, AccessChange),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum AccessChange {
+    AddAcls(Vec<Acl>),
+    RemoveAcls(Vec<Acl>),
+    ChangeUser(Arc<str>, BTreeMap<Hash, Option<Credential>>),
+}
+
+impl From<AccessChange> for Command {
+    fn from(change: AccessChange) -> Self {
+        match change {
+            AccessChange::AddAcls(acls) => Self::AddAcls(acls),
+            AccessChange::RemoveAcls(acls) => Self::RemoveAcls(acls),
+            AccessChange::ChangeUser(user, changes) => Self::ChangeUser(user, changes),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +144,9 @@ impl Metadata {
                     (Some(_), None) => Ok(()),
                 }
             }),
+            Command::ChangeAccess(version, _) if *version < self.access_version_min => {
+                Err(Rejection::Outdated)
+            }
             Command::AddAcls(added) if self.acls.len() + added.len() > ACLS_MAX => {
                 Err(Rejection::Full(format!("a cluster holds {ACLS_MAX} ACLs; remove some")))
             }
@@ -191,6 +213,11 @@ impl Metadata {
             Command::TrustOnly(node, whole) => self.trust_only(node, &whole),
             Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
             Command::Elect(candidates) => self.elect(candidates),
+            Command::ChangeAccess(version, change) => {
+                self.apply(change.into())?;
+                self.access_version += 1;
+                self.access_version_min = version;
+            }
             Command::TornTail(node) => self.note_torn_tail(node),
             Command::ElectComplete(candidates) => self.elect_complete(candidates),
             Command::RecordCommitted(records) => self.record_committed(records),

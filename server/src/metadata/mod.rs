@@ -20,7 +20,7 @@ pub(crate) use acls::{Acl, Acls, Action, Attempt, CLUSTER, Pattern, Permission, 
 pub(crate) use brokers::{
     Broker, BrokerEpoch, Brokers, DiskHealth, NodeId, Registration, Standing,
 };
-pub(crate) use command::{Applied, Command};
+pub(crate) use command::{AccessChange, Applied, Command};
 use flushline_engine::{PartitionId, TopicId};
 pub(crate) use membership::{Candidate, InSyncChange};
 pub(crate) use partition::{Committed, Partition};
@@ -55,6 +55,10 @@ pub(crate) struct Metadata {
     deleted: BTreeMap<TopicId, BTreeSet<NodeId>>,
     acls: Arc<Acls>,
     users: Arc<Users>,
+    /// Counts the changes of ACLs and users.
+    access_version: u64,
+    /// The latest version at which one of them was planned.
+    access_version_min: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +108,15 @@ impl Metadata {
 
     pub(crate) fn acls(&self) -> &Acls {
         &self.acls
+    }
+
+    /// Wraps a change of ACLs or users that was authorized by this snapshot. It is then refused if
+    /// it arrives after a change that was planned later, as a resent copy of it may.
+    pub(crate) fn in_order(&self, change: AccessChange) -> Command {
+        match self.level() >= 2 {
+            true => Command::ChangeAccess(self.access_version, change),
+            false => change.into(),
+        }
     }
 
     pub(crate) fn users(&self) -> &Users {

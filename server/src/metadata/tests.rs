@@ -235,3 +235,46 @@ fn command_that_is_sent_again_succeeds_and_changes_nothing() {
         assert_eq!((metadata.apply(command), &metadata), (Ok(Applied::Done), &once));
     }
 }
+
+#[test]
+fn grant_that_is_sent_again_after_its_revocation_is_refused() {
+    let mut metadata = cluster(false);
+    let (principal, action, permission) = ("User:eve".into(), Action::Alter, Permission::Allow);
+    let rule = Rule { principal, host: None, action, permission };
+    let acl =
+        Acl { resource: Resource::Cluster, pattern: Pattern::Literal, name: CLUSTER.into(), rule };
+    let grant = metadata.in_order(AccessChange::AddAcls(vec![acl.clone()]));
+    metadata.apply(grant.clone()).unwrap();
+    metadata.apply(metadata.in_order(AccessChange::RemoveAcls(vec![acl]))).unwrap();
+    assert_eq!(metadata.apply(grant), Err(Rejection::Outdated));
+    assert_eq!(metadata.acls().iter().count(), 0);
+}
+
+#[test]
+fn rules_of_level_1_hold_until_the_last_broker_of_that_level_is_upgraded() {
+    let mut metadata = cluster(false);
+    let old = metadata.brokers.get(4).unwrap().registration.clone();
+    let registration = Registration { level: 1, run: 99, ..old };
+    metadata.apply(Command::Register { node: 4, registration, has_crashed: false }).unwrap();
+    (1..=3).for_each(|node| metadata.start(node, None, true));
+    assert_eq!((metadata.first().leader, &metadata.first().eligible[..]), (Some(2), &[3][..]));
+
+    metadata.start(4, None, false);
+    (2..=3).for_each(|node| metadata.start(node, None, true));
+    assert_eq!((metadata.first().leader, &metadata.first().unproven[..]), (None, &[2, 3][..]));
+}
+
+#[test]
+fn failing_disk_gives_up_the_lead_unless_every_disk_is_failing() {
+    let mut metadata = cluster(false);
+    let mut fill = |node| {
+        let full = Command::SetDiskHealth(node, metadata.epoch(node), DiskHealth::Full);
+        metadata.apply(full).unwrap();
+        metadata.apply(Command::PreferLeaders(vec![FIRST])).unwrap();
+        let Partition { leader, successor, in_sync, .. } = metadata.first().clone();
+        (leader, successor, in_sync)
+    };
+    assert_eq!(fill(1), (Some(2), None, vec![2, 3]));
+    assert_eq!(fill(2), (Some(3), None, vec![2, 3]));
+    assert_eq!(fill(3), (Some(3), None, vec![2, 3]));
+}
