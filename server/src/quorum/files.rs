@@ -10,7 +10,8 @@ use super::error::{Alarm, BootError, Halt};
 
 pub(super) const LOG_FILE: &str = "metadata";
 pub(super) const SNAPSHOT_FILE: &str = "metadata.snapshot";
-const FORMAT_VERSION: u32 = 1;
+/// Version 2 has the commands and fields of feature level 2. Version 1 reads as it is.
+const FORMAT_VERSION: u32 = 2;
 
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(200);
 
