@@ -33,7 +33,7 @@ pub use clock::Clock;
 pub use config::{Config, LogConfig};
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
-pub use disk::simulated::timed::SimulatedDisk;
+pub use disk::simulated::timed::{DiskImage, SimulatedDisk};
 pub use disk::{Backend, DataDir, Disk, DiskSpace, RealDisk};
 pub use error::{Damage, Error, OpenError};
 pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};

@@ -39,6 +39,8 @@ pub(crate) enum Rule {
     RecopyCompacted,
     /// A broker whose disk is stalled or full gives up what it leads.
     SoundDiskLeads,
+    /// A call that changes anything catches up with the quorum before it checks permission.
+    CatchUpFirst,
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::Session;
 use crate::controller::{CALL_TIME_MAX, DOUBT_TIME_MAX};
 use crate::metadata::Elections;
 use crate::refusal::Refusal;
+use crate::rules::Rule;
 
 impl Session {
     /// Every call that changes anything begins here, except those that produce or consume. `permit`
@@ -19,7 +20,8 @@ impl Session {
         &self,
         permit: impl FnOnce() -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        if self.metadata().has_peers() || self.settings().cluster.voters.len() > 1 {
+        let is_cluster = self.metadata().has_peers() || self.settings().cluster.voters.len() > 1;
+        if is_cluster && Rule::CatchUpFirst.holds() {
             self.broker.proposer.catch_up(CALL_TIME_MAX).await?;
         }
         permit()

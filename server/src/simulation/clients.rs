@@ -4,12 +4,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::Error;
-use flushline_engine::Offset;
 use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_engine::{Error, Offset};
 use tokio::time::{Instant, sleep};
 
-use super::judge::{Judge, Sent};
+use super::judge::{Contents, Judge};
 use super::network::{Network, OUTSIDE};
 use crate::broker::{FetchLimits, Named, Session, Wanted};
 use crate::cores::{Isolation, Query};
@@ -47,6 +46,9 @@ impl Client {
                 Refusal::UnknownPartition | Refusal::Log(Error::Closed | Error::UnknownLog),
             ))
             | Err(_) => {}
+            Ok(Err(Refusal::Log(
+                Error::DiskFull | Error::Offline(_) | Error::Io(_) | Error::Damaged(_),
+            ))) if self.judge.has_storage_faults.get() => {}
             Ok(Err(refusal)) => {
                 assert!(refusal.is_passing(), "{}: a client got: {refusal}", self.judge)
             }
@@ -62,38 +64,57 @@ impl Client {
     }
 
     /// An idempotent producer sends each batch until it is acknowledged, and any other only once.
+    /// In a compacted topic, an idempotent one now and then deletes one of its earlier records.
     pub(super) async fn produce(mut self, producer: u8, acks: Acks) {
-        let mut sequence = 0;
+        let (mut epoch, mut sequence, mut numbers, mut stored) = (0, 0, 0.., Vec::new());
         while !self.judge.is_closing.get() {
+            let (judge, network) = (self.judge.clone(), self.network.clone());
             let mut builder = BatchBuilder::new(Codec::None);
             if acks != Acks::Leader {
-                builder = builder.producer(producer.into(), 0, sequence);
+                builder = builder.producer(producer.into(), epoch, sequence);
             }
-            let sent: Vec<_> = (sequence..)
-                .take(self.network.pick(1..4))
-                .map(|it| self.judge.send(producer, it))
-                .collect();
-            let padding = vec![0; if self.network.one_in(30) { 6000 } else { 10 }];
-            sent.iter().for_each(|it| builder.push(0, Some(&it.key()), Some(&padding), &[]));
+            let numbers = numbers.by_ref().take(network.pick(1..4));
+            let sent: Vec<_> = numbers.map(|it| judge.send(producer, it)).collect();
+            let padding = vec![0; if network.one_in(30) { 6000 } else { 10 }];
+            for &record in &sent {
+                builder.push(judge.now_ms(), Some(&judge.key(record)), Some(&padding), &[]);
+            }
+            let deletes = judge.kind.is_compacted() && !stored.is_empty() && network.one_in(2);
+            let deleted = deletes.then(|| stored.swap_remove(network.pick(0..stored.len())));
+            if let Some(record) = deleted {
+                judge.send_tombstone(record);
+                builder.push(judge.now_ms(), Some(&judge.key(record)), None, &[]);
+            }
             let batch = builder.finish().bytes().clone();
-            sequence += sent.len() as i32;
+            sequence += sent.len() as i32 + i32::from(deletes);
 
             loop {
-                let (batch, began) = (batch.clone(), Instant::now());
-                let stored = self.call(async move |session, named| {
+                let (batch, began, judge) = (batch.clone(), Instant::now(), judge.clone());
+                let outcome = self.call(async move |session, named| {
                     let mut produce = session.produce(1, acks);
                     produce.add(&session.destination(named.topic)?, named.index, batch).await;
-                    session.acknowledge(produce.submit()).await.remove(0)
-                });
-                match stored.await {
-                    _ if acks == Acks::Leader => break,
-                    Some(stored) => {
-                        break self.judge.acknowledged(stored.base_offset, &sent, began);
+                    match session.acknowledge(produce.submit()).await.remove(0) {
+                        Err(Refusal::Log(Error::OutOfOrderSequence))
+                            if judge.has_sole_copy_lost() =>
+                        {
+                            Ok(None)
+                        }
+                        outcome => outcome.map(Some),
                     }
-                    None => {}
+                });
+                match outcome.await {
+                    _ if acks == Acks::Leader => {}
+                    Some(Some(outcome)) => {
+                        self.judge.acknowledged(outcome.base_offset, &sent, deleted, began);
+                        stored.extend(&sent);
+                    }
+                    // As Kafka's producers do, it gives the batch up and takes a new epoch.
+                    Some(None) => (epoch, sequence) = (epoch + 1, 0),
+                    None => continue,
                 }
+                break;
             }
-            sleep(Duration::from_millis(self.network.pick(0..400))).await;
+            sleep(Duration::from_millis(network.pick(0..400))).await;
         }
     }
 
@@ -108,14 +129,14 @@ impl Client {
                     Err(Refusal::Log(Error::OffsetOutOfRange)) => {
                         let query = [(partition, Query::Earliest)].into_iter();
                         let start = session.find_offsets(query, isolation).await;
-                        Ok((start[0].clone()?.unwrap().offset, Vec::new()))
+                        Ok(Contents::starting_at(start[0].clone()?.unwrap().offset))
                     }
-                    fetched => Ok((from, Sent::all_in(&fetched?.1.bytes))),
+                    fetched => Ok(Contents::starting_at(from).and(&fetched?.1.bytes)),
                 }
             });
-            if let Some((start, records)) = fetched.await {
-                from = records.last().map_or(start, |(offset, _)| *offset + 1);
-                self.judge.committed(&records, "a consumer saw");
+            if let Some(contents) = fetched.await {
+                from = contents.end;
+                self.judge.committed(&contents.records, "a consumer saw");
             }
             sleep(Duration::from_millis(self.network.pick(0..200))).await;
         }
@@ -126,15 +147,18 @@ impl Client {
         let Some(start) = self.judge.give_up_records() else { return };
         for _ in 0..3 {
             let deleted = self.call(async move |session, named| {
-                match session.delete_records([(named, Some(start))].into_iter()).await.remove(0) {
-                    Ok(_) | Err(Refusal::Log(Error::OffsetOutOfRange) | Refusal::FencedEpoch) => {
-                        Ok(())
-                    }
+                let outcome = session.delete_records([(named, Some(start))].into_iter()).await;
+                let metadata = session.metadata();
+                let state =
+                    metadata.topic(named.topic).map(|it| &it.partitions[named.index as usize]);
+                match outcome.into_iter().next().unwrap() {
+                    Ok(_) => Ok(state.map(|state| state.leader_epoch)),
+                    Err(Refusal::Log(Error::OffsetOutOfRange) | Refusal::FencedEpoch) => Ok(None),
                     Err(refusal) => Err(refusal),
                 }
             });
-            if deleted.await.is_some() {
-                break;
+            if let Some(confirmed) = deleted.await {
+                return confirmed.into_iter().for_each(|epoch| self.judge.deleted(start, epoch));
             }
         }
     }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use flushline_engine::{Config, SimulatedDisk};
+use flushline_engine::{Clock, Config, SimulatedDisk};
 use futures::FutureExt;
-use futures::future::{LocalBoxFuture, join_all};
+use futures::future::{LocalBoxFuture, try_join_all};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
-use crate::broker::{Caller, Session};
+use crate::broker::{Broker, Caller, Session};
 use crate::metadata::NodeId;
 use crate::peers::Transport;
 use crate::runtime::{Life, Phase, Shared, World};
@@ -25,12 +25,15 @@ const JOURNAL_BYTES: u64 = 128 << 10;
 const STOP_TIME_MAX: Duration = Duration::from_secs(20);
 
 pub(super) struct Machine {
-    pub(super) node: NodeId,
     disk: RefCell<Rc<SimulatedDisk>>,
     process: RefCell<Option<Process>>,
     /// A machine with power refuses connections when its process is down. One without is silent.
     pub(super) has_power: Cell<bool>,
     is_paused: Cell<bool>,
+    /// Its disk has been stalled, full or failing since its process started, which may end that.
+    pub(super) has_bad_disk: Cell<bool>,
+    /// Why its process has ended by itself, until the driver has dealt with that.
+    exit: Rc<Cell<Option<String>>>,
     driver: Cell<Option<Waker>>,
 }
 
@@ -38,6 +41,7 @@ struct Process {
     shared: Arc<Shared>,
     /// A caller at each core that has got far enough.
     sessions: Rc<RefCell<Vec<Rc<Session>>>>,
+    broker: Rc<RefCell<Option<Rc<Broker>>>>,
     tasks: Rc<LocalSet>,
     running: LocalBoxFuture<'static, ()>,
     closed: Option<oneshot::Receiver<()>>,
@@ -45,9 +49,10 @@ struct Process {
 
 impl Machine {
     pub(super) fn new(node: NodeId, seed: u64) -> Rc<Self> {
-        let (process, is_paused, driver) = Default::default();
+        let (process, is_paused, has_bad_disk, exit, driver) = Default::default();
         let (disk, has_power) = (RefCell::new(new_disk(seed)), Cell::new(true));
-        let machine = Rc::new(Self { node, disk, process, has_power, is_paused, driver });
+        let machine =
+            Rc::new(Self { disk, process, has_power, is_paused, has_bad_disk, exit, driver });
         let driven = machine.clone();
         spawn_local(poll_fn(move |context| {
             driven.driver.set(Some(context.waker().clone()));
@@ -59,6 +64,11 @@ impl Machine {
                     let _ = running.poll_unpin(context);
                 }
                 driven.with_process(|it| it.running = running);
+            }
+            if let Some(why) = driven.exit.take() {
+                assert!(driven.has_bad_disk.get(), "node {node} stopped: {why}");
+                tracing::info!("node {node} exits: {why}");
+                driven.crash(false);
             }
             Poll::<()>::Pending
         }));
@@ -73,6 +83,24 @@ impl Machine {
         self.with_process(|process| process.shared.clone())
     }
 
+    pub(super) fn disk(&self) -> Rc<SimulatedDisk> {
+        self.disk.borrow().clone()
+    }
+
+    /// A connection of its own, on which `user` has logged in.
+    pub(super) fn log_in(&self, user: &str) -> Option<Rc<Session>> {
+        let (broker, shared) =
+            self.with_process(|it| it.broker.borrow().clone())?.zip(self.shared())?;
+        let listener = &shared.settings.listeners[0];
+        let session = Session::new(broker, caller(&listener.name, &listener.advertised));
+        session.identify(user);
+        Some(session)
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.shared().is_some_and(|shared| shared.phase() == Phase::Serving)
+    }
+
     pub(super) fn is_up(&self) -> bool {
         self.shared().is_some()
     }
@@ -85,20 +113,25 @@ impl Machine {
         let (shared, inboxes, _) = Shared::new(settings, config, endpoints);
 
         let (tasks, sessions) = (super::tasks(), Rc::<RefCell<Vec<_>>>::default());
+        let any_broker = Rc::<RefCell<_>>::default();
         let lives = (0..).zip(inboxes).map(|(index, inbox)| {
             let (disk, sessions) = (self.disk.borrow().clone(), sessions.clone());
             let world = World { disk: disk.clone(), clock: disk, transport: transport.clone() };
             let life = Life { index, shared: shared.clone(), inbox, seed: seed ^ index as u64 };
-            let (caller, node) = (caller(&name, &advertised), self.node);
-            let serve = move |broker| {
+            let (caller, any_broker) = (caller(&name, &advertised), any_broker.clone());
+            let serve = move |broker: Rc<Broker>| {
+                any_broker.replace(Some(broker.clone()));
                 sessions.borrow_mut().push(Session::new(broker, caller));
                 pending()
             };
             life.live(world, serve)
-                .map(move |it| it.unwrap_or_else(|why| panic!("node {node} stopped: {why}")))
         });
         let (close, closed) = oneshot::channel();
-        tasks.spawn_local(join_all(lives).map(|_| close.send(())));
+        let exit = self.exit.clone();
+        tasks.spawn_local(try_join_all(lives).map(move |outcome| match outcome {
+            Ok(_) => _ = close.send(()),
+            Err(why) => exit.set(Some(why.to_string())),
+        }));
         let starting = shared.clone();
         tasks.spawn_local(async move {
             starting.ready().await;
@@ -110,6 +143,7 @@ impl Machine {
         self.process.replace(Some(Process {
             shared,
             sessions,
+            broker: any_broker,
             tasks,
             running,
             closed: Some(closed),
@@ -131,11 +165,15 @@ impl Machine {
 
     pub(super) fn replace_disk(&self, seed: u64) {
         self.crash(true);
-        self.disk.replace(new_disk(seed));
+        let wall_ms = self.disk.replace(new_disk(seed)).wall_ms();
+        self.disk().set_wall_ms(wall_ms);
     }
 
     /// SIGTERM. Returns whether the process got to close its logs.
     pub(super) async fn stop(&self) -> bool {
+        if self.has_bad_disk.get() {
+            return false;
+        }
         let serving =
             self.with_process(|it| (it.shared.phase() == Phase::Serving).then(|| it.closed.take()));
         let (Some(Some(Some(closed))), Some(shared)) = (serving, self.shared()) else {

@@ -4,10 +4,15 @@
 //! `FLUSHLINE_SEEDS=0..10000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one, with its log.
 
 mod clients;
+mod faults;
+mod inspection;
 mod judge;
 mod machine;
 mod network;
+mod proof;
 mod scenario;
+mod storage_faults;
+mod themes;
 mod transactions;
 
 use std::ops::Range;

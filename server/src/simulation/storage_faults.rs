@@ -1,0 +1,165 @@
+//! The faults of disks: lost, rolled back, rotting, stalled, full and failing.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use flushline_engine::Offline;
+use tokio::time::{Instant, sleep};
+
+use super::scenario::Scenario;
+use crate::metadata::NodeId;
+
+/// Partitions that can do without one replica take writes this soon after its disk has failed.
+const FAILOVER_MAX: Duration = Duration::from_secs(15);
+/// A batch's header is at least this long, and comes before its first key.
+const HEADER_BYTES: usize = 61;
+
+impl Scenario {
+    pub(super) fn wipe(&self, node: NodeId) {
+        let is_survivable = self.judges.iter().all(|judge| judge.kind.outlives_a_disk());
+        if is_survivable && self.may_lose_a_disk.replace(false) {
+            self.note(format_args!("node {node} loses its disk"));
+            self.network.machine(node).replace_disk(self.network.pick(0..u64::MAX));
+            self.wiped.set(Some(node));
+            self.start(node);
+        }
+    }
+
+    /// The first time, copies a node's directory. The next time, puts the copy back.
+    pub(super) async fn copy_or_restore(&self, node: NodeId) {
+        if !self.may_lose_a_disk.get() {
+            return;
+        }
+        let Some((node, image)) = self.backup.take() else {
+            if self.network.one_in(2) {
+                self.stop(node).await;
+            }
+            self.note(format_args!("the directory of node {node} is copied"));
+            self.backup.replace(Some((node, self.network.machine(node).disk().image())));
+            self.start(node);
+            return sleep(Duration::from_millis(self.network.pick(0..4000))).await;
+        };
+        // Nothing can tell a restored voter and one that lags from a quorum that is whole. So both
+        // other voters first get all that this one has accepted.
+        self.settle().await;
+        self.may_lose_a_disk.set(false);
+        self.crash(node, false);
+        sleep(Duration::from_millis(50)).await;
+        self.note(format_args!("the directory of node {node} is put back"));
+        self.network.machine(node).disk().restore(image);
+        if !self.network.one_in(4) {
+            self.crash_all_and_start_most();
+        }
+        self.start(node);
+    }
+
+    pub(super) async fn flip_in_segments(&self, node: NodeId) {
+        self.expect_storage_errors();
+        for _ in 0..self.network.pick(1..4) {
+            let judge = self.any_judge();
+            let mut undamaged = judge.undamaged.borrow_mut();
+            if undamaged.is_empty() {
+                continue;
+            }
+            let place = self.network.pick(0..undamaged.len());
+            let (record, back) = (undamaged.swap_remove(place), self.network.pick(0..HEADER_BYTES));
+            // The length of a short value follows, which tells the record from its tombstone.
+            let key = [judge.key(record), vec![20]].concat();
+            let find =
+                |file: &[u8]| file.windows(key.len()).position(|it| it == key)?.checked_sub(back);
+            if self.network.machine(node).disk().flip(".segment", find) {
+                self.note(format_args!("a bit flips near {record:?} of {judge} on node {node}"));
+            }
+        }
+        if self.network.one_in(3) {
+            self.stop(node).await;
+            self.repair(node).await;
+            self.start(node);
+        }
+    }
+
+    pub(super) async fn damage_journal(self: &Rc<Self>, node: NodeId) {
+        if !self.may_lose_a_disk.replace(false) {
+            return;
+        }
+        self.expect_storage_errors();
+        let other = self.network.any_node();
+        self.clone().check_replica(other).await;
+        if self.network.one_in(2) {
+            self.stop(other).await;
+            sleep(Duration::from_millis(self.network.pick(0..600))).await;
+        }
+        self.crash(node, false);
+        let in_a_round = |file: &[u8]| {
+            let blocks = file.chunks(4096).enumerate();
+            let rounds = blocks.filter(|(_, block)| block.starts_with(b"RND1"));
+            let rounds: Vec<_> = rounds.map(|(number, _)| number * 4096).collect();
+            rounds
+                .get(self.network.pick(0..rounds.len().max(1)))
+                .map(|it| it + self.network.pick(0..120))
+        };
+        for _ in 0..self.network.pick(1..8) {
+            self.network.machine(node).disk().flip(".journal", in_a_round);
+        }
+        self.note(format_args!("bits flip in the journal of node {node}"));
+        self.judges.iter().for_each(|judge| judge.lost_records(node));
+        self.repair(node).await;
+        if self.network.one_in(2) {
+            self.crash_all_and_start_most();
+        }
+        self.start(node);
+    }
+
+    async fn repair(&self, node: NodeId) {
+        let (disk, mut report) = (self.network.machine(node).disk(), Vec::new());
+        // A node that has never got far has no manifest, and nothing to repair.
+        let Ok(offline) = Offline::open(disk.clone(), disk, self.network.pick(0..u64::MAX)).await
+        else {
+            return;
+        };
+        let findings = offline.repair(true, &mut report).await.unwrap();
+        self.note(format_args!("node {node} is repaired:\n{}", String::from_utf8_lossy(&report)));
+        assert_eq!(findings.beyond_repair(), 0);
+    }
+
+    pub(super) async fn spoil_disk(&self, node: NodeId) {
+        let is_only_fault = self.network.one_in(3);
+        if is_only_fault {
+            self.settle().await;
+        }
+        self.expect_storage_errors();
+        let (machine, fault) = (self.network.machine(node), self.network.pick(0..3));
+        self.note(format_args!("the disk of node {node} {}", ["stalls", "fills", "fails"][fault]));
+        machine.has_bad_disk.set(true);
+        match fault {
+            0 => machine.disk().set_stalled(true),
+            1 => machine.disk().set_capacity(machine.disk().used_bytes()),
+            _ => _ = machine.disk().set_fault_rate([0.01, 0.1, 1.0][self.network.pick(0..3)]),
+        }
+        if is_only_fault {
+            let failed = Some(Instant::now() + Duration::from_secs(1));
+            let all_write = async || {
+                let mut spare = self.judges.iter().filter(|it| !it.kind.needs_every_replica());
+                spare.all(|judge| judge.last_write.get() >= failed)
+            };
+            self.until(FAILOVER_MAX, "the others take over from a bad disk", all_write).await;
+        }
+    }
+
+    /// A log that a failed write has taken offline comes back only with a restart.
+    pub(super) fn mend_disk(&self, node: NodeId) {
+        let machine = self.network.machine(node);
+        if machine.has_bad_disk.get() {
+            machine.disk().set_stalled(false);
+            machine.disk().set_capacity(u64::MAX);
+            if machine.disk().set_fault_rate(0.0) > 0.0 || !machine.is_serving() {
+                self.crash(node, false);
+            }
+            machine.has_bad_disk.set(false);
+        }
+    }
+
+    fn expect_storage_errors(&self) {
+        self.judges.iter().for_each(|judge| judge.has_storage_faults.set(true));
+    }
+}
