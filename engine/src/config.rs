@@ -59,7 +59,7 @@ impl Config {
         (self.journal_bytes / 4) as usize
     }
 
-    /// The free space below which appends are refused.
+    /// Clients' records are refused when less than this is free, after all that is yet to be written.
     pub fn floor_bytes(&self) -> u64 {
         self.journal_bytes / 2
     }
@@ -69,7 +69,8 @@ impl Config {
         (self.journal_bytes + self.reserve_bytes()) * self.cores as u64
     }
 
-    /// The journal's bytes, and a quarter more for partial blocks, directories and the checkpoint.
+    /// The most that the journal's rounds may leave for a checkpoint to write: their bytes, and a
+    /// quarter more for partial blocks and directories.
     pub(crate) fn reserve_bytes(&self) -> u64 {
         align_up(self.journal_bytes / 4 * 5)
     }

@@ -25,6 +25,14 @@ pub enum Error {
     BatchTooLarge,
     #[error("the batch does not continue its producer's sequence")]
     OutOfOrderSequence,
+    #[error(
+        "the partition cannot tell whether the producer has earlier batches; send the oldest again"
+    )]
+    UnconfirmedSequence,
+    #[error(
+        "the broker takes no new idempotent producer now; reuse producers, or raise its producer.id.max.count"
+    )]
+    TooManyProducers,
     #[error("the producer has written with a newer epoch")]
     StaleProducerEpoch,
     #[error("the batch belongs to no open transaction")]

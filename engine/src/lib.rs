@@ -43,4 +43,4 @@ pub use offline::{Findings, KeyOwner, Offline, ToolError, View};
 pub use read::{Budget, Stamped};
 pub use recovery::Layout;
 pub use scrub::ScrubStats;
-pub use store::{Changes, Offsets, ProducerState, Round, Stats, Store};
+pub use store::{Changes, FirstBatch, Offsets, ProducerState, Round, Stats, Store};

@@ -32,6 +32,8 @@ pub(crate) enum Rule {
     DirectorySync,
     /// Writes are admitted only while space for the next checkpoint is held in reserve.
     Reserve,
+    /// The journal takes no more than the reserve lets a checkpoint write, new files included.
+    DebtWithinReserve,
     /// A checkpoint carries an offline log's unwritten bytes, so that the journal can move on.
     SetAside,
     /// A mend takes only records that leader epochs prove to be the same.

@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::debt::Debt;
 use super::flush::{self, Due, Interrupted};
 use super::journal::{Journal, Mark};
-use super::reserve;
+use super::{reserve, space};
 use crate::format;
 use crate::log::{LogId, LogState, Place, SegmentId};
 use crate::rules::Rule;
@@ -113,6 +114,7 @@ impl Checkpoints {
 
 struct Cut {
     journal_head: u64,
+    debt: Debt,
     file: Bytes,
     segments: VecDeque<Due>,
     indexes: Vec<Place>,
@@ -127,6 +129,7 @@ pub(super) fn cut_if_due(core: &Core, state: &mut State) {
     let (capacity, logs) = (state.journal.capacity(), state.logs.len() as u64);
     let due = state.checkpoints.wanted
         || state.journal.used() >= (logs * WORTHWHILE_LOG_BYTES).clamp(capacity / 4, capacity / 2)
+        || state.space.debt.bytes >= core.config.reserve_bytes() / 2
         || state.checkpoints.run_bytes >= RUN_BYTES_PER_CHECKPOINT;
     if due && !state.checkpoints.running {
         let cut = cut(core, state, Ending::Running(state.journal.next));
@@ -166,9 +169,12 @@ fn cut(core: &Core, state: &mut State, ending: Ending) -> Cut {
     let set_aside = core.config.rules.keep(Rule::SetAside);
     let logs = durable().map(|log| (&log.state, log.is_offline() && set_aside));
     let deleted = state.garbage.deleted.iter().map(|(_, directory)| directory.clone()).collect();
+    let file = Checkpoint::of(ending, logs, deleted).file();
+    state.space.checkpoint_bytes = file.len() as u64;
     Cut {
         journal_head: state.journal.head(),
-        file: Checkpoint::of(ending, logs, deleted).file(),
+        debt: state.space.debt,
+        file,
         segments,
         indexes,
         padded,
@@ -190,7 +196,7 @@ pub(crate) async fn run(core: &Core) {
         let mut stuck = false;
         if let Err(Interrupted { passing: Some((path, fault)) }) = &outcome {
             core.state.borrow_mut().space.starved |= fault.is_out_of_space();
-            stuck = !(fault.is_out_of_space() && reserve::release(core).await);
+            stuck = !(fault.is_out_of_space() && make_room(core).await);
             if stuck {
                 if core.state.borrow().checkpoints.failures == 0 {
                     tracing::warn!(
@@ -226,14 +232,19 @@ pub(crate) async fn take_now(
         };
         let Err(Interrupted { passing }) = write(core, cut).await else { return Ok(()) };
         if let Some((path, fault)) = passing {
-            attempts += 1;
+            if !(fault.is_out_of_space() && make_room(core).await) {
+                attempts += 1;
+            }
             if attempts == ATTEMPTS {
                 return Err(crate::OpenError::at(&core.io, &path, fault));
-            } else if fault.is_out_of_space() {
-                reserve::release(core).await;
             }
         }
     }
+}
+
+async fn make_room(core: &Core) -> bool {
+    let file_bytes = core.state.borrow().space.checkpoint_bytes;
+    reserve::release(core, file_bytes).await
 }
 
 async fn write(core: &Core, cut: Cut) -> Result<(), Interrupted> {
@@ -250,6 +261,8 @@ async fn write(core: &Core, cut: Cut) -> Result<(), Interrupted> {
         state.journal.free_to(cut.journal_head);
         state.checkpoints.completed += 1;
         state.space.starved = false;
+        state.space.debt = state.space.debt - cut.debt;
+        space::assess(core, state);
         cut.padded.into_iter().for_each(|log| state.garbage.sweep(log));
         core.announce(state);
         core.wake.commit.notify_one();

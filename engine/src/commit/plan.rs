@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use rand::Rng;
 
+use super::debt::Debt;
 use super::journal::{Entry, HEADER_LEN, Table};
 use crate::disk::{Aligned, BLOCK, align_down, align_up};
 use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch};
@@ -52,6 +53,11 @@ struct Planner<'a> {
     room: u64,
     used: u64,
     run_bytes: u64,
+    /// What the round leaves for a checkpoint to write, and how many bytes it may leave.
+    debt: Debt,
+    debt_room: u64,
+    /// How far a run may allocate past its end.
+    ahead_bytes_max: u64,
     partial: bool,
 }
 
@@ -64,6 +70,7 @@ pub(super) fn next_round(
 ) -> Option<Plan> {
     let (table, used) = (Table { wall_ms, entries: Vec::new() }, HEADER_LEN as u64 + 16);
     let room = state.journal.room(0);
+    let is_limited = config.rules.keep(Rule::DebtWithinReserve);
     let mut planner = Planner {
         config,
         table,
@@ -72,6 +79,10 @@ pub(super) fn next_round(
         room,
         used,
         run_bytes: 0,
+        debt: Debt::default(),
+        debt_room: if is_limited { state.space.debt_room() } else { u64::MAX },
+        ahead_bytes_max: (config.journal_bytes / 4)
+            .min(state.space.headroom_bytes / RUNS_MAX as u64),
         partial: false,
     };
     planner.take_lifecycle(state);
@@ -97,7 +108,15 @@ impl Planner<'_> {
 
     fn add_change(&mut self, entry: Entry, taken: usize) -> Option<()> {
         let bytes = format::encode(&entry).len() as u64;
-        self.add(entry, taken, bytes)
+        let debt = Debt::of_change(&entry.change);
+        self.add(entry, taken, bytes)?;
+        self.debt += debt;
+        Some(())
+    }
+
+    /// Whether the journal has room for `bytes` more, and the reserve for `debt` more.
+    fn fits(&self, bytes: u64, debt: Debt) -> bool {
+        self.used + bytes <= self.room && self.debt.bytes + debt.bytes <= self.debt_room
     }
 
     fn take_lifecycle(&mut self, state: &mut State) {
@@ -117,7 +136,9 @@ impl Planner<'_> {
             let cut = state.cuts;
             let flushing = state.flushing.contains(&id) && self.config.rules.keep(Rule::OneWriter);
             // A run makes the log's directory, which nothing would remove if its creation were lost.
-            let journal_only = flushing || state.uncreated.contains(&id);
+            // On a full disk it would take space that a checkpoint has released for itself.
+            let journal_only =
+                flushing || state.uncreated.contains(&id) || state.space.is_any_reserve_short();
             let live = state
                 .logs
                 .get_mut(&id)
@@ -184,7 +205,9 @@ impl Planner<'_> {
             |append: &Append| ENTRY_BYTES_MAX + SUMMARY_BYTES_MAX * append.batches.len() as u64;
         if direct && !needs_copy {
             let bytes = table_bytes(&append) + BLOCK;
-            (self.used + bytes <= self.room).then_some(())?;
+            let debt = Debt::of_append(log, &append, align_down(append.end()));
+            self.fits(bytes, debt).then_some(())?;
+            self.debt += debt;
             let (taken, run) =
                 (append.batches.len(), self.lay_out_run(log, first, &append, tail_start));
             append.payload_start = align_down(append.end());
@@ -196,12 +219,14 @@ impl Planner<'_> {
                 append.batches.clear();
             }
             let mut bytes = table_bytes(&append) + append.end() - append.payload_start;
-            while self.used + bytes > self.room && append.batches.len() > 1 {
-                bytes -= append
-                    .batches
-                    .pop()
-                    .map_or(0, |batch| SUMMARY_BYTES_MAX + u64::from(batch.size));
+            let mut debt = Debt::of_append(log, &append, append.position);
+            while !self.fits(bytes, debt) && append.batches.len() > 1 {
+                append.batches.truncate(append.batches.len() * 7 / 8);
+                bytes = table_bytes(&append) + append.end() - append.payload_start;
+                debt = Debt::of_append(log, &append, append.position);
             }
+            self.fits(bytes, debt).then_some(())?;
+            self.debt += debt;
             let taken = append.batches.len();
             self.add(Entry { log: id, change: Change::Append(append) }, taken, bytes)?;
             log.run_failed = false;
@@ -256,8 +281,8 @@ impl Planner<'_> {
         let allocated =
             log.state.segment(append.segment).map_or(0, |segment| segment.allocated).max(start);
         // A write that extends its file is slower. The step stays within what a full disk has left.
-        let ahead = (end + (end / 2).min(self.config.journal_bytes / 4))
-            .min(log.config.segment_bytes.into());
+        let ahead =
+            (end + (end / 2).min(self.ahead_bytes_max)).min(log.config.segment_bytes.into());
         let allocate = (allocated < align_down(end)).then(|| allocated..align_up(ahead.max(end)));
         self.run_bytes += end - start;
         let bytes = bytes.freeze().slice(..(end - start) as usize);
@@ -266,7 +291,8 @@ impl Planner<'_> {
     }
 
     fn lay_out(self, state: &mut State) -> Plan {
-        let Self { table, taken, runs, partial, .. } = self;
+        let Self { table, taken, runs, partial, debt, .. } = self;
+        state.space.debt += debt;
         let encoded = format::encode(&table);
         let payloads_at = HEADER_LEN + encoded.len();
         let payload_len: u64 = table.entries.iter().map(|entry| entry.change.payload_len()).sum();

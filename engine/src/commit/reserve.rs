@@ -1,62 +1,53 @@
-//! Keeps a full disk from pinning the journal.
+//! The reserve: a file of each core that keeps a full disk from pinning the journal.
 //!
-//! Each core holds a file as large as all that its journal could ask a checkpoint to write, and
-//! gives it up when a checkpoint runs out of space. Appends are refused while the disk is nearly
-//! full or any core is without its reserve, since the freed space is not theirs to take.
+//! It is as large as all that the journal may owe, plus the files that are replaced whole. A write
+//! that runs out of space gets a part of it, and the rest stays out of other processes' reach.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use crate::disk::{Access, Fault, File, Op};
+use super::space;
+use crate::disk::{Access, Fault, File, Op, align_down};
+use crate::names::CoreFiles;
 use crate::rules::Rule;
 use crate::store::Core;
 
-pub(crate) struct Space {
-    held: bool,
-    low: bool,
-    /// A checkpoint has run out of space, and none has ended since. Free bytes do not show a quota
-    /// or a lack of inodes.
-    pub(super) starved: bool,
-    reported_full: bool,
-    cores_without_reserve: Arc<AtomicUsize>,
-}
-
-impl Space {
-    pub(crate) fn new(cores_without_reserve: Arc<AtomicUsize>) -> Self {
-        Self { held: true, low: false, starved: false, reported_full: false, cores_without_reserve }
-    }
-
-    pub(crate) fn is_full(&self) -> bool {
-        self.low || self.starved || self.cores_without_reserve.load(Ordering::Relaxed) > 0
-    }
-
-    /// A write has just met the end of the disk.
-    pub(crate) fn note_full(&mut self) {
-        self.low = true;
-    }
-
-    pub(crate) fn set_held(&mut self, held: bool) {
-        match (std::mem::replace(&mut self.held, held), held) {
-            (true, false) => self.cores_without_reserve.fetch_add(1, Ordering::Relaxed),
-            (false, true) => self.cores_without_reserve.fetch_sub(1, Ordering::Relaxed),
-            _ => 0,
-        };
-    }
-}
-
-/// Returns whether that freed any space.
-pub(crate) async fn release(core: &Core) -> bool {
+/// Frees `bytes` and an eighth of a journal for a write that has run out of space, and returns
+/// whether anything was left to free. Another core may have used what this one freed before, so
+/// its reserve is next.
+pub(crate) async fn release(core: &Core, bytes: u64) -> bool {
     core.state.borrow_mut().space.set_held(false);
-    let emptied = async {
-        let file = core.io.open(&core.files.reserve(), Access::Existing).await?;
-        let len = core.io.disk.len(&file)?;
-        if len > 0 {
-            core.io.disk.set_len(&file, 0)?;
-            core.io.run(vec![Op::Sync { file }]).await?;
+    let (own, cores) = (core.files.core, core.config.cores);
+    let bytes = bytes.saturating_add(core.config.journal_bytes / 8);
+    for owner in (own..cores).chain(0..own) {
+        if shrink(core, owner, bytes).await.unwrap_or(false) {
+            return true;
         }
-        Ok::<bool, Fault>(len > 0)
-    };
-    emptied.await.unwrap_or(false)
+    }
+    false
+}
+
+/// Frees all of this core's reserve.
+pub(crate) async fn give_up(core: &Core) {
+    // What is left goes with the core's other files.
+    let _ = shrink(core, core.files.core, u64::MAX).await;
+}
+
+async fn shrink(core: &Core, owner: usize, bytes: u64) -> Result<bool, Fault> {
+    let path = CoreFiles { core: owner, ..core.files }.reserve();
+    let file = core.io.open(&path, Access::Existing).await?;
+    let before = size(core, &file)?;
+    if before > 0 {
+        let after = align_down(before.saturating_sub(bytes));
+        core.io.disk.set_len(&file, after)?;
+        if owner == core.files.core {
+            core.state.borrow_mut().space.reserved_bytes = after;
+        }
+        core.io.run(vec![Op::Sync { file }]).await?;
+    }
+    Ok(before > 0)
+}
+
+/// A restored backup may have holes.
+fn size(core: &Core, file: &File) -> std::io::Result<u64> {
+    Ok(core.io.disk.len(file)?.min(core.io.disk.allocated(file)?))
 }
 
 /// A restored backup may have holes where the journal had zeros, and a full disk would fail the
@@ -68,52 +59,40 @@ pub(crate) async fn fill_holes(core: &Core, journal: &File) {
     }
 }
 
-/// Makes sure that the reserve is there, if the disk has room for it.
+/// Makes sure that the reserve is whole, if the disk has room for it.
 pub(crate) async fn take(core: &Core) {
-    let len = core.config.reserve_bytes();
-    let taken = async {
-        let file = core.io.open(&core.files.reserve(), Access::Create).await?;
-        if core.io.disk.allocated(&file)? >= len {
-            return Ok(true);
-        }
-        if core.io.disk.free_bytes()? < len + core.config.floor_bytes() {
-            return Ok(false);
-        }
-        core.io
-            .run(vec![Op::Allocate { file: file.clone(), position: 0, len }, Op::Sync { file }])
-            .await?;
-        core.io.sync_directory(crate::names::JOURNALS).await?;
-        Ok::<bool, Fault>(true)
-    };
-    let held = !core.config.rules.keep(Rule::Reserve) || taken.await.unwrap_or(false);
-    if !held {
-        // An allocation that fails keeps what it got.
-        release(core).await;
+    if !core.config.rules.keep(Rule::Reserve) {
+        return core.state.borrow_mut().space.set_held(true);
     }
-    core.state.borrow_mut().space.set_held(held);
-}
-
-/// Looks at the free space, and stops or resumes appends.
-pub(crate) async fn review(core: &Core) {
-    let free = core.io.disk.free_bytes().unwrap_or(u64::MAX);
-    let wanted = {
-        let space = &core.state.borrow().space;
-        !space.held && !space.starved
+    let len = core.state.borrow().space.reserve_bytes_wanted(&core.config);
+    let Ok(file) = core.io.open(&core.files.reserve(), Access::Create).await else {
+        return core.state.borrow_mut().space.set_held(false);
     };
-    if wanted && free >= core.config.reserve_bytes() + core.config.floor_bytes() {
-        take(core).await;
+    let missing = len.saturating_sub(size(core, &file).unwrap_or(0));
+    let has_room = |free| free >= missing + core.config.floor_bytes();
+    let mut is_durable = true;
+    if missing > 0
+        && !core.state.borrow().space.starved
+        && core.io.disk.free_bytes().is_ok_and(has_room)
+    {
+        let allocate = Op::Allocate { file: file.clone(), position: 0, len };
+        is_durable = core.io.run(vec![allocate, Op::Sync { file: file.clone() }]).await.is_ok()
+            && core.io.sync_directory(crate::names::JOURNALS).await.is_ok();
     }
     let space = &mut core.state.borrow_mut().space;
-    space.low = free < core.config.floor_bytes();
-    let full = space.is_full();
-    if std::mem::replace(&mut space.reported_full, full) != full && core.files.core == 0 {
-        let directory = core.io.disk.locate("");
-        if full {
-            tracing::error!(
-                "the disk under {directory} is full ({free} bytes free): writes are refused until space is freed"
-            );
-        } else {
-            tracing::info!("the disk under {directory} has space again: writes resume");
-        }
+    space.reserved_bytes = size(core, &file).unwrap_or(0);
+    space.set_held(is_durable && space.reserved_bytes >= len);
+}
+
+/// Completes the reserve if it can, and stops or resumes appends.
+pub(crate) async fn review(core: &Core) {
+    let may_be_short = {
+        let space = &core.state.borrow().space;
+        space.is_any_reserve_short()
+            || space.reserved_bytes < space.reserve_bytes_wanted(&core.config)
+    };
+    if may_be_short {
+        take(core).await;
     }
+    space::review(core, &mut core.state.borrow_mut());
 }

@@ -33,7 +33,9 @@ pub(crate) async fn run(core: &Core, journal: &File) {
                 .then(|| plan::next_round(state, &core.config, core.clock.wall_ms(), seal))
                 .flatten();
             let waiting = !state.queue.is_empty() || !state.lifecycle.is_empty();
-            if plan.is_none() && due && waiting && !state.checkpoints.running {
+            // With an empty journal, what still waits has no space reserved, and no checkpoint helps.
+            let lacks_space = plan.is_none() && state.journal.used() == 0;
+            if plan.is_none() && due && waiting && !lacks_space && !state.checkpoints.running {
                 state.checkpoints.wanted = true;
                 checkpoint::cut_if_due(core, state);
             }
@@ -45,7 +47,7 @@ pub(crate) async fn run(core: &Core, journal: &File) {
             }
             if plan.is_none()
                 && closing
-                && (!waiting || state.checkpoints.failures >= checkpoint::ATTEMPTS)
+                && (!waiting || lacks_space || state.checkpoints.failures >= checkpoint::ATTEMPTS)
             {
                 return;
             }

@@ -68,6 +68,12 @@ pub trait Disk {
     #[doc(hidden)]
     fn free_bytes(&self) -> Result<u64>;
 
+    /// How many more files and directories fit.
+    #[doc(hidden)]
+    fn free_files(&self) -> Result<u64> {
+        Ok(u64::MAX)
+    }
+
     /// The path as a user would type it.
     #[doc(hidden)]
     fn locate(&self, path: &str) -> String;

@@ -97,6 +97,10 @@ impl Disk for RealDisk {
         Ok(DiskSpace::at(&self.root)?.free_bytes)
     }
 
+    fn free_files(&self) -> io::Result<u64> {
+        Ok(DiskSpace::at(&self.root)?.free_files)
+    }
+
     fn locate(&self, path: &str) -> String {
         self.root.join(path).display().to_string()
     }

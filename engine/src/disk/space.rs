@@ -12,6 +12,8 @@ pub struct DiskSpace {
     pub capacity_bytes: u64,
     /// What a user other than root may still write.
     pub free_bytes: u64,
+    /// How many more files and directories fit; `u64::MAX` if the filesystem has no such limit.
+    pub free_files: u64,
 }
 
 impl DiskSpace {
@@ -29,6 +31,10 @@ impl DiskSpace {
 
     fn from_blocks(stats: &StatVfs) -> Self {
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
-        Self { capacity_bytes: bytes(stats.f_blocks), free_bytes: bytes(stats.f_bavail) }
+        Self {
+            capacity_bytes: bytes(stats.f_blocks),
+            free_bytes: bytes(stats.f_bavail),
+            free_files: if stats.f_files == 0 { u64::MAX } else { stats.f_favail },
+        }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) use writer::SegmentWriter;
 
 use crate::batch::Batch;
 use crate::read::{Cursors, Flaws};
-use crate::{Error, LeaderEpoch, LogConfig, Offset};
+use crate::{Error, FirstBatch, LeaderEpoch, LogConfig, Offset};
 
 /// Room for this many staged items stays with an idle log.
 const STAGED_CAPACITY_KEPT: usize = 16;
@@ -170,7 +170,11 @@ impl Log {
         }
     }
 
-    pub(crate) fn append(&mut self, batch: Batch) -> Result<Appended, Error> {
+    pub(crate) fn append(
+        &mut self,
+        batch: Batch,
+        admit: impl FnOnce(FirstBatch) -> Result<(), Error>,
+    ) -> Result<Appended, Error> {
         self.check_not_truncating()?;
         let header = batch.header();
         let (base_offset, epoch) = (self.appended, self.epochs.current());
@@ -184,7 +188,11 @@ impl Log {
         if let Some(sequence) = Sequence::of(&batch) {
             match self.judge(sequence, header.last_offset_delta())? {
                 Verdict::Next => {}
-                Verdict::Skip => appended.skipped_sequence = true,
+                Verdict::First => admit(self.first_batch(sequence, true))?,
+                Verdict::Skip => {
+                    admit(self.first_batch(sequence, false))?;
+                    appended.skipped_sequence = true;
+                }
                 Verdict::Duplicate(base_offset) => {
                     let next_offset = base_offset + records;
                     return Ok(Appended { base_offset, next_offset, duplicate: true, ..appended });
@@ -195,6 +203,20 @@ impl Log {
         self.appended = appended.next_offset;
         self.staged.push_back(Staged::Batch(StagedBatch { batch, base_offset, epoch }));
         Ok(appended)
+    }
+
+    /// The store fills in the count of producers.
+    fn first_batch(&self, sequence: Sequence, is_new: bool) -> FirstBatch {
+        let LogState { producers, start, end, .. } = &self.state;
+        let is_complete = *end == Offset::ZERO || (producers.is_complete && *start == Offset::ZERO);
+        FirstBatch {
+            producer: sequence.producer,
+            epoch: sequence.epoch,
+            sequence: sequence.first,
+            is_new,
+            is_first_ever: is_new && is_complete && self.epochs.last_loss().is_none(),
+            producers: 0,
+        }
     }
 
     /// Stages a leader's batch at its own offsets and epoch.
@@ -211,6 +233,8 @@ impl Log {
         } else if self.epochs.current() != epoch {
             return Err(Error::OffsetOutOfRange);
         }
+        // A gap is where compaction or a repair took batches that this copy never saw.
+        self.state.producers.is_complete &= base_offset == self.appended;
         if let Some(sequence) = Sequence::of(&batch) {
             self.producers.adopt(sequence, &self.state.producers);
             self.remember(sequence, base_offset..header.next_offset(), epoch);
@@ -237,7 +261,7 @@ impl Log {
             }
             Role::Transactional => Verdict::Next,
         };
-        if verdict == Verdict::Next {
+        if matches!(verdict, Verdict::Next | Verdict::First) {
             self.gate.check(sequence.producer, sequence.epoch, transactions)?;
         }
         Ok(verdict)
@@ -270,12 +294,18 @@ impl Log {
         self.producers.keep_beyond(self.state.end);
     }
 
-    pub(crate) fn limit_producers(&mut self, count_max: usize) {
+    pub(crate) fn expire_finished_producers(&mut self, now_ms: i64) {
         let LogState { producers, transactions, .. } = &mut self.state;
-        if producers.len() > count_max {
-            producers.keep_latest(count_max, |producer| transactions.is_open(producer));
-            self.producers.keep_beyond(self.state.end);
+        for (producer, marker) in transactions.expire(now_ms) {
+            producers.forget_if_before(producer, marker);
         }
+        self.producers.keep_beyond(self.state.end);
+    }
+
+    /// A transactional producer is among both the producers and the participants, or only the latter.
+    pub(crate) fn producer_count(&self) -> usize {
+        let LogState { producers, transactions, .. } = &self.state;
+        producers.len().max(transactions.participants().len()) + self.producers.count_new(producers)
     }
 
     pub(crate) fn staged_batches(&self) -> impl Iterator<Item = &StagedBatch> {

@@ -13,9 +13,6 @@ use crate::{Error, LeaderEpoch, Offset};
 /// Kafka's clients keep at most this many batches in flight for a partition.
 const BATCHES_REMEMBERED: usize = 5;
 
-/// Past this many, a log forgets the producer with the oldest id, as if it had expired.
-pub(super) const PRODUCERS_MAX: usize = 100_000;
-
 /// A batch's place in its producer's stream.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sequence {
@@ -59,13 +56,26 @@ impl Sequence {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Next,
+    /// The log does not know the producer.
+    First,
     /// Ahead of its turn, which a lost window excuses once.
     Skip,
     Duplicate(Offset),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Producers(BTreeMap<i64, Producer>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    /// Every producer that ever wrote to the log is here. A checkpoint does not keep this.
+    #[serde(skip)]
+    pub(super) is_complete: bool,
+}
+
+impl Default for Producers {
+    fn default() -> Self {
+        Self { by_id: BTreeMap::new(), is_complete: true }
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Producer {
@@ -85,8 +95,8 @@ pub(super) fn wrap(sequence: i32) -> i32 {
 impl Producers {
     /// Copies a producer from `durable`, unless there is a newer state of it here.
     pub(super) fn adopt(&mut self, sequence: Sequence, durable: &Self) {
-        if let Some(known) = durable.0.get(&sequence.producer) {
-            self.0.entry(sequence.producer).or_insert_with(|| known.clone());
+        if let Some(known) = durable.by_id.get(&sequence.producer) {
+            self.by_id.entry(sequence.producer).or_insert_with(|| known.clone());
         }
     }
 
@@ -99,7 +109,7 @@ impl Producers {
         if sequence.first < 0 {
             return Err(Error::OutOfOrderSequence);
         }
-        let Some(known) = self.0.get(&sequence.producer) else { return Ok(Verdict::Next) };
+        let Some(known) = self.by_id.get(&sequence.producer) else { return Ok(Verdict::First) };
         if sequence.epoch < known.epoch {
             return Err(Error::StaleProducerEpoch);
         }
@@ -128,10 +138,7 @@ impl Producers {
         leader_epoch: LeaderEpoch,
         written_ms: i64,
     ) {
-        if self.0.len() >= PRODUCERS_MAX && !self.0.contains_key(&sequence.producer) {
-            self.0.pop_first();
-        }
-        let known = self.0.entry(sequence.producer).or_default();
+        let known = self.by_id.entry(sequence.producer).or_default();
         if known.epoch != sequence.epoch {
             known.recent.clear();
         } else if known.recent.len() >= BATCHES_REMEMBERED {
@@ -147,20 +154,20 @@ impl Producers {
 
     /// Whether this is its producer's last batch, from which a new replica learns the sequence.
     pub(crate) fn is_latest(&self, header: Header<'_>) -> bool {
-        let latest = self.0.get(&header.producer_id()).and_then(|known| known.recent.last());
+        let latest = self.by_id.get(&header.producer_id()).and_then(|known| known.recent.last());
         latest.is_some_and(|(_, offsets)| offsets.start == header.base_offset())
     }
 
     /// Keeps the producers that have a batch at or after `offset`.
     pub(super) fn keep_beyond(&mut self, offset: Offset) {
-        self.0.retain(|_, known| {
+        self.by_id.retain(|_, known| {
             known.recent.last().is_some_and(|(_, offsets)| offsets.end > offset)
         });
     }
 
     /// Forgets the batches at or after `end`, so that their retries are stored again.
     pub(super) fn truncate(&mut self, end: Offset) {
-        self.0.retain(|_, known| {
+        self.retain(|_, known| {
             while let Some((first, _)) = known.recent.pop_if(|(_, offsets)| offsets.end > end) {
                 known.next_sequence = first;
             }
@@ -169,30 +176,41 @@ impl Producers {
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = i64> {
-        self.0.keys().copied()
+        self.by_id.keys().copied()
     }
 
     /// The epoch, sequence number and time of the producer's last record.
     pub(crate) fn last_write(&self, producer: i64) -> Option<(i16, i32, i64)> {
-        let known = self.0.get(&producer)?;
+        let known = self.by_id.get(&producer)?;
         Some((known.epoch, wrap(known.next_sequence.wrapping_sub(1)), known.written_ms))
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.by_id.len()
     }
 
-    /// Forgets all but the `count` that wrote last, and those that are spared.
-    pub(crate) fn keep_latest(&mut self, count: usize, is_spared: impl Fn(i64) -> bool) {
-        let mut by_age: Vec<_> = self.0.iter().map(|(&id, known)| (known.written_ms, id)).collect();
-        by_age.sort_unstable();
-        for (_, id) in by_age.into_iter().rev().skip(count).filter(|&(_, id)| !is_spared(id)) {
-            self.0.remove(&id);
-        }
+    /// How many of these `durable` does not have.
+    pub(super) fn count_new(&self, durable: &Self) -> usize {
+        self.by_id.keys().filter(|id| !durable.by_id.contains_key(id)).count()
     }
 
     pub(crate) fn expire(&mut self, written_before_ms: i64, is_spared: impl Fn(i64) -> bool) {
-        self.0.retain(|&id, known| known.written_ms >= written_before_ms || is_spared(id));
+        self.retain(|id, known| known.written_ms >= written_before_ms || is_spared(id));
+    }
+
+    /// Forgets a producer, unless it has a batch at or after `offset`.
+    pub(super) fn forget_if_before(&mut self, producer: i64, offset: Offset) {
+        let last = self.by_id.get(&producer).and_then(|known| known.recent.last());
+        if last.is_some_and(|(_, offsets)| offsets.end <= offset) {
+            self.by_id.remove(&producer);
+            self.is_complete = false;
+        }
+    }
+
+    fn retain(&mut self, mut keep: impl FnMut(i64, &mut Producer) -> bool) {
+        let before = self.by_id.len();
+        self.by_id.retain(|&id, known| keep(id, known));
+        self.is_complete &= self.by_id.len() == before;
     }
 }
 

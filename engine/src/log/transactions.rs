@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::producers::{PRODUCERS_MAX, Role, Sequence, wrap};
+use super::producers::{Role, Sequence, wrap};
 use crate::batch::{Decision, Header, Transaction};
 use crate::{Error, Offset};
 
@@ -64,10 +64,6 @@ impl Participant {
 impl Transactions {
     pub(crate) fn record(&mut self, sequence: Sequence, at: Offset, now_ms: i64) {
         let producer = sequence.producer;
-        if self.participants.len() >= PRODUCERS_MAX && !self.participants.contains_key(&producer) {
-            let idle = self.participants.iter().find(|(_, known)| known.open.is_none());
-            idle.map(|(&idle, _)| idle).into_iter().for_each(|idle| self.forget(idle));
-        }
         let participant = self.participants.entry(producer).or_default();
         let before = *participant;
         participant.record(sequence, at);
@@ -134,14 +130,17 @@ impl Transactions {
         self.participants.get(&producer).is_some_and(|known| known.open.is_some())
     }
 
-    /// Forgets the producers that have been idle for long, and have no transaction open.
-    pub(super) fn expire(&mut self, written_before_ms: i64) {
+    /// Forgets the producers that have been idle for long, and have no transaction open. Returns
+    /// each with the offset of its last marker, or -1.
+    pub(super) fn expire(&mut self, written_before_ms: i64) -> Vec<(i64, Offset)> {
         let written_before_ms = written_before_ms.saturating_sub(ENDED_KEPT_MS);
         let is_idle =
             |known: &Participant| known.open.is_none() && known.written_ms < written_before_ms;
         let idle = self.participants.iter().filter(|(_, known)| is_idle(known));
-        let idle: Vec<_> = idle.map(|(&producer, _)| producer).collect();
-        idle.into_iter().for_each(|producer| self.forget(producer));
+        let marker = |known: &Participant| known.ended.map_or(Offset::new(-1), |(_, at)| at);
+        let idle: Vec<_> = idle.map(|(&producer, known)| (producer, marker(known))).collect();
+        idle.iter().for_each(|&(producer, _)| self.forget(producer));
+        idle
     }
 
     fn forget(&mut self, producer: i64) {

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::commit::checkpoint::{Checkpoint, Ending};
 use crate::commit::journal::Journal;
-use crate::commit::reserve::Space;
+use crate::commit::space::{Accounts, Space};
 use crate::disk::{Access, Aligned, Disk, Fault, Io, Op};
 use crate::log::LogState;
 use crate::names::{CoreFiles, JOURNALS, LOGS, MANIFEST};
 use crate::rules::Rule;
-use crate::store::{Core, State};
+use crate::store::{Core, ProducerCount, State};
 use crate::{Clock, Config, Damage, OpenError, format};
 
 const FILL_STEP_BYTES: usize = 4 << 20;
@@ -35,7 +35,8 @@ struct Manifest {
 pub struct Layout {
     pub(crate) config: Config,
     generation: u64,
-    cores_without_reserve: Arc<AtomicUsize>,
+    accounts: Arc<Accounts>,
+    producers: Arc<AtomicUsize>,
 }
 
 impl Layout {
@@ -96,7 +97,8 @@ impl Layout {
             cores: manifest.cores as usize,
             ..config.journal_bytes(manifest.journal_bytes)
         };
-        Self { config, generation: manifest.generation, cores_without_reserve: Arc::default() }
+        let (accounts, producers) = Default::default();
+        Self { config, generation: manifest.generation, accounts, producers }
     }
 
     /// A core with no logs yet.
@@ -107,10 +109,11 @@ impl Layout {
         core: usize,
         seed: u64,
     ) -> Core {
-        let space = Space::new(Arc::clone(&self.cores_without_reserve));
+        let space = Space::new(Arc::clone(&self.accounts));
         // Callers may well give all cores one seed, and no two logs may share an id.
         let seed = seed ^ (core as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let state = State::new(Journal::new(self.config.journal_bytes, 0), space, seed);
+        let mut state = State::new(Journal::new(self.config.journal_bytes, 0), space, seed);
+        state.producers = ProducerCount::within(Arc::clone(&self.producers));
         let files = CoreFiles { generation: self.generation, core };
         Core::new(Io::new(disk, self.config.rules), clock, self.config, files, state)
     }
@@ -133,7 +136,7 @@ impl Layout {
                 ending = own;
             }
             super::settle(&core, Some(own)).await?;
-            crate::commit::reserve::release(&core).await;
+            crate::commit::reserve::give_up(&core).await;
             let state = core.state.into_inner();
             deleted.extend(state.garbage.deleted.into_iter().map(|(_, directory)| directory));
             logs.extend(state.logs.into_values().map(|log| log.state));

@@ -10,8 +10,9 @@ use rand::seq::IndexedRandom;
 use super::model::{index, offset};
 use super::workload::Client;
 use super::world::World;
+use crate::batch::{BatchBuilder, Codec};
 use crate::rules::Rules;
-use crate::{Clock, Disk, Error, Offline};
+use crate::{Clock, Disk, Error, LogConfig, Offline};
 
 pub(super) fn run(seed: u64, rules: Rules) {
     let mut world = World::new(seed, rules);
@@ -245,9 +246,24 @@ impl World {
         self.check_all();
     }
 
+    /// A few bytes each in the journal, and more than all reserves in the segments.
+    fn write_to_many_new_logs(&mut self) {
+        let numbers = self.partitions..self.partitions + 60 * self.stores.len();
+        for number in numbers {
+            let (store, id) = (self.store(number), super::world::partition(number));
+            let mut builder = BatchBuilder::new(Codec::None);
+            builder.push(0, None, None, &[]);
+            store.create(id, "many", LogConfig::default()).unwrap();
+            store.append(id, builder.finish()).expect("the disk has room");
+        }
+    }
+
     /// Something else takes every free byte. Reads, deletes and a restart still work, and writes
     /// resume by themselves.
     fn full_disk(&mut self) {
+        if self.one_in(4) {
+            self.write_to_many_new_logs();
+        }
         self.step_until("writes are refused", |world| {
             world.machine.capacity.set(world.machine.filesystem.borrow().used_bytes());
             world.stores.iter().all(|store| store.stats().is_disk_full())

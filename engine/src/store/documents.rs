@@ -14,11 +14,12 @@ impl Store {
         let core = self.core();
         let _turn = core.scrub.documents.lock().await;
         let file = format::document(format_version).twice(&bytes);
+        core.state.borrow_mut().space.note_document(name, file.len() as u64);
         let mut outcome = core.io.replace(name, file.clone()).await;
-        if outcome.as_ref().is_err_and(|fault| fault.is_out_of_space())
-            && reserve::release(core).await
+        while outcome.as_ref().is_err_and(|fault| fault.is_out_of_space())
+            && reserve::release(core, file.len() as u64).await
         {
-            outcome = core.io.replace(name, file).await;
+            outcome = core.io.replace(name, file.clone()).await;
         }
         outcome.map_err(|fault| match fault.is_out_of_space() {
             true => Error::DiskFull,
@@ -41,6 +42,7 @@ impl Store {
         // After `kill -9`, the name may be only in the drive's cache.
         io.sync_directory(".").await.map_err(|fault| OpenError::at(io, ".", fault))?;
         let Some(loaded) = format.load(io, name).await? else { return Ok(None) };
+        self.core().state.borrow_mut().space.note_document(name, 2 * loaded.body.len() as u64);
         format.mend(io, name, &loaded).await;
         Ok(Some(loaded.body.into()))
     }

@@ -7,6 +7,7 @@
 mod documents;
 mod health;
 mod mending;
+mod producers;
 mod reading;
 mod removing;
 mod report;
@@ -18,13 +19,17 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
+pub use producers::FirstBatch;
+pub(crate) use producers::ProducerCount;
 use rand::Rng;
 pub use report::{Changes, Offsets, Round, Stats};
 pub(crate) use state::{Core, Phase, State};
 pub use transactions::ProducerState;
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Marker};
+use crate::commit::debt::Debt;
 use crate::commit::journal::Entry;
+use crate::commit::space;
 use crate::disk::{Disk, File};
 use crate::log::{Change, Log, LogId, LogState};
 use crate::rules::Rule;
@@ -174,7 +179,7 @@ impl Store {
     /// If the log is unknown or offline, the disk is full, or the batch is too large, out of turn,
     /// or transactional and not [admitted](Self::admit).
     pub fn append(&self, partition: PartitionId, batch: Batch) -> Result<Appended, Error> {
-        self.stage_batch(partition, batch, Log::append)
+        self.append_if(partition, batch, |_| Ok(()))
     }
 
     /// Stages what [`Self::read`] gave on the partition's leader, with its offsets and epochs.
@@ -198,18 +203,26 @@ impl Store {
         let core = self.core();
         let state = &mut *core.state.borrow_mut();
         state.check_serving()?;
-        let (bytes, full) = (batch.bytes().len(), state.space.is_full());
-        let log = state.log(partition)?;
+        let (bytes, log) = (batch.bytes().len(), state.log(partition)?);
+        let (id, mut debt) = (log.state.id, Debt::of_bytes(bytes as u64));
+        if !log.queued {
+            debt += Debt::of_staged(log);
+        }
+        // An open transaction holds retention back, so its marker must not wait for space.
+        let is_exempt = |state: &State| {
+            Marker::read(batch.bytes()).is_some()
+                || state.space.exempt_topics.contains(&state.logs[&id].state.topic)
+        };
         if bytes > core.config.batch_bytes_max() {
             return Err(Error::BatchTooLarge);
-        } else if full {
+        } else if !space::admit(core, state, debt, is_exempt) {
             return Err(Error::DiskFull);
         }
+        let log = state.logs.get_mut(&id).ok_or(Error::UnknownLog)?;
         let before = log.appended;
         let outcome = stage(log, batch)?;
         if log.appended > before {
             if !std::mem::replace(&mut log.queued, true) {
-                let id = log.state.id;
                 state.queue.push_back(id);
             }
             state.staged_bytes += bytes as u64;
@@ -218,6 +231,11 @@ impl Store {
             }
         }
         Ok(outcome)
+    }
+
+    /// Lets a topic's logs take records on a full disk, until the reserves are nearly spent.
+    pub fn keep_writable(&self, topic: &str) {
+        self.core().state.borrow_mut().space.exempt_topics.push(topic.to_owned());
     }
 
     /// Has the next round commit all that this core has staged.

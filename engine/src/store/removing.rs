@@ -63,23 +63,6 @@ impl Store {
         }
     }
 
-    /// Brings the producers of all logs down to `count_max` as if they had expired, and returns how
-    /// many went. Only the logs with the most lose any, and each keeps at least sixteen.
-    pub fn limit_producers(&self, count_max: usize) -> usize {
-        let logs = &mut self.core().state.borrow_mut().logs;
-        let counts = logs.values().map(|log| log.state.producers.len());
-        let total = |each_max: usize| counts.clone().map(|it| it.min(each_max)).sum::<usize>();
-        let (before, mut each_max) = (total(usize::MAX), counts.clone().max().unwrap_or(0));
-        if before <= count_max {
-            return 0;
-        }
-        while each_max > 16 && total(each_max) > count_max {
-            each_max = each_max * 7 / 8;
-        }
-        logs.values_mut().for_each(|log| log.limit_producers(each_max.max(16)));
-        before - logs.values().map(|log| log.state.producers.len()).sum::<usize>()
-    }
-
     /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.
     /// Appends are refused meanwhile.
     ///

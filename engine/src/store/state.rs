@@ -14,11 +14,11 @@ use rand::rngs::SmallRng;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 
-use super::Changes;
+use super::{Changes, ProducerCount};
 use crate::cleanup::Garbage;
 use crate::commit::checkpoint::Checkpoints;
 use crate::commit::journal::{Entry, Journal};
-use crate::commit::reserve::Space;
+use crate::commit::space::Space;
 use crate::disk::{Fault, Io, OpenFiles};
 use crate::log::{Change, Disconnected, Log, LogId, LogState, Place, Segment, Staged, Status};
 use crate::names::CoreFiles;
@@ -85,6 +85,7 @@ pub(crate) struct State {
     pub(crate) flushing: Vec<LogId>,
     pub(crate) garbage: Garbage,
     pub(crate) space: Space,
+    pub(crate) producers: ProducerCount,
     pub(crate) changes: Changes,
     pub(crate) random: SmallRng,
     pub(crate) stopped_cleanly: bool,
@@ -112,6 +113,7 @@ impl State {
             flushing: Vec::new(),
             garbage: Garbage::default(),
             space,
+            producers: ProducerCount::default(),
             changes: Changes::default(),
             random: SmallRng::seed_from_u64(seed),
             stopped_cleanly: false,

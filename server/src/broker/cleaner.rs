@@ -4,16 +4,22 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Broker;
 use crate::cores::Core;
-use crate::metadata::Command;
+use crate::metadata::{Command, Metadata};
 
 /// The first check of retention comes this soon after the start, if its interval is longer.
 const FIRST_CHECK: Duration = Duration::from_secs(30);
 
+/// How often a core looks for a cause to check retention early.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often producers expire while the node is near its limit of them.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(5);
 const FORGET_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Broker {
@@ -27,17 +33,22 @@ impl Broker {
         futures::join!(
             self.enforce_retention(),
             self.expire_producers(),
-            self.limit_producers(),
+            self.count_producers(),
             for_all_cores
         );
     }
 
+    /// Checks at the interval, when a topic's retention has changed, and while the disk is full.
     async fn enforce_retention(&self) {
         let (core, interval) = (self.cores.local(), self.settings.cleaner.retention_interval);
-        core.sleep(interval.min(FIRST_CHECK)).await;
+        let (mut due, mut known) = (core.now() + interval.min(FIRST_CHECK), core.metadata());
         loop {
-            core.enforce_retention().await;
-            core.sleep(interval).await;
+            core.sleep(due.saturating_sub(core.now()).min(LOOK_INTERVAL)).await;
+            let before = std::mem::replace(&mut known, core.metadata());
+            if core.now() >= due || core.store.is_disk_full() || is_reconfigured(&before, &known) {
+                core.enforce_retention().await;
+                due = core.now().saturating_add(interval);
+            }
         }
     }
 
@@ -49,16 +60,26 @@ impl Broker {
         }
     }
 
-    async fn limit_producers(&self) {
-        let count_max = self.settings.security.producers_max.div_ceil(self.settings.budget.cores);
+    /// Near the limit, no producer that could be forgotten may keep a new one out for long.
+    async fn count_producers(&self) {
+        let (core, count_max) = (self.cores.local(), self.settings.security.producers_max);
+        let mut relieved_at = core.now();
         loop {
-            self.cores.local().sleep(COUNT_INTERVAL).await;
-            if let count @ 1.. = self.cores.local().store.limit_producers(count_max) {
-                tracing::warn!(
-                    "forgot {count} idle producer(s), whose retries may now be stored twice; reuse \
-                     producers, or raise producer.id.max.count"
-                );
+            let count = core.store.count_producers();
+            if count >= count_max - count_max / 8 && core.now() >= relieved_at + CROWDED_INTERVAL {
+                relieved_at = core.now();
+                core.expire_producers(self.settings.cleaner.producer_idle_ms);
+                core.store.expire_finished_producers();
+                core.store.count_producers();
+                if let refused @ 1.. = core.take_refused_producers() {
+                    tracing::warn!(
+                        "refused {refused} batch(es) of new idempotent producers, as this node's \
+                         partitions remember {count}; reuse producers, lower \
+                         producer.id.expiration.ms, or raise producer.id.max.count"
+                    );
+                }
             }
+            core.sleep(COUNT_INTERVAL).await;
         }
     }
 
@@ -90,4 +111,13 @@ impl Broker {
             }
         }
     }
+}
+
+/// Whether any topic that both snapshots have has other settings in `new`.
+fn is_reconfigured(old: &Arc<Metadata>, new: &Arc<Metadata>) -> bool {
+    !Arc::ptr_eq(old, new)
+        && new.topics().any(|topic| match old.topic_by_id(topic.id) {
+            Some(before) => !Arc::ptr_eq(before, topic) && before.overrides != topic.overrides,
+            None => false,
+        })
 }

@@ -1,7 +1,7 @@
-//! Keeps a producer's batches in order when the first is turned away for a passing cause.
+//! Gives a retriable error to the batches that follow one which was turned away for a passing cause.
 //!
-//! A log takes any sequence from a producer that it does not know. So if a broker became leader
-//! between two batches that are in flight, the second would be stored, and the first never.
+//! The log would refuse them too, but as out of order, which makes some clients abort their
+//! transaction. The order of what is stored never depends on this table, so it may forget.
 
 use std::hash::BuildHasher;
 
@@ -12,8 +12,7 @@ const ENTRIES_MAX: usize = 16_384;
 
 /// For one connection: the last refused sequence of each producer in each partition.
 ///
-/// No time makes an entry safe to forget, since a request may wait behind others for any length of
-/// it. One that is outdated costs its producer a retry.
+/// An entry that is outdated costs its producer a retry.
 #[derive(Default)]
 pub(super) struct TurnedAway(FxHashMap<u64, i32>);
 

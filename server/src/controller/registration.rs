@@ -89,7 +89,7 @@ impl Controller {
         let runs = last.into_iter().filter(|run| record.runs.contains(run)).chain([self.run]);
         let record = RunRecord { runs: runs.collect(), watermarks: record.watermarks.clone() };
         // If that fails, the next start trusts its logs less than it could.
-        let _ = futures::join!(record.save(&self.store), self.compare_clocks());
+        let _ = futures::join!(record.save(&self.store), self.check_clock());
     }
 
     pub(super) async fn send_heartbeats(&self) {

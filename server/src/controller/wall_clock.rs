@@ -3,7 +3,7 @@
 //! Time is kept as an offset from the monotonic clock. The trusted offset follows the wall clock's
 //! drift, but not its jumps: a jump is believed once another broker agrees, or once it has lasted an
 //! hour. Nothing expires by a time later than the trusted one, or than every other broker's. Nothing
-//! is stamped with a time earlier than the trusted one, or than those of two other brokers.
+//! is stamped with a time earlier than the trusted one, or than every other broker's.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ const JUMP_HOLD: Duration = Duration::from_secs(3600);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const ANSWER_WAIT_MAX: Duration = Duration::from_millis(500);
 const PEERS_ASKED_MAX: usize = 4;
+const FIRST_TRIES_MAX: usize = 8;
 
 /// The offsets between which the wall clock is believed. All cores share them.
 pub(crate) struct ClockBounds {
@@ -82,6 +83,8 @@ pub(super) struct Timekeeper {
     jumped_at: Option<Duration>,
     /// The trusted times of the brokers that last answered.
     peers_ms: Vec<i64>,
+    /// Whether another broker has agreed with the trusted time in this run.
+    is_confirmed: bool,
     is_doubted: bool,
 }
 
@@ -98,8 +101,11 @@ impl Timekeeper {
             (self.trusted_ms, self.jumped_at) = (Some(offset_ms), None);
         }
         let trusted_ms = self.trusted_ms.unwrap_or(offset_ms);
+        self.is_confirmed |=
+            self.peers_ms.iter().any(|it| it.abs_diff(trusted_ms) <= TOLERANCE_MS as u64);
         let peers_ms = || self.peers_ms.iter().copied().filter(|_| Rule::PeerClocks.holds());
-        let outvoted = peers_ms().min().filter(|_| self.peers_ms.len() >= 2);
+        // One broker's word counts only against a clock that no broker has ever agreed with.
+        let outvoted = peers_ms().min().filter(|_| self.peers_ms.len() >= 2 || !self.is_confirmed);
         let floor_ms = outvoted.map_or(trusted_ms, |it| it.max(trusted_ms)) - TOLERANCE_MS;
         let ceiling_ms =
             peers_ms().max().map_or(trusted_ms, |it| it.min(trusted_ms)) + TOLERANCE_MS;
@@ -133,7 +139,17 @@ impl Controller {
         trusted_ms.map_or(clock.wall_ms(), |offset_ms| clock.now().as_millis() as i64 + offset_ms)
     }
 
-    pub(super) async fn compare_clocks(&self) {
+    /// Before this node may lead. It gives up after a few tries: all nodes may have new addresses.
+    pub(super) async fn check_clock(&self) {
+        for _ in 0..FIRST_TRIES_MAX {
+            if self.compare_clocks().await {
+                return;
+            }
+        }
+    }
+
+    /// Returns false if a broker should have answered by now, and none has.
+    async fn compare_clocks(&self) -> bool {
         let (metadata, clock) = (self.metadata(), &self.clock.raw);
         let mut others: Vec<_> = metadata.brokers().iter().collect();
         others.retain(|(node, it)| *node != self.settings.node_id && it.registration.level >= 2);
@@ -170,6 +186,7 @@ impl Controller {
         let ceiling_ms = if is_unconfirmed { i64::MIN } else { ceiling_ms };
         self.clock.bounds.floor_ms.store(floor_ms, Relaxed);
         self.clock.bounds.ceiling_ms.store(ceiling_ms, Relaxed);
+        !is_unconfirmed
     }
 }
 

@@ -11,6 +11,7 @@ use slab::Slab;
 use tokio::sync::oneshot;
 
 use super::Core;
+use super::admission::Attempts;
 use crate::partition::{Acks, Answer, Intake, Replica, SyncDue, Waiter};
 use crate::refusal::Refusal;
 use crate::settings::FlushRule;
@@ -49,6 +50,7 @@ struct Ticket {
 #[derive(Default)]
 pub(super) struct Ledger {
     tickets: Slab<Ticket>,
+    pub(super) attempts: Attempts,
     unsynced_records: i64,
     pub(super) unsynced_records_peak: i64,
     pub(super) partition_unsynced_records_peak: i64,
@@ -121,7 +123,9 @@ impl Core {
         batch: Batch,
     ) -> Result<(Stored, usize), Refusal> {
         let (log_start, bytes) = (self.store.offsets(partition)?.start(), batch.bytes().len());
-        let appended = self.store.append(partition, batch)?;
+        let appended = self
+            .store
+            .append_if(partition, batch, |first| self.admit_producer(partition, first))?;
         if appended.is_duplicate() {
             self.metrics.duplicate_batches_total.increment(1);
         } else if appended.skipped_sequence() {

@@ -4,6 +4,7 @@
 //! one message, and runs there in the order in which it was sent. Mailboxes need no limit of their
 //! own: each connection's requests in flight are bounded.
 
+mod admission;
 mod append;
 mod census;
 mod cleanup;

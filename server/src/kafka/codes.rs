@@ -59,13 +59,15 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
             _ => Code::InvalidRecord,
         },
         Refusal::Log(error) => match error {
-            Error::UnknownLog | Error::Closed => Code::NotLeaderOrFollower,
+            Error::UnknownLog | Error::Closed | Error::UnconfirmedSequence => {
+                Code::NotLeaderOrFollower
+            }
             Error::OffsetOutOfRange => Code::OffsetOutOfRange,
             Error::BatchTooLarge => Code::MessageTooLarge,
             Error::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             Error::StaleProducerEpoch => Code::InvalidProducerEpoch,
             Error::NotInTransaction => Code::InvalidTxnState,
-            Error::TooManyAborted => Code::PolicyViolation,
+            Error::TooManyAborted | Error::TooManyProducers => Code::PolicyViolation,
             _ => Code::KafkaStorageError,
         },
     };

@@ -96,6 +96,8 @@ impl<T: Tenant> Default for Shards<T> {
 impl<T: Tenant> Shards<T> {
     /// Serves the partitions of one core, from the moment that the topic exists.
     pub(crate) async fn run(&self, core: Rc<Core>, proposer: Proposer, tools: T::Tools) {
+        // Consumers and the ends of transactions are part of the way out of a full disk.
+        core.store.keep_writable(T::TOPIC);
         let exists = |metadata: &Arc<Metadata>| metadata.topic(T::TOPIC).is_some();
         if core.snapshots().wait_for(exists).await.is_ok()
             && let Some(topic) = core.metadata().topic(T::TOPIC)

@@ -43,12 +43,15 @@ impl Client {
         match self.network.call((OUTSIDE, self.leader), PATIENCE, served).await {
             Ok(Ok(answer)) => return Some(answer),
             Ok(Err(
-                Refusal::UnknownPartition | Refusal::Log(Error::Closed | Error::UnknownLog),
+                Refusal::UnknownPartition
+                | Refusal::Log(Error::Closed | Error::UnknownLog | Error::UnconfirmedSequence),
             ))
             | Err(_) => {}
             Ok(Err(Refusal::Log(
                 Error::DiskFull | Error::Offline(_) | Error::Io(_) | Error::Damaged(_),
             ))) if self.judge.has_storage_faults.get() => {}
+            // A leader whose clock is behind, and has had nobody to ask yet.
+            Ok(Err(Refusal::InvalidTimestamp { .. })) => {}
             Ok(Err(refusal)) => {
                 assert!(refusal.is_passing(), "{}: a client got: {refusal}", self.judge)
             }

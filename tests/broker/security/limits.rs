@@ -4,9 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use flushline_engine::batch::{BatchBuilder, Codec};
 use flushline_wire::request;
-use kafka_protocol::ResponseError::{OutOfOrderSequenceNumber, PolicyViolation};
+use kafka_protocol::ResponseError::PolicyViolation;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -103,9 +102,9 @@ fn connection_that_does_not_log_in_is_closed_and_one_address_gets_only_its_share
 }
 
 #[test]
-fn topics_partitions_and_producers_stop_at_their_limits() {
+fn topics_and_partitions_stop_at_their_limits() {
     let broker = Broker::new().with("topic.max.count", 2).with("partition.max.count", 5);
-    let broker = broker.with("num.cores", 1).with("producer.id.max.count", 50).started();
+    let broker = broker.started();
     let client = broker.client();
     let create =
         |name, partitions| client.call(&create_request(name, partitions, &[])).topics[0].error_code;
@@ -118,16 +117,4 @@ fn topics_partitions_and_producers_stop_at_their_limits() {
         [5, 4].map(|count| client.call(&grow_request("busy", count)).results[0].error_code),
         [full, 0]
     );
-
-    let send = |topic, id, sequence| {
-        client.produce(
-            topic,
-            0,
-            batch_of(BatchBuilder::new(Codec::None).producer(id, 0, sequence), &["v"]),
-        )
-    };
-    send("quiet", 0, 0).unwrap();
-    (1..=100).for_each(|id| assert!(send("busy", id, 0).is_ok()));
-    wait_until("the oldest producer to be forgotten", || send("busy", 1, 7).is_ok());
-    assert_eq!([send("quiet", 0, 7), send("busy", 100, 7)], [Err(OutOfOrderSequenceNumber); 2]);
 }

@@ -1,0 +1,178 @@
+//! A full disk refuses producers in time, and everything that frees space goes on working.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::ops::Range;
+
+use flushline_engine::DiskSpace;
+use kafka_protocol::ResponseError::KafkaStorageError;
+
+use crate::groups::calls::Caller;
+use crate::harness::*;
+use crate::transactions::calls::{Producer, committed, settled, stable_offset, started};
+
+const MIB: u64 = 1 << 20;
+
+fn small_disk() -> VolatileDisk {
+    VolatileDisk::up(&["--size-mb", "128"])
+}
+
+/// Another program takes all but `free_bytes` of the disk.
+fn fill(disk: &VolatileDisk, free_bytes: u64) {
+    let path = disk.path().join("ballast");
+    let mut file = File::options().create(true).append(true).open(path).unwrap();
+    let free = || DiskSpace::at(&disk.path()).unwrap().free_bytes;
+    let bulk = free().saturating_sub(free_bytes + MIB);
+    let len = file.metadata().unwrap().len();
+    if bulk > 0 {
+        rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), len, bulk).unwrap();
+    }
+    while free() > free_bytes && file.write_all(&[1; BLOCK]).is_ok() {}
+    file.sync_all().unwrap();
+}
+
+/// Sends one record to each of the partitions, and returns those that took it.
+fn write_to_each(client: &Client, topic: &str, partitions: Range<i32>) -> Vec<i32> {
+    let request = produce_request(topic, partitions.clone().map(|index| (index, batch(&["v"]))));
+    let answers = produced(&client.call(&request));
+    assert!(answers.iter().all(|answer| matches!(answer, Ok(0) | Err(KafkaStorageError))));
+    partitions.zip(answers).filter_map(|(index, answer)| answer.is_ok().then_some(index)).collect()
+}
+
+fn assert_restarts_and_deletes(mut broker: Broker, stored: &[i32]) {
+    broker.crash_and_restart();
+    let client = broker.client();
+    for &index in stored {
+        assert_eq!(client.values("wide", index), ["v"]);
+    }
+    assert_eq!(client.delete_topic("wide"), Ok(()));
+    client.create_topic("next", 1, &[]);
+    wait_until("writes to resume", || client.produce("next", 0, batch(&["v"])).is_ok());
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn records_for_ten_thousand_new_partitions_are_refused_before_the_disk_is_spent() {
+    let disk = small_disk();
+    let broker = disk.broker().started();
+    let client = broker.client();
+    client.create_topic("wide", 10_000, &[]);
+    fill(&disk, 12 * MIB);
+    let stored = write_to_each(&client, "wide", 0..10_000);
+    assert!((1..2000).contains(&stored.len()), "{} partitions took a record", stored.len());
+    assert_restarts_and_deletes(broker, &stored);
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn broker_starts_after_another_program_took_the_space_that_new_partitions_were_to_get() {
+    let disk = small_disk();
+    let mut broker = disk.broker().started();
+    let client = broker.client();
+    client.create_topic("wide", 2400, &[]);
+    let stored = write_to_each(&client, "wide", 0..2400);
+    assert_eq!(stored.len(), 2400);
+    broker.kill();
+    fill(&disk, 0);
+    broker.start();
+    assert_restarts_and_deletes(broker, &stored);
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn records_for_new_partitions_are_refused_before_the_inodes_are_spent() {
+    let disk = small_disk();
+    let broker = disk.broker().started();
+    let client = broker.client();
+    client.create_topic("wide", 1000, &[]);
+    let others = disk.path().join("others");
+    fs::create_dir(&others).unwrap();
+    for name in 600..DiskSpace::at(&others).unwrap().free_files {
+        File::create(others.join(name.to_string())).unwrap();
+    }
+    let stored = write_to_each(&client, "wide", 0..1000);
+    assert!((1..300).contains(&stored.len()), "{} partitions took a record", stored.len());
+    assert_restarts_and_deletes(broker, &stored);
+}
+
+/// The first periodic check comes 30 s after a start, and would pass for a prompt one.
+fn await_periodic_check(client: &Client) {
+    client.create_topic("expiring", 1, &[("retention.ms", "1")]);
+    client.produce("expiring", 0, batch(&["v"])).unwrap();
+    wait_until("the first check", || client.offset_at("expiring", 0, EARLIEST) == Ok(1));
+}
+
+#[test]
+fn lowered_retention_acts_before_the_next_check() {
+    let broker = Broker::new().with("log.retention.check.interval.ms", 86_400_000).started();
+    let client = broker.client();
+    await_periodic_check(&client);
+    client.create_topic("t", 1, &[]);
+    client.produce("t", 0, batch(&["v"])).unwrap();
+    client.configure("t", &[("retention.bytes", "0")]);
+    wait_until("retention", || client.offset_at("t", 0, EARLIEST) == Ok(1));
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn retention_frees_a_full_disk_before_the_next_check() {
+    let disk = small_disk();
+    let broker = disk.broker().with("log.retention.check.interval.ms", 86_400_000).started();
+    let client = broker.client();
+    await_periodic_check(&client);
+    client.create_topic("t", 1, &[("retention.ms", "3000")]);
+    for tag in 0..12 {
+        client.produce("t", 0, batch(&[noise(tag, 900_000)])).unwrap();
+    }
+    fill(&disk, 0);
+    wait_until("retention", || client.offset_at("t", 0, EARLIEST) == Ok(12));
+    wait_until("writes to resume", || client.produce("t", 0, batch(&["v"])).is_ok());
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn first_group_forms_reads_and_commits_on_a_full_disk() {
+    let disk = small_disk();
+    let mut broker = disk.broker().with("group.initial.rebalance.delay.ms", 0).started();
+    let client = broker.client();
+    client.create_topic("t", 1, &[]);
+    client.produce("t", 0, batch(&["v"])).unwrap();
+    fill(&disk, 0);
+    broker.await_metric("disk_full", |full| full == 1.0);
+
+    client.call(&metadata_request("__consumer_offsets"));
+    let mut member = Caller::new(&client, "g").loaded();
+    member.join();
+    assert_eq!(client.values("t", 0), ["v"]);
+    // More commits than both journals hold, while the other program takes whatever is freed.
+    for offset in 1..=1500 {
+        assert_eq!(settled(|| member.commit("t", 0, offset)), Ok(()));
+        if offset % 500 == 0 {
+            fill(&disk, 0);
+        }
+    }
+    assert_eq!(client.produce("t", 0, batch(&["v"])), Err(KafkaStorageError));
+    broker.crash_and_restart();
+    assert_eq!(Caller::new(&broker.client(), "g").loaded().offset("t", 0), Ok(1500));
+
+    fs::remove_file(disk.path().join("ballast")).unwrap();
+    broker.await_metric("disk_full", |full| full == 0.0);
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn transaction_ends_on_a_full_disk_and_stops_holding_retention_back() {
+    let disk = small_disk();
+    let broker = started(disk.broker());
+    let mut producer = Producer::new(&broker, "job");
+    producer.write("t", 0, "v");
+    fill(&disk, 0);
+    broker.await_metric("disk_full", |full| full == 1.0);
+
+    producer.finish(true);
+    let client = broker.client();
+    wait_until("the marker", || stable_offset(&client, "t", 0) == 2);
+    assert_eq!(committed(&client, "t", 0), ["v"]);
+    client.configure("t", &[("retention.bytes", "0")]);
+    wait_until("retention", || client.offset_at("t", 0, EARLIEST) == Ok(2));
+}
