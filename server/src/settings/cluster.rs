@@ -42,8 +42,8 @@ pub(super) const SETTINGS: &[Setting] = &[
         "controller.quorum.force.alone",
         Kind::Boolean,
         Value("false"),
-        "For one start, after most voters are lost for good: this node forgets all others, and \
-         becomes the only replica of what it holds.",
+        "After most voters are lost for good: this node forgets all others, and becomes the only \
+         replica of what it holds. It acts once, and again only after a start without it.",
     ),
     Setting::new(
         "broker.rack",

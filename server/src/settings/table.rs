@@ -420,7 +420,7 @@ const GENERAL: &[Setting] = &[
         "socket.request.max.bytes",
         integer(1, INT_MAX),
         Value("104857600"),
-        "The largest request. One that exceeds its share of the memory budget is refused too.",
+        "The largest request of a client. One that exceeds its share of the memory budget is refused too.",
     ),
     Setting::new(
         "fetch.max.bytes",
