@@ -17,6 +17,11 @@ pub struct ServeError(#[from] Cause);
 pub(crate) enum Cause {
     #[error(transparent)]
     Open(#[from] OpenError),
+    #[error(
+        "cannot keep records in {}: {cause}; or, if they may be lost, set \
+         log.dirs.allow.volatile=true", path.display()
+    )]
+    Volatile { path: std::path::PathBuf, cause: &'static str },
     #[error(transparent)]
     Boot(#[from] BootError),
     #[error(transparent)]

@@ -4,7 +4,7 @@
 //! this list:
 //!
 //! - `node`, `thread`, `serving`, `runtime`, `ports`, `listener`, `places`, `monitor`, `open_files`,
-//!   `doctor`: wiring, threads and sockets
+//!   `mount`, `doctor`: wiring, threads and sockets
 //! - `kafka`, `http`: translation between the wire and the broker's calls
 //! - `broker`: produce, fetch and administration, in no protocol's terms
 //! - `transactions`, `groups`: the coordinators, which live on internal topics through `shards`
@@ -30,6 +30,7 @@ mod memory;
 mod metadata;
 mod metrics;
 mod monitor;
+mod mount;
 mod node;
 mod open_files;
 mod partition;

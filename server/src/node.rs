@@ -24,6 +24,7 @@ use crate::error::{Cause, ServeError};
 use crate::listener::{Connections, Entrance, Protocol};
 use crate::metrics::CORE_THREAD_PREFIX;
 use crate::monitor::Monitor;
+use crate::mount::Mount;
 use crate::open_files::OpenFiles;
 use crate::peers::Door;
 use crate::places::Places;
@@ -41,7 +42,17 @@ const DRAIN_MAX: Duration = Duration::from_secs(5);
 /// # Errors
 /// If one of them would stop the start.
 pub fn check(settings: &Settings) -> Result<(), ServeError> {
+    check_mount(settings)?;
     Ok(Guards::new(settings).map(drop).map_err(Cause::from)?)
+}
+
+fn check_mount(settings: &Settings) -> Result<(), Cause> {
+    match Mount::of(&settings.data_dir).and_then(|mount| mount.volatility()) {
+        Some(cause) if !settings.allows_volatile => {
+            Err(Cause::Volatile { path: settings.data_dir.clone(), cause })
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Runs a broker until SIGTERM or SIGINT, and calls `on_ready` once it takes requests.
@@ -50,6 +61,7 @@ pub fn check(settings: &Settings) -> Result<(), ServeError> {
 /// If it cannot start, or cannot stop cleanly.
 pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<(), ServeError> {
     let began = Instant::now();
+    check_mount(&settings)?;
     let files = OpenFiles::divide(&settings)?;
     let guards = Rc::new(Guards::new(&settings).map_err(Cause::from)?);
     settings.io_backend.probe().map_err(Cause::from)?;

@@ -124,3 +124,16 @@ fn filesystem_without_direct_io_stops_the_start() {
     let mount = Mount(directory.path().into());
     assert_refused(Broker::new().with("log.dirs", mount.0.display()), &["O_DIRECT", "ext4"]);
 }
+
+#[test]
+fn directory_that_would_lose_synced_records_stops_the_start_unless_that_is_allowed() {
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let data = memory.path().join("data");
+    let mut broker = Broker::new().with("log.dirs", data.display());
+    assert_mentions(&broker.try_start().unwrap_err(), &["tmpfs", "log.dirs.allow.volatile"]);
+    assert!(!data.exists());
+
+    let mut check = flushline();
+    check.args(["serve", "--check", "--override", "log.dirs.allow.volatile=true", "--override"]);
+    run(check.arg(format!("log.dirs={}", data.display())));
+}

@@ -48,12 +48,6 @@ impl DataDir {
         let directory = Self { path: path.to_owned(), lock, cpus };
         directory.acquire()?;
         check_filesystem(path, &options.open(path.join(LOCK_FILE)).map_err(unusable)?)?;
-        if rustix::fs::fstatfs(&directory.lock).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC) {
-            tracing::warn!(
-                "{} is on tmpfs: a restart of the machine loses every record; set log.dirs to a disk",
-                path.display()
-            );
-        }
         Ok(directory)
     }
 

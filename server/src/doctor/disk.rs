@@ -6,10 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use flushline_engine::{DataDir, DiskSpace};
-use procfs::process::{MountInfo, Process};
-use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use super::Finding;
+use crate::mount::Mount;
 use crate::settings::Settings;
 
 const SYNCS_MAX: usize = 1000;
@@ -29,12 +28,8 @@ pub(super) fn findings(settings: &Settings) -> Vec<Finding> {
             return vec![Finding::new("filesystem", fact).problem(error)];
         }
     };
-    let filesystem = match mount_of(&probe) {
-        Some(mount) => {
-            let options = mount.mount_options.iter().chain(&mount.super_options);
-            let words = options.flat_map(|(name, value)| [name].into_iter().chain(value));
-            filesystem(&path.to_string(), &mount.fs_type, &Vec::from_iter(words.map(|it| &**it)))
-        }
+    let filesystem = match Mount::of(&settings.data_dir) {
+        Some(mount) => filesystem(&path.to_string(), &mount),
         None => Finding::new("filesystem", format!("{path} takes O_DIRECT"))
             .advice("/proc does not say how it is mounted; make sure that it is ext4 or xfs"),
     };
@@ -47,21 +42,14 @@ pub(super) fn findings(settings: &Settings) -> Vec<Finding> {
     ]
 }
 
-fn mount_of(file: &File) -> Option<MountInfo> {
-    let id = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?.stx_mnt_id as i32;
-    Process::myself().ok()?.mountinfo().ok()?.into_iter().find(|mount| mount.mnt_id == id)
-}
-
-fn filesystem(path: &str, kind: &str, options: &[&str]) -> Finding {
-    let found = Finding::new("filesystem", format!("{path} is on {kind}, with O_DIRECT"));
-    let has = |option| options.contains(&option);
-    match kind {
-        "tmpfs" => found.problem("a restart of the machine loses every record; set log.dirs to a disk"),
-        _ if has("nobarrier") || has("volatile") => {
-            found.problem("mounted nobarrier or volatile, it skips syncs; mount it without")
-        }
+fn filesystem(path: &str, mount: &Mount) -> Finding {
+    let found = Finding::new("filesystem", format!("{path} is on {}, with O_DIRECT", mount.kind));
+    if let Some(cause) = mount.volatility() {
+        return found.problem(cause);
+    }
+    match &*mount.kind {
         "overlay" => found.advice("these files go with the container; put log.dirs on a volume"),
-        "ext4" | "xfs" if has("discard") => found.advice(
+        "ext4" | "xfs" if mount.has("discard") => found.advice(
             "with discard, removing a segment delays commits; mount it without, and run fstrim weekly",
         ),
         "ext4" | "xfs" => found,
@@ -120,7 +108,10 @@ mod tests {
 
     #[test]
     fn mount_that_can_lose_synced_records_is_a_problem() {
-        let verdict = |kind, options| filesystem("d", kind, options).verdict;
+        let verdict = |kind: &str, options: &[&str]| {
+            let options = options.iter().map(ToString::to_string).collect();
+            filesystem("d", &Mount { kind: kind.into(), options }).verdict
+        };
         assert!(matches!(verdict("tmpfs", &[]), Problem(_)));
         assert!(matches!(verdict("ext4", &["discard", "nobarrier"]), Problem(_)));
         assert!(matches!(verdict("overlay", &["fsync", "volatile"]), Problem(_)));

@@ -57,6 +57,7 @@ pub struct SettingsError(String);
 pub struct Settings {
     pub(crate) node_id: i32,
     pub(crate) data_dir: PathBuf,
+    pub(crate) allows_volatile: bool,
     pub(crate) io_backend: Backend,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) cluster: Cluster,
@@ -129,6 +130,7 @@ impl Settings {
         Ok(Self {
             node_id: sources.number("node.id")?,
             data_dir: data_dir(sources)?,
+            allows_volatile: is_on("log.dirs.allow.volatile"),
             io_backend: match sources.text("io.backend").eq_ignore_ascii_case("threads") {
                 true => Backend::Threads,
                 false => Backend::IoUring,

@@ -165,8 +165,8 @@ pub(super) const SETTINGS: &[Setting] = &[
         "producer.id.max.count",
         integer(1, INT_MAX),
         Value("1000000"),
-        "Idempotent producers that this node's partitions remember together. Past it, those with \
-         the most forget the producers that have been idle longest, as if they had expired.",
+        "Idempotent producers that this node's partitions remember together. Past it, new ones \
+         are refused until others expire.",
     ),
 ];
 

@@ -55,6 +55,13 @@ const GENERAL: &[Setting] = &[
     Setting::new("node.id", integer(0, INT_MAX), Value("1"), "This broker's id."),
     Setting::new("log.dirs", Kind::Text, Value("./flushline-data"), "The one data directory."),
     Setting::new(
+        "log.dirs.allow.volatile",
+        Kind::Boolean,
+        Value("false"),
+        "Lets the data directory be on tmpfs, or mounted `nobarrier` or `volatile`, where a power \
+         cut loses acknowledged records.",
+    ),
+    Setting::new(
         "listeners",
         Kind::Text,
         Value("PLAINTEXT://127.0.0.1:9092"),

@@ -145,6 +145,7 @@ impl Scenario {
              log.retention.ms={retention_ms}\n\
              log.retention.check.interval.ms=400\n\
              log.cleaner.backoff.ms=300\n\
+             log.scrub.interval.ms=8000\n\
              offsets.topic.num.partitions=2\n\
              transaction.state.log.num.partitions=2\n\
              replica.lag.time.max.ms={}\n\
