@@ -106,9 +106,9 @@ fn await_periodic_check(client: &Client) {
 fn lowered_retention_acts_before_the_next_check() {
     let broker = Broker::new().with("log.retention.check.interval.ms", 86_400_000).started();
     let client = broker.client();
-    await_periodic_check(&client);
     client.create_topic("t", 1, &[]);
     client.produce("t", 0, batch(&["v"])).unwrap();
+    await_periodic_check(&client);
     client.configure("t", &[("retention.bytes", "0")]);
     wait_until("retention", || client.offset_at("t", 0, EARLIEST) == Ok(1));
 }

@@ -140,7 +140,9 @@ fn window_opened_while_running_lets_a_producer_carry_on_after_its_loss() {
     client.produce("t", 0, numbered(1)).unwrap();
     assert_eq!(broker.metric("unsynced_records"), 1.0);
     broker.crash_and_restart();
-    assert_eq!(broker.client().produce("t", 0, numbered(2)), Ok(1));
+    // Only its second attempt shows that no earlier batch is on its way.
+    let attempts = [(); 2].map(|()| broker.client().produce("t", 0, numbered(2)));
+    assert_eq!(attempts, [Err(NotLeaderOrFollower), Ok(1)]);
 }
 
 #[test]

@@ -164,8 +164,9 @@ pub(crate) fn admit(
 /// Sets the limits by the free space and the cores' accounts, and returns the free bytes.
 pub(super) fn assess(core: &Core, state: &mut State) -> u64 {
     let (config, cores) = (&core.config, core.config.cores.max(1) as u64);
-    let queued = state.queue.iter().filter_map(|id| state.logs.get(id)).map(Debt::of_staged);
-    let staged = queued.sum::<Debt>() + Debt::of_bytes(state.staged_bytes);
+    let queued = state.queue.iter().filter_map(|id| state.logs.get(id));
+    let beyond = queued.filter(|log| log.has_queued_records()).map(Debt::of_staged);
+    let staged = beyond.sum::<Debt>() + Debt::of_bytes(state.staged_bytes);
     let space = &mut state.space;
     let own = Account {
         reserved_bytes: space.reserved_bytes,

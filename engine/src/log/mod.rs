@@ -152,6 +152,11 @@ impl Log {
         }
     }
 
+    /// A new log is in the queue too, and needs no file until it has a record.
+    pub(crate) fn has_queued_records(&self) -> bool {
+        self.queued && self.appended > self.state.end
+    }
+
     pub(crate) fn is_offline(&self) -> bool {
         matches!(self.status, Status::Offline(_))
     }

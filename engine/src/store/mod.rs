@@ -205,7 +205,7 @@ impl Store {
         state.check_serving()?;
         let (bytes, log) = (batch.bytes().len(), state.log(partition)?);
         let (id, mut debt) = (log.state.id, Debt::of_bytes(bytes as u64));
-        if !log.queued {
+        if !log.has_queued_records() {
             debt += Debt::of_staged(log);
         }
         // An open transaction holds retention back, so its marker must not wait for space.
