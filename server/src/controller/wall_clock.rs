@@ -45,7 +45,7 @@ impl Default for ClockBounds {
     }
 }
 
-/// A clock whose wall time keeps within the bounds.
+/// A clock that gives the trusted time while its wall time is out of bounds.
 pub(crate) struct GuardedClock {
     pub(crate) raw: Rc<dyn Clock>,
     pub(crate) bounds: Arc<ClockBounds>,
@@ -63,11 +63,13 @@ impl Clock for GuardedClock {
     }
 
     fn wall_ms(&self) -> i64 {
-        self.raw.wall_ms().max(self.at_offset(&self.bounds.floor_ms))
+        let (wall_ms, floor_ms) = (self.raw.wall_ms(), self.at_offset(&self.bounds.floor_ms));
+        if wall_ms < floor_ms { floor_ms + TOLERANCE_MS } else { wall_ms }
     }
 
     fn expiry_ms(&self) -> i64 {
-        self.raw.wall_ms().min(self.at_offset(&self.bounds.ceiling_ms)).max(0)
+        let (wall_ms, ceiling_ms) = (self.raw.wall_ms(), self.at_offset(&self.bounds.ceiling_ms));
+        if wall_ms > ceiling_ms { ceiling_ms.max(TOLERANCE_MS) - TOLERANCE_MS } else { wall_ms }
     }
 
     fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
