@@ -9,7 +9,8 @@ use flushline_engine::{Backend, DataDir, Findings, Offline, OpenError, RealDisk,
 use serde_json::Value;
 
 const REPLACE_REPLICA: &str = "replace this replica: run `flushline cluster unregister --id N`, \
-    and start the node on an empty data directory, so that it copies the other nodes' records";
+    and start the node on an empty data directory, so that it copies the other nodes' records; \
+    keep this directory until no partition is unavailable";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -85,6 +86,9 @@ impl Command {
             Self::Verify { .. } => {
                 let findings = offline.verify(&mut out).await?;
                 advise(offline, findings, &mut out).await?;
+                if findings.damaged() > findings.beyond_repair() {
+                    writeln!(out, "`flushline repair` says what giving up the damage would lose")?;
+                }
                 Ok(findings.damaged() == 0)
             }
             Self::Repair { apply, .. } => {
@@ -118,7 +122,8 @@ async fn advise(offline: &Offline, findings: Findings, out: &mut dyn Write) -> s
             out,
             "this node is in a cluster: once it runs, it copies damaged and repaired records from \
              the other replicas, and gives up only those that none has; if its disk is failing, \
-             {REPLACE_REPLICA}"
+             first copy the partitions that have no other replica with `flushline reassign`, and \
+             then {REPLACE_REPLICA}"
         )?;
     }
     Ok(())

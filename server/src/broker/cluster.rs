@@ -44,7 +44,9 @@ impl Election {
         let preferred = partition.displaced();
         match self {
             Self::Preferred if preferred.is_none() => Ok(()),
-            Self::Preferred if partition.successor == preferred => Err(Refusal::HandOverTimedOut),
+            Self::Preferred if partition.leader.is_some() && partition.successor == preferred => {
+                Err(Refusal::HandOverTimedOut)
+            }
             Self::Preferred => Err(Refusal::PreferredUnavailable),
             Self::Unclean => partition.leader.map(drop).ok_or(Refusal::NoCandidate),
         }

@@ -48,6 +48,7 @@ pub(crate) struct Findings {
     pub(crate) has_logs: bool,
     pub(super) has_crashed: bool,
     has_torn_tail: bool,
+    is_logged: bool,
     offline_cores: BTreeSet<usize>,
     cores: usize,
     /// The end of each log that no repair has cut.
@@ -70,7 +71,7 @@ impl Findings {
 
     /// The commands that must come before this run's registration. `metadata` is up to date.
     pub(super) fn admissions(
-        &self,
+        &mut self,
         node: NodeId,
         metadata: &Metadata,
         record: &RunRecord,
@@ -94,12 +95,13 @@ impl Findings {
             }
         }
 
-        if is_older_copy {
+        let is_news = !std::mem::replace(&mut self.is_logged, true);
+        if is_news && is_older_copy {
             tracing::warn!(
                 "the data directory is not the one that this node's last run left; its replicas \
                  catch up before they lead"
             );
-        } else if short > 0 {
+        } else if is_news && short > 0 {
             tracing::info!(
                 "{short} log(s) are new, missing or cut; they catch up before they lead"
             );

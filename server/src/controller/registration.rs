@@ -36,7 +36,9 @@ impl Controller {
         let node = self.settings.node_id;
         let (mut snapshots, mut complaint) = (self.quorum.snapshots(), None);
         if findings.has_crashed && findings.has_logs {
-            tracing::warn!("the last run did not stop cleanly; starting a new leader epoch");
+            tracing::warn!(
+                "the last run did not stop cleanly, or a repair followed it; starting a new leader epoch"
+            );
         }
         self.prepare_registration(&record, findings.has_crashed).await;
         let mut findings = Some(findings);
@@ -48,7 +50,7 @@ impl Controller {
                     let registration = self.registration();
                     let has_crashed = findings.as_ref().is_some_and(|it| it.has_crashed);
                     let trust =
-                        findings.iter().flat_map(|it| it.admissions(node, &metadata, &record));
+                        findings.iter_mut().flat_map(|it| it.admissions(node, &metadata, &record));
                     let register = Command::Register { node, registration, has_crashed };
                     trust.chain([register]).collect()
                 }

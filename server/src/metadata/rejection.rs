@@ -35,9 +35,9 @@ impl From<Rejection> for Refusal {
             Rejection::Outdated => Self::Outdated,
             Rejection::NoReassignment => Self::NoReassignment,
             Rejection::UnknownBroker(node) => Self::UnknownBroker(node),
-            Rejection::BrokerIsRunning(node) => {
-                Self::Conflict(format!("broker {node} is running; stop it first"))
-            }
+            Rejection::BrokerIsRunning(node) => Self::Conflict(format!(
+                "broker {node} is running, or was until seconds ago; stop it first"
+            )),
             Rejection::OtherDirectory(node) => Self::Conflict(format!(
                 "the cluster knows broker {node} with another data directory; if that is lost for \
                  good, run `flushline cluster unregister --id {node}`, and else give this node \

@@ -72,7 +72,7 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_self_is_unregistered() {
     cluster.create_topic_on("t", &[&[3, 1, 2]], &[]);
     cluster.leader_client("t", 0).produce("t", 0, batch(&["kept"])).unwrap();
     let unregister = "cluster unregister --id 3";
-    assert_mentions(&command(&cluster[1], unregister).unwrap_err(), &["is running; stop it first"]);
+    assert_mentions(&command(&cluster[1], unregister).unwrap_err(), &["stop it first"]);
 
     cluster.wipe(3);
     cluster.await_in_sync("t", 0, &[1, 2]);
