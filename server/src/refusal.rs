@@ -80,6 +80,9 @@ pub(crate) enum Refusal {
     InvalidSetting(String),
     #[error("{0}")]
     InvalidRequest(&'static str),
+    /// The request asks for something that its version does not have.
+    #[error("{0}")]
+    Unsupported(&'static str),
     #[error("the batch has {bytes} bytes, more than the topic's max.message.bytes={bytes_max}")]
     BatchTooLarge { bytes: usize, bytes_max: usize },
     #[error(transparent)]
@@ -94,6 +97,15 @@ pub(crate) enum Refusal {
     WeakAcks,
     #[error("the transaction's coordinator cannot be asked about the batch now; try again")]
     Unvouched,
+    #[error("{0}")]
+    NotAborted(&'static str),
+    #[error("the producer has ended a transaction since; describe the partition's producers again")]
+    StaleAbort,
+    #[error(
+        "the abort was not confirmed in time, and may still happen; see that every partition of \
+         __transaction_state has a leader"
+    )]
+    AbortTimedOut,
     #[error("{1}")]
     Denied(Resource, Box<str>),
     #[error("this broker has no ACLs; start it with authorizer.class.name=StandardAuthorizer")]

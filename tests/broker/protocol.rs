@@ -89,6 +89,7 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
         | ApiKey::AlterConfigs
         | ApiKey::IncrementalAlterConfigs
         | ApiKey::DescribeCluster => crate::administration::exercise(broker, key, version, &topic),
+        ApiKey::WriteTxnMarkers => crate::transactions::aborts::exercise(client, version),
         ApiKey::OffsetForLeaderEpoch => {
             let epoch = client.call(&metadata_request("t")).topics[0].partitions[0].leader_epoch;
             let topic =

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 
 use super::Store;
-use crate::batch::{self, Aborted, Header, Transaction};
+use crate::batch::{self, Aborted, Decision, Header, Transaction};
 use crate::log::{LogState, Transactions};
 use crate::{Budget, Error, Offset, PartitionId, read};
 
@@ -92,24 +92,64 @@ impl Store {
     /// If the log is unknown or offline.
     pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerState>, Error> {
         let mut state = self.core().state.borrow_mut();
-        let LogState { producers, transactions, .. } = &state.log(partition)?.state;
-        let participants = transactions.participants();
-        let ids: BTreeSet<_> =
-            producers.ids().chain(participants.keys().copied()).filter(|&id| id >= 0).collect();
-        let describe = |id| {
-            let (epoch, last_sequence, written_ms) = producers.last_write(id).unwrap_or((0, -1, 0));
-            let participant = participants.get(&id).copied().unwrap_or_default();
-            ProducerState {
-                id,
-                epoch: epoch.max(participant.epoch),
-                last_sequence: if participant.epoch > epoch { -1 } else { last_sequence },
-                written_ms: written_ms.max(participant.written_ms),
-                open_from: participant.open,
-                last_ended: participant.ended.map(|(number, _)| number),
-            }
-        };
-        Ok(ids.into_iter().map(describe).collect())
+        let log = &state.log(partition)?.state;
+        let participants = log.transactions.participants().keys().copied();
+        let ids: BTreeSet<_> = log.producers.ids().chain(participants).collect();
+        Ok(ids.into_iter().filter_map(|id| describe(log, id)).collect())
     }
+
+    /// As [`Self::producers`], for one of them.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn producer(
+        &self,
+        partition: PartitionId,
+        id: i64,
+    ) -> Result<Option<ProducerState>, Error> {
+        Ok(describe(&self.core().state.borrow_mut().log(partition)?.state, id))
+    }
+
+    /// How the producer's transaction that began at `first` has ended, or `None` while it is open.
+    /// Ask soon after it was seen open: cleaning forgets aborts.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn decision(
+        &self,
+        partition: PartitionId,
+        producer: i64,
+        first: Offset,
+    ) -> Result<Option<Decision>, Error> {
+        let mut state = self.core().state.borrow_mut();
+        let transactions = &state.log(partition)?.state.transactions;
+        let open = transactions.participants().get(&producer).and_then(|known| known.open);
+        Ok(if open == Some(first) {
+            None
+        } else if transactions.next_aborted(producer, first) == Some(first) {
+            Some(Decision::Abort)
+        } else {
+            Some(Decision::Commit)
+        })
+    }
+}
+
+fn describe(log: &LogState, id: i64) -> Option<ProducerState> {
+    let (last_write, participant) =
+        (log.producers.last_write(id), log.transactions.participants().get(&id));
+    if id < 0 || (last_write.is_none() && participant.is_none()) {
+        return None;
+    }
+    let (epoch, last_sequence, written_ms) = last_write.unwrap_or((0, -1, 0));
+    let participant = participant.copied().unwrap_or_default();
+    Some(ProducerState {
+        id,
+        epoch: epoch.max(participant.epoch),
+        last_sequence: if participant.epoch > epoch { -1 } else { last_sequence },
+        written_ms: written_ms.max(participant.written_ms),
+        open_from: participant.open,
+        last_ended: participant.ended.map(|(number, _)| number),
+    })
 }
 
 fn aborted_among(batches: &[u8], transactions: &Transactions) -> Vec<Aborted> {

@@ -2,6 +2,7 @@
 //!
 //! Every call is a method of [`Session`], so each knows who asks, and has `access` judge them.
 
+mod abort;
 mod access;
 mod acls;
 mod admin;
@@ -32,6 +33,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use abort::Abort;
 pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
 pub(crate) use allowance::{Allowance, Shortage};
 pub(crate) use cluster::{Election, Move};

@@ -43,11 +43,11 @@ impl Session {
     ) -> Vec<Result<Vec<ProducerState>, Refusal>> {
         let metadata = self.metadata();
         let partitions = partitions.map(|named| self.resolve(Action::Read, named, &metadata));
-        self.ask_leaders(partitions, Core::producers).await
+        self.ask_cores(partitions, Core::producers).await
     }
 
     /// What `question` gives on each partition's core, in order.
-    async fn ask_leaders<T: Send + 'static>(
+    pub(super) async fn ask_cores<T: Send + 'static>(
         &self,
         partitions: impl Iterator<Item = Result<PartitionId, Refusal>>,
         question: impl Fn(&Core, PartitionId) -> Result<T, Refusal> + Clone + Send + 'static,
@@ -140,7 +140,7 @@ impl Transactional<'_> {
     pub(super) async fn admit(self, caller: Producer, partitions: Vec<PartitionId>) -> Admissions {
         let session = self.session;
         let check = move |core: &Core, at| core.check_admitted(at, caller.id, caller.epoch);
-        let checked = session.ask_leaders(partitions.iter().copied().map(Ok), check).await;
+        let checked = session.ask_cores(partitions.iter().copied().map(Ok), check).await;
         let is_new = |outcome: &_| matches!(outcome, Err(Refusal::Log(Error::NotInTransaction)));
         let new = partitions.iter().zip(&checked).filter(|(_, outcome)| is_new(outcome));
         let new: Vec<_> = new.map(|(&partition, _)| partition).collect();
@@ -151,7 +151,7 @@ impl Transactional<'_> {
         match session.broker.courier.vouch(self.id, caller, new.clone()).await {
             Ok((transaction, included)) => {
                 let admit = move |core: &Core, at| core.admit(at, transaction);
-                let admitted = session.ask_leaders(included.iter().copied().map(Ok), admit).await;
+                let admitted = session.ask_cores(included.iter().copied().map(Ok), admit).await;
                 admissions.extend(included.into_iter().zip(admitted));
             }
             Err(error) => admissions.extend(new.into_iter().map(|at| (at, Err(refusal_of(error))))),

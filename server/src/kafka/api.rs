@@ -99,6 +99,7 @@ const APIS: &[Api] = apis! {
     AddOffsetsToTxn 0..=3 => transactions::producer::add_offsets,
     TxnOffsetCommit 0..=3 => groups::offsets::commit_in_transaction,
     EndTxn 0..=3 => transactions::producer::end,
+    WriteTxnMarkers 1..=1 => transactions::markers::write,
     DescribeProducers 0..=0 => transactions::admin::describe_producers,
     DescribeTransactions 0..=0 => transactions::admin::describe,
     ListTransactions 0..=1 => transactions::admin::list,

@@ -87,6 +87,7 @@ coded! {
     AddOffsetsToTxnResponse [],
     TxnOffsetCommitResponse [topics.partitions],
     EndTxnResponse [],
+    WriteTxnMarkersResponse [markers.topics.partitions],
     DescribeProducersResponse [topics.partitions],
     DescribeTransactionsResponse [transaction_states],
     ListTransactionsResponse [],

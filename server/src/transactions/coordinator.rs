@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use flushline_engine::PartitionId;
 use flushline_engine::batch::{Decision, Marker, Transaction};
+use serde::{Deserialize, Serialize};
 
 use super::record::Stored;
 use super::{Outcome, Phase, Producer, Status, TransactionError};
@@ -49,6 +50,22 @@ pub(crate) struct Takeover {
     pub(crate) former: Option<Producer>,
     /// A producer id that nobody has had, in case one is needed.
     pub(crate) fresh_id: i64,
+}
+
+/// A transaction that is open in a partition, and that an operator wants aborted.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Hanging {
+    pub(crate) partition: PartitionId,
+    pub(crate) producer: Producer,
+    /// The number of the producer's last transaction that the partition has seen end, or 0.
+    pub(crate) last_ended: i32,
+}
+
+impl Hanging {
+    /// The lowest number that it can have.
+    pub(super) fn number_min(self) -> i32 {
+        next_number(self.last_ended)
+    }
 }
 
 struct Entry {
@@ -135,7 +152,7 @@ impl Coordinator {
         };
         if status.phase != Phase::Open {
             (status.phase, status.opened_ms) = (Phase::Open, turn.wall_ms);
-            status.number = status.number.checked_add(1).unwrap_or(0);
+            status.number = next_number(status.number);
             // Its use of the epoch shows that it got the answer.
             status.predecessor = None;
         }
@@ -186,6 +203,30 @@ impl Coordinator {
             Phase::Ended(earlier) if earlier == decision => Ok(()),
             _ => Err(TransactionError::NotOpen),
         }
+    }
+
+    /// Sees to it that the partition gets a marker, if an id here has the producer, and says
+    /// whether one has. The marker takes the usual way, so no later transaction can overtake it.
+    pub(super) fn force_end(&mut self, hanging: Hanging, turn: &mut Turn) -> Outcome<bool> {
+        let found = self.statuses().find(|(_, status)| status.producer.id == hanging.producer.id);
+        let Some((id, mut status)) = found.map(|(id, status)| (id.clone(), status.clone())) else {
+            return Ok(false);
+        };
+        match status.phase {
+            Phase::Ending(_) => return Err(TransactionError::Ending),
+            Phase::Open => status = status.fenced(None),
+            // The partition has lost the marker of this very transaction, whose decision stands.
+            Phase::Ended(decision) if status.number == hanging.number_min() => {
+                (status.phase, status.opened_ms) = (Phase::Ending(decision), turn.wall_ms);
+            }
+            // Its decision is forgotten, so it is aborted as part of a transaction of no records.
+            Phase::Empty | Phase::Ended(_) => {
+                let number = next_number(status.number.max(hanging.last_ended));
+                status = Status { number, opened_ms: turn.wall_ms, ..status.fenced(None) };
+            }
+        }
+        status.partitions.insert(hanging.partition);
+        self.store(&id, status, turn).map(|()| true)
     }
 
     /// Every partition of the errand holds its marker.
@@ -314,6 +355,10 @@ impl Coordinator {
             self.alarms.extend(alarm.map(|at| (at, id.clone())));
         }
     }
+}
+
+fn next_number(number: i32) -> i32 {
+    number.checked_add(1).unwrap_or(0)
 }
 
 fn bytes_of(id: &Name, status: Option<&Status>) -> usize {

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use flushline_engine::PartitionId;
-use flushline_engine::batch::Marker;
+use flushline_engine::batch::{Decision, Marker, Transaction};
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::{Outcome, Producer, TransactionError, Transactions, Vouched, check_id};
+use super::{
+    Hanging, Outcome, Producer, TransactionError, Transactions, Vouched, check_id, found_by_any,
+};
 use crate::cores::{Append, Core, Cores, Sent};
 use crate::groups::Groups;
 use crate::metadata::{NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -33,6 +35,9 @@ enum Call {
     Mark(Marker, Vec<PartitionId>),
     /// Answered with an `Outcome<Vouched>`.
     Vouch(Name, Producer, Vec<PartitionId>),
+    /// For these partitions of `__transaction_state`, from feature level 2 on. Answered with an
+    /// `Outcome<bool>`.
+    ForceEnd(Hanging, Vec<PartitionId>),
 }
 
 /// One core's.
@@ -67,6 +72,32 @@ impl Courier {
             node => self.call(node, &Call::Vouch(id.into(), caller, partitions)).await,
         };
         answer.unwrap_or(Err(TransactionError::Unavailable))
+    }
+
+    /// Has the producer's coordinator end the transaction. A producer that no coordinator has can
+    /// never commit, so its transaction is aborted from here.
+    pub(crate) async fn force_end(&self, hanging: Hanging) -> Outcome<()> {
+        let metadata = self.core().metadata();
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for shard in metadata.topic(TRANSACTIONS_TOPIC).iter().flat_map(|it| it.partition_ids()) {
+            let leader = metadata.partition(shard).and_then(|state| state.leader);
+            by_leader.entry(leader).or_default().push(shard);
+        }
+        let calls = by_leader.into_iter().map(async |(leader, shards)| {
+            let node = leader.ok_or(TransactionError::Unavailable)?;
+            if node == self.core().node {
+                return self.transactions.force_end(&metadata, shards, hanging).await;
+            }
+            let answer = self.call(node, &Call::ForceEnd(hanging, shards)).await;
+            answer.unwrap_or(Err(TransactionError::Unavailable))
+        });
+        if !found_by_any(join_all(calls).await)? {
+            let Producer { id, epoch } = hanging.producer;
+            let transaction = Transaction::new(id, epoch.saturating_add(1), hanging.number_min());
+            self.deliver(Marker::new(transaction, Decision::Abort), [hanging.partition].into())
+                .await;
+        }
+        Ok(())
     }
 
     /// Returns once each of the partitions holds the marker on all in-sync replicas, or is deleted.
@@ -106,6 +137,10 @@ impl Courier {
             }
             Call::Vouch(id, caller, partitions) => {
                 Message::encode(&self.vouch_here(&id, caller, partitions).await)
+            }
+            Call::ForceEnd(hanging, shards) => {
+                let metadata = self.core().metadata();
+                Message::encode(&self.transactions.force_end(&metadata, shards, hanging).await)
             }
         })
     }

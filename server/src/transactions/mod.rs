@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coordinator::{Coordinator, Turn};
-pub(crate) use coordinator::{Takeover, Vouched};
+pub(crate) use coordinator::{Hanging, Takeover, Vouched};
 pub(crate) use courier::Courier;
 pub(crate) use error::{Outcome, TransactionError};
 use flushline_engine::PartitionId;
@@ -84,6 +84,24 @@ impl Transactions {
             .add(&[], oldest_ms as f64 / 1e3);
     }
 
+    /// [`Coordinator::force_end`] at each of these partitions of `__transaction_state`. Only a node
+    /// that is shown to lead them all can say that none has the producer.
+    async fn force_end(
+        &self,
+        metadata: &Metadata,
+        shards: Vec<PartitionId>,
+        hanging: Hanging,
+    ) -> Outcome<bool> {
+        let ask = async |shard| {
+            let answer = self.0.door_to(metadata, shard)?.ask(move |it, turn| {
+                turn.log.confirm();
+                it.force_end(hanging, turn)
+            });
+            answer.get().await
+        };
+        found_by_any(join_all(shards.into_iter().map(ask)).await)
+    }
+
     fn ask_all(
         &self,
         metadata: &Metadata,
@@ -101,6 +119,14 @@ impl Transactions {
         };
         self.0.doors(metadata).map(|door| door.ask(list)).collect()
     }
+}
+
+/// One coordinator that has the producer is enough, but all have to say that they do not.
+fn found_by_any(outcomes: Vec<Outcome<bool>>) -> Outcome<bool> {
+    if outcomes.contains(&Ok(true)) {
+        return Ok(true);
+    }
+    outcomes.into_iter().find(Result::is_err).unwrap_or(Ok(false))
 }
 
 pub(crate) fn check_id(id: &str) -> Outcome<()> {

@@ -8,6 +8,7 @@ use kafka_protocol::protocol::Request;
 
 use crate::admin_calls::*;
 use crate::harness::*;
+use crate::transactions::aborts::abort_request;
 
 pub(super) struct Case {
     pub(super) key: ApiKey,
@@ -112,6 +113,7 @@ pub(super) fn cases() -> Vec<Case> {
         case(&["Write transactional-id", "Read group"], 3, new!(AddOffsetsToTxnRequest { transactional_id: x(), group_id: g() })),
         case(&["Write transactional-id", "Read group"], 3, new!(TxnOffsetCommitRequest { transactional_id: x(), group_id: g(), topics: vec![in_transaction] })),
         case(WRITE_ID, 3, new!(EndTxnRequest { transactional_id: x() })),
+        case(ALTER_CLUSTER, 1, abort_request("t", (0, 0), 0)),
         case(&["Read topic"], 0, new!(DescribeProducersRequest { topics: vec![producers] })),
         case(&["Describe transactional-id"], 0, new!(DescribeTransactionsRequest { transactional_ids: vec![x()] })),
         listing("\"x\"", case(&["Describe transactional-id"], 1, ListTransactionsRequest::default())),

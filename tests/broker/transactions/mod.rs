@@ -1,5 +1,6 @@
 //! Transactions from outside.
 
+pub(crate) mod aborts;
 pub(crate) mod calls;
 mod failover;
 mod job;

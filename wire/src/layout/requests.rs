@@ -169,6 +169,12 @@ requests! {
     EndTxnRequest {
         transactional_id: string, producer_id: i64, producer_epoch: i16, committed: bool,
     }
+    WriteTxnMarkersRequest {
+        markers: [{
+            producer_id: i64, producer_epoch: i16, transaction_result: bool,
+            topics: [{ name: string, partition_indexes: [i32] }], coordinator_epoch: i32,
+        }],
+    }
     DescribeProducersRequest { topics: [{ name: string, partition_indexes: [i32] }] }
     DescribeTransactionsRequest { transactional_ids: [string] }
     ListTransactionsRequest {

@@ -188,6 +188,12 @@ responses! {
     EndTxnRequest => EndTxnResponse {
         throttle_time_ms: i32, error_code: i16, producer_id: i64 (5..), producer_epoch: i16 (5..),
     }
+    WriteTxnMarkersRequest => WriteTxnMarkersResponse {
+        markers: [{
+            producer_id: i64,
+            topics: [{ name: string, partitions: [{ partition_index: i32, error_code: i16 }] }],
+        }],
+    }
     DescribeProducersRequest => DescribeProducersResponse {
         throttle_time_ms: i32,
         topics: [{

@@ -1,6 +1,7 @@
 //! The requests of transactions.
 
 pub(super) mod admin;
+pub(super) mod markers;
 pub(super) mod producer;
 
 use kafka_protocol::ResponseError as Code;
