@@ -7,6 +7,7 @@ mod admin_calls;
 mod admin_commands;
 mod administration;
 mod bad_input;
+mod broker_settings;
 mod cleanup;
 mod cluster;
 mod cluster_calls;

@@ -73,6 +73,9 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
         ApiKey::ApiVersions => {
             let response = client.call_version(version, &ApiVersionsRequest::default());
             assert!(response.error_code == 0 && !response.api_keys.is_empty());
+            let features = response.finalized_features.iter();
+            let levels = Vec::from_iter(features.map(|it| (&*it.name, it.max_version_level)));
+            assert_eq!(levels, if version < 3 { vec![] } else { vec![("flushline.version", 2)] });
         }
         ApiKey::CreateTopics => {
             let request = create_request(&topic, 3, &[]);
@@ -89,6 +92,7 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
         | ApiKey::AlterConfigs
         | ApiKey::IncrementalAlterConfigs
         | ApiKey::DescribeCluster => crate::administration::exercise(broker, key, version, &topic),
+        ApiKey::DescribeClientQuotas => crate::broker_settings::exercise_quotas(&client, version),
         ApiKey::WriteTxnMarkers => crate::transactions::aborts::exercise(client, version),
         ApiKey::OffsetForLeaderEpoch => {
             let epoch = client.call(&metadata_request("t")).topics[0].partitions[0].leader_epoch;
@@ -238,6 +242,31 @@ fn offset_by_time_is_the_first_record_at_or_after_it() {
         end(&mut broker);
         broker.start();
     }
+}
+
+#[test]
+fn negative_time_means_only_what_its_version_of_list_offsets_defines() {
+    let (_broker, client) = with_topic(1);
+    client.produce("t", 0, batch(&["a", "b"])).unwrap();
+    client.delete_records("t", 1).unwrap();
+    let find = |version, request: &ListOffsetsRequest| {
+        let found = client.call_version(version, request).topics.remove(0).partitions.remove(0);
+        answer(found.error_code, found.offset)
+    };
+    for (time, since, offset) in [(-4, 8, 1), (-5, 9, -1)] {
+        let request = offsets_request("t", 0, time);
+        assert_eq!(find(since - 1, &request), Err(UnsupportedVersion));
+        assert_eq!(find(since, &request), Ok(offset));
+    }
+    assert_eq!(find(6, &offsets_request("t", 0, -3)), Err(UnsupportedVersion));
+    for time in [-6, -99, i64::MIN] {
+        assert_eq!(find(10, &offsets_request("t", 0, time)), Err(UnsupportedVersion));
+    }
+    assert_eq!(find(10, &offsets_request("t", 1, -5)), Err(UnknownTopicOrPartition));
+
+    let mut twice = offsets_request("t", 0, LATEST);
+    twice.topics.push(twice.topics[0].clone());
+    assert_eq!(find(10, &twice), Err(InvalidRequest));
 }
 
 #[test]

@@ -13,10 +13,11 @@ use super::admin::Repeats;
 use crate::cores::Core;
 use crate::metadata::{Action, Command, Topic};
 use crate::refusal::Refusal;
-use crate::settings::{Described, Edit, FlushRule, Overrides};
+use crate::settings::{Described, Edit, FlushRule, Operation, Overrides};
 
 pub(crate) struct Reconfiguration<'a> {
-    pub(crate) topic: &'a str,
+    /// Of the topic or broker.
+    pub(crate) name: &'a str,
     /// Whether the edits start from no settings, and not from those that the topic has.
     pub(crate) replaces: bool,
     pub(crate) edits: Vec<Edit<'a>>,
@@ -29,12 +30,12 @@ impl Session {
         changes: &[Reconfiguration<'_>],
         only_check: bool,
     ) -> Vec<Result<(), Refusal>> {
-        let repeats = Repeats::among(changes.iter().map(|change| change.topic));
+        let repeats = Repeats::among(changes.iter().map(|change| change.name));
         // `configure_topic` checks each topic's permission, at each try.
         let ready = self.authorize_change(|| Ok(())).await;
         let configure = async |change: &Reconfiguration| {
             ready.clone()?;
-            repeats.check(change.topic)?;
+            repeats.check(change.name)?;
             loop {
                 match self.configure_topic(change, only_check).await {
                     // Another change came first, so this one builds on that.
@@ -44,6 +45,27 @@ impl Session {
             }
         };
         join_all(changes.iter().map(configure)).await
+    }
+
+    /// No setting of a broker is ever set while it runs, so deleting one succeeds with nothing to
+    /// do, and every other edit is refused. An empty `id` stands for all brokers.
+    pub(crate) fn configure_broker(&self, id: &str, edits: &[Edit]) -> Result<(), Refusal> {
+        self.permit_on_cluster(Action::AlterConfigs)?;
+        if !id.is_empty() && id.parse() != Ok(self.settings().node_id) {
+            return Err(Refusal::InvalidRequest("a broker answers only for itself; give its id"));
+        }
+        match edits.iter().find(|edit| edit.operation != Operation::Delete) {
+            None => Ok(()),
+            Some(edit) if edit.name.ends_with(".replication.throttled.rate") => {
+                Err(Refusal::InvalidRequest(
+                    "a broker has no throttle of its own; leave out --throttle, and set \
+                     reassignment.throttle.bytes.per.second on the topics that are to move",
+                ))
+            }
+            Some(_) => Err(Refusal::InvalidRequest(
+                "a broker reads its settings when it starts; change them there, or set them on a topic",
+            )),
+        }
     }
 
     /// Also gives `min.insync.replicas` its value, which follows from the replicas unless it is set.
@@ -61,7 +83,7 @@ impl Session {
         change: &Reconfiguration<'_>,
         only_check: bool,
     ) -> Result<(), Refusal> {
-        let topic = self.topic(Action::AlterConfigs, change.topic)?;
+        let topic = self.topic(Action::AlterConfigs, change.name)?;
         let from = topic.overrides.clone();
         let base = if change.replaces { Overrides::new() } else { from.clone() };
         let to = self.settings().edit(base, &change.edits)?;

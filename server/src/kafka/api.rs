@@ -9,14 +9,20 @@ use flushline_wire::request::{self, Preamble};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
     Call, Hangup, Pending, acls, cluster, configs, coordinator, fetch, groups, login, logs,
-    metadata, offsets, peer, produce, topics, transactions, users,
+    metadata, offsets, peer, produce, quotas, topics, transactions, users,
 };
 use crate::broker::Session;
+use crate::metadata::Registration;
+
+/// The name under which [`Registration::LEVEL`] is shown as a feature of KIP-584.
+const FEATURE: &str = "flushline.version";
 
 type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, Hangup>>;
 
@@ -59,7 +65,7 @@ macro_rules! apis {
 const APIS: &[Api] = apis! {
     Produce 3..=9 => produce::start,
     Fetch 4..=12 => fetch::start,
-    ListOffsets 1..=7 => offsets::list,
+    ListOffsets 1..=10 => offsets::list,
     Metadata 0..=12 => metadata::start,
     FindCoordinator 0..=4 => coordinator::find,
     OffsetCommit 2..=9 => groups::offsets::commit,
@@ -88,6 +94,7 @@ const APIS: &[Api] = apis! {
     DescribeConfigs 1..=4 => configs::describe,
     AlterConfigs 0..=2 => configs::alter,
     IncrementalAlterConfigs 0..=1 => configs::edit,
+    DescribeClientQuotas 0..=1 => quotas::describe,
     DescribeCluster 0..=2 => metadata::describe_cluster,
     ElectLeaders 0..=2 => cluster::elections::start,
     AlterPartitionReassignments 0..=1 => cluster::reassignments::alter,
@@ -134,13 +141,16 @@ impl Api {
     }
 }
 
-async fn versions(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
-    let (call, response) = versions_for(frame)?;
+async fn versions(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+    let (call, response) = versions_for(&session, frame)?;
     Ok(call.later(async move { call.reply(&response) }))
 }
 
 /// A client that is too new learns our ranges from an answer in version 0.
-pub(super) fn versions_for(frame: Bytes) -> Result<(Call, ApiVersionsResponse), Hangup> {
+pub(super) fn versions_for(
+    session: &Session,
+    frame: Bytes,
+) -> Result<(Call, ApiVersionsResponse), Hangup> {
     let preamble = request::peek(&frame)?;
     let (call, error_code) = if Api::of(preamble)?.versions.contains(&preamble.version) {
         (Call::decode::<ApiVersionsRequest>(frame)?.0, 0)
@@ -151,7 +161,25 @@ pub(super) fn versions_for(frame: Bytes) -> Result<(Call, ApiVersionsResponse), 
     let response = ApiVersionsResponse::default()
         .with_error_code(error_code)
         .with_api_keys(APIS.iter().map(Api::advertised).collect());
-    Ok((call, response))
+    Ok((call, with_features(response, session.metadata().level())))
+}
+
+/// `level` is the one that every broker has, or 0 before this node has joined its cluster.
+fn with_features(response: ApiVersionsResponse, level: u32) -> ApiVersionsResponse {
+    let supported = SupportedFeatureKey::default()
+        .with_name(FEATURE.into())
+        .with_min_version(1)
+        .with_max_version(Registration::LEVEL as i16);
+    let response = response.with_supported_features(vec![supported]);
+    if level == 0 {
+        return response;
+    }
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(FEATURE.into())
+        .with_min_version_level(level as i16)
+        .with_max_version_level(level as i16);
+    // An epoch has to rise with each change of the features, and the only feature does so itself.
+    response.with_finalized_features(vec![finalized]).with_finalized_features_epoch(level.into())
 }
 
 #[cfg(test)]

@@ -113,17 +113,13 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> DescribeConf
 pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<AlterConfigsRequest>(frame)?;
     let changes = request.resources.iter().map(|resource| {
-        check_changeable(resource.resource_type)?;
         let edits = resource.configs.iter().map(|config| {
             let value = config.value.as_deref();
             let operation = if value.is_some() { Operation::Set } else { Operation::Delete };
             Edit { operation, name: &config.name, value }
         });
-        Ok(Reconfiguration {
-            topic: &resource.resource_name,
-            replaces: true,
-            edits: edits.collect(),
-        })
+        let (name, edits) = (&resource.resource_name, edits.collect());
+        Ok((resource.resource_type, Reconfiguration { name, replaces: true, edits }))
     });
     let outcomes = apply(&session, changes, request.validate_only).await;
 
@@ -142,13 +138,12 @@ pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending,
 pub(super) async fn edit(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<IncrementalAlterConfigsRequest>(frame)?;
     let changes = request.resources.iter().map(|resource| {
-        check_changeable(resource.resource_type)?;
         let edits = resource.configs.iter().map(|config| {
             let operation = operation(config.config_operation)?;
             Ok(Edit { operation, name: &config.name, value: config.value.as_deref() })
         });
-        let edits = edits.collect::<Result<_, Refusal>>()?;
-        Ok(Reconfiguration { topic: &resource.resource_name, replaces: false, edits })
+        let (name, edits) = (&resource.resource_name, edits.collect::<Result<_, Refusal>>()?);
+        Ok((resource.resource_type, Reconfiguration { name, replaces: false, edits }))
     });
     let outcomes = apply(&session, changes, request.validate_only).await;
 
@@ -174,26 +169,25 @@ fn operation(number: i8) -> Result<Operation, Refusal> {
     }
 }
 
-fn check_changeable(resource_type: i8) -> Result<(), Refusal> {
-    match resource_type {
-        TOPIC => Ok(()),
-        BROKER => Err(Refusal::InvalidRequest(
-            "a broker reads its settings when it starts; change them there, or set them on a topic",
-        )),
-        _ => Err(OTHER_RESOURCE),
-    }
-}
-
-/// The outcome of each change, among them those that could not even be read.
+/// The outcome of each change, by its type of resource, among them those that could not be read.
 async fn apply<'a>(
     session: &Session,
-    changes: impl Iterator<Item = Result<Reconfiguration<'a>, Refusal>>,
+    changes: impl Iterator<Item = Result<(i8, Reconfiguration<'a>), Refusal>>,
     only_check: bool,
 ) -> Vec<Result<(), Refusal>> {
-    let mut readable = Vec::new();
-    let mut outcomes: Vec<_> = changes.map(|change| change.map(|one| readable.push(one))).collect();
-    let applied = session.configure_topics(&readable, only_check).await;
-    let open = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
-    open.zip(applied).for_each(|(outcome, applied)| *outcome = applied);
+    let (mut outcomes, mut of_topics, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, change) in changes.enumerate() {
+        outcomes.push(change.and_then(|(resource_type, change)| match resource_type {
+            TOPIC => {
+                of_topics.push(change);
+                places.push(place);
+                Ok(())
+            }
+            BROKER => session.configure_broker(change.name, &change.edits),
+            _ => Err(OTHER_RESOURCE),
+        }));
+    }
+    let applied = session.configure_topics(&of_topics, only_check).await;
+    places.into_iter().zip(applied).for_each(|(place, applied)| outcomes[place] = applied);
     outcomes
 }

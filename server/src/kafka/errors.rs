@@ -70,6 +70,7 @@ coded! {
     DescribeConfigsResponse [results],
     AlterConfigsResponse [responses],
     IncrementalAlterConfigsResponse [responses],
+    DescribeClientQuotasResponse [],
     DescribeClusterResponse [],
     ElectLeadersResponse [] [replica_election_results.partition_result],
     AlterPartitionReassignmentsResponse [] [responses.partitions],

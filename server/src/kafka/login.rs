@@ -66,7 +66,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
             match ApiKey::try_from(request::peek(&frame)?.api_key) {
                 Ok(ApiKey::SaslHandshake) => break Call::decode::<SaslHandshakeRequest>(frame)?,
                 Ok(ApiKey::ApiVersions) => {
-                    let (call, versions) = api::versions_for(frame)?;
+                    let (call, versions) = api::versions_for(self.session, frame)?;
                     self.send(response::encode(call.correlation_id, call.version, &versions)?)
                         .await?;
                 }

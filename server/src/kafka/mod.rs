@@ -22,6 +22,7 @@ mod metadata;
 mod offsets;
 mod peer;
 mod produce;
+mod quotas;
 mod topics;
 mod transactions;
 mod users;

@@ -1,5 +1,6 @@
 //! ListOffsets and OffsetForLeaderEpoch.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -44,28 +45,25 @@ impl From<Result<Option<Found>, Refusal>> for Fields {
     }
 }
 
+/// What the timestamp of a ListOffsets asks for. `None` is an offset that no partition has here.
+fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, Refusal> {
+    match (timestamp, version) {
+        (0.., _) => Ok(Some(Query::Time(timestamp))),
+        (-1, _) => Ok(Some(Query::Latest)),
+        (-2, _) => Ok(Some(Query::Earliest)),
+        (-3, 7..) => Ok(Some(Query::MaxTimestamp)),
+        // The earliest local offset and the latest tiered one. There is no tiered storage.
+        (-4, 8..) => Ok(Some(Query::Earliest)),
+        (-5, 9..) => Ok(None),
+        _ => Err(Refusal::Unsupported("this version of the request has no such timestamp")),
+    }
+}
+
 pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
     let (call, request) = Call::decode::<ListOffsetsRequest>(frame)?;
     Ok(call.later(async move {
-        let queries = request.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|asked| {
-                let query = match asked.timestamp {
-                    -1 => Query::Latest,
-                    -2 => Query::Earliest,
-                    -3 => Query::MaxTimestamp,
-                    time => Query::Time(time),
-                };
-                let epoch = stated_epoch(asked.current_leader_epoch);
-                (Named { topic: &topic.name, index: asked.partition_index, epoch }, query)
-            })
-        });
-        let answers = session.find_offsets(queries, isolation(request.isolation_level)).await;
-        let mut answers = answers.into_iter().map(|answer| match answer {
-            Err(Refusal::EndUnknown) if call.version < OFFSET_NOT_AVAILABLE_VERSION => {
-                Fields::from(Err(Refusal::NoLeader))
-            }
-            answer => Fields::from(answer),
-        });
+        let answers = find(&session, &request, call.version).await;
+        let mut answers = answers.into_iter().map(Fields::from);
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
                 let epoch = if call.version >= LEADER_EPOCH_VERSION { found.epoch } else { -1 };
@@ -82,6 +80,39 @@ pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
         });
         call.reply(&ListOffsetsResponse::default().with_topics(topics.collect()))
     }))
+}
+
+/// The answer for each partition of the request, in order.
+async fn find(
+    session: &Session,
+    request: &ListOffsetsRequest,
+    version: i16,
+) -> Vec<Result<Option<Found>, Refusal>> {
+    let (mut wanted, mut mentions) = (Vec::new(), BTreeMap::<_, usize>::new());
+    for topic in &request.topics {
+        for asked in &topic.partitions {
+            let epoch = stated_epoch(asked.current_leader_epoch);
+            let named = Named { topic: &topic.name, index: asked.partition_index, epoch };
+            *mentions.entry((named.topic, named.index)).or_default() += 1;
+            wanted.push((named, asked.timestamp));
+        }
+    }
+    let query = |&(named, timestamp): &(Named, i64)| match mentions[&(named.topic, named.index)] {
+        1 => query_of(timestamp, version),
+        _ => Err(Refusal::InvalidRequest("name a partition only once")),
+    };
+    // The cheapest query stands in for a missing one, to check the permission and the leader.
+    let queries =
+        wanted.iter().map(|it| (it.0, query(it).ok().flatten().unwrap_or(Query::Earliest)));
+    let answers = session.find_offsets(queries, isolation(request.isolation_level)).await;
+    let answers = wanted.iter().map(query).zip(answers).map(|pair| match pair {
+        (_, Err(refusal @ Refusal::Denied(..))) | (Err(refusal), _) => Err(refusal),
+        (_, Err(Refusal::EndUnknown)) if version < OFFSET_NOT_AVAILABLE_VERSION => {
+            Err(Refusal::NoLeader)
+        }
+        (Ok(query), answer) => answer.map(|found| found.filter(|_| query.is_some())),
+    });
+    answers.collect()
 }
 
 pub(super) async fn for_leader_epoch(

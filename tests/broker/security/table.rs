@@ -78,6 +78,7 @@ pub(super) fn cases() -> Vec<Case> {
         resource_type: 2, resource_name: text("t"),
         configs: vec![new!(incremental_alter_configs_request::AlterableConfig { name: text("retention.ms"), value: Some(text("9999999")) })],
     });
+    let of_broker = new!(incremental_alter_configs_request::AlterConfigsResource { resource_type: 4, resource_name: text("1") });
     let moved = new!(alter_partition_reassignments_request::ReassignableTopic { name: t(), partitions: vec![Default::default()] });
     let quorum = new!(describe_quorum_request::TopicData { topic_name: text("__cluster_metadata").into(), partitions: vec![Default::default()] });
     let all_topics = MetadataRequest::default().with_topics(None);
@@ -125,6 +126,8 @@ pub(super) fn cases() -> Vec<Case> {
         case(&["DescribeConfigs cluster"], 4, describe_request(4, "1")),
         case(&["AlterConfigs topic"], 1, new!(IncrementalAlterConfigsRequest { resources: vec![edited] })),
         case(&["AlterConfigs topic"], 2, new!(AlterConfigsRequest { resources: vec![replaced] })),
+        case(&["AlterConfigs cluster"], 1, new!(IncrementalAlterConfigsRequest { resources: vec![of_broker] })),
+        case(&["DescribeConfigs cluster"], 1, DescribeClientQuotasRequest::default()),
         case(DESCRIBE_CLUSTER, 4, DescribeLogDirsRequest::default().with_topics(None)),
 
         case(ALTER_CLUSTER, 2, ElectLeadersRequest::default().with_topic_partitions(None)),

@@ -221,6 +221,9 @@ requests! {
         }],
         validate_only: bool,
     }
+    DescribeClientQuotasRequest {
+        components: [{ entity_type: string, match_type: i8, entity_name: string }], strict: bool,
+    }
     DescribeLogDirsRequest { topics: [{ topic: string, partitions: [i32] }] }
 
     // The cluster

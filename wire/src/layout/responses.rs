@@ -249,6 +249,13 @@ responses! {
             partitions: [{ partition_index: i32, low_watermark: i64, error_code: i16 }],
         }],
     }
+    DescribeClientQuotasRequest => DescribeClientQuotasResponse {
+        throttle_time_ms: i32, error_code: i16, error_message: string,
+        entries: [{
+            entity: [{ entity_type: string, entity_name: string }],
+            values: [{ key: string, value: f64 }],
+        }],
+    }
     DescribeLogDirsRequest => DescribeLogDirsResponse {
         throttle_time_ms: i32, error_code: i16 (3..),
         results: [{
