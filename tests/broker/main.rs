@@ -25,6 +25,7 @@ mod offline_tools;
 mod operating;
 mod power_cuts;
 mod producers;
+mod programs;
 mod protocol;
 mod released;
 mod security;

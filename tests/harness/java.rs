@@ -11,11 +11,17 @@ pub(crate) fn kafka_libs() -> PathBuf {
     libs
 }
 
-/// A JVM that starts quickly, with Kafka's jars on its class path. The main class comes next.
+/// A JVM that starts quickly.
+pub(crate) fn jvm() -> Command {
+    let mut command = Command::new("java");
+    command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+    command
+}
+
+/// A [`jvm`] with Kafka's jars on its class path. The main class comes next.
 #[track_caller]
 pub(crate) fn java_with_kafka() -> Command {
-    let mut command = Command::new("java");
-    command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]);
-    command.arg(kafka_libs().join("*"));
+    let mut command = jvm();
+    command.arg("-cp").arg(kafka_libs().join("*"));
     command
 }

@@ -30,7 +30,7 @@ pub(crate) use disk::{Keep, Stall, VolatileDisk};
 pub(crate) use faults::{CLOCK_JUMP_MIN, Fault, Faults, Phase};
 pub(crate) use files::{BLOCK, Snapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
-pub(crate) use java::{java_with_kafka, kafka_libs};
+pub(crate) use java::{java_with_kafka, jvm, kafka_libs};
 pub(crate) use ledger::{Ledger, Loss, Mix};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
 pub(crate) use seccomp::Seccomp;

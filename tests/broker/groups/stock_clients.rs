@@ -1,4 +1,4 @@
-//! Other projects' consumers in groups: `tests/group_member.py` and `tests/group_member.go`.
+//! Other projects' consumers in groups: `tests/group_member.py` and `tests/go/groupmember`.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -205,14 +205,9 @@ fn aiokafka_consumers_share_partitions() {
 }
 
 #[test]
-#[ignore = "needs Debian's golang-go and golang-github-shopify-sarama-dev"]
+#[ignore = "needs tests/build-programs"]
 fn sarama_consumers_share_partitions() {
-    let directory = scratch();
-    let program = directory.path().join("group_member");
-    let mut build = Command::new("go");
-    build.envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode")]);
-    build.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
-    run(build.args(["build", "-o"]).arg(&program).arg(format!("{ROOT}/tests/group_member.go")));
+    let program = crate::programs::built("groupmember");
     share_twelve_partitions(|broker, _| {
         Member::spawn(Command::new(&program).args([&broker.address(), "g"]))
     });

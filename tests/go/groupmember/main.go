@@ -1,4 +1,4 @@
-// One sarama consumer of topic t: group_member HOST:PORT GROUP.
+// One sarama consumer of topic t: groupmember HOST:PORT GROUP.
 //
 // It prints what group_member.py prints, starts at the oldest record and commits automatically.
 package main
@@ -11,7 +11,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/Shopify/sarama"
+	"github.com/IBM/sarama"
 )
 
 type member struct{}
@@ -40,11 +40,8 @@ func (member) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.Con
 
 func main() {
 	config := sarama.NewConfig()
-	config.Version = sarama.V2_1_0_0
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
-	config.Consumer.Offsets.CommitInterval = 100 * time.Millisecond
-	// Without this, Debian's release commits with version 1, which went out with Kafka 4.
-	config.Consumer.Offsets.Retention = 24 * time.Hour
+	config.Consumer.Offsets.AutoCommit.Interval = 100 * time.Millisecond
 	config.Consumer.Group.Session.Timeout = 4 * time.Second
 	config.Consumer.Group.Heartbeat.Interval = 200 * time.Millisecond
 	group, err := sarama.NewConsumerGroup(os.Args[1:2], os.Args[2], config)

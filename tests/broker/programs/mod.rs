@@ -1,0 +1,97 @@
+//! Other projects' programs against three nodes. Each checks its results, or has them checked.
+//!
+//! `tests/build-programs` builds them from `tests/java`, `tests/go` and `examples/spring-boot`.
+
+mod connect;
+mod dialogue;
+mod scripts;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use dialogue::Dialogue;
+
+use crate::harness::*;
+
+/// A file that `tests/build-programs` has made.
+#[track_caller]
+pub(crate) fn built(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/programs").join(name);
+    assert!(path.exists(), "{} is missing: run tests/build-programs", path.display());
+    path
+}
+
+/// Runs a class of Kafka's or of `tests/java/programs`.
+#[track_caller]
+fn java(class: &str) -> Command {
+    let path = std::env::join_paths([built("java"), kafka_libs().join("*")]).unwrap();
+    let mut command = jvm();
+    command.arg("-cp").arg(path).arg(class);
+    command
+}
+
+/// Not started yet. Its groups form at once.
+fn three_nodes() -> Cluster {
+    Cluster::new(3).with("group.initial.rebalance.delay.ms", 0)
+}
+
+#[track_caller]
+fn assert_passes(go_program: &str) {
+    let cluster = three_nodes().started();
+    let mut program = Dialogue::start(Command::new(built(go_program)).arg(cluster.bootstrap()));
+    assert_eq!(program.finish(), ["passed"]);
+}
+
+#[test]
+#[ignore = "needs tests/build-programs"]
+fn franz_go_produces_consumes_transacts_and_administers() {
+    assert_passes("franz");
+}
+
+#[test]
+#[ignore = "needs tests/build-programs"]
+fn sarama_produces_consumes_transacts_and_administers() {
+    assert_passes("sarama");
+}
+
+#[test]
+#[ignore = "needs tests/build-programs"]
+fn spring_boot_example_creates_its_topics_and_ships_each_order() {
+    let cluster = three_nodes().started();
+    let mut command = jvm();
+    command.arg("-jar").arg(built("orders.jar"));
+    command.arg(format!("--spring.kafka.bootstrap-servers={}", cluster.bootstrap()));
+    let output = Dialogue::start(&mut command).finish().join("\n");
+    assert_mentions(&output, &["100 orders placed", "100 orders shipped"]);
+
+    for (topic, partitions) in [("orders", 6), ("order-statuses", 3)] {
+        let placements = cluster.await_replicated(topic);
+        assert_eq!(
+            Vec::from_iter(placements.iter().map(|it| it.replicas.len())),
+            vec![3; partitions]
+        );
+    }
+    assert_eq!(cluster.client().own_settings("order-statuses"), ["cleanup.policy=compact"]);
+    let orders = (0..6).map(|at| cluster.leader_client("orders", at).read("orders", at).len());
+    assert_eq!(orders.sum::<usize>(), 100);
+}
+
+/// Every node dies once, so the controller and both coordinators do.
+#[test]
+#[ignore = "needs tests/build-programs"]
+fn kafka_streams_counts_exactly_once_while_each_node_is_killed() {
+    let (mut cluster, state) = (three_nodes().started(), scratch());
+    for topic in ["words", "counts"] {
+        cluster.create_topic(topic, 3, 3, &[]);
+    }
+    let mut count =
+        Dialogue::start(java("ExactlyOnceCount").arg(cluster.bootstrap()).arg(state.path()));
+    assert_eq!(count.ask("flow"), "flowing");
+    for id in cluster.ids() {
+        cluster.client().topics().iter().for_each(|topic| drop(cluster.await_replicated(topic)));
+        cluster[id].kill();
+        assert_eq!(count.ask("flow"), "flowing");
+        cluster.start(&[id]);
+    }
+    assert_eq!(count.ask("finish"), "exact");
+}
