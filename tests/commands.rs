@@ -284,6 +284,64 @@ fn suite_measures_tls_beside_plaintext() {
 }
 
 #[test]
+fn suite_saves_a_result_and_later_compares_with_it() {
+    let directory = scratch();
+    let file = |name| directory.path().join(name);
+    let words = format!("bench suite --only connections --repeats 2 --output new.json {BRIEFLY}");
+    let text = String::from_utf8(run_in(directory.path(), &words).success()).unwrap();
+    assert_mentions(&text, &["200 connections", "not run: needs --kafka DIR"]);
+
+    let mut old: Value = serde_json::from_slice(&fs::read(file("new.json")).unwrap()).unwrap();
+    old[0]["flushline"] = serde_json::json!({"min": 1e12, "median": 1e12, "max": 1e12});
+    fs::write(file("old.json"), old.to_string()).unwrap();
+    let words = "bench suite --show new.json --compare old.json --markdown --report page.html";
+    let text = String::from_utf8(run_in(directory.path(), words).success()).unwrap();
+    assert_mentions(&text, &["| -100% | WORSE |", "0 better, 1 worse"]);
+    assert_mentions(&fs::read_to_string(file("page.html")).unwrap(), &["<svg", "WORSE"]);
+
+    run_in(directory.path(), "bench suite --show page.html").fails_with(&["is not a result"]);
+    run_in(directory.path(), "bench suite --compare old.json --output ./old.json")
+        .fails_with(&["would replace"]);
+}
+
+#[test]
+fn suite_keeps_the_other_figures_when_one_measurement_fails() {
+    let directory = scratch();
+    fs::write(directory.path().join("old"), "no program").unwrap();
+    let words = "bench suite --only idle,previous --baseline old --repeats 1 --max-mib 32 --json";
+    let ended = run_in(directory.path(), &format!("{words} {BRIEFLY}"));
+    assert_eq!(ended.code, Some(1), "{}", ended.stderr);
+    let rows: Vec<Value> = serde_json::from_slice(&ended.stdout).unwrap();
+    let verdicts: Vec<_> = rows.iter().map(|row| &row["verdict"]).collect();
+    assert_eq!(verdicts, ["measured", "measured", "measured", "failed"]);
+    assert!(rows.iter().all(|row| row["flushline"]["median"].as_f64() > Some(0.0)));
+}
+
+#[test]
+#[ignore = "needs Java, fio and tests/java/install-kafka"]
+fn suite_measures_both_forms_of_kafka_and_the_disk() {
+    let directory = scratch();
+    let mut suite = command(&format!(
+        "bench suite --only bulk,tail --repeats 1 --jit-warm-up 0 --rate 1600 --max-mib 32 \
+         --json --report page.html {BRIEFLY}"
+    ));
+    suite.arg("--kafka").arg(harness::kafka_libs()).current_dir(directory.path());
+    let rows = finish(suite, b"").json();
+    for (group, unit) in [("bulk", "MiB/s"), ("tail", "end-to-end p99 ms")] {
+        let mut rows = rows.as_array().unwrap().iter();
+        let row = rows.find(|row| row["group"] == group && row["unit"] == unit).unwrap();
+        for column in ["flushline", "kafka", "kafka_synced", "baseline"] {
+            let run = &row["runs"][column][0];
+            assert!(run["value"].as_f64() > Some(0.0), "{column}: {row}");
+            assert!(run["steal_percent"].is_number(), "{column}: {row}");
+        }
+    }
+    let page = fs::read_to_string(directory.path().join("page.html")).unwrap();
+    assert_mentions(&page, &["Speed beside Kafka", " and Kafka 4."]);
+    assert_eq!(entries(directory.path()), 1);
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_is_written() {
     let directory = scratch();
     for (words, cause) in [
@@ -292,6 +350,9 @@ fn bad_options_are_refused_before_anything_is_written() {
         ("bench --override controller.quorum.voters=1@127.0.0.1:1", "cannot override controller"),
         ("bench --command-config client.properties", "--bootstrap-server"),
         ("bench suite --baseline missing", "is no file"),
+        ("bench suite --kafka missing", "name the libs directory"),
+        ("bench suite --compare missing", "cannot read --compare"),
+        ("bench suite --report missing/page.html", "cannot write --report"),
         ("tune --replication-factor 3 --acks 1", "use --acks all"),
         ("bench --batches-per-request 2", "raise --partitions"),
         ("bench --connections 10000 --in-flight 10000", "the limit is 1024 MiB"),

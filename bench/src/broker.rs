@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use flushline_wire::client::{Client, Dialer};
+use anyhow::ensure;
+use flushline_wire::client::Dialer;
 use flushline_wire::tls;
 
 use crate::OwnBroker;
-use crate::node::{Node, Port};
+use crate::node::{self, Node};
 use crate::process::Scratch;
 
 /// The settings that keep a run away from real data, real clients and real clusters.
@@ -24,8 +24,6 @@ const CONFINED: [&str; 8] = [
     "controller.listener.names",
 ];
 const KEY_STORE: &str = "keystore.pem";
-const POLL_PERIOD: Duration = Duration::from_millis(10);
-const MEETING_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// What is unusual about a start.
 #[derive(Clone, Copy, Default)]
@@ -68,20 +66,16 @@ impl Broker {
                 "cannot override {key}: this broker has its own ports, and its own directory under --dir"
             );
         }
-        let spare_cores = std::thread::available_parallelism()?.get() as u32 - 1;
-        let cores = options.cores.unwrap_or((spare_cores / u32::from(count)).max(1));
         let program = launch.program.map_or_else(std::env::current_exe, Path::canonicalize)?;
         let (key_store, dialer) = launch.has_tls.then(self_signed).transpose()?.unzip();
         let protocol = if launch.has_tls { "SSL" } else { "PLAINTEXT" };
 
-        let ports = (0..count).map(|_| Ok([Port::reserve()?, Port::reserve()?]));
-        let ports: Vec<_> = ports.collect::<anyhow::Result<_>>()?;
-        let voters = (1..).zip(&ports).map(|(id, [_, quorum])| format!("{id}@{quorum}"));
-        let voters = voters.collect::<Vec<_>>().join(",");
+        let (ports, voters) = node::reserve_ports(count)?;
         let mut nodes = Vec::new();
         for (index, ports) in ports.into_iter().enumerate() {
             let (scratch, [kafka, quorum]) = (Scratch::new(&options.dir)?, &ports);
-            let mut settings = vec![format!("num.cores={cores}")];
+            let cpus = options.cpus(index, count);
+            let mut settings = vec![format!("num.cores={}", cpus.len())];
             settings.extend(options.overrides.clone());
             settings.extend([
                 "log.dirs=data".into(),
@@ -105,7 +99,7 @@ impl Broker {
             let mut command: Vec<OsString> = launch.wrapper.iter().map(Into::into).collect();
             command.extend([program.clone().into(), "serve".into()]);
             command.extend(settings.iter().map(|setting| format!("--override={setting}").into()));
-            let cpus = (count > 1).then(|| index * cores as usize..(index + 1) * cores as usize);
+            let cpus = (count > 1 || options.is_confined).then_some(cpus);
             nodes.push(Node::new(command, cpus, scratch, ports));
         }
         let mut broker =
@@ -132,34 +126,18 @@ impl Broker {
         futures::future::try_join_all(self.nodes.iter_mut().map(Node::ready)).await?;
         self.start_time = started.elapsed();
         if self.nodes.len() > 1 {
-            let met = tokio::time::timeout(MEETING_TIME_MAX, self.meet()).await;
-            met.context("the nodes never came to know of each other")??;
-        }
-        Ok(())
-    }
-
-    async fn meet(&self) -> anyhow::Result<()> {
-        for node in &self.nodes {
-            let mut client = Client::new(&node.address(), self.dialer.clone());
-            while client.brokers().await?.len() < self.nodes.len() {
-                tokio::time::sleep(POLL_PERIOD).await;
-            }
+            node::meet(&self.nodes, &self.dialer).await?;
         }
         Ok(())
     }
 
     /// Each node's Kafka listener, as `host:port` with commas between.
     pub(crate) fn address(&self) -> String {
-        self.nodes.iter().map(Node::address).collect::<Vec<_>>().join(",")
+        node::addresses(&self.nodes)
     }
 
     pub(crate) fn http_address(&self) -> anyhow::Result<String> {
         self.nodes[0].listener("http")
-    }
-
-    /// The most that a run may send, if each node stores all of it.
-    pub(crate) fn room_bytes(&self) -> std::io::Result<u64> {
-        Ok(self.nodes[0].scratch.room_bytes()? / self.nodes.len() as u64)
     }
 }
 

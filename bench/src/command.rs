@@ -10,10 +10,20 @@ use flushline_wire::client::Dialer;
 use serde::Serialize;
 
 use crate::summary::{MIB, columns, figure};
-use crate::{Acks, Broker, Measurement, OwnBroker, Plan, Target, Timing, Workload, http, suite};
+use crate::{
+    Acks, Broker, Consumers, Measurement, OwnBroker, Plan, Target, Timing, Workload, http, suite,
+};
 
-const KAFKA_ONLY: [&str; 7] =
-    ["acks", "batches_per_request", "compression", "consume", "idempotent", "in_flight", "verify"];
+const KAFKA_ONLY: [&str; 8] = [
+    "acks",
+    "batches_per_request",
+    "compression",
+    "consume",
+    "idempotent",
+    "in_flight",
+    "keyed",
+    "verify",
+];
 
 /// Measure a broker's throughput and latency: one that it starts, or any that speaks Kafka's protocol
 #[derive(clap::Args)]
@@ -113,7 +123,8 @@ impl Command {
             self.http.as_ref().and_then(|given| given.as_ref().or(own_http.as_ref()));
         crate::announce(&progress, format!("writing to {}", http_address.unwrap_or(&address)));
         let plan = Plan::new(workload, *timing, &progress);
-        let plan = Plan { broker: broker.as_ref(), consume: *consume, ..plan };
+        let consumers = if *consume { Consumers::FirstPartition } else { Consumers::None };
+        let plan = Plan { broker: broker.as_ref(), consumers, ..plan };
         let (protocol, measurement) = match http_address {
             Some(address) => ("http", http::post(address, &mut target, plan).await?),
             None => ("kafka", target.produce(plan).await?),

@@ -2,22 +2,47 @@
 //! so left alone they would all take the same ones.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// Runs `spawn` so that its children may use only `share` of this thread's CPUs. They are counted
+/// What this process was allowed before it confined any of its threads.
+static ALLOWED: LazyLock<Allowed> = LazyLock::new(|| Allowed {
+    cpus: sched_getaffinity(None),
+    count: std::thread::available_parallelism().map_or(1, usize::from),
+});
+
+struct Allowed {
+    cpus: rustix::io::Result<CpuSet>,
+    /// Fewer than `cpus` under a container's quota.
+    count: usize,
+}
+
+/// How many CPUs this process can keep busy.
+pub(crate) fn count() -> usize {
+    ALLOWED.count
+}
+
+/// Keeps this thread, and those that it starts, on `share` of the process's CPUs. They are counted
+/// from 0, and round again if there are too few.
+pub(crate) fn confine(share: Range<usize>) -> std::io::Result<()> {
+    let all = ALLOWED.cpus?;
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| all.is_set(cpu)).collect();
+    let mut chosen = CpuSet::new();
+    share.take(cpus.len()).for_each(|turn| chosen.set(cpus[turn % cpus.len()]));
+    Ok(sched_setaffinity(None, &chosen)?)
+}
+
+/// Runs `spawn` so that its children may use only `share` of the process's CPUs. They are counted
 /// from 0, and round again if there are too few.
 ///
 /// # Errors
 /// The system does not let this thread choose its CPUs.
 pub fn on_cpus<T>(share: Range<usize>, spawn: impl FnOnce() -> T) -> std::io::Result<T> {
-    let all = sched_getaffinity(None)?;
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| all.is_set(cpu)).collect();
-    let mut chosen = CpuSet::new();
-    share.take(cpus.len()).for_each(|turn| chosen.set(cpus[turn % cpus.len()]));
-    sched_setaffinity(None, &chosen)?;
+    let own = sched_getaffinity(None)?;
+    confine(share)?;
     let spawned = spawn();
-    sched_setaffinity(None, &all)?;
+    sched_setaffinity(None, &own)?;
     Ok(spawned)
 }
 

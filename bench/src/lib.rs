@@ -5,12 +5,14 @@
 
 mod broker;
 mod command;
+mod cpu_time;
 mod cpus;
 mod http;
 mod kafka;
 mod load;
 mod node;
 mod options;
+pub mod page;
 mod process;
 mod suite;
 pub mod summary;
@@ -23,8 +25,8 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use broker::Broker;
 pub use command::Command;
 pub use cpus::on_cpus;
-pub use kafka::{Loss, Target};
-pub use load::{Ending, Latency, Measurement, Plan};
+pub use kafka::{Consumers, Loss, Target};
+pub use load::{Ending, Latency, Measurement, Peer, Plan};
 pub use options::{Acks, OwnBroker, Timing, Workload};
 pub use usage::Usage;
 

@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use flushline_wire::client::{Client, Dialer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
+use crate::cpu_time::Watched;
 use crate::process::{Process, Scratch};
 
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+const MEETING_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// A loopback port that is bound and never listens, so that nothing else is given it between starts.
 pub(crate) struct Port {
@@ -20,7 +24,7 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(crate) fn reserve() -> std::io::Result<Self> {
+    fn reserve() -> std::io::Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
@@ -32,6 +36,50 @@ impl std::fmt::Display for Port {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.address.fmt(f)
     }
+}
+
+/// For each of `count` nodes a port for clients and one for the quorum, and the list of voters.
+pub(crate) fn reserve_ports(count: u16) -> std::io::Result<(Vec<[Port; 2]>, String)> {
+    let ports = (0..count).map(|_| Ok([Port::reserve()?, Port::reserve()?]));
+    let ports: Vec<_> = ports.collect::<std::io::Result<_>>()?;
+    let voters = (1..).zip(&ports).map(|(id, [_, quorum])| format!("{id}@{quorum}"));
+    let voters = voters.collect::<Vec<_>>().join(",");
+    Ok((ports, voters))
+}
+
+/// Each node's Kafka listener, as `host:port` with commas between.
+pub(crate) fn addresses(nodes: &[Node]) -> String {
+    nodes.iter().map(Node::address).collect::<Vec<_>>().join(",")
+}
+
+/// Waits until each node lists all of them as brokers.
+pub(crate) async fn meet(nodes: &[Node], dialer: &Dialer) -> anyhow::Result<()> {
+    let started = Instant::now();
+    for node in nodes {
+        let mut client = Client::new(&node.address(), dialer.clone());
+        loop {
+            let listed = client.brokers().await;
+            if listed.as_ref().is_ok_and(|brokers| brokers.len() >= nodes.len()) {
+                break;
+            }
+            if started.elapsed() > MEETING_TIME_MAX {
+                listed?;
+                bail!("the nodes never came to know of each other");
+            }
+            tokio::time::sleep(POLL_PERIOD).await;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn watch(nodes: &[Node]) -> anyhow::Result<Watched> {
+    let ids = nodes.iter().map(|node| Ok(node.process()?.id()));
+    Watched::new(ids.collect::<anyhow::Result<Vec<_>>>()?)
+}
+
+/// The most that a run may send, if each node stores all of it.
+pub(crate) fn room_bytes(nodes: &[Node]) -> std::io::Result<u64> {
+    nodes.first().map_or(Ok(u64::MAX), |node| Ok(node.scratch.room_bytes()? / nodes.len() as u64))
 }
 
 pub(crate) struct Node {
@@ -67,6 +115,13 @@ impl Node {
     pub(crate) async fn ready(&mut self) -> anyhow::Result<()> {
         let process = self.process.as_mut().context("the broker has ended")?;
         process.ready(|output| output.lines().any(|line| line.starts_with("ready"))).await
+    }
+
+    /// Waits until its Kafka listener takes connections, for a broker that prints nothing.
+    pub(crate) async fn listening(&mut self) -> anyhow::Result<()> {
+        let address = self.ports[0].address;
+        let process = self.process.as_mut().context("the broker has ended")?;
+        process.ready(|_| std::net::TcpStream::connect(address).is_ok()).await
     }
 
     /// Sends SIGKILL if it runs, and does not wait.

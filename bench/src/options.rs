@@ -1,5 +1,7 @@
 //! The options that `bench`, its suite and `tune` share, and their limits.
 
+use std::num::NonZeroU16;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,6 +52,9 @@ pub struct Workload {
     /// Make each connection an idempotent producer
     #[arg(long)]
     pub(crate) idempotent: bool,
+    /// Give each record a 16-byte key
+    #[arg(long)]
+    pub(crate) keyed: bool,
     /// Send this many records a second in all; latency then counts from the intended send time
     #[arg(long, value_name = "RECORDS", value_parser = value_parser!(u32).range(1..))]
     pub(crate) rate: Option<u32>,
@@ -134,6 +139,9 @@ impl std::fmt::Display for Workload {
         if self.idempotent {
             write!(f, ", idempotent")?;
         }
+        if self.keyed {
+            write!(f, ", keyed")?;
+        }
         self.rate.map_or(Ok(()), |rate| write!(f, ", {rate} records/s"))
     }
 }
@@ -166,6 +174,9 @@ pub struct OwnBroker {
     /// A broker setting; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     pub overrides: Vec<String>,
+    /// Keep even a single node, with all its threads, on its share of the CPUs.
+    #[arg(skip)]
+    pub(crate) is_confined: bool,
 }
 
 impl OwnBroker {
@@ -176,9 +187,23 @@ impl OwnBroker {
         broker.overrides.extend(settings.into_iter().map(Into::into));
         broker
     }
+
+    /// The CPUs of one of `count` nodes: one for each of its cores.
+    pub(crate) fn cpus(&self, index: usize, count: u16) -> Range<usize> {
+        let overridden = self.overrides.iter().rev().find_map(|setting| {
+            let (_, value) =
+                setting.split_once('=').filter(|(key, _)| key.trim() == "num.cores")?;
+            value.trim().parse::<NonZeroU16>().ok()
+        });
+        let cores = match overridden.map(|cores| cores.get().into()).or(self.cores) {
+            Some(cores) => cores as usize,
+            None => ((crate::cpus::count() - 1) / usize::from(count)).max(1),
+        };
+        index * cores..(index + 1) * cores
+    }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let seconds = seconds.filter(|seconds| (0.0..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0 to 10000000")

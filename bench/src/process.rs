@@ -106,12 +106,12 @@ impl Process {
         Ok(())
     }
 
-    /// Waits for the process to succeed.
-    pub(crate) async fn finish(mut self) -> anyhow::Result<()> {
+    /// Waits for the process to succeed, and returns what it printed.
+    pub(crate) async fn finish(mut self) -> anyhow::Result<String> {
         loop {
             if let Some(status) = self.child.try_wait()? {
                 ensure!(status.success(), "{} failed: {}", self.name, self.output().trim_end());
-                return Ok(());
+                return Ok(self.output());
             }
             tokio::time::sleep(25 * POLL_PERIOD).await;
         }

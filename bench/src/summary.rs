@@ -1,12 +1,12 @@
 //! Sums up repeated measurements, and lays figures out for people.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Bytes in a mebibyte.
 pub(crate) const MIB: f64 = (1 << 20) as f64;
 
 /// The middle and the extremes of some repeats.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,
     pub min: f64,
@@ -22,13 +22,18 @@ impl Spread {
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         Some(Self { median, min, max })
     }
+
+    /// How far the furthest repeat lay from the median.
+    pub(crate) fn furthest(&self) -> f64 {
+        (self.max - self.median).max(self.median - self.min)
+    }
 }
 
 /// The median, then how far the furthest repeat lay from it.
 impl std::fmt::Display for Spread {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&figure(self.median))?;
-        let furthest = (self.max - self.median).max(self.median - self.min);
+        let furthest = self.furthest();
         if furthest > 0.0 && self.median > 0.0 {
             write!(f, " ±{:.0}%", 100.0 * furthest / self.median)?;
         }

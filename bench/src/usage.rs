@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::Broker;
+use crate::cpu_time::{CpuTime, numbers};
 use crate::node::Node;
 
 /// A broker's use of the machine while it was measured, summed over its nodes.
@@ -31,9 +32,6 @@ pub struct Usage {
 pub(crate) struct Reading {
     syncs: f64,
     written_bytes: f64,
-    cpu_ticks: u64,
-    machine_ticks: u64,
-    io_wait_ticks: u64,
     peak_rss_bytes: u64,
     peak_unsynced_records: u64,
     pub(crate) journal_bytes: u64,
@@ -48,25 +46,16 @@ impl Reading {
             sum.written_bytes += metrics.sum("flushline_disk_written_bytes_total")?;
             sum.peak_unsynced_records += metrics.sum("flushline_unsynced_records_peak")? as u64;
             sum.journal_bytes += metrics.sum("flushline_journal_used_bytes")? as u64;
-            // proc(5): user and system time are the 12th and 13th fields after the command's name.
-            let stat = fs::read_to_string(format!("/proc/{}/stat", node.process()?.id()))?;
-            let ticks = numbers(stat.rsplit(')').next().unwrap_or_default(), 11, 2)?;
-            sum.cpu_ticks += ticks.iter().sum::<u64>();
         }
-        // The machine's first line has eight states, of which the fifth is I/O wait.
-        let machine = numbers(&fs::read_to_string("/proc/stat")?, 1, 8)?;
-        Ok(Self { machine_ticks: machine.iter().sum(), io_wait_ticks: machine[4], ..sum })
+        Ok(sum)
     }
 
-    pub(crate) fn since(&self, start: &Self) -> Usage {
-        let ticks_per_second = rustix::param::clock_ticks_per_second() as f64;
-        let machine_ticks = self.machine_ticks.saturating_sub(start.machine_ticks).max(1);
-        let io_wait_ticks = self.io_wait_ticks.saturating_sub(start.io_wait_ticks);
+    pub(crate) fn since(&self, start: &Self, cpu: CpuTime) -> Usage {
         Usage {
             syncs: (self.syncs - start.syncs) as u64,
             written_bytes: (self.written_bytes - start.written_bytes) as u64,
-            cpu_seconds: (self.cpu_ticks - start.cpu_ticks) as f64 / ticks_per_second,
-            io_wait_share: io_wait_ticks as f64 / machine_ticks as f64,
+            cpu_seconds: cpu.broker_seconds,
+            io_wait_share: cpu.io_wait_share,
             peak_rss_bytes: self.peak_rss_bytes,
             peak_unsynced_records: self.peak_unsynced_records,
             journal_bytes: self.journal_bytes,
@@ -81,9 +70,4 @@ pub(crate) fn peak_rss_bytes(broker: &Broker) -> anyhow::Result<u64> {
         Ok(numbers(peak_kib, 0, 1)?[0] << 10)
     };
     broker.nodes.iter().map(peak).sum()
-}
-
-fn numbers(text: &str, skip: usize, count: usize) -> anyhow::Result<Vec<u64>> {
-    let mut words = text.split_whitespace().skip(skip);
-    (0..count).map(|_| Ok(words.next().context("a line of /proc is short")?.parse()?)).collect()
 }

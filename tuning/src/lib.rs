@@ -10,13 +10,12 @@ mod setting;
 mod sweep;
 mod table;
 
-use std::fs::Permissions;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use flushline_bench::page::{check_writable, save};
 use flushline_bench::{Acks, OwnBroker, Timing, Workload};
 use serde::Serialize;
 
@@ -92,9 +91,7 @@ impl Command {
         };
         let printed = std::io::stdout().write_all(text.as_bytes());
         if let Some(path) = &self.report {
-            let mut draft = draft_beside(path)?;
-            draft.write_all(page::html(&findings).as_bytes())?;
-            draft.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
+            save("--report", path, &page::html(&findings))?;
         }
         printed?;
         Ok(if findings.advice.recommended.is_some() {
@@ -120,15 +117,6 @@ impl Command {
             !self.broker.overrides.iter().any(is_swept),
             "tune sets log.flush.interval.* itself; give --max-loss-ms or --max-loss-records instead"
         );
-        self.report.as_deref().map_or(Ok(()), |path| draft_beside(path).map(drop))
+        self.report.as_deref().map_or(Ok(()), |path| check_writable("--report", path))
     }
-}
-
-/// A new file that can take the place of `path`.
-fn draft_beside(path: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
-    ensure!(!path.is_dir(), "--report {} is a directory; name a file", path.display());
-    let directory = path.parent().unwrap_or(Path::new("."));
-    let draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory);
-    draft.with_context(|| format!("cannot write --report {}", path.display()))
 }

@@ -1,6 +1,6 @@
 //! The findings as one HTML page that loads nothing and runs no script.
 
-use html_escape::encode_text;
+use flushline_bench::page::{STYLE, encode_text, table_rows};
 
 use crate::plot::{self, Series};
 use crate::{Findings, table};
@@ -16,7 +16,7 @@ pub(crate) fn html(findings: &Findings<'_>) -> String {
     let lines = table::lines_to_paste(findings);
     format!(
         include_str!("page.html"),
-        style = include_str!("page.css"),
+        style = STYLE,
         workload = encode_text(&findings.workload.to_string()),
         repeats = findings.repeats,
         dir = encode_text(&findings.dir),
@@ -24,17 +24,8 @@ pub(crate) fn html(findings: &Findings<'_>) -> String {
         lines = encode_text(&lines),
         throughput = plot::svg(findings, "records/s", &THROUGHPUT, findings.goals.min_throughput),
         latency = plot::svg(findings, "ms", &LATENCY, findings.goals.max_p99_ms),
-        speed = rows(&table::speed(findings)),
-        cost = rows(&table::cost(findings)),
+        speed = table_rows(&table::speed(findings)),
+        cost = table_rows(&table::cost(findings)),
         legend = table::legend(findings),
     )
-}
-
-fn rows(rows: &[Vec<String>]) -> String {
-    let row = |(index, cells): (usize, &Vec<String>)| {
-        let tag = if index == 0 { "th" } else { "td" };
-        let cells = cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", encode_text(cell)));
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
-    };
-    rows.iter().enumerate().map(row).collect()
 }

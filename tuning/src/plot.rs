@@ -1,5 +1,6 @@
 //! Plots figures against the loss window, as inline SVG. Only numbers and our own names go in.
 
+use flushline_bench::page::{COLOURS, svg_text as text};
 use flushline_bench::summary::{Spread, figure};
 
 use crate::Findings;
@@ -10,8 +11,6 @@ const HEIGHT: f64 = 310.0;
 const LEFT: f64 = 80.0;
 const TOP: f64 = 32.0;
 const BOTTOM: f64 = 250.0;
-/// Told apart with any kind of colour blindness.
-const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
 
 /// A line's name, and its figure for each setting.
 pub(crate) type Series = (&'static str, fn(&Outcome) -> Spread);
@@ -103,10 +102,6 @@ pub(crate) fn svg(
         r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{unit} against the loss window">{}</svg>"#,
         shapes.join("\n")
     )
-}
-
-fn text(x: f64, y: f64, class: &str, text: &str) -> String {
-    format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{text}</text>"#)
 }
 
 fn rule(class: &str, y: f64) -> String {

@@ -6,7 +6,8 @@
 use anyhow::{Context, ensure};
 use flushline_bench::summary::Spread;
 use flushline_bench::{
-    Broker, Ending, Latency, Loss, Measurement, OwnBroker, Plan, Target, Timing, Workload,
+    Broker, Consumers, Ending, Latency, Loss, Measurement, OwnBroker, Plan, Target, Timing,
+    Workload,
 };
 use serde::Serialize;
 
@@ -48,8 +49,11 @@ pub(crate) async fn run(
     repeats: u32,
 ) -> anyhow::Result<Vec<Outcome>> {
     let progress = flushline_bench::progress_bar(u64::from(repeats) * settings.len() as u64);
-    let plan =
-        Plan { consume: true, ending: Ending::Kill, ..Plan::new(workload, timing, &progress) };
+    let plan = Plan {
+        consumers: Consumers::FirstPartition,
+        ending: Ending::Kill,
+        ..Plan::new(workload, timing, &progress)
+    };
     let mut runs = vec![Vec::new(); settings.len()];
     for repeat in 1..=repeats {
         for (&setting, runs) in settings.iter().zip(&mut runs) {

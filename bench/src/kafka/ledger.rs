@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 use std::time::Instant;
 
 use flushline_engine::batch::Header;
@@ -15,9 +16,20 @@ const DELIVERIES_MAX: usize = 1 << 20;
 pub(super) struct Ledger {
     pub(super) accounts: Vec<Account>,
     pub(super) stamps_batches: bool,
-    /// Batches of the first partition, by offset, that only one of producer and consumer has seen:
-    /// when they were due, or when they were consumed. Either may hear of a batch first.
-    deliveries: Option<HashMap<i64, Instant>>,
+    /// How many consumers read each partition.
+    readers: Vec<u32>,
+    /// By partition and offset, the batches that the producer or a consumer has yet to hear of.
+    deliveries: HashMap<(i32, i64), Delivery>,
+}
+
+/// A batch on its way. A consumer may get it before the producer gets the acknowledgement.
+#[derive(Default)]
+struct Delivery {
+    /// When the producer was to send it, once it is acknowledged.
+    due: Option<Instant>,
+    /// When consumers got it, while `due` was unknown.
+    untimed: Vec<Instant>,
+    arrivals: u32,
 }
 
 /// The batches of one partition.
@@ -44,36 +56,61 @@ impl Account {
 impl Ledger {
     pub(super) fn new(ends: &[i64]) -> Self {
         let accounts = ends.iter().copied().map(Account::at).collect();
-        Self { accounts, stamps_batches: false, deliveries: None }
+        Self { accounts, stamps_batches: false, readers: Vec::new(), deliveries: HashMap::new() }
     }
 
-    pub(super) fn time_deliveries(&mut self, is_on: bool) {
-        self.deliveries = is_on.then(HashMap::new);
+    /// From now on, times the batches of each consumer's partitions.
+    pub(super) fn time_deliveries(&mut self, assignments: Vec<Range<usize>>) {
+        self.deliveries.clear();
+        self.readers = vec![0; self.accounts.len()];
+        assignments.into_iter().flatten().for_each(|partition| self.readers[partition] += 1);
     }
 
-    /// Notes that the batch at `offset` of the first partition was due at `due`.
-    pub(super) fn produced(&mut self, offset: i64, due: Instant, meter: &Meter) {
-        if let Some(consumed) = self.meet(offset, due) {
-            meter.consumed(consumed - due);
+    /// Notes that the batch at `offset` was due at `due`.
+    pub(super) fn produced(&mut self, partition: i32, offset: i64, due: Instant, meter: &Meter) {
+        self.update((partition, offset), meter, |delivery| delivery.due = Some(due));
+    }
+
+    pub(super) fn consumed(&mut self, partition: i32, batch: Header<'_>, meter: &Meter) {
+        meter.count_consumed(batch.record_count().max(0) as u64);
+        self.update((partition, batch.base_offset().get()), meter, |delivery| {
+            delivery.untimed.push(Instant::now());
+            delivery.arrivals += 1;
+        });
+    }
+
+    fn update(&mut self, batch: (i32, i64), meter: &Meter, change: impl FnOnce(&mut Delivery)) {
+        let readers = self.readers.get(batch.0 as usize).copied().unwrap_or(0);
+        let is_full = self.deliveries.len() >= DELIVERIES_MAX;
+        if readers == 0 || (is_full && !self.deliveries.contains_key(&batch)) {
+            return;
+        }
+        let delivery = self.deliveries.entry(batch).or_default();
+        change(delivery);
+        if let Some(due) = delivery.due {
+            delivery.untimed.drain(..).for_each(|arrival| meter.time_consumed(arrival - due));
+            if delivery.arrivals >= readers {
+                self.deliveries.remove(&batch);
+            }
         }
     }
+}
 
-    pub(super) fn consumed(&mut self, offset: i64, meter: &Meter) {
-        let now = Instant::now();
-        if let Some(due) = self.meet(offset, now) {
-            meter.consumed(now - due);
-        }
-    }
+#[test]
+fn batch_is_forgotten_once_the_producer_and_every_consumer_have_heard_of_it() {
+    let mut batch =
+        flushline_engine::batch::BatchBuilder::new(flushline_engine::batch::Codec::None);
+    batch.push(0, None, Some(b"a"), &[]);
+    let (batch, meter, mut ledger) = (batch.finish(), Meter::default(), Ledger::new(&[0, 0]));
+    ledger.time_deliveries(vec![0..1, 0..1]);
 
-    /// The other side's time for `offset`, if it came first. Otherwise leaves `time` for it.
-    fn meet(&mut self, offset: i64, time: Instant) -> Option<Instant> {
-        let deliveries = self.deliveries.as_mut()?;
-        let other = deliveries.remove(&offset);
-        if other.is_none() && deliveries.len() < DELIVERIES_MAX {
-            deliveries.insert(offset, time);
-        }
-        other
-    }
+    ledger.produced(1, 0, Instant::now(), &meter);
+    assert!(ledger.deliveries.is_empty(), "nobody reads that partition");
+    ledger.consumed(0, batch.header(), &meter);
+    ledger.produced(0, 0, Instant::now(), &meter);
+    assert!(ledger.deliveries[&(0, 0)].untimed.is_empty());
+    ledger.consumed(0, batch.header(), &meter);
+    assert!(ledger.deliveries.is_empty());
 }
 
 #[test]

@@ -1,15 +1,18 @@
 //! Load for a Kafka-protocol broker: writing to a topic, and checking what it then holds.
 
+pub(crate) mod admin;
+mod consumer;
+mod group;
 mod ledger;
 mod producer;
 mod resumption;
 
 use std::cell::RefCell;
-use std::convert::Infallible;
 
 use anyhow::{Context, ensure};
 use flushline_engine::batch::{self, Header};
 use flushline_wire::client::{Client, ClientError, Dialer, Edge, Fetched, Reader, Topic};
+use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -17,6 +20,8 @@ use serde::Serialize;
 
 use crate::load::{self, Lane, Meter};
 use crate::{Broker, Measurement, Plan, Workload};
+use consumer::Consumer;
+pub use consumer::Consumers;
 use ledger::{Account, Ledger};
 use producer::Producer;
 
@@ -82,7 +87,7 @@ impl Target {
     /// # Errors
     /// The broker cannot be reached, or the topic is gone.
     pub async fn follow(&mut self) -> Result<(), ClientError> {
-        self.client = Client::new(&self.bootstrap, self.dialer.clone());
+        self.client = self.new_client();
         self.look_up().await
     }
 
@@ -133,16 +138,17 @@ impl Target {
     /// Any request fails. Nothing is retried: a retry would hide in the latencies.
     pub async fn produce(&mut self, plan: Plan<'_>) -> anyhow::Result<Measurement> {
         let meter = Meter::default();
-        self.ledger.get_mut().time_deliveries(plan.consume);
+        let assignments = plan.consumers.assignments(self.topic.leaders.len());
+        self.ledger.get_mut().time_deliveries(assignments);
+        let consumers = Consumer::all(self, plan.consumers).await?;
+        let following = try_join_all(consumers.into_iter().map(|one| one.follow(&meter)));
+        let mut client = self.new_client();
         let producers =
-            Producer::all(&mut self.client, &self.topic, plan.workload, &self.ledger, &meter)
-                .await?;
-        let reader =
-            Reader::new(Client::new(&self.bootstrap, self.dialer.clone()), self.topic.clone());
+            Producer::all(&mut client, &self.topic, plan.workload, &self.ledger, &meter).await?;
         tokio::select! {
             biased;
             measured = load::measure(producers, plan, &meter) => measured,
-            Err(error) = tail(reader, &self.ledger, &meter), if plan.consume => Err(error),
+            Err(error) = following => Err(error),
         }
     }
 
@@ -161,6 +167,19 @@ impl Target {
 
     pub(crate) fn dialer(&self) -> &Dialer {
         &self.dialer
+    }
+
+    pub(crate) fn new_client(&self) -> Client {
+        Client::new(&self.bootstrap, self.dialer.clone())
+    }
+
+    pub(crate) fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// Of each partition in turn: after its last acknowledgement, or where it was found.
+    pub(crate) fn acknowledged_ends(&self) -> Vec<i64> {
+        self.ledger.borrow().accounts.iter().map(|account| account.end).collect()
     }
 
     pub(crate) fn topic_name(&self) -> String {
@@ -223,8 +242,7 @@ impl Target {
         mut visit: impl FnMut(usize, Header<'_>, &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let accounts = self.ledger.borrow().accounts.clone();
-        let mut reader =
-            Reader::new(Client::new(&self.bootstrap, self.dialer.clone()), self.topic.clone());
+        let mut reader = Reader::new(self.new_client(), self.topic.clone());
         for index in partitions.filter(|&index| accounts[index].end > accounts[index].start) {
             reader.seek(index as i32, accounts[index].start);
         }
@@ -252,23 +270,5 @@ impl Target {
             }
         }
         Ok(())
-    }
-}
-
-/// Follows the end of the first partition, and notes when each batch arrives.
-async fn tail(
-    mut reader: Reader,
-    ledger: &RefCell<Ledger>,
-    meter: &Meter,
-) -> anyhow::Result<Infallible> {
-    reader.seek(0, ledger.borrow().accounts[0].end);
-    loop {
-        for fetched in reader.fetch().await? {
-            for bytes in batch::split(&fetched.batches) {
-                let header = Header::new(bytes)?;
-                ledger.borrow_mut().consumed(header.base_offset().get(), meter);
-                reader.seek(0, header.next_offset().get());
-            }
-        }
     }
 }

@@ -142,9 +142,7 @@ impl<'a> Producer<'a> {
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
             let header = Header::new(&request.body[place.clone()])?;
             ledger.accounts[*partition as usize].enter(result.base_offset, header);
-            if *partition == 0 {
-                ledger.produced(result.base_offset, due, self.meter);
-            }
+            ledger.produced(*partition, result.base_offset, due, self.meter);
         }
         request.batches.sort_by_key(|(_, place)| place.start);
         Ok(())
@@ -195,7 +193,13 @@ impl Encoded {
         let mut build = || {
             let mut batch = BatchBuilder::new(workload.compression);
             for _ in 0..workload.records_per_batch() {
-                batch.push(now_ms, None, Some(payload.next_value()), &[]);
+                let key = workload.keyed.then(|| payload.next_key());
+                batch.push(
+                    now_ms,
+                    key.as_ref().map(|key| &key[..]),
+                    Some(payload.next_value()),
+                    &[],
+                );
             }
             batch.finish().bytes().clone()
         };

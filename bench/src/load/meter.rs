@@ -68,6 +68,7 @@ pub(crate) struct Meter {
     phase_changed: Notify,
     total: Cell<Share>,
     measured: Cell<Share>,
+    consumed_records: Cell<u64>,
     pub(super) acknowledgement: Latencies,
     pub(super) produce_to_consume: Latencies,
 }
@@ -112,7 +113,17 @@ impl Meter {
         }
     }
 
-    pub(crate) fn consumed(&self, latency: Duration) {
+    pub(super) fn consumed_records(&self) -> u64 {
+        self.consumed_records.get()
+    }
+
+    pub(crate) fn count_consumed(&self, records: u64) {
+        if self.phase() == Phase::Measuring {
+            self.consumed_records.set(self.consumed_records() + records);
+        }
+    }
+
+    pub(crate) fn time_consumed(&self, latency: Duration) {
         if self.phase() == Phase::Measuring {
             self.produce_to_consume.record(latency);
         }

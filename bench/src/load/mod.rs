@@ -19,9 +19,11 @@ pub(crate) use lane::{Lane, Share};
 pub use meter::Latency;
 pub(crate) use meter::{Latencies, Meter, Phase};
 
+use crate::cpu_time::{CpuTime, Ticks};
+use crate::node::{self, Node};
 use crate::summary::{MIB, figure};
 use crate::usage::Reading;
-use crate::{Broker, Timing, Usage, Workload};
+use crate::{Broker, Consumers, Timing, Usage, Workload};
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -33,12 +35,17 @@ pub struct Plan<'a> {
     pub progress: &'a ProgressBar,
     /// The broker, if it was started here. Its use of the machine is then measured too.
     pub broker: Option<&'a Broker>,
-    /// Follow the first partition with a consumer, and time records from producer to consumer.
-    pub consume: bool,
+    /// The nodes of another kind of broker that was started here. Their CPU time is measured.
+    pub peer: Peer<'a>,
+    pub consumers: Consumers,
     pub ending: Ending,
     /// Measure until this is set, in place of the timing's duration.
     pub until: Option<&'a Cell<bool>>,
 }
+
+/// Running nodes that are not Flushline's.
+#[derive(Clone, Copy, Default)]
+pub struct Peer<'a>(pub(crate) &'a [Node]);
 
 /// How a run ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +66,8 @@ impl<'a> Plan<'a> {
             timing,
             progress,
             broker: None,
-            consume: false,
+            peer: Peer::default(),
+            consumers: Consumers::None,
             ending: Ending::Drain,
             until: None,
         }
@@ -81,6 +89,11 @@ pub struct Measurement {
     pub acknowledgement: Latency,
     pub produce_to_consume: Option<Latency>,
     pub broker: Option<Usage>,
+    /// Summed over the consumers.
+    #[serde(skip)]
+    pub(crate) consumed_bytes: u64,
+    #[serde(skip)]
+    pub(crate) cpu: CpuTime,
 }
 
 /// Keeps `lanes` busy for as long as `plan` says, and counts into `meter`.
@@ -103,8 +116,9 @@ pub(crate) async fn measure(
 
 /// Takes a run through its phases.
 async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
-    let room_bytes = plan.broker.map_or(Ok(u64::MAX), Broker::room_bytes)?;
-    let bytes_max = room_bytes.min(u64::from(plan.timing.max_mib) << 20);
+    let nodes = plan.broker.map_or(plan.peer.0, |broker| &broker.nodes);
+    let watched = node::watch(nodes)?;
+    let bytes_max = node::room_bytes(nodes)?.min(u64::from(plan.timing.max_mib) << 20);
     let record_size = u64::from(plan.workload.record_size);
     let spent_share = || meter.total().stored_bytes(record_size) as f64 / bytes_max as f64;
     let reading = async || match plan.broker {
@@ -119,12 +133,13 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     }
 
     let before = reading().await?;
-    let start = Instant::now();
+    let (ticks, start) = (Ticks::take(&watched)?, Instant::now());
     meter.enter(Phase::Measuring);
     let mut after = None;
     let is_due = || plan.until.map_or(start.elapsed() >= plan.timing.duration, Cell::get);
     // A slow disk or a low rate can leave a short run with nothing to report; it then goes on.
-    while spent_share() < 1.0 && !(is_due() && meter.has_samples(plan.consume)) {
+    while spent_share() < 1.0 && !(is_due() && meter.has_samples(plan.consumers != Consumers::None))
+    {
         tokio::time::sleep(TICK).await;
         let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
         plan.progress.set_message(format!("{} records/s", figure(rate)));
@@ -138,6 +153,7 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
     let ended_early = spent_share() >= 1.0;
     let after = if after.is_some() { after } else { reading().await? };
     let seconds = start.elapsed().as_secs_f64();
+    let cpu = Ticks::take(&watched)?.since(&ticks);
     if plan.ending == Ending::Drain {
         meter.enter(Phase::Draining);
     } else {
@@ -157,6 +173,8 @@ async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
         mib_per_second: (records * record_size) as f64 / MIB / seconds,
         acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
         produce_to_consume: meter.produce_to_consume.summary(),
-        broker: after.zip(before).map(|(after, before)| after.since(&before)),
+        broker: after.zip(before).map(|(after, before)| after.since(&before, cpu)),
+        consumed_bytes: meter.consumed_records() * record_size,
+        cpu,
     })
 }

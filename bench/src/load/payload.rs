@@ -11,6 +11,7 @@ pub(crate) struct Payload {
     text: Vec<u8>,
     value_len: usize,
     start: usize,
+    keys: SmallRng,
 }
 
 impl Payload {
@@ -22,7 +23,11 @@ impl Payload {
         while text.len() < STARTS + value_len {
             text.extend_from_slice(words.choose(&mut rng).expect("there are words"));
         }
-        Self { text, value_len, start: 0 }
+        Self { text, value_len, start: 0, keys: rng }
+    }
+
+    pub(crate) fn next_key(&mut self) -> [u8; 16] {
+        self.keys.random()
     }
 
     pub(crate) fn next_value(&mut self) -> &[u8] {

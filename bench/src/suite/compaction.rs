@@ -10,13 +10,11 @@ use anyhow::{Context, ensure};
 use flushline_engine::batch::{self, BatchBuilder, Codec, Header, Record, Records};
 use flushline_wire::client::{Client, ClientError, Connection, Reader, Topic};
 use futures::{StreamExt, TryStreamExt, stream};
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
+use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{IncrementalAlterConfigsRequest, ProduceRequest};
 
-use super::trials::{Figures, NoRoom, Quantity};
+use super::figures::{Figures, Missing, Quantity};
+use crate::kafka::admin;
 use crate::summary::MIB;
 use crate::{Broker, Plan, Target, usage};
 
@@ -30,7 +28,9 @@ const DISK_MIB: u32 = 1536;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const TIME_MAX: Duration = Duration::from_secs(600);
-const TOPIC_RESOURCE: i8 = 2;
+/// The lag makes the newest segment due too.
+const COMPACTED: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
 
 /// Every key once, then keys at random. The last record replaces the one before it, so that one
 /// going shows that compaction has reached the end.
@@ -45,7 +45,7 @@ fn key_at(offset: i64) -> i64 {
 
 /// `probe` is the load whose latency is measured.
 pub(super) async fn run(broker: &Broker, probe: Plan<'_>) -> anyhow::Result<Figures> {
-    ensure!(DISK_MIB <= probe.timing.max_mib, NoRoom(DISK_MIB));
+    ensure!(DISK_MIB <= probe.timing.max_mib, Missing::Room(DISK_MIB));
     let mut client = Client::new(&broker.address(), broker.dialer.clone());
     client.create_topic("table", 1, None, &[]).await?;
     let topic = client.topic("table", false).await?;
@@ -59,7 +59,7 @@ pub(super) async fn run(broker: &Broker, probe: Plan<'_>) -> anyhow::Result<Figu
     let compact = async {
         tokio::time::sleep(probe.timing.warm_up).await;
         let start = Instant::now();
-        enable(&connection, &topic).await?;
+        admin::set_configs(&mut client, "table", &COMPACTED).await?;
         let mut reader = Reader::new(client, topic.clone());
         while count(&mut reader, RECORDS - 2, |_| Ok(())).await? > 1 {
             ensure!(start.elapsed() < TIME_MAX, "compaction did not end in {TIME_MAX:?}");
@@ -105,23 +105,6 @@ fn write(
         ensure!(stored.base_offset == offsets.start, "a batch was stored out of turn");
         Ok(())
     }
-}
-
-/// The lag makes the newest segment due too.
-async fn enable(connection: &Connection, topic: &Topic) -> anyhow::Result<()> {
-    let configs = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")]
-        .map(|(k, v)| AlterableConfig::default().with_name(k.into()).with_value(Some(v.into())));
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(TOPIC_RESOURCE)
-        .with_resource_name(topic.name.0.clone())
-        .with_configs(configs.into());
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-    for answer in connection.send(&request).await?.responses {
-        ClientError::check(answer.error_code, answer.error_message.as_ref(), || {
-            "to compact".into()
-        })?;
-    }
-    Ok(())
 }
 
 async fn verify(reader: &mut Reader) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{bail, ensure};
 
-use super::trials::{Figures, Quantity};
+use super::figures::{Figures, Quantity};
 use crate::node::Node;
 use crate::{Broker, Plan, Target};
 

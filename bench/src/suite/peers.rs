@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::net::TcpListener;
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{bail, ensure};
@@ -20,13 +21,17 @@ const REDIS_MIB_MAX: u32 = 1024;
 const ANSWER_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// NATS JetStream with `sync_interval: always`, one file-backed stream.
-pub(super) async fn nats(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<Measurement> {
+pub(super) async fn nats(
+    scratch: &Scratch,
+    cpus: Range<usize>,
+    plan: Plan<'_>,
+) -> anyhow::Result<Measurement> {
     let port = free_port()?;
     let settings = format!(
         "listen: 127.0.0.1:{port}\njetstream {{ store_dir: data, sync_interval: always }}\n"
     );
     std::fs::write(scratch.path().join("nats.conf"), settings)?;
-    let _server = serve("nats-server", "--config nats.conf", port, scratch).await?;
+    let _server = serve("nats-server", "--config nats.conf", port, scratch, cpus).await?;
 
     let mut lanes = Vec::new();
     for index in 0..plan.workload.connections {
@@ -48,14 +53,18 @@ pub(super) async fn nats(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<Me
 }
 
 /// Redis Streams with `appendfsync always`, and no snapshots or rewrites to slow it.
-pub(super) async fn redis(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<Measurement> {
+pub(super) async fn redis(
+    scratch: &Scratch,
+    cpus: Range<usize>,
+    plan: Plan<'_>,
+) -> anyhow::Result<Measurement> {
     let port = free_port()?;
     let settings = format!(
         "bind 127.0.0.1\nport {port}\nsave \"\"\nappendonly yes\nappendfsync always\n\
          auto-aof-rewrite-percentage 0\n"
     );
     std::fs::write(scratch.path().join("redis.conf"), settings)?;
-    let _server = serve("redis-server", "./redis.conf", port, scratch).await?;
+    let _server = serve("redis-server", "./redis.conf", port, scratch, cpus).await?;
 
     let add = |value: &[u8]| {
         let head =
@@ -71,14 +80,18 @@ pub(super) async fn redis(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<M
 }
 
 /// Tansu on SQLite, through the same Kafka producer as Flushline.
-pub(super) async fn tansu(scratch: &Scratch, plan: Plan<'_>) -> anyhow::Result<Measurement> {
+pub(super) async fn tansu(
+    scratch: &Scratch,
+    cpus: Range<usize>,
+    plan: Plan<'_>,
+) -> anyhow::Result<Measurement> {
     let port = free_port()?;
     let address = format!("127.0.0.1:{port}");
     let arguments = format!(
         "broker --listener-url tcp://{address} --advertised-listener-url tcp://{address} \
          --storage-engine sqlite://tansu.db"
     );
-    let _server = serve("tansu", &arguments, port, scratch).await?;
+    let _server = serve("tansu", &arguments, port, scratch, cpus).await?;
     Target::open(&address, Default::default(), "log", plan.workload).await?.produce(plan).await
 }
 
@@ -91,8 +104,10 @@ async fn serve(
     arguments: &str,
     port: u16,
     scratch: &Scratch,
+    cpus: Range<usize>,
 ) -> anyhow::Result<Process> {
-    let mut server = Process::spawn(program, arguments.split(' '), scratch)?;
+    let mut server =
+        crate::on_cpus(cpus, || Process::spawn(program, arguments.split(' '), scratch))??;
     server.ready(|_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await?;
     Ok(server)
 }

@@ -1,42 +1,71 @@
-//! The speed and memory targets, as one table.
+//! Every figure that the suite reports, as one table.
 
-use serde::Serialize;
-
-use super::trials::Quantity::{self, *};
+use super::apache_kafka::Form;
+use super::figures::Quantity::{self, *};
+use super::trials::Run;
 use super::trials::Trial::{self, *};
-use Target::{Above, AtLeast, AtMost, Below, Unset};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
-#[serde(rename_all = "kebab-case")]
+/// In the order in which they run. Neighbours share a Kafka where its settings allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(super) enum Group {
     Bulk,
-    Http,
+    Keyed,
+    Connections,
     Small,
+    KafkaTools,
     FanOut,
+    WideFanOut,
+    Tail,
+    Retention,
+    Backlog,
+    ConsumerGroups,
+    Replication,
+    Idle,
+    Tls,
+    Http,
+    Failover,
     HalfLoad,
     ColdRead,
-    Peers,
-    ManyPartitions,
-    Idle,
-    Restart,
-    Compaction,
-    Replication,
-    Failover,
-    Previous,
-    Tls,
     Threads,
     Scaling,
+    ManyPartitions,
+    Restart,
+    Compaction,
+    Peers,
+    Previous,
 }
 
-/// A bound on a row's ratio to its baseline, or on its own figure if it has no baseline.
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-    Above(f64),
-    Below(f64),
-    /// The figure is only reported.
-    Unset,
+impl Group {
+    pub(super) fn name(self) -> String {
+        let value = clap::ValueEnum::to_possible_value(&self);
+        value.expect("no group is hidden").get_name().to_owned()
+    }
+
+    pub(super) fn rows(self) -> impl Iterator<Item = &'static Row> {
+        ROWS.iter().filter(move |row| row.group == self)
+    }
+
+    /// What one repeat runs, in turn.
+    pub(super) fn runs(self) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for run in self.rows().flat_map(Row::runs) {
+            if !runs.contains(&run) {
+                runs.push(run);
+            }
+        }
+        runs
+    }
+
+    /// The settings that both brokers get, beyond their defaults.
+    pub(super) fn broker_settings(self) -> &'static [&'static str] {
+        const NO_DELAY: &str = "group.initial.rebalance.delay.ms=0";
+        match self {
+            Self::Tail | Self::Retention | Self::Backlog | Self::ConsumerGroups => {
+                &[NO_DELAY, "log.retention.check.interval.ms=500"]
+            }
+            _ => &[NO_DELAY],
+        }
+    }
 }
 
 pub(super) struct Row {
@@ -44,96 +73,150 @@ pub(super) struct Row {
     pub(super) work: &'static str,
     pub(super) trial: Trial,
     pub(super) quantity: Quantity,
-    pub(super) target: Target,
+    /// Kafka runs the same trial, in both its forms.
+    pub(super) has_kafka: bool,
     /// Its name, and the trials whose figures add up to it.
     pub(super) baseline: Option<(&'static str, &'static [Trial])>,
 }
 
-#[rustfmt::skip]
-pub(super) const ROWS: &[Row] = &[
-    row(Group::Bulk, "bulk ingest", Bulk, MibPerSecond, AtLeast(0.9))
-        .beside("fio, 1 MiB write+fdatasync", &[FioWrite]),
-    row(Group::Bulk, "bulk ingest", Bulk, WrittenPerByte, AtMost(1.15)),
-    row(Group::Bulk, "bulk ingest", Bulk, CpuSecondsPerGib, AtMost(2.0))
-        .beside("only reading a socket", &[SocketRead]),
-
-    row(Group::Http, "NDJSON in 1 MiB bodies", HttpBulk, MibPerSecond, AtLeast(0.6))
-        .beside("bulk ingest", &[Bulk]),
-    row(Group::Http, "256 connections, a record a post", HttpSingles, SyncsPer100Batches, AtMost(10.0)),
-
-    row(Group::Small, "one record in flight", Small, P50Ms, AtMost(1.3))
-        .beside("fio, 4 KiB sync + round trip", &[FioSmallWrite, RoundTrip]),
-    row(Group::Small, "the same, flush.ms=100", SmallWindowed, RecordsPerSecond, AtLeast(3.0))
-        .beside("default flush setting", &[Small]),
-
-    row(Group::FanOut, "1,000 partitions a request", FanOut, MibPerSecond, AtLeast(8.0))
-        .beside("a sync for each partition", &[FileSyncs]),
-    row(Group::FanOut, "1,000 partitions a request", FanOut, MibPerSecond, AtLeast(0.4))
-        .beside("bulk ingest", &[Bulk]),
-    row(Group::FanOut, "1,000 partitions a request", FanOut, SyncsPer100Batches, AtMost(1.0)),
-
-    row(Group::HalfLoad, "half of peak load", HalfLoad, P99Ms, AtMost(3.0))
-        .beside("fio at that rate", &[FioHalfLoad]),
-    row(Group::HalfLoad, "the same, after the peak", HalfLoadWarm, P99Ms, AtMost(3.0))
-        .beside("fio at that rate", &[FioHalfLoad]),
-    row(Group::ColdRead, "cold backlog", ColdRead, MibPerSecond, AtLeast(0.8))
-        .beside("fio, 1 MiB sequential read", &[FioRead]),
-
-    row(Group::Peers, "one stream", Stream, RecordsPerSecond, Above(1.0)).beside(NATS, &[Nats]),
-    row(Group::Peers, "one stream", Stream, P99Ms, Below(1.0)).beside(NATS, &[Nats]),
-    row(Group::Peers, "one stream", Stream, RecordsPerSecond, Above(1.0)).beside(REDIS, &[Redis]),
-    row(Group::Peers, "one stream", Stream, P99Ms, Below(1.0)).beside(REDIS, &[Redis]),
-    row(Group::Peers, "one stream", Stream, RecordsPerSecond, Above(1.0)).beside(TANSU, &[Tansu]),
-    row(Group::Peers, "one stream", Stream, P99Ms, Below(1.0)).beside(TANSU, &[Tansu]),
-
-    row(Group::ManyPartitions, "10,000 partitions, 1,024 files", ManyPartitions, PeakMib, AtMost(512.0)),
-
-    row(Group::Idle, "idle", Idle, PeakMib, AtMost(64.0)),
-    row(Group::Idle, "first start", Idle, FirstStartSeconds, AtMost(2.0)),
-    row(Group::Idle, "later start", Idle, Seconds, AtMost(0.5)),
-
-    row(Group::Restart, "kill -9 to next ack, 10 GiB", RestartLarge, Seconds, Below(2.0)),
-    row(Group::Restart, "kill -9 to next ack, 10 GiB", RestartLarge, Seconds, AtMost(1.5))
-        .beside("with 1 GiB stored", &[RestartSmall]),
-    row(Group::Restart, "the journal at that kill", RestartLarge, JournalShare, AtLeast(0.75)),
-
-    row(Group::Compaction, "compacting 10M records, 1M keys", Compacting, Seconds, AtMost(120.0)),
-    row(Group::Compaction, "compacting 10M records, 1M keys", Compacting, PeakMib, AtMost(512.0)),
-    row(Group::Compaction, "produce during that compaction", Compacting, P99Ms, AtMost(2.0))
-        .beside("with nothing to compact", &[Quiet]),
-
-    row(Group::Replication, "bulk ingest, 3 replicas, one disk", Replicated, MibPerSecond, AtLeast(0.25))
-        .beside("one node", &[Bulk]),
-    row(Group::Failover, "leader's death, 3 partitions", FailoverFew, Seconds, AtMost(3.0)),
-    row(Group::Failover, "leader's death, 1,000 partitions", FailoverMany, Seconds, AtMost(3.0)),
-    row(Group::Previous, "bulk ingest", Bulk, MibPerSecond, AtLeast(0.95))
-        .beside("the build of --baseline", &[Previous]),
-    row(Group::Tls, "bulk ingest over TLS", Tls, MibPerSecond, AtLeast(0.7))
-        .beside("plaintext", &[Bulk]),
-
-    row(Group::Threads, "bulk ingest, io.backend=threads", ThreadsBulk, MibPerSecond, Unset)
-        .beside("io_uring", &[Bulk]),
-    row(Group::Threads, "one record in flight, threads", ThreadsSmall, P50Ms, Unset)
-        .beside("io_uring", &[Small]),
-    row(Group::Scaling, "zstd batches, two cores", TwoCores, MibPerSecond, Unset)
-        .beside("one core", &[OneCore]),
-    row(Group::Scaling, "bulk ingest, two cores", TwoCoresBulk, MibPerSecond, Unset)
-        .beside("one core", &[OneCoreBulk]),
-];
-
+const SWEEP: &str = "the disk's best synced writes";
+const PROBE: &str = "raw disk at that rate";
+const BULK: &str = "bulk ingest";
 const NATS: &str = "NATS JetStream";
 const REDIS: &str = "Redis Streams";
 /// It has no setting that makes it sync before it acknowledges.
 const TANSU: &str = "tansu, acks before syncing";
 
-const fn row(
-    group: Group,
-    work: &'static str,
-    trial: Trial,
-    quantity: Quantity,
-    target: Target,
-) -> Row {
-    Row { group, work, trial, quantity, target, baseline: None }
+const WIDE: &str = "16 KiB batches, 100 partitions";
+const WIDER: &str = "16 KiB batches, 1,000 partitions";
+const TINY: &str = "1 KiB batches, 1,000 partitions";
+const WIDEST: &str = "1 KiB batches, 10,000 partitions";
+const KEYED: &str = "keyed, 100 producers, 100 partitions";
+const CONNECTIONS: &str = "200 connections, a record each";
+const SMALL: &str = "one record in flight";
+const TAIL: &str = "fixed rate, consumers at the tail";
+const RETENTION: &str = "fixed rate, retention deleting";
+const BACKLOG: &str = "fixed rate, a backlog draining";
+const GROUP: &str = "1 consumer group";
+const GROUPS_10: &str = "10 consumer groups";
+const GROUPS_100: &str = "100 consumer groups";
+
+#[rustfmt::skip]
+const ROWS: &[Row] = &[
+    both(Group::Bulk, BULK, Bulk, MibPerSecond).beside(SWEEP, &[DiskSweep]),
+    own(Group::Bulk, BULK, Bulk, WrittenPerByte),
+    both(Group::Bulk, BULK, Bulk, CpuSecondsPerGib).beside("only reading a socket", &[SocketRead]),
+    both(Group::Bulk, BULK, Bulk, P99Ms),
+
+    both(Group::Keyed, KEYED, Keyed, RecordsPerSecond),
+    both(Group::Keyed, KEYED, Keyed, P99Ms),
+    both(Group::Connections, CONNECTIONS, Connections, RecordsPerSecond),
+    both(Group::Connections, CONNECTIONS, Connections, P99Ms),
+    both(Group::Connections, CONNECTIONS, Connections, CpuMicrosPerRecord),
+
+    both(Group::Small, SMALL, Small, P50Ms)
+        .beside("fio, 4 KiB sync + round trip", &[FioSmallWrite, RoundTrip]),
+    own(Group::Small, "one record in flight, flush.ms=100", SmallWindowed, RecordsPerSecond)
+        .beside("default flush setting", &[Small]),
+    both(Group::Small, SMALL, Small, RecordsPerSecond),
+    both(Group::Small, SMALL, Small, P99Ms).beside("fio, 4 KiB sync", &[FioSmallWrite]),
+
+    both(Group::KafkaTools, "Kafka's ProducerPerformance", PerfTools, ToolMibPerSecond),
+    both(Group::KafkaTools, "ProducerPerformance's work, by bench", PerfTools, MibPerSecond),
+    both(Group::KafkaTools, "Kafka's ConsumerPerformance", PerfTools, ToolReadMibPerSecond),
+    both(Group::KafkaTools, "ConsumerPerformance's work, by bench", PerfTools, ReadMibPerSecond),
+
+    both(Group::FanOut, WIDE, Spread(100, 16), MibPerSecond),
+    both(Group::FanOut, WIDE, Spread(100, 16), P99Ms),
+    own(Group::FanOut, WIDE, Spread(100, 16), SyncsPer100Batches),
+    own(Group::FanOut, WIDE, Spread(100, 16), WrittenPerByte),
+    both(Group::FanOut, WIDER, Spread(1000, 16), MibPerSecond),
+    both(Group::FanOut, WIDER, Spread(1000, 16), P99Ms),
+    own(Group::FanOut, WIDER, Spread(1000, 16), SyncsPer100Batches),
+    own(Group::FanOut, WIDER, Spread(1000, 16), WrittenPerByte),
+    both(Group::FanOut, TINY, Spread(1000, 1), MibPerSecond),
+    both(Group::FanOut, TINY, Spread(1000, 1), P99Ms),
+    own(Group::FanOut, TINY, Spread(1000, 1), SyncsPer100Batches),
+    own(Group::FanOut, TINY, Spread(1000, 1), WrittenPerByte),
+    both(Group::WideFanOut, WIDEST, Spread(10_000, 1), MibPerSecond),
+    both(Group::WideFanOut, WIDEST, Spread(10_000, 1), P99Ms),
+    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), SyncsPer100Batches),
+    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), WrittenPerByte),
+    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), PeakMib),
+
+    both(Group::Tail, TAIL, Tail, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail, P99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail, RecordsPerSecond),
+    both(Group::Retention, RETENTION, Retention, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Retention, RETENTION, Retention, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Retention, RETENTION, Retention, RecordsPerSecond),
+    both(Group::Backlog, BACKLOG, Backlog, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Backlog, BACKLOG, Backlog, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Backlog, BACKLOG, Backlog, RecordsPerSecond),
+    both(Group::Backlog, "the backlog itself", Backlog, ReadMibPerSecond),
+
+    both(Group::ConsumerGroups, GROUP, Groups(1), EndToEndP99Ms).beside(PROBE, &[ProbeGroups]),
+    both(Group::ConsumerGroups, GROUP, Groups(1), ReadMibPerSecond),
+    both(Group::ConsumerGroups, GROUP, Groups(1), CpuSecondsPerGibRead),
+    both(Group::ConsumerGroups, GROUPS_10, Groups(10), EndToEndP99Ms).beside(PROBE, &[ProbeGroups]),
+    both(Group::ConsumerGroups, GROUPS_10, Groups(10), ReadMibPerSecond),
+    both(Group::ConsumerGroups, GROUPS_10, Groups(10), CpuSecondsPerGibRead),
+    both(Group::ConsumerGroups, GROUPS_100, Groups(100), EndToEndP99Ms).beside(PROBE, &[ProbeGroups]),
+    both(Group::ConsumerGroups, GROUPS_100, Groups(100), ReadMibPerSecond),
+    both(Group::ConsumerGroups, GROUPS_100, Groups(100), CpuSecondsPerGibRead),
+
+    both(Group::Replication, "bulk ingest, 3 replicas, one disk", Replicated, MibPerSecond)
+        .beside("one node", &[Bulk]),
+    both(Group::Replication, "bulk ingest, 3 replicas, one disk", Replicated, P99Ms),
+
+    own(Group::Idle, "idle", Idle, PeakMib),
+    own(Group::Idle, "first start", Idle, FirstStartSeconds),
+    own(Group::Idle, "later start", Idle, Seconds),
+    own(Group::Tls, "bulk ingest over TLS", Tls, MibPerSecond).beside("plaintext", &[Bulk]),
+    own(Group::Http, "NDJSON in 1 MiB bodies", HttpBulk, MibPerSecond).beside(BULK, &[Bulk]),
+    own(Group::Http, "256 connections, a record a post", HttpSingles, SyncsPer100Batches),
+    own(Group::Failover, "leader's death, 3 partitions", Failover(3), Seconds),
+    own(Group::Failover, "leader's death, 1,000 partitions", Failover(1000), Seconds),
+    own(Group::HalfLoad, "half of the peak over 100 partitions", HalfLoad, P99Ms)
+        .beside(PROBE, &[ProbeHalfLoad]),
+    own(Group::ColdRead, "cold backlog", ColdRead, MibPerSecond)
+        .beside("fio, 1 MiB sequential read", &[FioRead]),
+
+    own(Group::Threads, "bulk ingest, io.backend=threads", ThreadsBulk, MibPerSecond)
+        .beside("io_uring", &[Bulk]),
+    own(Group::Threads, "one record in flight, threads", ThreadsSmall, P50Ms)
+        .beside("io_uring", &[Small]),
+    own(Group::Scaling, "zstd batches, two cores", CompressedOnCores(2), MibPerSecond)
+        .beside("one core", &[CompressedOnCores(1)]),
+    own(Group::Scaling, "bulk ingest, two cores", BulkOnCores(2), MibPerSecond)
+        .beside("one core", &[BulkOnCores(1)]),
+
+    own(Group::ManyPartitions, "10,000 partitions, 1,024 files", FileLimit, PeakMib),
+    own(Group::Restart, "kill -9 to next ack, 10 GiB", Restart(10), Seconds)
+        .beside("with 1 GiB stored", &[Restart(1)]),
+    own(Group::Compaction, "compacting 10M records, 1M keys", Compacting, Seconds),
+    own(Group::Compaction, "compacting 10M records, 1M keys", Compacting, PeakMib),
+    own(Group::Compaction, "produce during that compaction", Compacting, P99Ms)
+        .beside("with nothing to compact", &[Quiet]),
+
+    own(Group::Peers, "one stream", Stream, RecordsPerSecond).beside(NATS, &[Nats]),
+    own(Group::Peers, "one stream", Stream, P99Ms).beside(NATS, &[Nats]),
+    own(Group::Peers, "one stream", Stream, RecordsPerSecond).beside(REDIS, &[Redis]),
+    own(Group::Peers, "one stream", Stream, P99Ms).beside(REDIS, &[Redis]),
+    own(Group::Peers, "one stream", Stream, RecordsPerSecond).beside(TANSU, &[Tansu]),
+    own(Group::Peers, "one stream", Stream, P99Ms).beside(TANSU, &[Tansu]),
+    own(Group::Previous, BULK, Bulk, MibPerSecond).beside("the build of --baseline", &[Previous]),
+];
+
+/// A figure of Flushline alone.
+const fn own(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
+    Row { group, work, trial, quantity, has_kafka: false, baseline: None }
+}
+
+/// A figure of Flushline and of Kafka.
+const fn both(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
+    Row { has_kafka: true, ..own(group, work, trial, quantity) }
 }
 
 impl Row {
@@ -141,29 +224,26 @@ impl Row {
         Self { baseline: Some((name, trials)), ..self }
     }
 
-    pub(super) fn trials(&self) -> impl Iterator<Item = Trial> {
-        self.baseline.iter().flat_map(|(_, trials)| *trials).copied().chain([self.trial])
+    pub(super) fn run(&self, kafka: Option<Form>) -> Run {
+        Run { trial: self.trial, kafka }
+    }
+
+    pub(super) fn baseline_runs(&self) -> impl Iterator<Item = Run> {
+        let trials = self.baseline.iter().flat_map(|(_, trials)| *trials);
+        trials.map(|&trial| Run { trial, kafka: None })
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Run> {
+        let forms = [Form::Defaults, Form::Synced].into_iter().filter(|_| self.has_kafka);
+        let brokers = std::iter::once(None).chain(forms.map(Some));
+        brokers.map(|kafka| self.run(kafka)).chain(self.baseline_runs())
     }
 }
 
-impl Target {
-    pub(super) fn admits(self, value: f64) -> Option<bool> {
-        match self {
-            AtLeast(bound) => Some(value >= bound),
-            AtMost(bound) => Some(value <= bound),
-            Above(bound) => Some(value > bound),
-            Below(bound) => Some(value < bound),
-            Unset => None,
-        }
-    }
-
-    pub(super) fn describe(self, unit: &str) -> Option<String> {
-        match self {
-            AtLeast(bound) => Some(format!(">= {bound}{unit}")),
-            AtMost(bound) => Some(format!("<= {bound}{unit}")),
-            Above(bound) => Some(format!("> {bound}{unit}")),
-            Below(bound) => Some(format!("< {bound}{unit}")),
-            Unset => None,
-        }
-    }
+#[test]
+fn every_group_has_rows_and_no_two_rows_have_one_name() {
+    let groups = <Group as clap::ValueEnum>::value_variants();
+    assert!(groups.iter().all(|group| group.rows().next().is_some()));
+    let name = |row: &Row| (row.group, row.work, row.quantity.label(), row.baseline);
+    assert_eq!(ROWS.iter().map(name).collect::<std::collections::BTreeSet<_>>().len(), ROWS.len());
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::trials::{Figures, Quantity};
+use super::figures::{Figures, Quantity};
 use crate::load::Latencies;
 use crate::summary::MIB;
 
@@ -26,7 +26,7 @@ pub(super) async fn read_cost(duration: Duration) -> anyhow::Result<Figures> {
         }
         io::Result::Ok(())
     });
-    let reading = spawn_blocking(move || {
+    let reading = spawn_on_brokers_cpu(move || {
         let (mut request, mut requests) = (vec![0; REQUEST_BYTES], 0u32);
         let before = clock_gettime(ClockId::ThreadCPUTime);
         while far.read_exact(&mut request).is_ok() {
@@ -35,7 +35,7 @@ pub(super) async fn read_cost(duration: Duration) -> anyhow::Result<Figures> {
         (requests, Duration::try_from(clock_gettime(ClockId::ThreadCPUTime) - before))
     });
     writing.await??;
-    let (requests, cpu) = reading.await?;
+    let (requests, cpu) = reading.await??;
     let gib = f64::from(requests) * REQUEST_BYTES as f64 / MIB / 1024.0;
     Ok([(Quantity::CpuSecondsPerGib, cpu?.as_secs_f64() / gib)].into())
 }
@@ -43,7 +43,7 @@ pub(super) async fn read_cost(duration: Duration) -> anyhow::Result<Figures> {
 /// The time for a small message to be echoed.
 pub(super) async fn round_trip(duration: Duration) -> anyhow::Result<Figures> {
     let (mut near, mut far) = connected_pair()?;
-    spawn_blocking(move || {
+    spawn_on_brokers_cpu(move || {
         let mut message = [0; SMALL_REQUEST_BYTES];
         while far.read_exact(&mut message).and_then(|()| far.write_all(&message)).is_ok() {}
     });
@@ -59,6 +59,12 @@ pub(super) async fn round_trip(duration: Duration) -> anyhow::Result<Figures> {
         latencies.summary().context("no round trip fitted in --duration")
     });
     Ok([(Quantity::P50Ms, timing.await??.p50_ms)].into())
+}
+
+fn spawn_on_brokers_cpu<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<io::Result<T>> {
+    spawn_blocking(|| crate::on_cpus(0..1, work))
 }
 
 fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {

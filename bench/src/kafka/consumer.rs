@@ -1,0 +1,116 @@
+//! Consumers that follow the end of a topic during a run, and note when each batch arrives.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use flushline_engine::batch::{self, Header};
+use flushline_wire::client::{Client, Reader};
+use futures::future::{pending, try_join_all};
+
+use super::Target;
+use super::group::Member;
+use crate::load::Meter;
+
+const COMMIT_PERIOD: Duration = Duration::from_secs(1);
+
+/// No run shares a group with an earlier one, whose member would have to time out first.
+static GROUPS_MADE: AtomicU64 = AtomicU64::new(0);
+
+/// Who reads while a run writes. Records are timed from producer to consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consumers {
+    None,
+    /// One consumer, of the first partition only.
+    FirstPartition,
+    /// So many consumers share the partitions, without a group.
+    Sharing(u32),
+    /// So many groups each have one member, which reads every partition and commits its offsets.
+    Groups(u32),
+}
+
+impl Consumers {
+    /// The partitions that each consumer reads, of a topic with `count`.
+    pub(super) fn assignments(self, count: usize) -> Vec<Range<usize>> {
+        match self {
+            Self::None => Vec::new(),
+            Self::FirstPartition => std::iter::once(0..1).collect(),
+            Self::Sharing(consumers) => {
+                let consumers = count.min(consumers as usize);
+                let first = |index: usize| index * count / consumers;
+                (0..consumers).map(|index| first(index)..first(index + 1)).collect()
+            }
+            Self::Groups(groups) => vec![0..count; groups as usize],
+        }
+    }
+}
+
+pub(super) struct Consumer<'a> {
+    target: &'a Target,
+    client: Client,
+    partitions: Range<usize>,
+    member: Option<Member>,
+    /// Of every partition of the topic.
+    positions: Vec<i64>,
+}
+
+impl<'a> Consumer<'a> {
+    /// Each has joined its group, and will start at the end of what has been acknowledged.
+    pub(super) async fn all(target: &'a Target, kind: Consumers) -> anyhow::Result<Vec<Self>> {
+        let assignments = kind.assignments(target.topic.leaders.len());
+        let start = async |partitions| {
+            let (mut client, mut member) = (target.new_client(), None);
+            if let Consumers::Groups(_) = kind {
+                let group = format!("bench-{}", GROUPS_MADE.fetch_add(1, Ordering::Relaxed));
+                member = Some(Member::join(&mut client, &group, &target.topic).await?);
+            }
+            let positions = target.acknowledged_ends();
+            Ok(Self { target, client, partitions, member, positions })
+        };
+        try_join_all(assignments.into_iter().map(start)).await
+    }
+
+    pub(super) async fn follow(self, meter: &Meter) -> anyhow::Result<Infallible> {
+        let Self { target, client, partitions, member, positions } = self;
+        let mut reader = Reader::new(client, target.topic.clone());
+        partitions.for_each(|index| reader.seek(index as i32, positions[index]));
+        let positions = RefCell::new(positions);
+        let read = async {
+            loop {
+                for fetched in reader.fetch().await? {
+                    let partition = fetched.partition;
+                    for bytes in batch::split(&fetched.batches) {
+                        let header = Header::new(bytes)?;
+                        target.ledger.borrow_mut().consumed(partition, header, meter);
+                        let next = header.next_offset().get();
+                        reader.seek(partition, next);
+                        positions.borrow_mut()[partition as usize] = next;
+                    }
+                }
+            }
+        };
+        let commit = async {
+            let Some(member) = member else { return pending().await };
+            // Real groups do not commit in step.
+            tokio::time::sleep(COMMIT_PERIOD.mul_f64(rand::random())).await;
+            loop {
+                let offsets = positions.borrow().clone();
+                member.commit(&target.topic, &offsets).await?;
+                tokio::time::sleep(COMMIT_PERIOD).await;
+            }
+        };
+        tokio::select! {
+            failed = read => failed,
+            failed = commit => failed,
+        }
+    }
+}
+
+#[test]
+fn sharing_consumers_cover_each_partition_once() {
+    assert_eq!(Consumers::Sharing(3).assignments(10), [0..3, 3..6, 6..10]);
+    assert_eq!(Consumers::Sharing(4).assignments(2), [0..1, 1..2]);
+    assert_eq!(Consumers::Groups(2).assignments(5), [0..5, 0..5]);
+}
