@@ -86,7 +86,7 @@ fn numbered(numbers: std::ops::Range<u32>) -> Vec<u8> {
 #[test]
 fn lines_come_back_byte_for_byte_with_each_codec() {
     let broker = Broker::new().started();
-    let odd = b"\xef\xbb\xbfbom\r\n\n\xff\0\tbinary\n";
+    let odd = b"c\rr\n\xef\xbb\xbfbom\n\n\xff\0\tbinary\n";
     let input = [odd, &numbered(0..20_000)[..], &[b'x'; 900_000], b"\nno line end"].concat();
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
         produce(&broker, &format!("--topic {codec} --compression-codec {codec}"), &input).success();
@@ -94,6 +94,13 @@ fn lines_come_back_byte_for_byte_with_each_codec() {
         assert!(output == [&input[..], b"\n"].concat(), "{codec} changed the lines");
         assert_eq!(broker.client().read(codec, 0)[0].codec.to_string(), codec);
     }
+}
+
+#[test]
+fn lines_as_windows_saves_them_give_the_same_records() {
+    let broker = Broker::new().started();
+    produce(&broker, "--topic t", b"\xef\xbb\xbfa\r\nb\r\n").success();
+    assert_eq!(broker.client().values("t", 0), ["a", "b"]);
 }
 
 #[test]

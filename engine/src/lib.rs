@@ -39,6 +39,7 @@ pub use error::{Damage, Error, OpenError};
 pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 pub use log::Appended;
 pub use mending::{Excerpt, MendError, Replicas, Wanted};
+pub use names::is_data_directory;
 pub use offline::{Findings, KeyOwner, Offline, ToolError, View};
 pub use read::{Budget, Stamped};
 pub use recovery::Layout;

@@ -7,6 +7,11 @@ pub(crate) const LOGS: &str = "logs";
 /// The files that a store's user keeps with [`crate::Store::save`].
 pub(crate) const DOCUMENTS: [&str; 3] = ["metadata", "metadata.snapshot", "run"];
 
+/// Whether a broker has kept its records in `path`.
+pub fn is_data_directory(path: &std::path::Path) -> bool {
+    path.join(MANIFEST).exists()
+}
+
 /// Names the files of one core under one manifest.
 #[derive(Clone, Copy)]
 pub(crate) struct CoreFiles {

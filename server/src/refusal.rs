@@ -20,13 +20,14 @@ pub(crate) enum Refusal {
     Repeated(String),
     #[error("the topic has changed meanwhile; try again")]
     Outdated,
+    /// With the indexes of the records that are at fault.
     #[error("a compacted topic takes only records with a key")]
-    KeylessRecord,
+    KeylessRecords(Box<[i32]>),
     #[error(
         "the timestamp {timestamp} is more than {limit_ms} ms {setting} the broker's time; set \
          the producer's clock, or raise the topic's message.timestamp.{setting}.max.ms"
     )]
-    InvalidTimestamp { timestamp: i64, setting: &'static str, limit_ms: i64 },
+    InvalidTimestamp { timestamp: i64, setting: &'static str, limit_ms: i64, records: Box<[i32]> },
     #[error("the topic exists already")]
     TopicExists,
     #[error("a topic's name is 1 to 249 of the characters a-z A-Z 0-9 . _ - and not . or ..")]
@@ -128,6 +129,14 @@ pub(crate) enum Refusal {
 }
 
 impl Refusal {
+    /// The indexes of the records for which a batch was refused.
+    pub(crate) fn records(&self) -> &[i32] {
+        match self {
+            Self::KeylessRecords(records) | Self::InvalidTimestamp { records, .. } => records,
+            _ => &[],
+        }
+    }
+
     /// Whether the cluster mends it by itself, so that the same request may succeed later.
     pub(crate) fn is_passing(&self) -> bool {
         use Refusal::*;

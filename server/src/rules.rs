@@ -19,6 +19,8 @@ pub(crate) enum Rule {
     ElectComplete,
     /// After a crash, a replica leads only once its log has been compared with others.
     CompareAfterCrash,
+    /// A leader that committed alone, and lacks what it once shared, waits for the other replicas.
+    SharedRecords,
     /// A data directory that is not the one which the node's last run left is not trusted.
     LastRun,
     /// A log that is missing, or that a repair has cut, is not trusted.
@@ -46,7 +48,7 @@ pub(crate) enum Rule {
 #[cfg(test)]
 thread_local! {
     /// A simulated cluster runs on one thread.
-    pub(crate) static DROPPED: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    pub(crate) static DROPPED: std::cell::Cell<[Option<Rule>; 2]> = const { std::cell::Cell::new([None; 2]) };
 }
 
 impl Rule {
@@ -57,6 +59,6 @@ impl Rule {
 
     #[cfg(test)]
     pub(crate) fn holds(self) -> bool {
-        DROPPED.get() != Some(self)
+        !DROPPED.get().contains(&Some(self))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
-use flushline_wire::client::{ClientError, Connection, DEFAULT_TIMEOUT};
+use flushline_wire::client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -122,7 +122,8 @@ impl Command {
         let names = [&self.topic, &self.broker, &self.user, &self.entity_name];
         let name = names.into_iter().find_map(Clone::clone);
         let name = name.or(self.entity_default.then(String::new)).map(StrBytes::from);
-        let connection = self.connect.connection().await?;
+        let mut client = self.connect.client()?;
+        let connection = client.any_connection().await?;
         if self.alter {
             let name = name.context("--alter needs --entity-name")?;
             return self.alter(&connection, entity, name).await;
@@ -133,7 +134,15 @@ impl Command {
             Some(name) => vec![name],
             None => all_names(&connection, entity).await?,
         };
-        for names in names.chunks(NAMES_PER_REQUEST) {
+        // A broker describes only itself.
+        let per_request = if entity == Entity::Brokers { 1 } else { NAMES_PER_REQUEST };
+        for names in names.chunks(per_request) {
+            let connection = match &*names[0] {
+                id if entity == Entity::Brokers && !id.is_empty() => {
+                    broker(&mut client, id).await?
+                }
+                _ => connection.clone(),
+            };
             let mut text = String::new();
             for (name, settings) in names.iter().zip(describe(&connection, entity, names).await?) {
                 self.write(&mut text, entity, name, &settings)?;
@@ -219,6 +228,13 @@ impl Entity {
             Self::Brokers => format!("broker {name}"),
         }
     }
+}
+
+async fn broker(client: &mut Client, id: &str) -> anyhow::Result<Connection> {
+    let id = id.parse().ok().with_context(|| format!("a broker's id is a number, not {id:?}"))?;
+    let address = client.brokers_by_id().await?.remove(&id);
+    let address = address.with_context(|| format!("no running broker has the id {id}"))?;
+    Ok(client.connection(&address).await?)
 }
 
 async fn all_names(connection: &Connection, entity: Entity) -> anyhow::Result<Vec<StrBytes>> {

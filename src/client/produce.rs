@@ -1,4 +1,4 @@
-//! `flushline produce`: each line of standard input becomes one record, byte for byte.
+//! `flushline produce`: each line of standard input becomes one record.
 
 use anyhow::{Context, ensure};
 use flushline_engine::batch::Codec;
@@ -8,13 +8,15 @@ use super::TopicOptions;
 use super::producer::Producer;
 use super::properties::Properties;
 
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const READ_BYTES: usize = 512 << 10;
 /// Far above what brokers take by default; it only stops input that has no line ends.
 const LINE_BYTES_MAX: usize = 64 << 20;
 
 /// Write each line of standard input to a topic, and succeed once all are acknowledged
 ///
-/// A line ends at a line feed. Every other byte, a carriage return too, is part of the record.
+/// A line ends at LF or CRLF. Every other byte is part of the record, but for a UTF-8 byte order
+/// mark at the start of the input.
 #[derive(clap::Args)]
 pub(crate) struct Command {
     #[command(flatten)]
@@ -62,7 +64,10 @@ async fn send_lines(
             if is_due { unsent.len() } else { last_line_end.map_or(0, |at| searched + at + 1) };
         for line in unsent[..whole].split_inclusive(|&byte| byte == b'\n') {
             line_number += 1;
-            match parse(line.strip_suffix(b"\n").unwrap_or(line), separator) {
+            let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
+            let line =
+                line.strip_prefix(BYTE_ORDER_MARK).filter(|_| line_number == 1).unwrap_or(line);
+            match parse(line, separator) {
                 Ok((key, value)) => producer.push(key, value).await?,
                 Err(fault) => {
                     return Ok(Err(fault.context(format!("stopped before line {line_number}"))));

@@ -26,7 +26,7 @@ fn each_value_is_described_with_its_source() {
     let client = broker.client();
     client.create_topic("t", 1, &[("cleanup.policy", "Delete, compact")]);
     for (kind, resource, name, value, source) in [
-        (TOPIC, "t", "cleanup.policy", "compact,delete", 1),
+        (TOPIC, "t", "cleanup.policy", "delete,compact", 1),
         (TOPIC, "t", "retention.ms", "120000", 4),
         (TOPIC, "t", "min.insync.replicas", "1", 5),
         (BROKER, "1", "num.cores", "2", 4),
@@ -93,6 +93,50 @@ fn refused_change_names_its_cause_and_changes_nothing() {
     let checked = client.call(&edit_request("t", &[valid]).with_validate_only(true));
     assert_eq!(checked.responses[0].error_code, 0);
     assert_eq!(client.own_settings("t"), ["segment.ms=5000"]);
+}
+
+#[test]
+fn unknown_setting_can_be_deleted_and_any_negative_size_keeps_all() {
+    let (_broker, client) = with_topic(&[]);
+    let mut request = edit_request("t", &[("no.such.setting", ""), ("retention.bytes", "-2")]);
+    request.resources[0].configs[0].config_operation = 1;
+    assert_eq!(client.call(&request).responses[0].error_code, 0);
+    assert_eq!(client.own_settings("t"), ["retention.bytes=-2"]);
+}
+
+#[test]
+fn refused_batch_names_the_records_that_are_at_fault() {
+    let (_broker, client) = with_topic(&[("cleanup.policy", "compact")]);
+    let key = Some(&b"k"[..]);
+    for (records, error, named) in [
+        (&[(0, key), (0, None)][..], InvalidRecord, &[1][..]),
+        (&[(i64::MAX, key), (0, key), (0, None)], InvalidTimestamp, &[0, 2]),
+    ] {
+        let mut builder = BatchBuilder::new(Codec::None);
+        records.iter().for_each(|&(time, key)| builder.push(time, key, Some(b"v"), &[]));
+        let response = client.call(&produce_request("t", [(0, builder.finish().bytes().clone())]));
+        assert_eq!(produced(&response), [Err(error)]);
+        let errors = &response.responses[0].partition_responses[0].record_errors;
+        assert_eq!(Vec::from_iter(errors.iter().map(|it| it.batch_index)), named);
+    }
+}
+
+#[test]
+fn topic_that_exists_is_refused_for_that_whatever_else_is_wrong() {
+    let (_broker, client) = with_topic(&[]);
+    let mut request = create_request("t", 1, &[("no.such.setting", "1")]);
+    request.topics[0].replication_factor = 3;
+    assert_eq!(client.call(&request).topics[0].error_code, TopicAlreadyExists.code());
+}
+
+#[test]
+fn brokers_minimum_of_replicas_refuses_only_a_lower_factor_that_was_asked_for() {
+    let broker = Broker::new().with("min.insync.replicas", 2).started();
+    let (client, mut request) = (broker.client(), create_request("t", 1, &[]));
+    assert_eq!(client.call(&request).topics[0].error_code, InvalidConfig.code());
+    request.topics[0].replication_factor = -1;
+    assert_eq!(client.call(&request).topics[0].error_code, 0);
+    assert_eq!(client.produce("t", 0, batch(&["v"])), Ok(0));
 }
 
 #[test]

@@ -309,7 +309,7 @@ impl Broker {
 }
 
 /// Bound and never listening, so that nobody else is given the port between two starts.
-fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSocket {
+pub(super) fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSocket {
     let _visit = namespace.map(Namespace::enter);
     let reservation = TcpSocket::new_v4().unwrap();
     reservation.set_reuseaddr(true).unwrap();

@@ -37,7 +37,7 @@ const GROUP_SEGMENTS_MAX: usize = 128;
 pub struct Compaction {
     dirty_ratio_min: f64,
     lag_ms_min: i64,
-    lag_ms_max: i64,
+    pub(super) lag_ms_max: i64,
     tombstone_ms: i64,
     memory_bytes: usize,
 }
@@ -111,6 +111,11 @@ struct Scope {
     horizon: Option<Offset>,
 }
 
+/// A pass would stop at damage, and keep the mend from its turn.
+pub(super) fn is_compactable(log: &Log) -> bool {
+    log.compacting.is_none() && log.status == Status::Online && !log.is_damaged()
+}
+
 /// Runs one pass if the log is due for it, and returns whether it did.
 pub(crate) async fn compact(
     core: &Core,
@@ -119,28 +124,11 @@ pub(crate) async fn compact(
     below: Offset,
 ) -> Result<bool, Error> {
     let now_ms = core.clock.expiry_ms();
-    let (scope, stale) = {
+    let scope = {
         let state = &mut *core.state.borrow_mut();
         let log = state.live(id)?;
-        // A pass would stop at the damage, and keep the mend from its turn.
-        if log.compacting.is_some() || log.status != Status::Online || log.is_damaged() {
-            return Ok(false);
-        }
-        let age_max = policy.lag_ms_max.min(log.config.segment_ms);
-        let stale = log
-            .state
-            .open_segment()
-            .filter(|open| now_ms.saturating_sub(open.opened_ms) >= age_max);
-        let found = (policy.due(&log.state, log.stable(below), now_ms), stale.map(|open| open.id));
-        if log.state.segments.iter().any(|segment| !segment.open && segment.is_dirty()) {
-            state.checkpoints.wanted = true;
-            core.wake.commit.notify_one();
-        }
-        found
+        is_compactable(log).then(|| policy.due(&log.state, log.stable(below), now_ms)).flatten()
     };
-    if let Some(segment) = stale {
-        core.stage(id, Change::Close(segment))?;
-    }
     let Some(scope) = scope else { return Ok(false) };
     let secret = core.state.borrow_mut().random.random();
     let latest =

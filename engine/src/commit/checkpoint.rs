@@ -92,7 +92,7 @@ pub(crate) struct Checkpoints {
     pub(crate) failures: usize,
     pub(crate) run_bytes: u64,
     pub(crate) completed: u64,
-    pub(super) running: bool,
+    pub(crate) running: bool,
     /// How many bytes the running one had to write, and has written.
     due_bytes: u64,
     pub(super) written_bytes: u64,

@@ -241,7 +241,10 @@ impl Story {
             let (store, below) = (self.world.store(number), offset(self.sent.len()));
             let policy = Compaction::default().dirty_ratio_min(0.0).tombstone_ms(1);
             self.world
-                .finish(async move { store.compact(partition(number), policy, below).await })
+                .finish(async move {
+                    store.finish_segments(&[(partition(number), policy)]).await;
+                    store.compact(partition(number), policy, below).await
+                })
                 .unwrap();
             let later = self.world.machine.now() + Duration::from_millis(50);
             self.world.step_until("time has passed", |world| world.machine.now() >= later);

@@ -82,3 +82,26 @@ fn dropping_any_rule_is_caught() {
         );
     }
 }
+
+#[test]
+fn segment_that_is_too_old_is_compacted_in_the_sweep_that_closes_it() {
+    use crate::batch::{BatchBuilder, Codec};
+    use crate::{Compaction, LogConfig, Offset};
+
+    let run = |seed, rules| {
+        let (mut world, log) = (world::World::new(seed, rules), world::partition(0));
+        world.start(None).unwrap().unwrap();
+        let (store, policy) = (world.store(0), Compaction::default().lag_ms(0, 0));
+        store.create(log, "t", LogConfig::default()).unwrap();
+        let mut builder = BatchBuilder::new(Codec::None);
+        (0..2).for_each(|_| builder.push(1, Some(b"key"), Some(b"value"), &[]));
+        store.append(log, builder.finish()).unwrap();
+        let is_compacted = world.finish(async move {
+            store.sync(log, Offset::new(2)).await.unwrap();
+            store.finish_segments(&[(log, policy)]).await;
+            store.compact(log, policy, Offset::new(2)).await.unwrap()
+        });
+        assert!(is_compacted);
+    };
+    assert_passes(run, 0..20);
+}

@@ -257,7 +257,10 @@ impl Scenario {
             let policy = Compaction::default().dirty_ratio_min(0.0).tombstone_ms(30);
             let policy = policy.memory_bytes(self.world.pick(150..2000));
             self.world
-                .finish(async move { store.compact(partition(log), policy, below).await })
+                .finish(async move {
+                    store.finish_segments(&[(partition(log), policy)]).await;
+                    store.compact(partition(log), policy, below).await
+                })
                 .unwrap();
         } else {
             let retention = Retention::default().bytes(self.world.pick(0..3000));
@@ -337,6 +340,7 @@ impl Scenario {
             self.world.finish(async move {
                 let policy = policy.dirty_ratio_min(0.0).tombstone_ms(30);
                 for _ in 0..3 {
+                    store.finish_segments(&[(partition(LEADER), policy)]).await;
                     store.compact(partition(LEADER), policy, below).await.unwrap();
                     clock.sleep_until(clock.now() + Duration::from_millis(300)).await;
                 }

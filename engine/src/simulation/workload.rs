@@ -195,7 +195,10 @@ impl World {
             .tombstone_ms(self.pick(0..200))
             .memory_bytes(self.pick(100..2000));
         let client = client.clone();
-        async move { client.store.compact(client.id, policy, offset(below)).await }
+        async move {
+            client.store.finish_segments(&[(client.id, policy)]).await;
+            client.store.compact(client.id, policy, offset(below)).await
+        }
     }
 
     pub(super) fn create(&mut self, number: usize) {

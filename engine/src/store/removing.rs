@@ -40,6 +40,13 @@ impl Store {
         start.map_or(Ok(()), |start| core.move_start(self.id(partition)?, start))
     }
 
+    /// Closes the segments of these logs that are too old to stay open, and waits a while for
+    /// their closed segments to reach the disk. [`Self::compact`] passes over all others.
+    pub async fn finish_segments(&self, logs: &[(PartitionId, Compaction)]) {
+        let logs = logs.iter().filter_map(|&(it, policy)| Some((self.id(it).ok()?, policy)));
+        cleanup::finish_segments(self.core(), logs).await;
+    }
+
     /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did
     /// not all fit in memory, it is due again at once.
     ///

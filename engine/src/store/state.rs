@@ -327,7 +327,8 @@ impl Core {
         }
         let file = self.io.disk.locate(&place.segment.path(&log.state.directory()));
         let cause = format!("cannot write {file}: {fault}");
-        tracing::error!("{} is offline until a restart: {cause}", log.state.name());
+        let remedy = if fault.is_missing() { "`flushline repair`" } else { "a restart" };
+        tracing::error!("{} is offline until {remedy}: {cause}", log.state.name());
         log.status = Status::Offline(cause.into());
         log.forget_staged();
         state.changes.note(log.state.partition);

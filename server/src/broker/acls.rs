@@ -36,7 +36,7 @@ impl Session {
     /// What each filter removed, in order. An ACL is listed under the first that matches it.
     pub(crate) async fn remove_acls(
         &self,
-        filters: Vec<Result<impl Fn(&Acl) -> bool, Refusal>>,
+        filters: Vec<impl Fn(&Acl) -> bool>,
     ) -> Vec<Result<Vec<Acl>, Refusal>> {
         let ready = self.authorize_change(|| {
             self.permit_on_acls(Action::Alter)?;
@@ -49,13 +49,13 @@ impl Session {
             return vec![Err(refusal); filters.len()];
         }
         let (mut kept, mut found) = (Vec::from_iter(self.metadata().acls().iter()), Vec::new());
-        for filter in filters {
-            found.push(filter.map(|matches| Vec::from_iter(kept.extract_if(.., |it| matches(it)))));
+        for matches in filters {
+            found.push(Vec::from_iter(kept.extract_if(.., |it| matches(it))));
             tokio::task::yield_now().await;
         }
-        let all = found.iter().flatten().flatten().cloned().collect();
+        let all = found.iter().flatten().cloned().collect();
         let removed = self.change_acls("removed", AccessChange::RemoveAcls, all).await;
-        found.into_iter().map(|found| removed.clone().and(found)).collect()
+        found.into_iter().map(|found| removed.clone().and(Ok(found))).collect()
     }
 
     /// Checks the caller's permission again whenever another change has come in between.

@@ -149,7 +149,12 @@ impl Session {
         &self,
         targets: &[Target<'_>],
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let mut seen = BTreeSet::new();
+        let names = targets.iter().filter_map(|target| match *target {
+            Target::Name(name) => Some(name),
+            Target::Id(_) => None,
+        });
+        let (repeats, mut seen) =
+            (Repeats::among(Vec::from_iter(names).into_iter()), BTreeSet::new());
         let plans = targets.iter().map(|target| {
             check_count(targets.len())?;
             let metadata = self.metadata();
@@ -158,6 +163,7 @@ impl Session {
             }
             let topic = match *target {
                 Target::Name(name) => {
+                    repeats.check(name)?;
                     self.permit(Action::Delete, Resource::Topic, name)?;
                     metadata.topic(name).ok_or(Refusal::UnknownPartition)?
                 }
@@ -299,13 +305,23 @@ impl Session {
 
     fn plan_topic(&self, topic: &NewTopic, asked: &mut Asked) -> Plan<CreatedTopic> {
         self.check_new_name(topic.name)?;
+        // First, as callers such as Kafka Connect go on only after this refusal.
+        if self.metadata().topic(topic.name).is_some() {
+            return Err(Refusal::TopicExists);
+        }
         let id = TopicId::new(self.new_uuid());
         let assignments = self.assign(id, topic, asked)?;
         let (partitions, factor) = (assignments.len() as i32, assignments[0].len());
         let edits = topic.settings.iter();
         let edits = edits.map(|&(name, value)| Edit { operation: Operation::Set, name, value });
         let overrides = self.settings().edit(Overrides::new(), &edits.collect::<Vec<_>>())?;
-        self.check_in_sync_min(&overrides, factor.max(1))?;
+        // A client that leaves both numbers to the broker cannot mend their mismatch.
+        let has_chosen = topic.replication_factor.is_some()
+            || !topic.assignments.is_empty()
+            || overrides.contains_key("min.insync.replicas");
+        if has_chosen {
+            self.check_in_sync_min(&overrides, factor.max(1))?;
+        }
         let settings = self.settings().topic_defaults.with(&overrides);
 
         let command = Command::CreateTopic {

@@ -11,7 +11,7 @@ use futures::future::{join, join_all};
 use super::Session;
 use super::admin::Repeats;
 use crate::cores::Core;
-use crate::metadata::{Action, Command, Topic};
+use crate::metadata::{Action, Command, Partition, Topic};
 use crate::refusal::Refusal;
 use crate::settings::{Described, Edit, FlushRule, Operation, Overrides};
 
@@ -68,12 +68,16 @@ impl Session {
         }
     }
 
-    /// Also gives `min.insync.replicas` its value, which follows from the replicas unless it is set.
     pub(crate) fn describe_topic(&self, topic: &Topic) -> Vec<Described> {
-        let mut all = self.settings().describe_topic(&topic.overrides);
-        let configured = self.metadata().election_rules_of(topic).in_sync_min;
+        self.describe_settings(&topic.overrides, topic.partitions[0].factor())
+    }
+
+    /// Also gives `min.insync.replicas` its value, which follows from the replicas unless it is set.
+    pub(crate) fn describe_settings(&self, overrides: &Overrides, factor: usize) -> Vec<Described> {
+        let mut all = self.settings().describe_topic(overrides);
+        let configured = self.metadata().election_rules().with(overrides).in_sync_min;
         for described in all.iter_mut().filter(|it| it.name == "min.insync.replicas") {
-            described.value = Some(topic.partitions[0].in_sync_min(configured).to_string());
+            described.value = Some(Partition::in_sync_min_of(factor, configured).to_string());
         }
         all
     }

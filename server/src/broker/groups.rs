@@ -125,9 +125,20 @@ impl GroupSession {
         match self.session.broker.courier.vouch(id, caller, Vec::from_iter(home)).await {
             Ok((transaction, included)) if !included.is_empty() => Ok(transaction),
             Err(TransactionError::Fenced) => Err(GroupError::FencedProducer),
+            Err(TransactionError::UnknownProducer) => Err(GroupError::UnknownProducer),
             Err(error) if error.is_passing() => Err(GroupError::Loading),
             _ => Err(GroupError::NotInTransaction),
         }
+    }
+
+    /// Each partition's outcome, in order, of a commit whose transaction was not vouched for.
+    pub(crate) fn refuse(&self, commits: Vec<Commit>, error: &GroupError) -> Vec<Outcome<()>> {
+        let metadata = self.session.metadata();
+        let refuse = |commit: Commit| match error {
+            GroupError::Denied(_) => Err(error.clone()),
+            _ => self.locate(commit.partition, &metadata).and(Err(error.clone())),
+        };
+        commits.into_iter().map(refuse).collect()
     }
 
     /// Each partition's outcome, in order, once the offsets are durable.
@@ -154,10 +165,14 @@ impl GroupSession {
         let answer = self.group.commit(claim, offsets, transaction);
         async move {
             let stored = self.report(answer.get().await);
-            match stored {
-                Err(GroupError::Denied(_)) => vec![stored; checked.len()],
-                _ => checked.into_iter().map(|checked| checked.and(stored.clone())).collect(),
-            }
+            // In Kafka's order of precedence.
+            let outcome = |checked: Outcome<()>| match (&stored, &checked) {
+                (Err(GroupError::Denied(_)), _) | (Err(_), Err(GroupError::MetadataTooLarge)) => {
+                    stored.clone()
+                }
+                _ => checked.and(stored.clone()),
+            };
+            checked.into_iter().map(outcome).collect()
         }
     }
 

@@ -11,18 +11,16 @@ use crate::settings::TopicSettings;
 
 /// What a producer writes for a record without a time.
 const NO_TIMESTAMP: i64 = -1;
+/// A refusal names this many of a batch's records at most, which bounds the answer.
+const RECORDS_NAMED_MAX: usize = 16;
 
 /// The batch that is to be stored for `bytes`, which arrive at `now_ms`.
 pub(super) fn admit(topic: &TopicSettings, bytes: Bytes, now_ms: i64) -> Result<Batch, Refusal> {
     check_size(topic, &bytes)?;
     let mut batch = Batch::validate(bytes, topic.decompressed_bytes_max())?;
-    if topic.is_compacted() && batch.has_keyless_record() {
-        return Err(Refusal::KeylessRecord);
-    }
+    check_records(topic, &batch, now_ms)?;
     if topic.stamps_append_time() {
         batch = batch.with_append_time(now_ms);
-    } else {
-        check_times(topic, &batch, now_ms)?;
     }
     if let Some(codec) = topic.codec() {
         batch = batch.with_codec(codec, topic.decompressed_bytes_max())?;
@@ -69,23 +67,41 @@ fn check_size(topic: &TopicSettings, batch: &[u8]) -> Result<(), Refusal> {
     if bytes > bytes_max { Err(Refusal::BatchTooLarge { bytes, bytes_max }) } else { Ok(()) }
 }
 
-fn check_times(topic: &TopicSettings, batch: &Batch, now_ms: i64) -> Result<(), Refusal> {
+/// Refuses a batch that has a record with a timestamp out of bounds, or without a key that it needs.
+fn check_records(topic: &TopicSettings, batch: &Batch, now_ms: i64) -> Result<(), Refusal> {
     let (before_ms, after_ms) = topic.timestamp_ms_max();
-    let check = |timestamp: i64| {
-        let (setting, limit_ms) = match timestamp {
-            NO_TIMESTAMP => return Ok(()),
-            _ if timestamp.saturating_sub(now_ms) > after_ms => ("after", after_ms),
-            _ if now_ms.saturating_sub(timestamp) > before_ms => ("before", before_ms),
-            _ => return Ok(()),
-        };
-        Err(Refusal::InvalidTimestamp { timestamp, setting, limit_ms })
+    let broken_bound = |timestamp: i64| match timestamp {
+        _ if timestamp == NO_TIMESTAMP || topic.stamps_append_time() => None,
+        _ if timestamp.saturating_sub(now_ms) > after_ms => Some(("after", after_ms)),
+        _ if now_ms.saturating_sub(timestamp) > before_ms => Some(("before", before_ms)),
+        _ => None,
     };
-    check(batch.header().max_timestamp())?;
     // The header has only the latest time, so a bound on the earliest costs a second reading.
-    if before_ms < i64::MAX {
-        for record in Records::new(batch.bytes(), topic.decompressed_bytes_max())?.iter() {
-            check(record?.timestamp())?;
+    let needs_reading = topic.is_compacted() && batch.has_keyless_record()
+        || broken_bound(batch.header().max_timestamp()).is_some()
+        || before_ms < i64::MAX && !topic.stamps_append_time();
+    if !needs_reading {
+        return Ok(());
+    }
+    let (mut records, mut mistimed) = (Vec::new(), None);
+    for (index, record) in
+        (0..).zip(Records::new(batch.bytes(), topic.decompressed_bytes_max())?.iter())
+    {
+        let record = record?;
+        let bound = broken_bound(record.timestamp());
+        let is_keyless = topic.is_compacted() && record.key().is_none();
+        if !is_keyless {
+            mistimed = mistimed.or(bound.map(|bound| (record.timestamp(), bound)));
+        }
+        if (is_keyless || bound.is_some()) && records.len() < RECORDS_NAMED_MAX {
+            records.push(index);
         }
     }
-    Ok(())
+    match mistimed {
+        Some((timestamp, (setting, limit_ms))) => {
+            Err(Refusal::InvalidTimestamp { timestamp, setting, limit_ms, records: records.into() })
+        }
+        None if records.is_empty() => Ok(()),
+        None => Err(Refusal::KeylessRecords(records.into())),
+    }
 }

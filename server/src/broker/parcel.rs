@@ -39,7 +39,7 @@ pub(crate) struct Addressee {
 pub(crate) enum Unfit {
     #[error("the record is larger than the {0} bytes that the topic's max.message.bytes allows")]
     TooLarge(usize),
-    #[error("{}", Refusal::KeylessRecord)]
+    #[error("{}", Refusal::KeylessRecords(Box::default()))]
     Keyless,
     #[error("the topic has no partition {index}; its last is {last}")]
     NoSuchPartition { index: i32, last: usize },

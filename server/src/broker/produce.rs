@@ -237,7 +237,11 @@ impl Produce<'_> {
             Some((producer, admissions)) if *producer == Producer::of(batch.header()) => {
                 admissions.get(&partition).cloned().unwrap_or(Err(Refusal::NotLeader))
             }
-            _ => Err(Error::NotInTransaction.into()),
+            Some(_) => Err(Error::NotInTransaction.into()),
+            None => {
+                let why = "a transactional batch needs a transactional id in its request";
+                Err(Refusal::Denied(Resource::TransactionalId, why.into()))
+            }
         }
     }
 

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use flushline_engine::{LeaderEpoch, PartitionId};
+use flushline_engine::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -44,6 +44,8 @@ pub(super) enum Call {
     Recall(NodeId),
     /// Stands for a large call that the node has taken in pieces.
     Uploaded(UploadId),
+    /// Level 2. As `LogEnds`, with the start of each log.
+    LogRanges(Vec<(PartitionId, LeaderEpoch)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +68,7 @@ pub(super) enum Reply {
         /// The asker's run that had registered by then.
         run: Option<u64>,
     },
+    LogRanges(Vec<(Offset, LogEnd)>),
 }
 
 impl Controller {
@@ -179,6 +182,10 @@ impl Controller {
             Call::Recall(node) => Ok(self.recall(node)),
             Call::Time => Ok(Reply::Time(self.trusted_time_ms())),
             Call::LogEnds(wanted) => Ok(Reply::LogEnds((self.own_logs)(wanted).await)),
+            Call::LogRanges(wanted) => {
+                let logs = (self.own_logs)(wanted).await;
+                Ok(Reply::LogRanges(logs.into_iter().map(|log| (log.start, log)).collect()))
+            }
             Call::Heartbeat { node, epoch, applied } => {
                 self.sessions.borrow_mut().hear(
                     (node, epoch),

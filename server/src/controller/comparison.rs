@@ -2,7 +2,7 @@
 //!
 //! This asks the replicas and proposes the winners; `verdict` decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use flushline_engine::{LeaderEpoch, PartitionId};
@@ -18,6 +18,8 @@ use crate::refusal::Refusal;
 
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Outlasts the elections that follow a restart.
+const COMPLAINT_DELAY: Duration = Duration::from_secs(5);
 
 /// Looks at this node's logs of partitions that have no leader in the given epochs.
 pub(crate) type OwnLogs =
@@ -38,6 +40,24 @@ impl Controller {
                 // What is still without a leader is due again.
                 let _ = self.elect_by_logs(due).await;
             }
+        }
+    }
+
+    /// Tells the operator which brokers the partitions without a leader wait for.
+    pub(super) async fn name_awaited_brokers(&self) {
+        let (mut snapshots, mut named) = (self.quorum.snapshots(), BTreeSet::new());
+        loop {
+            sleep(COMPLAINT_DELAY).await;
+            let awaited = awaited_brokers(&snapshots.borrow_and_update());
+            if !awaited.is_subset(&named) {
+                tracing::warn!(
+                    "partitions have no leader, and wait for broker(s) {awaited:?}, which may have \
+                     records that the others lack; start them, or give up one that is gone for \
+                     good with `flushline cluster unregister --id N`"
+                );
+            }
+            named = awaited;
+            let _ = snapshots.changed().await;
         }
     }
 
@@ -105,12 +125,20 @@ impl Controller {
         wanted: Vec<(PartitionId, LeaderEpoch)>,
     ) -> Vec<(NodeId, LogEnd)> {
         let Some(broker) = metadata.brokers().get(node) else { return Vec::new() };
-        let (call, address) = (Call::LogEnds(wanted), &broker.registration.peer_address);
+        let address = &broker.registration.peer_address;
+        let call =
+            if metadata.level() >= 2 { Call::LogRanges(wanted) } else { Call::LogEnds(wanted) };
         let reply = match node == self.settings.node_id {
             true => Ok(self.serve(call).await),
             false => self.call(Door::Broker, address, &call, ANSWER_WAIT_MAX).await,
         };
-        let Ok(Reply::LogEnds(logs)) = reply else { return Vec::new() };
+        let logs = match reply {
+            Ok(Reply::LogEnds(logs)) => logs,
+            Ok(Reply::LogRanges(logs)) => {
+                logs.into_iter().map(|(start, log)| LogEnd { start, ..log }).collect()
+            }
+            _ => return Vec::new(),
+        };
         logs.into_iter()
             .filter(|log| log.broker_epoch == broker.epoch)
             .map(|log| (node, log))
@@ -121,6 +149,23 @@ impl Controller {
 /// Whether the partition has no leader, and enough of its replicas run to compare their logs.
 pub(crate) fn awaits_comparison(metadata: &Metadata, id: PartitionId) -> bool {
     comparison_of(metadata, id).is_some_and(|it| it.is_promising())
+}
+
+/// The stopped brokers that partitions with a running replica and no leader rely on. If such a
+/// partition relies on none, any of its stopped replicas may have the most records.
+fn awaited_brokers(metadata: &Metadata) -> BTreeSet<NodeId> {
+    let (mut awaited, brokers) = (BTreeSet::new(), metadata.brokers());
+    for (_, partition) in metadata.partitions().filter(|(_, it)| it.leader.is_none()) {
+        let (running, mut stopped): (Vec<NodeId>, Vec<_>) =
+            partition.replicas.iter().partition(|&&node| brokers.is_active(node));
+        if stopped.iter().any(|&node| partition.relies_on(node)) {
+            stopped.retain(|&node| partition.relies_on(node));
+        }
+        if !running.is_empty() {
+            awaited.extend(stopped.into_iter().filter(|&node| brokers.get(node).is_some()));
+        }
+    }
+    awaited
 }
 
 fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>> {

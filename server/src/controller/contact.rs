@@ -17,6 +17,8 @@ use crate::refusal::Refusal;
 const TRY_TIME_MIN: Duration = Duration::from_secs(2);
 /// How long the clients that come back are served, before they are sent away again.
 const STAY: Duration = Duration::from_secs(10);
+/// The same if this node's own disk is failing, so that it could take no write.
+const STAY_WITH_FAILING_DISK: Duration = Duration::from_secs(1);
 
 /// This node's contact with the quorum, from any thread.
 #[derive(Clone)]
@@ -79,9 +81,24 @@ impl Controller {
              reached and have free disk space"
         );
         self.is_cut_off.send_replace(true);
-        while self.catch_up(STAY).await.is_err() {
-            self.is_cut_off.send_replace(true);
+        let dismiss = async {
+            let mut served = Duration::ZERO;
+            loop {
+                sleep(STAY_WITH_FAILING_DISK).await;
+                served += STAY_WITH_FAILING_DISK;
+                if served >= STAY || self.has_failing_disk.get() {
+                    served = Duration::ZERO;
+                    self.is_cut_off.send_replace(true);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = async { while self.catch_up(STAY).await.is_err() {} } => {}
+            never = dismiss => never,
         }
+        // If the disk still fails, this node now hears of its successors.
+        self.has_failing_disk.set(false);
         self.is_cut_off.send_replace(false);
         tracing::info!("this node reaches the quorum again");
     }

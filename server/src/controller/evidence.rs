@@ -26,6 +26,8 @@ pub(crate) struct RunRecord {
     pub(crate) runs: BTreeSet<u64>,
     /// Of the partitions that have other replicas. They may lag.
     pub(crate) watermarks: Arc<Watermarks>,
+    /// The wall time by which things expired. It may lag by an hour.
+    pub(crate) time_ms: Option<i64>,
 }
 
 impl RunRecord {

@@ -98,6 +98,7 @@ pub(crate) struct Controller {
     /// Those that the metrics have counted, or that were another node's to count.
     elections: Cell<Elections>,
     is_leaving: Cell<bool>,
+    has_failing_disk: Cell<bool>,
     /// Each `true` that is sent dismisses the clients.
     is_cut_off: watch::Sender<bool>,
 }
@@ -125,6 +126,7 @@ impl Controller {
             sessions,
             elections,
             is_leaving,
+            has_failing_disk: Cell::new(false),
             is_cut_off,
         };
         (Rc::new(controller), proposer)
@@ -132,6 +134,7 @@ impl Controller {
 
     /// Resolves only when the node must stop.
     pub(crate) async fn run(self: Rc<Self>, findings: Findings, record: RunRecord) -> Halt {
+        self.timekeeper.borrow_mut().resume(self.clock.raw.now(), record.time_ms);
         let work = async {
             futures::join!(
                 // First, so that it limits this node's vote before any call is answered.
@@ -166,6 +169,7 @@ impl Controller {
                     futures::join!(
                         self.fence_the_silent(last_leader),
                         self.compare_logs(),
+                        self.name_awaited_brokers(),
                         self.keep_up()
                     );
                 }

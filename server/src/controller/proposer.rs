@@ -113,9 +113,15 @@ impl Proposer {
         let _ = self.visit(|controller| async move { controller.leave().await }).await;
     }
 
-    /// If this node is the active controller, has another voter take over.
-    pub(crate) async fn pass_on_control(&self) {
-        let _ = self.visit(|controller| async move { controller.quorum.pass_on().await }).await;
+    /// With a failing disk, an active controller has another voter take over.
+    pub(crate) async fn set_failing_disk(&self, is_failing: bool) {
+        let done = self.visit(move |controller| async move {
+            controller.has_failing_disk.set(is_failing);
+            if is_failing {
+                controller.quorum.pass_on().await;
+            }
+        });
+        let _ = done.await;
     }
 
     /// Answers another node's call on the quorum or the controller.

@@ -89,7 +89,8 @@ impl Controller {
         let last =
             self.metadata().brokers().get(self.settings.node_id).map(|it| it.registration.run);
         let runs = last.into_iter().filter(|run| record.runs.contains(run)).chain([self.run]);
-        let record = RunRecord { runs: runs.collect(), watermarks: record.watermarks.clone() };
+        let (watermarks, time_ms) = (record.watermarks.clone(), Some(self.time_to_record_ms()));
+        let record = RunRecord { runs: runs.collect(), watermarks, time_ms };
         // If that fails, the next start trusts its logs less than it could.
         let _ = futures::join!(record.save(&self.store), self.check_clock());
     }

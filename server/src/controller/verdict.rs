@@ -19,6 +19,9 @@ pub(crate) struct LogEnd {
     pub(crate) end: Offset,
     /// This run's start has cut a torn tail, or a repair came before it.
     pub(crate) may_be_cut: bool,
+    /// A call of its own brings this, as level 1 has no place for it.
+    #[serde(skip)]
+    pub(crate) start: Offset,
 }
 
 impl LogEnd {
@@ -54,7 +57,7 @@ impl Comparison<'_> {
         let unproven = self.partition.unproven.iter().filter(|&&node| is_running(node)).count();
         unproven >= 2 && !self.had_window
             || unproven >= 1 && self.partition.committed.is_some()
-            || self.includes_all_that_matter(is_running)
+            || self.includes_all_that_matter(is_running, false)
     }
 
     /// The winner among the replicas that `log_of` knows.
@@ -68,29 +71,42 @@ impl Comparison<'_> {
             .committed
             .as_ref()
             .is_some_and(|it| unproven.iter().any(|log| log.reaches(it)));
+        let is_rolled_back =
+            partition.shared.as_ref().is_some_and(|it| !unproven.iter().any(|log| log.reaches(it)));
         let has_witness = !self.had_window && unproven.iter().any(|log| !log.may_be_cut);
-        let verdict = match self.includes_all_that_matter(|node| log_of(node).is_some()) {
+        let verdict = match self
+            .includes_all_that_matter(|node| log_of(node).is_some(), is_rolled_back)
+        {
             _ if is_proven || has_witness && unproven.len() >= 2 => Verdict::Complete,
             false => Verdict::Unclean,
-            true if self.had_window || unproven.is_empty() => Verdict::BestLeft,
+            true if self.had_window || unproven.is_empty() || is_rolled_back => Verdict::BestLeft,
             true if partition.committed.is_some() => Verdict::BestLeft,
             true if has_witness => Verdict::Complete,
             true => Verdict::Torn,
         };
 
-        // Of equal logs the last wins: the most trusted, and then the most preferred.
+        // Of equal logs the last wins: the one that has missed no deletion, then the most trusted,
+        // and then the most preferred.
         let mut logs: Vec<_> =
             partition.replicas.iter().rev().filter_map(|&it| Some((it, log_of(it)?))).collect();
-        logs.sort_by_key(|(node, log)| (partition.unproven.contains(node), !log.may_be_cut));
+        logs.sort_by_key(|(node, log)| {
+            (log.start, partition.unproven.contains(node), !log.may_be_cut)
+        });
         fullest(logs.into_iter()).map(|(node, log)| (node, log, verdict))
     }
 
     /// Whether no replica outside `among` can have a committed record that those inside lack.
-    fn includes_all_that_matter(&self, among: impl Fn(NodeId) -> bool) -> bool {
+    fn includes_all_that_matter(
+        &self,
+        among: impl Fn(NodeId) -> bool,
+        is_rolled_back: bool,
+    ) -> bool {
         let Partition { replicas, unproven, doubtful, .. } = self.partition;
         // If each of the last members has lost records, one that left earlier may have the most.
         let may_have_most = |node: NodeId| {
-            self.brokers.level() >= 2 && unproven.is_empty() && self.brokers.get(node).is_some()
+            self.brokers.level() >= 2
+                && (unproven.is_empty() || is_rolled_back)
+                && self.brokers.get(node).is_some()
         };
         !(unproven.is_empty() && doubtful.is_empty())
             && replicas
@@ -121,6 +137,7 @@ mod tests {
             last_epoch: epoch.map(LeaderEpoch::new),
             end: Offset::new(end),
             may_be_cut: false,
+            start: Offset::default(),
         }
     }
 
@@ -181,6 +198,24 @@ mod tests {
         partition.committed = Some(Box::new(Committed { high_watermark: end, end, last_epoch }));
         assert_eq!(decide(&partition, [torn(9), None, None]), (1, Verdict::Complete));
         assert_eq!(decide(&partition, [whole(8), None, None]), (1, Verdict::Unclean));
+    }
+
+    #[test]
+    fn lone_leader_that_lacks_what_it_had_shared_waits_for_every_replica() {
+        let mut partition = leaderless(&[], &[1], &[]);
+        let (end, last_epoch) = (Offset::new(9), Some(LeaderEpoch::new(0)));
+        partition.shared = Some(Box::new(Committed { high_watermark: end, end, last_epoch }));
+        assert_eq!(decide(&partition, [whole(9), None, None]), (1, Verdict::Complete));
+        assert_eq!(decide(&partition, [whole(8), whole(2), None]), (1, Verdict::Unclean));
+        assert_eq!(decide(&partition, [whole(8), whole(2), whole(9)]), (3, Verdict::BestLeft));
+    }
+
+    #[test]
+    fn of_equal_logs_the_one_that_missed_no_deletion_wins() {
+        let shortened = || Some(LogEnd { start: Offset::new(3), ..log(Some(0), 9) });
+        let both = leaderless(&[], &[1, 2], &[]);
+        assert_eq!(decide(&both, [whole(9), shortened(), None]).0, 2);
+        assert_eq!(decide(&leaderless(&[], &[], &[2]), [whole(9), shortened(), whole(9)]).0, 2);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //!
 //! Raft is safe only while every voter remembers what it has accepted. So from its start until it
 //! has caught up, a voter first hears the others. It supports no candidate with a shorter log than
-//! one of theirs, and none at all if they know of a later run of this node.
+//! one of theirs. If they know of a later run of this node, it must have heard them all.
 
 use std::time::Duration;
 
@@ -33,24 +33,25 @@ impl Controller {
             return std::future::pending().await;
         }
         self.quorum.support(Support::Nobody);
-        let (began, call) = (Instant::now(), Call::Recall(node));
+        let (began, call, mut is_older_copy) = (Instant::now(), Call::Recall(node), false);
         loop {
             let ask = |address| self.call(Door::Controller, address, &call, ANSWER_WAIT_MAX);
             let (mut answers, mut fullest) = (0, None);
             for reply in join_all(others.iter().map(|it| ask(it))).await {
                 let Ok(Reply::Recalled { last_entry, applied, run }) = reply else { continue };
                 let is_ahead = self.quorum.last_entry().is_none_or(|(_, index)| applied > index);
-                if is_ahead && run.is_some_and(|run| !record.runs.contains(&run)) {
+                if !is_older_copy && is_ahead && run.is_some_and(|run| !record.runs.contains(&run))
+                {
                     tracing::warn!(
-                        "the data directory is older than this node's last run; it does not vote \
-                         until the other voters have elected a leader, so start them"
+                        "the data directory is older than this node's last run; it votes only \
+                         once every other voter runs"
                     );
-                    self.quorum.support(Support::Nobody);
-                    return std::future::pending().await;
+                    is_older_copy = true;
                 }
                 (answers, fullest) = (answers + 1, fullest.max(last_entry));
             }
-            let needed = match has_crashed && began.elapsed() < ALL_VOTERS_WAIT_MAX {
+            let needed = match is_older_copy || has_crashed && began.elapsed() < ALL_VOTERS_WAIT_MAX
+            {
                 true => others.len(),
                 false => self.quorum.voter_count() / 2,
             };

@@ -1,9 +1,10 @@
 //! Keeps a wrong wall clock from deleting anything.
 //!
 //! Time is kept as an offset from the monotonic clock. The trusted offset follows the wall clock's
-//! drift, but not its jumps: a jump is believed once another broker agrees, or once it has lasted an
-//! hour. Nothing expires by a time later than the trusted one, or than every other broker's. Nothing
-//! is stamped with a time earlier than the trusted one, or than every other broker's.
+//! drift, but not its jumps: a jump is believed once the other brokers side with it, or once it has
+//! lasted an hour. Nothing expires by a time later than the trusted one, or than every other
+//! broker's. Nothing is stamped with a time earlier than the trusted one, or than every other
+//! broker's. A broker that has no others checks its start against the time of its last run.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ use crate::rules::Rule;
 const TOLERANCE_MS: i64 = 5000;
 /// How long a jump must last before it is believed.
 const JUMP_HOLD: Duration = Duration::from_secs(3600);
+/// A start that seems to come later than this after the last run may have a wrong clock.
+const LONG_STOP_MS: i64 = 86_400_000;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const ANSWER_WAIT_MAX: Duration = Duration::from_millis(500);
 const PEERS_ASKED_MAX: usize = 4;
@@ -85,18 +88,38 @@ pub(super) struct Timekeeper {
     jumped_at: Option<Duration>,
     /// The trusted times of the brokers that last answered.
     peers_ms: Vec<i64>,
+    /// The offset at which the last run's time would go on, and until when that counts.
+    last_run: Option<(i64, Duration)>,
     /// Whether another broker has agreed with the trusted time in this run.
     is_confirmed: bool,
     is_doubted: bool,
 }
 
 impl Timekeeper {
+    /// Takes in the wall time that the last run has recorded.
+    pub(super) fn resume(&mut self, now: Duration, time_ms: Option<i64>) {
+        self.last_run =
+            time_ms.map(|ms| (ms.saturating_sub(now.as_millis() as i64), now + JUMP_HOLD));
+    }
+
+    /// The last run's offset, while nothing vouches for the much later `offset_ms`.
+    fn held_ms(&self, now: Duration, offset_ms: i64) -> Option<i64> {
+        let (last_ms, until) = self.last_run.filter(|_| self.peers_ms.is_empty())?;
+        (now < until && offset_ms.saturating_sub(last_ms) > LONG_STOP_MS).then_some(last_ms)
+    }
+
     /// Takes a reading of the wall clock, and gives the floor and the ceiling.
     fn observe(&mut self, now: Duration, wall_ms: i64) -> (i64, i64) {
         let offset_ms = wall_ms - now.as_millis() as i64;
         let agrees = |other_ms: &i64| other_ms.abs_diff(offset_ms) <= TOLERANCE_MS as u64;
+        let was_held = self.trusted_ms.and_then(|it| self.held_ms(now, it));
+        let is_corrected = was_held.is_some_and(|it| (it..=it + LONG_STOP_MS).contains(&offset_ms));
+        let backs_trusted = |peer_ms: &i64| {
+            self.trusted_ms.is_some_and(|it| it.abs_diff(*peer_ms) <= TOLERANCE_MS as u64)
+        };
         if self.trusted_ms.is_none_or(|it| agrees(&it))
-            || self.peers_ms.iter().any(agrees)
+            || self.peers_ms.iter().any(agrees) && !self.peers_ms.iter().any(backs_trusted)
+            || is_corrected
             || now >= *self.jumped_at.get_or_insert(now) + JUMP_HOLD
             || !Rule::SteadyClock.holds()
         {
@@ -122,7 +145,8 @@ impl Timekeeper {
             (true, false) => tracing::info!("this machine's clock is believed again"),
             _ => {}
         }
-        (floor_ms, ceiling_ms)
+        let held_ms = self.held_ms(now, trusted_ms);
+        (floor_ms, held_ms.map_or(ceiling_ms, |it| it + TOLERANCE_MS))
     }
 }
 
@@ -139,6 +163,23 @@ impl Controller {
     pub(super) fn trusted_time_ms(&self) -> i64 {
         let (clock, trusted_ms) = (&self.clock.raw, self.timekeeper.borrow().trusted_ms);
         trusted_ms.map_or(clock.wall_ms(), |offset_ms| clock.now().as_millis() as i64 + offset_ms)
+    }
+
+    /// The time that the next run is to check its start against.
+    pub(super) fn time_to_record_ms(&self) -> i64 {
+        let (now, time_ms) = (self.clock.raw.now(), self.trusted_time_ms());
+        let offset_ms = time_ms - now.as_millis() as i64;
+        let Some(held_ms) = self.timekeeper.borrow().held_ms(now, offset_ms) else {
+            return time_ms;
+        };
+        if !self.metadata().has_peers() {
+            tracing::info!(
+                "by this machine's clock the last run was {} day(s) ago; in case that is wrong, \
+                 what has expired since is kept for another hour",
+                (offset_ms - held_ms) / LONG_STOP_MS
+            );
+        }
+        held_ms + now.as_millis() as i64
     }
 
     /// Before this node may lead. It gives up after a few tries: all nodes may have new addresses.
@@ -170,7 +211,7 @@ impl Controller {
         while let Some(answer) = answers.next().await {
             peers_ms.extend(answer);
             // One broker that agrees settles it, so a silent one need not hold up a start.
-            let own_ms = clock.wall_ms() - clock.now().as_millis() as i64;
+            let own_ms = self.trusted_time_ms() - clock.now().as_millis() as i64;
             if answer.is_some_and(|ms| ms.abs_diff(own_ms) <= TOLERANCE_MS as u64) {
                 break;
             }
@@ -212,6 +253,25 @@ mod tests {
             assert_eq!(look(timekeeper, seconds, days), (100, 100));
         }
         assert_eq!(look(timekeeper, 6601, 92), (92, 92));
+    }
+
+    #[test]
+    fn jump_is_not_believed_on_the_word_of_one_broker_against_another() {
+        let timekeeper = &mut Timekeeper::default();
+        look(timekeeper, 0, 100);
+        timekeeper.peers_ms = vec![108 * DAY_MS, 100 * DAY_MS];
+        assert_eq!(look(timekeeper, 1, 108), (100, 100));
+    }
+
+    #[test]
+    fn start_long_after_the_last_run_expires_by_that_run_for_an_hour_or_until_corrected() {
+        let resumed =
+            || Timekeeper { last_run: Some((100 * DAY_MS, JUMP_HOLD)), ..Timekeeper::default() };
+        let (lasting, corrected) = (&mut resumed(), &mut resumed());
+        assert_eq!(look(lasting, 0, 108), (108, 100));
+        assert_eq!(look(lasting, 3600, 108), (108, 108));
+        assert_eq!(look(corrected, 0, 108), (108, 100));
+        assert_eq!(look(corrected, 1, 101), (101, 101));
     }
 
     #[test]

@@ -47,6 +47,13 @@ impl Core {
             true => Some(replica.durable_everywhere()),
             false => Some(replica.high_watermark()),
         };
+        let mut logs = Vec::new();
+        let note = async |partition, policy, _| {
+            logs.push((partition, policy));
+            Ok(())
+        };
+        self.sweep("list", policy, limit, note).await;
+        self.store.finish_segments(&logs).await;
         self.sweep("compact", policy, limit, compact).await;
         passes > 0
     }

@@ -36,11 +36,12 @@ impl Core {
             Ok(replica.is_idle() && !replica.is_cutting && replica.epoch() == epoch)
         });
         is_still.ok()?.then_some(())?;
-        let end = self.store.offsets(partition).ok()?.appended();
+        let offsets = self.store.offsets(partition).ok()?;
+        let (start, end) = (offsets.start(), offsets.appended());
         let (broker_epoch, last_epoch) =
             (self.broker_epoch(&self.adopted())?, self.epoch_before(partition, end));
         let may_be_cut = self.store.has_cut_torn_tail() || self.store.is_repaired(partition);
-        Some(LogEnd { partition, broker_epoch, last_epoch, end, may_be_cut })
+        Some(LogEnd { partition, broker_epoch, last_epoch, end, may_be_cut, start })
     }
 
     /// Of the partitions that have other replicas, as far as the records below are durable here.

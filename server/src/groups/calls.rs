@@ -72,7 +72,7 @@ pub(crate) struct Listed {
     pub(crate) protocol_type: Name,
 }
 
-/// Protocol, metadata and assignments are empty unless the group is stable.
+/// Protocol and metadata are empty unless the group is stable.
 #[derive(Debug)]
 pub(crate) struct Described {
     pub(crate) state: State,

@@ -139,7 +139,7 @@ impl Coordinator {
         turn: &mut Turn,
     ) -> Outcome<()> {
         if claim.generation >= 0 && !self.groups.contains_key(id) {
-            return Err(GroupError::IllegalGeneration);
+            return Err(GroupError::UnknownGroup);
         }
         self.check_room(id, turn)?;
         let has_offsets = !offsets.is_empty();

@@ -49,6 +49,8 @@ pub(crate) enum GroupError {
     Unstable,
     #[error("the transaction has timed out, or a newer producer has this transactional.id")]
     FencedProducer,
+    #[error("the transactional.id has expired, or belongs to another producer id")]
+    UnknownProducer,
     #[error("the producer has no open transaction that includes the group")]
     NotInTransaction,
     #[error("a limit is reached; delete unused groups, or raise {0}")]

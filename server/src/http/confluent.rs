@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::cursor::{Cursor, cause, unquote};
 use super::failure::{Failure, Status};
 use super::ingest::{Intake, first_failure};
+use super::jackson;
 use super::media::Format;
 use super::reply::{self, Reply};
 use crate::broker::{Delivery, Record, Session};
@@ -108,6 +109,10 @@ async fn add(item: &str, format: Format, intake: &mut Intake<'_>) -> Result<usiz
         .map_err(|error| Failure::invalid(format!("invalid record: {:.200}", cause(&error))))?;
     let decode = |field| bytes_of(field, format);
     let (key, value) = (key.map(decode).transpose()?, value.map(decode).transpose()?);
+    let key = match key {
+        Some(json) if format == Format::ConfluentJson => Some(jackson::respell(&json)?.into()),
+        other => other,
+    };
     intake.add(Record { partition, key: key.as_deref(), value: value.as_deref() }).await
 }
 

@@ -9,6 +9,7 @@ mod connection;
 mod cursor;
 mod failure;
 mod ingest;
+mod jackson;
 mod json;
 mod lines;
 mod login;

@@ -30,12 +30,13 @@ const MATCH: i8 = 2;
 pub(super) fn operations(session: &Session, resource: Resource, name: &str) -> i32 {
     use Action::*;
     let actions: &[Action] = match resource {
+        Resource::Cluster if !session.may(Describe, resource, name) => &[],
         Resource::Topic => {
             &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
         }
-        Resource::Group => &[Read, Delete, Describe],
+        Resource::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
         Resource::Cluster => {
-            &[Create, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite]
+            &[Create, Alter, Describe, ActAsNode, DescribeConfigs, AlterConfigs, IdempotentWrite]
         }
         Resource::TransactionalId => &[Write, Describe],
     };
@@ -54,7 +55,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
     Ok(call.later(async move {
-        let found = filter(wanted).and_then(|is_wanted| session.acls(is_wanted));
+        let found = session.acls(filter(wanted));
         let (code, message) = codes::of_outcome(&found);
         let found = found.unwrap_or_default();
         let alike =
@@ -130,10 +131,10 @@ fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
     })
 }
 
-fn filter(wanted: DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Refusal> {
-    let wanted_host = wanted.host_filter.as_deref().map(address).transpose()?;
+fn filter(wanted: DeleteAclsFilter) -> impl Fn(&Acl) -> bool {
+    let wanted_host = wanted.host_filter.as_deref().map(|host| address(host).ok());
     let fits = |wanted: i8, code: i8| wanted == ANY || wanted == code;
-    Ok(move |acl: &Acl| {
+    move |acl: &Acl| {
         let name = wanted.resource_name_filter.as_deref();
         let is_named = match wanted.pattern_type_filter {
             MATCH => name.is_none_or(|name| acl.applies_to(name)),
@@ -146,8 +147,8 @@ fn filter(wanted: DeleteAclsFilter) -> Result<impl Fn(&Acl) -> bool, Refusal> {
             && fits(wanted.operation, acl.rule.action as i8)
             && fits(wanted.permission_type, acl.rule.permission as i8)
             && wanted.principal_filter.as_deref().is_none_or(|it| *it == *acl.rule.principal)
-            && wanted_host.is_none_or(|host| host == acl.rule.host)
-    })
+            && wanted_host.is_none_or(|host| host == Some(acl.rule.host))
+    }
 }
 
 /// Kafka takes a host's name too, and then never matches it: a denial that denies nothing.

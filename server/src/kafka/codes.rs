@@ -22,7 +22,7 @@ pub(super) fn of(refusal: &Refusal) -> i16 {
         Refusal::UnknownMechanism => Code::UnsupportedSaslMechanism,
         Refusal::Relayed { .. } => Code::UnknownServerError,
         Refusal::Repeated(_) | Refusal::Outdated => Code::InvalidRequest,
-        Refusal::KeylessRecord => Code::InvalidRecord,
+        Refusal::KeylessRecords(_) => Code::InvalidRecord,
         Refusal::InvalidTimestamp { .. } => Code::InvalidTimestamp,
         Refusal::TopicExists => Code::TopicAlreadyExists,
         Refusal::InvalidTopicName => Code::InvalidTopicException,

@@ -53,7 +53,9 @@ async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result
     let mut outcomes = partitions.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
-            partition_data(outcome, call.version).with_partition_index(asked.partition)
+            let mut data = partition_data(outcome, call.version);
+            data.aborted_transactions.take_if(|_| request.isolation_level == 0);
+            data.with_partition_index(asked.partition)
         });
         FetchableTopicResponse::default()
             .with_topic(topic.topic.clone())
@@ -81,6 +83,7 @@ fn partition_data(outcome: Result<(Extent, Batches), Refusal>, version: i16) -> 
         Err(refusal) => PartitionData::default()
             .with_error_code(codes::for_client(&refusal, version >= STORAGE_ERROR_VERSION))
             .with_high_watermark(-1)
+            .with_aborted_transactions(None)
             .with_records(Some(Bytes::new())),
     }
 }

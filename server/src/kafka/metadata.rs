@@ -26,6 +26,7 @@ use crate::refusal::Refusal;
 
 const NULL_NAME_VERSION: i16 = 12;
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 
 /// The error code of each topic that could not be created.
 type Failures = BTreeMap<TopicName, i16>;
@@ -119,11 +120,15 @@ pub(super) async fn describe_cluster(
             .with_controller_id(BrokerId(session.settings().node_id))
             .with_brokers(brokers.collect())
     } else {
+        let error = match request.endpoint_type {
+            CONTROLLER_ENDPOINTS => ResponseError::MismatchedEndpointType,
+            _ => ResponseError::UnsupportedEndpointType,
+        };
         DescribeClusterResponse::default()
-            .with_error_code(ResponseError::MismatchedEndpointType.code())
+            .with_error_code(error.code())
             .with_error_message(Some(text("this is a broker's address; ask for brokers")))
     };
-    if request.include_cluster_authorized_operations {
+    if request.include_cluster_authorized_operations && response.error_code == 0 {
         response.cluster_authorized_operations =
             acls::operations(&session, Resource::Cluster, CLUSTER);
     }

@@ -132,11 +132,12 @@ pub(super) async fn for_leader_epoch(
         let mut answers = answers.into_iter().map(Fields::from);
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {
-                EpochEndOffset::default()
-                    .with_partition(asked.partition)
-                    .with_error_code(found.error_code)
-                    .with_leader_epoch(found.epoch)
-                    .with_end_offset(found.offset)
+                let end = EpochEndOffset::default().with_partition(asked.partition);
+                let end = end.with_error_code(found.error_code);
+                match stated_epoch(asked.leader_epoch) {
+                    Some(_) => end.with_leader_epoch(found.epoch).with_end_offset(found.offset),
+                    None => end,
+                }
             });
             OffsetForLeaderTopicResult::default()
                 .with_topic(topic.topic.clone())

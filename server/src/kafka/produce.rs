@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::{Call, Hangup, Pending, Reply, codes, text};
@@ -77,6 +79,10 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
                     let knows_storage_error = call.version >= STORAGE_ERROR_VERSION;
                     (partition.base_offset, partition.log_append_time_ms) = (-1, -1);
                     partition.error_code = codes::for_client(&refusal, knows_storage_error);
+                    let named = refusal.records().iter();
+                    let named = named
+                        .map(|&index| BatchIndexAndErrorMessage::default().with_batch_index(index));
+                    partition.record_errors = named.collect();
                     partition.error_message = Some(text(refusal));
                 }
             }

@@ -2,6 +2,7 @@
 //!
 //! Each takes effect before the connection's next request is read.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -29,13 +30,13 @@ pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending
     let outcomes = session.create_topics(&topics, request.validate_only).await;
 
     Ok(call.later(async move {
-        let mut results = Vec::new();
-        for (asked, outcome) in request.topics.into_iter().zip(outcomes) {
+        let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+        let answers = request.topics.into_iter().zip(outcomes);
+        for (asked, outcome) in answers.filter(|(asked, _)| seen.insert(asked.name.clone())) {
             let (code, message) = codes::of_outcome(&outcome);
             let result = CreatableTopicResult::default().with_name(asked.name);
             let result = result.with_error_code(code).with_error_message(message);
             results.push(match outcome {
-                Ok(created) if request.validate_only => describe(&session, result, &created),
                 Ok(created) => describe(&session, result, &created).with_topic_id(created.id.get()),
                 Err(_) => result,
             });
@@ -56,7 +57,10 @@ pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending
     });
     let outcomes = session.delete_topics(&targets.collect::<Vec<_>>()).await;
 
-    let results = asked.into_iter().zip(outcomes).map(|(asked, outcome)| {
+    let mut seen = BTreeSet::new();
+    let answers = asked.into_iter().zip(outcomes);
+    let answers = answers.filter(|(asked, _)| seen.insert((asked.name.clone(), asked.topic_id)));
+    let results = answers.map(|(asked, outcome)| {
         let (code, message) = codes::of_outcome(&outcome);
         let (name, id) = match outcome {
             Ok(topic) => (Some(text(&topic.name).into()), topic.id.get()),
@@ -80,7 +84,8 @@ pub(super) async fn grow(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
     });
     let outcomes = session.grow_topics(&growths.collect::<Vec<_>>(), request.validate_only).await;
 
-    let results = request.topics.into_iter().zip(outcomes).map(|(asked, outcome)| {
+    let (answers, mut seen) = (request.topics.into_iter().zip(outcomes), BTreeSet::new());
+    let results = answers.filter(|(it, _)| seen.insert(it.name.clone())).map(|(asked, outcome)| {
         let (code, message) = codes::of_outcome(&outcome);
         let result = CreatePartitionsTopicResult::default().with_name(asked.name);
         result.with_error_code(code).with_error_message(message)
@@ -114,10 +119,7 @@ fn describe(
     if !session.may(Action::DescribeConfigs, Resource::Topic, &result.name) {
         return result.with_topic_config_error_code(codes::of_denial(Resource::Topic).code());
     }
-    let settings = match session.metadata().topic_by_id(created.id) {
-        Some(topic) => session.describe_topic(topic),
-        None => session.settings().describe_topic(&created.overrides),
-    };
+    let settings = session.describe_settings(&created.overrides, created.factor);
     let settings = settings.into_iter().map(|one| {
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(one.name))

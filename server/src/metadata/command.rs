@@ -88,6 +88,9 @@ pub(crate) enum Command {
     LogVerified(PartitionId, LeaderEpoch),
     /// Level 2. See [`Metadata::in_order`].
     ChangeAccess(u64, AccessChange),
+    /// Level 2. Leaders that are alone in sync, at these versions, go on without the replicas that
+    /// have left. With each comes what was committed until then.
+    GoOnAlone(Vec<(PartitionId, u32, Committed)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -221,6 +224,7 @@ impl Metadata {
             Command::TornTail(node) => self.note_torn_tail(node),
             Command::ElectComplete(candidates) => self.elect_complete(candidates),
             Command::RecordCommitted(records) => self.record_committed(records),
+            Command::GoOnAlone(records) => self.go_on_alone(records),
             Command::SetDiskHealth(node, epoch, disk) => self.set_disk_health(node, epoch, disk),
             Command::LogVerified(id, epoch) => self.note_verified(id, epoch),
             Command::Reassign(id, targets) => {

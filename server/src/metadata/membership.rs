@@ -157,7 +157,8 @@ impl Metadata {
             members.retain(|node| *node == leader || !change.lagging.contains(node));
             members.extend(joining.map(|(node, _)| node));
             partition.set_in_sync(&members);
-            if brokers.level() >= 2 {
+            // A leader that is left alone first says what the others hold.
+            if brokers.level() >= 2 && partition.in_sync.len() > 1 {
                 partition.forget_departed(context.in_sync_min);
             }
             partition.version = partition.version.wrapping_add(1);
@@ -178,6 +179,17 @@ impl Metadata {
         self.change_each(records.collect(), |partition, (version, committed), _| {
             if partition.version == version {
                 partition.committed = Some(Box::new(committed));
+            }
+        });
+    }
+
+    pub(super) fn go_on_alone(&mut self, records: Vec<(PartitionId, u32, Committed)>) {
+        let records = records.into_iter().map(|(id, version, shared)| (id, (version, shared)));
+        self.change_each(records.collect(), |partition, (version, shared), context| {
+            if partition.version == version {
+                partition.shared = Rule::SharedRecords.holds().then(|| Box::new(shared));
+                partition.forget_departed(context.in_sync_min);
+                partition.version = partition.version.wrapping_add(1);
             }
         });
     }

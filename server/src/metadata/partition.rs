@@ -41,6 +41,9 @@ pub(crate) struct Partition {
     /// Set by the leader while the in-sync set is below its minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) committed: Option<Box<Committed>>,
+    /// While the leader commits alone: what was committed when the last other replica left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) shared: Option<Box<Committed>>,
     /// Each epoch that began after acknowledged records may have been lost, and where it began.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     losses: Vec<(LeaderEpoch, Offset)>,
@@ -91,7 +94,10 @@ impl Partition {
 
     /// The smallest in-sync set under which the high watermark moves.
     pub(crate) fn in_sync_min(&self, configured: Option<usize>) -> usize {
-        let factor = self.factor();
+        Self::in_sync_min_of(self.factor(), configured)
+    }
+
+    pub(crate) fn in_sync_min_of(factor: usize, configured: Option<usize>) -> usize {
         configured.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
     }
 
@@ -228,7 +234,7 @@ impl Partition {
     pub(super) fn elect_despite_loss(&mut self, node: NodeId, end: Offset) {
         self.begin_epoch(Some(node));
         // The others now have to match its log before they count again.
-        (self.in_sync, self.committed) = (vec![node], None);
+        (self.in_sync, self.committed, self.shared) = (vec![node], None, None);
         self.retain_departed(|_| false);
         self.losses.retain(|(_, earlier)| *earlier < end);
         self.losses.push((self.leader_epoch, end));
@@ -283,6 +289,9 @@ impl Partition {
         }
         if self.in_sync.len() >= self.in_sync_min(in_sync_min) {
             self.committed = None;
+        }
+        if self.in_sync.len() > 1 {
+            self.shared = None;
         }
     }
 

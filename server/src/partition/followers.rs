@@ -189,6 +189,12 @@ impl Followers {
         self.proposal.as_ref()
     }
 
+    /// The partition's version, if all that is proposed is for the leader to commit by itself.
+    pub(super) fn goes_on_alone(&self) -> Option<u32> {
+        let proposal = self.proposal.as_ref().filter(|it| it.joining.is_empty())?;
+        (self.state.in_sync.len() == 1).then_some(proposal.version)
+    }
+
     /// Makes a proposal if the in-sync set is due for one, and returns whether one stands.
     /// `committed` is at or above every offset that any leader has acknowledged.
     pub(super) fn review(&mut self, view: &View, committed: Offset, end: Offset) -> bool {

@@ -372,6 +372,12 @@ impl Replica {
         Some((version, self.high_watermark.max(leader.inherited)))
     }
 
+    /// As [`Self::lacks_committed`], if the leader proposes to commit by itself from now on.
+    pub(crate) fn goes_on_alone(&self) -> Option<(u32, Offset)> {
+        let leader = self.leader()?;
+        Some((leader.followers.goes_on_alone()?, self.high_watermark.max(leader.inherited)))
+    }
+
     /// Whether a follower has yet to report in this epoch.
     pub(crate) fn awaits_report(&self) -> bool {
         self.leader().is_some_and(|leader| leader.followers.awaits_report())

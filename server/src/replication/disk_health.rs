@@ -35,9 +35,7 @@ pub(super) async fn report(core: &Core, cores: &Mailboxes, proposer: &Proposer) 
             DiskHealth::Full => tracing::warn!("the disk is full; other brokers take over"),
             DiskHealth::Stalled => tracing::warn!("the disk is stalled; other brokers take over"),
         }
-        if !is_sound {
-            proposer.pass_on_control().await;
-        }
+        proposer.set_failing_disk(!is_sound).await;
         // After a failure the metadata still differs, and a later look tries again.
         let _ = proposer.propose_one(Command::SetDiskHealth(core.node, own.epoch, health)).await;
     }

@@ -38,16 +38,21 @@ pub(super) async fn review(core: &Core) {
 pub(super) async fn propose(core: &Core, proposer: &Proposer) {
     loop {
         let may_record = core.metadata().level() >= 2;
-        let (mut changes, mut records) = (Vec::new(), Vec::new());
+        let (mut changes, mut alone, mut records) = (Vec::new(), Vec::new(), Vec::new());
         core.proposing.borrow_mut().retain(|&id| {
             let replicas = core.replicas.borrow();
             let Some(replica) = replicas.get(&id) else { return false };
-            if let Some(change) = replica.proposal() {
-                changes.push(change.clone());
-            } else if let Some((version, end)) = replica.lacks_committed().filter(|_| may_record) {
+            let record = |(version, end)| {
                 let (high_watermark, last_epoch) =
                     (replica.high_watermark(), core.epoch_before(id, end));
-                records.push((id, version, Committed { high_watermark, end, last_epoch }));
+                (id, version, Committed { high_watermark, end, last_epoch })
+            };
+            if let Some(shared) = replica.goes_on_alone().filter(|_| may_record) {
+                alone.push(record(shared));
+            } else if let Some(change) = replica.proposal() {
+                changes.push(change.clone());
+            } else if let Some(committed) = replica.lacks_committed().filter(|_| may_record) {
+                records.push(record(committed));
             } else {
                 return false;
             }
@@ -55,7 +60,8 @@ pub(super) async fn propose(core: &Core, proposer: &Proposer) {
         });
         let changes = (!changes.is_empty()).then_some(Command::ChangeInSync(changes));
         let records = (!records.is_empty()).then_some(Command::RecordCommitted(records));
-        let commands: Vec<_> = changes.into_iter().chain(records).collect();
+        let alone = (!alone.is_empty()).then_some(Command::GoOnAlone(alone));
+        let commands: Vec<_> = [changes, alone, records].into_iter().flatten().collect();
         if commands.is_empty() {
             core.proposal_made.notified().await;
         } else if proposer.propose(commands).await.iter().any(Result::is_err) {

@@ -86,7 +86,7 @@ impl Settings {
         ours.chain(fixed).collect()
     }
 
-    /// A setting that has no effect here is listed only if the topic has it.
+    /// A setting that Kafka 4 has dropped, and that has no effect here, is listed only if it is set.
     pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
         let ours = table::all().filter_map(|setting| {
             Some(Described { name: setting.topic_name?, ..Described::new(setting, &self.given) })
@@ -95,8 +95,11 @@ impl Settings {
             let default = fixed.values.first().copied();
             Some(Described::bare(fixed.topic_name?, Kind::Text, fixed.reason, default))
         });
-        let inert = INERT.iter().filter(|(name, ..)| overrides.contains_key(*name));
-        let inert = inert.map(|&(name, kind, reason)| Described::bare(name, kind, reason, None));
+        let inert = INERT
+            .iter()
+            .filter(|(name, _, default, _)| default.is_some() || overrides.contains_key(*name));
+        let inert = inert
+            .map(|&(name, kind, default, reason)| Described::bare(name, kind, reason, default));
 
         let mut all: Vec<_> = ours.chain(fixed).chain(inert).collect();
         for described in &mut all {

@@ -39,6 +39,12 @@ pub(super) const FIXED: &[Fixed] = &[
     Fixed::vital("ssl.truststore.certificates", None, &[""], ONLY_FILES),
     Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
     Fixed::minor(
+        "max.decompressed.message.bytes",
+        Some("max.decompressed.message.bytes"),
+        &["2147483639"],
+        "message.max.bytes limits what a batch decompresses to",
+    ),
+    Fixed::minor(
         "remote.log.storage.system.enable",
         Some("remote.storage.enable"),
         &["false"],
@@ -46,24 +52,38 @@ pub(super) const FIXED: &[Fixed] = &[
     ),
 ];
 
-/// Kafka's topic settings that change nothing here, and why. A topic may have them all the same.
-pub(super) const INERT: &[(&str, Kind, &str)] = &[
-    ("leader.replication.throttled.replicas", Kind::Text, OWN_THROTTLE),
-    ("follower.replication.throttled.replicas", Kind::Text, OWN_THROTTLE),
-    ("segment.index.bytes", integer(4, INT_MAX), OWN_FILES),
-    ("index.interval.bytes", integer(0, INT_MAX), OWN_FILES),
-    ("preallocate", Kind::Boolean, OWN_FILES),
-    ("file.delete.delay.ms", integer(0, i64::MAX), OWN_FILES),
-    ("segment.jitter.ms", integer(0, i64::MAX), "starting many segments at once is cheap"),
-    ("compression.gzip.level", integer(-1, 9), ONE_LEVEL),
-    ("compression.lz4.level", integer(1, 17), ONE_LEVEL),
-    ("compression.zstd.level", integer(-131_072, 22), ONE_LEVEL),
-    ("message.format.version", Kind::Text, ONE_FORMAT),
-    ("message.downconversion.enable", Kind::Boolean, ONE_FORMAT),
-    ("local.retention.ms", integer(-2, i64::MAX), NO_TIERS),
-    ("local.retention.bytes", integer(-2, i64::MAX), NO_TIERS),
-    ("remote.log.copy.disable", Kind::Boolean, NO_TIERS),
-    ("remote.log.delete.on.disable", Kind::Boolean, NO_TIERS),
+/// Kafka's topic settings that change nothing here, with Kafka 4's default and the reason. A topic
+/// may have them all the same.
+pub(super) const INERT: &[(&str, Kind, Option<&str>, &str)] = &[
+    ("leader.replication.throttled.replicas", Kind::Text, Some(""), OWN_THROTTLE),
+    ("follower.replication.throttled.replicas", Kind::Text, Some(""), OWN_THROTTLE),
+    ("segment.index.bytes", integer(4, INT_MAX), Some("10485760"), OWN_FILES),
+    ("index.interval.bytes", integer(0, INT_MAX), Some("4096"), OWN_FILES),
+    ("preallocate", Kind::Boolean, Some("false"), OWN_FILES),
+    ("file.delete.delay.ms", integer(0, i64::MAX), Some("60000"), OWN_FILES),
+    (
+        "segment.jitter.ms",
+        integer(0, i64::MAX),
+        Some("0"),
+        "starting many segments at once is cheap",
+    ),
+    ("compression.gzip.level", integer(-1, 9), Some("-1"), ONE_LEVEL),
+    ("compression.lz4.level", integer(1, 17), Some("9"), ONE_LEVEL),
+    ("compression.zstd.level", integer(-131_072, 22), Some("3"), ONE_LEVEL),
+    ("message.format.version", Kind::Text, None, ONE_FORMAT),
+    ("message.downconversion.enable", Kind::Boolean, None, ONE_FORMAT),
+    ("local.retention.ms", integer(-2, i64::MAX), Some("-2"), NO_TIERS),
+    ("local.retention.bytes", integer(-2, i64::MAX), Some("-2"), NO_TIERS),
+    ("remote.copy.lag.ms", integer(-1, i64::MAX), Some("0"), NO_TIERS),
+    ("remote.copy.lag.bytes", integer(-1, i64::MAX), Some("-1"), NO_TIERS),
+    (
+        "errors.deadletterqueue.group.enable",
+        Kind::Boolean,
+        Some("false"),
+        "there are no share groups",
+    ),
+    ("remote.log.copy.disable", Kind::Boolean, Some("false"), NO_TIERS),
+    ("remote.log.delete.on.disable", Kind::Boolean, Some("false"), NO_TIERS),
 ];
 
 impl Fixed {
@@ -214,8 +234,18 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         let why = "a cluster lists its voters, each with its id, in controller.quorum.voters";
         return if alone { Verdict::Met } else { Verdict::Refused(why) };
     }
-    if let Some(meant) = misspelled_guard(name) {
+    // A line of a shell script or of a list in YAML has the name after its first word.
+    let second_word =
+        value.split(['=', ':', ' ']).next().filter(|_| ["export", "env", "-"].contains(&name));
+    if let Some(meant) = misspelled_guard(&second_word.unwrap_or(name).to_lowercase()) {
         return Verdict::Misspelled(meant);
+    }
+    if name.strip_prefix("log.").unwrap_or(name).starts_with("retention.")
+        && table::all().all(|it| it.topic_name != Some(name))
+    {
+        return Verdict::Refused(
+            "retention is given in log.retention.ms, .minutes, .hours or .bytes",
+        );
     }
     let is_class = [".class", ".class.name", ".classes"].iter().any(|it| name.ends_with(it));
     if is_class && !value.is_empty() && !IGNORED.contains(&name) {
@@ -244,11 +274,13 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
 /// The guard whose name, or name for a topic, differs only by punctuation or a slip of the hand.
 fn misspelled_guard(name: &str) -> Option<&'static str> {
     let letters = |name: &str| name.replace(|it: char| !it.is_alphanumeric(), "");
-    let given = letters(name.strip_prefix("kafka.").unwrap_or(name));
+    let given = letters(name);
+    let given =
+        ["kafkacfg", "kafka"].iter().find_map(|it| given.strip_prefix(it)).unwrap_or(&given);
     let distances = GUARDS.iter().flat_map(|&guard| {
         let for_topic = table::find(guard).and_then(|setting| setting.topic_name);
         let names = [guard].into_iter().chain(for_topic);
-        names.map(|it| (strsim::osa_distance(&given, &letters(it)), guard)).collect::<Vec<_>>()
+        names.map(|it| (strsim::osa_distance(given, &letters(it)), guard)).collect::<Vec<_>>()
     });
     let slips_max = if given.len() < 12 { 1 } else { 2 };
     distances.min().filter(|&(slips, _)| slips <= slips_max).map(|(_, guard)| guard)

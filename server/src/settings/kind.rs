@@ -1,5 +1,7 @@
 //! The kinds of value that a setting takes. A value that passes has one spelling from then on.
 
+use std::collections::BTreeSet;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Boolean,
@@ -34,10 +36,12 @@ impl Kind {
             }
             Self::OneOf(words) => among(words, value).map(String::from),
             Self::AnyOf(words) => {
-                let is_given =
-                    |word: &&str| super::list(value).any(|w| w.eq_ignore_ascii_case(word));
-                let given: Vec<_> = words.iter().copied().filter(is_given).collect();
-                super::list(value).all(|word| among(words, word).is_some()).then(|| given.join(","))
+                let given: Option<Vec<_>> = super::list(value).map(|it| among(words, it)).collect();
+                given.map(|mut given| {
+                    let mut seen = BTreeSet::new();
+                    given.retain(|&word| seen.insert(word));
+                    given.join(",")
+                })
             }
             Self::Text | Self::Secret => Some(value.into()),
         };
@@ -47,6 +51,7 @@ impl Kind {
     pub(super) fn describe(self) -> String {
         match self {
             Self::Boolean => "true or false".into(),
+            Self::Integer { min: i64::MIN, max: i64::MAX } => "a whole number".into(),
             Self::Integer { min, max: i64::MAX } => format!("a whole number, {min} or more"),
             Self::Integer { min, max } => format!("a whole number from {min} to {max}"),
             Self::Ratio => "a number from 0 to 1, such as 0.5".into(),

@@ -43,6 +43,23 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// Does what Kafka's container images do if the environment has only the advertised listeners: opens
+/// one for each, with its name and port. They keep the default listener's host.
+pub(super) fn derive(sources: &mut Sources) -> Result<(), SettingsError> {
+    let variable = sources.origin("advertised.listeners").filter(|it| it.starts_with("KAFKA_"));
+    let Some(variable) = variable.filter(|_| !sources.is_given("listeners")) else { return Ok(()) };
+    let (variable, advertised) = (variable.to_owned(), named(sources, "advertised.listeners")?);
+    if let Some((_, default)) = named(sources, "listeners")?.first()
+        && !advertised.is_empty()
+    {
+        let derived = advertised.iter().map(|(name, Endpoint { port, .. })| {
+            format!("{name}://{}", Endpoint { host: default.host.clone(), port: *port })
+        });
+        sources.set("listeners", &derived.collect::<Vec<_>>().join(","), &variable);
+    }
+    Ok(())
+}
+
 pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
     let bound = named(sources, "listeners")?;
     let advertised = named(sources, "advertised.listeners")?;

@@ -98,7 +98,9 @@ impl Settings {
     /// # Errors
     /// If a value is invalid, or asks for security or durability that the broker does not give.
     pub fn new(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
-        let sources = &sources.resolved()?;
+        let mut sources = sources.resolved()?;
+        listeners::derive(&mut sources)?;
+        let sources = &sources;
         let (given, mut warnings) = review(sources)?;
         let budget = Budget::divide(sources, machine)?;
         if budget.cores > machine.cpus {
@@ -152,7 +154,7 @@ impl Settings {
                 producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },
             groups: GroupSettings::new(sources, &budget)?,
-            transactions: TransactionSettings::new(sources, &budget)?,
+            transactions: TransactionSettings::new(sources, &budget, machine)?,
             auto_create_topics: is_on("auto.create.topics.enable"),
             delete_topics: is_on("delete.topic.enable"),
             partitions_default: sources.number("num.partitions")?,
@@ -228,9 +230,18 @@ fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
 }
 
 fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {
-    match list(sources.text("log.dirs")).collect::<Vec<_>>()[..] {
-        [directory] => Ok(directory.into()),
-        _ => Err(sources.invalid("log.dirs", "name exactly one directory; stripe disks below it")),
+    let [directory] = list(sources.text("log.dirs")).collect::<Vec<_>>()[..] else {
+        return Err(
+            sources.invalid("log.dirs", "name exactly one directory; stripe disks below it")
+        );
+    };
+    let has_data = |directory: &str| flushline_engine::is_data_directory(directory.as_ref());
+    match &sources.overruled_dir {
+        Some(other) if has_data(other) && !has_data(directory) => {
+            let problem = format!("the records are in log.dir={other}; give that as log.dirs");
+            Err(sources.invalid("log.dirs", problem))
+        }
+        _ => Ok(directory.into()),
     }
 }
 

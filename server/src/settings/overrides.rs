@@ -38,21 +38,25 @@ impl Settings {
                 let value = value.map(|value| format!("={value:.100}")).unwrap_or_default();
                 Refusal::InvalidSetting(format!("cannot use {name:.100}{value}: {problem}"))
             };
-            let kind = kind_of(name).map_err(refuse)?;
             if !seen.insert(name) {
-                return Err(Refusal::Repeated(format!("the setting {name}")));
+                return Err(Refusal::Repeated(format!("the setting {name:.100}")));
             }
+            // Also for a name that is unknown here: MirrorMaker 2 deletes all that its source lacks.
+            if operation == Operation::Delete {
+                own.remove(name);
+                continue;
+            }
+            let kind = kind_of(name).map_err(refuse)?;
             let value = match (operation, value.map(str::trim)) {
-                (Operation::Delete, _) => {
-                    own.remove(name);
-                    continue;
-                }
                 (_, None) => Err("it has no value; give one or leave it out".into()),
                 (_, Some(long)) if long.len() > VALUE_BYTES_MAX => {
                     Err(format!("a value has at most {VALUE_BYTES_MAX} bytes"))
                 }
                 (Operation::Set, Some(value)) => Ok(value.into()),
-                (_, Some(_)) if !matches!(kind, Kind::AnyOf(_)) => {
+                (_, Some(_))
+                    if !matches!(kind, Kind::AnyOf(_))
+                        && !name.ends_with(".throttled.replicas") =>
+                {
                     Err("only a list can be added to or subtracted from".into())
                 }
                 (_, Some(items)) => {
@@ -80,7 +84,7 @@ impl Settings {
 fn kind_of(name: &str) -> Result<Kind, String> {
     let ours = table::all().filter_map(|setting| Some((setting.topic_name?, setting.kind)));
     let fixed = FIXED.iter().filter_map(|fixed| Some((fixed.topic_name?, Kind::Text)));
-    let known = ours.chain(fixed).chain(INERT.iter().map(|&(name, kind, _)| (name, kind)));
+    let known = ours.chain(fixed).chain(INERT.iter().map(|&(name, kind, ..)| (name, kind)));
     known.clone().find(|(known, _)| *known == name).map(|(_, kind)| kind).ok_or_else(|| {
         let hint = match table::find(name).and_then(|setting| setting.topic_name) {
             Some(meant) => format!("; that is the broker's name for {meant}"),
@@ -94,6 +98,9 @@ fn spell(name: &str, kind: Kind, value: &str) -> Result<String, String> {
     match FIXED.iter().find(|fixed| fixed.topic_name == Some(name)) {
         Some(fixed) if fixed.allows(value) => Ok(fixed.values[0].into()),
         Some(fixed) => Err(format!("{}; leave it out or use {}", fixed.reason, fixed.values[0])),
+        None if name == "compression.gzip.level" && value.parse() == Ok(0) => {
+            Err("expected -1, or a level from 1 to 9".into())
+        }
         None => kind.spell(value),
     }
 }

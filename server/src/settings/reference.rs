@@ -33,9 +33,9 @@ fn fixed() -> String {
 }
 
 fn inert() -> String {
-    let rows = INERT.chunk_by(|a, b| a.2 == b.2).map(|alike| {
+    let rows = INERT.chunk_by(|a, b| a.3 == b.3).map(|alike| {
         let names: Vec<_> = alike.iter().map(|(name, ..)| code(name)).collect();
-        format!("| {} | {} |\n", names.join(", "), alike[0].2)
+        format!("| {} | {} |\n", names.join(", "), alike[0].3)
     });
     rows.collect()
 }

@@ -11,12 +11,18 @@ use super::providers::Providers;
 use super::table::{self, ALIASES, Preset};
 use super::{SettingsError, java_options};
 
+/// Settings of a file that an empty variable does not turn off.
+const KEPT_IF_EMPTY: [&str; 3] =
+    ["authorizer.class.name", "controller.quorum.voters", "listener.security.protocol.map"];
+
 /// Settings as the user wrote them, not yet checked.
 #[derive(Clone, Default)]
 pub struct Sources {
     entries: BTreeMap<String, Entry>,
     /// Each variable that holds options for Kafka's JVM, with its value.
     java_options: BTreeMap<String, String>,
+    /// The value of `log.dir`, if `log.dirs` has won over it.
+    pub(super) overruled_dir: Option<String>,
     /// Two variables that give one setting different values.
     conflict: Option<(String, String)>,
 }
@@ -59,6 +65,13 @@ impl Sources {
                 Variable::JavaOptions => drop(self.java_options.insert(variable, value)),
                 Variable::Default(name) => self.set_default(&name, &value, &variable),
                 Variable::Setting(name) => {
+                    // An unset variable of a compose file or a template arrives as an empty one.
+                    if value.trim().is_empty()
+                        && KEPT_IF_EMPTY.contains(&&*name)
+                        && self.is_given(&name)
+                    {
+                        continue;
+                    }
                     let alias = ALIASES.iter().find(|(older, _)| *older == name);
                     if alias.is_none_or(|(_, newer)| !seen.contains_key(*newer)) {
                         self.set(&name, &value, &variable);
@@ -84,7 +97,7 @@ impl Sources {
         Ok(())
     }
 
-    fn set(&mut self, name: &str, value: &str, origin: &str) {
+    pub(super) fn set(&mut self, name: &str, value: &str, origin: &str) {
         let mut name = name.trim().to_lowercase();
         if let Some(&(_, newer)) = ALIASES.iter().find(|(older, _)| *older == name) {
             if self.entries.get(newer).is_some_and(|entry| entry.origin == origin) {
@@ -109,6 +122,11 @@ impl Sources {
             return Err(SettingsError(message));
         }
         let mut all = self.clone();
+        // As on Kafka, whose launch scripts use `LOG_DIR` for its own log.
+        match all.entries.remove("log.dir") {
+            Some(entry) if all.is_given("log.dirs") => all.overruled_dir = Some(entry.value),
+            entry => all.entries.extend(entry.map(|entry| ("log.dirs".into(), entry))),
+        }
         for (variable, options) in &self.java_options {
             let lines = java_options::settings(options)
                 .map_err(|why| SettingsError(format!("cannot use {variable}: {why}")))?;
@@ -136,6 +154,10 @@ impl Sources {
         self.entries.get(name).is_some_and(|entry| !entry.origin.starts_with(DEFAULT_PREFIX))
     }
 
+    pub(super) fn origin(&self, name: &str) -> Option<&str> {
+        self.entries.get(name).map(|entry| &*entry.origin)
+    }
+
     /// Each name with its value and where that came from.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         self.entries.iter().map(|(name, entry)| (&**name, &*entry.value, &*entry.origin))
@@ -160,7 +182,7 @@ impl Sources {
     }
 
     pub(super) fn invalid(&self, name: &str, problem: impl std::fmt::Display) -> SettingsError {
-        let origin = self.entries.get(name).map_or("the default", |entry| &entry.origin);
+        let origin = self.origin(name).unwrap_or("the default");
         let is_secret =
             ["jaas", "password", "secret", "credentials"].iter().any(|it| name.contains(it))
                 || name.ends_with(".key")

@@ -192,9 +192,10 @@ const GENERAL: &[Setting] = &[
     ),
     Setting::new(
         "log.retention.bytes",
-        integer(-1, i64::MAX),
+        integer(i64::MIN, i64::MAX),
         Value("-1"),
-        "A partition's oldest segment is deleted if this much is left without it; -1 keeps it.",
+        "A partition's oldest segment is deleted if this much is left without it; a negative value \
+         keeps it.",
     )
     .per_topic("retention.bytes"),
     Setting::new(
@@ -379,7 +380,10 @@ const GENERAL: &[Setting] = &[
     Setting::new(
         "transaction.memory.max.bytes",
         integer(1024, 1 << 40),
-        Derived("a quarter of `memory.budget.bytes`"),
+        Derived(
+            "an eighth of the machine's or cgroup's memory, at most 512 MiB; a quarter of \
+             `memory.budget.bytes` if that is set",
+        ),
         "Cap on what all transactional ids hold. It comes on top of the budget.",
     ),
     Setting::new(
@@ -450,7 +454,7 @@ const GENERAL: &[Setting] = &[
 ];
 
 /// Older names that Kafka still reads, each with the name that wins over it.
-pub(super) const ALIASES: &[(&str, &str)] = &[("broker.id", "node.id"), ("log.dir", "log.dirs")];
+pub(super) const ALIASES: &[(&str, &str)] = &[("broker.id", "node.id")];
 
 /// Each time in milliseconds, a setting that stands in for it, and that one's unit. Earlier wins.
 pub(super) const COARSER: &[(&str, &str, i64)] = &[

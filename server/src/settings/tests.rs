@@ -15,6 +15,10 @@ impl Settings {
     pub(crate) fn of(text: &str) -> Self {
         load(text, MACHINE).unwrap()
     }
+
+    pub(crate) fn on_machine_with(memory_bytes: usize) -> Self {
+        load("", Machine { memory_bytes: Some(memory_bytes), ..MACHINE }).unwrap()
+    }
 }
 
 fn settings(text: &str) -> Settings {
@@ -271,9 +275,9 @@ fn list_is_edited_from_the_value_in_force_and_gets_one_spelling() {
     let broker = settings("");
     let mut own = Overrides::new();
     for (operation, value, policy) in [
-        (Operation::Append, "compact", "compact,delete"),
+        (Operation::Append, "compact", "delete,compact"),
         (Operation::Subtract, "Delete", "compact"),
-        (Operation::Set, " DELETE , compact,delete", "compact,delete"),
+        (Operation::Set, " DELETE , compact,delete", "delete,compact"),
     ] {
         own = broker.edit(own, &[Edit { operation, ..set("cleanup.policy", value) }]).unwrap();
         assert_eq!(own["cleanup.policy"], policy);
@@ -298,4 +302,57 @@ fn invalid_topic_setting_is_named_with_the_remedy() {
         let refusal = settings("").edit(Overrides::new(), edits).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+fn from_environment(file: &str, variables: &[(&str, &str)]) -> Result<Settings, SettingsError> {
+    let mut sources = Sources::default();
+    sources.properties(file.as_bytes(), "file").unwrap();
+    sources.environment(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+    Settings::new(&sources, MACHINE)
+}
+
+#[test]
+fn listeners_are_derived_from_those_that_the_environment_advertises() {
+    let advertised = ("KAFKA_ADVERTISED_LISTENERS", "IN://kafka:29092,OUT://localhost:19092");
+    let protocols = ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "IN:PLAINTEXT,OUT:PLAINTEXT");
+    let image = ("FLUSHLINE_DEFAULT_LISTENERS", "PLAINTEXT://0.0.0.0:9092");
+    let bound = |file, variables: &[_]| {
+        let listeners = from_environment(file, variables).unwrap().listeners;
+        Vec::from_iter(listeners.iter().map(|it| format!("{}://{}", it.name, it.bind))).join(",")
+    };
+    assert_eq!(bound("", &[advertised, protocols]), "IN://127.0.0.1:29092,OUT://127.0.0.1:19092");
+    assert_eq!(
+        bound("", &[image, advertised, protocols]),
+        "IN://0.0.0.0:29092,OUT://0.0.0.0:19092"
+    );
+    assert_eq!(
+        bound("listeners=IN://a:1,OUT://b:2", &[advertised, protocols]),
+        "IN://a:1,OUT://b:2"
+    );
+}
+
+#[test]
+fn log_dirs_wins_over_log_dir_unless_that_would_hide_the_records() {
+    let (one, all) = (("KAFKA_LOG_DIR", "logs"), ("KAFKA_LOG_DIRS", "data"));
+    let image = ("FLUSHLINE_DEFAULT_LOG_DIRS", "image");
+    for (file, variables, expected) in [
+        ("", &[one, all][..], "data"),
+        ("", &[all, one], "data"),
+        ("log.dirs=data", &[one], "data"),
+        ("", &[one, image], "logs"),
+    ] {
+        assert_eq!(from_environment(file, variables).unwrap().data_dir, PathBuf::from(expected));
+    }
+    let used = tempfile::tempdir().unwrap();
+    std::fs::write(used.path().join("manifest"), "").unwrap();
+    let refusal = from_environment("", &[("KAFKA_LOG_DIR", used.path().to_str().unwrap()), all]);
+    assert!(refusal.unwrap_err().0.contains("the records are in log.dir="));
+}
+
+#[test]
+fn empty_variable_leaves_the_files_authorizer_on() {
+    let empty = [("KAFKA_AUTHORIZER_CLASS_NAME", "")];
+    let has_authorizer =
+        |file| from_environment(file, &empty).unwrap().security.authorizer.is_some();
+    assert!(has_authorizer("authorizer.class.name=StandardAuthorizer") && !has_authorizer(""));
 }

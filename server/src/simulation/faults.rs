@@ -32,11 +32,15 @@ impl Scenario {
         if theme != Theme::Crashes {
             sleep(Duration::from_millis(network.pick(0..1500))).await;
         }
+        let has_pair = self.judges.iter().any(|judge| judge.kind.commits_alone());
         match theme {
             Theme::Crashes | Theme::Mixed => self.strike_process_or_network(node).await,
             Clocks if network.one_in(4) => self.jump_all_clocks().await,
             Clocks if network.one_in(4) => self.run_with_wrong_retention(node).await,
             Clocks => self.set_one_clock(),
+            Restore if number == 0 && has_pair && !network.one_in(3) => {
+                self.roll_back_a_lone_replica().await;
+            }
             Restore => self.copy_or_restore(node).await,
             Theme::BitRot => self.flip_in_segments(node).await,
             Theme::JournalDamage => self.damage_journal(node).await,
@@ -238,7 +242,7 @@ impl Scenario {
         self.network.machine(node).pause(true);
         sleep(Duration::from_millis(self.network.pick(0..2500))).await;
         let revoke = self.ask(other, async move |session| {
-            session.remove_acls(vec![Ok(|acl: &Acl| *acl == revoked)]).await.remove(0)
+            session.remove_acls(vec![|acl: &Acl| *acl == revoked]).await.remove(0)
         });
         let is_revoked = matches!(revoke.await, Some(Ok(_)));
         let admin = self.network.machine(node).log_in(&user).filter(|_| is_revoked);

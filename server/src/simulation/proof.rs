@@ -12,22 +12,27 @@ const SEEDS_MAX: usize = 80;
 
 fn theme_for(rule: Rule) -> Theme {
     match rule {
-        Rule::AllInSyncHold
-        | Rule::FrozenWatermark
-        | Rule::JoinCaughtUp
-        | Rule::MatchByEpoch
-        | Rule::ElectComplete => Theme::Crashes,
-        Rule::CompareAfterCrash | Rule::LastRun | Rule::RecopyCompacted => Theme::Restore,
+        Rule::AllInSyncHold | Rule::JoinCaughtUp | Rule::MatchByEpoch | Rule::ElectComplete => {
+            Theme::Crashes
+        }
+        Rule::CompareAfterCrash | Rule::SharedRecords | Rule::LastRun | Rule::RecopyCompacted => {
+            Theme::Restore
+        }
         Rule::LogIsWhole => Theme::JournalDamage,
         Rule::TargetInSync => Theme::Reassignment,
-        Rule::DeleteEverywhere | Rule::CompactBelowAll => Theme::Deletion,
+        Rule::FrozenWatermark | Rule::DeleteEverywhere | Rule::CompactBelowAll => Theme::Deletion,
         Rule::LeaderDeletes | Rule::SteadyClock | Rule::PeerClocks => Theme::Clocks,
         Rule::SoundDiskLeads => Theme::BadDisks,
         Rule::CatchUpFirst => Theme::Permissions,
     }
 }
 
-fn fails(seed: u64, dropped: Option<Rule>) -> bool {
+/// The rule that also stops each simulated schedule that `rule` stops, so that both must be out.
+fn backup_of(rule: Rule) -> Option<Rule> {
+    (rule == Rule::LogIsWhole).then_some(Rule::SharedRecords)
+}
+
+fn fails(seed: u64, dropped: [Option<Rule>; 2]) -> bool {
     DROPPED.set(dropped);
     catch_unwind(|| super::run(seed, false)).is_err()
 }
@@ -37,14 +42,11 @@ fn dropping_any_cluster_rule_is_caught() {
     let mut missed = Vec::new();
     for &rule in Rule::VARIANTS {
         let mut seeds = (0..).filter(|&seed| Theme::of(seed) == theme_for(rule)).take(SEEDS_MAX);
-        match seeds.find(|&seed| fails(seed, Some(rule))) {
-            Some(seed) => {
-                assert!(
-                    !fails(seed, None),
-                    "FLUSHLINE_SEEDS={seed} fails with every rule in place"
-                );
-                println!("without {rule:?}, seed {seed} fails");
-            }
+        let backup = backup_of(rule);
+        let needs_it =
+            |&seed: &u64| fails(seed, [backup, Some(rule)]) && !fails(seed, [backup, None]);
+        match seeds.find(needs_it) {
+            Some(seed) => println!("without {rule:?}, seed {seed} fails"),
             None => missed.push(rule),
         }
     }

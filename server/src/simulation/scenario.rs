@@ -49,7 +49,7 @@ pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSe
     let judges = kinds.iter().flat_map(|kind| (0..2).map(|index| Rc::new(Judge::new(kind, index))));
     let may_lose_a_disk = match theme {
         Theme::BitRot => false,
-        Theme::JournalDamage => true,
+        Theme::JournalDamage | Theme::Restore => true,
         _ => kinds.iter().all(|kind| kind.outlives_a_disk()),
     };
     let scenario = Rc::new(Scenario {

@@ -44,6 +44,7 @@ impl Scenario {
         self.settle().await;
         self.may_lose_a_disk.set(false);
         self.crash(node, false);
+        self.judges.iter().for_each(|judge| judge.lost_records(node));
         sleep(Duration::from_millis(50)).await;
         self.note(format_args!("the directory of node {node} is put back"));
         self.network.machine(node).disk().restore(image);
@@ -51,6 +52,31 @@ impl Scenario {
             self.crash_all_and_start_most();
         }
         self.start(node);
+    }
+
+    /// One replica of a pair stops. The other goes on alone, and is then rolled back to a snapshot.
+    pub(super) async fn roll_back_a_lone_replica(self: &Rc<Self>) {
+        let Some(judge) = self.judges.iter().find(|it| it.kind.commits_alone()) else { return };
+        if !self.may_lose_a_disk.replace(false) {
+            return;
+        }
+        self.settle().await;
+        let Some(metadata) = self.metadata(1).await else { return };
+        let replicas = &metadata.topic(judge.named.topic).unwrap().partitions[0].replicas;
+        let first = self.network.pick(0..2);
+        let (node, other) = (replicas[first], replicas[1 - first]);
+        let image = self.network.machine(node).disk().image();
+        sleep(Duration::from_millis(self.network.pick(0..1000))).await;
+        self.clone().check_replica(other).await;
+        self.stop(other).await;
+        sleep(Duration::from_millis(self.network.pick(0..600))).await;
+        self.crash(node, false);
+        self.judges.iter().for_each(|judge| judge.lost_records(node));
+        sleep(Duration::from_millis(50)).await;
+        self.note(format_args!("node {node} is rolled back, while node {other} is down"));
+        self.network.machine(node).disk().restore(image);
+        self.start(node);
+        sleep(Duration::from_millis(self.network.pick(0..8000))).await;
     }
 
     pub(super) async fn flip_in_segments(&self, node: NodeId) {

@@ -105,7 +105,8 @@ impl Theme {
     pub(super) fn kinds(self, network: &Network) -> Vec<&'static Kind> {
         let others: &[&Kind] = match self {
             Self::Clocks => &[&STAMPED, &EXPIRING],
-            Self::Restore | Self::BitRot => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING],
+            Self::Restore => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING, &PAIR, &PAIR],
+            Self::BitRot => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING],
             Self::JournalDamage => &[&PAIR, &PAIR, &BOTH, &COMPACTED],
             Self::Reassignment => &[&COMPACTED],
             Self::Deletion => &[&BOTH, &BOTH, &ALL, &EXPIRING, &COMPACTED, &COMPACTED],

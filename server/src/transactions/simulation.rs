@@ -76,6 +76,7 @@ enum Next {
 
 struct World {
     random: SmallRng,
+    bytes_max: usize,
     id: Name,
     now: Duration,
     coordinator: Coordinator,
@@ -108,6 +109,7 @@ impl World {
         let (id, next, work, answer) = ("job".into(), Next::Start, 0, None);
         Self {
             random,
+            bytes_max: 1 << 20,
             id,
             now,
             coordinator,
@@ -129,7 +131,7 @@ impl World {
         let settings = TransactionSettings {
             timeout_ms_max: TIMEOUT_MS,
             id_idle_ms: 3_600_000,
-            bytes_max: 1 << 20,
+            bytes_max: self.bytes_max,
             partitions: 1,
             segment_bytes: 0,
             factor: 1,
@@ -347,4 +349,16 @@ fn id_that_has_used_up_its_epochs_gets_a_new_producer_id() {
         assert_eq!(take_over(epoch.into()), Producer { id: 0, epoch });
     }
     assert_eq!(take_over(7), Producer { id: 7, epoch: 0 });
+}
+
+#[test]
+fn new_id_each_second_is_taken_until_the_first_expires() {
+    let settings = crate::settings::Settings::on_machine_with(4 << 30).transactions;
+    let mut world = World { bytes_max: settings.bytes_max, ..World::new(0) };
+    for second in 0..settings.id_idle_ms / 1000 {
+        world.id = format!("orders-to-the-warehouse-sink-0-{second}").as_str().into();
+        let takeover = Takeover { timeout_ms: TIMEOUT_MS, former: None, fresh_id: second };
+        world.turn(|it, id, turn| it.take_over(id, takeover, turn)).unwrap();
+        (world.disk, world.unsent) = Default::default();
+    }
 }

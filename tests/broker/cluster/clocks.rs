@@ -82,3 +82,19 @@ fn single_node_neither_expires_records_by_a_jump_ahead_nor_backdates_them_by_a_j
     }
     assert_eq!(cluster[1].client().surviving_offsets("t"), [0, 1, 2]);
 }
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn single_node_that_starts_again_and_again_with_a_clock_ahead_expires_no_record() {
+    let broker = Broker::new().with_movable_clock().with("log.retention.check.interval.ms", 10);
+    let mut cluster = Cluster::of([broker]).started();
+    cluster.create_topic_on("t", &[&[1]], &[]);
+    produce(&cluster, "t", record());
+    for round in 0..2 {
+        cluster[1].stop();
+        cluster[1].set_clock_offset(DAYS);
+        cluster.start(&[1]);
+        await_retention(&cluster, 1, &format!("round-{round}"));
+    }
+    assert_eq!(cluster[1].client().surviving_offsets("t"), [0]);
+}

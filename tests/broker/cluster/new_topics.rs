@@ -35,6 +35,15 @@ fn default_factor_of_two_voters_is_two() {
 }
 
 #[test]
+fn each_brokers_settings_are_shown_whichever_node_is_asked() {
+    let cluster = Cluster::new(2).started();
+    let describe = |what| command(&cluster[1], &format!("configs --describe --all {what}"));
+    assert_mentions(&describe("--broker 2").unwrap(), &["node.id=2"]);
+    assert_mentions(&describe("--entity-type brokers").unwrap(), &["node.id=1", "node.id=2"]);
+    assert_mentions(&describe("--broker 9").unwrap_err(), &["no running broker has the id 9"]);
+}
+
+#[test]
 fn topic_is_refused_until_enough_voters_have_registered() {
     let node = || Broker::new().with("num.cores", 1);
     let mut first = node().started();

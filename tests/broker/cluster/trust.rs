@@ -169,30 +169,57 @@ fn replica_that_cut_a_torn_last_round_is_not_trusted_over_one_that_cut_nothing()
 }
 
 #[test]
-fn follower_keeps_committed_records_that_its_leader_has_lost() {
+fn lone_leader_that_is_rolled_back_waits_for_the_replica_that_had_left() {
     let mut cluster = three().started();
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
-    write(&cluster, 0..5);
+    let mut values = write(&cluster, 0..5);
     cluster[1].pause();
     let snapshot = Snapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
-    write(&cluster, 5..10);
-    // Each write tells the follower that the one before it is committed.
+    values.extend(write(&cluster, 5..10));
     cluster[2].stop();
-    assert_eq!(stored_batches(&cluster[2], "t-0").len(), 10);
+    // The only copy of this one goes with the directory.
     write(&cluster, 10..11);
     cluster[1].kill();
     snapshot.write(&cluster[1].data_dir());
 
     cluster.start(&[1]);
-    assert_eq!(cluster.leader("t", 0), 1);
-    cluster.start(&[2]);
-    wait_until("the follower's verdict", || {
-        cluster[2].log().contains("keeps them")
-            || cluster.placements_at(1, "t")[0].in_sync == [1, 2]
+    wait_until("a warning that names the other replica", || {
+        [1, 3].iter().any(|&id| cluster[id].log().contains("wait for broker(s) {2}"))
     });
+    cluster.start(&[2]);
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
+fn lone_leader_that_has_only_crashed_leads_again_by_itself() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2]], &[]);
+    let mut values = write(&cluster, 0..5);
     cluster[2].stop();
-    assert_eq!(stored_batches(&cluster[2], "t-0").len(), 10);
+    values.extend(write(&cluster, 5..10));
+    cluster[1].kill();
+    cluster.start(&[1]);
+    assert!(cluster.leader_client("t", 0).values("t", 0) == values);
+}
+
+#[test]
+fn two_restored_directories_catch_up_with_the_third() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    let mut values = write(&cluster, 0..5);
+    let copies = [1, 2].map(|id| {
+        cluster[id].stop();
+        let copy = Snapshot::of(&cluster[id].data_dir());
+        cluster.start(&[id]);
+        cluster.await_replicated("t");
+        (id, copy)
+    });
+    values.extend(write(&cluster, 5..50));
+    [1, 2, 3].into_iter().for_each(|id| cluster[id].stop());
+    copies.iter().for_each(|(id, copy)| copy.write(&cluster[*id].data_dir()));
+    cluster.start(&[1, 2, 3]);
+    assert_all_hold(&mut cluster, &values);
 }
 
 #[test]
@@ -265,6 +292,23 @@ fn records_that_were_reported_as_deleted_stay_deleted() {
     cluster[1].kill();
     cluster.start(&[2, 3]);
     assert_eq!(cluster.leader_client("t", 0).offset_at("t", 0, EARLIEST), Ok(start));
+}
+
+#[test]
+fn deleted_records_do_not_return_with_a_snapshot_of_their_leader() {
+    let mut cluster = three().started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
+    write(&cluster, 0..5);
+    cluster[1].pause();
+    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    cluster[1].resume();
+    cluster.await_replicated("t");
+    assert_eq!(cluster.leader_client("t", 0).delete_records("t", 3), Ok(3));
+    kill_together(&mut cluster, &[1, 2, 3]);
+    snapshot.write(&cluster[1].data_dir());
+    cluster.start(&[1, 2, 3]);
+    cluster.await_replicated("t");
+    assert_eq!(cluster.leader_client("t", 0).offset_at("t", 0, EARLIEST), Ok(3));
 }
 
 #[test]

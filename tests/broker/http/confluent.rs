@@ -35,6 +35,15 @@ fn each_record_is_answered_with_its_place() {
 }
 
 #[test]
+fn spellings_of_one_json_key_are_one_key() {
+    let broker = Broker::new().with("num.partitions", 100).started();
+    let body = r#"{"records":[{"key":{"id":7}}, {"key":{"id": 7}}, {"key":{ "\u0069d" :7 }}]}"#;
+    let offsets = broker.http().post("/topics/t", &[JSON_V2], body).ok()["offsets"].take();
+    let records = broker.client().read("t", offsets[0]["partition"].as_i64().unwrap() as i32);
+    assert_eq!(Vec::from_iter(records.into_iter().map(|it| it.key.unwrap())), [r#"{"id":7}"#; 3]);
+}
+
+#[test]
 fn offsets_run_on_across_batches() {
     let broker = Broker::new().with("num.partitions", 2).with("message.max.bytes", 500).started();
     let records: Vec<_> = (0..1000).map(|n| json!({"value": n, "partition": n % 2})).collect();

@@ -138,9 +138,15 @@ impl<D: Dial> Client<D> {
     /// # Errors
     /// No broker can be reached.
     pub async fn brokers(&mut self) -> Result<Vec<Arc<str>>, ClientError> {
+        Ok(self.brokers_by_id().await?.into_values().collect())
+    }
+
+    /// # Errors
+    /// As [`Self::brokers`].
+    pub async fn brokers_by_id(&mut self) -> Result<BTreeMap<i32, Arc<str>>, ClientError> {
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
         let metadata = self.any_connection().await?.send(&request).await?;
-        Ok(metadata.brokers.iter().map(|broker| address(&broker.host, broker.port)).collect())
+        Ok(metadata.brokers.iter().map(|it| (it.node_id.0, address(&it.host, it.port))).collect())
     }
 
     /// The id and address of the broker that coordinates a group.

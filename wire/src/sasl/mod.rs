@@ -77,11 +77,17 @@ impl FromStr for Jaas {
             let value = (2..=4).find_map(|group| option.get(group)).map_or("", |it| it.as_str());
             let value = escape.replace_all(value, "$1").into_owned();
             match (&option[1], option[1].strip_prefix("user_")) {
-                _ if value.is_empty() => return Err("a name or a password is empty"),
+                ("username" | "password", _) | (_, Some(_)) if value.is_empty() => {
+                    return Err("a name or a password is empty");
+                }
                 ("username", _) => user = Some(value),
                 ("password", _) => password = Some(value),
                 (_, Some(user)) => jaas.others.push(Account { user: user.into(), password: value }),
-                _ => return Err("its options are username, password and user_NAME"),
+                ("tokenauth", _) if value.eq_ignore_ascii_case("true") => {
+                    return Err("there are no delegation tokens; give a user's name and password");
+                }
+                // As Java's login modules do, for options such as `serviceName`.
+                _ => {}
             }
         }
         if user.is_some() != password.is_some() {
@@ -96,13 +102,14 @@ impl FromStr for Jaas {
 fn jaas_line_gives_its_accounts_however_they_are_quoted() {
     let account = |user: &str, word: &str| Account { user: user.into(), password: word.into() };
     let line = r#"org.apache.kafka.common.security.plain.PlainLoginModule required
-        username=admin password = "a \"b\"; c=d" user_bob='x y';"#;
+        serviceName="kafka" username=admin password = "a \"b\"; c=d" user_bob='x y';"#;
     let (own, others) = (Some(account("admin", r#"a "b"; c=d"#)), vec![account("bob", "x y")]);
     assert_eq!(line.parse(), Ok(Jaas { own, others }));
     for bad in [
         r#"ScramLoginModule required username="a";"#,
         r#"ScramLoginModule required username="a" password="b"#,
         r#"ScramLoginModule required username="a" password="";"#,
+        r#"ScramLoginModule required username="a" password="b" tokenauth=true;"#,
         r#"Krb5LoginModule required useKeyTab=true;"#,
     ] {
         assert!(bad.parse::<Jaas>().is_err(), "{bad}");

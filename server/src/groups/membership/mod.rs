@@ -293,15 +293,14 @@ impl Membership {
 
     fn describe_members(&self, in_full: bool) -> Vec<DescribedMember> {
         let describe = |(id, Member { profile, assignment, .. }): (&Name, &Member)| {
-            let details = in_full.then(|| (profile.metadata(&self.protocol), assignment.clone()));
-            let (metadata, assignment) = details.unwrap_or_default();
+            let metadata = in_full.then(|| profile.metadata(&self.protocol));
             DescribedMember {
                 id: id.clone(),
                 instance: profile.instance.clone(),
                 client_id: profile.client_id.clone(),
                 host: profile.host.clone(),
-                metadata,
-                assignment,
+                metadata: metadata.unwrap_or_default(),
+                assignment: assignment.clone(),
             }
         };
         self.members.iter().map(describe).collect()

@@ -41,6 +41,7 @@ fn code<T>(outcome: &Outcome<T>) -> i16 {
         GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
         GroupError::Unstable => Code::UnstableOffsetCommit,
         GroupError::FencedProducer => Code::InvalidProducerEpoch,
+        GroupError::UnknownProducer => Code::InvalidProducerIdMapping,
         GroupError::NotInTransaction => Code::InvalidTxnState,
         GroupError::Full(_) => Code::GroupMaxSizeReached,
     };

@@ -33,6 +33,7 @@ use crate::metadata::Action;
 use crate::transactions::Producer;
 
 const BATCHED_FETCH_VERSION: i16 = 8;
+const GROUP_NOT_FOUND_VERSION: i16 = 9;
 
 pub(in crate::kafka) async fn commit(
     session: Rc<Session>,
@@ -58,7 +59,8 @@ pub(in crate::kafka) async fn commit(
         session.group(Action::Read, &request.group_id).await.commit(claim, commits.collect(), None);
 
     Ok(call.later(async move {
-        let mut codes = outcomes.await.into_iter().map(commit_code);
+        let knows_absence = call.version >= GROUP_NOT_FOUND_VERSION;
+        let mut codes = outcomes.await.into_iter().map(|it| commit_code(it, knows_absence));
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
                 OffsetCommitResponsePartition::default()
@@ -98,10 +100,10 @@ pub(in crate::kafka) async fn commit_in_transaction(
         let group = session.group(Action::Read, &request.group_id).await;
         let outcomes = match group.vouch(&request.transactional_id, producer).await {
             Ok(transaction) => group.commit(claim, commits.collect(), Some(transaction)).await,
-            Err(error) => vec![Err(error); commits.count()],
+            Err(error) => group.refuse(commits.collect(), &error),
         };
 
-        let mut codes = outcomes.into_iter().map(commit_code);
+        let mut codes = outcomes.into_iter().map(|it| commit_code(it, false));
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
                 let partition = TxnOffsetCommitResponsePartition::default().with_error_code(code);
@@ -115,8 +117,9 @@ pub(in crate::kafka) async fn commit_in_transaction(
     }))
 }
 
-fn commit_code(outcome: Outcome<()>) -> i16 {
+fn commit_code(outcome: Outcome<()>, knows_absence: bool) -> i16 {
     match outcome {
+        Err(GroupError::UnknownGroup) if !knows_absence => ResponseError::IllegalGeneration.code(),
         Err(GroupError::Full(_)) => ResponseError::InvalidCommitOffsetSize.code(),
         outcome => code(&outcome),
     }
