@@ -13,6 +13,7 @@ mod cluster;
 mod cluster_calls;
 mod crashes;
 mod damage;
+mod differential;
 mod doctor;
 mod fault_tools;
 mod full_disk;
