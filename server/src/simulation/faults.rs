@@ -38,7 +38,7 @@ impl Scenario {
             Clocks if network.one_in(4) => self.jump_all_clocks().await,
             Clocks if network.one_in(4) => self.run_with_wrong_retention(node).await,
             Clocks => self.set_one_clock(),
-            Restore if number == 0 && has_pair && !network.one_in(3) => {
+            Restore | Theme::JournalDamage if number == 0 && has_pair && !network.one_in(3) => {
                 self.roll_back_a_lone_replica().await;
             }
             Restore => self.copy_or_restore(node).await,

@@ -7,6 +7,7 @@ use flushline_engine::Offline;
 use tokio::time::{Instant, sleep};
 
 use super::scenario::Scenario;
+use super::themes::Theme;
 use crate::metadata::NodeId;
 
 /// Partitions that can do without one replica take writes this soon after its disk has failed.
@@ -54,7 +55,8 @@ impl Scenario {
         self.start(node);
     }
 
-    /// One replica of a pair stops. The other goes on alone, and is then rolled back to a snapshot.
+    /// One replica of a pair stops. The other goes on alone, and then loses its latest records: by a
+    /// rollback to a snapshot, or by damage to the end of its journal and a repair.
     pub(super) async fn roll_back_a_lone_replica(self: &Rc<Self>) {
         let Some(judge) = self.judges.iter().find(|it| it.kind.commits_alone()) else { return };
         if !self.may_lose_a_disk.replace(false) {
@@ -69,14 +71,23 @@ impl Scenario {
         sleep(Duration::from_millis(self.network.pick(0..1000))).await;
         self.clone().check_replica(other).await;
         self.stop(other).await;
-        sleep(Duration::from_millis(self.network.pick(0..600))).await;
+        sleep(Duration::from_millis(1 << self.network.pick(3..9))).await;
         self.crash(node, false);
         self.judges.iter().for_each(|judge| judge.lost_records(node));
         sleep(Duration::from_millis(50)).await;
         self.note(format_args!("node {node} is rolled back, while node {other} is down"));
-        self.network.machine(node).disk().restore(image);
+        let disk = self.network.machine(node).disk();
+        if self.theme == Theme::JournalDamage {
+            self.expect_storage_errors();
+            for back in 0..self.network.pick(1..200) {
+                disk.flip(".journal", |file| Some(round_starts(file).iter().nth_back(back)? + 45));
+            }
+            self.repair(node).await;
+        } else {
+            disk.restore(image);
+        }
         self.start(node);
-        sleep(Duration::from_millis(self.network.pick(0..8000))).await;
+        sleep(Duration::from_millis(self.network.pick(2000..8000))).await;
     }
 
     pub(super) async fn flip_in_segments(&self, node: NodeId) {
@@ -117,9 +128,7 @@ impl Scenario {
         }
         self.crash(node, false);
         let in_a_round = |file: &[u8]| {
-            let blocks = file.chunks(4096).enumerate();
-            let rounds = blocks.filter(|(_, block)| block.starts_with(b"RND1"));
-            let rounds: Vec<_> = rounds.map(|(number, _)| number * 4096).collect();
+            let rounds = round_starts(file);
             rounds
                 .get(self.network.pick(0..rounds.len().max(1)))
                 .map(|it| it + self.network.pick(0..120))
@@ -188,4 +197,10 @@ impl Scenario {
     fn expect_storage_errors(&self) {
         self.judges.iter().for_each(|judge| judge.has_storage_faults.set(true));
     }
+}
+
+fn round_starts(journal: &[u8]) -> Vec<usize> {
+    let blocks = journal.chunks(4096).enumerate();
+    let rounds = blocks.filter(|(_, block)| block.starts_with(b"RND1"));
+    rounds.map(|(number, _)| number * 4096).collect()
 }

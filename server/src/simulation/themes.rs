@@ -107,7 +107,7 @@ impl Theme {
             Self::Clocks => &[&STAMPED, &EXPIRING],
             Self::Restore => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING, &PAIR, &PAIR],
             Self::BitRot => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING],
-            Self::JournalDamage => &[&PAIR, &PAIR, &BOTH, &COMPACTED],
+            Self::JournalDamage => &[&PAIR, &PAIR, &PAIR, &BOTH, &COMPACTED],
             Self::Reassignment => &[&COMPACTED],
             Self::Deletion => &[&BOTH, &BOTH, &ALL, &EXPIRING, &COMPACTED, &COMPACTED],
             Self::Permissions => &[],
