@@ -1,7 +1,10 @@
 //! The offset at which each leader's term began. Epochs rise, and their offsets never fall.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
+use crate::batch::{Header, StandIn};
 use crate::{LeaderEpoch, Offset};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -78,6 +81,24 @@ impl Epochs {
         next.map_or(limit, |start| start.min(limit))
     }
 
+    /// Whether the batch has records of another epoch than this says, as after a lost round.
+    pub(crate) fn disagrees_with(&self, header: Header<'_>) -> bool {
+        header.record_count() > 0
+            && StandIn::of(header).is_none()
+            && self.at(header.base_offset()) != Some(header.leader_epoch())
+    }
+
+    /// Moves the starts as little as it takes for `offsets` to lie in `epoch`.
+    pub(crate) fn correct(&mut self, epoch: LeaderEpoch, offsets: Range<Offset>) {
+        if let Err(at) = self.starts.binary_search_by_key(&epoch, |(known, _)| *known) {
+            self.starts.insert(at, (epoch, offsets.start));
+        }
+        for (known, start) in &mut self.starts {
+            *start =
+                if *known > epoch { offsets.end.max(*start) } else { offsets.start.min(*start) };
+        }
+    }
+
     /// The current epoch stays current, and begins no later than `end`.
     pub(crate) fn truncate(&mut self, end: Offset) {
         let current = self.current();
@@ -112,6 +133,19 @@ mod tests {
         assert_eq!(end_of(6), Some((epoch(6), offset(40))));
         assert_eq!(end_of(7), None);
         assert_eq!(epochs.at(offset(24)), Some(epoch(4)));
+    }
+
+    #[test]
+    fn correction_adds_a_lost_start_and_moves_one_that_was_too_early() {
+        let (epoch, offset) = (LeaderEpoch::new, Offset::new);
+        let mut epochs = Epochs::default();
+        epochs.begin(epoch(1), offset(0), None);
+        epochs.begin(epoch(5), offset(30), None);
+        epochs.correct(epoch(3), offset(10)..offset(22));
+        epochs.correct(epoch(2), offset(12)..offset(15));
+        epochs.correct(epoch(1), offset(10)..offset(12));
+        let starts = [(1, 0), (2, 12), (3, 15), (5, 30)].map(|(it, at)| (epoch(it), offset(at)));
+        assert_eq!(epochs.starts, starts);
     }
 
     #[test]

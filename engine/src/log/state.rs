@@ -56,6 +56,8 @@ pub(crate) enum Change {
     Compacted(Progress),
     /// The log forgets all that it had, and goes on at this offset.
     Restart(Offset),
+    /// Mended batches have shown that these offsets lie in this epoch.
+    EpochOf(LeaderEpoch, Range<Offset>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -258,6 +260,7 @@ impl LogState {
                 self.epochs.begin(*epoch, *start, *last_loss);
                 self.is_repaired = false;
             }
+            Change::EpochOf(epoch, offsets) => self.epochs.correct(*epoch, offsets.clone()),
             Change::Start(start) => {
                 self.start = self.start.max(*start);
                 self.end = self.end.max(*start);

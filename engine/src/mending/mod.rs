@@ -269,6 +269,22 @@ impl<R: Replicas> Mend<'_, R> {
         }
     }
 
+    /// A repair can only guess where in a hole an epoch began.
+    async fn correct_epochs(&self, batches: &[Vec<u8>]) -> Result<(), MendError> {
+        for batch in batches {
+            let header = Header::new(batch).map_err(Error::from)?;
+            let (epoch, offsets) =
+                (header.leader_epoch(), header.base_offset()..header.next_offset());
+            if self.log(|log| {
+                offsets.start >= log.state.start && log.state.epochs.disagrees_with(header)
+            })? {
+                self.core.change(self.log, Change::EpochOf(epoch, offsets.clone())).await?;
+                self.log(|log| log.epochs.correct(epoch, offsets))?;
+            }
+        }
+        Ok(())
+    }
+
     async fn fill(&mut self, mut hole: Hole, output: &mut Output<'_>) -> Result<(), Stop> {
         let mut from = hole.offsets.start;
         'pieces: loop {
@@ -286,6 +302,7 @@ impl<R: Replicas> Mend<'_, R> {
                         if let Some(batches) = self.adapt(source, piece, hole.offsets.end).await?
                             && output.push_within(&batches, hole.offsets.end).await?
                         {
+                            self.correct_epochs(&batches).await?;
                             from = through;
                             continue 'pieces;
                         }

@@ -176,6 +176,9 @@ fn describe(change: &Change) -> String {
             )
         }
         Change::Epoch { epoch, .. } => format!("leader epoch {epoch}"),
+        Change::EpochOf(epoch, offsets) => {
+            format!("offsets {} to {} lie in leader epoch {epoch}", offsets.start, offsets.end + -1)
+        }
         Change::Start(start) => format!("start at offset {start}"),
         Change::Truncate { end, .. } => format!("truncate to offset {end}"),
         Change::Restart(start) => format!("begin again at offset {start}"),

@@ -15,7 +15,7 @@ use super::{Findings, Offline, ToolError, survey};
 use crate::batch::{self, Header, StandIn};
 use crate::commit::checkpoint::Ending;
 use crate::disk::{Access, Fault, Io, Op};
-use crate::log::{LogState, Segment, SegmentId, SegmentWriter};
+use crate::log::{Epochs, LogState, Segment, SegmentId, SegmentWriter};
 use crate::mending::stand_ins;
 use crate::names::LOGS;
 use crate::read::{Stretch, Stretches};
@@ -96,6 +96,7 @@ impl Repair<'_> {
         let mut outcomes = Outcomes::new(&log.transactions, has_lost_round);
         let mut owners = Owners::new(&log.topic, self.offline.key_owner);
         let (mut damaged, mut has_holes) = (Vec::new(), false);
+        let (mut epochs, mut known_end) = (log.epochs.clone(), log.start);
         for segment in &log.segments {
             let skipped = self.skipped_before(log, segment);
             if let Some(offsets) = skipped.clone() {
@@ -106,6 +107,11 @@ impl Repair<'_> {
                 Stretch::Good(_, bytes) => {
                     for stored in batch::split(bytes) {
                         let Ok(header) = Header::new(stored) else { continue };
+                        let is_known = header.record_count() > 0 && StandIn::of(header).is_none();
+                        if has_lost_round && is_known && header.base_offset() >= known_end {
+                            restore_epoch(&mut epochs, known_end, header);
+                            known_end = header.next_offset();
+                        }
                         outcomes.pass_batch(header);
                         owners.iter_mut().for_each(|owners| owners.pass_batch(stored, header));
                     }
@@ -141,7 +147,8 @@ impl Repair<'_> {
             };
             if is_damaged || outcomes.unknown.iter().any(overlaps) {
                 set_aside(&core.io, &segment.id.path(&log.directory()), self.out).await?;
-                salvage(core, log, segment, self.skipped_before(log, segment), &outcomes).await?;
+                let skipped = self.skipped_before(log, segment);
+                salvage(core, log, &epochs, segment, skipped, &outcomes).await?;
             }
         }
         if self.apply && has_lost_round {
@@ -150,6 +157,7 @@ impl Repair<'_> {
         if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id).map(|log| &mut log.state) {
             log.is_repaired |= has_holes || has_lost_round;
             if has_lost_round {
+                log.epochs = epochs;
                 // Any producer may be further on than its log knows.
                 log.producers.expire(i64::MAX, |_| false);
                 if has_holes || outcomes.has_transactions {
@@ -195,11 +203,24 @@ impl Repair<'_> {
     }
 }
 
+/// A lost round may have begun the epoch of this batch, somewhere after `known_end`.
+///
+/// The hole between counts as the later epoch. Any log that has this epoch there has the same
+/// history, while one that has the earlier epoch may be a deposed leader's.
+fn restore_epoch(epochs: &mut Epochs, known_end: Offset, header: Header<'_>) {
+    if epochs.disagrees_with(header) {
+        let (epoch, base) = (header.leader_epoch(), header.base_offset());
+        let start = if epochs.at(base) < Some(epoch) { known_end } else { base };
+        epochs.correct(epoch, start..header.next_offset());
+    }
+}
+
 /// Gives the log a new segment with the good batches of `old`, and stand-ins for the rest and for
 /// the `skipped` offsets before it. The next start removes the old file.
 async fn salvage(
     core: &Core,
     log: &LogState,
+    epochs: &Epochs,
     old: &Segment,
     skipped: Option<Range<Offset>>,
     outcomes: &Outcomes<'_>,
@@ -214,7 +235,7 @@ async fn salvage(
     let no_markers = Default::default();
     let keeps_markers = core.config.rules.keep(Rule::MarkersSurviveRepair);
     let markers = if keeps_markers { &outcomes.markers } else { &no_markers };
-    let cover = |offsets| stand_ins(StandIn::Hole, offsets, markers, &log.epochs);
+    let cover = |offsets| stand_ins(StandIn::Hole, offsets, markers, epochs);
     let mut batches = skipped.map(cover).unwrap_or_default();
     let mut stretches = Stretches::of(core, log.id, old);
     loop {

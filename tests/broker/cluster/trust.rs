@@ -76,6 +76,27 @@ fn replica_whose_log_a_repair_has_lost_altogether_does_not_lead() {
 }
 
 #[test]
+fn replica_whose_lost_round_began_an_epoch_gets_every_record_back() {
+    let mut cluster = three().started();
+    ["t", "other"].into_iter().for_each(|topic| cluster.create_topic_on(topic, &[&[2, 3, 1]], &[]));
+    // The round that creates the log is not the one that is lost.
+    produce(&cluster, "other", batch(&["v"]));
+    let values = write(&cluster, 0..5);
+    cluster.await_replicated("t");
+    cluster[1].kill();
+    let mut files = Snapshot::of(&cluster[1].data_dir());
+    let (path, byte) = files.find("journal", &values[0]);
+    files.file(&path)[byte / BLOCK * BLOCK + 45] ^= 1;
+    files.write(&cluster[1].data_dir());
+    repair(&cluster[1]);
+
+    cluster.start(&[1]);
+    wait_until("the mend", || cluster[1].log().contains("the log of t-0 is mended"));
+    assert!(!cluster[1].log().contains("given up"));
+    assert_all_hold(&mut cluster, &values);
+}
+
+#[test]
 fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
     let mut cluster = three().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
@@ -91,7 +112,8 @@ fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
 
     [1, 3].into_iter().for_each(|id| cluster[id].spawn());
     wait_until("node 1 to abstain or serve", || {
-        cluster[1].log().contains("does not vote") || cluster[1].start_message().contains("ready")
+        cluster[1].log().contains("it votes only once")
+            || cluster[1].start_message().contains("ready")
     });
     cluster.start(&[2]);
     [1, 3].into_iter().for_each(|id| cluster[id].await_start().unwrap());
