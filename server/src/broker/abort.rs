@@ -44,8 +44,15 @@ impl Session {
             return vec![Err(refusal); aborts.len()];
         }
         let (deadline, mut outcomes) = (Instant::now() + WAIT_MAX, Vec::new());
+        // The first abort of a live transaction ends it in its other partitions too.
+        let mut found = Vec::new();
         for &abort in aborts {
-            let outcome = timeout_at(deadline, self.abort(abort)).await;
+            let open = timeout_at(deadline, self.find_open(abort)).await;
+            found.push(open.unwrap_or(Err(Refusal::AbortTimedOut)));
+            tokio::task::coop::consume_budget().await;
+        }
+        for (abort, open) in aborts.iter().zip(found) {
+            let outcome = timeout_at(deadline, async { self.abort(open?).await }).await;
             let outcome = outcome.unwrap_or(Err(Refusal::AbortTimedOut));
             let (Named { topic, index, .. }, id) = (abort.partition, abort.producer.id);
             let subject = format_args!("the transaction of producer {id} in {topic:.249}-{index}");
@@ -60,9 +67,9 @@ impl Session {
         outcomes
     }
 
-    async fn abort(&self, abort: Abort<'_>) -> Result<(), Refusal> {
-        let (hanging, first) = self.find_open(abort).await?;
-        let decision = move |core: &Core, at| core.decision(at, hanging.producer.id, first);
+    async fn abort(&self, (mut hanging, first): (Hanging, Offset)) -> Result<(), Refusal> {
+        let id = hanging.producer.id;
+        let decision = move |core: &Core, at| core.decision(at, id, first);
         let mut is_ending = false;
         loop {
             match self.ask_leader(hanging.partition, decision).await? {
@@ -73,6 +80,10 @@ impl Session {
                 None if is_ending => {}
                 None => match self.broker.courier.force_end(hanging).await {
                     Ok(()) => is_ending = true,
+                    Err(TransactionError::Moved(standing)) => {
+                        hanging.seen = Some(standing);
+                        continue;
+                    }
                     Err(error) if error.is_passing() || error == TransactionError::Ending => {}
                     Err(error) => return Err(Refusal::Limit(error.to_string())),
                 },
@@ -99,7 +110,8 @@ impl Session {
             return Err(Refusal::StaleAbort);
         }
         let producer = Producer { id, epoch: state.epoch() };
-        let hanging = Hanging { partition, producer, last_ended: state.last_ended().unwrap_or(0) };
+        let last_ended = state.last_ended().unwrap_or(0);
+        let hanging = Hanging { partition, producer, last_ended, seen: None };
         Ok((hanging, state.open_from().ok_or(none_open)?))
     }
 

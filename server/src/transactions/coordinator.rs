@@ -59,7 +59,12 @@ pub(crate) struct Hanging {
     pub(crate) producer: Producer,
     /// The number of the producer's last transaction that the partition has seen end, or 0.
     pub(crate) last_ended: i32,
+    /// Where the coordinator stood before the partition was last seen to have it open.
+    pub(crate) seen: Option<Standing>,
 }
+
+/// The number of a producer's latest transaction, and whether that is open.
+pub(crate) type Standing = (i32, bool);
 
 impl Hanging {
     /// The lowest number that it can have.
@@ -212,8 +217,11 @@ impl Coordinator {
         let Some((id, mut status)) = found.map(|(id, status)| (id.clone(), status.clone())) else {
             return Ok(false);
         };
+        let standing = (status.number, status.phase == Phase::Open);
         match status.phase {
             Phase::Ending(_) => return Err(TransactionError::Ending),
+            // It may have ended since, and the next one must not be aborted in its place.
+            _ if hanging.seen != Some(standing) => return Err(TransactionError::Moved(standing)),
             Phase::Open => status = status.fenced(None),
             // The partition has lost the marker of this very transaction, whose decision stands.
             Phase::Ended(decision) if status.number == hanging.number_min() => {

@@ -46,6 +46,8 @@ pub(crate) enum TransactionError {
     Full,
     #[error("the ACLs do not allow this")]
     Denied(Resource),
+    #[error("the producer has moved on since the partition was looked at")]
+    Moved(super::coordinator::Standing),
 }
 
 impl TransactionError {

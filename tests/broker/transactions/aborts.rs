@@ -81,6 +81,45 @@ fn abort_in_one_partition_aborts_a_live_transaction_in_all_and_fences_its_produc
 }
 
 #[test]
+fn abort_that_names_two_partitions_of_a_transaction_succeeds_for_both() {
+    let broker = started(Broker::new());
+    let mut producer = Producer::new(&broker, "p");
+    (0..2).for_each(|partition| producer.write("t", partition, "aborted"));
+    let mut request = abort_request("t", (producer.id, producer.epoch), 0);
+    request.markers[0].topics[0].partition_indexes.push(1);
+    let response = broker.client().call(&request);
+    let codes = response.markers[0].topics[0].partitions.iter().map(|it| it.error_code);
+    assert_eq!(Vec::from_iter(codes), [0, 0]);
+}
+
+#[test]
+fn abort_that_a_commit_overtakes_leaves_the_next_transaction_alone() {
+    let broker = started(Broker::new());
+    let (client, mut producer) = (broker.client(), Producer::new(&broker, "p"));
+    producer.write("t", 0, "first");
+    let mut request = aborts_of_open(&client, "t").unwrap().remove(0);
+    // Aborts of other producers come first, and hold the request up.
+    for number in 0..20 {
+        let mut other = Producer::new(&broker, &format!("other-{number}"));
+        other.write("t", 1, "aborted");
+        let mut marker = abort_request("t", (other.id, other.epoch), 0).markers.remove(0);
+        marker.topics[0].partition_indexes = vec![1];
+        request.markers.insert(0, marker);
+    }
+    std::thread::scope(|scope| {
+        let aborting = scope.spawn(|| broker.client().call(&request));
+        wait_until("the first abort", || broker.log().contains("aborted the transaction of"));
+        let is_committed = producer.end(true).is_ok();
+        if is_committed {
+            producer.write("t", 0, "second");
+        }
+        let code = aborting.join().unwrap().markers[20].topics[0].partitions[0].error_code;
+        assert_eq!(code == 0, !is_committed);
+        assert_eq!(producer.end(true).is_ok(), is_committed);
+    });
+}
+
+#[test]
 fn marker_that_commits_or_is_out_of_date_is_refused_and_harms_nothing() {
     let broker = started(Broker::new());
     let client = broker.client();

@@ -22,7 +22,7 @@ pub(super) fn code<T>(outcome: &Outcome<T>, knows_fenced: bool) -> i16 {
         TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
         TransactionError::Fenced if knows_fenced => Code::ProducerFenced,
         TransactionError::Fenced => Code::InvalidProducerEpoch,
-        TransactionError::Ending => Code::ConcurrentTransactions,
+        TransactionError::Ending | TransactionError::Moved(_) => Code::ConcurrentTransactions,
         TransactionError::NotOpen => Code::InvalidTxnState,
         TransactionError::UnknownPartition => Code::UnknownTopicOrPartition,
         TransactionError::InternalTopic => Code::InvalidTopicException,
