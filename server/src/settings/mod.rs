@@ -235,13 +235,18 @@ fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {
             sources.invalid("log.dirs", "name exactly one directory; stripe disks below it")
         );
     };
-    let has_data = |directory: &str| flushline_engine::is_data_directory(directory.as_ref());
-    match &sources.overruled_dir {
-        Some(other) if has_data(other) && !has_data(directory) => {
-            let problem = format!("the records are in log.dir={other}; give that as log.dirs");
+    let real = |directory: &str| std::fs::canonicalize(directory).ok();
+    let is_left_behind = |other: &&str| {
+        flushline_engine::is_data_directory(other.as_ref()) && real(other) != real(directory)
+    };
+    match sources.overruled_dir.iter().flat_map(|it| list(it)).find(is_left_behind) {
+        Some(other) => {
+            let problem = format!(
+                "log.dir={other} holds records; keep only the setting that names your data"
+            );
             Err(sources.invalid("log.dirs", problem))
         }
-        _ => Ok(directory.into()),
+        None => Ok(directory.into()),
     }
 }
 

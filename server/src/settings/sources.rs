@@ -125,6 +125,13 @@ impl Sources {
         // As on Kafka, whose launch scripts use `LOG_DIR` for its own log.
         match all.entries.remove("log.dir") {
             Some(entry) if all.is_given("log.dirs") => all.overruled_dir = Some(entry.value),
+            Some(entry)
+                if entry.origin == "KAFKA_LOG_DIR" && all.entries.contains_key("log.dirs") =>
+            {
+                let message = "KAFKA_LOG_DIR may mean the data or Kafka's own log; name the data \
+                               directory with KAFKA_LOG_DIRS";
+                return Err(SettingsError(message.into()));
+            }
             entry => all.entries.extend(entry.map(|entry| ("log.dirs".into(), entry))),
         }
         for (variable, options) in &self.java_options {

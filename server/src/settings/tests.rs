@@ -339,14 +339,22 @@ fn log_dirs_wins_over_log_dir_unless_that_would_hide_the_records() {
         ("", &[one, all][..], "data"),
         ("", &[all, one], "data"),
         ("log.dirs=data", &[one], "data"),
-        ("", &[one, image], "logs"),
+        ("", &[one, all, image], "data"),
+        ("log.dir=logs", &[image], "logs"),
     ] {
         assert_eq!(from_environment(file, variables).unwrap().data_dir, PathBuf::from(expected));
     }
-    let used = tempfile::tempdir().unwrap();
-    std::fs::write(used.path().join("manifest"), "").unwrap();
-    let refusal = from_environment("", &[("KAFKA_LOG_DIR", used.path().to_str().unwrap()), all]);
-    assert!(refusal.unwrap_err().0.contains("the records are in log.dir="));
+    assert!(from_environment("", &[one, image]).unwrap_err().0.contains("with KAFKA_LOG_DIRS"));
+
+    let used = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    used.iter().for_each(|it| std::fs::write(it.path().join("manifest"), "").unwrap());
+    let [first, second] = used.each_ref().map(|it| it.path().to_str().unwrap());
+    let start = |one, all| from_environment("", &[("KAFKA_LOG_DIR", one), ("KAFKA_LOG_DIRS", all)]);
+    let (listed, slashed) = (format!("{first},"), format!("{first}/"));
+    for (one, all) in [(first, "data"), (first, second), (&listed, "data")] {
+        assert!(start(one, all).unwrap_err().0.contains("holds records"), "{one} and {all}");
+    }
+    assert!(start(&slashed, first).is_ok());
 }
 
 #[test]
