@@ -24,7 +24,8 @@ pub(super) fn describe(terms: Terms<'_>, repeats: u32) -> String {
         brokers += &format!(" with {}", terms.broker.overrides.join(", "));
     }
     if let Some(jars) = terms.jars {
-        brokers += &format!(" and Kafka {}", jars.version);
+        let seconds = terms.jit_warm_up.as_secs_f64();
+        brokers += &format!(" and Kafka {} (warmed up for {seconds} s)", jars.version);
     }
     format!(
         "{brokers}, on {} of {} CPU(s) ({model}), {memory} memory, Linux {kernel}. {repeats} \

@@ -19,7 +19,8 @@ pub(super) fn html(lines: &[Line], comparison: Option<&Summary>) -> String {
         let Some(svg) = svg else { continue };
         body += &format!(
             "<h2>{title}</h2>\n<div class=\"wide\">{svg}</div>\n\
-             <p class=\"note\">Right of the dashed line Flushline is ahead, and left of it behind.</p>\n"
+             <p class=\"note\">Right of the dashed line Flushline is ahead, and left of it behind. \
+             For latency, the plot divides Kafka's by Flushline's.</p>\n"
         );
     }
     for group in table::groups(lines) {

@@ -10,7 +10,7 @@ const ROW_HEIGHT: f64 = 22.0;
 
 /// One row's figures as bars from zero. A whisker spans the repeats.
 pub(super) fn bars(line: &Line) -> String {
-    const LEFT: f64 = 84.0;
+    const LEFT: f64 = 98.0;
     const LENGTH: f64 = 130.0;
     let mut bars = vec![("Flushline", COLOURS[0], line.flushline, &line.verdict)];
     for (name, colour, cell) in kafka_forms(line) {
@@ -36,7 +36,7 @@ pub(super) fn bars(line: &Line) -> String {
         shapes += &svg_text(label_x, y + 4.0, "start", &shown(spread, verdict));
     }
     format!(
-        r#"<figure><figcaption>{}<br><span class="note">{}; {} is better</span></figcaption><svg viewBox="0 0 310 {}" role="img">{shapes}</svg></figure>"#,
+        r#"<figure><figcaption>{}<br><span class="note">{}; {} is better</span></figcaption><svg viewBox="0 0 324 {}" role="img">{shapes}</svg></figure>"#,
         encode_text(&line.work),
         encode_text(&line.unit),
         if line.is_speed() { "more" } else { "less" },

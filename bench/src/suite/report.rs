@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::apache_kafka::Form;
 use super::compare::Change;
@@ -18,6 +19,7 @@ use crate::summary::Spread;
 
 /// Many times what a hundred repeats of everything come to.
 const FILE_BYTES_MAX: u64 = 256 << 20;
+const TEXT_BYTES_MAX: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verdict", content = "reason", rename_all = "snake_case")]
@@ -160,6 +162,10 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Line>> {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let lines: Vec<Line> = serde_json::from_slice(text)?;
     ensure!(!lines.is_empty(), "it has no rows");
+    ensure!(
+        is_plain(&serde_json::from_slice(text)?),
+        "a text in it is too long, or has a control character"
+    );
     for line in &lines {
         let peers = line.kafka.iter().chain(&line.kafka_synced).map(|cell| cell.figure);
         for spread in peers.chain([line.flushline, line.baseline]).flatten() {
@@ -168,6 +174,26 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Line>> {
         }
     }
     Ok(lines)
+}
+
+/// Whether each string is fit for a terminal and a table. The reason of a failure may have lines.
+fn is_plain(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            text.len() <= TEXT_BYTES_MAX
+                && text.chars().all(|it| it.is_whitespace() || !it.is_control())
+        }
+        Value::Array(items) => items.iter().all(is_plain),
+        Value::Object(fields) => fields.values().all(is_plain),
+        _ => true,
+    }
+}
+
+#[test]
+fn result_with_an_endless_name_or_an_escape_is_refused() {
+    let parsed = |work: &str| parse(&serde_json::to_vec(&[example(work, "ms", [1.0; 3])]).unwrap());
+    assert!(parsed("bulk").is_ok());
+    assert!(parsed(&"x".repeat(70_000)).is_err() && parsed("\x1b[2J").is_err());
 }
 
 /// A line of three repeats, in ascending order, beside a Kafka with half their median.

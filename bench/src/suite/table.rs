@@ -9,7 +9,7 @@ use super::schedule::STEAL_PERCENT_MAX;
 use crate::summary::{Spread, columns, figure};
 
 pub(super) const LEGEND: &str = "Figures are medians; ± is the repeat furthest from its median. \
-    A ratio is Flushline's figure over the one before it.\nFlushline syncs before each \
+    A ratio is Flushline's figure divided by the one to the ratio's left; for a time, less is better.\nFlushline syncs before each \
     acknowledgement. Kafka does not, and Kafka synced has flush.messages=1.";
 
 /// Of the one CPU that it can use.
