@@ -131,8 +131,9 @@ fn topic_that_exists_is_refused_for_that_whatever_else_is_wrong() {
 
 #[test]
 fn brokers_minimum_of_replicas_refuses_only_a_lower_factor_that_was_asked_for() {
-    let broker = Broker::new().with("min.insync.replicas", 2).started();
-    let (client, mut request) = (broker.client(), create_request("t", 1, &[]));
+    let cluster = Cluster::new(1).with("min.insync.replicas", 2).started();
+    let (client, mut request) = (cluster[1].client(), create_request("t", 1, &[]));
+    request.topics[0].replication_factor = 1;
     assert_eq!(client.call(&request).topics[0].error_code, InvalidConfig.code());
     request.topics[0].replication_factor = -1;
     assert_eq!(client.call(&request).topics[0].error_code, 0);

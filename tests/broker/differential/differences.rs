@@ -86,6 +86,12 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         }),
     },
     Difference {
+        subject: "A topic's `max.message.bytes` above what the broker's memory allows",
+        kafka: "Accepted.",
+        flushline: "Refused with `INVALID_CONFIG`, which names the setting to raise.",
+        rule: None,
+    },
+    Difference {
         subject: "A record from the future, if its topic allows it",
         kafka: "Keeps its segment until that time has passed.",
         flushline: "Ages from the last write to its segment.",
@@ -198,7 +204,10 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         flushline: "Is described once, or gets both mechanisms changed together.",
         rule: Some(|it| {
             matches!(it.api, DescribeUserScramCredentials | AlterUserScramCredentials)
-                && it.errors_around()[0] == Some(DuplicateResource)
+                && matches!(
+                    it.errors_around(),
+                    [Some(DuplicateResource), None | Some(ResourceNotFound)]
+                )
         }),
     },
     Difference {
@@ -206,13 +215,16 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         kafka: "`INVALID_RECORD`.",
         flushline: "`CORRUPT_MESSAGE`.",
         rule: Some(|it| {
-            it.api == Produce && it.errors() == Some([Some(InvalidRecord), Some(CorruptMessage)])
+            let faulty_records = it.path.replace("error_code", "record_errors[");
+            it.api == Produce
+                && it.errors() == Some([Some(InvalidRecord), Some(CorruptMessage)])
+                && !it.fields[0].keys().any(|path| path.starts_with(&faulty_records))
         }),
     },
     Difference {
         subject: "An illegal topic name, outside creation",
         kafka: "Is an unknown topic in some requests, and an invalid one in others.",
-        flushline: "The same, but not for the same requests.",
+        flushline: "Either error, and not always the one that Kafka gives.",
         rule: Some(|it| {
             matches!(
                 it.api,
@@ -230,7 +242,11 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         subject: "A request with several faults",
         kafka: "Is refused for one of them.",
         flushline: "May be refused for another.",
-        rule: Some(|it| it.errors().is_some_and(|errors| names_another_fault(it.api, errors))),
+        rule: Some(|it| {
+            it.errors().is_some_and(|errors| names_another_fault(it.api, errors))
+                && !(it.ours == InvalidRequiredAcks.code().to_string()
+                    && it.request.contains("acks: -1,"))
+        }),
     },
     Difference {
         subject: "The other fields beside an error code",
@@ -238,7 +254,7 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         flushline: "May be empty or echo other parts.",
         rule: Some(|it| {
             let [kafka, ours] = it.errors_around();
-            kafka.is_some()
+            kafka.is_some_and(|error| error != MemberIdRequired || !it.path.ends_with("member_id"))
                 && (kafka == ours || it.api == Produce)
                 && it.errors().is_none()
                 && !it.path.contains("record_errors")
@@ -259,11 +275,8 @@ pub(super) const DIFFERENCES: &[Difference] = &[
             it.api == Fetch
                 && it.path.contains("aborted_transactions")
                 && it.request.contains("isolation_level: 1")
-                && (it.ours == "absent"
-                    || it.kafka == "None"
-                        && !it.fields[1]
-                            .keys()
-                            .any(|path| path.starts_with(&format!("{}[", it.path))))
+                && it.kafka == "None"
+                && !it.fields[1].keys().any(|path| path.starts_with(&format!("{}[", it.path)))
         }),
     },
     Difference {
@@ -286,6 +299,10 @@ pub(super) const DIFFERENCES: &[Difference] = &[
                 && it.kafka == "absent"
                 && it.request.contains("topics: None")
                 && it.request.contains("require_stable: true")
+                && it.fields[1]
+                    .iter()
+                    .filter(|(path, _)| path.starts_with(&it.path) && path.ends_with("error_code"))
+                    .all(|(_, code)| *code == UnstableOffsetCommit.code().to_string())
         }),
     },
     Difference {
@@ -308,13 +325,16 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         rule: Some(|it| {
             it.api == DescribeQuorum
                 && (it.errors_around().contains(&Some(UnknownTopicOrPartition))
+                    && it.fields[0]
+                        .iter()
+                        .any(|(path, code)| path.ends_with("error_code") && code != "0")
                     || ["high_watermark", "nodes[]", "directory_id"]
                         .iter()
                         .any(|field| it.path.ends_with(field)))
         }),
     },
     Difference {
-        subject: "The source of `min.insync.replicas`",
+        subject: "The source that DescribeConfigs gives for `min.insync.replicas`",
         kafka: "A default of the cluster that was set at its start.",
         flushline: "The built-in default.",
         rule: Some(|it| {
@@ -344,6 +364,13 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         }),
     },
     Difference {
+        subject: "`cleanup.policy=Compact`, a malformed list of throttled replicas, or a topic \
+            setting that Kafka 4 has dropped",
+        kafka: "Refused.",
+        flushline: "Accepted.",
+        rule: None,
+    },
+    Difference {
         subject: "A built-in default among a setting's synonyms",
         kafka: "Is listed if a broker setting of the same unit has it.",
         flushline: "Is always listed, under the topic's name if no broker setting has it.",
@@ -359,7 +386,7 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         rule: Some(|it| {
             matches!(it.api, AlterConfigs | IncrementalAlterConfigs)
                 && it.request.contains("value: None")
-                && it.errors().is_some_and(|[kafka, _]| kafka == Some(InvalidRequest))
+                && matches!(it.errors(), Some([Some(InvalidRequest), None | Some(InvalidConfig)]))
         }),
     },
     Difference {
@@ -385,7 +412,7 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     Difference {
         subject: "WriteTxnMarkers",
         kafka: "Writes any marker, behind the coordinator's back.",
-        flushline: "[Only aborts](transactions.md) an open transaction, in all its partitions.",
+        flushline: "[Only aborts](transactions.md#aborting-a-transaction) an open transaction, in all its partitions.",
         rule: Some(|it| {
             it.api == WriteTxnMarkers && it.errors() == Some([None, Some(InvalidTxnState)])
         }),

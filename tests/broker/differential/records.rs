@@ -103,6 +103,12 @@ pub(super) fn spell_out(response: &mut FetchResponse, aliases: &Aliases) {
     });
     for partition in response.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
         let Some(batches) = &mut partition.records else { continue };
+        // Kafka may also list aborted transactions that begin after these records.
+        let end =
+            batch::split(batches).flat_map(Header::new).map(|it| it.next_offset().get()).max();
+        if let Some(aborted) = &mut partition.aborted_transactions {
+            aborted.retain(|it| Some(it.first_offset) < end);
+        }
         let mut text = String::new();
         // Kafka fills the rest of a limit with the start of a batch, which clients drop.
         for bytes in batch::split(batches) {

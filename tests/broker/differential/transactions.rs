@@ -52,7 +52,11 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
         for id in IDS.iter().chain(&["absent"]) {
             wait_until("a transaction coordinator", || {
                 let find = FindCoordinatorRequest::default().with_key(named(id)).with_key_type(1);
+                // Only a coordinator that has loaded its log knows that the id is unused.
+                let end = EndTxnRequest::default().with_transactional_id(named(id));
                 admin.call_version(1, &find).error_code == 0
+                    && admin.call_version(1, &end).error_code
+                        == kafka_protocol::ResponseError::InvalidProducerIdMapping.code()
             });
         }
     }

@@ -112,7 +112,7 @@ pub(super) fn cases() -> Vec<Case> {
         case(WRITE_ID, 4, new!(InitProducerIdRequest { transactional_id: Some(x()), transaction_timeout_ms: 60_000 })),
         case(&["Write transactional-id", "Write topic"], 3, new!(AddPartitionsToTxnRequest { v3_and_below_transactional_id: x(), v3_and_below_topics: vec![added] })),
         case(&["Write transactional-id", "Read group"], 3, new!(AddOffsetsToTxnRequest { transactional_id: x(), group_id: g() })),
-        case(&["Write transactional-id", "Read group"], 3, new!(TxnOffsetCommitRequest { transactional_id: x(), group_id: g(), topics: vec![in_transaction] })),
+        case(&["Write transactional-id", "Read group", "Read topic"], 3, new!(TxnOffsetCommitRequest { transactional_id: x(), group_id: g(), topics: vec![in_transaction] })),
         case(WRITE_ID, 3, new!(EndTxnRequest { transactional_id: x() })),
         case(ALTER_CLUSTER, 1, abort_request("t", (0, 0), 0)),
         case(&["Read topic"], 0, new!(DescribeProducersRequest { topics: vec![producers] })),

@@ -47,7 +47,7 @@ fn write_outside_an_open_transaction_is_refused_and_hangs_nothing() {
     producer.finish(false);
     assert_eq!(producer.send("t", 0, "late"), Err(InvalidTxnState));
     let request = producer.send_request("t", 0, "nameless").with_transactional_id(None);
-    assert_eq!(produced(&producer.call(&request)), [Err(InvalidTxnState)]);
+    assert_eq!(produced(&producer.call(&request)), [Err(TransactionalIdAuthorizationFailed)]);
     let client = broker.client();
     assert_eq!((stable_offset(&client, "t", 0), client.offset_at("t", 0, LATEST)), (2, Ok(2)));
     assert_eq!(client.offset_at("t", 1, LATEST), Ok(0));
