@@ -89,6 +89,14 @@ impl Comparison<'_> {
         // and then the most preferred.
         let mut logs: Vec<_> =
             partition.replicas.iter().rev().filter_map(|&it| Some((it, log_of(it)?))).collect();
+        if matches!(verdict, Verdict::Complete | Verdict::Torn) {
+            // A replica that has missed a deletion had left by then, so a longer tail of its own
+            // was never committed. As the leader, it would serve the deleted records again.
+            let start = unproven.iter().map(|log| log.start).max();
+            logs.retain(|(node, log)| {
+                partition.unproven.contains(node) || Some(log.start) >= start
+            });
+        }
         logs.sort_by_key(|(node, log)| {
             (log.start, partition.unproven.contains(node), !log.may_be_cut)
         });
@@ -216,6 +224,13 @@ mod tests {
         let both = leaderless(&[], &[1, 2], &[]);
         assert_eq!(decide(&both, [whole(9), shortened(), None]).0, 2);
         assert_eq!(decide(&leaderless(&[], &[], &[2]), [whole(9), shortened(), whole(9)]).0, 2);
+    }
+
+    #[test]
+    fn deposed_leader_that_missed_a_deletion_loses_despite_its_longer_tail() {
+        let shortened = Some(LogEnd { start: Offset::new(3), ..log(Some(0), 9) });
+        let partition = leaderless(&[], &[3], &[2]);
+        assert_eq!(decide(&partition, [whole(20), whole(0), shortened]), (3, Verdict::Complete));
     }
 
     #[test]
