@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use flushline_wire::client::Dialer;
+use flushline_client::Dialer;
 use flushline_wire::tls;
 
 use crate::OwnBroker;

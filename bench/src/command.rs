@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
 use clap::builder::ArgPredicate::IsPresent;
-use flushline_wire::client::Dialer;
+use flushline_client::Dialer;
 use serde::Serialize;
 
 use crate::summary::{MIB, columns, figure};

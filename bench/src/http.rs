@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
-use flushline_wire::client::{Dial, Stream};
+use flushline_client::{Dial, Stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::load::payload::Payload;

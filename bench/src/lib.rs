@@ -19,15 +19,14 @@ pub mod summary;
 mod usage;
 
 use anyhow::bail;
-use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{SignalKind, signal};
-
 pub use broker::Broker;
 pub use command::Command;
 pub use cpus::on_cpus;
+use indicatif::{ProgressBar, ProgressStyle};
 pub use kafka::{Consumers, Loss, Target};
 pub use load::{Ending, Latency, Measurement, Peer, Plan};
 pub use options::{Acks, OwnBroker, Timing, Workload};
+use tokio::signal::unix::{SignalKind, signal};
 pub use usage::Usage;
 
 /// Runs `work` on this thread, and drops it if a signal asks the program to end.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::value_parser;
-use flushline_engine::batch::Codec;
+use flushline_records::batch::Codec;
 use serde::{Serialize, Serializer};
 
 /// Stock producers send requests of this size at most.

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Offset;
+use flushline_records::Offset;
 
 /// Why a store refused or failed a call.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -48,8 +48,8 @@ pub enum Error {
     Closed,
 }
 
-impl From<crate::batch::BatchError> for Error {
-    fn from(error: crate::batch::BatchError) -> Self {
+impl From<flushline_records::batch::BatchError> for Error {
+    fn from(error: flushline_records::batch::BatchError) -> Self {
         Self::Io(format!("a stored batch cannot be decoded: {error}").into())
     }
 }

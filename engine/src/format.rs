@@ -3,11 +3,12 @@
 //! The envelope itself never changes, so any build can tell a newer file from a damaged one.
 
 use bytes::{Buf, BufMut, Bytes};
+use flushline_records::crc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Aligned, Io};
-use crate::{Damage, OpenError, crc};
+use crate::{Damage, OpenError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Format {

@@ -9,18 +9,15 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Buf, Bytes};
+use flushline_records::batch::{self, Batch, BatchBuilder, Codec, HEADER_LEN, Header, Records};
+use flushline_records::{Offset, PartitionId, TopicId, crc};
 use uuid::Uuid;
 
-use crate::batch::{self, Batch, BatchBuilder, Codec, HEADER_LEN, Header, Records};
 use crate::commit::journal::{self, Entry, Journal, Mark, Table};
-use crate::disk::simulated::Filesystem;
-use crate::disk::simulated::Machine;
+use crate::disk::simulated::{Filesystem, Machine};
 use crate::disk::{Aligned, BLOCK};
-use crate::format;
 use crate::log::{Change, LogId, Place, stored};
-use crate::{
-    Budget, Config, Layout, LogConfig, Offline, Offset, PartitionId, Store, TopicId, View, crc,
-};
+use crate::{Budget, Config, Layout, LogConfig, Offline, Store, View, format};
 
 const PARTITION: PartitionId = PartitionId::new(TopicId::new(Uuid::nil()), 0);
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;

@@ -3,19 +3,16 @@
 //! Lock a [`DataDir`], prepare its [`Layout`] once, and open a [`Store`] on each core. A record
 //! goes `store -> log (staged) -> commit -> disk`, and comes back through `read`.
 
-pub mod batch;
 mod cleanup;
 mod clock;
 mod commit;
 mod config;
-mod crc;
 mod disk;
 mod error;
 mod format;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod ids;
 mod log;
 mod mending;
 mod names;
@@ -36,7 +33,6 @@ pub use config::{Config, LogConfig};
 pub use disk::simulated::timed::{DiskImage, SimulatedDisk};
 pub use disk::{Backend, DataDir, Disk, DiskSpace, RealDisk};
 pub use error::{Damage, Error, OpenError};
-pub use ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 pub use log::Appended;
 pub use mending::{Excerpt, MendError, Replicas, Wanted};
 pub use names::is_data_directory;

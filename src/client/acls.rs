@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::ensure;
 use clap::{ArgGroup, ValueEnum};
-use flushline_wire::client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
-use flushline_wire::client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
+use flushline_client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{

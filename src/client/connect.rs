@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::anyhow;
-use flushline_wire::client::{Client, Connection, Dialer};
+use flushline_client::{Client, Connection, Dialer};
 
 #[derive(clap::Args)]
 pub(crate) struct Connect {

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use flushline_engine::Offset;
-use flushline_engine::batch::{self, Aborted, Header, Record, Records, Sieve};
-use flushline_wire::client::{Edge, Fetched, Reader};
+use flushline_client::{Edge, Fetched, Reader};
+use flushline_records::Offset;
+use flushline_records::batch::{self, Aborted, AbortedTxnFilter, Header, Record, Records};
 
 use super::TopicOptions;
 use super::properties::Properties;
@@ -183,7 +183,7 @@ impl<'a> Printer<'a> {
         Header::new(&fetched.batches)?;
         let aborted =
             fetched.aborted.iter().map(|&(id, first)| Aborted::new(id, Offset::new(first)));
-        let (mut sieve, mut next) = (Sieve::new(aborted.collect()), None);
+        let (mut sieve, mut next) = (AbortedTxnFilter::new(aborted.collect()), None);
         for bytes in batch::split(&fetched.batches) {
             batch::verify_crc(bytes)?;
             let header = Header::new(bytes)?;

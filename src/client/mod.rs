@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use connect::Connect;
-use flushline_wire::client::{Client, Topic};
+use flushline_client::{Client, Topic};
 use kafka_protocol::ResponseError;
 
 #[derive(clap::Subcommand)]

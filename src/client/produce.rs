@@ -1,7 +1,7 @@
 //! `flushline produce`: each line of standard input becomes one record.
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::Codec;
+use flushline_records::batch::Codec;
 use tokio::io::AsyncReadExt;
 
 use super::TopicOptions;

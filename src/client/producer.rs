@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use flushline_engine::batch::{Batch, BatchBuilder, Codec};
-use flushline_wire::client::{Client, ClientError, Patience, Topic};
+use flushline_client::{Client, ClientError, Patience, Topic};
+use flushline_records::batch::{Batch, BatchBuilder, Codec};
 use flushline_wire::partition_of;
 use futures::future::{LocalBoxFuture, try_join_all};
 use futures::{FutureExt, TryFutureExt};

@@ -1,7 +1,7 @@
 //! `flushline configs --entity-type users`. A password is salted here, and never leaves.
 
 use anyhow::{Context, bail, ensure};
-use flushline_wire::client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection};
 use flushline_wire::sasl::Mechanism;
 use flushline_wire::sasl::scram::{self, Hash, ITERATIONS};
 use kafka_protocol::messages::alter_user_scram_credentials_request::{

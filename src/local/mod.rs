@@ -13,13 +13,12 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::value_parser;
-use flushline_bench::summary::columns;
-use flushline_wire::client::{Client, Dialer};
-use futures::future::{select_all, try_join_all};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
 use files::Home;
+use flushline_bench::summary::columns;
+use flushline_client::{Client, Dialer};
+use futures::future::{select_all, try_join_all};
 use node::Node;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 use serde_json::json;
 

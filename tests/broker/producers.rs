@@ -1,7 +1,7 @@
 //! Idempotent producers that a log does not know: their order, and the limit on their number.
 
 use bytes::Bytes;
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use flushline_wire::request;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use bytes::Bytes;
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 
 use crate::admin_calls::*;
 use crate::groups::calls::Caller;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
-use flushline_engine::batch::Codec;
+use flushline_records::batch::Codec;
 use serde_json::{Value, json};
 
 use crate::harness::*;

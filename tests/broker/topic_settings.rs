@@ -1,7 +1,7 @@
 //! A topic's settings: where they come from, how they change, and what they do to a batch.
 
 use bytes::Bytes;
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 
 use crate::admin_calls::*;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use flushline_engine::batch::{self, BatchBuilder, Codec, Header, Records};
+use flushline_records::batch::{self, BatchBuilder, Codec, Header, Records};
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 

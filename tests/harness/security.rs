@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use flushline_wire::client::Dialer;
+use flushline_client::Dialer;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 

@@ -14,12 +14,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use advice::{Advice, Goals};
 use anyhow::ensure;
 use flushline_bench::page::{check_writable, save};
 use flushline_bench::{Acks, OwnBroker, Timing, Workload};
 use serde::Serialize;
-
-use advice::{Advice, Goals};
 use setting::Setting;
 use sweep::Outcome;
 

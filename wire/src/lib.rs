@@ -1,10 +1,8 @@
-//! Kafka's wire protocol: frames, the bounds check that guards their decoding, TLS, SASL, and a
-//! client.
+//! Kafka's wire protocol: frames, the bounds check that guards their decoding, TLS and SASL.
 //!
 //! `kafka-protocol` allocates for an array's count before it looks at the bytes, so a false count
 //! aborts the process. Nothing here reaches its decoder without first passing the check.
 
-pub mod client;
 pub mod consumer;
 pub mod frame;
 mod layout;

@@ -79,7 +79,7 @@ pub fn encode_body<R: Request>(version: i16, request: &R) -> Result<BytesMut, Wi
 }
 
 /// The length and header that go before a body of `body_len` bytes.
-pub(crate) fn encode_head<R: Request>(
+pub fn encode_head<R: Request>(
     correlation_id: i32,
     version: i16,
     body_len: usize,

@@ -1,6 +1,6 @@
 //! The changes to topics that runs need, and that the client has no call for.
 
-use flushline_wire::client::{Client, ClientError};
+use flushline_client::{Client, ClientError};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use flushline_engine::batch::{self, Header};
-use flushline_wire::client::{Client, Reader};
+use flushline_client::{Client, Reader};
+use flushline_records::batch::{self, Header};
 use futures::future::{pending, try_join_all};
 
 use super::Target;

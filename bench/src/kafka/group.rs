@@ -1,7 +1,7 @@
 //! The only member of a consumer group, in the classic protocol. It is assigned a whole topic.
 
 use bytes::{BufMut, Bytes};
-use flushline_wire::client::{Client, ClientError, Connection, Topic};
+use flushline_client::{Client, ClientError, Connection, Topic};
 use flushline_wire::consumer::PROTOCOL_TYPE;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::time::Instant;
 
-use flushline_engine::batch::Header;
+use flushline_records::batch::Header;
 
 use crate::load::Meter;
 
@@ -99,7 +99,7 @@ impl Ledger {
 #[test]
 fn batch_is_forgotten_once_the_producer_and_every_consumer_have_heard_of_it() {
     let mut batch =
-        flushline_engine::batch::BatchBuilder::new(flushline_engine::batch::Codec::None);
+        flushline_records::batch::BatchBuilder::new(flushline_records::batch::Codec::None);
     batch.push(0, None, Some(b"a"), &[]);
     let (batch, meter, mut ledger) = (batch.finish(), Meter::default(), Ledger::new(&[0, 0]));
     ledger.time_deliveries(vec![0..1, 0..1]);
@@ -115,7 +115,7 @@ fn batch_is_forgotten_once_the_producer_and_every_consumer_have_heard_of_it() {
 
 #[test]
 fn accounts_agree_on_the_same_batches_at_the_same_offsets_only() {
-    use flushline_engine::batch::{BatchBuilder, Codec};
+    use flushline_records::batch::{BatchBuilder, Codec};
 
     let account = |entries: &[(i64, &[u8])]| {
         let mut account = Account::at(0);

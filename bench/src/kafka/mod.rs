@@ -10,20 +10,20 @@ mod resumption;
 use std::cell::RefCell;
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::{self, Header};
-use flushline_wire::client::{Client, ClientError, Dialer, Edge, Fetched, Reader, Topic};
+use consumer::Consumer;
+pub use consumer::Consumers;
+use flushline_client::{Client, ClientError, Dialer, Edge, Fetched, Reader, Topic};
+use flushline_records::batch::{self, Header};
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use ledger::{Account, Ledger};
+use producer::Producer;
 use serde::Serialize;
 
 use crate::load::{self, Lane, Meter};
 use crate::{Broker, Measurement, Plan, Workload};
-use consumer::Consumer;
-pub use consumer::Consumers;
-use ledger::{Account, Ledger};
-use producer::Producer;
 
 /// Empty answers in a row, of half a second each, after which acknowledged records count as missing.
 const EMPTY_FETCHES_MAX: u32 = 20;

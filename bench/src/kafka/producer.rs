@@ -9,8 +9,8 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use bytes::{Bytes, BytesMut};
-use flushline_engine::batch::{self, BatchBuilder, Header};
-use flushline_wire::client::{Client, ClientError, Connection, Topic};
+use flushline_client::{Client, ClientError, Connection, Topic};
+use flushline_records::batch::{self, BatchBuilder, Header};
 use flushline_wire::request;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryFutureExt};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::{BatchBuilder, Codec};
-use flushline_wire::client::{ClientError, DEFAULT_TIMEOUT};
+use flushline_client::{ClientError, DEFAULT_TIMEOUT};
+use flushline_records::batch::{BatchBuilder, Codec};
 use futures::future::join_all;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};

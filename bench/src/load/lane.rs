@@ -34,7 +34,8 @@ pub(crate) struct Share {
 impl Share {
     /// About what a log grows by, uncompressed. Framing outweighs small records.
     pub(super) fn stored_bytes(self, record_size: u64) -> u64 {
-        self.records * (record_size + 9) + self.batches * flushline_engine::batch::HEADER_LEN as u64
+        self.records * (record_size + 9)
+            + self.batches * flushline_records::batch::HEADER_LEN as u64
     }
 }
 

@@ -13,11 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
-use serde::Serialize;
-
 pub(crate) use lane::{Lane, Share};
 pub use meter::Latency;
 pub(crate) use meter::{Latencies, Meter, Phase};
+use serde::Serialize;
 
 use crate::cpu_time::{CpuTime, Ticks};
 use crate::node::{self, Node};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use flushline_wire::client::{Client, ClientError, Dialer, Edge, Patience};
+use flushline_client::{Client, ClientError, Dialer, Edge, Patience};
 use futures::future::try_join_all;
 
 use super::java::Jars;

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::{self, Header};
-use flushline_wire::client::{DEFAULT_TIMEOUT, Reader};
+use flushline_client::{DEFAULT_TIMEOUT, Reader};
+use flushline_records::batch::{self, Header};
 use tokio::sync::oneshot;
 
 use crate::Target;

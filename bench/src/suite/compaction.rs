@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use flushline_engine::batch::{self, BatchBuilder, Codec, Header, Record, Records};
-use flushline_wire::client::{Client, ClientError, Connection, Reader, Topic};
+use flushline_client::{Client, ClientError, Connection, Reader, Topic};
+use flushline_records::batch::{self, BatchBuilder, Codec, Header, Record, Records};
 use futures::{StreamExt, TryStreamExt, stream};
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};

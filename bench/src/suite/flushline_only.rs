@@ -77,7 +77,7 @@ impl<'a> Flushline<'a> {
         let (start, target) = (Instant::now(), &target);
         let consumers = (0..BULK.partitions as usize).map(|partition| async move {
             let mut bytes = 0;
-            let count = |_, _: flushline_engine::batch::Header<'_>, batch: &[u8]| {
+            let count = |_, _: flushline_records::batch::Header<'_>, batch: &[u8]| {
                 bytes += batch.len();
                 Ok(())
             };

@@ -36,15 +36,15 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{ValueEnum, value_parser};
-
-use crate::page::{check_writable, save};
-use crate::process::Scratch;
-use crate::{OwnBroker, Timing, cpus};
 use java::Jars;
 use report::{Line, Verdict};
 use rows::Group;
 use schedule::{Results, Schedule};
 use trials::{Bench, Terms};
+
+use crate::page::{check_writable, save};
+use crate::process::Scratch;
+use crate::{OwnBroker, Timing, cpus};
 
 const MEASURING_ONLY: [&str; 12] = [
     "only",

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use flushline_wire::client::{Client, Edge, Topic};
+use flushline_client::{Client, Edge, Topic};
 
 use super::backlog;
 use super::figures::{Figures, Quantity, figures};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flushline_wire::client::Client;
+use flushline_client::Client;
 use indicatif::ProgressBar;
 
 use super::apache_kafka::{Form, Kafka};

@@ -1,6 +1,6 @@
 //! The traffic that the suite sends. Records are 1 KiB unless stated, and `acks=all`.
 
-use flushline_engine::batch::Codec;
+use flushline_records::batch::Codec;
 
 use crate::{Acks, Workload};
 

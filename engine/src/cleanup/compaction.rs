@@ -9,18 +9,19 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header, Marker, Records};
 use rand::Rng;
 
 use super::latest::Latest;
 use super::markers::{Fate, Markers};
-use crate::batch::{self, Header, Marker, Records};
 use crate::disk::Fault;
 use crate::log::{
     Change, Compacting, Log, LogId, LogState, Segment, SegmentId, SegmentWriter, Status,
 };
 use crate::read::{self, STORED_BYTES_MAX};
 use crate::store::Core;
-use crate::{Budget, Error, Offset};
+use crate::{Budget, Error};
 
 const READ_BYTES: usize = 128 << 10;
 

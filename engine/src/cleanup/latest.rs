@@ -2,9 +2,8 @@
 //!
 //! Keys are known by a 128-bit hash under a secret key, so no producer can make two collide.
 
+use flushline_records::Offset;
 use siphasher::sip128::SipHasher13;
-
-use crate::Offset;
 
 /// A hash and an offset; the all-zero slot is free.
 type Slot = [u64; 3];

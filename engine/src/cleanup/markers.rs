@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::batch::{Batch, Header, Marker};
+use flushline_records::batch::{Batch, Header, Marker};
 
 pub(super) enum Fate {
     Stays,

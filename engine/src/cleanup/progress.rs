@@ -1,8 +1,7 @@
 //! How far a log has been compacted, and when the tombstones that were left may go.
 
+use flushline_records::Offset;
 use serde::{Deserialize, Serialize};
-
-use crate::Offset;
 
 const TOMBSTONE_MARKS_MAX: usize = 64;
 

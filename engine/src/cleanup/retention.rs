@@ -1,6 +1,7 @@
 //! Decides which of a log's oldest segments have outlived their topic's limits.
 
-use crate::Offset;
+use flushline_records::Offset;
+
 use crate::log::{LogState, Segment};
 
 /// How much of a log to keep. The default keeps everything.

@@ -1,8 +1,10 @@
 //! Cuts a log's end off, at a batch boundary, or all of it. The log goes on in a new segment.
 
+use flushline_records::Offset;
+
 use crate::log::{Change, LogId, Status};
 use crate::store::Core;
-use crate::{Error, Offset, read};
+use crate::{Error, read};
 
 pub(crate) async fn truncate(core: &Core, id: LogId, end: Offset) -> Result<Offset, Error> {
     let _frozen = Frozen::begin(core, id)?;

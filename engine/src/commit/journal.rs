@@ -5,9 +5,9 @@
 //! therefore proves that all rounds with lower sequence numbers were durable.
 
 use bytes::{Buf, BufMut, Bytes};
+use flushline_records::crc;
 use serde::{Deserialize, Serialize};
 
-use crate::crc;
 use crate::disk::{Aligned, BLOCK, align_up};
 use crate::log::{Change, LogId};
 

@@ -4,6 +4,7 @@
 //! to one segment, either through the journal or as a direct run.
 
 use bytes::Bytes;
+use flushline_records::crc;
 use rand::Rng;
 
 use super::debt::Debt;
@@ -12,7 +13,7 @@ use crate::disk::{Aligned, BLOCK, align_down, align_up};
 use crate::log::{Append, Change, Log, Place, Run, SegmentId, Staged, StagedBatch};
 use crate::rules::Rule;
 use crate::store::State;
-use crate::{Config, crc, format};
+use crate::{Config, format};
 
 /// The header's `failed_runs` has a bit for each.
 const RUNS_MAX: usize = 64;

@@ -20,16 +20,15 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::future::LocalBoxFuture;
-use rustix::fs::{Mode, OFlags};
-
 pub use backend::Backend;
 pub(crate) use buffer::{Aligned, BLOCK, align_down, align_up};
+use bytes::Bytes;
 pub use directory::DataDir;
+use futures::future::LocalBoxFuture;
 pub(crate) use io::Io;
 pub(crate) use open_files::OpenFiles;
 pub use real::RealDisk;
+use rustix::fs::{Mode, OFlags};
 pub use space::DiskSpace;
 
 /// Data is private to its owner.

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use flushline_records::batch::{Header, StandIn};
+use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
-
-use crate::batch::{Header, StandIn};
-use crate::{LeaderEpoch, Offset};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Epochs {

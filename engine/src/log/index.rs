@@ -4,10 +4,10 @@
 //! entries ride in the checkpoint; full pages go to a file, which is never needed for recovery.
 
 use bytes::{Buf, BufMut};
+use flushline_records::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::Place;
-use crate::Offset;
 use crate::disk::{Access, Aligned, BLOCK, Fault, Io};
 use crate::format::{self, ENVELOPE_LEN};
 

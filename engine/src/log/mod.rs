@@ -18,19 +18,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use epochs::Epochs;
+use flushline_records::batch::Batch;
+use flushline_records::{LeaderEpoch, Offset};
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use producers::Sequence;
 use producers::{Producers, Role, Verdict};
 pub(crate) use segment::{Place, SEGMENT_HEADER_LEN, Segment, SegmentId};
 pub(crate) use state::{Append, Change, Disconnected, LogId, LogState, Run, Summary};
-
 use transactions::Gate;
 pub(crate) use transactions::Transactions;
 pub(crate) use writer::SegmentWriter;
 
-use crate::batch::Batch;
 use crate::read::{Cursors, Flaws};
-use crate::{Error, FirstBatch, LeaderEpoch, LogConfig, Offset};
+use crate::{Error, FirstBatch, LogConfig};
 
 /// Room for this many staged items stays with an idle log.
 const STAGED_CAPACITY_KEPT: usize = 16;

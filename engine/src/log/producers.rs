@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use flushline_records::batch::{Batch, Decision, Header, Marker};
+use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, Decision, Header, Marker};
-use crate::{Error, LeaderEpoch, Offset};
+use crate::Error;
 
 /// Kafka's clients keep at most this many batches in flight for a partition.
 const BATCHES_REMEMBERED: usize = 5;

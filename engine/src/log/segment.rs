@@ -4,12 +4,11 @@
 //! segment with a new id, so replay, caches and readers can never mix two histories.
 
 use bytes::BufMut;
+use flushline_records::{Offset, crc};
 use serde::{Deserialize, Serialize};
 
 use super::tail::Tail;
 use super::{Index, IndexEntry, LogId, Summary};
-use crate::Offset;
-use crate::crc;
 use crate::disk::align_down;
 use crate::format::{self, ENVELOPE_LEN};
 

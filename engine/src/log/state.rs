@@ -6,14 +6,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::batch::{HEADER_LEN, Header};
+use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::producers::{Producers, Role};
 use super::{Epochs, SEGMENT_HEADER_LEN, Segment, SegmentId, Sequence, Transactions};
-use crate::batch::{HEADER_LEN, Header};
 use crate::cleanup::Progress;
 use crate::disk::{BLOCK, align_down};
-use crate::{LeaderEpoch, Offset, PartitionId, names};
+use crate::names;
 
 const SEGMENT_BYTES_MAX: u64 = u32::MAX as u64;
 
@@ -352,8 +353,9 @@ impl LogState {
 
 #[cfg(test)]
 mod tests {
+    use flushline_records::TopicId;
+
     use super::*;
-    use crate::TopicId;
 
     #[test]
     fn block_that_a_checkpoint_may_be_writing_survives_a_truncation_in_memory() {

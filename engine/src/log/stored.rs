@@ -4,9 +4,10 @@
 //! second CRC of those fields, the segment's identity and the batch's position. That costs no
 //! space and no second pass, and a batch is valid only where it was meant to be written.
 
+use flushline_records::batch::{HEADER_LEN, Header};
+use flushline_records::crc;
+
 use super::StagedBatch;
-use crate::batch::{HEADER_LEN, Header};
-use crate::crc;
 use crate::disk::Aligned;
 
 const CRC_AT: usize = 17;

@@ -10,11 +10,12 @@ mod repaired;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use flushline_records::Offset;
+use flushline_records::batch::{Decision, Header, Transaction};
 use serde::{Deserialize, Serialize};
 
 use super::producers::{Role, Sequence, wrap};
-use crate::batch::{Decision, Header, Transaction};
-use crate::{Error, Offset};
+use crate::Error;
 
 /// With this many aborted transactions, a log admits no more until some have left it.
 const ABORTED_MAX: usize = 1_000_000;

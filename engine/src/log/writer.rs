@@ -2,8 +2,9 @@
 //!
 //! The file is no part of any log until a durable change names it; a crash leaves only garbage.
 
+use flushline_records::batch::Header;
+
 use super::{Index, LogId, Place, Segment, SegmentId, Summary, stored};
-use crate::batch::Header;
 use crate::disk::{Access, Aligned, Fault, File, align_down};
 use crate::store::Core;
 

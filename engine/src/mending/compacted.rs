@@ -11,12 +11,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header, Marker, Record, Records, StandIn};
+
 use super::sources::{Answer, Piece};
 use super::{Mend, MendError, Replicas, Stop};
-use crate::batch::{self, Header, Marker, Record, Records, StandIn};
 use crate::read::{self, STORED_BYTES_MAX, Stretch, Stretches};
 use crate::rules::Rule;
-use crate::{Budget, Error, Offset};
+use crate::{Budget, Error};
 
 /// Two replicas can each need the other's damaged range to compare their logs. After this many
 /// mends that got no further, this log's own records count where the source has lost its own.

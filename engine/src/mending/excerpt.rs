@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::batch::{self, Header};
+use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{self, Header};
 use crate::log::{LogId, LogState};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Budget, Error, LeaderEpoch, Offset, read};
+use crate::{Budget, Error, read};
 
 const EXCERPT_BYTES: usize = 1 << 20;
 const EPOCHS_MAX: usize = 64;

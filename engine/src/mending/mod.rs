@@ -17,18 +17,19 @@ use std::time::Duration;
 use compacted::Guide;
 pub(crate) use excerpt::excerpt;
 pub use excerpt::{Excerpt, Wanted};
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header, StandIn};
 pub(crate) use output::stand_ins;
 use output::{Hole, Output};
 use rand::Rng;
 use sources::Answer;
 pub use sources::Replicas;
 
-use crate::batch::{self, Header, StandIn};
 use crate::log::{Change, Compacting, Log, LogId, Place, Segment, SegmentId, Status};
 use crate::read::{Flaw, Stretch, Stretches, Walk};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Budget, Error, Offset};
+use crate::{Budget, Error};
 
 /// Bytes that no replica can supply are read again this often, in case the error has passed.
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);

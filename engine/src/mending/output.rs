@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::batch::{self, Header, Marker, StandIn};
+use flushline_records::batch::{self, Header, Marker, StandIn};
+use flushline_records::{LeaderEpoch, Offset};
+
+use crate::Error;
 use crate::disk::Fault;
 use crate::log::stored::{self, Invalid};
 use crate::log::{Epochs, Place, SEGMENT_HEADER_LEN, Segment, SegmentWriter};
 use crate::names::LOGS;
 use crate::store::Core;
-use crate::{Error, LeaderEpoch, Offset};
 
 const READ_BACK_BYTES: u64 = 256 << 10;
 const BATCH_OFFSETS_MAX: i64 = i32::MAX as i64;

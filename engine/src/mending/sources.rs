@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header, Marker, StandIn};
 
 use super::{Excerpt, Mend, MendError, Wanted};
-use crate::Offset;
-use crate::batch::{self, Header, Marker, StandIn};
 
 /// All other replicas of one partition, numbered from 0.
 pub trait Replicas {

@@ -3,10 +3,12 @@
 //! That round's markers never reached the log's state. Until the log is whole again and has been
 //! read through, its last stable offset stays at its start.
 
+use flushline_records::Offset;
+use flushline_records::batch::Batch;
+
 use super::{Mend, MendError, Replicas};
-use crate::batch::Batch;
 use crate::log::{Sequence, Transactions};
-use crate::{Budget, Error, Offset, read};
+use crate::{Budget, Error, read};
 
 const READ_BYTES: usize = 256 << 10;
 

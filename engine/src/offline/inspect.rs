@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
+use flushline_records::batch::{self, Header};
+
 use super::{Offline, ToolError, survey};
-use crate::batch::{self, Header};
 use crate::log::{Change, LogState};
 use crate::read::{Stretch, Stretches};
 use crate::recovery::Reading;

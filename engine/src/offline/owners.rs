@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::batch::{Header, Records};
+use flushline_records::batch::{Header, Records};
+
 use crate::read::STORED_BYTES_MAX;
 
 /// Names the owner of a record's key in a topic, such as a group, for the report of a repair.

@@ -7,12 +7,13 @@
 use std::io::Write;
 use std::ops::Range;
 
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header, StandIn};
 use rand::Rng;
 
 use super::owners::Owners;
 use super::transactions::Outcomes;
 use super::{Findings, Offline, ToolError, survey};
-use crate::batch::{self, Header, StandIn};
 use crate::commit::checkpoint::Ending;
 use crate::disk::{Access, Fault, Io, Op};
 use crate::log::{Epochs, LogState, Segment, SegmentId, SegmentWriter};
@@ -22,7 +23,7 @@ use crate::read::{Stretch, Stretches};
 use crate::recovery::{self, Reading, layout};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Error, Offset, OpenError};
+use crate::{Error, OpenError};
 
 const DAMAGED: &str = "damaged";
 const COPY_STEP_BYTES: u64 = 4 << 20;

@@ -1,8 +1,9 @@
 //! Checks one segment with its header and its index.
 
+use flushline_records::batch;
+
 use super::{ToolError, head};
 use crate::Damage;
-use crate::batch;
 use crate::disk::BLOCK;
 use crate::format::{self, Unreadable};
 use crate::log::{Index, LogState, Place, SEGMENT_HEADER_LEN, Segment};

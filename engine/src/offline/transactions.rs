@@ -8,8 +8,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::Offset;
-use crate::batch::{Decision, Header, Marker, Transaction};
+use flushline_records::Offset;
+use flushline_records::batch::{Decision, Header, Marker, Transaction};
+
 use crate::log::Transactions;
 
 /// Follows one log from its start.

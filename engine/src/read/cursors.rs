@@ -1,6 +1,7 @@
 //! Where a log's latest reads ended, so that a consumer's next read needs no index.
 
-use crate::Offset;
+use flushline_records::Offset;
+
 use crate::log::SegmentId;
 
 const CURSORS_MAX: usize = 8;

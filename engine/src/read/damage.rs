@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use flushline_records::Offset;
+use flushline_records::batch::{HEADER_LEN, Header};
+
 use super::walk::Walk;
-use crate::batch::{HEADER_LEN, Header};
 use crate::log::stored::{self, Invalid};
-use crate::{Damage, Error, Offset};
+use crate::{Damage, Error};
 
 const STEP_BYTES: usize = 256 << 10;
 

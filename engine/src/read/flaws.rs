@@ -7,9 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flushline_records::Offset;
+
+use crate::Damage;
 use crate::log::{Log, Place, SegmentId};
 use crate::store::Core;
-use crate::{Damage, Offset};
 
 /// A mend goes through the whole segment, so it also meets the flaws that were not listed.
 const PER_SEGMENT_MAX: usize = 64;

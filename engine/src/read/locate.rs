@@ -2,14 +2,16 @@
 
 use std::rc::Rc;
 
+use flushline_records::Offset;
+use flushline_records::batch::{self, Header};
+
 use super::Budget;
 use super::walk::Walk;
-use crate::batch::{self, Header};
+use crate::Error;
 use crate::disk::{Access, BLOCK, Fault};
 use crate::log::{Index, IndexEntry, Place, SEGMENT_HEADER_LEN};
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Error, Offset};
 
 const REBUILD_STEP_BYTES: usize = 1 << 20;
 

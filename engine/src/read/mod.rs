@@ -20,14 +20,15 @@ use bytes::Bytes;
 pub(crate) use cache::Cache;
 pub(crate) use cursors::Cursors;
 pub(crate) use flaws::{Flaw, Flaws};
+use flushline_records::Offset;
 pub(crate) use stretches::{Stretch, Stretches};
 pub use time::Stamped;
 pub(crate) use time::{first_at_or_after, latest};
 pub(crate) use walk::Walk;
 
+use crate::Error;
 use crate::log::{Log, LogId, Place, Staged};
 use crate::store::Core;
-use crate::{Error, Offset};
 
 /// One read returns no more than this, unless a single batch is larger.
 const READ_BYTES_MAX: usize = 8 << 20;
@@ -104,7 +105,7 @@ pub(crate) async fn boundary(
         match walk.take(offset..Offset::MAX, Budget::at_least_one_batch(0)).await {
             Ok(None) => {}
             Ok(Some(found)) => {
-                let end = crate::batch::Header::new(&found.bytes)
+                let end = flushline_records::batch::Header::new(&found.bytes)
                     .map_or(offset, |header| header.base_offset().min(offset));
                 return Ok((end, Some((found.position, found.previous_end))));
             }

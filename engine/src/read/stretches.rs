@@ -1,11 +1,12 @@
 //! Goes through a whole segment, past any damage, and says what is good and what is not.
 
 use bytes::Bytes;
+use flushline_records::Offset;
 
 use super::Walk;
 use crate::log::{LogId, Place, Segment};
 use crate::store::Core;
-use crate::{Budget, Damage, Error, Offset};
+use crate::{Budget, Damage, Error};
 
 const STEP_BYTES: usize = 1 << 20;
 

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use flushline_records::batch::{self, Header, Records};
+use flushline_records::{LeaderEpoch, Offset};
+
 use super::walk::Walk;
 use super::{Budget, STORED_BYTES_MAX, batches};
-use crate::batch::{self, Header, Records};
+use crate::Error;
 use crate::log::{LogId, Place};
 use crate::store::Core;
-use crate::{Error, LeaderEpoch, Offset};
 
 const STEP_BYTES: usize = 128 << 10;
 

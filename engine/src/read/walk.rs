@@ -6,17 +6,18 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::Offset;
+use flushline_records::batch::{HEADER_LEN, Header, StandIn};
 use futures::FutureExt;
 
 use super::Budget;
 use super::cursors::Cursor;
-use crate::batch::{HEADER_LEN, Header, StandIn};
+use crate::Error;
 use crate::disk::{Fault, File, align_down};
 use crate::format::{self, Unreadable};
 use crate::log::stored::{self, Invalid};
 use crate::log::{Place, SEGMENT_HEADER_LEN, Segment};
 use crate::store::Core;
-use crate::{Error, Offset};
 
 /// A reader that goes on where it stopped has this many windows read ahead, or this many reads of
 /// its size if that is more: its next read must not have to wait for any of its bytes.

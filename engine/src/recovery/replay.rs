@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::{Offset, crc};
 
 use super::Reading;
 use super::scan::{Round, Verdict};
@@ -13,7 +14,7 @@ use crate::log::{Append, Change, Place, Run, Segment, stored};
 use crate::read::Flaw;
 use crate::rules::Rule;
 use crate::store::Core;
-use crate::{Damage, Offset, OpenError, crc};
+use crate::{Damage, OpenError};
 
 pub(super) async fn replay(core: &Core, reading: &mut Reading) -> Result<(), OpenError> {
     let journal = core.io.disk.locate(&core.files.journal());

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use flushline_records::crc;
 
 use crate::commit::journal::{HEADER_LEN, Mark, RING_START, RoundHeader, Table};
-use crate::crc;
 use crate::disk::BLOCK;
 use crate::rules::{Rule, Rules};
 

@@ -2,12 +2,14 @@
 //!
 //! It reads from the disk even what is cached, and leaves nothing in any cache.
 
+use flushline_records::Offset;
+
 use crate::disk::{BLOCK, Fault};
 use crate::format::{self, Unreadable};
 use crate::log::{Index, LogId, Place, SEGMENT_HEADER_LEN, SegmentId};
 use crate::read::Walk;
 use crate::store::Core;
-use crate::{Budget, Damage, Error, Offset};
+use crate::{Budget, Damage, Error};
 
 const STEP_BYTES: usize = 256 << 10;
 

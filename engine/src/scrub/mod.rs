@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use check::Check;
+use flushline_records::Offset;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
 
@@ -18,7 +19,7 @@ use crate::format::{self, Format};
 use crate::log::{LogId, SegmentId};
 use crate::names::{DOCUMENTS, MANIFEST};
 use crate::store::Core;
-use crate::{Error, Offset, OpenError};
+use crate::{Error, OpenError};
 
 /// After each read the scrubber pauses for this many times as long as the read took.
 const PAUSE_FACTOR_BUSY: u32 = 32;

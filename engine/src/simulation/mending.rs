@@ -7,19 +7,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flushline_records::batch::{
+    self, AbortedTxnFilter, BatchBuilder, Codec, Decision, Header, Marker, Records, Transaction,
+};
+use flushline_records::{LeaderEpoch, Offset};
 use rand::Rng;
 
 use super::model::{index, offset};
 use super::world::{World, partition};
-use crate::batch::{
-    self, BatchBuilder, Codec, Decision, Header, Marker, Records, Sieve, Transaction,
-};
 use crate::read::{Stretch, Stretches};
 use crate::rules::Rules;
-use crate::{
-    Budget, Clock, Compaction, Error, Excerpt, LeaderEpoch, Offline, Offset, Replicas, Store,
-    Wanted,
-};
+use crate::{Budget, Clock, Compaction, Error, Excerpt, Offline, Replicas, Store, Wanted};
 
 const REPLICAS: usize = 3;
 /// Gets a copy of a mended log, as a new follower would.
@@ -381,7 +379,7 @@ impl Story {
                     }
                     read => read.unwrap(),
                 };
-                let mut sieve = Sieve::new(aborted);
+                let mut sieve = AbortedTxnFilter::new(aborted);
                 from = end;
                 for stored in batch::split(&bytes) {
                     let header = Header::new(stored).unwrap();

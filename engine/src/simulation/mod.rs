@@ -85,8 +85,10 @@ fn dropping_any_rule_is_caught() {
 
 #[test]
 fn segment_that_is_too_old_is_compacted_in_the_sweep_that_closes_it() {
-    use crate::batch::{BatchBuilder, Codec};
-    use crate::{Compaction, LogConfig, Offset};
+    use flushline_records::Offset;
+    use flushline_records::batch::{BatchBuilder, Codec};
+
+    use crate::{Compaction, LogConfig};
 
     let run = |seed, rules| {
         let (mut world, log) = (world::World::new(seed, rules), world::partition(0));

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use bytes::Bytes;
+use flushline_records::batch::{self, Batch, Header, Records};
+use flushline_records::{LeaderEpoch, Offset};
 
-use crate::batch::{self, Batch, Header, Records};
-use crate::{LeaderEpoch, Offset, Offsets};
+use crate::Offsets;
 
 pub(super) struct Sent {
     pub(super) key: u8,

@@ -4,13 +4,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use flushline_records::batch::{BatchBuilder, Codec};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::model::{index, offset};
 use super::workload::Client;
 use super::world::World;
-use crate::batch::{BatchBuilder, Codec};
 use crate::rules::Rules;
 use crate::{Clock, Disk, Error, LogConfig, Offline};
 

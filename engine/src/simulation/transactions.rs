@@ -8,12 +8,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::world::{World, partition};
-use crate::batch::{
-    self, BatchBuilder, Codec, Decision, Header, Marker, Records, Sieve, Transaction,
+use flushline_records::Offset;
+use flushline_records::batch::{
+    self, AbortedTxnFilter, BatchBuilder, Codec, Decision, Header, Marker, Records, Transaction,
 };
+
+use super::world::{World, partition};
 use crate::rules::Rules;
-use crate::{Budget, Clock, Compaction, Error, Offset, Retention};
+use crate::{Budget, Clock, Compaction, Error, Retention};
 
 const LEADER: usize = 0;
 const FOLLOWER: usize = 1;
@@ -286,7 +288,7 @@ impl Scenario {
                 Err(Error::OffsetOutOfRange) => return self.consume(log, below),
                 read => read.unwrap(),
             };
-            let mut sieve = Sieve::new(aborted);
+            let mut sieve = AbortedTxnFilter::new(aborted);
             from = below;
             for stored in batch::split(&bytes) {
                 let header = Header::new(stored).unwrap();

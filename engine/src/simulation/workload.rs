@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use flushline_records::batch::{BatchBuilder, Codec};
+use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::model::{Life, LogModel, Sent, index, offset};
 use super::world::{Models, World, partition, topic_of};
-use crate::batch::{BatchBuilder, Codec};
-use crate::{Budget, Clock, Compaction, Error, LeaderEpoch, Offset, PartitionId, Retention, Store};
+use crate::{Budget, Clock, Compaction, Error, Retention, Store};
 
 /// One log, and the way to its model.
 #[derive(Clone)]
@@ -48,7 +49,7 @@ impl Client {
         (self.history() == Some(history)).then(|| {
             let bytes = read?;
             assert!(
-                bytes.len() <= budget || crate::batch::split(&bytes).count() == 1,
+                bytes.len() <= budget || flushline_records::batch::split(&bytes).count() == 1,
                 "a read overran its budget"
             );
             Ok(self.model(|model| {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use flushline_records::{PartitionId, TopicId};
 use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
 use rand::distr::uniform::{SampleRange, SampleUniform};
@@ -15,7 +16,7 @@ use uuid::Uuid;
 use super::model::{Life, LogModel};
 use crate::disk::simulated::Machine;
 use crate::rules::Rules;
-use crate::{Config, Layout, LogConfig, OpenError, PartitionId, Store, TopicId};
+use crate::{Config, Layout, LogConfig, OpenError, Store};
 
 /// Anything that is still not done after this many steps is stuck.
 const STEPS_MAX: usize = 200_000;

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use flushline_records::PartitionId;
+
 use super::Store;
-use crate::{Error, Excerpt, MendError, PartitionId, Replicas, ScrubStats, Wanted, mending, scrub};
+use crate::{Error, Excerpt, MendError, Replicas, ScrubStats, Wanted, mending, scrub};
 
 impl Store {
     /// Checks every stored byte at least once in each `interval`, in the background of commits.

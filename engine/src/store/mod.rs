@@ -19,6 +19,8 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use flushline_records::batch::{Batch, Marker};
+use flushline_records::{LeaderEpoch, Offset, PartitionId};
 pub use producers::FirstBatch;
 pub(crate) use producers::ProducerCount;
 use rand::Rng;
@@ -26,17 +28,13 @@ pub use report::{Changes, Offsets, Round, Stats};
 pub(crate) use state::{Core, Phase, State};
 pub use transactions::ProducerState;
 
-use crate::batch::{Batch, Marker};
 use crate::commit::debt::Debt;
 use crate::commit::journal::Entry;
 use crate::commit::space;
 use crate::disk::{Disk, File};
 use crate::log::{Change, Log, LogId, LogState};
 use crate::rules::Rule;
-use crate::{
-    Appended, Clock, Error, Layout, LeaderEpoch, LogConfig, Offset, OpenError, PartitionId,
-    recovery,
-};
+use crate::{Appended, Clock, Error, Layout, LogConfig, OpenError, recovery};
 
 /// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
 #[derive(Clone)]

@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use flushline_records::PartitionId;
+use flushline_records::batch::Batch;
+
 use super::Store;
-use crate::batch::Batch;
 use crate::log::Log;
-use crate::{Appended, Error, PartitionId};
+use crate::{Appended, Error};
 
 /// A batch that continues no sequence which its log knows.
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,10 @@
 //! Finding and reading a log's records: by offset, by time and by leader epoch.
 
 use bytes::Bytes;
+use flushline_records::{LeaderEpoch, Offset, PartitionId};
 
 use super::Store;
-use crate::{Budget, Error, LeaderEpoch, Offset, PartitionId, Stamped, read};
+use crate::{Budget, Error, Stamped, read};
 
 impl Store {
     /// The log's latest epoch up to `epoch`, and the offset at which that ended: Kafka's answer

@@ -1,8 +1,10 @@
 //! Taking records and idle producers out of a log: from its start, its middle or its end.
 
+use flushline_records::{Offset, PartitionId};
+
 use super::Store;
 use crate::log::Status;
-use crate::{Compaction, Error, Offset, PartitionId, Retention, cleanup};
+use crate::{Compaction, Error, Retention, cleanup};
 
 impl Store {
     /// Deletes the records before `start`, durably. It works on a full disk.

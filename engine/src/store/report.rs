@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Offset, PartitionId};
+use flushline_records::{Offset, PartitionId};
 
 /// News that nobody collects is thinned out past this many items.
 const NEWS_MAX: usize = 1 << 18;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flushline_records::{Offset, PartitionId};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,7 +25,7 @@ use crate::log::{Change, Disconnected, Log, LogId, LogState, Place, Segment, Sta
 use crate::names::CoreFiles;
 use crate::read::Cache;
 use crate::scrub::Scrub;
-use crate::{Clock, Config, Error, Offset, PartitionId};
+use crate::{Clock, Config, Error};
 
 pub(crate) struct Core {
     pub(crate) io: Io,

@@ -5,11 +5,12 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use flushline_records::batch::{self, Aborted, Decision, Header, Transaction};
+use flushline_records::{Offset, PartitionId};
 
 use super::Store;
-use crate::batch::{self, Aborted, Decision, Header, Transaction};
 use crate::log::{LogState, Transactions};
-use crate::{Budget, Error, Offset, PartitionId, read};
+use crate::{Budget, Error, read};
 
 impl Store {
     /// Takes the coordinator's word that `transaction` is open and includes `partition`. Its

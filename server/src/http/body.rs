@@ -17,7 +17,7 @@ use zstd::stream::{raw, zio};
 use super::failure::{Failure, Status};
 use super::media::Encoding;
 use super::pace::Pace;
-use crate::broker::{Allowance, Session};
+use crate::services::{Allowance, Session};
 
 /// The silence that is borne while others wait, and the pace that must be kept after it.
 const GRACE: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use super::ingest::{Intake, first_failure};
 use super::jackson;
 use super::media::Format;
 use super::reply::{self, Reply};
-use crate::broker::{Delivery, Record, Session};
+use crate::services::{Delivery, Record, Session};
 
 const REPLY_TYPE: &str = "application/vnd.kafka.v2+json";
 /// The reply is written in one go, and may be thirty times the size of the request.
@@ -167,11 +167,11 @@ impl Serialize for Entries<'_> {
 
 #[test]
 fn each_record_gets_its_own_offset_or_error() {
-    use crate::refusal::Refusal;
+    use crate::api_error::ApiError;
 
     let stored =
-        Delivery { partition: 3, records: 2, base_offset: Ok(flushline_engine::Offset::new(7)) };
-    let failed = Delivery { partition: 1, records: 1, base_offset: Err(Refusal::Stopping) };
+        Delivery { partition: 3, records: 2, base_offset: Ok(flushline_records::Offset::new(7)) };
+    let failed = Delivery { partition: 1, records: 1, base_offset: Err(ApiError::Stopping) };
     let entries = Entries { places: &[0, 1, 0], deliveries: &[stored, failed] };
     let expected = serde_json::json!([
         {"partition": 3, "offset": 7, "error_code": null, "error": null},

@@ -18,9 +18,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::reply::Reply;
-use crate::broker::Session;
-use crate::memory::Permit;
-use crate::security::Gate;
+use crate::quota::memory::Permit;
+use crate::security::Authenticator;
+use crate::services::Session;
 
 /// The most that a connection reads at a time, and so the limit on a request's head.
 const READ_BUFFER_BYTES_MAX: usize = 64 << 10;
@@ -33,7 +33,7 @@ const LINGER_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 struct Connection<'a> {
     session: &'a Session,
-    gate: &'a Gate,
+    gate: &'a Authenticator,
     /// Since when it has been the client's turn: to take a reply, then to send the next head.
     waiting_since: Cell<Option<Instant>>,
     reply_memory: RefCell<Weak<Permit>>,
@@ -45,7 +45,7 @@ struct Connection<'a> {
 pub(crate) async fn serve(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     session: &Session,
-    gate: &Gate,
+    gate: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
     let connection = Connection {

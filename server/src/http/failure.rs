@@ -2,12 +2,12 @@
 //! after other errors, so a fault that may pass never gets one of those others.
 
 use flushline_engine::Error;
-use flushline_engine::batch::BatchError;
+use flushline_records::batch::BatchError;
 use hyper::StatusCode;
 use serde::Serialize;
 
-use crate::broker::{Shortage, Unfit};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::services::{Shortage, Unfit};
 
 /// Each with its `error_code`, which begins with its HTTP status. Those of five digits are the
 /// Confluent REST Proxy's.
@@ -71,22 +71,24 @@ impl Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+impl From<ApiError> for Failure {
+    fn from(refusal: ApiError) -> Self {
         let status = match &refusal {
-            Refusal::UnknownPartition => {
+            ApiError::UnknownPartition => {
                 return Self::new(Status::NoTopic, "this broker has no such topic");
             }
-            Refusal::InternalTopic | Refusal::Denied(..) | Refusal::Limit(_) => Status::Forbidden,
-            Refusal::BatchTooLarge { .. }
-            | Refusal::Batch(BatchError::TooLarge { .. })
-            | Refusal::Log(Error::BatchTooLarge) => Status::TooLarge,
-            Refusal::Log(Error::OffsetOutOfRange) => Status::Invalid,
-            Refusal::Log(Error::Damaged(_)) => Status::Damaged,
-            Refusal::Log(_) | Refusal::Outdated => Status::Unavailable,
+            ApiError::InternalTopic | ApiError::Denied(..) | ApiError::Limit(_) => {
+                Status::Forbidden
+            }
+            ApiError::BatchTooLarge { .. }
+            | ApiError::Batch(BatchError::TooLarge { .. })
+            | ApiError::Log(Error::BatchTooLarge) => Status::TooLarge,
+            ApiError::Log(Error::OffsetOutOfRange) => Status::Invalid,
+            ApiError::Log(Error::Damaged(_)) => Status::Damaged,
+            ApiError::Log(_) | ApiError::Outdated => Status::Unavailable,
             // The topic is created once enough brokers have joined.
-            Refusal::InvalidReplicationFactor(_) => Status::Unavailable,
-            passing if passing.is_passing() => Status::Unavailable,
+            ApiError::InvalidReplicationFactor(_) => Status::Unavailable,
+            passing if passing.is_retriable() => Status::Unavailable,
             _ => Status::Invalid,
         };
         Self::new(status, refusal)

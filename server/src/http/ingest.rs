@@ -11,8 +11,8 @@ use super::pace::Pace;
 use super::reply::Reply;
 use super::target::Target;
 use super::{Call, confluent, json, lines, reply};
-use crate::broker::{Allowance, Delivery, Parcel, Record, Session};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::services::{Allowance, Delivery, Parcel, Record, Session};
 
 /// Skipped records beyond these are only counted.
 const ERRORS_MAX: usize = 50;
@@ -230,7 +230,7 @@ pub(super) fn first_failure(deliveries: &[Delivery]) -> Option<Failure> {
     deliveries.iter().find_map(|delivery| {
         let failure = match delivery.base_offset.clone().err()? {
             // The topic was deleted meanwhile, and the next request may create it again.
-            Refusal::UnknownPartition => Failure::from(Refusal::Outdated),
+            ApiError::UnknownPartition => Failure::from(ApiError::Outdated),
             refusal => refusal.into(),
         };
         let message = format!("partition {}: {}", delivery.partition, failure.message);
@@ -255,7 +255,8 @@ fn runs(deliveries: Vec<Delivery>) -> Vec<Run> {
 
 #[test]
 fn partial_failure_may_be_retried_and_lists_what_was_stored() {
-    use flushline_engine::{Error, Offset};
+    use flushline_engine::Error;
+    use flushline_records::Offset;
 
     let stored = |partition, offset| Delivery {
         partition,

@@ -5,12 +5,12 @@ use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 
 use super::failure::{Failure, Status};
-use crate::broker::Session;
-use crate::security::{Gate, Verdict};
+use crate::security::{Authenticator, Verdict};
+use crate::services::Session;
 
 pub(super) async fn perform(
     session: &Session,
-    gate: &Gate,
+    gate: &Authenticator,
     headers: &HeaderMap,
 ) -> Result<(), Failure> {
     if gate.mechanisms().is_empty() {

@@ -23,16 +23,16 @@ mod target;
 mod topics;
 
 pub(crate) use connection::serve;
+use failure::{Failure, Status};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request};
-
-use crate::broker::Session;
-use crate::security::Gate;
-use failure::{Failure, Status};
 use reply::Reply;
 use target::Target;
+
+use crate::security::Authenticator;
+use crate::services::Session;
 
 /// A request that has found its route.
 struct Call<'a> {
@@ -85,7 +85,7 @@ static ROUTES: [Route; 5] = [
 
 async fn answer(
     session: &Session,
-    gate: &Gate,
+    gate: &Authenticator,
     request: Request<&mut Incoming>,
 ) -> Result<Reply, Failure> {
     let (head, body) = request.into_parts();

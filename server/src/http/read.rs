@@ -5,18 +5,18 @@ use std::io::Write;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BufMut;
-use flushline_engine::Offset;
-use flushline_engine::batch::{self, BatchError, Header, Record, Records, Sieve};
+use flushline_records::Offset;
+use flushline_records::batch::{self, AbortedTxnFilter, BatchError, Header, Record, Records};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::Call;
 use super::failure::{Failure, Status};
 use super::reply::Reply;
-use crate::broker::{Excerpt, Named, Wanted};
-use crate::cores::{Batches, Isolation};
-use crate::metadata::Action;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::cluster::metadata::Action;
+use crate::replica::manager::{Batches, Isolation};
+use crate::services::{Excerpt, Named, Wanted};
 
 const RECORDS_DEFAULT: usize = 100;
 /// A page ends with the record that takes it past this size.
@@ -65,7 +65,7 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
         Some(_) => return Err(Failure::invalid("isolation is read_committed or read_uncommitted")),
     };
     let edges = session.edges_anywhere(&topic, [index].into_iter()).await.pop();
-    let (start, end) = edges.unwrap_or(Err(Refusal::Stopping))?;
+    let (start, end) = edges.unwrap_or(Err(ApiError::Stopping))?;
     let from = asked.unwrap_or(start);
     if !(start..=end).contains(&from) {
         let message = format!("cannot read from offset {from}; use one from {start} to {end}");
@@ -89,7 +89,7 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
 impl Page {
     fn fill(&mut self, batches: Batches, decompressed_bytes_max: usize) -> Result<(), Failure> {
         let unreadable = |error: BatchError| Failure::new(Status::Damaged, error);
-        let mut sieve = Sieve::new(batches.aborted);
+        let mut sieve = AbortedTxnFilter::new(batches.aborted);
         for bytes in batch::split(&batches.bytes) {
             let header = Header::new(bytes).map_err(unreadable)?;
             if !sieve.passes(header) {

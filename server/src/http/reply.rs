@@ -12,8 +12,8 @@ use hyper::header::{
 use serde::Serialize;
 
 use super::failure::{Failure, Status};
-use crate::broker::Session;
-use crate::memory::Permit;
+use crate::quota::memory::Permit;
+use crate::services::Session;
 
 /// A connection has one reply at a time, and one of this size counts as part of the connection.
 const FREE_BYTES_MAX: usize = 16 << 10;

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::Call;
 use super::failure::Failure;
 use super::reply::Reply;
-use crate::metadata::{Action, Resource};
-use crate::settings::Overrides;
+use crate::api_error::Resource;
+use crate::cluster::metadata::Action;
+use crate::config::Overrides;
 
 #[derive(Serialize)]
 struct Topic<'a> {

@@ -17,10 +17,10 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Hangup, Pending, codes, text};
-use crate::broker::Session;
-use crate::metadata::{Acl, Action, Pattern, Permission, Resource, Rule};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, codes, text};
+use crate::api_error::{ApiError, Resource};
+use crate::cluster::metadata::{Acl, Action, Pattern, Permission, Rule};
+use crate::services::Session;
 
 const ANY: i8 = 1;
 /// Asks for every ACL that applies to a name.
@@ -44,7 +44,7 @@ pub(super) fn operations(session: &Session, resource: Resource, name: &str) -> i
     allowed.map(|&action| 1 << action as i32).sum()
 }
 
-pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeAclsRequest>(frame)?;
     let wanted = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
@@ -79,7 +79,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
     }))
 }
 
-pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<CreateAclsRequest>(frame)?;
     let outcomes = session.add_acls(request.creations.iter().map(acl).collect()).await;
     let results = outcomes.iter().map(codes::of_outcome).map(|(code, message)| {
@@ -89,7 +89,7 @@ pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending
     Ok(call.later(async move { call.reply(&response) }))
 }
 
-pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DeleteAclsRequest>(frame)?;
     let outcomes = session.remove_acls(request.filters.into_iter().map(filter).collect()).await;
     let results = outcomes.into_iter().map(|outcome| {
@@ -112,8 +112,8 @@ pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending
     Ok(call.later(async move { call.reply(&response) }))
 }
 
-fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
-    let invalid = Refusal::InvalidRequest;
+fn acl(asked: &AclCreation) -> Result<Acl, ApiError> {
+    let invalid = ApiError::InvalidRequest;
     let rule = Rule {
         principal: asked.principal.as_str().into(),
         host: address(&asked.host)?,
@@ -152,10 +152,10 @@ fn filter(wanted: DeleteAclsFilter) -> impl Fn(&Acl) -> bool {
 }
 
 /// Kafka takes a host's name too, and then never matches it: a denial that denies nothing.
-fn address(host: &str) -> Result<Option<IpAddr>, Refusal> {
+fn address(host: &str) -> Result<Option<IpAddr>, ApiError> {
     let parsed =
         (host != "*").then(|| host.parse().map(|it: IpAddr| it.to_canonical())).transpose();
-    parsed.or(Err(Refusal::InvalidRequest("a host is an IP address, or *")))
+    parsed.or(Err(ApiError::InvalidRequest("a host is an IP address, or *")))
 }
 
 fn host(rule: &Rule) -> StrBytes {

@@ -15,16 +15,16 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{
-    Call, Hangup, Pending, acls, cluster, configs, coordinator, fetch, groups, login, logs,
+    Call, CloseReason, Pending, acls, cluster, configs, coordinator, fetch, groups, login, logs,
     metadata, offsets, peer, produce, quotas, topics, transactions, users,
 };
-use crate::broker::Session;
-use crate::metadata::Registration;
+use crate::cluster::metadata::Registration;
+use crate::services::Session;
 
 /// The name under which [`Registration::LEVEL`] is shown as a feature of KIP-584.
 const FEATURE: &str = "flushline.version";
 
-type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, Hangup>>;
+type Start = fn(Rc<Session>, Bytes) -> LocalBoxFuture<'static, Result<Pending, CloseReason>>;
 
 pub(super) struct Api {
     key: i16,
@@ -141,7 +141,7 @@ impl Api {
     }
 }
 
-async fn versions(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+async fn versions(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, response) = versions_for(&session, frame)?;
     Ok(call.later(async move { call.reply(&response) }))
 }
@@ -150,7 +150,7 @@ async fn versions(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup>
 pub(super) fn versions_for(
     session: &Session,
     frame: Bytes,
-) -> Result<(Call, ApiVersionsResponse), Hangup> {
+) -> Result<(Call, ApiVersionsResponse), CloseReason> {
     let preamble = request::peek(&frame)?;
     let (call, error_code) = if Api::of(preamble)?.versions.contains(&preamble.version) {
         (Call::decode::<ApiVersionsRequest>(frame)?.0, 0)

@@ -1,68 +1,67 @@
 //! Kafka's error code for each refusal. The code decides whether a client retries.
 
 use flushline_engine::Error;
-use flushline_engine::batch::BatchError;
+use flushline_records::batch::BatchError;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::metadata::Resource;
-use crate::refusal::Refusal;
+use crate::api_error::{ApiError, Resource};
 
-pub(super) fn of(refusal: &Refusal) -> i16 {
+pub(super) fn of(refusal: &ApiError) -> i16 {
     let code = match refusal {
-        Refusal::UnknownPartition => Code::UnknownTopicOrPartition,
-        Refusal::UnknownTopicId => Code::UnknownTopicId,
-        Refusal::InternalTopic => Code::InvalidTopicException,
-        Refusal::DeletionDisabled => Code::TopicDeletionDisabled,
-        Refusal::KeptByPolicy | Refusal::Limit(_) => Code::PolicyViolation,
-        Refusal::Denied(resource, _) => of_denial(*resource),
-        Refusal::NoAuthorizer => Code::SecurityDisabled,
-        Refusal::UnknownCredential => Code::ResourceNotFound,
-        Refusal::InvalidCredential(_) => Code::UnacceptableCredential,
-        Refusal::UnknownMechanism => Code::UnsupportedSaslMechanism,
-        Refusal::Relayed { .. } => Code::UnknownServerError,
-        Refusal::Repeated(_) | Refusal::Outdated => Code::InvalidRequest,
-        Refusal::KeylessRecords(_) => Code::InvalidRecord,
-        Refusal::InvalidTimestamp { .. } => Code::InvalidTimestamp,
-        Refusal::TopicExists => Code::TopicAlreadyExists,
-        Refusal::InvalidTopicName => Code::InvalidTopicException,
-        Refusal::InvalidPartitions(_) => Code::InvalidPartitions,
-        Refusal::InvalidReplicationFactor(_) => Code::InvalidReplicationFactor,
-        Refusal::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
-        Refusal::InvalidSetting(_) => Code::InvalidConfig,
-        Refusal::InvalidRequest(_) => Code::InvalidRequest,
-        Refusal::Unsupported(_) => Code::UnsupportedVersion,
-        Refusal::NotAborted(_) => Code::InvalidTxnState,
-        Refusal::StaleAbort => Code::TransactionCoordinatorFenced,
-        Refusal::AbortTimedOut => Code::RequestTimedOut,
-        Refusal::InvalidAcks | Refusal::WeakAcks => Code::InvalidRequiredAcks,
-        Refusal::BatchTooLarge { .. } => Code::MessageTooLarge,
-        Refusal::FencedEpoch => Code::FencedLeaderEpoch,
-        Refusal::UnknownEpoch => Code::UnknownLeaderEpoch,
+        ApiError::UnknownPartition => Code::UnknownTopicOrPartition,
+        ApiError::UnknownTopicId => Code::UnknownTopicId,
+        ApiError::InternalTopic => Code::InvalidTopicException,
+        ApiError::DeletionDisabled => Code::TopicDeletionDisabled,
+        ApiError::KeptByPolicy | ApiError::Limit(_) => Code::PolicyViolation,
+        ApiError::Denied(resource, _) => of_denial(*resource),
+        ApiError::NoAuthorizer => Code::SecurityDisabled,
+        ApiError::UnknownCredential => Code::ResourceNotFound,
+        ApiError::InvalidCredential(_) => Code::UnacceptableCredential,
+        ApiError::UnknownMechanism => Code::UnsupportedSaslMechanism,
+        ApiError::Relayed { .. } => Code::UnknownServerError,
+        ApiError::Repeated(_) | ApiError::Outdated => Code::InvalidRequest,
+        ApiError::KeylessRecords(_) => Code::InvalidRecord,
+        ApiError::InvalidTimestamp { .. } => Code::InvalidTimestamp,
+        ApiError::TopicExists => Code::TopicAlreadyExists,
+        ApiError::InvalidTopicName => Code::InvalidTopicException,
+        ApiError::InvalidPartitions(_) => Code::InvalidPartitions,
+        ApiError::InvalidReplicationFactor(_) => Code::InvalidReplicationFactor,
+        ApiError::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+        ApiError::InvalidSetting(_) => Code::InvalidConfig,
+        ApiError::InvalidRequest(_) => Code::InvalidRequest,
+        ApiError::Unsupported(_) => Code::UnsupportedVersion,
+        ApiError::NotAborted(_) => Code::InvalidTxnState,
+        ApiError::StaleAbort => Code::TransactionCoordinatorFenced,
+        ApiError::AbortTimedOut => Code::RequestTimedOut,
+        ApiError::InvalidAcks | ApiError::WeakAcks => Code::InvalidRequiredAcks,
+        ApiError::BatchTooLarge { .. } => Code::MessageTooLarge,
+        ApiError::FencedEpoch => Code::FencedLeaderEpoch,
+        ApiError::UnknownEpoch => Code::UnknownLeaderEpoch,
         // As on Kafka: every client retries this one without starting over.
-        Refusal::Unvouched => Code::NotEnoughReplicas,
-        Refusal::Stopping | Refusal::NotLeader => Code::NotLeaderOrFollower,
-        Refusal::NoLeader => Code::LeaderNotAvailable,
-        Refusal::EndUnknown => Code::OffsetNotAvailable,
-        Refusal::TooFewReplicas => Code::NotEnoughReplicas,
-        Refusal::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
-        Refusal::ReplicationTimedOut | Refusal::SyncTimedOut | Refusal::NoQuorum => {
+        ApiError::Unvouched => Code::NotEnoughReplicas,
+        ApiError::Stopping | ApiError::NotLeader => Code::NotLeaderOrFollower,
+        ApiError::NoLeader => Code::LeaderNotAvailable,
+        ApiError::EndUnknown => Code::OffsetNotAvailable,
+        ApiError::TooFewReplicas => Code::NotEnoughReplicas,
+        ApiError::TooFewReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+        ApiError::ReplicationTimedOut | ApiError::SyncTimedOut | ApiError::NoQuorum => {
             Code::RequestTimedOut
         }
-        Refusal::NoReassignment => Code::NoReassignmentInProgress,
-        Refusal::ElectionNotNeeded => Code::ElectionNotNeeded,
-        Refusal::PreferredUnavailable => Code::PreferredLeaderNotAvailable,
-        Refusal::NoCandidate => Code::EligibleLeadersNotAvailable,
-        Refusal::HandOverTimedOut | Refusal::NoController => Code::RequestTimedOut,
-        Refusal::UnknownBroker(_) => Code::BrokerIdNotRegistered,
-        Refusal::Conflict(_) => Code::InvalidRequest,
-        Refusal::Batch(error) => match error {
+        ApiError::NoReassignment => Code::NoReassignmentInProgress,
+        ApiError::ElectionNotNeeded => Code::ElectionNotNeeded,
+        ApiError::PreferredUnavailable => Code::PreferredLeaderNotAvailable,
+        ApiError::NoCandidate => Code::EligibleLeadersNotAvailable,
+        ApiError::HandOverTimedOut | ApiError::NoController => Code::RequestTimedOut,
+        ApiError::UnknownBroker(_) => Code::BrokerIdNotRegistered,
+        ApiError::Conflict(_) => Code::InvalidRequest,
+        ApiError::Batch(error) => match error {
             BatchError::Corrupt(_) => Code::CorruptMessage,
             BatchError::UnsupportedCodec(_) => Code::UnsupportedCompressionType,
             BatchError::TooLarge { .. } => Code::MessageTooLarge,
             _ => Code::InvalidRecord,
         },
-        Refusal::Log(error) => match error {
+        ApiError::Log(error) => match error {
             Error::UnknownLog | Error::Closed | Error::UnconfirmedSequence => {
                 Code::NotLeaderOrFollower
             }
@@ -88,12 +87,12 @@ pub(super) fn of_denial(resource: Resource) -> Code {
 }
 
 /// The error code and message of a response.
-pub(super) fn of_outcome<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+pub(super) fn of_outcome<T>(outcome: &Result<T, ApiError>) -> (i16, Option<StrBytes>) {
     outcome.as_ref().err().map_or((0, None), |refusal| (of(refusal), Some(super::text(refusal))))
 }
 
 /// A client from before the storage error would give up on it, so Kafka sends one that it retries.
-pub(super) fn for_client(refusal: &Refusal, knows_storage_error: bool) -> i16 {
+pub(super) fn for_client(refusal: &ApiError, knows_storage_error: bool) -> i16 {
     match of(refusal) {
         code if code == Code::KafkaStorageError.code() && !knows_storage_error => {
             Code::NotLeaderOrFollower.code()

@@ -15,16 +15,16 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Hangup, Pending, codes};
-use crate::broker::{Reconfiguration, Session, check_count};
-use crate::metadata::Action;
-use crate::refusal::Refusal;
-use crate::settings::{Described, Edit, Kind, Operation, Origin};
+use super::{Call, CloseReason, Pending, codes};
+use crate::api_error::ApiError;
+use crate::cluster::metadata::Action;
+use crate::config::{Described, Edit, Kind, Operation, Origin};
+use crate::services::{Reconfiguration, Session, check_count};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
-const OTHER_RESOURCE: Refusal = Refusal::InvalidRequest("only topics and brokers have settings");
+const OTHER_RESOURCE: ApiError = ApiError::InvalidRequest("only topics and brokers have settings");
 
 pub(super) fn source(origin: Origin) -> i8 {
     match origin {
@@ -46,7 +46,7 @@ fn config_type(kind: Kind) -> i8 {
     }
 }
 
-pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeConfigsRequest>(frame)?;
     Ok(call.later(async move {
         let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
@@ -73,7 +73,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
     }))
 }
 
-fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Described>, ApiError> {
     let settings = session.settings();
     if resource.resource_type == BROKER {
         session.permit_on_cluster(Action::DescribeConfigs)?;
@@ -85,7 +85,7 @@ fn find(session: &Session, resource: &DescribeConfigsResource) -> Result<Vec<Des
         // These would be the defaults that were set for all brokers while running.
         (BROKER, "") => Ok(Vec::new()),
         (BROKER, id) if id == settings.node_id.to_string() => Ok(settings.describe_broker()),
-        (BROKER, _) => Err(Refusal::InvalidRequest("a broker describes only itself; give its id")),
+        (BROKER, _) => Err(ApiError::InvalidRequest("a broker describes only itself; give its id")),
         _ => Err(OTHER_RESOURCE),
     }
 }
@@ -110,7 +110,7 @@ fn entry(described: Described, request: &DescribeConfigsRequest) -> DescribeConf
 }
 
 /// A setting that is left out, or has no value, follows the broker again.
-pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<AlterConfigsRequest>(frame)?;
     let changes = request.resources.iter().map(|resource| {
         let edits = resource.configs.iter().map(|config| {
@@ -135,14 +135,14 @@ pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     Ok(call.later(async move { call.reply(&response) }))
 }
 
-pub(super) async fn edit(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn edit(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<IncrementalAlterConfigsRequest>(frame)?;
     let changes = request.resources.iter().map(|resource| {
         let edits = resource.configs.iter().map(|config| {
             let operation = operation(config.config_operation)?;
             Ok(Edit { operation, name: &config.name, value: config.value.as_deref() })
         });
-        let (name, edits) = (&resource.resource_name, edits.collect::<Result<_, Refusal>>()?);
+        let (name, edits) = (&resource.resource_name, edits.collect::<Result<_, ApiError>>()?);
         Ok((resource.resource_type, Reconfiguration { name, replaces: false, edits }))
     });
     let outcomes = apply(&session, changes, request.validate_only).await;
@@ -159,22 +159,22 @@ pub(super) async fn edit(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
     Ok(call.later(async move { call.reply(&response) }))
 }
 
-fn operation(number: i8) -> Result<Operation, Refusal> {
+fn operation(number: i8) -> Result<Operation, ApiError> {
     match number {
         0 => Ok(Operation::Set),
         1 => Ok(Operation::Delete),
         2 => Ok(Operation::Append),
         3 => Ok(Operation::Subtract),
-        _ => Err(Refusal::InvalidRequest("an operation is set, delete, append or subtract")),
+        _ => Err(ApiError::InvalidRequest("an operation is set, delete, append or subtract")),
     }
 }
 
 /// The outcome of each change, by its type of resource, among them those that could not be read.
 async fn apply<'a>(
     session: &Session,
-    changes: impl Iterator<Item = Result<(i8, Reconfiguration<'a>), Refusal>>,
+    changes: impl Iterator<Item = Result<(i8, Reconfiguration<'a>), ApiError>>,
     only_check: bool,
-) -> Vec<Result<(), Refusal>> {
+) -> Vec<Result<(), ApiError>> {
     let (mut outcomes, mut of_topics, mut places) = (Vec::new(), Vec::new(), Vec::new());
     for (place, change) in changes.enumerate() {
         outcomes.push(change.and_then(|(resource_type, change)| match resource_type {

@@ -16,11 +16,11 @@ use tokio::time::{sleep, timeout};
 
 use super::api::{Api, Audience};
 use super::frames::Frames;
-use super::{Hangup, Pending, Reply, login};
-use crate::broker::Session;
-use crate::memory::Permit;
-use crate::peers::Door;
-use crate::security::Gate;
+use super::{CloseReason, Pending, Reply, login};
+use crate::config::ListenerRole;
+use crate::quota::memory::Permit;
+use crate::security::Authenticator;
+use crate::services::Session;
 
 /// No request is read while those in flight weigh this much. A small produce request weighs 1.
 pub(super) const WEIGHT_MAX: usize = 256;
@@ -55,7 +55,7 @@ pub(crate) async fn serve(
     mut input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
     session: Rc<Session>,
-    gate: &Gate,
+    gate: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
     let (weight, was_active, is_peer) = Default::default();
@@ -63,7 +63,7 @@ pub(crate) async fn serve(
     let outcome = connection.run(&mut input, &mut output, gate, stop).await;
     match outcome {
         Ok(()) => {}
-        Err(Hangup::Socket(_)) => return,
+        Err(CloseReason::Socket(_)) => return,
         Err(hangup) => {
             connection.session.metrics().connections_dropped_total.increment(1);
             connection.session.complain(format_args!("closing the connection: {hangup}"));
@@ -79,9 +79,9 @@ impl Connection {
         &self,
         mut input: impl AsyncRead + Unpin,
         mut output: impl AsyncWrite + Unpin,
-        gate: &Gate,
+        gate: &Authenticator,
         stop: impl Future<Output = ()>,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let mut stop = pin!(stop);
         let mut hash = None;
         if !gate.mechanisms().is_empty() {
@@ -90,7 +90,7 @@ impl Connection {
                 biased;
                 () = &mut stop => return Ok(()),
                 login = timeout(self.session.settings().security.login_time_max, login) => {
-                    hash = login.or(Err(Hangup::Stalled("logging in")))??;
+                    hash = login.or(Err(CloseReason::Stalled("logging in")))??;
                 }
             }
         }
@@ -119,18 +119,20 @@ impl Connection {
     async fn read_requests(
         &self,
         input: impl AsyncRead + Unpin,
-        gate: &Gate,
+        gate: &Authenticator,
         queue: mpsc::UnboundedSender<Pending>,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let session = &self.session;
         let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max)
             .taking_peers(session.caller().door.is_some());
         let mut turn_bytes = 0;
         let admit = |api: &Api| match (api.audience, session.caller().door) {
-            (Audience::Peers, None) => Err(Hangup::NotForPeers),
-            (Audience::Peers, _) => session.permit_as_node().map_err(Hangup::Denied),
-            (Audience::Clients, Some(Door::Controller)) => Err(Hangup::NotForClients),
-            (Audience::Clients, _) if session.has_stale_access(gate) => Err(Hangup::StaleAccess),
+            (Audience::Peers, None) => Err(CloseReason::NotForPeers),
+            (Audience::Peers, _) => session.permit_as_node().map_err(CloseReason::Denied),
+            (Audience::Clients, Some(ListenerRole::Controller)) => Err(CloseReason::NotForClients),
+            (Audience::Clients, _) if session.has_stale_access(gate) => {
+                Err(CloseReason::StaleAccess)
+            }
             _ => Ok(()),
         };
         while let Some((api, frame)) = frames.next(admit).await? {
@@ -160,7 +162,7 @@ impl Connection {
         &self,
         mut output: impl AsyncWrite + Unpin,
         mut queued: mpsc::UnboundedReceiver<Pending>,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let mut outgoing = Outgoing::default();
         while let Some(Pending { weight, mut reply }) = queued.recv().await {
             let reply = match futures::poll!(&mut reply) {
@@ -183,7 +185,7 @@ impl Connection {
             {
                 self.flush(&mut output, &mut outgoing).await?;
                 let memory = self.session.memory().for_reply(frame.len()).await;
-                outgoing.memory.push(memory.ok_or(Hangup::NoRoomForReply)?);
+                outgoing.memory.push(memory.ok_or(CloseReason::NoRoomForReply)?);
             }
             let added = reply.map(|reply| outgoing.add(reply));
             if added.is_err() || queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
@@ -198,7 +200,7 @@ impl Connection {
         &self,
         output: &mut (impl AsyncWrite + Unpin),
         outgoing: &mut Outgoing,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         for chunks in outgoing.chunks.chunks(64) {
             let mut slices = [IoSlice::new(&[]); 64];
             slices.iter_mut().zip(chunks).for_each(|(slice, chunk)| *slice = IoSlice::new(chunk));
@@ -206,7 +208,7 @@ impl Connection {
             while !unwritten.is_empty() {
                 let written = self.patiently(output.write_vectored(unwritten)).await?;
                 if written == 0 {
-                    return Err(Hangup::Socket(std::io::ErrorKind::WriteZero.into()));
+                    return Err(CloseReason::Socket(std::io::ErrorKind::WriteZero.into()));
                 }
                 IoSlice::advance_slices(&mut unwritten, written);
             }
@@ -219,7 +221,7 @@ impl Connection {
     async fn patiently<T>(
         &self,
         write: impl Future<Output = std::io::Result<T>>,
-    ) -> Result<T, Hangup> {
+    ) -> Result<T, CloseReason> {
         let stalled = async {
             for _ in 0..WRITE_SILENCE_MAX.as_secs() / WRITE_GRACE.as_secs() {
                 sleep(WRITE_GRACE).await;
@@ -233,7 +235,7 @@ impl Connection {
         tokio::select! {
             biased;
             written = write => Ok(written?),
-            () = stalled => Err(Hangup::Stalled("reading its replies")),
+            () = stalled => Err(CloseReason::Stalled("reading its replies")),
         }
     }
 
@@ -246,7 +248,7 @@ impl Connection {
     }
 
     /// Ends once the caller's login no longer holds.
-    async fn revoked(&self, gate: &Gate, hash: Option<Hash>) -> Hangup {
+    async fn revoked(&self, gate: &Authenticator, hash: Option<Hash>) -> CloseReason {
         if gate.mechanisms().is_empty() && self.session.settings().security.authorizer.is_none() {
             return std::future::pending().await;
         }
@@ -259,8 +261,8 @@ impl Connection {
         };
         tokio::select! {
             biased;
-            () = self.session.user_deleted(gate, hash) => Hangup::UserDeleted,
-            () = stale => Hangup::StaleAccess,
+            () = self.session.user_deleted(gate, hash) => CloseReason::UserDeleted,
+            () = stale => CloseReason::StaleAccess,
         }
     }
 

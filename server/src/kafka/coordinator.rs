@@ -7,22 +7,23 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Call, Hangup, Pending, codes, text};
-use crate::broker::Session;
-use crate::metadata::{Action, OFFSETS_TOPIC, Resource, TRANSACTIONS_TOPIC};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, codes, text};
+use crate::api_error::{ApiError, Resource};
+use crate::cluster::metadata::Action;
+use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::services::Session;
 
 const BATCHED_VERSION: i16 = 4;
 /// By the type of a key.
 const KINDS: [(&str, Resource); 2] =
     [(OFFSETS_TOPIC, Resource::Group), (TRANSACTIONS_TOPIC, Resource::TransactionalId)];
 
-pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<FindCoordinatorRequest>(frame)?;
     Ok(call.later(async move {
         let kind = KINDS.get(request.key_type as usize).copied();
         let kind =
-            kind.ok_or(Refusal::InvalidRequest("only groups and transactions have coordinators"));
+            kind.ok_or(ApiError::InvalidRequest("only groups and transactions have coordinators"));
         let single = (call.version < BATCHED_VERSION).then_some(&request.key);
         let mut keys = request.coordinator_keys.iter().chain(single);
         let prepared = match kind {
@@ -38,7 +39,7 @@ pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
             let (topic, resource) = kind.clone()?;
             session.permit(Action::Describe, resource, key).and(prepared.clone())?;
             let node = session.coordinator(topic, key);
-            session.brokers(&metadata).find(|it| Some(it.node) == node).ok_or(Refusal::NoLeader)
+            session.brokers(&metadata).find(|it| Some(it.node) == node).ok_or(ApiError::NoLeader)
         };
         let find = |key: &str| match locate(key) {
             Ok(broker) => Coordinator::default()
@@ -48,7 +49,7 @@ pub(super) async fn find(session: Rc<Session>, frame: Bytes) -> Result<Pending, 
                 .with_port(broker.endpoint.port.into()),
             Err(refusal) => Coordinator::default()
                 .with_error_code(match refusal {
-                    Refusal::InvalidRequest(_) | Refusal::Denied(..) => codes::of(&refusal),
+                    ApiError::InvalidRequest(_) | ApiError::Denied(..) => codes::of(&refusal),
                     _ => ResponseError::CoordinatorNotAvailable.code(),
                 })
                 .with_error_message(Some(text(refusal)))

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use heck::ToShoutySnakeCase;
 use kafka_protocol::{ResponseError, messages};
 
-use crate::broker::Session;
-use crate::cores::Report;
 use crate::metrics::Page;
+use crate::replica::manager::Report;
+use crate::services::Session;
 
 /// The codes of one response, other than that of success.
 pub(super) struct Errors {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flushline_engine::Offset;
-use flushline_engine::batch::Aborted;
+use flushline_records::Offset;
+use flushline_records::batch::Aborted;
 use flushline_wire::response;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
@@ -13,19 +13,23 @@ use kafka_protocol::messages::fetch_response::{
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::{Call, Coded, Hangup, Pending, Reply, codes, isolation, stated_epoch};
-use crate::broker::{FetchLimits, Fetched, Named, Session, Wanted};
-use crate::cores::{Batches, Extent};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Coded, Pending, Reply, codes, isolation, stated_epoch};
+use crate::api_error::ApiError;
+use crate::replica::manager::{Batches, Extent};
+use crate::services::{FetchLimits, Fetched, Named, Session, Wanted};
 
 const STORAGE_ERROR_VERSION: i16 = 6;
 
-pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<FetchRequest>(frame)?;
     Ok(call.later(async move { answer(&session, call, &request).await }))
 }
 
-async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result<Reply, Hangup> {
+async fn answer(
+    session: &Session,
+    call: Call,
+    request: &FetchRequest,
+) -> Result<Reply, CloseReason> {
     // Epochs 0 and -1 open and close a session; any other continues one that we never gave.
     if !matches!(request.session_epoch, 0 | -1) {
         let code = ResponseError::FetchSessionIdNotFound.code();
@@ -67,7 +71,7 @@ async fn answer(session: &Session, call: Call, request: &FetchRequest) -> Result
     Ok(Reply::Records(chunks, memory))
 }
 
-fn partition_data(outcome: Result<(Extent, Batches), Refusal>, version: i16) -> PartitionData {
+fn partition_data(outcome: Result<(Extent, Batches), ApiError>, version: i16) -> PartitionData {
     let named = |it: Aborted| {
         AbortedTransaction::default()
             .with_producer_id(it.producer().into())

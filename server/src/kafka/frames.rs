@@ -10,10 +10,10 @@ use flushline_wire::{peer, request};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::Hangup;
+use super::CloseReason;
 use super::api::{Api, Audience};
-use crate::memory::{Memory, Pool};
-use crate::peers::Service;
+use crate::cluster::peers::Service;
+use crate::quota::memory::{Memory, Pool};
 
 const READ_BUFFER_BYTES: usize = 8 << 10;
 const LENGTH_BYTES: usize = 4;
@@ -53,13 +53,13 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     /// `admit` may refuse its API before it takes any memory.
     pub(super) async fn next(
         &mut self,
-        admit: impl FnOnce(&Api) -> Result<(), Hangup>,
-    ) -> Result<Option<(&'static Api, Bytes)>, Hangup> {
+        admit: impl FnOnce(&Api) -> Result<(), CloseReason>,
+    ) -> Result<Option<(&'static Api, Bytes)>, CloseReason> {
         let Some(mut length) = self.peek(LENGTH_BYTES).await? else { return Ok(None) };
         let length = length.get_i32();
         let bytes = usize::try_from(length).ok().filter(|&bytes| bytes >= PREAMBLE_BYTES);
         let bytes = bytes.filter(|&bytes| bytes <= self.frame_bytes_max.max(PLAUSIBLE_BYTES_MAX));
-        let bytes = bytes.ok_or(Hangup::NotKafka(length))?;
+        let bytes = bytes.ok_or(CloseReason::NotKafka(length))?;
         if !self.takes_peers || bytes > self.memory.responses.capacity() {
             within(bytes, self.frame_bytes_max)?;
         }
@@ -99,7 +99,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 
     /// The next `bytes` of the stream, unless it ends first.
-    async fn peek(&mut self, bytes: usize) -> Result<Option<&[u8]>, Hangup> {
+    async fn peek(&mut self, bytes: usize) -> Result<Option<&[u8]>, CloseReason> {
         while self.buffer.len() - self.start < bytes {
             self.buffer.drain(..std::mem::take(&mut self.start));
             let room = READ_BUFFER_BYTES - self.buffer.len();
@@ -116,7 +116,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         bytes: usize,
         pool: &Pool,
         announced: Instant,
-    ) -> Result<(), Hangup> {
+    ) -> Result<(), CloseReason> {
         let _filling = pool.filling(bytes);
         let granted = Instant::now();
         let (mut heard, mut now) = (granted, granted);
@@ -125,14 +125,16 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
             let earned = Duration::from_secs_f64(frame.len() as f64 / BYTES_PER_SECOND_MIN);
             let overdue = (announced + GRACE).max(granted + earned).min(heard + GRACE);
             if now >= heard + SILENCE_MAX || now >= overdue && pool.is_held_up_by_senders() {
-                return Err(Hangup::Stalled("sending a request"));
+                return Err(CloseReason::Stalled("sending a request"));
             }
             let look = if now < overdue { overdue } else { now + LOOK_INTERVAL };
             let missing = bytes - frame.len();
             let read = timeout_at(look, self.stream.read_buf(&mut frame.limit(missing))).await;
             now = Instant::now();
             match read {
-                Ok(Ok(0)) => return Err(Hangup::Socket(std::io::ErrorKind::UnexpectedEof.into())),
+                Ok(Ok(0)) => {
+                    return Err(CloseReason::Socket(std::io::ErrorKind::UnexpectedEof.into()));
+                }
                 Ok(Ok(_)) => heard = now,
                 Ok(Err(error)) => return Err(error.into()),
                 Err(_) => {}
@@ -142,8 +144,8 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 }
 
-fn within(bytes: usize, bytes_max: usize) -> Result<(), Hangup> {
-    if bytes <= bytes_max { Ok(()) } else { Err(Hangup::TooLarge { bytes, bytes_max }) }
+fn within(bytes: usize, bytes_max: usize) -> Result<(), CloseReason> {
+    if bytes <= bytes_max { Ok(()) } else { Err(CloseReason::TooLarge { bytes, bytes_max }) }
 }
 
 #[cfg(test)]
@@ -215,7 +217,7 @@ mod tests {
             time_to_read(frame(PRODUCE, 100)),
             time_to_read(frame(METADATA, 100)),
         );
-        assert!(matches!(hangup, Err(Hangup::Stalled(_))));
+        assert!(matches!(hangup, Err(CloseReason::Stalled(_))));
         assert_eq!((query, records), (Duration::ZERO, GRACE));
     }
 }

@@ -17,9 +17,9 @@ use kafka_protocol::messages::{
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Call, Hangup, Pending, api, text};
-use crate::broker::Session;
-use crate::security::{Gate, Verdict};
+use super::{Call, CloseReason, Pending, api, text};
+use crate::security::{Authenticator, Verdict};
+use crate::services::Session;
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
 const PARTING_TIME_MAX: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ struct Dialogue<'a, R, W> {
     input: R,
     output: W,
     session: &'a Session,
-    gate: &'a Gate,
+    gate: &'a Authenticator,
     /// After version 0 of the handshake, tokens travel without Kafka's headers.
     is_bare: bool,
     /// The request that the next token answers.
@@ -41,14 +41,14 @@ pub(super) async fn perform(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     session: &Session,
-    gate: &Gate,
-) -> Result<Option<Hash>, Hangup> {
+    gate: &Authenticator,
+) -> Result<Option<Hash>, CloseReason> {
     let mut dialogue = Dialogue { input, output, session, gate, is_bare: false, asked: None };
     let outcome = match dialogue.agree().await? {
         Mechanism::Plain => dialogue.plain().await.map(|()| None),
         Mechanism::Scram(hash) => dialogue.scram(hash).await.map(|()| Some(hash)),
     };
-    if let (Err(Hangup::WrongLogin(_)), Some(call)) = (&outcome, dialogue.asked) {
+    if let (Err(CloseReason::WrongLogin(_)), Some(call)) = (&outcome, dialogue.asked) {
         let refusal = SaslAuthenticateResponse::default()
             .with_error_code(ResponseError::SaslAuthenticationFailed.code())
             .with_error_message(Some(text(WRONG)));
@@ -60,7 +60,7 @@ pub(super) async fn perform(
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
-    async fn agree(&mut self) -> Result<Mechanism, Hangup> {
+    async fn agree(&mut self) -> Result<Mechanism, CloseReason> {
         let (call, request) = loop {
             let frame = self.receive().await?;
             match ApiKey::try_from(request::peek(&frame)?.api_key) {
@@ -70,7 +70,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
                     self.send(response::encode(call.correlation_id, call.version, &versions)?)
                         .await?;
                 }
-                _ => return Err(Hangup::NoLogin),
+                _ => return Err(CloseReason::NoLogin),
             }
         };
         let enabled = self.gate.mechanisms();
@@ -80,10 +80,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
             .with_mechanisms(enabled.iter().map(|it| it.name().into()).collect());
         self.send(response::encode(call.correlation_id, call.version, &offer)?).await?;
         self.is_bare = call.version == 0;
-        chosen.ok_or(Hangup::OtherMechanism)
+        chosen.ok_or(CloseReason::OtherMechanism)
     }
 
-    async fn plain(&mut self) -> Result<(), Hangup> {
+    async fn plain(&mut self) -> Result<(), CloseReason> {
         let token = self.token().await?;
         let parts: Vec<_> = str::from_utf8(&token).unwrap_or_default().split('\0').collect();
         let (user, password) = match parts[..] {
@@ -92,12 +92,12 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
         };
         match self.session.log_in(self.gate, user, password.as_bytes()).await {
             Verdict::Right => self.answer(String::new()).await,
-            Verdict::Wrong => Err(Hangup::WrongLogin(format!("{user:.100}"))),
-            Verdict::Busy => Err(Hangup::TooManyLogins),
+            Verdict::Wrong => Err(CloseReason::WrongLogin(format!("{user:.100}"))),
+            Verdict::Busy => Err(CloseReason::TooManyLogins),
         }
     }
 
-    async fn scram(&mut self, hash: Hash) -> Result<(), Hangup> {
+    async fn scram(&mut self, hash: Hash) -> Result<(), CloseReason> {
         let Ok(mut exchange) = scram::Server::new(&self.token().await?) else {
             return Err(self.wrong("").await);
         };
@@ -110,23 +110,23 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
         self.answer(verifier).await
     }
 
-    async fn wrong(&self, user: &str) -> Hangup {
+    async fn wrong(&self, user: &str) -> CloseReason {
         self.session.fail_login().await;
-        Hangup::WrongLogin(format!("{user:.100}"))
+        CloseReason::WrongLogin(format!("{user:.100}"))
     }
 
-    async fn token(&mut self) -> Result<Bytes, Hangup> {
+    async fn token(&mut self) -> Result<Bytes, CloseReason> {
         let frame = self.receive().await?;
         if self.is_bare {
             return Ok(frame);
         }
         let (call, request) =
-            Call::decode::<SaslAuthenticateRequest>(frame).or(Err(Hangup::NoLogin))?;
+            Call::decode::<SaslAuthenticateRequest>(frame).or(Err(CloseReason::NoLogin))?;
         self.asked = Some(call);
         Ok(request.auth_bytes)
     }
 
-    async fn answer(&mut self, token: String) -> Result<(), Hangup> {
+    async fn answer(&mut self, token: String) -> Result<(), CloseReason> {
         self.send(match self.asked {
             None => [&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat().into(),
             Some(call) => {
@@ -141,27 +141,29 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
         .await
     }
 
-    async fn receive(&mut self) -> Result<Bytes, Hangup> {
+    async fn receive(&mut self) -> Result<Bytes, CloseReason> {
         match frame::read(&mut self.input, FRAME_BYTES_MAX).await {
-            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => Err(Hangup::NoLogin),
-            read => read?.ok_or(Hangup::Socket(std::io::ErrorKind::UnexpectedEof.into())),
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                Err(CloseReason::NoLogin)
+            }
+            read => read?.ok_or(CloseReason::Socket(std::io::ErrorKind::UnexpectedEof.into())),
         }
     }
 
-    async fn send(&mut self, frame: Bytes) -> Result<(), Hangup> {
+    async fn send(&mut self, frame: Bytes) -> Result<(), CloseReason> {
         Ok(frame::write(&mut self.output, &[frame]).await?)
     }
 }
 
 /// A handshake where there is no login, or after it.
-pub(super) async fn late_handshake(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn late_handshake(_: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, _) = Call::decode::<SaslHandshakeRequest>(frame)?;
     let code = ResponseError::IllegalSaslState.code();
     Ok(call
         .later(async move { call.reply(&SaslHandshakeResponse::default().with_error_code(code)) }))
 }
 
-pub(super) async fn late_token(_: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn late_token(_: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, _) = Call::decode::<SaslAuthenticateRequest>(frame)?;
     let refusal = SaslAuthenticateResponse::default()
         .with_error_code(ResponseError::IllegalSaslState.code())

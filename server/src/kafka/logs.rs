@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::{DiskSpace, Offset, PartitionId};
+use flushline_engine::DiskSpace;
+use flushline_records::{Offset, PartitionId};
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -16,14 +17,17 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
 
-use super::{Call, Hangup, Pending, codes, text};
-use crate::broker::{Named, Session};
-use crate::metadata::Metadata;
+use super::{Call, CloseReason, Pending, codes, text};
+use crate::cluster::metadata::Metadata;
+use crate::services::{Named, Session};
 
 const HIGH_WATERMARK: i64 = -1;
 const ERROR_CODE_VERSION: i16 = 3;
 
-pub(super) async fn delete_records(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn delete_records(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DeleteRecordsRequest>(frame)?;
     Ok(call.later(async move {
         let cuts = request.topics.iter().flat_map(|topic| {
@@ -48,7 +52,10 @@ pub(super) async fn delete_records(session: Rc<Session>, frame: Bytes) -> Result
     }))
 }
 
-pub(super) async fn describe_dirs(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn describe_dirs(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeLogDirsRequest>(frame)?;
     Ok(call.later(async move {
         let metadata = session.metadata();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flushline_engine::TopicId;
+use flushline_records::TopicId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -17,12 +17,11 @@ use kafka_protocol::messages::{
     TopicName,
 };
 
-use super::{Call, Hangup, Pending, acls, codes, text};
-use crate::broker::Session;
-use crate::metadata::{
-    Action, CLUSTER, INTERNAL_TOPICS, Metadata, NodeId, Resource, Topic, check_topic_name,
-};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, acls, codes, text};
+use crate::api_error::{ApiError, Resource};
+use crate::cluster::metadata::{Action, CLUSTER, Metadata, NodeId, Topic, check_topic_name};
+use crate::config::INTERNAL_TOPICS;
+use crate::services::Session;
 
 const NULL_NAME_VERSION: i16 = 12;
 const BROKER_ENDPOINTS: i8 = 1;
@@ -31,7 +30,7 @@ const CONTROLLER_ENDPOINTS: i8 = 2;
 /// The error code of each topic that could not be created.
 type Failures = BTreeMap<TopicName, i16>;
 
-pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<MetadataRequest>(frame)?;
     let mut asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let mut failures = Failures::new();
@@ -101,7 +100,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
 pub(super) async fn describe_cluster(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeClusterRequest>(frame)?;
     let mut response = if request.endpoint_type == BROKER_ENDPOINTS {
         let metadata = session.metadata();
@@ -151,7 +150,7 @@ async fn create_missing(session: &Session, asked: &[MetadataRequestTopic]) -> Fa
     let outcomes = session.create_on_first_use(&texts).await;
     let failures = names.into_iter().zip(outcomes).filter_map(|(name, outcome)| {
         let code = match outcome.err()? {
-            Refusal::NoQuorum | Refusal::NoController | Refusal::Stopping => {
+            ApiError::NoQuorum | ApiError::NoController | ApiError::Stopping => {
                 ResponseError::LeaderNotAvailable.code()
             }
             lasting => codes::of(&lasting),
@@ -197,7 +196,7 @@ fn absent(
 ) -> MetadataResponseTopic {
     let code = match &asked.name {
         Some(name) if asked.topic_id.is_nil() => failures.get(name).copied().unwrap_or_else(|| {
-            codes::of(&check_topic_name(name).err().unwrap_or(Refusal::UnknownPartition))
+            codes::of(&check_topic_name(name).err().unwrap_or(ApiError::UnknownPartition))
         }),
         _ => ResponseError::UnknownTopicId.code(),
     };

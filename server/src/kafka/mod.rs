@@ -1,6 +1,6 @@
 //! Kafka's protocol: a connection's frames, and one file for each family of requests.
 //!
-//! A handler only translates between the wire and a call of [`Session`](crate::broker::Session).
+//! A handler only translates between the wire and a call of [`Session`](crate::services::Session).
 //! It has two steps. The first runs before the connection's next request is read, and does all
 //! that must keep its order. The second is a [`Pending`], which runs once every earlier reply is
 //! ready.
@@ -31,21 +31,21 @@ use bytes::Bytes;
 pub(crate) use connection::serve;
 pub(crate) use errors::describe_errors;
 use errors::{Coded, Errors};
-use flushline_engine::LeaderEpoch;
+use flushline_records::LeaderEpoch;
 use flushline_wire::{Checked, WireError, request, response};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
-use crate::cores::Isolation;
-use crate::memory::Permit;
-use crate::peers::Unreachable;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::cluster::peers::Unreachable;
+use crate::quota::memory::Permit;
+use crate::replica::manager::Isolation;
 
 /// Why a connection ends, if not because its client has finished.
 #[derive(Debug, thiserror::Error)]
-enum Hangup {
+enum CloseReason {
     #[error(transparent)]
     Socket(#[from] std::io::Error),
     #[error(transparent)]
@@ -71,7 +71,7 @@ enum Hangup {
     )]
     NotForPeers,
     #[error(transparent)]
-    Denied(Refusal),
+    Denied(ApiError),
     #[error("this listener needs a SASL login first; check the client's security.protocol")]
     NoLogin,
     #[error("its SASL mechanism is not among sasl.enabled.mechanisms")]
@@ -92,7 +92,7 @@ enum Hangup {
     #[error("it stalled while {0}")]
     Stalled(&'static str),
     #[error("a batch sent with acks=0 was refused: {0}")]
-    Unacknowledged(Refusal),
+    Unacknowledged(ApiError),
 }
 
 enum Reply {
@@ -106,7 +106,7 @@ enum Reply {
 struct Pending {
     /// How much of its connection's allowance it takes up until then.
     weight: usize,
-    reply: LocalBoxFuture<'static, Result<Reply, Hangup>>,
+    reply: LocalBoxFuture<'static, Result<Reply, CloseReason>>,
 }
 
 /// What a reply needs to know of its request.
@@ -118,7 +118,7 @@ struct Call {
 }
 
 impl Call {
-    fn decode<R: Request + Checked>(frame: Bytes) -> Result<(Self, R), Hangup> {
+    fn decode<R: Request + Checked>(frame: Bytes) -> Result<(Self, R), CloseReason> {
         let frame_bytes = frame.len();
         let (header, request) = request::decode(frame)?;
         Ok((Self::of(&header, frame_bytes), request))
@@ -129,13 +129,16 @@ impl Call {
         Self { correlation_id, version, frame_bytes }
     }
 
-    fn reply<R: Encodable + HeaderVersion + Coded>(self, response: &R) -> Result<Reply, Hangup> {
+    fn reply<R: Encodable + HeaderVersion + Coded>(
+        self,
+        response: &R,
+    ) -> Result<Reply, CloseReason> {
         let frame = response::encode(self.correlation_id, self.version, response)?;
         Ok(Reply::Frame(frame, response.errors()))
     }
 
     /// For a request that stays in memory until it is answered.
-    fn later(self, reply: impl Future<Output = Result<Reply, Hangup>> + 'static) -> Pending {
+    fn later(self, reply: impl Future<Output = Result<Reply, CloseReason>> + 'static) -> Pending {
         let weight = connection::WEIGHT_MAX / 8 + self.frame_bytes / 1024;
         Pending { weight, reply: reply.boxed_local() }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::LeaderEpoch;
+use flushline_records::LeaderEpoch;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -16,10 +16,10 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 
-use super::{Call, Hangup, Pending, codes, isolation, stated_epoch};
-use crate::broker::{Named, Session};
-use crate::cores::{Found, Isolation, Query};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, codes, isolation, stated_epoch};
+use crate::api_error::ApiError;
+use crate::replica::manager::{Found, Isolation, Query};
+use crate::services::{Named, Session};
 
 const LEADER_EPOCH_VERSION: i16 = 4;
 const OFFSET_NOT_AVAILABLE_VERSION: i16 = 5;
@@ -32,8 +32,8 @@ struct Fields {
     epoch: i32,
 }
 
-impl From<Result<Option<Found>, Refusal>> for Fields {
-    fn from(answer: Result<Option<Found>, Refusal>) -> Self {
+impl From<Result<Option<Found>, ApiError>> for Fields {
+    fn from(answer: Result<Option<Found>, ApiError>) -> Self {
         let error_code = answer.as_ref().err().map_or(0, codes::of);
         let found = answer.ok().flatten();
         Self {
@@ -46,7 +46,7 @@ impl From<Result<Option<Found>, Refusal>> for Fields {
 }
 
 /// What the timestamp of a ListOffsets asks for. `None` is an offset that no partition has here.
-fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, Refusal> {
+fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, ApiError> {
     match (timestamp, version) {
         (0.., _) => Ok(Some(Query::Time(timestamp))),
         (-1, _) => Ok(Some(Query::Latest)),
@@ -55,11 +55,11 @@ fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, Refusal> {
         // The earliest local offset and the latest tiered one. There is no tiered storage.
         (-4, 8..) => Ok(Some(Query::Earliest)),
         (-5, 9..) => Ok(None),
-        _ => Err(Refusal::Unsupported("this version of the request has no such timestamp")),
+        _ => Err(ApiError::Unsupported("this version of the request has no such timestamp")),
     }
 }
 
-pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ListOffsetsRequest>(frame)?;
     Ok(call.later(async move {
         let answers = find(&session, &request, call.version).await;
@@ -87,7 +87,7 @@ async fn find(
     session: &Session,
     request: &ListOffsetsRequest,
     version: i16,
-) -> Vec<Result<Option<Found>, Refusal>> {
+) -> Vec<Result<Option<Found>, ApiError>> {
     let (mut wanted, mut mentions) = (Vec::new(), BTreeMap::<_, usize>::new());
     for topic in &request.topics {
         for asked in &topic.partitions {
@@ -99,16 +99,16 @@ async fn find(
     }
     let query = |&(named, timestamp): &(Named, i64)| match mentions[&(named.topic, named.index)] {
         1 => query_of(timestamp, version),
-        _ => Err(Refusal::InvalidRequest("name a partition only once")),
+        _ => Err(ApiError::InvalidRequest("name a partition only once")),
     };
     // The cheapest query stands in for a missing one, to check the permission and the leader.
     let queries =
         wanted.iter().map(|it| (it.0, query(it).ok().flatten().unwrap_or(Query::Earliest)));
     let answers = session.find_offsets(queries, isolation(request.isolation_level)).await;
     let answers = wanted.iter().map(query).zip(answers).map(|pair| match pair {
-        (_, Err(refusal @ Refusal::Denied(..))) | (Err(refusal), _) => Err(refusal),
-        (_, Err(Refusal::EndUnknown)) if version < OFFSET_NOT_AVAILABLE_VERSION => {
-            Err(Refusal::NoLeader)
+        (_, Err(refusal @ ApiError::Denied(..))) | (Err(refusal), _) => Err(refusal),
+        (_, Err(ApiError::EndUnknown)) if version < OFFSET_NOT_AVAILABLE_VERSION => {
+            Err(ApiError::NoLeader)
         }
         (Ok(query), answer) => answer.map(|found| found.filter(|_| query.is_some())),
     });
@@ -118,7 +118,7 @@ async fn find(
 pub(super) async fn for_leader_epoch(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<OffsetForLeaderEpochRequest>(frame)?;
     Ok(call.later(async move {
         let queries = request.topics.iter().flat_map(|topic| {

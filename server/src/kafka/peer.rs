@@ -5,11 +5,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use flushline_wire::peer::{PeerRequest, PeerResponse};
 
-use super::{Call, Hangup, Pending, Reply};
-use crate::broker::Session;
-use crate::peers::{Message, Service, Unreachable};
+use super::{Call, CloseReason, Pending, Reply};
+use crate::cluster::peers::{Message, Service, Unreachable};
+use crate::services::Session;
 
-pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, PeerRequest { service, head, records }) = Call::decode(frame)?;
     let service = Service::from_code(service);
     let service =

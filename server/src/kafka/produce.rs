@@ -10,17 +10,17 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
-use super::{Call, Hangup, Pending, Reply, codes, text};
-use crate::broker::{Destination, Named, Session};
-use crate::partition::Acks;
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, Reply, codes, text};
+use crate::api_error::ApiError;
+use crate::replica::partition::Acks;
+use crate::services::{Destination, Named, Session};
 
 const STORAGE_ERROR_VERSION: i16 = 4;
 /// A request that states no timeout still waits this long for followers.
 const PATIENCE_MIN: Duration = Duration::from_secs(1);
 const BATCHES_PER_WEIGHT: usize = 256;
 
-pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ProduceRequest>(frame)?;
     let acks = request.acks;
     let batches = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
@@ -29,7 +29,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
     let patience = Duration::from_millis(request.timeout_ms.max(0) as u64).max(PATIENCE_MIN);
     let wanted = if acks == -1 { Acks::All(patience) } else { Acks::Leader };
     let mut produce = session.produce(batches, wanted);
-    let mut permitted = if (-1..=1).contains(&acks) { Ok(()) } else { Err(Refusal::InvalidAcks) };
+    let mut permitted = if (-1..=1).contains(&acks) { Ok(()) } else { Err(ApiError::InvalidAcks) };
     if let Some(id) = &request.transactional_id {
         let batches = request.topic_data.iter().flat_map(|topic| {
             topic.partition_data.iter().map(|it| {
@@ -66,7 +66,7 @@ pub(super) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending,
         let outcomes = session.acknowledge(submitted).await;
         if acks == 0 {
             let refusal = outcomes.into_iter().find_map(Result::err);
-            return refusal.map_or(Ok(Reply::Nothing), |why| Err(Hangup::Unacknowledged(why)));
+            return refusal.map_or(Ok(Reply::Nothing), |why| Err(CloseReason::Unacknowledged(why)));
         }
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (partition, outcome) in partitions.zip(outcomes) {

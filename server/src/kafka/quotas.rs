@@ -7,16 +7,16 @@ use bytes::Bytes;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 
-use super::{Call, Hangup, Pending, codes};
-use crate::broker::Session;
-use crate::metadata::Action;
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, codes};
+use crate::api_error::ApiError;
+use crate::cluster::metadata::Action;
+use crate::services::Session;
 
 const MATCH_NAME: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
 const MATCH_ANY: i8 = 2;
 
-pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeClientQuotasRequest>(frame)?;
     Ok(call.later(async move {
         let permitted = session.permit_on_cluster(Action::DescribeConfigs);
@@ -30,27 +30,27 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
     }))
 }
 
-fn check_filter(components: &[ComponentData]) -> Result<(), Refusal> {
+fn check_filter(components: &[ComponentData]) -> Result<(), ApiError> {
     let mut types = BTreeSet::new();
     for component in components {
         let entity_type = component.entity_type.as_str();
         if entity_type.is_empty() || !types.insert(entity_type) {
-            return Err(Refusal::InvalidRequest("give each part of a filter its own entity type"));
+            return Err(ApiError::InvalidRequest("give each part of a filter its own entity type"));
         } else if !["user", "client-id", "ip"].contains(&entity_type) {
-            return Err(Refusal::Unsupported("an entity's type is user, client-id or ip"));
+            return Err(ApiError::Unsupported("an entity's type is user, client-id or ip"));
         }
         let names_it = component._match.is_some();
         if !matches!(
             (component.match_type, names_it),
             (MATCH_NAME, true) | (MATCH_DEFAULT | MATCH_ANY, false)
         ) {
-            return Err(Refusal::InvalidRequest(
+            return Err(ApiError::InvalidRequest(
                 "match an entity by its name, or the default or any entity without a name",
             ));
         }
     }
     if types.contains("ip") && types.len() > 1 {
-        return Err(Refusal::InvalidRequest("a filter for ip can have no other entity type"));
+        return Err(ApiError::InvalidRequest("a filter for ip can have no other entity type"));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::TopicId;
+use flushline_records::TopicId;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
@@ -20,11 +20,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Hangup, Pending, codes, configs, text};
-use crate::broker::{CreatedTopic, Growth, NewTopic, Session, Target};
-use crate::metadata::{Action, Resource};
+use super::{Call, CloseReason, Pending, codes, configs, text};
+use crate::api_error::Resource;
+use crate::cluster::metadata::Action;
+use crate::services::{CreatedTopic, Growth, NewTopic, Session, Target};
 
-pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<CreateTopicsRequest>(frame)?;
     let topics: Vec<_> = request.topics.iter().map(new_topic).collect();
     let outcomes = session.create_topics(&topics, request.validate_only).await;
@@ -46,7 +47,7 @@ pub(super) async fn create(session: Rc<Session>, frame: Bytes) -> Result<Pending
     }))
 }
 
-pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DeleteTopicsRequest>(frame)?;
     let named = request.topic_names.into_iter();
     let named = named.map(|name| DeleteTopicState::default().with_name(Some(name)));
@@ -73,7 +74,7 @@ pub(super) async fn delete(session: Rc<Session>, frame: Bytes) -> Result<Pending
     Ok(call.later(async move { call.reply(&response) }))
 }
 
-pub(super) async fn grow(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn grow(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<CreatePartitionsRequest>(frame)?;
     let growths = request.topics.iter().map(|asked| {
         // Some clients send an empty list for none.

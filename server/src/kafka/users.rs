@@ -14,11 +14,11 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 
-use super::{Call, Hangup, Pending, codes, text};
-use crate::broker::{CredentialChange, Salted, Session};
-use crate::refusal::Refusal;
+use super::{Call, CloseReason, Pending, codes, text};
+use crate::api_error::ApiError;
+use crate::services::{CredentialChange, Salted, Session};
 
-pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeUserScramCredentialsRequest>(frame)?;
     Ok(call.later(async move {
         let metadata = session.with_users();
@@ -30,7 +30,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
                 names.extend(users.names().map(AsRef::as_ref));
             }
             names.into_iter().map(|name| {
-                let found = users.get(name).ok_or(Refusal::UnknownCredential);
+                let found = users.get(name).ok_or(ApiError::UnknownCredential);
                 let (code, message) = codes::of_outcome(&found);
                 let kinds =
                     found.into_iter().flat_map(|it| it.iter()).map(|(&hash, credential)| {
@@ -50,7 +50,7 @@ pub(super) async fn describe(session: Rc<Session>, frame: Bytes) -> Result<Pendi
     }))
 }
 
-pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(super) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<AlterUserScramCredentialsRequest>(frame)?;
     let removed = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
     let set = request.upsertions.iter().map(|it| {

@@ -16,7 +16,7 @@ use metrics_exporter_prometheus::{
 };
 pub(crate) use page::{Family, Page};
 
-use crate::memory::Memory;
+use crate::quota::memory::Memory;
 
 const SECONDS: &[f64] = &[
     0.000_025, 0.000_05, 0.000_1, 0.000_2, 0.000_35, 0.000_5, 0.000_75, 0.001, 0.001_5, 0.002_5,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::runtime::Shared;
+use crate::node::lifecycle::Shared;
 use crate::security::Guards;
 
 const RENEWAL_INTERVAL_MAX: Duration = Duration::from_secs(5);

@@ -13,12 +13,12 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::{OriginCheck, Passwords, StoreError, Stores, Verdict};
-use crate::metadata::{Credentials, Users};
-use crate::settings::Protection;
+use crate::cluster::metadata::{Credentials, Users};
+use crate::config::Protection;
 
 pub(crate) type TlsStream = tokio_rustls::server::TlsStream<ReadAhead>;
 
-pub(crate) struct Gate {
+pub(crate) struct Authenticator {
     protection: Protection,
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
     /// Those from the settings. They win over the cluster's users of the same name.
@@ -29,7 +29,7 @@ pub(crate) struct Gate {
     is_stale: watch::Receiver<bool>,
 }
 
-impl Gate {
+impl Authenticator {
     pub(super) fn new(
         protection: &Protection,
         passwords: Arc<Passwords>,

@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flushline_wire::client::{Dial, Dialer, Login};
-pub(crate) use gate::{Gate, TlsStream};
+use flushline_client::{Dial, Dialer, Login};
+pub(crate) use gate::{Authenticator, TlsStream};
 pub(crate) use origin::OriginCheck;
 use passwords::Passwords;
 pub(crate) use passwords::Verdict;
@@ -21,7 +21,7 @@ pub(crate) use stores::StoreError;
 use stores::Stores;
 use tokio::sync::watch;
 
-use crate::settings::{Dialing, Settings};
+use crate::config::{Dialing, Settings};
 
 /// The principal of a caller that has not said who it is.
 pub(crate) const ANONYMOUS: &str = "User:ANONYMOUS";
@@ -30,8 +30,8 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// All that guards one node's listeners, and lets it into those of others.
 pub(crate) struct Guards {
     /// By the name of their Kafka listener.
-    gates: BTreeMap<String, Arc<Gate>>,
-    pub(crate) http: Arc<Gate>,
+    gates: BTreeMap<String, Arc<Authenticator>>,
+    pub(crate) http: Arc<Authenticator>,
     pub(crate) to_controller: PeerDialer,
     pub(crate) to_broker: PeerDialer,
     /// Whether this node's copy of the users and ACLs is too old to go by.
@@ -53,7 +53,12 @@ impl Guards {
         let is_stale = watch::Sender::new(false);
         let gate = |protection| {
             let origins = OriginCheck::new(settings, settings.http_listener.as_ref(), protection);
-            Arc::new(Gate::new(protection, passwords.clone(), origins, is_stale.subscribe()))
+            Arc::new(Authenticator::new(
+                protection,
+                passwords.clone(),
+                origins,
+                is_stale.subscribe(),
+            ))
         };
         let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
         let guards = Self {
@@ -67,7 +72,7 @@ impl Guards {
         Ok(guards)
     }
 
-    pub(crate) fn gate(&self, listener: &str) -> Arc<Gate> {
+    pub(crate) fn gate(&self, listener: &str) -> Arc<Authenticator> {
         self.gates[listener].clone()
     }
 
@@ -101,13 +106,13 @@ impl Guards {
         }
     }
 
-    fn all_gates(&self) -> impl Iterator<Item = &Gate> {
+    fn all_gates(&self) -> impl Iterator<Item = &Authenticator> {
         self.gates.values().chain([&self.http]).map(AsRef::as_ref)
     }
 
     fn read_stores(&self) -> Stores {
         let dialled = [&self.to_controller, &self.to_broker].map(|it| &it.dialing.protection);
-        let all = self.all_gates().map(Gate::protection).chain(dialled);
+        let all = self.all_gates().map(Authenticator::protection).chain(dialled);
         Stores::read(all.filter_map(|protection| protection.tls.as_ref()))
     }
 

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT_LANGUAGE, HOST, ORIGIN, USER_AGENT};
 
-use crate::settings::{Endpoint, Protection, Settings};
+use crate::config::{Endpoint, Protection, Settings};
 
 /// Nobody can register a name under these in the public DNS.
 const PRIVATE_SUFFIXES: &[&str] =

@@ -9,7 +9,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
 
-use crate::settings::{Certificates, Tls};
+use crate::config::{Certificates, Tls};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use ssl.{kind}store.location={}: {problem}", path.display())]

@@ -4,17 +4,18 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::batch::{BatchBuilder, Codec};
-use flushline_engine::{Error, Offset};
+use flushline_engine::Error;
+use flushline_records::Offset;
+use flushline_records::batch::{BatchBuilder, Codec};
 use tokio::time::{Instant, sleep};
 
 use super::judge::{Contents, Judge};
 use super::network::{Network, OUTSIDE};
-use crate::broker::{FetchLimits, Named, Session, Wanted};
-use crate::cores::{Isolation, Query};
-use crate::metadata::NodeId;
-use crate::partition::Acks;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::cluster::metadata::NodeId;
+use crate::replica::manager::{Isolation, Query};
+use crate::replica::partition::Acks;
+use crate::services::{FetchLimits, Named, Session, Wanted};
 
 const PATIENCE: Duration = Duration::from_millis(1500);
 const BACKOFF: Duration = Duration::from_millis(100);
@@ -33,7 +34,7 @@ impl Client {
 
     async fn call<T: 'static>(
         &mut self,
-        work: impl AsyncFnOnce(&Session, Named<'static>) -> Result<T, Refusal> + 'static,
+        work: impl AsyncFnOnce(&Session, Named<'static>) -> Result<T, ApiError> + 'static,
     ) -> Option<T> {
         let named = self.judge.named;
         let served = move |session: Rc<Session>| async move {
@@ -43,17 +44,17 @@ impl Client {
         match self.network.call((OUTSIDE, self.leader), PATIENCE, served).await {
             Ok(Ok(answer)) => return Some(answer),
             Ok(Err(
-                Refusal::UnknownPartition
-                | Refusal::Log(Error::Closed | Error::UnknownLog | Error::UnconfirmedSequence),
+                ApiError::UnknownPartition
+                | ApiError::Log(Error::Closed | Error::UnknownLog | Error::UnconfirmedSequence),
             ))
             | Err(_) => {}
-            Ok(Err(Refusal::Log(
+            Ok(Err(ApiError::Log(
                 Error::DiskFull | Error::Offline(_) | Error::Io(_) | Error::Damaged(_),
             ))) if self.judge.has_storage_faults.get() => {}
             // A leader whose clock is behind, and has had nobody to ask yet.
-            Ok(Err(Refusal::InvalidTimestamp { .. })) => {}
+            Ok(Err(ApiError::InvalidTimestamp { .. })) => {}
             Ok(Err(refusal)) => {
-                assert!(refusal.is_passing(), "{}: a client got: {refusal}", self.judge)
+                assert!(refusal.is_retriable(), "{}: a client got: {refusal}", self.judge)
             }
         }
         sleep(BACKOFF).await;
@@ -97,7 +98,7 @@ impl Client {
                     let mut produce = session.produce(1, acks);
                     produce.add(&session.destination(named.topic)?, named.index, batch).await;
                     match session.acknowledge(produce.submit()).await.remove(0) {
-                        Err(Refusal::Log(Error::OutOfOrderSequence))
+                        Err(ApiError::Log(Error::OutOfOrderSequence))
                             if judge.has_sole_copy_lost() =>
                         {
                             Ok(None)
@@ -129,7 +130,7 @@ impl Client {
                 let (wait_max, isolation) = (PATIENCE / 2, Isolation::Uncommitted);
                 let limits = FetchLimits { bytes_min: 1, bytes_max: 1 << 16, wait_max, isolation };
                 match session.fetch([wanted].into_iter(), limits).await.partitions.remove(0) {
-                    Err(Refusal::Log(Error::OffsetOutOfRange)) => {
+                    Err(ApiError::Log(Error::OffsetOutOfRange)) => {
                         let query = [(partition, Query::Earliest)].into_iter();
                         let start = session.find_offsets(query, isolation).await;
                         Ok(Contents::starting_at(start[0].clone()?.unwrap().offset))
@@ -156,7 +157,7 @@ impl Client {
                     metadata.topic(named.topic).map(|it| &it.partitions[named.index as usize]);
                 match outcome.into_iter().next().unwrap() {
                     Ok(_) => Ok(state.map(|state| state.leader_epoch)),
-                    Err(Refusal::Log(Error::OffsetOutOfRange) | Refusal::FencedEpoch) => Ok(None),
+                    Err(ApiError::Log(Error::OffsetOutOfRange) | ApiError::FencedEpoch) => Ok(None),
                     Err(refusal) => Err(refusal),
                 }
             });

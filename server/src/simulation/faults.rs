@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::Offset;
+use flushline_records::Offset;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -11,8 +11,9 @@ use super::clients::Client;
 use super::network::OUTSIDE;
 use super::scenario::Scenario;
 use super::themes::Theme;
-use crate::broker::{Move, Named};
-use crate::metadata::{self, Acl, Action, CLUSTER, Command, NodeId, Pattern, Permission, Resource};
+use crate::api_error::Resource;
+use crate::cluster::metadata::{self, Acl, Action, CLUSTER, Command, NodeId, Pattern, Permission};
+use crate::services::{Move, Named};
 
 /// More than the default retention.
 const CLOCK_ERROR_DAYS: i64 = 8;

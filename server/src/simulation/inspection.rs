@@ -3,14 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::{Budget, Offset, PartitionId};
+use flushline_engine::Budget;
+use flushline_records::{Offset, PartitionId};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::judge::{Contents, Judge, Sent};
 use super::scenario::{HEALING_MAX, Scenario};
-use crate::cores::Core;
-use crate::metadata::NodeId;
+use crate::cluster::metadata::NodeId;
+use crate::replica::manager::Core;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 const LOOK_TIME_MAX: Duration = Duration::from_secs(2);

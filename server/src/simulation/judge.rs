@@ -6,13 +6,13 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash};
 use std::time::Duration;
 
-use flushline_engine::batch::{self, Header, Records};
-use flushline_engine::{LeaderEpoch, Offset};
+use flushline_records::batch::{self, Header, Records};
+use flushline_records::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
 use super::themes::Kind;
-use crate::broker::Named;
-use crate::metadata::NodeId;
+use crate::cluster::metadata::NodeId;
+use crate::services::Named;
 
 /// The true time at which every run begins.
 pub(super) const START_MS: i64 = 1_800_000_000_000;

@@ -15,11 +15,11 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
-use crate::broker::{Broker, Caller, Session};
-use crate::metadata::NodeId;
-use crate::peers::Transport;
-use crate::runtime::{Life, Phase, Shared, World};
-use crate::settings::{Endpoint, Settings};
+use crate::cluster::metadata::NodeId;
+use crate::cluster::peers::Transport;
+use crate::config::{Endpoint, Settings};
+use crate::node::lifecycle::{Life, Phase, Shared, World};
+use crate::services::{Broker, Caller, Session};
 
 const JOURNAL_BYTES: u64 = 128 << 10;
 const STOP_TIME_MAX: Duration = Duration::from_secs(20);

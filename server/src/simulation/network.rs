@@ -16,9 +16,10 @@ use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 
 use super::machine::Machine;
-use crate::broker::Session;
-use crate::metadata::NodeId;
-use crate::peers::{Door, Link, Message, Service, Transport, Unreachable};
+use crate::cluster::metadata::NodeId;
+use crate::cluster::peers::{Link, Message, Service, Transport, Unreachable};
+use crate::config::ListenerRole;
+use crate::services::Session;
 
 /// Where all clients are.
 pub(super) const OUTSIDE: NodeId = 0;
@@ -115,7 +116,7 @@ struct Line {
 }
 
 impl Transport for Line {
-    fn link(&self, _: Door, address: &str) -> Rc<dyn Link> {
+    fn link(&self, _: ListenerRole, address: &str) -> Rc<dyn Link> {
         let node = address.strip_prefix("node").and_then(|rest| rest.split_once(':'));
         Rc::new(Self { to: node.unwrap().0.parse().unwrap(), ..self.clone() })
     }

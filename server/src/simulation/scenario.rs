@@ -16,10 +16,10 @@ use super::judge::{Judge, START_MS};
 use super::network::{Network, OUTSIDE};
 use super::themes::{Kind, Theme};
 use super::transactions::Jobs;
-use crate::broker::{NewTopic, Session};
-use crate::metadata::{Metadata, NodeId};
-use crate::partition::Acks;
-use crate::settings::Settings;
+use crate::cluster::metadata::{Metadata, NodeId};
+use crate::config::Settings;
+use crate::replica::partition::Acks;
+use crate::services::{NewTopic, Session};
 
 pub(super) const VOTERS: NodeId = 3;
 /// Every partition takes writes again within this time of the last fault.

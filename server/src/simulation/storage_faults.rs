@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::scenario::Scenario;
 use super::themes::Theme;
-use crate::metadata::NodeId;
+use crate::cluster::metadata::NodeId;
 
 /// Partitions that can do without one replica take writes this soon after its disk has failed.
 const FAILOVER_MAX: Duration = Duration::from_secs(15);

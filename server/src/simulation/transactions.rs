@@ -8,20 +8,24 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::batch::{self, BatchBuilder, Codec, Decision, Header, Records, Sieve};
-use flushline_engine::{Error, Offset};
+use flushline_engine::Error;
+use flushline_records::Offset;
+use flushline_records::batch::{
+    self, AbortedTxnFilter, BatchBuilder, Codec, Decision, Header, Records,
+};
 use futures::future::join_all;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::network::{Network, OUTSIDE};
-use crate::broker::{Commit, FetchLimits, Named, NewTopic, Session, Wanted};
-use crate::cores::Isolation;
-use crate::groups::{Claim, GroupError};
-use crate::metadata::{Action, NodeId, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::partition::Acks;
-use crate::refusal::Refusal;
-use crate::transactions::{Outcome, Producer, TransactionError};
+use crate::api_error::ApiError;
+use crate::cluster::metadata::{Action, NodeId};
+use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::coordinator::groups::{Claim, GroupError};
+use crate::coordinator::transactions::{Outcome, Producer, TransactionError};
+use crate::replica::manager::Isolation;
+use crate::replica::partition::Acks;
+use crate::services::{Commit, FetchLimits, Named, NewTopic, Session, Wanted};
 
 /// Each is a transactional id and a group. They fall into different partitions.
 const JOBS: [&str; 2] = ["a", "b"];
@@ -141,7 +145,7 @@ impl Client {
         let route = Route::Coordinator(TRANSACTIONS_TOPIC, id);
         let answer = self.call(route, async move |session| match work(session).await {
             Err(TransactionError::Ending | TransactionError::UnknownPartition) => None,
-            Err(error) if error.is_passing() => None,
+            Err(error) if error.is_retriable() => None,
             outcome => Some(outcome),
         });
         answer.await.map_err(|error| {
@@ -245,7 +249,7 @@ impl Client {
             });
         match answer.await {
             Ok(_) => Ok(()),
-            Err(Refusal::Log(Error::StaleProducerEpoch)) => Err(Fenced),
+            Err(ApiError::Log(Error::StaleProducerEpoch)) => Err(Fenced),
             Err(refusal) => panic!("a write of job {id} got: {refusal}"),
         }
     }
@@ -289,7 +293,7 @@ impl Client {
                 session.fetch([wanted].into_iter(), limits).await.partitions.remove(0).ok()
             });
             let (extent, batches) = fetched.await;
-            let mut sieve = Sieve::new(batches.aborted);
+            let mut sieve = AbortedTxnFilter::new(batches.aborted);
             for stored in batch::split(&batches.bytes) {
                 let header = Header::new(stored).unwrap();
                 if sieve.passes(header) {
@@ -312,8 +316,8 @@ impl Client {
     }
 }
 
-fn is_retried(refusal: &Refusal) -> bool {
-    use Refusal::{Log, UnknownPartition, Unvouched};
-    refusal.is_passing()
+fn is_retried(refusal: &ApiError) -> bool {
+    use ApiError::{Log, UnknownPartition, Unvouched};
+    refusal.is_retriable()
         || matches!(refusal, Unvouched | UnknownPartition | Log(Error::Closed | Error::UnknownLog))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::ArgGroup;
-use flushline_wire::client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;

@@ -3,7 +3,7 @@
 mod elect;
 mod status;
 
-use flushline_wire::client::ClientError;
+use flushline_client::ClientError;
 use kafka_protocol::messages::{BrokerId, UnregisterBrokerRequest};
 
 use super::Connect;

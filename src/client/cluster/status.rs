@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use flushline_bench::summary::columns;
-use flushline_wire::client::{ClientError, Connection};
-use kafka_protocol::messages::describe_quorum_request as asked;
+use flushline_client::{ClientError, Connection};
 use kafka_protocol::messages::describe_quorum_response::{PartitionData, ReplicaState};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
     BrokerId, DescribeQuorumRequest, MetadataRequest, MetadataResponse, TopicName,
+    describe_quorum_request as asked,
 };
 
 use crate::client::configs::print;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
+use flushline_client::{Client, ClientError, Topic};
 use flushline_wire::Checked;
-use flushline_wire::client::{Client, ClientError, Topic};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::offset_commit_request::{

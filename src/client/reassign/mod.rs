@@ -9,16 +9,16 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use calls::ids;
+pub(super) use calls::{Layout, Moves, moves};
 use clap::{ArgGroup, value_parser};
-use flushline_wire::client::Connection;
+use files::Assignment;
+pub(super) use files::{Partition, read_partitions};
+use flushline_client::Connection;
 use kafka_protocol::ResponseError;
 
 use super::Connect;
 use super::configs::print;
-use calls::ids;
-pub(super) use calls::{Layout, Moves, moves};
-use files::Assignment;
-pub(super) use files::{Partition, read_partitions};
 
 /// Move replicas between brokers, to use a new one or retire an old one
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! A wall clock that is wrong deletes nothing.
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
 use crate::admin_calls::keyed;

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use flushline_wire::client::ClientError;
+use flushline_client::ClientError;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DeleteAclsRequest};

@@ -1,6 +1,6 @@
 //! Replicas that have missed or lost something.
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
 use crate::admin_calls::keyed;

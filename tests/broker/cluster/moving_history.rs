@@ -1,6 +1,6 @@
 //! The recipe "Keeping history" of the manual, followed step by step.
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
 use crate::admin_calls::now_ms;

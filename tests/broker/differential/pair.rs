@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use flushline_client::{ClientError, Dialer, Login};
 use flushline_wire::Checked;
-use flushline_wire::client::{ClientError, Dialer, Login};
 use flushline_wire::sasl::{Account, Mechanism};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;

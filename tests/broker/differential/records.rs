@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use flushline_engine::batch::{self, BatchBuilder, Codec, Header};
+use flushline_records::batch::{self, BatchBuilder, Codec, Header};
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::txn_offset_commit_request::{

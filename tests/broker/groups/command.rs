@@ -1,6 +1,6 @@
 //! `flushline groups`.
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::calls::{Caller, broker};
 use crate::harness::*;

@@ -1,6 +1,6 @@
 //! What `GET` shows.
 
-use flushline_engine::batch::{BatchBuilder, Codec};
+use flushline_records::batch::{BatchBuilder, Codec};
 use serde_json::json;
 
 use super::*;

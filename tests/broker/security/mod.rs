@@ -19,7 +19,7 @@ use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flushline_wire::client::{ClientError, Connection, Dial, Dialer};
+use flushline_client::{ClientError, Connection, Dial, Dialer};
 use kafka_protocol::messages::ApiKey;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

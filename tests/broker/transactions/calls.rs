@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use flushline_engine::Offset;
-use flushline_engine::batch::{self, Aborted, BatchBuilder, Codec, Header, Sieve};
+use flushline_records::Offset;
+use flushline_records::batch::{self, Aborted, AbortedTxnFilter, BatchBuilder, Codec, Header};
 use flushline_wire::Checked;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
@@ -216,7 +216,7 @@ pub(crate) fn committed_in(mut response: FetchResponse) -> Vec<Bytes> {
     assert_eq!(data.error_code, 0);
     let aborted = data.aborted_transactions.into_iter().flatten();
     let aborted = aborted.map(|it| Aborted::new(it.producer_id.0, Offset::new(it.first_offset)));
-    let (mut sieve, batches) = (Sieve::new(aborted.collect()), data.records.unwrap());
+    let (mut sieve, batches) = (AbortedTxnFilter::new(aborted.collect()), data.records.unwrap());
     let passed = batch::split(&batches).filter(|it| sieve.passes(Header::new(it).unwrap()));
     passed.flat_map(decode).map(|record| record.value.unwrap()).collect()
 }

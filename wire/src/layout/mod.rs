@@ -10,7 +10,6 @@ mod tests;
 mod walk;
 
 use kafka_protocol::protocol::{Message, Request};
-
 pub(crate) use walk::Walk;
 
 /// Every message that may have a layout: Kafka's, and our own.
@@ -29,7 +28,7 @@ pub trait Checked: Message {
 /// A message's name and fields.
 #[doc(hidden)]
 pub struct Layout {
-    pub(crate) message: &'static str,
+    pub message: &'static str,
     fields: &'static [Field],
 }
 
@@ -100,4 +99,6 @@ macro_rules! layout {
     };
 }
 
-use {fields, kind, layout};
+use fields;
+use kind;
+use layout;

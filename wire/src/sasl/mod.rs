@@ -6,7 +6,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use regex_lite::Regex;
-
 use scram::Hash;
 
 /// A way to prove a password.

@@ -99,19 +99,19 @@ pub fn nonce() -> String {
 }
 
 /// The client's side.
-pub(crate) struct Client {
+pub struct Client {
     hash: Hash,
     nonce: String,
     first: String,
 }
 
 impl Client {
-    pub(crate) fn new(hash: Hash, user: &str, nonce: String) -> Self {
+    pub fn new(hash: Hash, user: &str, nonce: String) -> Self {
         let first = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
         Self { hash, nonce, first }
     }
 
-    pub(crate) fn first(&self) -> String {
+    pub fn first(&self) -> String {
         format!("n,,{}", self.first)
     }
 
@@ -120,7 +120,7 @@ impl Client {
     ///
     /// # Errors
     /// The challenge is malformed, or asks for a weak or an endless hash.
-    pub(crate) fn prove(
+    pub fn prove(
         self,
         challenge: &[u8],
         salt_password: impl FnOnce(&[u8], u32) -> Vec<u8>,

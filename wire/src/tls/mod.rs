@@ -9,16 +9,15 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use read_ahead::ReadAhead;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, InconsistentKeys};
-use x509_cert::der::Encode;
-
-pub use read_ahead::ReadAhead;
 pub use subject::subject;
 pub use trust::Trust;
+use x509_cert::der::Encode;
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 

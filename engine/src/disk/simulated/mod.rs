@@ -12,6 +12,8 @@ use std::io::{Error, ErrorKind, Result};
 use std::rc::Rc;
 use std::time::Duration;
 
+pub(crate) use filesystem::Filesystem;
+use filesystem::Node;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
@@ -20,8 +22,6 @@ use rand::{Rng, SeedableRng};
 
 use crate::Clock;
 use crate::disk::{Access, Aligned, BLOCK, Disk, Fault, File, Op, Outcome, Output};
-pub(crate) use filesystem::Filesystem;
-use filesystem::Node;
 
 const EPOCH_MS: i64 = 1_800_000_000_000;
 

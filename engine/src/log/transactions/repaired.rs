@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use flushline_records::Offset;
+use flushline_records::batch::{Decision, Marker, Transaction};
+
 use super::{Participant, Transactions, wrap};
-use crate::Offset;
-use crate::batch::{Decision, Marker, Transaction};
 
 /// No producer has this id. Its open transaction holds the last stable offset back, and with it
 /// compaction and retention.

@@ -7,13 +7,16 @@ use bytes::Bytes;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
-use crate::broker::{Election, Named, Session};
-use crate::kafka::{Call, Hangup, Pending, codes, text};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::kafka::{Call, CloseReason, Pending, codes, text};
+use crate::services::{Election, Named, Session};
 
 const WHOLE_ERROR_VERSION: i16 = 1;
 
-pub(in crate::kafka) async fn start(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn start(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ElectLeadersRequest>(frame)?;
     Ok(call.later(async move {
         let (metadata, mut partitions) = (session.metadata(), Vec::new());
@@ -32,7 +35,7 @@ pub(in crate::kafka) async fn start(session: Rc<Session>, frame: Bytes) -> Resul
         let mut results: Vec<_> = partitions.iter().zip(outcomes).collect();
         // As on Kafka, a request for all partitions hears only of those that had an election.
         results.retain(|(_, outcome)| {
-            !is_for_all || error_code == 0 && !matches!(outcome, Err(Refusal::ElectionNotNeeded))
+            !is_for_all || error_code == 0 && !matches!(outcome, Err(ApiError::ElectionNotNeeded))
         });
         let topics = results.chunk_by(|a, b| a.0.topic == b.0.topic).map(|results| {
             let partitions = results.iter().map(|(named, outcome)| {
@@ -55,11 +58,11 @@ async fn elect(
     session: &Session,
     request: &ElectLeadersRequest,
     partitions: &[Named<'_>],
-) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+) -> Result<Vec<Result<(), ApiError>>, ApiError> {
     let election = match request.election_type {
         0 => Election::Preferred,
         1 => Election::Unclean,
-        _ => return Err(Refusal::InvalidRequest("an election is preferred (0) or unclean (1)")),
+        _ => return Err(ApiError::InvalidRequest("an election is preferred (0) or unclean (1)")),
     };
     let time_max = Duration::from_millis(request.timeout_ms.max(0) as u64);
     session.elect_leaders(election, partitions, time_max).await

@@ -12,10 +12,10 @@ use kafka_protocol::messages::{
 };
 use uuid::Uuid;
 
-use crate::broker::Session;
-use crate::kafka::{Call, Hangup, Pending, codes, text};
-use crate::quorum::{Member, Status};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
+use crate::cluster::quorum::{Member, Status};
+use crate::kafka::{Call, CloseReason, Pending, codes, text};
+use crate::services::Session;
 
 /// Kafka speaks of the quorum's log as the one partition of this topic.
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -25,7 +25,7 @@ const DIRECTORIES_VERSION: i16 = 2;
 pub(in crate::kafka) async fn describe_quorum(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeQuorumRequest>(frame)?;
     Ok(call.later(async move {
         let asked = request.topics.iter().flat_map(|topic| {
@@ -33,7 +33,7 @@ pub(in crate::kafka) async fn describe_quorum(
         });
         let status = match asked.eq([(METADATA_TOPIC, 0)]) {
             true => session.quorum_status().await,
-            false => Err(Refusal::UnknownPartition),
+            false => Err(ApiError::UnknownPartition),
         };
         let (code, message) = codes::of_outcome(&status);
         let mut response =
@@ -84,7 +84,7 @@ fn voters(session: &Session) -> Vec<Node> {
 pub(in crate::kafka) async fn unregister(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<UnregisterBrokerRequest>(frame)?;
     Ok(call.later(async move {
         let (code, message) = codes::of_outcome(&session.unregister(request.broker_id.0).await);

@@ -15,10 +15,13 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use crate::broker::{Move, Named, Session};
-use crate::kafka::{Call, Hangup, Pending, codes, text};
+use crate::kafka::{Call, CloseReason, Pending, codes, text};
+use crate::services::{Move, Named, Session};
 
-pub(in crate::kafka) async fn alter(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn alter(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<AlterPartitionReassignmentsRequest>(frame)?;
     Ok(call.later(async move {
         let moves = request.topics.iter().flat_map(|topic| {
@@ -52,7 +55,10 @@ pub(in crate::kafka) async fn alter(session: Rc<Session>, frame: Bytes) -> Resul
     }))
 }
 
-pub(in crate::kafka) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn list(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ListPartitionReassignmentsRequest>(frame)?;
     Ok(call.later(async move {
         let whole = session.reassignments();

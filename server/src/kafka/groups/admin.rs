@@ -14,10 +14,11 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::code;
-use crate::broker::Session;
-use crate::groups::{Described, GroupError, Outcome, State};
-use crate::kafka::{Call, Hangup, Pending, acls, text};
-use crate::metadata::{Action, Resource};
+use crate::api_error::Resource;
+use crate::cluster::metadata::Action;
+use crate::coordinator::groups::{Described, GroupError, Outcome, State};
+use crate::kafka::{Call, CloseReason, Pending, acls, text};
+use crate::services::Session;
 
 const GROUP_TYPE: &str = "classic";
 const NOT_FOUND_VERSION: i16 = 6;
@@ -31,7 +32,10 @@ fn state_name(state: State) -> &'static str {
     }
 }
 
-pub(in crate::kafka) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn list(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ListGroupsRequest>(frame)?;
     Ok(call.later(async move {
         let passes = |filter: &[StrBytes], word: &str| {
@@ -58,7 +62,7 @@ pub(in crate::kafka) async fn list(session: Rc<Session>, frame: Bytes) -> Result
 pub(in crate::kafka) async fn describe(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeGroupsRequest>(frame)?;
     let mut answers = Vec::new();
     for group in distinct(request.groups) {
@@ -109,7 +113,7 @@ fn described(outcome: Outcome<Described>, version: i16) -> DescribedGroup {
 pub(in crate::kafka) async fn delete(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DeleteGroupsRequest>(frame)?;
     let ids = Vec::from_iter(distinct(request.groups_names));
     let groups = session.groups_to_delete(&Vec::from_iter(ids.iter().map(|id| id.as_str()))).await;

@@ -13,10 +13,10 @@ use kafka_protocol::messages::{
 };
 
 use super::{claim, code, name};
-use crate::broker::Session;
-use crate::groups::{Claim, GroupError, Join, Joined, Profile, SyncUp};
-use crate::kafka::{Call, Hangup, Pending, text};
-use crate::metadata::Action;
+use crate::cluster::metadata::Action;
+use crate::coordinator::groups::{Claim, GroupError, Join, Joined, Profile, SyncUp};
+use crate::kafka::{Call, CloseReason, Pending, text};
+use crate::services::Session;
 
 const REBALANCE_TIMEOUT_VERSION: i16 = 1;
 const INVITATION_VERSION: i16 = 4;
@@ -24,7 +24,10 @@ const NULL_PROTOCOL_VERSION: i16 = 7;
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
 const BATCHED_LEAVE_VERSION: i16 = 3;
 
-pub(in crate::kafka) async fn join(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn join(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (header, request) = request::decode::<JoinGroupRequest>(frame.clone())?;
     let call = Call::of(&header, frame.len());
     let duration = |ms: i32| Duration::from_millis(ms.try_into().unwrap_or(0));
@@ -81,7 +84,10 @@ fn welcome(joined: Joined) -> JoinGroupResponse {
         .with_members(members.collect())
 }
 
-pub(in crate::kafka) async fn sync(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn sync(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<SyncGroupRequest>(frame)?;
     let assignments = request.assignments.iter();
     let assignments = assignments.map(|it| (name(&it.member_id), it.assignment.to_vec().into()));
@@ -111,7 +117,7 @@ pub(in crate::kafka) async fn sync(session: Rc<Session>, frame: Bytes) -> Result
 pub(in crate::kafka) async fn heartbeat(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<HeartbeatRequest>(frame)?;
     let claim =
         claim(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
@@ -126,7 +132,10 @@ pub(in crate::kafka) async fn heartbeat(
     }))
 }
 
-pub(in crate::kafka) async fn leave(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn leave(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<LeaveGroupRequest>(frame)?;
     let is_batched = call.version >= BATCHED_LEAVE_VERSION;
     let batch = request.members.iter();

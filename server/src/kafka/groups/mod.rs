@@ -7,7 +7,7 @@ pub(super) mod offsets;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::groups::{Claim, GroupError, Name, Outcome};
+use crate::coordinator::groups::{Claim, GroupError, Name, Outcome};
 
 /// A copy, which lets go of the request's memory.
 fn name(text: &StrBytes) -> Name {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::{LeaderEpoch, Offset};
+use flushline_records::{LeaderEpoch, Offset};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -26,11 +26,11 @@ use kafka_protocol::messages::{
 };
 
 use super::{claim, code};
-use crate::broker::{Commit, Named, Positions, Session};
-use crate::groups::{GroupError, Outcome};
-use crate::kafka::{Call, Hangup, Pending, stated_epoch, text};
-use crate::metadata::Action;
-use crate::transactions::Producer;
+use crate::cluster::metadata::Action;
+use crate::coordinator::groups::{GroupError, Outcome};
+use crate::coordinator::transactions::Producer;
+use crate::kafka::{Call, CloseReason, Pending, stated_epoch, text};
+use crate::services::{Commit, Named, Positions, Session};
 
 const BATCHED_FETCH_VERSION: i16 = 8;
 const GROUP_NOT_FOUND_VERSION: i16 = 9;
@@ -38,7 +38,7 @@ const GROUP_NOT_FOUND_VERSION: i16 = 9;
 pub(in crate::kafka) async fn commit(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<OffsetCommitRequest>(frame)?;
     let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms >= 0);
     let commits = request.topics.iter().flat_map(|topic| {
@@ -78,7 +78,7 @@ pub(in crate::kafka) async fn commit(
 pub(in crate::kafka) async fn commit_in_transaction(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<TxnOffsetCommitRequest>(frame)?;
     Ok(call.later(async move {
         let commits = request.topics.iter().flat_map(|topic| {
@@ -128,7 +128,10 @@ fn commit_code(outcome: Outcome<()>, knows_absence: bool) -> i16 {
 /// Topics with partition indexes, or nothing for all that a group has.
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
-pub(in crate::kafka) async fn fetch(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn fetch(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<OffsetFetchRequest>(frame)?;
     let (mut answers, must_be_stable) = (Vec::new(), request.require_stable);
     for (group, asked) in asked_groups(request, call.version) {
@@ -223,7 +226,7 @@ fn unbatched(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
 pub(in crate::kafka) async fn delete(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<OffsetDeleteRequest>(frame)?;
     let partitions = request.topics.iter().flat_map(|topic| {
         let indexes = topic.partitions.iter().map(|it| it.partition_index);

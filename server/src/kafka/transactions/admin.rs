@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::batch::Decision;
-use flushline_engine::{Offset, ProducerState};
+use flushline_engine::ProducerState;
+use flushline_records::Offset;
+use flushline_records::batch::Decision;
 use kafka_protocol::messages::{
     DescribeProducersRequest, DescribeProducersResponse, DescribeTransactionsRequest,
     DescribeTransactionsResponse, ListTransactionsRequest, ListTransactionsResponse,
@@ -14,10 +15,10 @@ use kafka_protocol::messages::{
 };
 
 use super::code;
-use crate::broker::{Named, Session};
-use crate::kafka::{Call, Hangup, Pending, codes, text};
-use crate::metadata::Metadata;
-use crate::transactions::{Phase, Status};
+use crate::cluster::metadata::Metadata;
+use crate::coordinator::transactions::{Phase, Status};
+use crate::kafka::{Call, CloseReason, Pending, codes, text};
+use crate::services::{Named, Session};
 
 /// Kafka's names. No id here is ever in the states without a phase.
 const STATES: [(&str, Option<Phase>); 8] = [
@@ -35,7 +36,10 @@ fn state_of(phase: Phase) -> &'static str {
     STATES.iter().find(|(_, of)| *of == Some(phase)).map_or("", |(name, _)| name)
 }
 
-pub(in crate::kafka) async fn list(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn list(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<ListTransactionsRequest>(frame)?;
     Ok(call.later(async move {
         let states: BTreeSet<_> = request.state_filters.iter().map(|it| it.as_str()).collect();
@@ -63,7 +67,7 @@ pub(in crate::kafka) async fn list(session: Rc<Session>, frame: Bytes) -> Result
 pub(in crate::kafka) async fn describe(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<DescribeTransactionsRequest>(frame)?;
     Ok(call.later(async move {
         let mut states = Vec::new();
@@ -100,7 +104,7 @@ fn described(status: &Status, metadata: &Metadata) -> described::TransactionStat
 pub(in crate::kafka) async fn describe_producers(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, mut request) = Call::decode::<DescribeProducersRequest>(frame)?;
     let mut seen = BTreeSet::new();
     for topic in &mut request.topics {

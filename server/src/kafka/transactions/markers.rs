@@ -3,17 +3,20 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::batch::Decision;
+use flushline_records::batch::Decision;
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
-use crate::broker::{Abort, Named, Session};
-use crate::kafka::{Call, Hangup, Pending, codes};
-use crate::transactions::Producer;
+use crate::coordinator::transactions::Producer;
+use crate::kafka::{Call, CloseReason, Pending, codes};
+use crate::services::{Abort, Named, Session};
 
-pub(in crate::kafka) async fn write(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn write(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<WriteTxnMarkersRequest>(frame)?;
     let mut aborts = Vec::new();
     for marker in &request.markers {

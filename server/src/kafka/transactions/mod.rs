@@ -6,7 +6,7 @@ pub(super) mod producer;
 
 use kafka_protocol::ResponseError as Code;
 
-use crate::transactions::{Outcome, TransactionError};
+use crate::coordinator::transactions::{Outcome, TransactionError};
 
 /// A client from before `PRODUCER_FENCED` gets the code that it knows for that.
 pub(super) fn code<T>(outcome: &Outcome<T>, knows_fenced: bool) -> i16 {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flushline_engine::batch::Decision;
+use flushline_records::batch::Decision;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
@@ -14,16 +14,19 @@ use kafka_protocol::messages::{
 };
 
 use super::code;
-use crate::broker::{Named, Session};
-use crate::kafka::{Call, Hangup, Pending};
-use crate::refusal::Refusal;
-use crate::transactions::{Producer, TransactionError};
+use crate::api_error::ApiError;
+use crate::coordinator::transactions::{Producer, TransactionError};
+use crate::kafka::{Call, CloseReason, Pending};
+use crate::services::{Named, Session};
 
 const FENCED_VERSION: i16 = 2;
 const INIT_FENCED_VERSION: i16 = 4;
 
 /// As on Kafka, a producer without a transactional id gets a new id each time that it asks.
-pub(in crate::kafka) async fn init(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn init(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<InitProducerIdRequest>(frame)?;
     Ok(call.later(async move {
         let former = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
@@ -35,7 +38,7 @@ pub(in crate::kafka) async fn init(session: Rc<Session>, frame: Bytes) -> Result
             // Clients retry this error; the controller has logged the cause.
             None => match session.new_idempotent_producer().await {
                 Ok(id) => Ok(Producer { id, epoch: 0 }),
-                Err(Refusal::Denied(resource, _)) => Err(TransactionError::Denied(resource)),
+                Err(ApiError::Denied(resource, _)) => Err(TransactionError::Denied(resource)),
                 Err(_) => Err(TransactionError::Loading),
             },
         };
@@ -51,7 +54,7 @@ pub(in crate::kafka) async fn init(session: Rc<Session>, frame: Bytes) -> Result
 pub(in crate::kafka) async fn add_partitions(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<AddPartitionsToTxnRequest>(frame)?;
     Ok(call.later(async move {
         let (id, epoch) = (request.v3_and_below_producer_id.0, request.v3_and_below_producer_epoch);
@@ -79,7 +82,7 @@ pub(in crate::kafka) async fn add_partitions(
 pub(in crate::kafka) async fn add_offsets(
     session: Rc<Session>,
     frame: Bytes,
-) -> Result<Pending, Hangup> {
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<AddOffsetsToTxnRequest>(frame)?;
     Ok(call.later(async move {
         let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
@@ -90,7 +93,10 @@ pub(in crate::kafka) async fn add_offsets(
     }))
 }
 
-pub(in crate::kafka) async fn end(session: Rc<Session>, frame: Bytes) -> Result<Pending, Hangup> {
+pub(in crate::kafka) async fn end(
+    session: Rc<Session>,
+    frame: Bytes,
+) -> Result<Pending, CloseReason> {
     let (call, request) = Call::decode::<EndTxnRequest>(frame)?;
     Ok(call.later(async move {
         let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };

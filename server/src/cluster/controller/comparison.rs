@@ -1,0 +1,191 @@
+//! Elects by comparing logs, for partitions of which no running replica is known to be complete.
+//!
+//! This asks the replicas and proposes the winners; `verdict` decides.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use flushline_records::{LeaderEpoch, PartitionId};
+use futures::future::{LocalBoxFuture, join_all};
+use tokio::time::sleep;
+
+use super::Controller;
+use super::calls::{Call, Reply};
+use super::verdict::{Comparison, LogEnd, Verdict};
+use crate::api_error::ApiError;
+use crate::cluster::metadata::{Candidate, Command, Metadata, NodeId};
+use crate::config::ListenerRole;
+
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Outlasts the elections that follow a restart.
+const COMPLAINT_DELAY: Duration = Duration::from_secs(5);
+
+/// Looks at this node's logs of partitions that have no leader in the given epochs.
+pub(crate) type OwnLogs =
+    Box<dyn Fn(Vec<(PartitionId, LeaderEpoch)>) -> LocalBoxFuture<'static, Vec<LogEnd>>>;
+
+impl Controller {
+    pub(super) async fn compare_logs(&self) {
+        let (mut snapshots, mut was_tried) = (self.quorum.snapshots(), false);
+        loop {
+            let due = due(&snapshots.borrow_and_update());
+            if due.is_empty() {
+                was_tried = false;
+                let _ = snapshots.changed().await;
+            } else if std::mem::replace(&mut was_tried, true) {
+                was_tried = false;
+                sleep(RETRY_PAUSE).await;
+            } else {
+                // What is still without a leader is due again.
+                let _ = self.elect_by_logs(due).await;
+            }
+        }
+    }
+
+    /// Tells the operator which brokers the partitions without a leader wait for.
+    pub(super) async fn name_awaited_brokers(&self) {
+        let (mut snapshots, mut named) = (self.quorum.snapshots(), BTreeSet::new());
+        loop {
+            sleep(COMPLAINT_DELAY).await;
+            let awaited = awaited_brokers(&snapshots.borrow_and_update());
+            if !awaited.is_subset(&named) {
+                tracing::warn!(
+                    "partitions have no leader, and wait for broker(s) {awaited:?}, which may have \
+                     records that the others lack; start them, or give up one that is gone for \
+                     good with `flushline cluster unregister --id N`"
+                );
+            }
+            named = awaited;
+            let _ = snapshots.changed().await;
+        }
+    }
+
+    /// Each partition comes with whether its election may be unclean.
+    pub(super) async fn elect_by_logs(
+        &self,
+        wanted: Vec<(PartitionId, bool)>,
+    ) -> Result<(), ApiError> {
+        let metadata = self.metadata();
+        let leaderless = wanted.into_iter().filter_map(|(id, may_be_unclean)| {
+            Some((id, metadata.partition(id).filter(|it| it.leader.is_none())?, may_be_unclean))
+        });
+        let leaderless: Vec<_> = leaderless.collect();
+        let mut questions = BTreeMap::<NodeId, Vec<_>>::new();
+        for (id, partition, _) in &leaderless {
+            for &node in partition.replicas.iter().filter(|&&it| metadata.brokers().is_active(it)) {
+                questions.entry(node).or_default().push((*id, partition.leader_epoch));
+            }
+        }
+        let answers = questions.into_iter().map(|(node, wanted)| self.ask(&metadata, node, wanted));
+        let answers = join_all(answers).await.into_iter().flatten();
+        let logs: BTreeMap<_, _> =
+            answers.map(|(node, log)| ((log.partition, node), log)).collect();
+
+        let (mut complete, mut lossy) = (Vec::new(), Vec::new());
+        for (id, partition, may_be_unclean) in leaderless {
+            let decide = |it: Comparison| it.decide(|node| logs.get(&(id, node)));
+            let Some((node, log, verdict)) = comparison_of(&metadata, id).and_then(decide) else {
+                continue;
+            };
+            let candidate = Candidate {
+                partition: id,
+                leader_epoch: partition.leader_epoch,
+                node,
+                broker_epoch: log.broker_epoch,
+                end: log.end,
+                is_unclean: verdict == Verdict::Unclean,
+            };
+            match verdict {
+                Verdict::Complete => complete.push((candidate, false)),
+                Verdict::Torn => complete.push((candidate, true)),
+                Verdict::Unclean if !may_be_unclean => {}
+                Verdict::BestLeft | Verdict::Unclean => lossy.push(candidate),
+            }
+        }
+        if let unclean @ 1.. = lossy.iter().filter(|it| it.is_unclean).count() {
+            tracing::warn!(
+                "electing replicas that were not in sync for {unclean} partition(s); acknowledged \
+                 records may be lost"
+            );
+        }
+        if !complete.is_empty() {
+            self.propose_one(Command::ElectComplete(complete)).await?;
+        }
+        if !lossy.is_empty() {
+            self.propose_one(Command::Elect(lossy)).await?;
+        }
+        Ok(())
+    }
+
+    async fn ask(
+        &self,
+        metadata: &Metadata,
+        node: NodeId,
+        wanted: Vec<(PartitionId, LeaderEpoch)>,
+    ) -> Vec<(NodeId, LogEnd)> {
+        let Some(broker) = metadata.brokers().get(node) else { return Vec::new() };
+        let address = &broker.registration.peer_address;
+        let call =
+            if metadata.level() >= 2 { Call::LogRanges(wanted) } else { Call::LogEnds(wanted) };
+        let reply = match node == self.settings.node_id {
+            true => Ok(self.serve(call).await),
+            false => self.call(ListenerRole::Broker, address, &call, ANSWER_WAIT_MAX).await,
+        };
+        let logs = match reply {
+            Ok(Reply::LogEnds(logs)) => logs,
+            Ok(Reply::LogRanges(logs)) => {
+                logs.into_iter().map(|(start, log)| LogEnd { start, ..log }).collect()
+            }
+            _ => return Vec::new(),
+        };
+        logs.into_iter()
+            .filter(|log| log.broker_epoch == broker.epoch)
+            .map(|log| (node, log))
+            .collect()
+    }
+}
+
+/// Whether the partition has no leader, and enough of its replicas run to compare their logs.
+pub(crate) fn awaits_comparison(metadata: &Metadata, id: PartitionId) -> bool {
+    comparison_of(metadata, id).is_some_and(|it| it.is_promising())
+}
+
+/// The stopped brokers that partitions with a running replica and no leader rely on. If such a
+/// partition relies on none, any of its stopped replicas may have the most records.
+fn awaited_brokers(metadata: &Metadata) -> BTreeSet<NodeId> {
+    let (mut awaited, brokers) = (BTreeSet::new(), metadata.brokers());
+    for (_, partition) in metadata.partitions().filter(|(_, it)| it.leader.is_none()) {
+        let (running, mut stopped): (Vec<NodeId>, Vec<_>) =
+            partition.replicas.iter().partition(|&&node| brokers.is_active(node));
+        if stopped.iter().any(|&node| partition.relies_on(node)) {
+            stopped.retain(|&node| partition.relies_on(node));
+        }
+        if !running.is_empty() {
+            awaited.extend(stopped.into_iter().filter(|&node| brokers.get(node).is_some()));
+        }
+    }
+    awaited
+}
+
+fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>> {
+    let partition = metadata.partition(id).filter(|it| it.leader.is_none())?;
+    let had_window = metadata.topic_by_id(id.topic())?.had_window;
+    Some(Comparison { partition, had_window, brokers: metadata.brokers() })
+}
+
+/// The partitions for which a comparison is worth a try, each with whether it may be unclean.
+pub(super) fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
+    let (mut due, brokers) = (Vec::new(), metadata.brokers());
+    for topic in metadata.topics() {
+        let may_be_unclean = metadata.election_rules_of(topic).may_be_unclean;
+        let partitions = topic.partition_ids().zip(&topic.partitions);
+        for (id, partition) in partitions.filter(|(_, it)| it.leader.is_none()) {
+            let has_candidate = || partition.replicas.iter().any(|&node| brokers.is_active(node));
+            if awaits_comparison(metadata, id) || may_be_unclean && has_candidate() {
+                due.push((id, may_be_unclean));
+            }
+        }
+    }
+    due
+}

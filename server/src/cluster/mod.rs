@@ -1,0 +1,6 @@
+//! The control plane: the metadata, the quorum that agrees on it, and the controller that changes it.
+
+pub(crate) mod controller;
+pub(crate) mod metadata;
+pub(crate) mod peers;
+pub(crate) mod quorum;

@@ -1,0 +1,261 @@
+//! Settings under Kafka's names. A [`Settings`] exists only once every value has been checked.
+
+mod budget;
+mod cluster;
+mod describe;
+mod environment;
+mod foreign;
+mod groups;
+mod java_options;
+mod kind;
+mod listeners;
+mod name_rules;
+mod overrides;
+mod protection;
+mod providers;
+#[cfg(test)]
+mod reference;
+mod security;
+mod sources;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod transactions;
+mod unmet;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use budget::Budget;
+pub use budget::Machine;
+pub(crate) use cluster::{Cluster, ElectionRules};
+use describe::Given;
+pub(crate) use describe::{Described, Origin};
+use flushline_engine::Backend;
+use foreign::Verdict;
+pub(crate) use groups::GroupSettings;
+pub(crate) use kind::Kind;
+pub(crate) use listeners::{Endpoint, Listener, ListenerRole};
+pub(crate) use name_rules::NameRules;
+pub(crate) use overrides::{Edit, Operation, Overrides};
+pub(crate) use protection::{Certificates, Protection, Tls};
+pub(crate) use security::{Dialing, Security};
+pub use sources::Sources;
+pub(crate) use table::PARTITIONS_MAX;
+pub(crate) use topic::{FlushRule, TopicConfig};
+pub(crate) use transactions::TransactionSettings;
+
+/// Where consumer groups keep their offsets.
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Where the coordinators of transactions keep their state.
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+
+/// Why the settings cannot start a broker, with the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+/// All that a broker is told at its start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub(crate) node_id: i32,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) allows_volatile: bool,
+    pub(crate) io_backend: Backend,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) cluster: Cluster,
+    pub(crate) security: Security,
+    pub(crate) http_listener: Option<Endpoint>,
+    pub(crate) http_timeout: Duration,
+    pub(crate) metrics_listener: Option<Endpoint>,
+    pub(crate) partition_metrics: bool,
+    pub(crate) budget: Budget,
+    pub(crate) topic_defaults: TopicConfig,
+    pub(crate) cleaner: Cleaner,
+    pub(crate) groups: GroupSettings,
+    pub(crate) transactions: TransactionSettings,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) partitions_default: i32,
+    pub(crate) request_bytes_max: usize,
+    pub(crate) fetch_bytes_max: usize,
+    pub(crate) connections_max: Option<usize>,
+    pub(crate) idle_max: Duration,
+    given: Given,
+    warnings: Vec<String>,
+}
+
+/// When the broker looks for damage, and for what it no longer has to keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cleaner {
+    pub(crate) retention_interval: Duration,
+    pub(crate) backoff: Duration,
+    pub(crate) scrub_interval: Duration,
+    pub(crate) producer_interval: Duration,
+    pub(crate) producer_idle_ms: i64,
+}
+
+impl Settings {
+    /// Checks what `sources` give, and derives the rest from `machine`.
+    ///
+    /// # Errors
+    /// If a value is invalid, or asks for security or durability that the broker does not give.
+    pub fn new(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
+        let mut sources = sources.resolved()?;
+        listeners::derive(&mut sources)?;
+        let sources = &sources;
+        let (given, mut warnings) = review(sources)?;
+        let budget = Budget::divide(sources, machine)?;
+        if budget.cores > machine.cpus {
+            warnings.push(format!(
+                "num.cores={} is more than the {} CPU(s) that this process may use; cores will \
+                 share CPUs",
+                budget.cores, machine.cpus
+            ));
+        }
+        let topic_defaults = TopicConfig::of_broker(&given);
+        topic_defaults.check(&budget).map_err(SettingsError)?;
+        if let rule @ FlushRule::Window { .. } = topic_defaults.flush_rule() {
+            warnings.push(format!("a flush window is set: {rule}"));
+        }
+        let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
+        let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
+        let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
+        let listeners = listeners::kafka(sources)?;
+        let cluster = Cluster::new(sources, &listeners)?;
+        let security = Security::new(sources, &listeners, &cluster)?;
+        unmet::check(sources, &listeners, &cluster, &security)?;
+        if security.hides_names {
+            warnings.push(
+                "clients must log in, so /metrics names no topic or group to other machines; to \
+                 export those series too, set metrics.listener"
+                    .into(),
+            );
+        }
+        Ok(Self {
+            node_id: sources.number("node.id")?,
+            data_dir: data_dir(sources)?,
+            allows_volatile: is_on("log.dirs.allow.volatile"),
+            io_backend: match sources.text("io.backend").eq_ignore_ascii_case("threads") {
+                true => Backend::Threads,
+                false => Backend::IoUring,
+            },
+            cluster,
+            security,
+            listeners,
+            http_listener: listeners::optional(sources, "http.listener", 8082)?,
+            http_timeout: interval("http.timeout.ms")?,
+            metrics_listener: listeners::optional(sources, "metrics.listener", 9644)?,
+            partition_metrics: is_on("metrics.partitions.enable"),
+            budget,
+            topic_defaults,
+            cleaner: Cleaner {
+                retention_interval: interval("log.retention.check.interval.ms")?,
+                backoff: interval("log.cleaner.backoff.ms")?,
+                scrub_interval: interval("log.scrub.interval.ms")?,
+                producer_interval: interval("producer.id.expiration.check.interval.ms")?,
+                producer_idle_ms: sources.number("producer.id.expiration.ms")?,
+            },
+            groups: GroupSettings::new(sources, &budget)?,
+            transactions: TransactionSettings::new(sources, &budget, machine)?,
+            auto_create_topics: is_on("auto.create.topics.enable"),
+            delete_topics: is_on("delete.topic.enable"),
+            partitions_default: sources.number("num.partitions")?,
+            request_bytes_max: sources.number("socket.request.max.bytes")?,
+            fetch_bytes_max: sources.number("fetch.max.bytes")?,
+            connections_max: sources.given("max.connections")?,
+            idle_max: u64::try_from(idle_ms).map_or(Duration::MAX, Duration::from_millis),
+            given,
+            warnings,
+        })
+    }
+
+    /// The replicas that an internal topic is to have, once there are enough brokers.
+    pub(crate) fn internal_factor(&self, topic: &str) -> usize {
+        match topic {
+            TRANSACTIONS_TOPIC => self.transactions.factor,
+            _ => self.cluster.offsets_factor,
+        }
+    }
+
+    /// Whether `sasl.jaas.config` gives this user's password, for any listener.
+    pub(crate) fn has_account(&self, user: &str) -> bool {
+        let kafka = self.listeners.iter().chain(&self.cluster.controller_listener);
+        let all = kafka.map(|it| &it.protection).chain([&self.security.http]);
+        all.filter_map(|it| it.sasl.as_ref())
+            .flat_map(|sasl| sasl.accounts.others.iter().chain(&sasl.accounts.own))
+            .any(|account| account.user == user)
+    }
+
+    /// What the user should know about settings that have no effect, or that put records at risk.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// Checks each given value on its own. Warnings name no value, as one may be a secret.
+fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
+    let mut given = Given::new();
+    let mut warnings = Vec::new();
+    let mut ignored = Vec::new();
+    for (name, value, origin) in sources.iter() {
+        if let Some(setting) = table::find(name) {
+            if value.starts_with(['"', '\'']) {
+                return Err(sources.invalid(name, "quotes are part of a value; remove them"));
+            }
+            let value = setting.kind.spell(value).map_err(|why| sources.invalid(name, why))?;
+            if !matches!(setting.kind, Kind::Secret) {
+                given.insert(setting.name, value);
+            }
+            continue;
+        }
+        match foreign::judge(name, value) {
+            Verdict::Met => {}
+            Verdict::Ignored => ignored.push(name),
+            Verdict::NotApplied(why) => warnings.push(format!("{name} is not applied: {why}")),
+            Verdict::Refused(why) => {
+                return Err(sources.invalid(name, format!("{why}; remove the setting")));
+            }
+            Verdict::Misspelled(meant) => {
+                let problem = format!("there is no such setting; write {meant}, or remove it");
+                return Err(sources.invalid(name, problem));
+            }
+            Verdict::Unknown(hint) => {
+                warnings.push(format!("ignoring unknown setting {name:?} (from {origin}){hint}"));
+            }
+        }
+    }
+    if !ignored.is_empty() {
+        let names = ignored.join(", ");
+        warnings.push(format!("ignoring Kafka settings that have no meaning here: {names}"));
+    }
+    Ok((given, warnings))
+}
+
+fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {
+    let [directory] = list(sources.text("log.dirs")).collect::<Vec<_>>()[..] else {
+        return Err(
+            sources.invalid("log.dirs", "name exactly one directory; stripe disks below it")
+        );
+    };
+    let real = |directory: &str| std::fs::canonicalize(directory).ok();
+    let is_left_behind = |other: &&str| {
+        flushline_engine::is_data_directory(other.as_ref()) && real(other) != real(directory)
+    };
+    match sources.overruled_dir.iter().flat_map(|it| list(it)).find(is_left_behind) {
+        Some(other) => {
+            let problem = format!(
+                "log.dir={other} holds records; keep only the setting that names your data"
+            );
+            Err(sources.invalid("log.dirs", problem))
+        }
+        None => Ok(directory.into()),
+    }
+}
+
+/// The items of a comma-separated list.
+fn list(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

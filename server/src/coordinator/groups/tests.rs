@@ -1,0 +1,565 @@
+//! The coordinator under a clock and a log that the tests own.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flushline_records::batch::Decision;
+use flushline_records::{LeaderEpoch, Offset, TopicId};
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::GroupError::*;
+use super::coordinator::Stored;
+use super::turn::Usage;
+use super::*;
+use crate::cluster::metadata::Command;
+use crate::config::GroupSettings;
+use crate::coordinator::runtime::{CoordinatorError, Entry, Log, Outbox, Record, Replay};
+
+const SESSION: u64 = 10;
+const REBALANCE: u64 = 60;
+const RETENTION: u64 = 1000;
+const TOPIC: TopicId = TopicId::new(Uuid::from_u128(1));
+
+type Wait<T> = oneshot::Receiver<Outcome<T>>;
+
+enum Written {
+    Record(Record, Option<i64>),
+    Marker(Marker),
+}
+
+#[derive(Default)]
+struct Disk {
+    written: Vec<Written>,
+    is_full: bool,
+}
+
+impl Log for Disk {
+    fn write(&mut self, entry: Entry) -> Result<bool, CoordinatorError> {
+        match entry {
+            Entry::Records([], _) => {}
+            _ if self.is_full => return Err(CoordinatorError::Unavailable),
+            Entry::Records(records, transaction) => {
+                let producer = transaction.map(Transaction::producer);
+                self.written.extend(records.iter().map(|it| Written::Record(it.clone(), producer)));
+            }
+            Entry::Marker(marker) => {
+                if self
+                    .written
+                    .iter()
+                    .any(|it| matches!(it, Written::Marker(known) if *known == marker))
+                {
+                    return Ok(false);
+                }
+                self.written.push(Written::Marker(marker));
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// One group, and one topic `t`.
+struct World {
+    coordinator: Coordinator,
+    disk: Disk,
+    usage: Usage,
+    settings: GroupSettings,
+    metadata: Metadata,
+    group: Name,
+    now: Duration,
+    nonce: u128,
+}
+
+impl World {
+    fn new() -> Self {
+        let mut metadata = Metadata::of_brokers(1);
+        let (name, overrides) = ("t".into(), BTreeMap::new());
+        let create = Command::CreateTopic {
+            id: TOPIC,
+            name,
+            assignments: vec![vec![1]],
+            overrides,
+            windowed: false,
+        };
+        metadata.apply(create).unwrap();
+        let settings = GroupSettings {
+            session_min: Duration::from_secs(1),
+            session_max: Duration::from_secs(100),
+            initial_delay: Duration::ZERO,
+            members_max: 10,
+            groups_max: 2,
+            bytes_max: 1 << 20,
+            metadata_bytes_max: 0,
+            retention_ms: RETENTION as i64 * 1000,
+            retention_check_interval: Duration::ZERO,
+            partitions: 1,
+            segment_bytes: 0,
+        };
+        let (coordinator, disk, usage, now) = Default::default();
+        Self { coordinator, disk, usage, settings, metadata, group: "g".into(), now, nonce: 0 }
+    }
+
+    fn turn<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> T) -> T {
+        let mut turn = Turn {
+            now: self.now,
+            wall_ms: self.now.as_millis() as i64,
+            expiry_ms: self.now.as_millis() as i64,
+            settings: self.settings,
+            record_bytes_max: 100_000,
+            usage: &self.usage,
+            log: &mut self.disk,
+            outbox: Outbox::default(),
+        };
+        let result = work(&mut self.coordinator, &self.group, &mut turn);
+        turn.outbox.send();
+        result
+    }
+
+    /// Rings each alarm at its time, as the shard does.
+    fn pass(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        while let Some(alarm) = self.coordinator.alarm().filter(|&alarm| alarm <= end) {
+            self.now = self.now.max(alarm);
+            self.turn(|it, _, turn| it.ring(turn));
+            assert!(self.coordinator.alarm().is_none_or(|next| next > self.now), "it spins");
+        }
+        self.now = end;
+    }
+
+    fn restart(&mut self) {
+        let mut replay = Stored::default();
+        for written in &self.disk.written {
+            match written {
+                Written::Record(it, producer) => {
+                    replay.record(*producer, &it.key, it.value.as_deref()).unwrap()
+                }
+                Written::Marker(marker) => replay.marker(*marker),
+            }
+        }
+        self.usage = Usage::default();
+        self.turn(|it, _, turn| *it = replay.finish(turn));
+    }
+
+    fn join_with(&mut self, member: &str, edit: impl FnOnce(&mut Join)) -> Wait<Joined> {
+        self.nonce += 1;
+        let mut join = Join {
+            member: member.into(),
+            protocol_type: "consumer".into(),
+            profile: Profile {
+                instance: None,
+                client_id: "client".into(),
+                host: "host".into(),
+                session_timeout: Duration::from_secs(SESSION),
+                rebalance_timeout: Duration::from_secs(REBALANCE),
+                protocols: protocols(&["range"], b't'),
+            },
+            nonce: Uuid::from_u128(self.nonce),
+            takes_invitation: false,
+            can_skip_assignment: true,
+        };
+        edit(&mut join);
+        let (reply, wait) = oneshot::channel();
+        self.turn(|it, id, turn| it.join(id, join, reply, turn));
+        wait
+    }
+
+    fn join(&mut self, member: &str) -> Wait<Joined> {
+        self.join_with(member, |_| {})
+    }
+
+    fn join_static(&mut self, instance: &str) -> Wait<Joined> {
+        self.join_with("", |join| join.profile.instance = Some(instance.into()))
+    }
+
+    /// A leader assigns each member its own id.
+    fn sync(&mut self, joined: &Joined) -> Wait<Assigned> {
+        let ids = joined.members.iter().map(|member| member.id.clone());
+        let assignments = ids.map(|id| (id.clone(), id.to_string().into())).collect();
+        let sync =
+            SyncUp { claim: claim(joined), protocol_type: None, protocol: None, assignments };
+        let (reply, wait) = oneshot::channel();
+        self.turn(|it, id, turn| it.sync(id, sync, reply, turn));
+        wait
+    }
+
+    /// Brings a new group of a leader and a follower to its stable state.
+    fn pair(&mut self, join: fn(&mut Self, &str) -> Wait<Joined>) -> [Joined; 2] {
+        self.settings.initial_delay = Duration::from_secs(1);
+        let waits = [join(self, "a"), join(self, "b")];
+        self.pass(1);
+        let pair = waits.map(ok);
+        assert_eq!(pair[0].leader, pair[0].member);
+        pair.iter().for_each(|joined| drop(ok(self.sync(joined))));
+        pair
+    }
+
+    fn dynamic_pair(&mut self) -> [Joined; 2] {
+        self.pair(|world, _| world.join(""))
+    }
+
+    fn heartbeat(&mut self, joined: &Joined) -> Outcome<()> {
+        self.turn(|it, id, turn| it.heartbeat(id, &claim(joined), turn))
+    }
+
+    fn leave(&mut self, claim: Claim) -> Outcome<()> {
+        self.turn(|it, id, turn| it.leave(id, &claim, turn))
+    }
+
+    fn commit(&mut self, claim: Claim, offset: i64) -> Outcome<()> {
+        self.commit_in(None, claim, offset)
+    }
+
+    fn commit_in(
+        &mut self,
+        transaction: Option<Transaction>,
+        claim: Claim,
+        offset: i64,
+    ) -> Outcome<()> {
+        let committed = Committed {
+            offset: Offset::new(offset),
+            stated_epoch: None,
+            metadata: String::new(),
+            epoch: LeaderEpoch::default(),
+            committed_ms: self.now.as_millis() as i64,
+            retention_ms: None,
+        };
+        let offsets = [(PartitionId::new(TOPIC, 0), committed)].into();
+        self.turn(|it, id, turn| it.commit(id, &claim, offsets, transaction, turn))
+    }
+
+    fn committed(&self) -> Option<i64> {
+        self.coordinator
+            .offsets(&self.group, None, false)
+            .pop_last()
+            .map(|(_, it)| it.unwrap().offset.get())
+    }
+
+    fn expire(&mut self) {
+        let metadata = self.metadata.clone();
+        self.turn(|it, _, turn| it.expire(&metadata, turn));
+    }
+
+    fn state(&self) -> Outcome<(State, usize)> {
+        self.coordinator.describe(&self.group).map(|group| (group.state, group.members.len()))
+    }
+}
+
+fn protocols(names: &[&str], topic: u8) -> Vec<(Name, Bytes)> {
+    names.iter().map(|&name| (name.into(), vec![0, 0, 0, 0, 0, 1, 0, 1, topic].into())).collect()
+}
+
+fn claim(joined: &Joined) -> Claim {
+    Claim { member: joined.member.clone(), instance: None, generation: joined.generation }
+}
+
+fn outsider() -> Claim {
+    Claim { member: Name::default(), instance: None, generation: -1 }
+}
+
+#[track_caller]
+fn now<T>(mut wait: Wait<T>) -> Outcome<T> {
+    wait.try_recv().expect("an answer by now")
+}
+
+#[track_caller]
+fn ok<T>(wait: Wait<T>) -> T {
+    now(wait).unwrap()
+}
+
+#[test]
+fn newcomer_is_invited_first_and_an_unused_invitation_lapses() {
+    let mut world = World::new();
+    let [used, unused] =
+        [(); 2].map(|()| match now(world.join_with("", |join| join.takes_invitation = true)) {
+            Err(MemberIdRequired(id)) => id,
+            other => panic!("{other:?}"),
+        });
+    let joined = world.join(&used);
+    assert!(joined.is_empty(), "it waits for the other newcomer");
+    world.pass(SESSION);
+    assert_eq!(ok(joined).members.len(), 1);
+    assert_eq!(now(world.join(&unused)), Err(UnknownMember));
+}
+
+#[test]
+fn empty_group_waits_for_more_after_each_newcomer() {
+    let mut world = World::new();
+    world.settings.initial_delay = Duration::from_secs(3);
+    let first = world.join("");
+    world.pass(2);
+    let _second = world.join("");
+    world.pass(2);
+    assert!(first.is_empty());
+    world.pass(1);
+    assert_eq!(ok(first).members.len(), 2);
+}
+
+#[test]
+fn generations_fence_heartbeats_and_commits() {
+    let mut world = World::new();
+    let [a, b] = world.dynamic_pair();
+    assert_eq!(world.commit(outsider(), 1), Err(UnknownMember));
+    let c = world.join("");
+    assert_eq!(world.heartbeat(&a), Err(Rebalancing));
+    assert_eq!(world.commit(claim(&a), 2), Ok(()), "a member commits before it gives up");
+
+    let [new_a, new_b, c] = [world.join(&a.member), world.join(&b.member), c].map(ok);
+    assert_eq!((new_a.generation, new_a.members.len(), c.members.len()), (2, 3, 0));
+    assert_eq!(world.commit(claim(&new_a), 3), Err(Rebalancing));
+    let early = world.sync(&new_b);
+    assert!(early.is_empty());
+    ok(world.sync(&new_a));
+    assert_eq!(ok(early).assignment, b.member.as_bytes());
+    assert_eq!(world.commit(claim(&b), 4), Err(IllegalGeneration));
+    assert_eq!(world.heartbeat(&b), Err(IllegalGeneration));
+    assert_eq!(world.committed(), Some(2));
+}
+
+#[test]
+fn only_the_leader_or_a_changed_member_starts_a_rebalance_by_joining_again() {
+    let mut world = World::new();
+    let [_, b] = world.dynamic_pair();
+    assert_eq!(ok(world.join(&b.member)), b);
+    // A cooperative member does this once it has given partitions up.
+    drop(world.join_with(&b.member, |join| join.profile.protocols = protocols(&["range"], b'u')));
+    assert_eq!(world.state(), Ok((State::Joining, 2)));
+
+    let mut world = World::new();
+    let [a, _] = world.dynamic_pair();
+    assert!(world.join(&a.member).is_empty());
+}
+
+#[test]
+fn silent_member_goes_when_its_session_ends() {
+    let mut world = World::new();
+    let [a, b] = world.dynamic_pair();
+    world.pass(SESSION - 1);
+    assert_eq!(world.heartbeat(&b), Ok(()));
+    world.pass(1);
+    assert_eq!(world.heartbeat(&a), Err(UnknownMember));
+    assert_eq!(ok(world.join(&b.member)).leader, b.member);
+}
+
+#[test]
+fn member_that_only_heartbeats_goes_at_the_rebalance_timeout() {
+    for owes_a_sync in [false, true] {
+        let mut world = World::new();
+        let [mut a, b] = world.dynamic_pair();
+        let (mut join, mut sync) = (Some(world.join("")), None);
+        let b = world.join(&b.member);
+        if owes_a_sync {
+            a = ok(world.join(&a.member));
+            sync = Some(world.sync(&ok(b)));
+            drop(world.sync(&ok(join.take().unwrap())));
+        }
+        for _ in 0..REBALANCE {
+            assert_ne!(world.heartbeat(&a), Err(UnknownMember));
+            world.pass(1);
+        }
+        assert_eq!(world.heartbeat(&a), Err(UnknownMember));
+        assert_eq!(world.state().unwrap().1, 2, "those who waited outlive their sessions");
+        assert_eq!(sync.map(now), owes_a_sync.then_some(Err(Rebalancing)));
+        assert!(join.is_none_or(|join| now(join).is_ok()));
+    }
+}
+
+#[test]
+fn members_vote_among_the_protocols_that_all_speak() {
+    let mut world = World::new();
+    world.settings.initial_delay = Duration::from_secs(1);
+    let lists: [&[&str]; 4] = [&["x", "z", "y"], &["y", "z"], &["x", "y", "z", "y"], &["x"]];
+    let [first, _, _, odd] = lists
+        .map(|names| world.join_with("", |join| join.profile.protocols = protocols(names, b't')));
+    assert_eq!(now(odd), Err(InconsistentProtocol));
+    world.pass(1);
+    assert_eq!(&*ok(first).protocol, "y");
+}
+
+#[test]
+fn static_member_returns_without_a_rebalance_and_fences_its_old_self() {
+    let mut world = World::new();
+    let [a, b] = world.pair(World::join_static);
+    let new_a = ok(world.join_static("a"));
+    assert!(new_a.skip_assignment && new_a.leader == new_a.member);
+    world.restart();
+    assert_eq!(ok(world.sync(&new_a)).assignment, a.member.as_bytes());
+    assert_eq!(world.heartbeat(&b), Ok(()));
+    assert_eq!(
+        world.commit(Claim { instance: Some("a".into()), ..claim(&a) }, 1),
+        Err(FencedInstance)
+    );
+
+    let old_client = ok(world.join_with("", |join| {
+        (join.profile.instance, join.can_skip_assignment) = (Some("a".into()), false);
+    }));
+    assert_ne!(old_client.leader, old_client.member);
+    assert_eq!(world.leave(Claim { instance: Some("a".into()), ..outsider() }), Ok(()));
+    assert_eq!(world.state(), Ok((State::Joining, 1)));
+}
+
+#[test]
+fn static_member_that_returned_during_a_rebalance_is_not_fenced_by_a_crash() {
+    let mut world = World::new();
+    let [a, _] = world.pair(World::join_static);
+    let waits = [world.join(&a.member), world.join_static("b")];
+    let [_, b] = waits.map(ok);
+    world.restart();
+    let again = world.join_with(&b.member, |join| join.profile.instance = Some("b".into()));
+    ok(world.join(&a.member));
+    assert_eq!(ok(again).member, b.member);
+}
+
+#[test]
+fn members_and_offsets_outlive_a_restart() {
+    let mut world = World::new();
+    let [a, b] = world.dynamic_pair();
+    world.commit(claim(&a), 7).unwrap();
+    world.now += Duration::from_secs(3600);
+    world.restart();
+    world.pass(SESSION - 1);
+    assert_eq!((world.heartbeat(&b), world.committed()), (Ok(()), Some(7)));
+    world.pass(1);
+    assert_eq!(world.state(), Ok((State::Joining, 1)));
+}
+
+#[test]
+fn full_disk_changes_no_offset_and_hands_out_no_assignment() {
+    let mut world = World::new();
+    world.commit(outsider(), 1).unwrap();
+    world.disk.is_full = true;
+    assert_eq!((world.commit(outsider(), 2), world.committed()), (Err(Unavailable), Some(1)));
+    let joined = ok(world.join(""));
+    assert_eq!(now(world.sync(&joined)), Err(Unavailable));
+    world.disk.is_full = false;
+    let joined = ok(world.join(&joined.member));
+    ok(world.sync(&joined));
+}
+
+#[test]
+fn retention_runs_from_when_the_last_member_left() {
+    let mut world = World::new();
+    let [a, b] = world.dynamic_pair();
+    world.commit(claim(&a), 1).unwrap();
+    world.now += Duration::from_secs(2 * RETENTION);
+    world.expire();
+    [a, b].iter().for_each(|member| world.leave(claim(member)).unwrap());
+    world.restart();
+    world.pass(RETENTION - 1);
+    world.expire();
+    assert_eq!(world.committed(), Some(1));
+    world.pass(1);
+    world.expire();
+    world.restart();
+    assert_eq!(world.state(), Err(UnknownGroup));
+}
+
+#[test]
+fn offset_of_a_topic_that_no_member_wants_expires() {
+    let mut world = World::new();
+    world.commit(outsider(), 1).unwrap();
+    ok(world.join_with("", |join| join.profile.protocols = protocols(&["range"], b'u')));
+    world.now += Duration::from_secs(RETENTION);
+    world.expire();
+    assert_eq!((world.committed(), world.state()), (None, Ok((State::Assigning, 1))));
+}
+
+#[test]
+fn limits_refuse_growth_and_nothing_else() {
+    let mut world = World::new();
+    world.settings.members_max = 2;
+    let huge = |join: &mut Join| join.profile.protocols[0].1 = vec![0; 100_000].into();
+    assert!(matches!(now(world.join_with("", huge)), Err(Full(_))));
+    let brief = |join: &mut Join| join.profile.session_timeout = Duration::ZERO;
+    assert_eq!(now(world.join_with("", brief)), Err(InvalidSessionTimeout));
+    assert_eq!(world.state(), Err(UnknownGroup), "a refusal leaves no group behind");
+
+    let [a, _] = world.dynamic_pair();
+    assert_eq!(now(world.join("")), Err(Full("group.max.size")));
+    world.commit(claim(&a), 1).unwrap();
+    world.settings.bytes_max = 0;
+    assert_eq!(world.commit(claim(&a), 2), Ok(()));
+    world.group = "second".into();
+    assert_eq!(world.commit(outsider(), 1), Err(Full("group.memory.max.bytes")));
+    world.settings.bytes_max = 1 << 20;
+    world.commit(outsider(), 1).unwrap();
+    world.group = "third".into();
+    assert_eq!(world.commit(outsider(), 1), Err(Full("group.max.count")));
+}
+
+#[test]
+fn offset_does_not_expire_under_a_transaction_and_a_repeated_marker_ends_no_later_one() {
+    let mut world = World::new();
+    world.commit(outsider(), 1).unwrap();
+    let [first, second] = [1, 2].map(|number| Transaction::new(7, 0, number));
+    let end = |world: &mut World, transaction, decision| {
+        world
+            .turn(|it, _, turn| it.end_transaction(Marker::new(transaction, decision), turn))
+            .unwrap();
+    };
+    world.commit_in(Some(first), outsider(), 2).unwrap();
+    world.pass(2 * RETENTION);
+    let metadata = world.metadata.clone();
+    world.turn(|it, _, turn| it.expire(&metadata, turn));
+    assert_eq!(world.committed(), Some(1));
+    end(&mut world, first, Decision::Commit);
+
+    world.commit_in(Some(second), outsider(), 3).unwrap();
+    end(&mut world, first, Decision::Commit);
+    assert_eq!(world.committed(), Some(2));
+    world.restart();
+    end(&mut world, second, Decision::Abort);
+    assert_eq!(world.committed(), Some(2));
+    world.turn(|it, id, turn| it.delete(id, turn)).unwrap();
+    assert_eq!(world.usage.bytes.load(Relaxed), 0);
+}
+
+/// Random calls, timeouts, full disks and crashes. No commit comes from a generation older than
+/// one that was handed out, none is lost, every wait ends, and all memory is given back.
+#[test]
+fn any_schedule_keeps_the_fence_and_leaves_nothing_behind() {
+    for seed in 0..300 {
+        println!("seed {seed}");
+        let (mut random, mut world) = (SmallRng::seed_from_u64(seed), World::new());
+        world.settings.initial_delay = Duration::from_secs(seed % 2);
+        let (mut joins, mut syncs) = (Vec::<Wait<Joined>>::new(), Vec::new());
+        let (mut known, mut assigned, mut committed) = (Vec::<Joined>::new(), 0, None);
+        for step in 0..200 {
+            let recent = known[known.len().saturating_sub(4)..].choose(&mut random);
+            match (random.random_range(0..20), recent) {
+                (0, _) => joins.push(world.join_with("", |it| it.takes_invitation = step % 3 == 0)),
+                (1, _) => joins.push(world.join_static(["a", "b"][step as usize % 2])),
+                (2, _) => world.pass(random.random_range(0..2 * SESSION)),
+                (3, _) => world.disk.is_full = random.random_ratio(1, 4),
+                (4, _) if step % 4 == 0 => {
+                    (joins, syncs) = Default::default();
+                    world.restart();
+                }
+                (5, Some(member)) => drop(world.leave(claim(member))),
+                (6..=10, Some(member)) => joins.push(world.join(&member.member)),
+                (11..=15, Some(member)) => syncs.push((member.generation, world.sync(member))),
+                (_, Some(member)) if world.commit(claim(member), step).is_ok() => {
+                    assert!(member.generation >= assigned);
+                    committed = Some(step);
+                }
+                _ => {}
+            }
+            known.extend(joins.extract_if(.., |wait| !wait.is_empty()).flat_map(now));
+            for (generation, wait) in syncs.extract_if(.., |(_, wait)| !wait.is_empty()) {
+                assigned = now(wait).map_or(assigned, |_| generation.max(assigned));
+            }
+            assert_eq!(world.committed(), committed);
+        }
+
+        world.disk.is_full = false;
+        world.pass(3 * REBALANCE + RETENTION);
+        assert!(joins.iter().all(|wait| !wait.is_empty()));
+        assert!(syncs.iter().all(|(_, wait)| !wait.is_empty()));
+        world.expire();
+        assert_eq!((world.usage.groups.load(Relaxed), world.usage.bytes.load(Relaxed)), (0, 0));
+        assert_eq!(world.coordinator.alarm(), None);
+    }
+}

@@ -1,0 +1,5 @@
+//! The group and transaction coordinators, and the runtime that keeps their state in internal topics.
+
+pub(crate) mod groups;
+pub(crate) mod runtime;
+pub(crate) mod transactions;

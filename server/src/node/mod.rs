@@ -1,0 +1,270 @@
+//! Wires a broker together and leads it through its phases, from the calling thread.
+//!
+//! That thread only accepts connections, answers the monitor and waits for signals.
+
+mod core_thread;
+pub(crate) mod doctor;
+pub(crate) mod error;
+pub(crate) mod lifecycle;
+mod listener;
+mod monitor;
+mod mount;
+mod open_files;
+mod ports;
+mod serving;
+mod signals;
+mod staleness;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use flushline_engine::DataDir;
+use futures::future::{LocalBoxFuture, join_all};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use signals::Signals;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::config::{Endpoint, Listener, ListenerRole, Settings};
+use crate::metrics::CORE_THREAD_PREFIX;
+use crate::node::core_thread::CoreThread;
+use crate::node::error::{Cause, ServeError};
+use crate::node::lifecycle::{Life, Phase, Shared};
+use crate::node::listener::{BoundListener, Connections, Protocol};
+use crate::node::monitor::Monitor;
+use crate::node::mount::Mount;
+use crate::node::open_files::OpenFiles;
+use crate::node::ports::Ports;
+use crate::quota::connections::ConnectionLimits;
+use crate::security::Guards;
+
+/// How long clients get to take their last replies.
+const DRAIN_MAX: Duration = Duration::from_secs(5);
+
+/// Checks the files that the settings name.
+///
+/// # Errors
+/// If one of them would stop the start.
+pub fn check(settings: &Settings) -> Result<(), ServeError> {
+    check_mount(settings)?;
+    Ok(Guards::new(settings).map(drop).map_err(Cause::from)?)
+}
+
+fn check_mount(settings: &Settings) -> Result<(), Cause> {
+    match Mount::of(&settings.data_dir).and_then(|mount| mount.volatility()) {
+        Some(cause) if !settings.allows_volatile => {
+            Err(Cause::Volatile { path: settings.data_dir.clone(), cause })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Runs a broker until SIGTERM or SIGINT, and calls `on_ready` once it takes requests.
+///
+/// # Errors
+/// If it cannot start, or cannot stop cleanly.
+pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<(), ServeError> {
+    let began = Instant::now();
+    check_mount(&settings)?;
+    let files = OpenFiles::divide(&settings)?;
+    let guards = Rc::new(Guards::new(&settings).map_err(Cause::from)?);
+    settings.io_backend.probe().map_err(Cause::from)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Cause::Thread)?;
+    Ok(LocalSet::new().block_on(&runtime, async {
+        let mut signals = Signals::listen(guards.clone()).map_err(Cause::Thread)?;
+        let data_dir = DataDir::lock(&settings.data_dir)?;
+        settings.budget.fit_disk(data_dir.capacity_bytes());
+        let ports = Ports::open(&settings).await?;
+        let endpoints = ports.endpoints(&settings);
+        let mut node = Node::start(settings, endpoints, data_dir, files, guards)?;
+        let outcome = node.serve(ports, &mut signals, began, on_ready).await;
+        node.shared.phase.send_replace(Phase::Abandoned);
+        outcome
+    })?)
+}
+
+/// A broker that is ready. It displays as the start message.
+pub struct Started {
+    settings: Arc<Settings>,
+    kafka: Vec<SocketAddr>,
+    http: Option<SocketAddr>,
+    metrics: Option<SocketAddr>,
+    took: Duration,
+}
+
+impl fmt::Display for Started {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { node_id, data_dir, listeners, budget, topic_defaults, .. } = &*self.settings;
+        writeln!(f, "Flushline {}, node {node_id}", env!("CARGO_PKG_VERSION"))?;
+        for (listener, address) in listeners.iter().zip(&self.kafka) {
+            writeln!(f, "kafka    {}://{address}", listener.name)?;
+        }
+        if let Some(listener) = &self.settings.cluster.controller_listener {
+            writeln!(f, "quorum   {}://{}", listener.name, listener.advertised)?;
+        }
+        if let Some(address) = self.http {
+            let scheme = if self.settings.security.http.tls.is_some() { "https" } else { "http" };
+            writeln!(f, "http     {scheme}://{address}")?;
+        }
+        if let Some(address) = self.metrics {
+            writeln!(f, "metrics  http://{address}/metrics")?;
+        }
+        writeln!(f, "data     {}", data_dir.display())?;
+        writeln!(
+            f,
+            "cores    {}, within {} MiB of memory",
+            budget.cores,
+            budget.total_bytes >> 20
+        )?;
+        writeln!(f, "flush    {} (unless a topic sets its own)", topic_defaults.flush_rule())?;
+        write!(f, "ready    in {} ms", self.took.as_millis())
+    }
+}
+
+struct Node {
+    shared: Arc<Shared>,
+    monitor: Rc<Monitor>,
+    guards: Rc<Guards>,
+    /// How each core's thread ended.
+    endings: FuturesUnordered<LocalBoxFuture<'static, Result<(), Cause>>>,
+}
+
+impl Node {
+    fn start(
+        settings: Settings,
+        endpoints: BTreeMap<String, Endpoint>,
+        data_dir: DataDir,
+        files: OpenFiles,
+        guards: Rc<Guards>,
+    ) -> Result<Self, Cause> {
+        let config = settings.budget.engine(files.per_core);
+        let (shared, inboxes, exporter) = Shared::new(settings, config, endpoints);
+        let (data_dir, metrics) = (Arc::new(data_dir), shared.metrics.clone());
+
+        let endings = FuturesUnordered::new();
+        let mut handovers = Vec::new();
+        for (index, inbox) in inboxes.into_iter().enumerate() {
+            let (handover, accepted) = mpsc::unbounded_channel();
+            let (end, ending) = oneshot::channel();
+            let life = Life { index, shared: shared.clone(), inbox, seed: rand::random() };
+            let dialers = (guards.to_controller.clone(), guards.to_broker.clone());
+            let core = CoreThread { life, data_dir: data_dir.clone(), dialers, accepted };
+            let thread = std::thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
+            if let Err(error) = thread.spawn(move || end.send(core.run())) {
+                shared.phase.send_replace(Phase::Abandoned);
+                return Err(Cause::Thread(error));
+            }
+            handovers.push(handover);
+            let ending = async move { ending.await.unwrap_or(Err(Cause::CoreFailed(index))) };
+            endings.push(ending.boxed_local());
+        }
+        let places = ConnectionLimits::new(files.connections, &shared.settings);
+        let time_max = shared.settings.security.login_time_max;
+        let connections = Rc::new(Connections::new(places, handovers, time_max, metrics));
+        let monitor = Rc::new(Monitor { shared: shared.clone(), exporter, connections });
+        Ok(Self { shared, monitor, guards, endings })
+    }
+
+    async fn serve(
+        &mut self,
+        ports: Ports,
+        signals: &mut Signals,
+        began: Instant,
+        on_ready: impl FnOnce(&Started),
+    ) -> Result<(), Cause> {
+        let (settings, connections) =
+            (self.shared.settings.clone(), self.monitor.connections.clone());
+        let Ports { kafka, controller, http, metrics } = ports;
+        let metrics = metrics.map(|(listener, address)| {
+            spawn_local(self.monitor.clone().serve(listener));
+            address
+        });
+        spawn_local(self.monitor.clone().run_upkeep());
+        let (guards, reloaded) = (self.guards.clone(), self.guards.clone());
+        spawn_local(async move { reloaded.reload().await });
+
+        // Other nodes must get through before this one is ready; clients' requests wait for that.
+        let entrance = |listener: &Listener, door| BoundListener {
+            protocol: Protocol::Kafka,
+            name: listener.name.as_str().into(),
+            advertised: listener.advertised.clone(),
+            door,
+            gate: guards.gate(&listener.name),
+        };
+        let cluster = &settings.cluster;
+        let for_clients = settings.listeners.iter().map(|listener| {
+            let is_for_peers = listener.name == cluster.peer_listener && !cluster.voters.is_empty();
+            entrance(listener, is_for_peers.then_some(ListenerRole::Broker))
+        });
+        let for_quorum = cluster
+            .controller_listener
+            .iter()
+            .map(|it| entrance(it, Some(ListenerRole::Controller)));
+        let entrances = kafka.iter().zip(for_clients).chain(controller.iter().zip(for_quorum));
+        let accepting =
+            join_all(entrances.map(|((socket, _), it)| connections.accept_from(socket, it)));
+        let mut accepting = accepting.boxed_local();
+        tokio::select! {
+            () = self.shared.ready() => {}
+            _ = &mut accepting => {}
+            Some(ending) = self.endings.next() => return ending,
+            () = signals.next() => return Ok(()),
+        }
+
+        spawn_local(staleness::watch(self.shared.clone(), self.guards.clone()));
+        self.shared.phase.send_replace(Phase::Serving);
+        on_ready(&Started {
+            settings: settings.clone(),
+            kafka: kafka.iter().map(|(_, address)| *address).collect(),
+            http: http.as_ref().map(|(_, address)| *address),
+            metrics,
+            took: began.elapsed(),
+        });
+        let accepting_http = async {
+            let Some(((socket, _), advertised)) = http.zip(settings.http_listener.clone()) else {
+                return std::future::pending().await;
+            };
+            let (name, gate) = ("HTTP".into(), guards.http.clone());
+            let entrance =
+                BoundListener { protocol: Protocol::Http, name, advertised, door: None, gate };
+            connections.accept_from(&socket, entrance).await;
+        };
+        let until_left = async {
+            signals.next().await;
+            tokio::select! {
+                () = self.shared.leave() => Ok(()),
+                () = signals.next() => Err(Cause::Interrupted),
+            }
+        };
+        tokio::select! {
+            _ = accepting => {}
+            () = accepting_http => {}
+            Some(ending) = self.endings.next() => return ending,
+            left = until_left => left?,
+        }
+
+        drop((kafka, controller));
+        tokio::select! {
+            outcome = self.stop() => outcome,
+            () = signals.next() => Err(Cause::Interrupted),
+        }
+    }
+
+    async fn stop(&mut self) -> Result<(), Cause> {
+        tracing::info!("stopping: answering the requests in flight, then syncing everything");
+        self.shared.phase.send_replace(Phase::Draining);
+        let _ = tokio::time::timeout(DRAIN_MAX, self.monitor.connections.places.all_free()).await;
+        self.shared.phase.send_replace(Phase::Closing);
+        // A core that fails must not cut the others short.
+        let endings: Vec<_> = self.endings.by_ref().collect().await;
+        endings.into_iter().collect::<Result<(), _>>()?;
+        tracing::info!("stopped cleanly");
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! A core's state at one moment, for the metrics and the readiness check.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flushline_engine::{ScrubStats, Stats};
+use flushline_records::TopicId;
+use rustc_hash::FxHashMap;
+
+use super::Core;
+use crate::cluster::metadata::{Metadata, NodeId};
+use crate::metrics::{Family, Metrics, Page};
+
+/// What a core counts for itself, with no lock and no atomic.
+#[derive(Clone, Default)]
+pub(crate) struct CoreCounters {
+    /// By response and error code.
+    pub(crate) errors: BTreeMap<(&'static str, i16), u64>,
+    /// Sent on this core's connections, whichever core read them.
+    pub(crate) bytes_out: FxHashMap<TopicId, u64>,
+    pub(super) committed_records: u64,
+    pub(super) disk_wait: Duration,
+}
+
+pub(crate) struct Report {
+    pub(crate) metadata: Arc<Metadata>,
+    pub(crate) tally: CoreCounters,
+    stats: Stats,
+    scrub: ScrubStats,
+    scrub_interval: Duration,
+    partitions: usize,
+    unsynced_records_peak: i64,
+    partition_unsynced_records_peak: i64,
+}
+
+impl Core {
+    pub(crate) fn report(&self) -> Report {
+        let metadata = self.metadata();
+        let ledger = self.ledger.borrow();
+        Report {
+            metadata,
+            tally: self.tally.borrow().clone(),
+            stats: self.store.stats(),
+            scrub: self.store.scrub_stats(),
+            scrub_interval: self.settings.cleaner.scrub_interval,
+            partitions: self.replicas.borrow().len(),
+            unsynced_records_peak: ledger.unsynced_records_peak,
+            partition_unsynced_records_peak: ledger.partition_unsynced_records_peak,
+        }
+    }
+
+    /// What keeps this core from serving all of its partitions, if anything does.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let stats = self.store.stats();
+        let fault = match (stats.is_offline(), stats.offline_logs(), stats.damaged_logs()) {
+            (true, ..) => "its journal has failed".into(),
+            (false, 0, 0) if self.store.is_stalled() => {
+                return Some(format!("core {}: its disk is stalled", self.index()));
+            }
+            (false, 0, 0) => return None,
+            (false, offline, damaged) => format!("{offline} log(s) offline, {damaged} damaged"),
+        };
+        Some(format!("core {}: {fault}; the broker's log has the cause", self.index()))
+    }
+}
+
+impl Report {
+    /// Sets the metrics from the reports of all cores.
+    pub(crate) fn publish(reports: &[Self], metrics: &Metrics) {
+        let sum = |of: fn(&Self) -> f64| reports.iter().map(of).sum::<f64>();
+        let max = |of: fn(&Self) -> f64| reports.iter().map(of).fold(0.0, f64::max);
+        let total = |of: fn(Stats) -> u64| reports.iter().map(|report| of(report.stats)).sum();
+
+        metrics.syncs_total.absolute(total(Stats::syncs));
+        metrics.disk_written_bytes_total.absolute(total(Stats::written_bytes));
+        metrics.checkpoints_total.absolute(total(Stats::checkpoints));
+        metrics.journal_used_bytes.set(sum(|core| core.stats.journal_used_bytes() as f64));
+        metrics.offline_logs.set(sum(|core| core.stats.offline_logs() as f64));
+        metrics.damaged_logs.set(sum(|core| core.stats.damaged_logs() as f64));
+        let scrubbed = |of: fn(ScrubStats) -> u64| reports.iter().map(|it| of(it.scrub)).sum();
+        metrics.scrubbed_bytes_total.absolute(scrubbed(|it| it.checked_bytes));
+        metrics.damage_found_total.absolute(scrubbed(|it| it.damaged_places));
+        metrics.mended_segments_total.absolute(scrubbed(|it| it.mended_segments));
+        metrics.given_up_offsets_total.absolute(scrubbed(|it| it.given_up_offsets));
+        metrics.scrub_progress_ratio.set(1.0 - max(|core| 1.0 - core.scrub.progress));
+        metrics.scrub_age_seconds.set(max(|core| core.scrub.age.as_secs_f64()));
+        metrics.scrub_interval_seconds.set(max(|core| core.scrub_interval.as_secs_f64()));
+        metrics.offline_cores.set(sum(|core| core.stats.is_offline().into()));
+        metrics.disk_full.set(max(|core| core.stats.is_disk_full().into()));
+        metrics.partitions.set(sum(|core| core.partitions as f64));
+        metrics.unsynced_records_peak.set(sum(|core| core.unsynced_records_peak as f64));
+        let partition_peak = max(|core| core.partition_unsynced_records_peak as f64);
+        metrics.partition_unsynced_records_peak.set(partition_peak);
+    }
+
+    /// Sets the metrics of the cluster, as `node` knows it.
+    pub(crate) fn publish_cluster(metadata: &Metadata, node: NodeId, metrics: &Metrics) {
+        let (mut led, mut under_replicated, mut under_min, mut offline) = (0, 0, 0, 0);
+        for topic in metadata.topics() {
+            let rules = metadata.election_rules_of(topic);
+            offline += topic.partitions.iter().filter(|it| it.leader.is_none()).count() as u32;
+            for partition in topic.partitions.iter().filter(|it| it.leader == Some(node)) {
+                led += 1;
+                under_replicated += u32::from(partition.is_under_replicated());
+                under_min +=
+                    u32::from(partition.in_sync.len() < partition.in_sync_min(rules.in_sync_min));
+            }
+        }
+        metrics.leader_partitions.set(led);
+        metrics.under_replicated_partitions.set(under_replicated);
+        metrics.under_min_isr_partitions.set(under_min);
+        metrics.offline_partitions.set(offline);
+        metrics.cluster_partitions.set(metadata.partition_count() as f64);
+        let brokers = metadata.brokers();
+        metrics.fenced_brokers.set((brokers.iter().len() - brokers.unfenced().count()) as f64);
+    }
+
+    pub(crate) fn describe_cores(page: &mut Page, reports: &[Self]) {
+        let each = |mut family: Family, of: fn(&Self) -> f64| {
+            for (core, report) in reports.iter().enumerate() {
+                family.add(&[("core", &core)], of(report));
+            }
+        };
+        let help = "Time for which a core had a commit round on its way to the disk.";
+        let family = page.counter("flushline_core_disk_wait_seconds_total", help);
+        each(family, |core| core.tally.disk_wait.as_secs_f64());
+        let family = page.counter("flushline_core_records_total", "Records that a core committed.");
+        each(family, |core| core.tally.committed_records as f64);
+        let family = page.gauge("flushline_core_partitions", "Partitions that a core owns.");
+        each(family, |core| core.partitions as f64);
+    }
+}

@@ -1,0 +1,130 @@
+//! Shares one allowance of bytes among the reads of many partitions.
+//!
+//! Reads go to the disk together, in waves whose claims fit what is left, so the allowance is never
+//! passed but by a first batch. The work grows with what is returned, not with what is asked for.
+
+use flushline_engine::Budget;
+use flushline_records::{Offset, PartitionId};
+use futures::future::join_all;
+
+use crate::api_error::ApiError;
+
+const WAVE_READS_MAX: usize = 32;
+const CLAIM_BYTES_MIN: usize = 64 << 10;
+/// Once this many reads have found no batch that fits, the rest wait for the next fetch.
+const MISSES_MAX: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Read {
+    pub(crate) partition: PartitionId,
+    pub(crate) from: Offset,
+    pub(crate) below: Offset,
+    pub(crate) bytes_max: usize,
+    /// What this partition adds to the bytes that its core may read in all.
+    pub(crate) allowance: usize,
+    /// Whether its first batch is returned whatever its size.
+    pub(crate) is_first: bool,
+}
+
+impl Read {
+    pub(super) fn budget(&self, bytes: usize) -> Budget {
+        if self.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
+    }
+}
+
+/// The result of each read, in order. `read_one` is given the bytes that it may return.
+pub(super) async fn read_in_waves<'a, F, T>(
+    reads: &'a [Read],
+    read_one: impl Fn(&'a Read, usize) -> F,
+) -> Vec<Result<T, ApiError>>
+where
+    F: Future<Output = Result<T, ApiError>>,
+    T: AsRef<[u8]> + Clone + Default,
+{
+    let size = |result: &Result<T, _>| result.as_ref().map_or(0, |read| read.as_ref().len());
+    let is_miss = |result: &Result<T, _>| result.is_ok() && size(result) == 0;
+    let mut left: usize = reads.iter().map(|read| read.allowance).sum();
+    let mut results = Vec::with_capacity(reads.len());
+    let (mut largest, mut misses) = (None, 0);
+
+    while let rest @ [next, ..] = &reads[results.len()..]
+        && (left > 0 || next.is_first)
+        && misses < MISSES_MAX
+    {
+        // Most partitions hold far less than they may return; judge by those read so far.
+        let guess = largest.map_or(left, |largest: usize| CLAIM_BYTES_MIN.max(2 * largest));
+        let claim = |read: &Read| read.bytes_max.min(guess).min(left);
+        let mut claimed = 0;
+        let fits = |read: &&Read| {
+            claimed += claim(read);
+            claimed <= left
+        };
+        let wave = rest.iter().take(WAVE_READS_MAX).take_while(fits);
+        let wave = join_all(wave.map(|read| read_one(read, claim(read)))).await;
+        left = left.saturating_sub(wave.iter().map(size).sum());
+
+        for (read, mut result) in rest.iter().zip(wave) {
+            if is_miss(&result) && read.bytes_max.min(left) > guess {
+                result = read_one(read, read.bytes_max.min(left)).await;
+                left = left.saturating_sub(size(&result));
+            }
+            misses += usize::from(is_miss(&result));
+            largest = largest.max(Some(size(&result)));
+            results.push(result);
+        }
+        // Cached reads never wait, and must not keep a commit from its turn.
+        tokio::task::coop::consume_budget().await;
+    }
+    results.resize(reads.len(), Ok(T::default()));
+    results
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use flushline_records::TopicId;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// Partitions with one batch each, of these sizes: the bytes returned, and the reads made.
+    async fn fetch(batches: &[usize], allowance: usize) -> (Vec<usize>, usize) {
+        let read = |index| Read {
+            partition: PartitionId::new(TopicId::new(uuid::Uuid::nil()), index),
+            from: Offset::ZERO,
+            below: Offset::MAX,
+            bytes_max: MIB,
+            allowance: if index == 0 { allowance } else { 0 },
+            is_first: index == 0,
+        };
+        let reads: Vec<_> = (0..batches.len() as u32).map(read).collect();
+        let count = Cell::new(0);
+        let results = read_in_waves(&reads, |read, bytes| {
+            count.set(count.get() + 1);
+            let batch = batches[read.partition.index() as usize];
+            let size = if batch <= bytes || read.is_first { batch } else { 0 };
+            std::future::ready(Ok(vec![0; size]))
+        });
+        (results.await.into_iter().map(|result| result.unwrap().len()).collect(), count.get())
+    }
+
+    #[tokio::test]
+    async fn reading_stops_soon_after_the_allowance_is_spent() {
+        let (sizes, reads) = fetch(&[1000; 10_000], 100_500).await;
+        assert_eq!((sizes.len(), sizes.iter().sum()), (10_000, 100_000));
+        assert_eq!(reads, 100 + MISSES_MAX);
+    }
+
+    #[tokio::test]
+    async fn large_batch_among_small_ones_is_returned_if_it_fits() {
+        let batches = [100, 100, 100, 900_000, 100, 900_000, 100];
+        assert_eq!(fetch(&batches, MIB).await.0, [100, 100, 100, 900_000, 100, 0, 100]);
+    }
+
+    #[tokio::test]
+    async fn first_batch_is_returned_with_no_allowance() {
+        assert_eq!(fetch(&[2 * MIB, 100], 0).await.0, [2 * MIB, 0]);
+    }
+}

@@ -1,0 +1,123 @@
+//! Decides when old records, idle producers and the ids of deleted topics go.
+//!
+//! Compaction visits one core at a time, so a single key map is all that the budget has to hold.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Broker;
+use crate::cluster::metadata::{Command, Metadata};
+use crate::replica::manager::Core;
+
+/// The first check of retention comes this soon after the start, if its interval is longer.
+const FIRST_CHECK: Duration = Duration::from_secs(30);
+
+/// How often a core looks for a cause to check retention early.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+const COUNT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often producers expire while the node is near its limit of them.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(5);
+const FORGET_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Broker {
+    /// Runs on every core.
+    pub(crate) async fn run_cleaner(self: Rc<Self>) {
+        let for_all_cores = async {
+            if self.cores.local().is_first() {
+                futures::join!(self.compact(), self.forget_deleted_topics());
+            }
+        };
+        futures::join!(
+            self.enforce_retention(),
+            self.expire_producers(),
+            self.count_producers(),
+            for_all_cores
+        );
+    }
+
+    /// Checks at the interval, when a topic's retention has changed, and while the disk is full.
+    async fn enforce_retention(&self) {
+        let (core, interval) = (self.cores.local(), self.settings.cleaner.retention_interval);
+        let (mut due, mut known) = (core.now() + interval.min(FIRST_CHECK), core.metadata());
+        loop {
+            core.sleep(due.saturating_sub(core.now()).min(LOOK_INTERVAL)).await;
+            let before = std::mem::replace(&mut known, core.metadata());
+            if core.now() >= due || core.store.is_disk_full() || is_reconfigured(&before, &known) {
+                core.enforce_retention().await;
+                due = core.now().saturating_add(interval);
+            }
+        }
+    }
+
+    async fn expire_producers(&self) {
+        let (core, cleaner) = (self.cores.local(), self.settings.cleaner);
+        loop {
+            core.sleep(cleaner.producer_interval).await;
+            core.expire_producers(cleaner.producer_idle_ms);
+        }
+    }
+
+    /// Near the limit, no producer that could be forgotten may keep a new one out for long.
+    async fn count_producers(&self) {
+        let (core, count_max) = (self.cores.local(), self.settings.security.producers_max);
+        let mut relieved_at = core.now();
+        loop {
+            let count = core.store.count_producers();
+            if count >= count_max - count_max / 8 && core.now() >= relieved_at + CROWDED_INTERVAL {
+                relieved_at = core.now();
+                core.expire_producers(self.settings.cleaner.producer_idle_ms);
+                core.store.expire_finished_producers();
+                core.store.count_producers();
+                if let refused @ 1.. = core.take_refused_producers() {
+                    tracing::warn!(
+                        "refused {refused} batch(es) of new idempotent producers, as this node's \
+                         partitions remember {count}; reuse producers, lower \
+                         producer.id.expiration.ms, or raise producer.id.max.count"
+                    );
+                }
+            }
+            core.sleep(COUNT_INTERVAL).await;
+        }
+    }
+
+    async fn compact(&self) {
+        let key_bytes_max = self.settings.budget.key_map_bytes;
+        let sweep = move |core: Rc<Core>| async move { core.compact(key_bytes_max).await };
+        loop {
+            let worked = self.cores.visit_each(sweep).await;
+            if !worked.is_some_and(|cores| cores.contains(&true)) {
+                self.cores.local().sleep(self.settings.cleaner.backoff).await;
+            }
+        }
+    }
+
+    /// The metadata names a deleted topic until no crash can bring any of its logs back.
+    async fn forget_deleted_topics(&self) {
+        let core = self.cores.local();
+        loop {
+            core.sleep(FORGET_INTERVAL).await;
+            if core.metadata().deleted(core.node).is_empty() {
+                continue;
+            }
+            let purged = |core: Rc<Core>| async move { core.purged_topics().await };
+            let by_core = self.cores.visit_each(purged).await.unwrap_or_default();
+            let by_all: Option<BTreeSet<_>> = by_core.into_iter().reduce(|all, one| &all & &one);
+            if let Some(topics) = by_all.filter(|topics| !topics.is_empty()) {
+                // After a failure, the next turn tries again.
+                self.proposer.propose(vec![Command::ForgetTopics(core.node, topics)]).await;
+            }
+        }
+    }
+}
+
+/// Whether any topic that both snapshots have has other settings in `new`.
+fn is_reconfigured(old: &Arc<Metadata>, new: &Arc<Metadata>) -> bool {
+    !Arc::ptr_eq(old, new)
+        && new.topics().any(|topic| match old.topic_by_id(topic.id) {
+            Some(before) => !Arc::ptr_eq(before, topic) && before.overrides != topic.overrides,
+            None => false,
+        })
+}

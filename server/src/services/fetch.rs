@@ -1,0 +1,285 @@
+//! Reads records for a consumer, waiting for them if it asks to.
+//!
+//! A fetch holds no memory while it waits. It reserves before it reads, and asks for less when
+//! memory is scarce, so that any number of consumers make progress.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flushline_records::batch::{self, Header};
+use flushline_records::{LeaderEpoch, Offset, PartitionId};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Named, Session};
+use crate::api_error::ApiError;
+use crate::cluster::metadata::Action;
+use crate::quota::memory::Permit;
+use crate::replica::manager::{Batches, Core, Extent, Isolation, Read};
+use crate::replica::partition::Arrivals;
+
+const WAIT_MAX: Duration = Duration::from_secs(300);
+
+/// A waiting fetch keeps its request's memory. This often, it looks whether others need that.
+const WAIT_STEP: Duration = Duration::from_secs(1);
+
+/// What a fetch may read, beside one batch, when half of the memory for responses is in use.
+const SCARCE_BYTES: usize = 256 << 10;
+
+/// One partition of a fetch.
+pub(crate) struct Wanted<'a> {
+    pub(crate) partition: Named<'a>,
+    pub(crate) from: Offset,
+    pub(crate) bytes_max: usize,
+}
+
+pub(crate) struct FetchLimits {
+    pub(crate) bytes_min: usize,
+    pub(crate) bytes_max: usize,
+    pub(crate) wait_max: Duration,
+    pub(crate) isolation: Isolation,
+}
+
+pub(crate) struct Fetched {
+    /// In the order of the request.
+    pub(crate) partitions: Vec<Result<(Extent, Batches), ApiError>>,
+    /// Keep it for as long as the records.
+    pub(crate) memory: Option<Permit>,
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    partition: PartitionId,
+    epoch: Option<LeaderEpoch>,
+    from: Offset,
+    bytes_max: usize,
+}
+
+struct Fetch<'a> {
+    session: &'a Session,
+    cursors: Vec<Result<Cursor, ApiError>>,
+    bytes_max: usize,
+    isolation: Isolation,
+}
+
+impl Session {
+    pub(crate) async fn fetch(
+        &self,
+        wanted: impl Iterator<Item = Wanted<'_>>,
+        limits: FetchLimits,
+    ) -> Fetched {
+        let mut started = self.core().now();
+        let metadata = self.metadata();
+        let cursor = |Wanted { partition: named, from, bytes_max }: Wanted| {
+            Ok(Cursor {
+                partition: self.resolve(Action::Read, named, &metadata)?,
+                epoch: named.epoch,
+                from,
+                bytes_max,
+            })
+        };
+        let bytes_max = limits.bytes_max.min(self.settings().fetch_bytes_max);
+        let (cursors, isolation) = (wanted.map(cursor).collect(), limits.isolation);
+        let fetch = Fetch { session: self, cursors, bytes_max, isolation };
+        let elections = metadata.elections();
+        drop(metadata);
+
+        let may_wait = limits.bytes_min > 0 && !limits.wait_max.is_zero();
+        let arrivals = may_wait.then(|| Arrivals::new(limits.bytes_min));
+        let mut fetched = fetch.attempt(arrivals.clone()).await;
+        if let Some(arrivals) = arrivals
+            && fetched.bytes() < limits.bytes_min
+            && fetch.is_caught_up(&fetched)
+        {
+            arrivals.add(fetched.bytes());
+            let deadline = Instant::now() + limits.wait_max.min(WAIT_MAX);
+            if isolation == Isolation::Committed {
+                // A marker of a few bytes can set any number free.
+                if fetched.partitions.iter().flatten().any(|(it, _)| it.stable < it.high_watermark)
+                {
+                    arrivals.add(limits.bytes_min - fetched.bytes() - 1);
+                }
+                let known = fetched.into_stable_offsets();
+                fetch.wait_for_commits(known, arrivals, deadline).await;
+            } else {
+                drop(fetched);
+                self.wait_for(&arrivals, deadline).await;
+            }
+            started = self.core().now();
+            fetched = fetch.attempt(None).await;
+        }
+
+        fetched.refuse_false_ends();
+        self.soften(elections, &mut fetched.partitions).await;
+        fetch.count(&fetched);
+        let latency = self.core().now().saturating_sub(started);
+        self.core().fetch_latencies.borrow_mut().record(latency);
+        fetched
+    }
+
+    /// Returns whether enough has arrived.
+    async fn wait_for(&self, arrivals: &Arrivals, deadline: Instant) -> bool {
+        let memory = self.memory();
+        let patience = async {
+            loop {
+                sleep_until(deadline.min(Instant::now() + WAIT_STEP)).await;
+                let is_needed = memory.small_queries.is_short() || memory.large_queries.is_short();
+                if is_needed || Instant::now() >= deadline {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = arrivals.enough() => Instant::now() < deadline,
+            () = self.ended() => false,
+            () = patience => false,
+        }
+    }
+}
+
+impl Fetch<'_> {
+    /// Records that arrive behind an open transaction do not end this wait.
+    async fn wait_for_commits(
+        &self,
+        known: Vec<Option<Offset>>,
+        mut arrivals: Arc<Arrivals>,
+        deadline: Instant,
+    ) {
+        while self.session.wait_for(&arrivals, deadline).await {
+            arrivals = Arrivals::new(1);
+            if self.survey(Some(arrivals.clone())).await.into_stable_offsets() != known {
+                break;
+            }
+        }
+    }
+
+    async fn attempt(&self, arrivals: Option<Arc<Arrivals>>) -> Fetched {
+        let mut fetched = self.survey(arrivals).await;
+        let behind: Vec<(usize, Cursor, Offset)> = (self.cursors.iter().zip(&fetched.partitions))
+            .enumerate()
+            .filter_map(|(place, pair)| match pair {
+                (Ok(cursor), Ok((extent, _))) => Some((place, *cursor, extent.end(self.isolation))),
+                _ => None,
+            })
+            .filter(|(_, cursor, below)| cursor.from < *below)
+            .collect();
+        let Some(&(first, first_cursor, _)) = behind.first() else { return fetched };
+
+        let asked = behind.iter().map(|(_, cursor, _)| cursor.bytes_max).sum::<usize>();
+        let (mut permit, allowed) = self.reserve(asked, first_cursor.partition).await;
+        let cores = &self.session.broker.cores;
+        let mut shares = cores.shares();
+        for &(place, Cursor { partition, from, bytes_max, .. }, below) in &behind {
+            let (allowance, is_first) = (allowed / behind.len(), place == first);
+            let read = Read { partition, from, below, bytes_max, allowance, is_first };
+            shares.push(partition, place, read);
+        }
+        let isolation = self.isolation;
+        let read = move |core: Rc<Core>, reads| async move { core.read_as(reads, isolation).await };
+        let collect = |place: usize, result| match (&mut fetched.partitions[place], result) {
+            (Ok((_, records)), Ok(read)) => *records = read,
+            (partition, Err(refusal)) => *partition = Err(refusal),
+            (Err(_), Ok(_)) => {}
+        };
+        cores.gather(shares, read, collect).await;
+
+        fetched.trim_to(self.bytes_max);
+        permit.shrink_to(fetched.bytes());
+        fetched.memory = Some(permit);
+        fetched
+    }
+
+    /// Each partition's extent, with no records yet.
+    async fn survey(&self, arrivals: Option<Arc<Arrivals>>) -> Fetched {
+        let cores = &self.session.broker.cores;
+        let mut shares = cores.shares();
+        let mut partitions = Vec::with_capacity(self.cursors.len());
+        for (place, cursor) in self.cursors.iter().enumerate() {
+            if let Ok(cursor) = cursor {
+                shares.push(cursor.partition, place, *cursor);
+            }
+            partitions.push(Err(cursor.as_ref().err().cloned().unwrap_or(ApiError::Stopping)));
+        }
+        let survey = move |core: Rc<Core>, cursors: Vec<Cursor>| async move {
+            let one = |at: Cursor| core.survey(at.partition, at.epoch, at.from, arrivals.as_ref());
+            cursors.into_iter().map(one).collect()
+        };
+        let collect = |place: usize, extent: Result<Extent, _>| {
+            partitions[place] = extent.map(|extent| (extent, Batches::default()));
+        };
+        cores.gather(shares, survey, collect).await;
+        Fetched { partitions, memory: None }
+    }
+
+    /// Reserves for up to `asked` bytes and for one batch of `first`, which may exceed every
+    /// limit. Returns how many bytes may be read beside that batch.
+    async fn reserve(&self, asked: usize, first: PartitionId) -> (Permit, usize) {
+        let pool = &self.session.memory().responses;
+        let defaults = self.session.settings().topic_defaults;
+        let metadata = self.session.metadata();
+        let settings = metadata.topic_by_id(first.topic()).map(|t| defaults.with(&t.overrides));
+        let batch_bytes = settings.unwrap_or(defaults).batch_bytes_max();
+
+        let plentiful = pool.free_bytes().saturating_sub(pool.capacity() / 2);
+        let allowed = plentiful.min(pool.capacity() / 8).max(SCARCE_BYTES);
+        let allowed = allowed.min(asked).min(self.bytes_max);
+        (pool.reserve(allowed + batch_bytes).await, allowed)
+    }
+
+    fn count(&self, fetched: &Fetched) {
+        self.session.metrics().bytes_out_total.increment(fetched.bytes() as u64);
+        let bytes_out = &mut self.session.tally().bytes_out;
+        for pair in self.cursors.iter().zip(&fetched.partitions) {
+            if let (Ok(cursor), Ok((_, Batches { bytes: records, .. }))) = pair
+                && !records.is_empty()
+            {
+                *bytes_out.entry(cursor.partition.topic()).or_default() += records.len() as u64;
+            }
+        }
+    }
+
+    /// Whether only new records could add to the answer.
+    fn is_caught_up(&self, fetched: &Fetched) -> bool {
+        let mut partitions = self.cursors.iter().zip(&fetched.partitions).peekable();
+        partitions.peek().is_some()
+            && partitions.all(|pair| {
+                let (Ok(cursor), Ok((extent, records))) = pair else { return false };
+                let last =
+                    batch::split(&records.bytes).last().and_then(|last| Header::new(last).ok());
+                last.map_or(cursor.from, Header::next_offset) >= extent.end(self.isolation)
+            })
+    }
+}
+
+impl Fetched {
+    fn bytes(&self) -> usize {
+        self.partitions.iter().flatten().map(|(_, records)| records.bytes.len()).sum()
+    }
+
+    fn into_stable_offsets(self) -> Vec<Option<Offset>> {
+        self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.stable)).collect()
+    }
+
+    /// An empty answer tells a consumer that it has read everything. A leader that does not know
+    /// its end yet has it ask again, with the one refusal of a fetch that every client retries.
+    fn refuse_false_ends(&mut self) {
+        for partition in &mut self.partitions {
+            if matches!(partition, Ok((extent, read)) if extent.may_be_short && read.bytes.is_empty())
+            {
+                *partition = Err(ApiError::NotLeader);
+            }
+        }
+    }
+
+    /// Cores read side by side, so a large first batch can leave no room for what the others read.
+    fn trim_to(&mut self, bytes_max: usize) {
+        let mut total = 0;
+        for (_, records) in self.partitions.iter_mut().flatten() {
+            if total > 0 && total + records.bytes.len() > bytes_max {
+                *records = Batches::default();
+            }
+            total += records.bytes.len();
+        }
+    }
+}
