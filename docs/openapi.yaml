@@ -155,7 +155,7 @@ components:
 
   responses:
     Stored:
-      description: Every record that was not skipped has met the topic's flush rule.
+      description: Every record that was not skipped is acknowledged. By default, it is synced to disk.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Stored" }
@@ -192,7 +192,7 @@ components:
           type: integer
           description: The status, or 40401 for a missing topic and 40402 for a missing partition.
         message: { type: string }
-        line: { type: integer, description: "Of the decompressed body, from 1." }
+        line: { type: integer, description: "The line in the decompressed body, counted from 1." }
     Stored:
       type: object
       required: [records, offsets]
@@ -200,7 +200,7 @@ components:
         records: { type: integer }
         offsets:
           type: array
-          description: Runs of records at consecutive offsets.
+          description: Ranges of records at consecutive offsets.
           items:
             type: object
             properties:
