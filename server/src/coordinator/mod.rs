@@ -1,4 +1,7 @@
-//! The group and transaction coordinators, and the runtime that keeps their state in internal topics.
+//! The group and transaction coordinators, and the runtime that keeps their state in internal
+//! topics.
+//!
+//! Imports go one way: `transactions > groups > runtime`.
 
 pub(crate) mod groups;
 pub(crate) mod runtime;

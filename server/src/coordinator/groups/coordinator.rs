@@ -1,7 +1,6 @@
-//! The groups that one partition of `__consumer_offsets` holds, as a state machine.
+//! The state machine for the groups in one partition of `__consumer_offsets`.
 //!
-//! Replaying that partition's records gives the same offsets, and each group's last stored
-//! generation.
+//! Replaying the partition gives the same offsets, and each group's last stored generation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,18 +9,18 @@ use std::time::Duration;
 use flushline_records::batch::{Marker, Transaction};
 use flushline_records::{PartitionId, TopicId};
 
-use super::membership::{Interest, Membership};
+use super::context::{Context, Reply, Usage};
+use super::membership::{Membership, Subscriptions};
 use super::offsets::Offsets;
-use super::record::{self, Change, Roster};
-use super::turn::{Reply, Turn, Usage};
+use super::record::{self, Change, GroupMetadata};
 use super::{
     Assigned, Claim, Committed, Described, GroupError, Join, Joined, Listed, Name, Outcome, State,
     SyncUp,
 };
 use crate::cluster::metadata::Metadata;
-use crate::coordinator::runtime::{Entry, Replay, Unreadable};
+use crate::coordinator::runtime::{DecodeError, LogEntry, Replay};
 
-/// What a group costs in memory beside its id, members and offsets.
+/// The memory charged for a group, in addition to its id, members and offsets.
 const GROUP_BYTES: usize = 2048;
 
 struct Group {
@@ -30,33 +29,33 @@ struct Group {
 }
 
 /// The groups in which each producer's open transaction has offsets.
-type Involved = BTreeMap<i64, BTreeSet<Name>>;
+type GroupsByProducer = BTreeMap<i64, BTreeSet<Name>>;
 
-/// What a partition's records say of each group.
+/// The groups of a partition that is being replayed.
 #[derive(Default)]
-pub(super) struct Stored {
-    groups: BTreeMap<Name, (Option<Roster>, Offsets)>,
-    involved: Involved,
+pub(super) struct GroupReplay {
+    groups: BTreeMap<Name, (Option<GroupMetadata>, Offsets)>,
+    groups_by_producer: GroupsByProducer,
 }
 
-impl Replay for Stored {
+impl Replay for GroupReplay {
     fn record(
         &mut self,
         producer: Option<i64>,
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), DecodeError> {
         let (group, change) = record::read(key, value)?;
-        let (roster, offsets) = self.groups.entry(group.clone()).or_default();
+        let (group_metadata, offsets) = self.groups.entry(group.clone()).or_default();
         match (change, producer) {
-            (Change::Roster(new), _) => *roster = new,
+            (Change::GroupMetadata(new), _) => *group_metadata = new,
             (Change::Offset(partition, Some(pending)), Some(producer)) => {
                 offsets.apply_pending(producer, partition, pending);
-                self.involved.entry(producer).or_default().insert(group.clone());
+                self.groups_by_producer.entry(producer).or_default().insert(group.clone());
             }
             (Change::Offset(partition, committed), _) => offsets.apply(partition, committed),
         }
-        if roster.is_none() && offsets.is_empty() {
+        if group_metadata.is_none() && offsets.is_empty() {
             self.groups.remove(&group);
         }
         Ok(())
@@ -64,26 +63,29 @@ impl Replay for Stored {
 
     fn marker(&mut self, marker: Marker) {
         let producer = marker.transaction().producer();
-        for group in self.involved.remove(&producer).into_iter().flatten() {
+        for group in self.groups_by_producer.remove(&producer).into_iter().flatten() {
             if let Some((_, offsets)) = self.groups.get_mut(&group) {
-                offsets.apply_end(producer, marker.decision());
+                offsets.apply_marker(producer, marker.decision());
             }
         }
     }
 }
 
-impl Stored {
-    /// No limit applies to what was stored.
-    pub(super) fn finish(self, turn: &mut Turn) -> Coordinator {
-        let mut coordinator = Coordinator { involved: self.involved, ..Coordinator::default() };
-        for (id, (roster, offsets)) in self.groups {
+impl GroupReplay {
+    /// Limits are not enforced here, so stored groups load even after a limit was lowered.
+    pub(super) fn finish(self, ctx: &mut Context) -> GroupCoordinator {
+        let mut coordinator = GroupCoordinator {
+            groups_by_producer: self.groups_by_producer,
+            ..GroupCoordinator::default()
+        };
+        for (id, (group_metadata, offsets)) in self.groups {
             let partitions =
-                offsets.iter().map(|(partition, _)| partition).chain(offsets.unstable());
+                offsets.iter().map(|(partition, _)| partition).chain(offsets.unstable_partitions());
             coordinator.topics.extend(partitions.map(PartitionId::topic));
-            coordinator.change(&id, turn, |group, turn| {
+            coordinator.update_group(&id, ctx, |group, ctx| {
                 group.offsets = offsets;
-                if let Some(roster) = roster {
-                    group.membership = Membership::restore(id.clone(), roster, turn.now);
+                if let Some(group_metadata) = group_metadata {
+                    group.membership = Membership::restore(id.clone(), group_metadata, ctx.now);
                 }
             });
         }
@@ -92,21 +94,23 @@ impl Stored {
 }
 
 #[derive(Default)]
-pub(super) struct Coordinator {
+pub(super) struct GroupCoordinator {
     groups: BTreeMap<Name, Group>,
-    alarms: BTreeSet<(Duration, Name)>,
+    /// Each group that has a timeout, ordered by the earliest.
+    timeouts: BTreeSet<(Duration, Name)>,
     /// Every topic in which some group may have an offset.
     topics: BTreeSet<TopicId>,
-    involved: Involved,
+    groups_by_producer: GroupsByProducer,
 }
 
-impl Coordinator {
-    pub(super) fn join(&mut self, id: &Name, join: Join, reply: Reply<Joined>, turn: &mut Turn) {
-        let admitted = if join.member.is_empty() { self.check_room(id, turn) } else { Ok(()) };
-        match admitted {
-            Ok(()) => self.change(id, turn, |group, turn| group.membership.join(join, reply, turn)),
-            Err(error) => turn.answer(reply, Err(error)),
+impl GroupCoordinator {
+    pub(super) fn join(&mut self, id: &Name, join: Join, reply: Reply<Joined>, ctx: &mut Context) {
+        if join.member.is_empty()
+            && let Err(error) = self.check_group_limits(id, ctx)
+        {
+            return ctx.respond(reply, Err(error));
         }
+        self.update_group(id, ctx, |group, ctx| group.membership.join(join, reply, ctx));
     }
 
     pub(super) fn sync(
@@ -114,19 +118,19 @@ impl Coordinator {
         id: &Name,
         sync: SyncUp,
         reply: Reply<Assigned>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) {
-        self.change(id, turn, |group, turn| group.membership.sync(sync, reply, turn));
+        self.update_group(id, ctx, |group, ctx| group.membership.sync(sync, reply, ctx));
     }
 
-    pub(super) fn heartbeat(&mut self, id: &Name, claim: &Claim, turn: &mut Turn) -> Outcome<()> {
-        self.change(id, turn, |group, turn| group.membership.heartbeat(claim, turn))
+    pub(super) fn heartbeat(&mut self, id: &Name, claim: &Claim, ctx: &mut Context) -> Outcome<()> {
+        self.update_group(id, ctx, |group, ctx| group.membership.heartbeat(claim, ctx))
     }
 
-    pub(super) fn leave(&mut self, id: &Name, claim: &Claim, turn: &mut Turn) -> Outcome<()> {
+    pub(super) fn leave(&mut self, id: &Name, claim: &Claim, ctx: &mut Context) -> Outcome<()> {
         let Claim { member, instance, .. } = claim;
-        self.change(id, turn, |group, turn| {
-            group.membership.leave(member, instance.as_deref(), turn)
+        self.update_group(id, ctx, |group, ctx| {
+            group.membership.leave(member, instance.as_deref(), ctx)
         })
     }
 
@@ -136,39 +140,43 @@ impl Coordinator {
         claim: &Claim,
         offsets: BTreeMap<PartitionId, Committed>,
         transaction: Option<Transaction>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<()> {
         if claim.generation >= 0 && !self.groups.contains_key(id) {
             return Err(GroupError::UnknownGroup);
         }
-        self.check_room(id, turn)?;
+        self.check_group_limits(id, ctx)?;
         let has_offsets = !offsets.is_empty();
         self.topics.extend(offsets.keys().map(|partition| partition.topic()));
-        self.change(id, turn, |group, turn| {
+        self.update_group(id, ctx, |group, ctx| {
             match transaction {
-                Some(_) => group.membership.admit_transactional(claim, turn)?,
-                None => group.membership.admit_commit(claim, turn)?,
+                Some(_) => group.membership.validate_transactional_commit(claim, ctx)?,
+                None => group.membership.validate_commit(claim, ctx)?,
             }
-            group.offsets.commit(id, offsets, transaction, turn)
+            group.offsets.commit(id, offsets, transaction, ctx)
         })?;
         if let Some(transaction) = transaction.filter(|_| has_offsets) {
-            self.involved.entry(transaction.producer()).or_default().insert(id.clone());
+            self.groups_by_producer.entry(transaction.producer()).or_default().insert(id.clone());
         }
         Ok(())
     }
 
-    /// Writes the marker, and lets the offsets of its transaction count or go.
-    pub(super) fn end_transaction(&mut self, marker: Marker, turn: &mut Turn) -> Outcome<()> {
-        if turn.log.write(Entry::Marker(marker))? {
+    /// Writes the marker, then commits or discards the transaction's pending offsets. A duplicate
+    /// marker changes nothing.
+    pub(super) fn end_transaction(&mut self, marker: Marker, ctx: &mut Context) -> Outcome<()> {
+        if ctx.log.write(LogEntry::Marker(marker))? {
             let (producer, decision) = (marker.transaction().producer(), marker.decision());
-            for id in self.involved.remove(&producer).into_iter().flatten() {
-                self.change(&id, turn, |group, _| group.offsets.apply_end(producer, decision));
+            for id in self.groups_by_producer.remove(&producer).into_iter().flatten() {
+                self.update_group(&id, ctx, |group, _| {
+                    group.offsets.apply_marker(producer, decision)
+                });
             }
         }
         Ok(())
     }
 
-    /// The offsets that a group has among `wanted`, or all that it has.
+    /// A group's offsets for the `wanted` partitions, or for all. With `must_be_stable`, a
+    /// partition that has a pending transactional commit gets [`GroupError::Unstable`] (KIP-447).
     pub(super) fn offsets(
         &self,
         id: &Name,
@@ -177,7 +185,7 @@ impl Coordinator {
     ) -> BTreeMap<PartitionId, Outcome<Committed>> {
         let Some(Group { offsets, .. }) = self.groups.get(id) else { return BTreeMap::new() };
         let is_wanted = |at: &_| wanted.as_ref().is_none_or(|wanted| wanted.contains(at));
-        let unstable = offsets.unstable().filter(|at| must_be_stable && is_wanted(at));
+        let unstable = offsets.unstable_partitions().filter(|at| must_be_stable && is_wanted(at));
         let unstable: Vec<_> = unstable.map(|at| (at, Err(GroupError::Unstable))).collect();
         let wanted = wanted.unwrap_or_else(|| offsets.iter().map(|(at, _)| at).collect());
         let found = wanted.into_iter().filter_map(|at| Some((at, Ok(offsets.get(at)?.clone()))));
@@ -192,30 +200,30 @@ impl Coordinator {
         })
     }
 
-    /// Deletes offsets, given with their topics' names. Returns those that members depend on,
-    /// which stay.
+    /// Deletes the offsets of `partitions`, each given with its topic's name. Keeps and returns
+    /// those whose topic a member subscribes to (KIP-496).
     pub(super) fn delete_offsets(
         &mut self,
         id: &Name,
         partitions: BTreeMap<PartitionId, Name>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<BTreeSet<PartitionId>> {
-        let interest = self.group(id)?.membership.interest();
-        if matches!(interest, Interest::Unknown) {
+        let subscriptions = self.group(id)?.membership.subscriptions();
+        if matches!(subscriptions, Subscriptions::Unknown) {
             return Err(GroupError::NotEmpty);
         }
-        let kept = partitions.iter().filter(|(_, topic)| interest.covers(topic));
+        let kept = partitions.iter().filter(|(_, topic)| subscriptions.includes(topic));
         let kept: BTreeSet<_> = kept.map(|(&partition, _)| partition).collect();
-        let doomed = |at, _: Option<&_>| partitions.contains_key(&at) && !kept.contains(&at);
-        self.change(id, turn, |group, turn| group.offsets.delete(id, doomed, turn))?;
+        let should_delete = |at, _: Option<&_>| partitions.contains_key(&at) && !kept.contains(&at);
+        self.update_group(id, ctx, |group, ctx| group.offsets.delete(id, should_delete, ctx))?;
         Ok(kept)
     }
 
-    pub(super) fn delete(&mut self, id: &Name, turn: &mut Turn) -> Outcome<()> {
+    pub(super) fn delete(&mut self, id: &Name, ctx: &mut Context) -> Outcome<()> {
         if self.group(id)?.membership.state() != State::Empty {
             return Err(GroupError::NotEmpty);
         }
-        self.change(id, turn, |group, turn| group.erase(id, turn))
+        self.update_group(id, ctx, |group, ctx| group.erase(id, ctx))
     }
 
     pub(super) fn describe(&self, id: &Name) -> Outcome<Described> {
@@ -226,29 +234,28 @@ impl Coordinator {
         self.groups.values().map(|group| group.membership.list()).collect()
     }
 
-    /// When [`Self::ring`] next has something to do.
-    pub(super) fn alarm(&self) -> Option<Duration> {
-        self.alarms.first().map(|&(at, _)| at)
+    /// When [`Self::handle_timeouts`] should next run.
+    pub(super) fn next_timeout(&self) -> Option<Duration> {
+        self.timeouts.first().map(|&(at, _)| at)
     }
 
-    /// Acts on the timeouts that have ended.
-    pub(super) fn ring(&mut self, turn: &mut Turn) {
-        let due = self.alarms.iter().take_while(|&&(at, _)| at <= turn.now);
+    pub(super) fn handle_timeouts(&mut self, ctx: &mut Context) {
+        let due = self.timeouts.iter().take_while(|&&(at, _)| at <= ctx.now);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            self.change(&id, turn, |group, turn| group.membership.ring(turn));
+            self.update_group(&id, ctx, |group, ctx| group.membership.handle_timeouts(ctx));
         }
     }
 
     /// Whether [`Self::expire`] may find offsets of a deleted topic.
-    pub(super) fn has_orphans(&self, metadata: &Metadata) -> bool {
+    pub(super) fn has_deleted_topics(&self, metadata: &Metadata) -> bool {
         self.topics.iter().any(|&topic| metadata.topic_by_id(topic).is_none())
     }
 
-    /// Deletes offsets that have outlived their topic or their retention, and then the groups
-    /// that have nothing left. What the log refuses is left for the next time.
-    pub(super) fn expire(&mut self, metadata: &Metadata, turn: &mut Turn) {
+    /// Deletes the offsets of deleted topics and those past their retention, then the groups that
+    /// are left with nothing. If the log rejects a write, the next check tries again.
+    pub(super) fn expire(&mut self, metadata: &Metadata, ctx: &mut Context) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            let _ = self.change(&id, turn, |group, turn| group.expire(&id, metadata, turn));
+            let _ = self.update_group(&id, ctx, |group, ctx| group.expire(&id, metadata, ctx));
         }
         self.topics.retain(|&topic| metadata.topic_by_id(topic).is_some());
     }
@@ -257,50 +264,54 @@ impl Coordinator {
         self.groups.get(id).ok_or(GroupError::UnknownGroup)
     }
 
-    /// Whether the group exists or may be created.
-    fn check_room(&self, id: &Name, turn: &Turn) -> Outcome<()> {
+    /// Succeeds if the group exists, or if the limits allow another.
+    fn check_group_limits(&self, id: &Name, ctx: &Context) -> Outcome<()> {
         if self.groups.contains_key(id) {
             Ok(())
-        } else if turn.usage.groups.load(Relaxed) >= turn.settings.groups_max {
+        } else if ctx.usage.groups.load(Relaxed) >= ctx.settings.groups_max {
             Err(GroupError::Full("group.max.count"))
         } else {
-            turn.check_room(GROUP_BYTES)
+            ctx.check_memory(GROUP_BYTES)
         }
     }
 
-    /// Gives back what the groups hold of the limits.
+    /// Subtracts these groups from `usage`.
     pub(super) fn unload(self, usage: &Usage) {
         usage.groups.fetch_sub(self.groups.len(), Relaxed);
         let bytes = self.groups.iter().map(|(id, group)| group.bytes(id));
         usage.bytes.fetch_sub(bytes.sum(), Relaxed);
     }
 
-    /// Every change passes through here, which keeps the alarms and the usage true. A group
-    /// exists for as long as it holds anything.
-    fn change<T>(
+    /// Every change to a group goes through here, which keeps `timeouts` and the usage counters in
+    /// step. The group is created if it is missing, and removed if it ends up holding nothing.
+    fn update_group<T>(
         &mut self,
         id: &Name,
-        turn: &mut Turn,
-        work: impl FnOnce(&mut Group, &mut Turn) -> T,
+        ctx: &mut Context,
+        work: impl FnOnce(&mut Group, &mut Context) -> T,
     ) -> T {
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(id));
-        let (old_alarm, old_bytes) = (group.membership.alarm(), group.bytes(id));
-        let result = work(group, turn);
+        let (old_timeout, old_bytes) = (group.membership.next_timeout(), group.bytes(id));
+        let result = work(group, ctx);
         let bytes = group.bytes(id);
-        let alarm = group.membership.alarm().filter(|_| bytes > 0);
+        let next_timeout = group.membership.next_timeout().filter(|_| bytes > 0);
         if bytes == 0 {
             self.groups.remove(id);
         }
 
-        if alarm != old_alarm {
-            old_alarm.map(|at| self.alarms.remove(&(at, id.clone())));
-            self.alarms.extend(alarm.map(|at| (at, id.clone())));
+        if next_timeout != old_timeout {
+            if let Some(at) = old_timeout {
+                self.timeouts.remove(&(at, id.clone()));
+            }
+            if let Some(at) = next_timeout {
+                self.timeouts.insert((at, id.clone()));
+            }
         }
         if bytes != old_bytes {
-            // Adding a difference that has wrapped around subtracts.
+            // A negative difference wraps around, so adding it subtracts.
             let groups = usize::from(bytes > 0).wrapping_sub(usize::from(old_bytes > 0));
-            turn.usage.groups.fetch_add(groups, Relaxed);
-            turn.usage.bytes.fetch_add(bytes.wrapping_sub(old_bytes), Relaxed);
+            ctx.usage.groups.fetch_add(groups, Relaxed);
+            ctx.usage.bytes.fetch_add(bytes.wrapping_sub(old_bytes), Relaxed);
         }
         result
     }
@@ -311,37 +322,38 @@ impl Group {
         Self { membership: Membership::new(id.clone()), offsets: Offsets::default() }
     }
 
-    /// Zero if it holds nothing.
+    /// The memory charged for the group, or zero if the group holds nothing.
     fn bytes(&self, id: &Name) -> usize {
         match self.membership.bytes() + self.offsets.bytes() {
-            0 if !self.membership.has_history() => 0,
+            0 if !self.membership.has_had_members() => 0,
             bytes => GROUP_BYTES + id.len() + bytes,
         }
     }
 
-    /// An offset's retention runs from its commit or from when the last member left, whichever
-    /// is later, and not at all while a member subscribes to its topic.
-    fn expire(&mut self, id: &Name, metadata: &Metadata, turn: &mut Turn) -> Outcome<()> {
-        let (interest, emptied_ms) = (self.membership.interest(), self.membership.emptied_ms());
-        let (now_ms, retention_ms) = (turn.expiry_ms, turn.settings.retention_ms);
-        let is_over = |partition: PartitionId, stable: Option<&Committed>| {
+    /// An offset's retention counts from its commit or from when the last member left, whichever is
+    /// later. It does not expire while a member subscribes to its topic (KIP-211).
+    fn expire(&mut self, id: &Name, metadata: &Metadata, ctx: &mut Context) -> Outcome<()> {
+        let (subscriptions, emptied_ms) =
+            (self.membership.subscriptions(), self.membership.emptied_ms());
+        let (now_ms, retention_ms) = (ctx.expiry_ms, ctx.settings.retention_ms);
+        let is_expired = |partition: PartitionId, stable: Option<&Committed>| {
             let is_old = stable.is_some_and(|committed| {
                 let since_ms = committed.committed_ms.max(emptied_ms.unwrap_or(0));
                 now_ms - since_ms >= committed.retention_ms.unwrap_or(retention_ms)
             });
             let topic = metadata.topic_by_id(partition.topic());
-            topic.is_none_or(|topic| is_old && !interest.covers(&topic.name))
+            topic.is_none_or(|topic| is_old && !subscriptions.includes(&topic.name))
         };
-        self.offsets.delete(id, is_over, turn)?;
-        if self.offsets.is_empty() && self.membership.is_deserted() {
-            self.erase(id, turn)?;
+        self.offsets.delete(id, is_expired, ctx)?;
+        if self.offsets.is_empty() && self.membership.has_no_members() {
+            self.erase(id, ctx)?;
         }
         Ok(())
     }
 
-    fn erase(&mut self, id: &Name, turn: &mut Turn) -> Outcome<()> {
-        self.offsets.delete(id, |_, _| true, turn)?;
-        turn.log.append(&[record::roster(id, None)])?;
+    fn erase(&mut self, id: &Name, ctx: &mut Context) -> Outcome<()> {
+        self.offsets.delete(id, |_, _| true, ctx)?;
+        ctx.log.append(&[record::group_metadata(id, None)])?;
         *self = Self::new(id);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Why a call about a group was refused.
+//! The errors of the group coordinator. `kafka/groups` maps them to error codes.
 
 use crate::api_error::Resource;
 use crate::coordinator::runtime::{CoordinatorError, NAME_BYTES_MAX, Name};
@@ -58,12 +58,12 @@ pub(crate) enum GroupError {
 }
 
 impl From<CoordinatorError> for GroupError {
-    fn from(trouble: CoordinatorError) -> Self {
-        match trouble {
+    fn from(error: CoordinatorError) -> Self {
+        match error {
             CoordinatorError::Loading => Self::Loading,
             CoordinatorError::Unavailable => Self::Unavailable,
             CoordinatorError::NotCoordinator => Self::NotCoordinator,
-            CoordinatorError::TransactionOver => Self::NotInTransaction,
+            CoordinatorError::TransactionEnded => Self::NotInTransaction,
             CoordinatorError::Fenced => Self::FencedProducer,
         }
     }

@@ -1,4 +1,4 @@
-//! A group's members, with the tallies that let a join be judged without a walk over them all.
+//! A group's members, with indexes and running totals, so that a join is checked without a scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,20 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use super::{GroupError, Name, Outcome};
 
-/// What a member and each of its protocols cost beside their own bytes, in memory or in a record.
+/// The overhead charged for a member, and for each of its protocols. It covers both memory and the
+/// stored record.
 pub(super) const MEMBER_BYTES: usize = 512;
 const PROTOCOL_BYTES: usize = 96;
 
-/// What a member says of itself when it joins.
+/// The fields of a member's JoinGroup request that the group keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
-    /// Set for a static member, which keeps its place across its own restarts.
+    /// `group.instance.id`. A static member keeps its assignment across its own restarts (KIP-345).
     pub(crate) instance: Option<Name>,
     pub(crate) client_id: Name,
     pub(crate) host: Name,
     pub(crate) session_timeout: Duration,
     pub(crate) rebalance_timeout: Duration,
-    /// Names and metadata, the favourite first.
+    /// Each protocol's name and metadata, in order of preference.
     pub(crate) protocols: Vec<(Name, Bytes)>,
 }
 
@@ -32,7 +33,7 @@ impl Profile {
         found.map(|(_, metadata)| metadata.clone()).unwrap_or_default()
     }
 
-    /// The topics that a consumer subscribes to, unless its metadata is not a consumer's.
+    /// The subscribed topics, or `None` if some metadata is not in the consumer protocol's format.
     pub(super) fn topics(&self) -> Option<BTreeSet<&str>> {
         let mut topics = BTreeSet::new();
         for (_, metadata) in &self.protocols {
@@ -55,9 +56,9 @@ impl Profile {
 pub(super) struct Member {
     pub(super) profile: Profile,
     pub(super) assignment: Bytes,
-    /// When its session ends, unless it is heard from.
+    /// When the session times out, unless it is renewed.
     pub(super) expires: Duration,
-    /// When it must have asked for its assignment, if it has yet to.
+    /// The deadline for SyncGroup, while the member has not sent one in this generation.
     pub(super) sync_by: Option<Duration>,
 }
 
@@ -74,9 +75,10 @@ impl Member {
 #[derive(Default)]
 pub(super) struct Members {
     by_id: BTreeMap<Name, Member>,
+    /// The member id of each `group.instance.id`.
     by_instance: BTreeMap<Name, Name>,
-    /// How many members speak each protocol.
-    speakers: BTreeMap<Name, usize>,
+    /// How many members support each protocol.
+    supporters: BTreeMap<Name, usize>,
     profile_bytes: usize,
     assignment_bytes: usize,
 }
@@ -106,23 +108,26 @@ impl Members {
         self.by_id.iter()
     }
 
-    pub(super) fn holder_of(&self, instance: &str) -> Option<&Name> {
+    pub(super) fn static_member_id(&self, instance: &str) -> Option<&Name> {
         self.by_instance.get(instance)
     }
 
-    /// The member that a caller claims to be.
+    /// Looks a member up. Fails with `FencedInstance` if `instance` now belongs to another member
+    /// id.
     pub(super) fn identify(&self, id: &str, instance: Option<&str>) -> Outcome<&Member> {
-        match instance.map(|instance| self.holder_of(instance)) {
-            Some(None) => Err(GroupError::UnknownMember),
-            Some(Some(holder)) if **holder != *id => Err(GroupError::FencedInstance),
-            _ => self.get(id).ok_or(GroupError::UnknownMember),
+        if let Some(instance) = instance {
+            let static_id = self.static_member_id(instance).ok_or(GroupError::UnknownMember)?;
+            if **static_id != *id {
+                return Err(GroupError::FencedInstance);
+            }
         }
+        self.get(id).ok_or(GroupError::UnknownMember)
     }
 
     pub(super) fn insert(&mut self, id: Name, member: Member) {
         self.remove(&id);
         for name in member.profile.protocol_names() {
-            *self.speakers.entry(name.clone()).or_default() += 1;
+            *self.supporters.entry(name.clone()).or_default() += 1;
         }
         if let Some(instance) = &member.profile.instance {
             self.by_instance.insert(instance.clone(), id.clone());
@@ -135,9 +140,9 @@ impl Members {
     pub(super) fn remove(&mut self, id: &str) -> Option<Member> {
         let member = self.by_id.remove(id)?;
         for name in member.profile.protocol_names() {
-            match self.speakers.get_mut(name) {
-                Some(speakers) if *speakers > 1 => *speakers -= 1,
-                _ => drop(self.speakers.remove(name)),
+            match self.supporters.get_mut(name) {
+                Some(supporters) if *supporters > 1 => *supporters -= 1,
+                _ => drop(self.supporters.remove(name)),
             }
         }
         if let Some(instance) = &member.profile.instance {
@@ -145,22 +150,27 @@ impl Members {
         }
         self.profile_bytes -= member.profile.bytes();
         self.assignment_bytes -= member.assignment.len();
+        debug_assert!(!self.is_empty() || (self.bytes() == 0 && self.supporters.is_empty()));
         Some(member)
     }
 
-    /// Starts a member's session afresh, and returns when that ends.
-    pub(super) fn renew(&mut self, id: &str, now: Duration) -> Option<Duration> {
+    /// Restarts a member's session timeout, and returns the new deadline.
+    pub(super) fn renew_session(&mut self, id: &str, now: Duration) -> Option<Duration> {
         let member = self.by_id.get_mut(id)?;
         member.expires = now + member.profile.session_timeout;
         Some(member.expires)
     }
 
     pub(super) fn expect_syncs(&mut self, by: Option<Duration>) {
-        self.by_id.values_mut().for_each(|member| member.sync_by = by);
+        for member in self.by_id.values_mut() {
+            member.sync_by = by;
+        }
     }
 
     pub(super) fn note_sync(&mut self, id: &str) {
-        self.by_id.get_mut(id).into_iter().for_each(|member| member.sync_by = None);
+        if let Some(member) = self.by_id.get_mut(id) {
+            member.sync_by = None;
+        }
     }
 
     /// A member that is left out gets an empty assignment.
@@ -176,13 +186,13 @@ impl Members {
         self.by_id.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
     }
 
-    /// The first of a profile's protocols that every member speaks.
+    /// The first of a profile's protocols that every member supports.
     pub(super) fn common_protocol<'a>(&self, profile: &'a Profile) -> Option<&'a Name> {
         let mut names = profile.protocols.iter().map(|(name, _)| name);
-        names.find(|name| self.speakers.get(*name).copied().unwrap_or(0) == self.len())
+        names.find(|name| self.supporters.get(*name).copied().unwrap_or(0) == self.len())
     }
 
-    /// Each member votes for its favourite among the protocols that all speak.
+    /// Each member votes for its most preferred among the protocols that all members support.
     pub(super) fn elect_protocol(&self) -> Name {
         let mut votes = BTreeMap::<&Name, usize>::new();
         for name in self.by_id.values().filter_map(|member| self.common_protocol(&member.profile)) {

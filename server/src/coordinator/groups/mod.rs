@@ -1,105 +1,119 @@
-//! Consumer groups: who is in each, and how far each has read.
+//! The group coordinator: the members and committed offsets of each consumer group.
 //!
-//! A group belongs to one partition of `__consumer_offsets`, and lives on the core that leads that.
-//! A call travels `Groups -> shard -> coordinator -> membership | offsets -> log`. From the
-//! coordinator down there are only state machines, which see the world through a `Turn`.
+//! A group belongs to one partition of `__consumer_offsets`, and lives on the core that leads that
+//! partition. A call travels `Groups -> GroupShard -> GroupCoordinator -> Membership | Offsets ->
+//! log`. From `GroupCoordinator` down, the code is a state machine that does no I/O except through
+//! its `Context`.
 
-mod calls;
+mod clamp;
+mod context;
 mod coordinator;
 mod error;
+mod lag;
 mod members;
 mod membership;
+mod messages;
 mod offsets;
-mod positions;
 mod record;
-mod tenant;
+mod shard;
 #[cfg(test)]
 mod tests;
-mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use calls::{
-    Assigned, Claim, Described, DescribedMember, Join, Joined, Listed, State, SyncUp,
-};
-use coordinator::Coordinator;
+pub(crate) use clamp::clamp;
+use context::{Context, Reply};
+use coordinator::GroupCoordinator;
 pub(crate) use error::{GroupError, Outcome};
 use flushline_records::PartitionId;
 use flushline_records::batch::{Marker, Transaction};
 pub(crate) use members::Profile;
-pub(crate) use positions::clamp;
+pub(crate) use messages::{
+    Assigned, Claim, Described, DescribedMember, Join, Joined, Listed, State, SyncUp,
+};
 pub(crate) use record::Committed;
-use tenant::Served;
-use turn::{Reply, Turn};
+use shard::GroupShard;
 
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::Metadata;
 pub(crate) use crate::coordinator::runtime::Name;
-use crate::coordinator::runtime::{self, NAME_BYTES_MAX, ShardAccess, Shards};
+use crate::coordinator::runtime::{self, CoordinatorRuntime, NAME_BYTES_MAX, ShardHandle};
 use crate::replica::manager::{Core, Mailboxes};
 
-/// The answer to a call that is on its way. Calls for one group run in the order of their making.
-pub(crate) type Answer<T> = runtime::Answer<T, GroupError>;
+/// The reply to a call that is already queued. Calls for one group run in the order made.
+pub(crate) type Answer<T> = runtime::PendingReply<T, GroupError>;
 
-/// The way to every group, from any thread.
+/// A handle to this node's group coordinator, usable from any thread.
 #[derive(Clone)]
 pub(crate) struct Groups {
     cores: Mailboxes,
-    shards: Arc<Shards<Served>>,
+    runtime: Arc<CoordinatorRuntime<GroupShard>>,
 }
 
 impl Groups {
     pub(crate) fn new(cores: Mailboxes) -> Self {
-        Self { cores, shards: Arc::default() }
+        Self { cores, runtime: Arc::default() }
     }
 
-    /// Serves the groups of one core.
+    /// Runs the shards that `core` owns.
     pub(crate) async fn run(self, core: Rc<Core>, proposer: Proposer) {
-        self.shards.run(core.clone(), proposer, core).await;
+        self.runtime.run(core.clone(), proposer, core).await;
     }
 
     pub(crate) fn group(&self, metadata: &Metadata, id: &str) -> Group {
-        let door = match (1..=NAME_BYTES_MAX).contains(&id.len()) {
-            true => self.shards.door(metadata, id).map_err(GroupError::from),
-            false => Err(GroupError::InvalidGroupId),
+        let shard = if (1..=NAME_BYTES_MAX).contains(&id.len()) {
+            self.runtime.shard_for(metadata, id).map_err(GroupError::from)
+        } else {
+            Err(GroupError::InvalidGroupId)
         };
-        Group { id: id.into(), door }
+        Group { id: id.into(), shard }
     }
 
     /// Each shard's groups.
     pub(crate) fn list(&self, metadata: &Metadata) -> Vec<Answer<Vec<Listed>>> {
-        self.ask_all(metadata, Coordinator::list)
+        self.ask_all(metadata, GroupCoordinator::list)
     }
 
-    /// Ends a transaction for the groups in one partition of the topic.
-    pub(crate) fn mark(&self, metadata: &Metadata, at: PartitionId, marker: Marker) -> Answer<()> {
-        match self.shards.door_to(metadata, at) {
-            Ok(door) => door.ask(move |it, turn| it.end_transaction(marker, turn)),
-            Err(trouble) => Answer::refusal(trouble.into()),
+    /// Writes a transaction marker to one partition of `__consumer_offsets`, and applies it to that
+    /// partition's groups.
+    pub(crate) fn write_marker(
+        &self,
+        metadata: &Metadata,
+        partition: PartitionId,
+        marker: Marker,
+    ) -> Answer<()> {
+        match self.runtime.shard_at(metadata, partition) {
+            Ok(shard) => {
+                shard.ask(move |coordinator, ctx| coordinator.end_transaction(marker, ctx))
+            }
+            Err(error) => Answer::failed(error.into()),
         }
     }
 
     fn ask_all<T: Send + 'static>(
         &self,
         metadata: &Metadata,
-        question: fn(&Coordinator) -> T,
+        query: fn(&GroupCoordinator) -> T,
     ) -> Vec<Answer<T>> {
-        self.shards.doors(metadata).map(|door| door.ask(move |it, _| Ok(question(it)))).collect()
+        self.runtime
+            .shards(metadata)
+            .map(|shard| shard.ask(move |coordinator, _| Ok(query(coordinator))))
+            .collect()
     }
 }
 
-/// The way to one group, which need not exist yet.
+/// A handle to one group, which need not exist yet.
 pub(crate) struct Group {
     id: Name,
-    door: Outcome<ShardAccess<Served>>,
+    shard: Outcome<ShardHandle<GroupShard>>,
 }
 
 impl Group {
-    /// One that answers each call with `error`.
+    /// A handle that fails every call with `error`.
     pub(crate) fn refusing(id: &str, error: GroupError) -> Self {
-        Self { id: id.into(), door: Err(error) }
+        Self { id: id.into(), shard: Err(error) }
     }
 
     pub(crate) fn id(&self) -> &Name {
@@ -107,21 +121,21 @@ impl Group {
     }
 
     pub(crate) fn join(&self, join: Join) -> Answer<Joined> {
-        self.send(move |it, id, reply, turn| it.join(id, join, reply, turn))
+        self.send(move |coordinator, id, reply, ctx| coordinator.join(id, join, reply, ctx))
     }
 
     pub(crate) fn sync(&self, sync: SyncUp) -> Answer<Assigned> {
-        self.send(move |it, id, reply, turn| it.sync(id, sync, reply, turn))
+        self.send(move |coordinator, id, reply, ctx| coordinator.sync(id, sync, reply, ctx))
     }
 
     pub(crate) fn heartbeat(&self, claim: Claim) -> Answer<()> {
-        self.ask(move |it, id, turn| it.heartbeat(id, &claim, turn))
+        self.ask(move |coordinator, id, ctx| coordinator.heartbeat(id, &claim, ctx))
     }
 
     /// Each member's outcome, in order.
     pub(crate) fn leave(&self, members: Vec<Claim>) -> Answer<Vec<Outcome<()>>> {
-        self.ask(move |it, id, turn| {
-            Ok(members.iter().map(|one| it.leave(id, one, turn)).collect())
+        self.ask(move |coordinator, id, ctx| {
+            Ok(members.iter().map(|member| coordinator.leave(id, member, ctx)).collect())
         })
     }
 
@@ -131,59 +145,65 @@ impl Group {
         offsets: BTreeMap<PartitionId, Committed>,
         transaction: Option<Transaction>,
     ) -> Answer<()> {
-        self.ask(move |it, id, turn| it.commit(id, &claim, offsets, transaction, turn))
+        self.ask(move |coordinator, id, ctx| {
+            coordinator.commit(id, &claim, offsets, transaction, ctx)
+        })
     }
 
-    /// See [`Coordinator::offsets`]. They have yet to pass [`clamp`].
+    /// See [`GroupCoordinator::offsets`]. Pass each offset through [`clamp()`] before giving it to
+    /// a client.
     pub(crate) fn offsets(
         &self,
         wanted: Option<BTreeSet<PartitionId>>,
         must_be_stable: bool,
     ) -> Answer<BTreeMap<PartitionId, Outcome<Committed>>> {
-        self.ask(move |it, id, turn| {
-            // An outdated offset from a deposed coordinator would have committed work done again.
+        self.ask(move |coordinator, id, ctx| {
+            // A stale offset from a deposed coordinator would make an exactly-once application
+            // repeat work that it has committed.
             if must_be_stable {
-                turn.log.confirm();
+                ctx.log.confirm_leadership();
             }
-            Ok(it.offsets(id, wanted, must_be_stable))
+            Ok(coordinator.offsets(id, wanted, must_be_stable))
         })
     }
 
-    /// See [`Coordinator::delete_offsets`].
+    /// See [`GroupCoordinator::delete_offsets`].
     pub(crate) fn delete_offsets(
         &self,
         partitions: BTreeMap<PartitionId, Name>,
     ) -> Answer<BTreeSet<PartitionId>> {
-        self.ask(|it, id, turn| it.delete_offsets(id, partitions, turn))
+        self.ask(|coordinator, id, ctx| coordinator.delete_offsets(id, partitions, ctx))
     }
 
     pub(crate) fn delete(&self) -> Answer<()> {
-        self.ask(|it, id, turn| it.delete(id, turn))
+        self.ask(|coordinator, id, ctx| coordinator.delete(id, ctx))
     }
 
     pub(crate) fn describe(&self) -> Answer<Described> {
-        self.ask(|it, id, _| it.describe(id))
+        self.ask(|coordinator, id, _| coordinator.describe(id))
     }
 
-    /// For a call that is answered in its own turn.
+    /// Queues a call whose return value is its reply.
     fn ask<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> Outcome<T> + Send + 'static,
+        work: impl FnOnce(&mut GroupCoordinator, &Name, &mut Context) -> Outcome<T> + Send + 'static,
     ) -> Answer<T> {
-        self.send(|coordinator, id, reply, turn| {
-            let outcome = work(coordinator, id, turn);
-            turn.answer(reply, outcome);
+        self.send(|coordinator, id, reply, ctx| {
+            let outcome = work(coordinator, id, ctx);
+            ctx.respond(reply, outcome);
         })
     }
 
     fn send<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Coordinator, &Name, Reply<T>, &mut Turn) + Send + 'static,
+        work: impl FnOnce(&mut GroupCoordinator, &Name, Reply<T>, &mut Context) + Send + 'static,
     ) -> Answer<T> {
         let id = self.id.clone();
-        match &self.door {
-            Ok(door) => door.send(move |it, reply, turn| work(it, &id, reply, turn)),
-            Err(error) => Answer::refusal(error.clone()),
+        match &self.shard {
+            Ok(shard) => {
+                shard.send(move |coordinator, reply, ctx| work(coordinator, &id, reply, ctx))
+            }
+            Err(error) => Answer::failed(error.clone()),
         }
     }
 }

@@ -1,24 +1,26 @@
-//! One group's committed offsets, and those that wait for their transactions to end.
+//! One group's committed offsets, and its pending transactional commits.
 //!
-//! They are kept by topic id, so those of a deleted topic never apply to another of its name. For
-//! each partition, the last committed record in the log stands, as it will after compaction.
+//! Offsets are keyed by topic id, so those of a deleted topic never apply to a new topic of the
+//! same name. For each partition, the committed record with the highest log offset wins, whatever
+//! the order in which transactions end. Compaction keeps that same record.
 
 use std::collections::BTreeMap;
 
 use flushline_records::PartitionId;
 use flushline_records::batch::{Decision, Transaction};
 
-use super::turn::Turn;
+use super::context::Context;
 use super::{Committed, Name, Outcome, record};
-use crate::coordinator::runtime::Entry;
+use crate::coordinator::runtime::LogEntry;
 
-/// What an offset costs in memory beside its metadata, in a tree whose nodes are half full.
+/// The memory charged for an offset, in addition to its metadata. It assumes half-full tree nodes.
 const OFFSET_BYTES: usize = 2 * size_of::<(PartitionId, Committed)>();
 
 #[derive(Default)]
 pub(super) struct Offsets {
     by_partition: BTreeMap<PartitionId, Committed>,
-    /// Each with its producer, in the order of the log. All come after the committed one.
+    /// Offsets in open transactions, each with its producer id, in log order. All are later in the
+    /// log than the entry in `by_partition`.
     pending: BTreeMap<PartitionId, Vec<(i64, Committed)>>,
     bytes: usize,
 }
@@ -41,53 +43,59 @@ impl Offsets {
     }
 
     /// The partitions whose offset an open transaction may yet change.
-    pub(super) fn unstable(&self) -> impl Iterator<Item = PartitionId> {
+    pub(super) fn unstable_partitions(&self) -> impl Iterator<Item = PartitionId> {
         self.pending.keys().copied()
     }
 
-    /// Applies what is in the log already.
+    /// Applies a non-transactional commit or a tombstone that is already in the log. It supersedes
+    /// the pending commits of the partition.
     pub(super) fn apply(&mut self, partition: PartitionId, committed: Option<Committed>) {
         self.drop_pending(partition, |_, _| true);
         self.set(partition, committed);
     }
 
-    /// As [`Self::apply`], for a record of the producer's open transaction.
+    /// Applies a transactional commit that is already in the log.
     pub(super) fn apply_pending(&mut self, producer: i64, partition: PartitionId, new: Committed) {
-        self.drop_pending(partition, |_, of| of == producer);
+        self.drop_pending(partition, |_, owner| owner == producer);
         self.bytes += bytes_of(Some(&new));
         self.pending.entry(partition).or_default().push((producer, new));
     }
 
-    /// As [`Self::apply`], for the producer's marker.
-    pub(super) fn apply_end(&mut self, producer: i64, decision: Decision) {
-        for partition in self.unstable().collect::<Vec<_>>() {
+    /// Applies a marker that is already in the log. A commit also supersedes the pending commits
+    /// that come earlier in the log.
+    pub(super) fn apply_marker(&mut self, producer: i64, decision: Decision) {
+        for partition in self.unstable_partitions().collect::<Vec<_>>() {
             let pending = &self.pending[&partition];
-            let Some(own) = pending.iter().position(|(of, _)| *of == producer) else { continue };
+            let Some(own) = pending.iter().position(|(owner, _)| *owner == producer) else {
+                continue;
+            };
             let commits = decision == Decision::Commit;
             if commits {
                 self.set(partition, Some(pending[own].1.clone()));
             }
-            self.drop_pending(partition, |place, _| place == own || (commits && place < own));
+            self.drop_pending(partition, |index, _| index == own || (commits && index < own));
         }
     }
 
-    /// In a transaction, they count only once that commits.
+    /// Writes and applies offsets. In a transaction, they stay pending until its marker.
     pub(super) fn commit(
         &mut self,
         group: &Name,
         offsets: BTreeMap<PartitionId, Committed>,
         transaction: Option<Transaction>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<()> {
         let growth = |(&partition, new): (&PartitionId, &Committed)| {
-            // At the limit, a job that only replaces its offsets goes on, in transactions too.
-            let is_first_in_line = transaction.is_none() || !self.pending.contains_key(&partition);
+            // Replacing an offset is not charged as growth, even in a transaction, so that existing
+            // consumers can still commit at the memory limit.
+            let replaces_committed =
+                transaction.is_none() || !self.pending.contains_key(&partition);
             bytes_of(Some(new))
-                .saturating_sub(bytes_of(self.get(partition).filter(|_| is_first_in_line)))
+                .saturating_sub(bytes_of(self.get(partition).filter(|_| replaces_committed)))
         };
-        turn.check_room(offsets.iter().map(growth).sum())?;
+        ctx.check_memory(offsets.iter().map(growth).sum())?;
         let records = offsets.iter().map(|(&at, new)| record::offset(group, at, Some(new)));
-        turn.log.write(Entry::Records(&records.collect::<Vec<_>>(), transaction))?;
+        ctx.log.write(LogEntry::Records(&records.collect::<Vec<_>>(), transaction))?;
         for (partition, new) in offsets {
             match transaction {
                 Some(transaction) => self.apply_pending(transaction.producer(), partition, new),
@@ -97,19 +105,26 @@ impl Offsets {
         Ok(())
     }
 
-    /// Deletes the offsets that are `doomed`. That is not shown one which a transaction may change.
+    /// Writes tombstones for the offsets that `should_delete` picks. The predicate gets `None` in
+    /// place of the offset for a partition that has a pending commit.
     pub(super) fn delete(
         &mut self,
         group: &Name,
-        doomed: impl Fn(PartitionId, Option<&Committed>) -> bool,
-        turn: &mut Turn,
+        should_delete: impl Fn(PartitionId, Option<&Committed>) -> bool,
+        ctx: &mut Context,
     ) -> Outcome<()> {
         let stable = self.iter().filter(|(partition, _)| !self.pending.contains_key(partition));
-        let all = stable.map(|(at, it)| (at, Some(it))).chain(self.unstable().map(|at| (at, None)));
-        let doomed: Vec<_> = all.filter(|&(at, it)| doomed(at, it)).map(|(at, _)| at).collect();
-        let records = doomed.iter().map(|&partition| record::offset(group, partition, None));
-        turn.log.append(&records.collect::<Vec<_>>())?;
-        doomed.into_iter().for_each(|partition| self.apply(partition, None));
+        let all = stable
+            .map(|(at, it)| (at, Some(it)))
+            .chain(self.unstable_partitions().map(|at| (at, None)));
+        let deleted: Vec<_> =
+            all.filter(|&(at, it)| should_delete(at, it)).map(|(at, _)| at).collect();
+        let records = deleted.iter().map(|&partition| record::offset(group, partition, None));
+        ctx.log.append(&records.collect::<Vec<_>>())?;
+        for partition in deleted {
+            self.apply(partition, None);
+        }
+        debug_assert!(!self.is_empty() || self.bytes == 0);
         Ok(())
     }
 
@@ -122,13 +137,14 @@ impl Offsets {
         self.bytes -= bytes_of(old.as_ref());
     }
 
-    /// `goes` is given each one's place and producer.
-    fn drop_pending(&mut self, partition: PartitionId, goes: impl Fn(usize, i64) -> bool) {
+    /// `should_drop` gets each pending commit's index and producer id.
+    fn drop_pending(&mut self, partition: PartitionId, should_drop: impl Fn(usize, i64) -> bool) {
         let pending = self.pending.remove(&partition).into_iter().flatten();
-        for (place, (producer, committed)) in pending.enumerate() {
-            match goes(place, producer) {
-                true => self.bytes -= bytes_of(Some(&committed)),
-                false => self.pending.entry(partition).or_default().push((producer, committed)),
+        for (index, (producer, committed)) in pending.enumerate() {
+            if should_drop(index, producer) {
+                self.bytes -= bytes_of(Some(&committed));
+            } else {
+                self.pending.entry(partition).or_default().push((producer, committed));
             }
         }
     }

@@ -1,7 +1,7 @@
-//! The records of `__consumer_offsets`: one key for each group's membership, and one for each
-//! offset that it has committed. The last record of a key holds all that there is to know of it.
+//! The records of `__consumer_offsets`: one key for each group's metadata, and one for each of its
+//! committed offsets. A key's latest record holds its whole state, so the topic can be compacted.
 //!
-//! Any change to a type that is stored here needs a new version.
+//! Any change to a type that is stored here needs a new record version.
 
 use bytes::Bytes;
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
@@ -9,25 +9,27 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 use super::members::Profile;
-use crate::coordinator::runtime::{Record, Unreadable, decode};
+use crate::coordinator::runtime::{DecodeError, Record, decode};
 
-/// A group's place in one partition.
+/// A group's committed offset for one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Committed {
     pub(crate) offset: Offset,
-    /// The epoch of the last record consumed, if the client said. It is only handed back.
+    /// The leader epoch of the last record consumed, if the client sent one (KIP-320). The broker
+    /// only returns it in OffsetFetch.
     pub(crate) stated_epoch: Option<LeaderEpoch>,
     pub(crate) metadata: String,
-    /// The partition's epoch when the commit arrived.
+    /// The partition's leader epoch when the commit arrived, which tells the losses before the
+    /// commit from those after it.
     pub(crate) epoch: LeaderEpoch,
     pub(crate) committed_ms: i64,
-    /// Old clients may choose this in place of `offsets.retention.minutes`.
+    /// Overrides `offsets.retention.minutes`. Only old versions of OffsetCommit carry it.
     pub(crate) retention_ms: Option<i64>,
 }
 
-/// A group's membership.
+/// A group's generation and members, as stored.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Roster {
+pub(super) struct GroupMetadata {
     pub(super) generation: i32,
     pub(super) protocol_type: Name,
     pub(super) protocol: Name,
@@ -35,33 +37,37 @@ pub(super) struct Roster {
     /// Whether the assignments are those of this generation.
     pub(super) is_stable: bool,
     pub(super) emptied_ms: i64,
-    /// Each with its assignment.
+    /// Each member's id, profile and assignment.
     pub(super) members: Vec<(Name, Profile, Bytes)>,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Key {
-    Roster(Name),
+    GroupMetadata(Name),
     Offset(Name, PartitionId),
 }
 
-pub(super) fn roster(group: &Name, roster: Option<&Roster>) -> Record {
-    Record::new(&Key::Roster(group.clone()), roster)
+pub(super) fn group_metadata(group: &Name, value: Option<&GroupMetadata>) -> Record {
+    Record::new(&Key::GroupMetadata(group.clone()), value)
 }
 
-pub(super) fn offset(group: &Name, partition: PartitionId, at: Option<&Committed>) -> Record {
-    Record::new(&Key::Offset(group.clone(), partition), at)
+pub(super) fn offset(
+    group: &Name,
+    partition: PartitionId,
+    committed: Option<&Committed>,
+) -> Record {
+    Record::new(&Key::Offset(group.clone(), partition), committed)
 }
 
-/// What a record says of its group. `None` is a deletion.
+/// A decoded record. `None` is a tombstone.
 pub(super) enum Change {
-    Roster(Option<Roster>),
+    GroupMetadata(Option<GroupMetadata>),
     Offset(PartitionId, Option<Committed>),
 }
 
-pub(super) fn read(key: &[u8], value: Option<&[u8]>) -> Result<(Name, Change), Unreadable> {
+pub(super) fn read(key: &[u8], value: Option<&[u8]>) -> Result<(Name, Change), DecodeError> {
     Ok(match decode(key)? {
-        Key::Roster(group) => (group, Change::Roster(value.map(decode).transpose()?)),
+        Key::GroupMetadata(group) => (group, Change::GroupMetadata(value.map(decode).transpose()?)),
         Key::Offset(group, partition) => {
             (group, Change::Offset(partition, value.map(decode).transpose()?))
         }
@@ -90,7 +96,7 @@ mod tests {
         assert_eq!(key, [&b"F\x01\x01\x01g\x10"[..], &[9; 16], &[7]].concat());
         assert_eq!(value.unwrap(), b"F\x01\x0a\x00\x01m\x02\x06\x00");
 
-        assert!(matches!(read(&key, Some(b"F\x02")), Err(Unreadable::Version)));
-        assert!(matches!(read(&key, Some(b"F\x01\x0a")), Err(Unreadable::Malformed(_))));
+        assert!(matches!(read(&key, Some(b"F\x02")), Err(DecodeError::Version)));
+        assert!(matches!(read(&key, Some(b"F\x01\x0a")), Err(DecodeError::Malformed(_))));
     }
 }

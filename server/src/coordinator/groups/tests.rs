@@ -1,4 +1,4 @@
-//! The coordinator under a clock and a log that the tests own.
+//! Tests of the group coordinator with a simulated clock and log.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,12 +13,14 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::GroupError::*;
-use super::coordinator::Stored;
-use super::turn::Usage;
+use super::context::Usage;
+use super::coordinator::GroupReplay;
 use super::*;
 use crate::cluster::metadata::Command;
-use crate::config::GroupSettings;
-use crate::coordinator::runtime::{CoordinatorError, Entry, Log, Outbox, Record, Replay};
+use crate::config::{GroupSettings, Overrides};
+use crate::coordinator::runtime::{
+    CoordinatorError, CoordinatorLog, DeferredReplies, LogEntry, Record, Replay,
+};
 
 const SESSION: u64 = 10;
 const REBALANCE: u64 = 60;
@@ -33,21 +35,21 @@ enum Written {
 }
 
 #[derive(Default)]
-struct Disk {
+struct MemoryLog {
     written: Vec<Written>,
     is_full: bool,
 }
 
-impl Log for Disk {
-    fn write(&mut self, entry: Entry) -> Result<bool, CoordinatorError> {
+impl CoordinatorLog for MemoryLog {
+    fn write(&mut self, entry: LogEntry) -> Result<bool, CoordinatorError> {
         match entry {
-            Entry::Records([], _) => {}
+            LogEntry::Records([], _) => {}
             _ if self.is_full => return Err(CoordinatorError::Unavailable),
-            Entry::Records(records, transaction) => {
+            LogEntry::Records(records, transaction) => {
                 let producer = transaction.map(Transaction::producer);
                 self.written.extend(records.iter().map(|it| Written::Record(it.clone(), producer)));
             }
-            Entry::Marker(marker) => {
+            LogEntry::Marker(marker) => {
                 if self
                     .written
                     .iter()
@@ -64,8 +66,8 @@ impl Log for Disk {
 
 /// One group, and one topic `t`.
 struct World {
-    coordinator: Coordinator,
-    disk: Disk,
+    coordinator: GroupCoordinator,
+    log: MemoryLog,
     usage: Usage,
     settings: GroupSettings,
     metadata: Metadata,
@@ -77,7 +79,7 @@ struct World {
 impl World {
     fn new() -> Self {
         let mut metadata = Metadata::of_brokers(1);
-        let (name, overrides) = ("t".into(), BTreeMap::new());
+        let (name, overrides) = ("t".into(), Overrides::new());
         let create = Command::CreateTopic {
             id: TOPIC,
             name,
@@ -99,40 +101,42 @@ impl World {
             partitions: 1,
             segment_bytes: 0,
         };
-        let (coordinator, disk, usage, now) = Default::default();
-        Self { coordinator, disk, usage, settings, metadata, group: "g".into(), now, nonce: 0 }
+        let (coordinator, log, usage, now) = Default::default();
+        Self { coordinator, log, usage, settings, metadata, group: "g".into(), now, nonce: 0 }
     }
 
-    fn turn<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> T) -> T {
-        let mut turn = Turn {
+    fn call<T>(&mut self, work: impl FnOnce(&mut GroupCoordinator, &Name, &mut Context) -> T) -> T {
+        let mut ctx = Context {
             now: self.now,
             wall_ms: self.now.as_millis() as i64,
             expiry_ms: self.now.as_millis() as i64,
             settings: self.settings,
             record_bytes_max: 100_000,
             usage: &self.usage,
-            log: &mut self.disk,
-            outbox: Outbox::default(),
+            log: &mut self.log,
+            deferred: DeferredReplies::default(),
         };
-        let result = work(&mut self.coordinator, &self.group, &mut turn);
-        turn.outbox.send();
+        let result = work(&mut self.coordinator, &self.group, &mut ctx);
+        ctx.deferred.send();
         result
     }
 
-    /// Rings each alarm at its time, as the shard does.
+    /// Advances the clock, and handles each timeout when it is due, as the shard does.
     fn pass(&mut self, seconds: u64) {
         let end = self.now + Duration::from_secs(seconds);
-        while let Some(alarm) = self.coordinator.alarm().filter(|&alarm| alarm <= end) {
-            self.now = self.now.max(alarm);
-            self.turn(|it, _, turn| it.ring(turn));
-            assert!(self.coordinator.alarm().is_none_or(|next| next > self.now), "it spins");
+        while let Some(next_timeout) =
+            self.coordinator.next_timeout().filter(|&next_timeout| next_timeout <= end)
+        {
+            self.now = self.now.max(next_timeout);
+            self.call(|it, _, ctx| it.handle_timeouts(ctx));
+            assert!(self.coordinator.next_timeout().is_none_or(|next| next > self.now), "it spins");
         }
         self.now = end;
     }
 
     fn restart(&mut self) {
-        let mut replay = Stored::default();
-        for written in &self.disk.written {
+        let mut replay = GroupReplay::default();
+        for written in &self.log.written {
             match written {
                 Written::Record(it, producer) => {
                     replay.record(*producer, &it.key, it.value.as_deref()).unwrap()
@@ -141,7 +145,7 @@ impl World {
             }
         }
         self.usage = Usage::default();
-        self.turn(|it, _, turn| *it = replay.finish(turn));
+        self.call(|it, _, ctx| *it = replay.finish(ctx));
     }
 
     fn join_with(&mut self, member: &str, edit: impl FnOnce(&mut Join)) -> Wait<Joined> {
@@ -163,7 +167,7 @@ impl World {
         };
         edit(&mut join);
         let (reply, wait) = oneshot::channel();
-        self.turn(|it, id, turn| it.join(id, join, reply, turn));
+        self.call(|it, id, ctx| it.join(id, join, reply, ctx));
         wait
     }
 
@@ -182,7 +186,7 @@ impl World {
         let sync =
             SyncUp { claim: claim(joined), protocol_type: None, protocol: None, assignments };
         let (reply, wait) = oneshot::channel();
-        self.turn(|it, id, turn| it.sync(id, sync, reply, turn));
+        self.call(|it, id, ctx| it.sync(id, sync, reply, ctx));
         wait
     }
 
@@ -193,7 +197,9 @@ impl World {
         self.pass(1);
         let pair = waits.map(ok);
         assert_eq!(pair[0].leader, pair[0].member);
-        pair.iter().for_each(|joined| drop(ok(self.sync(joined))));
+        for joined in &pair {
+            ok(self.sync(joined));
+        }
         pair
     }
 
@@ -202,11 +208,11 @@ impl World {
     }
 
     fn heartbeat(&mut self, joined: &Joined) -> Outcome<()> {
-        self.turn(|it, id, turn| it.heartbeat(id, &claim(joined), turn))
+        self.call(|it, id, ctx| it.heartbeat(id, &claim(joined), ctx))
     }
 
     fn leave(&mut self, claim: Claim) -> Outcome<()> {
-        self.turn(|it, id, turn| it.leave(id, &claim, turn))
+        self.call(|it, id, ctx| it.leave(id, &claim, ctx))
     }
 
     fn commit(&mut self, claim: Claim, offset: i64) -> Outcome<()> {
@@ -228,7 +234,7 @@ impl World {
             retention_ms: None,
         };
         let offsets = [(PartitionId::new(TOPIC, 0), committed)].into();
-        self.turn(|it, id, turn| it.commit(id, &claim, offsets, transaction, turn))
+        self.call(|it, id, ctx| it.commit(id, &claim, offsets, transaction, ctx))
     }
 
     fn committed(&self) -> Option<i64> {
@@ -240,7 +246,7 @@ impl World {
 
     fn expire(&mut self) {
         let metadata = self.metadata.clone();
-        self.turn(|it, _, turn| it.expire(&metadata, turn));
+        self.call(|it, _, ctx| it.expire(&metadata, ctx));
     }
 
     fn state(&self) -> Outcome<(State, usize)> {
@@ -256,7 +262,7 @@ fn claim(joined: &Joined) -> Claim {
     Claim { member: joined.member.clone(), instance: None, generation: joined.generation }
 }
 
-fn outsider() -> Claim {
+fn non_member() -> Claim {
     Claim { member: Name::default(), instance: None, generation: -1 }
 }
 
@@ -271,7 +277,7 @@ fn ok<T>(wait: Wait<T>) -> T {
 }
 
 #[test]
-fn newcomer_is_invited_first_and_an_unused_invitation_lapses() {
+fn new_member_gets_its_id_first_and_an_unused_id_expires() {
     let mut world = World::new();
     let [used, unused] =
         [(); 2].map(|()| match now(world.join_with("", |join| join.takes_invitation = true)) {
@@ -286,7 +292,7 @@ fn newcomer_is_invited_first_and_an_unused_invitation_lapses() {
 }
 
 #[test]
-fn empty_group_waits_for_more_after_each_newcomer() {
+fn initial_rebalance_delay_restarts_with_each_new_member() {
     let mut world = World::new();
     world.settings.initial_delay = Duration::from_secs(3);
     let first = world.join("");
@@ -302,7 +308,7 @@ fn empty_group_waits_for_more_after_each_newcomer() {
 fn generations_fence_heartbeats_and_commits() {
     let mut world = World::new();
     let [a, b] = world.dynamic_pair();
-    assert_eq!(world.commit(outsider(), 1), Err(UnknownMember));
+    assert_eq!(world.commit(non_member(), 1), Err(UnknownMember));
     let c = world.join("");
     assert_eq!(world.heartbeat(&a), Err(Rebalancing));
     assert_eq!(world.commit(claim(&a), 2), Ok(()), "a member commits before it gives up");
@@ -334,7 +340,7 @@ fn only_the_leader_or_a_changed_member_starts_a_rebalance_by_joining_again() {
 }
 
 #[test]
-fn silent_member_goes_when_its_session_ends() {
+fn silent_member_is_removed_at_its_session_timeout() {
     let mut world = World::new();
     let [a, b] = world.dynamic_pair();
     world.pass(SESSION - 1);
@@ -345,7 +351,7 @@ fn silent_member_goes_when_its_session_ends() {
 }
 
 #[test]
-fn member_that_only_heartbeats_goes_at_the_rebalance_timeout() {
+fn member_that_only_heartbeats_is_removed_at_the_rebalance_timeout() {
     for owes_a_sync in [false, true] {
         let mut world = World::new();
         let [mut a, b] = world.dynamic_pair();
@@ -368,7 +374,7 @@ fn member_that_only_heartbeats_goes_at_the_rebalance_timeout() {
 }
 
 #[test]
-fn members_vote_among_the_protocols_that_all_speak() {
+fn members_vote_among_the_protocols_that_all_support() {
     let mut world = World::new();
     world.settings.initial_delay = Duration::from_secs(1);
     let lists: [&[&str]; 4] = [&["x", "z", "y"], &["y", "z"], &["x", "y", "z", "y"], &["x"]];
@@ -397,7 +403,7 @@ fn static_member_returns_without_a_rebalance_and_fences_its_old_self() {
         (join.profile.instance, join.can_skip_assignment) = (Some("a".into()), false);
     }));
     assert_ne!(old_client.leader, old_client.member);
-    assert_eq!(world.leave(Claim { instance: Some("a".into()), ..outsider() }), Ok(()));
+    assert_eq!(world.leave(Claim { instance: Some("a".into()), ..non_member() }), Ok(()));
     assert_eq!(world.state(), Ok((State::Joining, 1)));
 }
 
@@ -429,12 +435,12 @@ fn members_and_offsets_outlive_a_restart() {
 #[test]
 fn full_disk_changes_no_offset_and_hands_out_no_assignment() {
     let mut world = World::new();
-    world.commit(outsider(), 1).unwrap();
-    world.disk.is_full = true;
-    assert_eq!((world.commit(outsider(), 2), world.committed()), (Err(Unavailable), Some(1)));
+    world.commit(non_member(), 1).unwrap();
+    world.log.is_full = true;
+    assert_eq!((world.commit(non_member(), 2), world.committed()), (Err(Unavailable), Some(1)));
     let joined = ok(world.join(""));
     assert_eq!(now(world.sync(&joined)), Err(Unavailable));
-    world.disk.is_full = false;
+    world.log.is_full = false;
     let joined = ok(world.join(&joined.member));
     ok(world.sync(&joined));
 }
@@ -446,7 +452,9 @@ fn retention_runs_from_when_the_last_member_left() {
     world.commit(claim(&a), 1).unwrap();
     world.now += Duration::from_secs(2 * RETENTION);
     world.expire();
-    [a, b].iter().for_each(|member| world.leave(claim(member)).unwrap());
+    for member in [a, b] {
+        world.leave(claim(&member)).unwrap();
+    }
     world.restart();
     world.pass(RETENTION - 1);
     world.expire();
@@ -460,7 +468,7 @@ fn retention_runs_from_when_the_last_member_left() {
 #[test]
 fn offset_of_a_topic_that_no_member_wants_expires() {
     let mut world = World::new();
-    world.commit(outsider(), 1).unwrap();
+    world.commit(non_member(), 1).unwrap();
     ok(world.join_with("", |join| join.profile.protocols = protocols(&["range"], b'u')));
     world.now += Duration::from_secs(RETENTION);
     world.expire();
@@ -483,42 +491,43 @@ fn limits_refuse_growth_and_nothing_else() {
     world.settings.bytes_max = 0;
     assert_eq!(world.commit(claim(&a), 2), Ok(()));
     world.group = "second".into();
-    assert_eq!(world.commit(outsider(), 1), Err(Full("group.memory.max.bytes")));
+    assert_eq!(world.commit(non_member(), 1), Err(Full("group.memory.max.bytes")));
     world.settings.bytes_max = 1 << 20;
-    world.commit(outsider(), 1).unwrap();
+    world.commit(non_member(), 1).unwrap();
     world.group = "third".into();
-    assert_eq!(world.commit(outsider(), 1), Err(Full("group.max.count")));
+    assert_eq!(world.commit(non_member(), 1), Err(Full("group.max.count")));
 }
 
 #[test]
 fn offset_does_not_expire_under_a_transaction_and_a_repeated_marker_ends_no_later_one() {
     let mut world = World::new();
-    world.commit(outsider(), 1).unwrap();
+    world.commit(non_member(), 1).unwrap();
     let [first, second] = [1, 2].map(|number| Transaction::new(7, 0, number));
     let end = |world: &mut World, transaction, decision| {
         world
-            .turn(|it, _, turn| it.end_transaction(Marker::new(transaction, decision), turn))
+            .call(|it, _, ctx| it.end_transaction(Marker::new(transaction, decision), ctx))
             .unwrap();
     };
-    world.commit_in(Some(first), outsider(), 2).unwrap();
+    world.commit_in(Some(first), non_member(), 2).unwrap();
     world.pass(2 * RETENTION);
     let metadata = world.metadata.clone();
-    world.turn(|it, _, turn| it.expire(&metadata, turn));
+    world.call(|it, _, ctx| it.expire(&metadata, ctx));
     assert_eq!(world.committed(), Some(1));
     end(&mut world, first, Decision::Commit);
 
-    world.commit_in(Some(second), outsider(), 3).unwrap();
+    world.commit_in(Some(second), non_member(), 3).unwrap();
     end(&mut world, first, Decision::Commit);
     assert_eq!(world.committed(), Some(2));
     world.restart();
     end(&mut world, second, Decision::Abort);
     assert_eq!(world.committed(), Some(2));
-    world.turn(|it, id, turn| it.delete(id, turn)).unwrap();
+    world.call(|it, id, ctx| it.delete(id, ctx)).unwrap();
     assert_eq!(world.usage.bytes.load(Relaxed), 0);
 }
 
-/// Random calls, timeouts, full disks and crashes. No commit comes from a generation older than
-/// one that was handed out, none is lost, every wait ends, and all memory is given back.
+/// Random calls, timeouts, full disks and crashes. No commit is accepted from a generation older
+/// than the latest that received assignments, no accepted commit is lost, every request is
+/// answered, and all memory is released.
 #[test]
 fn any_schedule_keeps_the_fence_and_leaves_nothing_behind() {
     for seed in 0..300 {
@@ -533,7 +542,7 @@ fn any_schedule_keeps_the_fence_and_leaves_nothing_behind() {
                 (0, _) => joins.push(world.join_with("", |it| it.takes_invitation = step % 3 == 0)),
                 (1, _) => joins.push(world.join_static(["a", "b"][step as usize % 2])),
                 (2, _) => world.pass(random.random_range(0..2 * SESSION)),
-                (3, _) => world.disk.is_full = random.random_ratio(1, 4),
+                (3, _) => world.log.is_full = random.random_ratio(1, 4),
                 (4, _) if step % 4 == 0 => {
                     (joins, syncs) = Default::default();
                     world.restart();
@@ -554,12 +563,12 @@ fn any_schedule_keeps_the_fence_and_leaves_nothing_behind() {
             assert_eq!(world.committed(), committed);
         }
 
-        world.disk.is_full = false;
+        world.log.is_full = false;
         world.pass(3 * REBALANCE + RETENTION);
         assert!(joins.iter().all(|wait| !wait.is_empty()));
         assert!(syncs.iter().all(|(_, wait)| !wait.is_empty()));
         world.expire();
         assert_eq!((world.usage.groups.load(Relaxed), world.usage.bytes.load(Relaxed)), (0, 0));
-        assert_eq!(world.coordinator.alarm(), None);
+        assert_eq!(world.coordinator.next_timeout(), None);
     }
 }

@@ -1,4 +1,7 @@
-//! Writes and reads one partition of an internal topic, by the same ways as any other.
+//! Appends to one partition of an internal topic, and replays it, through the replica manager.
+//!
+//! Every append uses `acks=all`, and fails once the leader epoch in which the shard was loaded
+//! ends.
 
 use std::rc::Rc;
 
@@ -10,24 +13,26 @@ use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use tokio::sync::oneshot;
 
 use super::record::PROBE_KEY;
-use super::{CoordinatorError, Entry, Log, Record, Unreadable};
+use super::{CoordinatorError, CoordinatorLog, DecodeError, LogEntry, Record};
 use crate::api_error::ApiError;
 use crate::cluster::controller::{DOUBT_TIME_MAX, Proposer};
 use crate::replica::manager::{Append, AppendResult, Core, Query, Read};
 use crate::replica::partition::Acks;
 
-/// How much is written as one batch, or read before the core's other work gets a turn.
+/// The size at which a batch is closed, and how much a replay reads before it yields to other
+/// tasks.
 const STEP_BYTES: usize = 128 << 10;
 
-/// A log that is being read back.
+/// Rebuilds a shard's state from the records of its partition, in log order.
 pub(crate) trait Replay: Default {
-    /// A record with a `producer` counts only if that producer's next marker commits it.
+    /// `producer` is set for a transactional record, which takes effect only if that producer's
+    /// next marker is a commit.
     fn record(
         &mut self,
         producer: Option<i64>,
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> Result<(), Unreadable>;
+    ) -> Result<(), DecodeError>;
 
     fn marker(&mut self, _: Marker) {}
 }
@@ -35,106 +40,120 @@ pub(crate) trait Replay: Default {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LogError {
     #[error(transparent)]
-    Refused(#[from] ApiError),
+    Api(#[from] ApiError),
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
-    Record(#[from] Unreadable),
+    Record(#[from] DecodeError),
     #[error("its log ends at offset {0}, before the last record that was acknowledged")]
-    Short(Offset),
+    Truncated(Offset),
 }
 
-pub(super) struct Writer {
+pub(super) struct PartitionWriter {
     core: Rc<Core>,
     proposer: Proposer,
     partition: PartitionId,
-    /// In which the state that it writes for was loaded.
+    /// The leader epoch in which the shard's state was loaded.
     epoch: LeaderEpoch,
-    unsettled: Vec<oneshot::Receiver<AppendResult>>,
-    must_confirm: bool,
+    pending_appends: Vec<oneshot::Receiver<AppendResult>>,
+    needs_confirmation: bool,
 }
 
-impl Writer {
+impl PartitionWriter {
     pub(super) fn new(
         core: Rc<Core>,
         proposer: Proposer,
         partition: PartitionId,
         epoch: LeaderEpoch,
     ) -> Self {
-        Self { core, proposer, partition, epoch, unsettled: Vec::new(), must_confirm: false }
+        Self {
+            core,
+            proposer,
+            partition,
+            epoch,
+            pending_appends: Vec::new(),
+            needs_confirmation: false,
+        }
     }
 
-    /// Waits until all that was appended is durable on every in-sync replica.
-    pub(super) async fn settle(&mut self) -> Result<(), ApiError> {
-        if std::mem::take(&mut self.must_confirm) && self.unsettled.is_empty() {
+    /// Waits until every append so far is durable on all in-sync replicas, and until leadership is
+    /// confirmed if that was asked for.
+    pub(super) async fn wait_durable(&mut self) -> Result<(), ApiError> {
+        if std::mem::take(&mut self.needs_confirmation) && self.pending_appends.is_empty() {
             self.probe().await?;
         }
-        for receipt in self.unsettled.drain(..) {
-            check(receipt.await.or(Err(ApiError::Stopping))?)?;
+        for result in self.pending_appends.drain(..) {
+            check_append(result.await.or(Err(ApiError::Stopping))?)?;
         }
         Ok(())
     }
 
-    /// Gets proof that this node still leads: from its followers, or else from the quorum, as a log
-    /// that takes no writes now may still be read.
+    /// Proves that this node still leads, by replicating a probe record. If the log rejects writes,
+    /// as with too few in-sync replicas, reads must still work, so the proof is to catch up with
+    /// the metadata quorum instead.
     async fn probe(&mut self) -> Result<(), ApiError> {
-        self.check_tenure()?;
+        self.check_leadership()?;
         let state = self.core.metadata().partition(self.partition).cloned();
         if state.is_some_and(|state| state.replicas.len() > 1)
-            && self.submit(Entry::Records(&[Record::probe()], None)).is_err()
+            && self.submit(LogEntry::Records(&[Record::probe()], None)).is_err()
         {
             self.proposer.catch_up(DOUBT_TIME_MAX).await?;
-            self.check_tenure()?;
+            self.check_leadership()?;
         }
         Ok(())
     }
 
-    fn check_tenure(&self) -> Result<(), ApiError> {
-        let is_ours = self.core.leadership(self.partition)? == self.epoch;
-        is_ours.then_some(()).ok_or(ApiError::NotLeader)
+    fn check_leadership(&self) -> Result<(), ApiError> {
+        if self.core.leadership(self.partition)? != self.epoch {
+            return Err(ApiError::NotLeader);
+        }
+        Ok(())
     }
 
-    fn submit(&mut self, entry: Entry) -> Result<bool, ApiError> {
+    /// Returns whether the log grew.
+    fn submit(&mut self, entry: LogEntry) -> Result<bool, ApiError> {
         let (core, partition) = (&self.core, self.partition);
         let batches = match entry {
-            Entry::Records(records, transaction) => {
-                transaction.map_or(Ok(()), |it| core.admit(partition, it))?;
+            LogEntry::Records(records, transaction) => {
+                if let Some(transaction) = transaction {
+                    core.admit(partition, transaction)?;
+                }
                 batches_of(records, transaction, core.wall_ms())
             }
-            Entry::Marker(marker) => vec![marker.batch(core.wall_ms())],
+            LogEntry::Marker(marker) => vec![marker.batch(core.wall_ms())],
         };
         let end = || core.store.offsets(partition).ok().map(|offsets| offsets.appended());
-        let (before, (reply, mut receipt)) = (end(), oneshot::channel());
+        let (before, (reply, mut result)) = (end(), oneshot::channel());
         core.append(
             batches.into_iter().map(|batch| Append { partition, batch }).collect(),
             Acks::ALL,
             reply,
         );
-        match receipt.try_recv() {
-            Ok(receipt) => check(receipt)?,
-            Err(_) => self.unsettled.push(receipt),
+        match result.try_recv() {
+            Ok(result) => check_append(result)?,
+            Err(_) => self.pending_appends.push(result),
         }
         Ok(end() > before)
     }
 }
 
-impl Log for Writer {
-    fn write(&mut self, entry: Entry) -> Result<bool, CoordinatorError> {
-        if let Entry::Records([], _) = entry {
+impl CoordinatorLog for PartitionWriter {
+    fn write(&mut self, entry: LogEntry) -> Result<bool, CoordinatorError> {
+        if let LogEntry::Records([], _) = entry {
             return Ok(false);
-        } else if self.check_tenure().is_err() {
+        } else if self.check_leadership().is_err() {
             return Err(CoordinatorError::NotCoordinator);
         }
-        self.submit(entry).map_err(|refusal| match refusal {
-            ApiError::Log(Error::NotInTransaction) => CoordinatorError::TransactionOver,
+        self.submit(entry).map_err(|error| match error {
+            ApiError::Log(Error::NotInTransaction) => CoordinatorError::TransactionEnded,
             ApiError::Log(Error::StaleProducerEpoch) => CoordinatorError::Fenced,
             // Too few replicas are in sync, or the store has logged the cause.
             _ => CoordinatorError::Unavailable,
         })
     }
 
-    fn confirm(&mut self) {
-        self.must_confirm = true;
+    fn confirm_leadership(&mut self) {
+        self.needs_confirmation = true;
     }
 }
 
@@ -154,24 +173,28 @@ fn batches_of(records: &[Record], transaction: Option<Transaction>, now_ms: i64)
     batches
 }
 
-fn check(receipt: AppendResult) -> Result<(), ApiError> {
-    receipt.outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+fn check_append(result: AppendResult) -> Result<(), ApiError> {
+    for outcome in result.outcomes {
+        outcome?;
+    }
+    Ok(())
 }
 
-/// Reads the whole partition back.
+/// Replays the partition from its log start offset to its high watermark.
 pub(super) async fn replay<R: Replay>(core: &Core, partition: PartitionId) -> Result<R, LogError> {
-    let edge = async |query| {
+    let find_offset = async |query| {
         let found = core.find_offset(partition, None, query, Default::default()).await?;
         found.map(|found| found.offset).ok_or(ApiError::UnknownPartition)
     };
-    let (mut from, below) = (edge(Query::Earliest).await?, edge(Query::Latest).await?);
+    let (mut from, below) =
+        (find_offset(Query::Earliest).await?, find_offset(Query::Latest).await?);
     let mut replay = R::default();
     while from < below {
         let (bytes_max, allowance) = (STEP_BYTES, STEP_BYTES);
         let read = Read { partition, from, below, bytes_max, allowance, is_first: true };
         let bytes = core.read(vec![read]).await.pop().unwrap_or(Err(ApiError::Stopping))?;
         if bytes.is_empty() {
-            return Err(LogError::Short(from));
+            return Err(LogError::Truncated(from));
         }
         for batch in batch::split(&bytes) {
             let header = Header::new(batch)?;

@@ -1,182 +1,165 @@
-//! Keeps a coordinator's state in the partitions of a compacted internal topic.
+//! The coordinator runtime: keeps a state machine for each partition of a compacted internal topic.
 //!
-//! Each key, such as a group's id, belongs to one partition, and lives on the core that leads that.
-//! A call travels `Shards -> shard -> state machine -> log`. The state machine sees the world only
-//! through a [`Turn`].
+//! Each key, such as a group id, hashes to one partition. That partition's state, its shard, lives
+//! on the core that leads the partition. A call travels `CoordinatorRuntime -> ShardHandle ->
+//! ShardTask -> state machine -> log`, and is answered only once the records that it wrote are
+//! durable.
 
+mod context;
 mod log;
 mod record;
 mod shard;
-mod turn;
+mod task;
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use context::{
+    Context, CoordinatorError, CoordinatorLog, DeferredReplies, LogEntry, Reply,
+};
 use flushline_records::PartitionId;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 pub(crate) use log::Replay;
-pub(crate) use record::{Record, Unreadable, decode};
-use shard::{Call, Shard};
+pub(crate) use record::{DecodeError, Record, decode};
+use shard::ContextOf;
+pub(crate) use shard::CoordinatorShard;
+use task::{Call, ShardTask};
 use tokio::sync::{mpsc, oneshot};
-pub(crate) use turn::{CoordinatorError, Entry, Log, Outbox, Reply, Turn};
 
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::{Metadata, NodeId, Topic};
-use crate::config::Settings;
+
 use crate::replica::manager::Core;
 
-/// An id that a client has chosen.
+/// A string that a client chose, such as a group id, a member id or a transactional id.
 pub(crate) type Name = Arc<str>;
 
 pub(crate) const NAME_BYTES_MAX: usize = 1024;
 
-/// What lives in one partition for as long as this node leads it: a state machine, and whatever
-/// wakes that apart from calls.
-pub(crate) trait Tenant: Sized + 'static {
-    const TOPIC: &str;
-
-    type State;
-    type Replay: Replay;
-    type Error: From<CoordinatorError> + Send;
-    type Settings: Copy;
-    /// What the tenants of all cores hold together.
-    type Usage: Default + Send + Sync;
-    /// What each core lends to its tenants.
-    type Tools: Clone;
-
-    fn settings(all: &Settings) -> Self::Settings;
-
-    fn load(
-        replay: Self::Replay,
-        tools: Self::Tools,
-        at: PartitionId,
-        turn: &mut TurnOf<Self>,
-    ) -> Self;
-
-    fn state(&mut self) -> &mut Self::State;
-
-    /// Waits until it needs a turn. The wait may be dropped at any point.
-    async fn alarm(&mut self);
-
-    /// Follows the turn's calls.
-    fn end_turn(&mut self, turn: &mut TurnOf<Self>);
-
-    /// All that it has written is durable.
-    fn settled(&mut self) {}
-
-    /// Gives back what it holds of the limits.
-    fn unload(self, usage: &Self::Usage);
-}
-
-pub(crate) type TurnOf<'a, T> = Turn<'a, <T as Tenant>::Settings, <T as Tenant>::Usage>;
-
-/// The way to every partition of a topic, from any thread.
-pub(crate) struct Shards<T: Tenant> {
+/// Routes calls from any thread to the shards of one internal topic.
+pub(crate) struct CoordinatorRuntime<T: CoordinatorShard> {
     usage: T::Usage,
-    /// One for each partition, whose number never changes.
-    doors: OnceLock<Vec<(ShardAccess<T>, Inside<T>)>>,
+    /// One for each partition. An internal topic's partition count never changes.
+    queues: OnceLock<Vec<ShardQueue<T>>>,
 }
 
-/// Until the shard's core takes it.
-type Inside<T> = Mutex<Option<mpsc::UnboundedReceiver<Call<T>>>>;
+struct ShardQueue<T: CoordinatorShard> {
+    handle: ShardHandle<T>,
+    /// Taken by the core that owns the partition, when it starts the shard's task.
+    receiver: Mutex<Option<mpsc::UnboundedReceiver<Call<T>>>>,
+}
 
-/// The way to one partition. Calls through it run in the order of their making.
-pub(crate) struct ShardAccess<T: Tenant>(mpsc::UnboundedSender<Call<T>>);
+/// Sends calls to one shard, which runs them in the order sent.
+pub(crate) struct ShardHandle<T: CoordinatorShard>(mpsc::UnboundedSender<Call<T>>);
 
-/// The answer to a call that is on its way.
-pub(crate) struct Answer<R, E>(oneshot::Receiver<Result<R, E>>);
+/// The receiving half of a reply. The call is already queued, whether or not this is awaited.
+pub(crate) struct PendingReply<R, E>(oneshot::Receiver<Result<R, E>>);
 
-impl<T: Tenant> Default for Shards<T> {
+impl<T: CoordinatorShard> Default for CoordinatorRuntime<T> {
     fn default() -> Self {
-        Self { usage: T::Usage::default(), doors: OnceLock::new() }
+        Self { usage: T::Usage::default(), queues: OnceLock::new() }
     }
 }
 
-impl<T: Tenant> Shards<T> {
-    /// Serves the partitions of one core, from the moment that the topic exists.
-    pub(crate) async fn run(&self, core: Rc<Core>, proposer: Proposer, tools: T::Tools) {
-        // Consumers and the ends of transactions are part of the way out of a full disk.
+impl<T: CoordinatorShard> CoordinatorRuntime<T> {
+    /// Waits until the topic exists, then runs the shards of the partitions that `core` owns. Never
+    /// returns.
+    pub(crate) async fn run(
+        &self,
+        core: Rc<Core>,
+        proposer: Proposer,
+        dependencies: T::Dependencies,
+    ) {
+        // Consumers must still commit, and transactions end, for an operator to free a full disk.
         core.store.keep_writable(T::TOPIC);
         let exists = |metadata: &Arc<Metadata>| metadata.topic(T::TOPIC).is_some();
         if core.snapshots().wait_for(exists).await.is_ok()
             && let Some(topic) = core.metadata().topic(T::TOPIC)
         {
-            let own = topic.partition_ids().zip(self.open(topic)).filter(|(at, _)| core.owns(*at));
-            let shards = own.filter_map(|(partition, (_, inside))| {
-                let (core, proposer, tools) = (core.clone(), proposer.clone(), tools.clone());
-                let (usage, calls) = (&self.usage, inside.lock().ok()?.take()?);
-                Some(Shard::<T> { core, proposer, tools, usage, partition, calls }.run())
+            let own =
+                topic.partition_ids().zip(self.queues(topic)).filter(|(at, _)| core.owns(*at));
+            let shards = own.filter_map(|(partition, queue)| {
+                let (core, proposer, dependencies) =
+                    (core.clone(), proposer.clone(), dependencies.clone());
+                let (usage, calls) = (&self.usage, queue.receiver.lock().ok()?.take()?);
+                Some(ShardTask::<T> { core, proposer, dependencies, usage, partition, calls }.run())
             });
             shards.collect::<FuturesUnordered<_>>().collect::<()>().await;
         }
         std::future::pending().await
     }
 
-    /// None before the topic exists.
-    pub(crate) fn doors(&self, metadata: &Metadata) -> impl Iterator<Item = &ShardAccess<T>> {
-        let doors = metadata.topic(T::TOPIC).map_or(&[][..], |topic| self.open(topic));
-        doors.iter().map(|(door, _)| door)
+    /// Every shard, led by this node or not. Empty before the topic exists.
+    pub(crate) fn shards(&self, metadata: &Metadata) -> impl Iterator<Item = &ShardHandle<T>> {
+        let queues = metadata.topic(T::TOPIC).map_or(&[][..], |topic| self.queues(topic));
+        queues.iter().map(|queue| &queue.handle)
     }
 
-    pub(crate) fn door(
+    /// The shard to which `key` hashes.
+    pub(crate) fn shard_for(
         &self,
         metadata: &Metadata,
         key: &str,
-    ) -> Result<ShardAccess<T>, CoordinatorError> {
+    ) -> Result<ShardHandle<T>, CoordinatorError> {
         let partition =
             partition_of(metadata, T::TOPIC, key).ok_or(CoordinatorError::Unavailable)?;
-        self.door_to(metadata, partition)
+        self.shard_at(metadata, partition)
     }
 
-    pub(crate) fn door_to(
+    pub(crate) fn shard_at(
         &self,
         metadata: &Metadata,
-        at: PartitionId,
-    ) -> Result<ShardAccess<T>, CoordinatorError> {
-        let doors = self.open(metadata.topic(T::TOPIC).ok_or(CoordinatorError::Unavailable)?);
-        let (ShardAccess(calls), _) =
-            doors.get(at.index() as usize).ok_or(CoordinatorError::Unavailable)?;
-        Ok(ShardAccess(calls.clone()))
+        partition: PartitionId,
+    ) -> Result<ShardHandle<T>, CoordinatorError> {
+        let queues = self.queues(metadata.topic(T::TOPIC).ok_or(CoordinatorError::Unavailable)?);
+        let queue = queues.get(partition.index() as usize).ok_or(CoordinatorError::Unavailable)?;
+        Ok(ShardHandle(queue.handle.0.clone()))
     }
 
-    fn open(&self, topic: &Topic) -> &[(ShardAccess<T>, Inside<T>)] {
-        self.doors.get_or_init(|| {
+    fn queues(&self, topic: &Topic) -> &[ShardQueue<T>] {
+        self.queues.get_or_init(|| {
             let channels = topic.partitions.iter().map(|_| mpsc::unbounded_channel());
-            channels.map(|(calls, inside)| (ShardAccess(calls), Some(inside).into())).collect()
+            let queues = channels.map(|(sender, receiver)| ShardQueue {
+                handle: ShardHandle(sender),
+                receiver: Mutex::new(Some(receiver)),
+            });
+            queues.collect()
         })
     }
 }
 
-impl<T: Tenant> ShardAccess<T> {
-    /// For a call that may be answered in a later turn.
+impl<T: CoordinatorShard> ShardHandle<T> {
+    /// Queues a call that may keep its [`Reply`] and respond in a later iteration, as JoinGroup
+    /// does.
     pub(crate) fn send<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut T::State, Reply<R, T::Error>, &mut TurnOf<T>) + Send + 'static,
-    ) -> Answer<R, T::Error> {
+        work: impl FnOnce(&mut T::State, Reply<R, T::Error>, &mut ContextOf<T>) + Send + 'static,
+    ) -> PendingReply<R, T::Error> {
         let (reply, answer) = oneshot::channel();
-        // A shard that has stopped drops the call, and with it the reply.
-        let _ = self.0.send(Box::new(|served| match served {
-            Ok((state, turn)) => work(state, reply, turn),
-            Err(trouble) => drop(reply.send(Err(trouble.into()))),
+        // If the shard's task has stopped, the call is dropped, and the caller gets `Unavailable`.
+        let _ = self.0.send(Box::new(|shard| match shard {
+            Ok((state, ctx)) => work(state, reply, ctx),
+            Err(error) => drop(reply.send(Err(error.into()))),
         }));
-        Answer(answer)
+        PendingReply(answer)
     }
 
-    /// For a call that is answered in its own turn.
+    /// Queues a call whose return value is its reply.
     pub(crate) fn ask<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut T::State, &mut TurnOf<T>) -> Result<R, T::Error> + Send + 'static,
-    ) -> Answer<R, T::Error> {
-        self.send(|state, reply, turn| {
-            let outcome = work(state, turn);
-            turn.answer(reply, outcome);
+        work: impl FnOnce(&mut T::State, &mut ContextOf<T>) -> Result<R, T::Error> + Send + 'static,
+    ) -> PendingReply<R, T::Error> {
+        self.send(|state, reply, ctx| {
+            let outcome = work(state, ctx);
+            ctx.respond(reply, outcome);
         })
     }
 }
 
-impl<R, E: From<CoordinatorError>> Answer<R, E> {
-    pub(crate) fn refusal(error: E) -> Self {
+impl<R, E: From<CoordinatorError>> PendingReply<R, E> {
+    /// The reply to a call that was rejected before it was queued.
+    pub(crate) fn failed(error: E) -> Self {
         let (reply, answer) = oneshot::channel();
         let _ = reply.send(Err(error));
         Self(answer)
@@ -187,12 +170,14 @@ impl<R, E: From<CoordinatorError>> Answer<R, E> {
     }
 }
 
-/// Kafka's choice, by Java's hash of a string. What is stored depends on this function.
+/// The partition to which a key belongs: Kafka's mapping, by Java's `String.hashCode`. Stored state
+/// depends on it, so it must never change.
 pub(crate) fn partition_of(metadata: &Metadata, topic: &str, key: &str) -> Option<PartitionId> {
     let topic = metadata.topic(topic)?;
     Some(PartitionId::new(topic.id, index_of(key, topic.partitions.len())))
 }
 
+/// The node that coordinates `key`.
 pub(crate) fn leader_of(metadata: &Metadata, topic: &str, key: &str) -> Option<NodeId> {
     metadata.partition(partition_of(metadata, topic, key)?)?.leader
 }

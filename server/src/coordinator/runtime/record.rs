@@ -1,10 +1,10 @@
-//! The records of internal topics. Keys and values are a two-byte version and then postcard.
+//! The encoding of records in internal topics. A key or value is a two-byte version, then postcard.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Far from Kafka's own record types, so that tools which read those pass over ours. Only a
-/// value may ever get another: compaction matches keys by their bytes.
+/// Far from Kafka's own record versions, so that tools which parse those skip these records. Only
+/// values may ever get a new version, because compaction matches keys by their bytes.
 const VERSION: [u8; 2] = [b'F', 1];
 
 pub(super) const PROBE_KEY: &[u8] = &VERSION;
@@ -16,12 +16,13 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// Without a value, it deletes its key.
+    /// Without a value, the record is a tombstone.
     pub(crate) fn new(key: &impl Serialize, value: Option<&impl Serialize>) -> Self {
         Self { key: encode(key), value: value.map(encode) }
     }
 
-    /// Says nothing. It is written only to learn whether the followers still take this node's word.
+    /// A record with no meaning, which replay skips. Its replication proves that the followers
+    /// still accept this node as their leader.
     pub(super) fn probe() -> Self {
         Self { key: PROBE_KEY.into(), value: None }
     }
@@ -32,7 +33,7 @@ impl Record {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unreadable {
+pub(crate) enum DecodeError {
     #[error("a record has a format that this build does not know; use a newer Flushline")]
     Version,
     #[error("a record is malformed: {0}")]
@@ -43,6 +44,6 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(value, VERSION.to_vec()).expect("records are strings, numbers and lists")
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
-    Ok(postcard::from_bytes(bytes.strip_prefix(&VERSION).ok_or(Unreadable::Version)?)?)
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    Ok(postcard::from_bytes(bytes.strip_prefix(&VERSION).ok_or(DecodeError::Version)?)?)
 }

@@ -1,8 +1,8 @@
-//! The transactional ids that one partition of `__transaction_state` holds, as a state machine.
+//! The state machine for the transactional ids in one partition of `__transaction_state`.
 //!
-//! A transaction commits at the moment that its decision is durable here. Markers are sent only
-//! after that, and again after each load, until every partition has one; the id's next transaction
-//! waits for that too.
+//! A transaction is committed at the moment when its decision is durable in this log. Markers are
+//! sent only after that, and are sent again after each load until every partition has one. The id's
+//! next transaction cannot begin until then.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicUsize;
@@ -10,126 +10,97 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use flushline_records::PartitionId;
-use flushline_records::batch::{Decision, Marker, Transaction};
-use serde::{Deserialize, Serialize};
+use flushline_records::batch::{Decision, Marker};
 
-use super::record::Stored;
+use super::messages::{Hanging, Takeover, TransactionProgress, VerifiedPartitions};
+use super::record::{TransactionReplay, next_number};
 use super::{Outcome, Phase, Producer, Status, TransactionError};
 use crate::config::TransactionSettings;
 use crate::coordinator::runtime::{self, Name, Record, Reply};
 
-/// What an id costs in memory beside its name, and what each partition of its transaction does.
+/// The memory charged for an id in addition to its name, and for each partition in its transaction.
 const ID_BYTES: usize = 512;
 const PARTITION_BYTES: usize = 2 * size_of::<PartitionId>();
 
-/// A producer hears of its commit once all markers are written, or after this long.
+/// EndTxn is answered when all markers are written, or after this long.
 const MARKER_WAIT_MAX: Duration = Duration::from_secs(2);
 
-/// After the log has refused what no caller will ask for again.
-pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The delay before retrying a write that the log rejected and that no client will retry.
+pub(super) const RETRY_BACKOFF: Duration = Duration::from_secs(1);
 
-/// Its usage is the memory that the ids of all cores hold together.
-pub(super) type Turn<'a> = runtime::Turn<'a, TransactionSettings, AtomicUsize>;
+/// The runtime's context. Its `usage` is the memory charged for the ids of all cores together.
+pub(super) type Context<'a> = runtime::Context<'a, TransactionSettings, AtomicUsize>;
 
-/// A producer's open transaction, and some of the partitions that it includes.
-pub(crate) type Vouched = (Transaction, Vec<PartitionId>);
-
-/// A marker to write to partitions. [`Coordinator::marked`] is to hear when they all have it.
+/// A marker to write to partitions. Call [`TransactionCoordinator::complete`] once all of them have
+/// it.
 #[derive(Clone, Debug)]
-pub(super) struct Errand {
+pub(super) struct PendingMarker {
     id: Name,
     pub(super) marker: Marker,
     pub(super) partitions: BTreeSet<PartitionId>,
 }
 
-/// A producer's request for an epoch of its own.
-#[derive(Clone, Copy)]
-pub(crate) struct Takeover {
-    pub(crate) timeout_ms: i32,
-    /// What it has been so far, if it is recovering from an error rather than starting.
-    pub(crate) former: Option<Producer>,
-    /// A producer id that nobody has had, in case one is needed.
-    pub(crate) fresh_id: i64,
-}
-
-/// A transaction that is open in a partition, and that an operator wants aborted.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Hanging {
-    pub(crate) partition: PartitionId,
-    pub(crate) producer: Producer,
-    /// The number of the producer's last transaction that the partition has seen end, or 0.
-    pub(crate) last_ended: i32,
-    /// Where the coordinator stood before the partition was last seen to have it open.
-    pub(crate) seen: Option<Standing>,
-}
-
-/// The number of a producer's latest transaction, and whether that is open.
-pub(crate) type Standing = (i32, bool);
-
-impl Hanging {
-    /// The lowest number that it can have.
-    pub(super) fn number_min(self) -> i32 {
-        next_number(self.last_ended)
-    }
-}
-
 struct Entry {
     status: Status,
-    alarm: Option<Duration>,
-    /// The producer that waits for its markers.
+    next_timeout: Option<Duration>,
+    /// The EndTxn request that waits for the markers.
     waiter: Option<Reply<(), TransactionError>>,
 }
 
 #[derive(Default)]
-pub(super) struct Coordinator {
+pub(super) struct TransactionCoordinator {
     entries: BTreeMap<Name, Entry>,
-    alarms: BTreeSet<(Duration, Name)>,
-    errands: Vec<Errand>,
+    /// Each id that has a timeout, ordered by the earliest.
+    timeouts: BTreeSet<(Duration, Name)>,
+    pending_markers: Vec<PendingMarker>,
 }
 
-impl Coordinator {
-    /// Takes up where the log ends. No limit applies to what was stored.
-    pub(super) fn restore(Stored(stored): Stored, turn: &mut Turn) -> Self {
+impl TransactionCoordinator {
+    /// Limits are not enforced here, so stored ids load even after a limit was lowered.
+    pub(super) fn restore(TransactionReplay(stored): TransactionReplay, ctx: &mut Context) -> Self {
         let mut coordinator = Self::default();
-        stored.into_iter().for_each(|(id, status)| coordinator.apply(&id, Some(status), turn));
+        for (id, status) in stored {
+            coordinator.apply(&id, Some(status), ctx);
+        }
         coordinator
     }
 
-    /// Shuts every earlier producer of the id out. One that has a transaction open is aborted
-    /// first, and the caller has to ask again.
+    /// InitProducerId: gives the caller a new epoch, which fences earlier producers of the id. If a
+    /// transaction is open, this starts its abort and fails with `Ending`, and the client retries.
     pub(super) fn take_over(
         &mut self,
         id: &Name,
-        it: Takeover,
-        turn: &mut Turn,
+        request: Takeover,
+        ctx: &mut Context,
     ) -> Outcome<Producer> {
-        let Takeover { timeout_ms, former, fresh_id } = it;
-        if !(1..=turn.settings.timeout_ms_max).contains(&timeout_ms) {
+        let Takeover { timeout_ms, former, fresh_id } = request;
+        if !(1..=ctx.settings.timeout_ms_max).contains(&timeout_ms) {
             return Err(TransactionError::InvalidTimeout);
         }
         let (mut producer, mut number) = (Producer { id: fresh_id, epoch: 0 }, 0);
         if let Some(Entry { status, .. }) = self.entries.get(id) {
-            let is_repeat = former.is_some() && former == status.predecessor;
+            let is_retry = former.is_some() && former == status.previous_producer;
+            if !is_retry && former.is_some_and(|former| former != status.producer) {
+                return Err(TransactionError::Fenced);
+            }
             match status.phase {
-                _ if !is_repeat && former.is_some_and(|former| former != status.producer) => {
-                    return Err(TransactionError::Fenced);
-                }
                 Phase::Ending(_) => return Err(TransactionError::Ending),
                 Phase::Open => {
-                    self.store(id, status.fenced(former), turn)?;
+                    self.store(id, status.fenced(former), ctx)?;
                     return Err(TransactionError::Ending);
                 }
                 Phase::Empty | Phase::Ended(_) => {}
             }
-            // The last epoch is kept for fencing.
-            let epoch = status.producer.epoch.saturating_add(i16::from(!is_repeat));
+            // `i16::MAX` is reserved for the abort that fences a producer. When the epochs run out,
+            // the id gets a new producer id.
+            let epoch = status.producer.epoch.saturating_add(i16::from(!is_retry));
             if epoch < i16::MAX {
                 (producer, number) = (Producer { epoch, ..status.producer }, status.number);
             }
         }
         let status = Status {
             producer,
-            predecessor: former,
+            previous_producer: former,
             timeout_ms,
             number,
             phase: Phase::Empty,
@@ -137,7 +108,8 @@ impl Coordinator {
             opened_ms: -1,
             changed_ms: 0,
         };
-        self.store(id, status, turn).map(|()| producer)
+        self.store(id, status, ctx)?;
+        Ok(producer)
     }
 
     /// Adds partitions to the producer's transaction, and opens one if it has none.
@@ -146,7 +118,7 @@ impl Coordinator {
         id: &Name,
         caller: Producer,
         mut partitions: BTreeSet<PartitionId>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<()> {
         let mut status = match self.status_of(id, caller)? {
             Status { phase: Phase::Ending(_), .. } => return Err(TransactionError::Ending),
@@ -156,39 +128,41 @@ impl Coordinator {
             status => status.clone(),
         };
         if status.phase != Phase::Open {
-            (status.phase, status.opened_ms) = (Phase::Open, turn.wall_ms);
+            (status.phase, status.opened_ms) = (Phase::Open, ctx.wall_ms);
             status.number = next_number(status.number);
-            // Its use of the epoch shows that it got the answer.
-            status.predecessor = None;
+            // The producer is using its new epoch, so it will not retry InitProducerId.
+            status.previous_producer = None;
         }
         status.partitions.append(&mut partitions);
-        self.store(id, status, turn)
+        self.store(id, status, ctx)
     }
 
-    /// The producer's open transaction, and those of `partitions` that it includes.
+    /// Returns the producer's latest transaction, and those of `partitions` that are in it. None
+    /// are, unless it is open.
     pub(super) fn vouch(
         &self,
         id: &Name,
         caller: Producer,
         mut partitions: Vec<PartitionId>,
-    ) -> Outcome<Vouched> {
+    ) -> Outcome<VerifiedPartitions> {
         let status = self.status_of(id, caller)?;
         partitions.retain(|it| status.phase == Phase::Open && status.partitions.contains(it));
         Ok((status.transaction(), partitions))
     }
 
+    /// EndTxn: stores the decision. The reply waits for the markers, up to [`MARKER_WAIT_MAX`].
     pub(super) fn end(
         &mut self,
         id: &Name,
         caller: Producer,
         decision: Decision,
         reply: Reply<(), TransactionError>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) {
-        let outcome = self.decide(id, caller, decision, turn);
-        match self.entries.get_mut(id).filter(|it| outcome.is_ok() && it.status.is_under_way()) {
+        let outcome = self.decide(id, caller, decision, ctx);
+        match self.entries.get_mut(id).filter(|it| outcome.is_ok() && it.status.is_in_progress()) {
             Some(entry) => entry.waiter = Some(reply),
-            None => turn.answer(reply, outcome),
+            None => ctx.respond(reply, outcome),
         }
     }
 
@@ -197,12 +171,12 @@ impl Coordinator {
         id: &Name,
         caller: Producer,
         decision: Decision,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<()> {
         let status = self.status_of(id, caller)?;
         match status.phase {
             Phase::Open => {
-                self.store(id, Status { phase: Phase::Ending(decision), ..status.clone() }, turn)
+                self.store(id, Status { phase: Phase::Ending(decision), ..status.clone() }, ctx)
             }
             Phase::Ending(earlier) if earlier == decision => Err(TransactionError::Ending),
             Phase::Ended(earlier) if earlier == decision => Ok(()),
@@ -210,45 +184,53 @@ impl Coordinator {
         }
     }
 
-    /// Sees to it that the partition gets a marker, if an id here has the producer, and says
-    /// whether one has. The marker takes the usual way, so no later transaction can overtake it.
-    pub(super) fn force_end(&mut self, hanging: Hanging, turn: &mut Turn) -> Outcome<bool> {
+    /// Makes sure that the partition of a hanging transaction gets a marker. Returns false if no id
+    /// in this shard has the producer. The marker is sent like any other, so the producer's next
+    /// transaction cannot overtake it.
+    pub(super) fn force_end(&mut self, hanging: Hanging, ctx: &mut Context) -> Outcome<bool> {
         let found = self.statuses().find(|(_, status)| status.producer.id == hanging.producer.id);
         let Some((id, mut status)) = found.map(|(id, status)| (id.clone(), status.clone())) else {
             return Ok(false);
         };
-        let standing = (status.number, status.phase == Phase::Open);
+        let progress =
+            TransactionProgress { number: status.number, is_open: status.phase == Phase::Open };
         match status.phase {
             Phase::Ending(_) => return Err(TransactionError::Ending),
-            // It may have ended since, and the next one must not be aborted in its place.
-            _ if hanging.seen != Some(standing) => return Err(TransactionError::Moved(standing)),
+            // The hanging transaction may have ended since the caller looked, and its successor
+            // must not be aborted by mistake. The caller looks at the partition again.
+            _ if hanging.seen != Some(progress) => return Err(TransactionError::Moved(progress)),
             Phase::Open => status = status.fenced(None),
-            // The partition has lost the marker of this very transaction, whose decision stands.
+            // The partition lost the marker of the latest transaction. Send the same decision
+            // again.
             Phase::Ended(decision) if status.number == hanging.number_min() => {
-                (status.phase, status.opened_ms) = (Phase::Ending(decision), turn.wall_ms);
+                (status.phase, status.opened_ms) = (Phase::Ending(decision), ctx.wall_ms);
             }
-            // Its decision is forgotten, so it is aborted as part of a transaction of no records.
+            // The hanging transaction is older, and its decision is no longer known. Abort it with
+            // the marker of a new, empty transaction.
             Phase::Empty | Phase::Ended(_) => {
                 let number = next_number(status.number.max(hanging.last_ended));
-                status = Status { number, opened_ms: turn.wall_ms, ..status.fenced(None) };
+                status = Status { number, opened_ms: ctx.wall_ms, ..status.fenced(None) };
             }
         }
         status.partitions.insert(hanging.partition);
-        self.store(&id, status, turn).map(|()| true)
+        self.store(&id, status, ctx)?;
+        Ok(true)
     }
 
-    /// Every partition of the errand holds its marker.
-    pub(super) fn marked(&mut self, errand: &Errand, turn: &mut Turn) -> Outcome<()> {
-        let Errand { id, marker, .. } = errand;
+    /// Completes the transaction, now that all its partitions have the marker.
+    pub(super) fn complete(&mut self, pending: &PendingMarker, ctx: &mut Context) -> Outcome<()> {
+        let PendingMarker { id, marker, .. } = pending;
         let is_due = |entry: &&mut Entry| entry.status.marker() == Some(*marker);
         let Some(Entry { status, waiter, .. }) = self.entries.get_mut(id).filter(is_due) else {
             return Ok(());
         };
-        // The answer rests on nothing that this turn writes.
-        waiter.take().map(|waiter| waiter.send(Ok(())));
+        // The decision and the markers are durable already, so this reply need not be deferred.
+        if let Some(waiter) = waiter.take() {
+            let _ = waiter.send(Ok(()));
+        }
         let (phase, partitions) = (Phase::Ended(marker.decision()), BTreeSet::new());
         let ended = Status { phase, partitions, ..*status };
-        self.store(id, ended, turn)
+        self.store(id, ended, ctx)
     }
 
     pub(super) fn describe(&self, id: &Name) -> Outcome<Status> {
@@ -259,9 +241,9 @@ impl Coordinator {
         self.entries.iter().map(|(id, entry)| (id, &entry.status))
     }
 
-    /// Only for a caller that knows all turns so far to be durable.
-    pub(super) fn take_errands(&mut self) -> Vec<Errand> {
-        std::mem::take(&mut self.errands)
+    /// Call this only when all writes so far are durable: a marker must never precede its decision.
+    pub(super) fn take_pending_markers(&mut self) -> Vec<PendingMarker> {
+        std::mem::take(&mut self.pending_markers)
     }
 
     pub(super) fn unload(self, usage: &AtomicUsize) {
@@ -271,102 +253,113 @@ impl Coordinator {
         );
     }
 
-    /// When [`Self::ring`] next has something to do.
-    pub(super) fn alarm(&self) -> Option<Duration> {
-        self.alarms.first().map(|&(at, _)| at)
+    /// When [`Self::handle_timeouts`] should next run.
+    pub(super) fn next_timeout(&self) -> Option<Duration> {
+        self.timeouts.first().map(|&(at, _)| at)
     }
 
-    /// Aborts the transactions that have timed out, and forgets the ids that have expired.
-    pub(super) fn ring(&mut self, turn: &mut Turn) {
-        let due = self.alarms.iter().take_while(|&&(at, _)| at <= turn.now);
+    /// Aborts timed-out transactions, answers EndTxn requests that have waited too long for
+    /// markers, and deletes expired ids.
+    pub(super) fn handle_timeouts(&mut self, ctx: &mut Context) {
+        let due = self.timeouts.iter().take_while(|&&(at, _)| at <= ctx.now);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            self.set_alarm(&id, None);
+            self.set_timeout(&id, None);
             let Some(Entry { status, waiter, .. }) = self.entries.get_mut(&id) else { continue };
             let outcome = match status.phase {
                 Phase::Open => {
                     let (fenced, timeout_ms) = (status.fenced(None), status.timeout_ms);
-                    self.store(&id, fenced, turn).inspect(|()| {
+                    self.store(&id, fenced, ctx).inspect(|()| {
                         tracing::info!(
                             "aborted the transaction of {id:?}, open for over {timeout_ms} ms"
                         );
                     })
                 }
                 Phase::Ending(_) => {
-                    waiter.take().into_iter().for_each(|waiter| turn.answer(waiter, Ok(())));
+                    if let Some(waiter) = waiter.take() {
+                        ctx.respond(waiter, Ok(()));
+                    }
                     Ok(())
                 }
-                Phase::Empty | Phase::Ended(_) => self.write(&id, None, turn),
+                Phase::Empty | Phase::Ended(_) => self.write(&id, None, ctx),
             };
             if outcome.is_err() {
-                self.set_alarm(&id, Some(turn.now + RETRY_PAUSE));
+                self.set_timeout(&id, Some(ctx.now + RETRY_BACKOFF));
             }
         }
     }
 
+    /// The id's status, if `caller` is its current producer.
     fn status_of(&self, id: &Name, caller: Producer) -> Outcome<&Status> {
         let status = &self.entries.get(id).ok_or(TransactionError::UnknownProducer)?.status;
-        status.check(caller).map(|()| status)
+        if caller.id != status.producer.id {
+            Err(TransactionError::UnknownProducer)
+        } else if caller.epoch != status.producer.epoch {
+            Err(TransactionError::Fenced)
+        } else {
+            Ok(status)
+        }
     }
 
-    fn store(&mut self, id: &Name, status: Status, turn: &mut Turn) -> Outcome<()> {
-        self.write(id, Some(Status { changed_ms: turn.wall_ms, ..status }), turn)
+    fn store(&mut self, id: &Name, status: Status, ctx: &mut Context) -> Outcome<()> {
+        debug_assert!(status.is_in_progress() || status.partitions.is_empty());
+        self.write(id, Some(Status { changed_ms: ctx.wall_ms, ..status }), ctx)
     }
 
-    fn write(&mut self, id: &Name, status: Option<Status>, turn: &mut Turn) -> Outcome<()> {
+    fn write(&mut self, id: &Name, status: Option<Status>, ctx: &mut Context) -> Outcome<()> {
         let old = self.entries.get(id).map(|entry| &entry.status);
         let growth = bytes_of(id, status.as_ref()).saturating_sub(bytes_of(id, old));
         let record = Record::new(id, status.as_ref());
-        // New ids leave an eighth, so that those which exist can go on opening transactions.
-        let bytes_max = turn.settings.bytes_max;
+        // An eighth of the limit is closed to new ids, so that existing ids can still open
+        // transactions.
+        let bytes_max = ctx.settings.bytes_max;
         let bytes_max = if old.is_some() { bytes_max } else { bytes_max - bytes_max / 8 };
-        if growth > 0 && turn.usage.load(Relaxed) + growth > bytes_max {
+        if growth > 0 && ctx.usage.load(Relaxed) + growth > bytes_max {
             return Err(TransactionError::Full);
-        } else if growth > 0 && record.size() > turn.record_bytes_max {
+        } else if growth > 0 && record.size() > ctx.record_bytes_max {
             return Err(TransactionError::TooLarge);
         }
-        turn.log.append(&[record])?;
-        self.apply(id, status, turn);
+        ctx.log.append(&[record])?;
+        self.apply(id, status, ctx);
         Ok(())
     }
 
-    /// Every change passes through here, which keeps the alarms, errands and usage true.
-    fn apply(&mut self, id: &Name, status: Option<Status>, turn: &mut Turn) {
-        self.set_alarm(id, None);
+    /// Every change goes through here, which keeps `timeouts`, `pending_markers` and the usage
+    /// counter in step.
+    fn apply(&mut self, id: &Name, status: Option<Status>, ctx: &mut Context) {
+        self.set_timeout(id, None);
         let old = self.entries.remove(id).map(|entry| entry.status);
-        // Adding a difference that has wrapped around subtracts.
+        // A negative difference wraps around, so adding it subtracts.
         let growth = bytes_of(id, status.as_ref()).wrapping_sub(bytes_of(id, old.as_ref()));
-        turn.usage.fetch_add(growth, Relaxed);
+        ctx.usage.fetch_add(growth, Relaxed);
         let Some(status) = status else { return };
 
-        // Another node's clock may have been ahead of this one.
-        let left = |since_ms: i64, all_ms: i64| {
-            let passed_ms = turn.expiry_ms.saturating_sub(since_ms).clamp(0, all_ms);
-            Duration::from_millis((all_ms - passed_ms).cast_unsigned())
+        // Clamped, because the previous coordinator's clock may have been ahead of this node's.
+        let remaining = |since_ms: i64, total_ms: i64| {
+            let elapsed_ms = ctx.expiry_ms.saturating_sub(since_ms).clamp(0, total_ms);
+            Duration::from_millis((total_ms - elapsed_ms).cast_unsigned())
         };
         let wait = match status.phase {
-            Phase::Open => left(status.opened_ms, status.timeout_ms.into()),
+            Phase::Open => remaining(status.opened_ms, status.timeout_ms.into()),
             Phase::Ending(_) => MARKER_WAIT_MAX,
-            Phase::Empty | Phase::Ended(_) => left(status.changed_ms, turn.settings.id_idle_ms),
+            Phase::Empty | Phase::Ended(_) => remaining(status.changed_ms, ctx.settings.id_idle_ms),
         };
         if let Some(marker) = status.marker() {
             let (id, partitions) = (id.clone(), status.partitions.clone());
-            self.errands.push(Errand { id, marker, partitions });
+            self.pending_markers.push(PendingMarker { id, marker, partitions });
         }
-        self.entries.insert(id.clone(), Entry { status, alarm: None, waiter: None });
-        self.set_alarm(id, Some(turn.now + wait));
+        self.entries.insert(id.clone(), Entry { status, next_timeout: None, waiter: None });
+        self.set_timeout(id, Some(ctx.now + wait));
     }
 
-    fn set_alarm(&mut self, id: &Name, alarm: Option<Duration>) {
-        if let Some(entry) = self.entries.get_mut(id) {
-            std::mem::replace(&mut entry.alarm, alarm)
-                .map(|at| self.alarms.remove(&(at, id.clone())));
-            self.alarms.extend(alarm.map(|at| (at, id.clone())));
+    fn set_timeout(&mut self, id: &Name, timeout: Option<Duration>) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        if let Some(old) = std::mem::replace(&mut entry.next_timeout, timeout) {
+            self.timeouts.remove(&(old, id.clone()));
+        }
+        if let Some(new) = timeout {
+            self.timeouts.insert((new, id.clone()));
         }
     }
-}
-
-fn next_number(number: i32) -> i32 {
-    number.checked_add(1).unwrap_or(0)
 }
 
 fn bytes_of(id: &Name, status: Option<&Status>) -> usize {

@@ -1,12 +1,14 @@
-//! Why a call about a transaction was refused.
+//! The errors of the transaction coordinator. `kafka/transactions` maps them to error codes.
 
 use serde::{Deserialize, Serialize};
 
+use super::messages::TransactionProgress;
 use crate::api_error::Resource;
 use crate::coordinator::runtime::{CoordinatorError, NAME_BYTES_MAX};
 
 pub(crate) type Outcome<T> = Result<T, TransactionError>;
 
+/// Nodes exchange these by variant index, so add a new one at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum TransactionError {
     #[error("the transaction's state is still being loaded")]
@@ -47,23 +49,23 @@ pub(crate) enum TransactionError {
     #[error("the ACLs do not allow this")]
     Denied(Resource),
     #[error("the producer has moved on since the partition was looked at")]
-    Moved(super::coordinator::Standing),
+    Moved(TransactionProgress),
 }
 
 impl TransactionError {
-    /// Whether the coordinator could not be asked, and the same call may succeed later.
+    /// Whether the call did not reach a working coordinator, so that a retry may succeed.
     pub(crate) fn is_retriable(self) -> bool {
         matches!(self, Self::Loading | Self::Unavailable | Self::NotCoordinator)
     }
 }
 
 impl From<CoordinatorError> for TransactionError {
-    fn from(trouble: CoordinatorError) -> Self {
-        match trouble {
+    fn from(error: CoordinatorError) -> Self {
+        match error {
             CoordinatorError::Loading => Self::Loading,
             CoordinatorError::Unavailable => Self::Unavailable,
             CoordinatorError::NotCoordinator => Self::NotCoordinator,
-            CoordinatorError::TransactionOver => Self::NotOpen,
+            CoordinatorError::TransactionEnded => Self::NotOpen,
             CoordinatorError::Fenced => Self::Fenced,
         }
     }

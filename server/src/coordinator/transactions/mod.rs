@@ -1,65 +1,73 @@
-//! Transactions: who holds each transactional id, and how its transaction ends.
+//! The transaction coordinator (KIP-98): which producer holds each transactional id, and how its
+//! transaction ends.
 //!
-//! An id belongs to one partition of `__transaction_state`, and lives on the core that leads that.
-//! A call travels `Transactions -> shard -> coordinator -> log`, and a decision goes on
-//! `tenant -> courier -> each partition's leader`.
+//! An id belongs to one partition of `__transaction_state`, and lives on the core that leads that
+//! partition. A call travels `Transactions -> TransactionShard -> TransactionCoordinator -> log`.
+//! Once a decision is durable, its marker travels `TransactionShard -> MarkerChannel -> each
+//! partition's leader`.
+//!
+//! Unlike Kafka, the coordinator numbers each producer's transactions. Markers and verifications
+//! carry the number, so a partition can tell a late or duplicate message from a current one.
 
 mod coordinator;
-mod courier;
 mod error;
+mod marker_channel;
+mod messages;
 mod record;
+mod shard;
 #[cfg(test)]
 mod simulation;
-mod tenant;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coordinator::{Coordinator, Turn};
-pub(crate) use coordinator::{Hanging, Takeover, Vouched};
-pub(crate) use courier::MarkerChannel;
+use coordinator::{Context, TransactionCoordinator};
 pub(crate) use error::{Outcome, TransactionError};
 use flushline_records::PartitionId;
 use flushline_records::batch::Decision;
 use futures::future::join_all;
+pub(crate) use marker_channel::MarkerChannel;
+pub(crate) use messages::{Hanging, Takeover, VerifiedPartitions};
 pub(crate) use record::{Phase, Producer, Status};
-use tenant::Served;
+use shard::TransactionShard;
 use tokio::time::timeout;
 
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::Metadata;
-use crate::coordinator::runtime::{Answer, NAME_BYTES_MAX, Name, ShardAccess, Shards};
+use crate::coordinator::runtime::{
+    CoordinatorRuntime, NAME_BYTES_MAX, Name, PendingReply, ShardHandle,
+};
 use crate::metrics::Page;
 
-/// A scrape leaves out the ids that a stalled disk keeps from answering within this time.
+/// A scrape omits the shards that do not reply within this time, as when a disk stalls.
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
 
-/// The way to every transactional id of this node, from any thread.
+/// A handle to this node's transaction coordinator, usable from any thread.
 #[derive(Clone, Default)]
-pub(crate) struct Transactions(Arc<Shards<Served>>);
+pub(crate) struct Transactions(Arc<CoordinatorRuntime<TransactionShard>>);
 
 pub(crate) struct Listed {
     pub(crate) id: Name,
     pub(crate) producer: i64,
     pub(crate) phase: Phase,
-    /// Of a transaction that is open or ending.
+    /// Set while the transaction is open or ending.
     pub(crate) age_ms: Option<i64>,
 }
 
 impl Transactions {
-    /// Serves the ids of the courier's core.
-    pub(crate) async fn run(self, courier: Rc<MarkerChannel>, proposer: Proposer) {
-        self.0.run(courier.core().clone(), proposer, courier).await;
+    /// Runs the shards of the core that `marker_channel` belongs to.
+    pub(crate) async fn run(self, marker_channel: Rc<MarkerChannel>, proposer: Proposer) {
+        self.0.run(marker_channel.core().clone(), proposer, marker_channel).await;
     }
 
     pub(crate) fn id(&self, metadata: &Metadata, id: &str) -> Outcome<TransactionalId> {
         check_id(id)?;
-        Ok(TransactionalId { id: id.into(), door: self.0.door(metadata, id)? })
+        Ok(TransactionalId { id: id.into(), shard: self.0.shard_for(metadata, id)? })
     }
 
-    /// This node's ids. Clients ask every broker.
+    /// The ids that this node coordinates. A client lists all ids by asking every broker.
     pub(crate) async fn list(&self, metadata: &Metadata) -> Outcome<Vec<Listed>> {
         let mut all = Vec::new();
         for answer in self.ask_all(metadata, |_| true) {
@@ -72,10 +80,10 @@ impl Transactions {
     }
 
     pub(crate) async fn describe_open(&self, page: &mut Page, metadata: &Metadata) {
-        let answers = self.ask_all(metadata, Status::is_under_way).into_iter();
+        let answers = self.ask_all(metadata, Status::is_in_progress).into_iter();
         let answers = join_all(answers.map(|answer| timeout(SCRAPE_WAIT_MAX, answer.get()))).await;
         let open: Vec<Listed> = answers.into_iter().flatten().flatten().flatten().collect();
-        let oldest_ms = open.iter().filter_map(|it| it.age_ms).max().unwrap_or(0);
+        let oldest_ms = open.iter().filter_map(|listed| listed.age_ms).max().unwrap_or(0);
 
         let help = "Transactions that this broker coordinates and that are open or still ending.";
         page.gauge("flushline_open_transactions", help).add(&[], open.len());
@@ -84,8 +92,9 @@ impl Transactions {
             .add(&[], oldest_ms as f64 / 1e3);
     }
 
-    /// [`Coordinator::force_end`] at each of these partitions of `__transaction_state`. Only a node
-    /// that is shown to lead them all can say that none has the producer.
+    /// Runs [`TransactionCoordinator::force_end`] on each of `shards`, and returns whether any
+    /// knows the producer. Each shard confirms its leadership first, because a deposed one could
+    /// wrongly say no.
     async fn force_end(
         &self,
         metadata: &Metadata,
@@ -93,9 +102,9 @@ impl Transactions {
         hanging: Hanging,
     ) -> Outcome<bool> {
         let ask = async |shard| {
-            let answer = self.0.door_to(metadata, shard)?.ask(move |it, turn| {
-                turn.log.confirm();
-                it.force_end(hanging, turn)
+            let answer = self.0.shard_at(metadata, shard)?.ask(move |coordinator, ctx| {
+                ctx.log.confirm_leadership();
+                coordinator.force_end(hanging, ctx)
             });
             answer.get().await
         };
@@ -106,22 +115,22 @@ impl Transactions {
         &self,
         metadata: &Metadata,
         is_wanted: fn(&Status) -> bool,
-    ) -> Vec<Answer<Vec<Listed>, TransactionError>> {
-        let list = move |coordinator: &mut Coordinator, turn: &mut Turn| {
+    ) -> Vec<PendingReply<Vec<Listed>, TransactionError>> {
+        let list = move |coordinator: &mut TransactionCoordinator, ctx: &mut Context| {
             let wanted = coordinator.statuses().filter(|(_, status)| is_wanted(status));
             let listed = wanted.map(|(id, status)| Listed {
                 id: id.clone(),
                 producer: status.producer.id,
                 phase: status.phase,
-                age_ms: status.is_under_way().then(|| (turn.wall_ms - status.opened_ms).max(0)),
+                age_ms: status.is_in_progress().then(|| (ctx.wall_ms - status.opened_ms).max(0)),
             });
             Ok(listed.collect())
         };
-        self.0.doors(metadata).map(|door| door.ask(list)).collect()
+        self.0.shards(metadata).map(|shard| shard.ask(list)).collect()
     }
 }
 
-/// One coordinator that has the producer is enough, but all have to say that they do not.
+/// True if any shard knows the producer. False only if every shard replied that it does not.
 fn found_by_any(outcomes: Vec<Outcome<bool>>) -> Outcome<bool> {
     if outcomes.contains(&Ok(true)) {
         return Ok(true);
@@ -130,21 +139,26 @@ fn found_by_any(outcomes: Vec<Outcome<bool>>) -> Outcome<bool> {
 }
 
 pub(crate) fn check_id(id: &str) -> Outcome<()> {
-    (1..=NAME_BYTES_MAX).contains(&id.len()).then_some(()).ok_or(TransactionError::InvalidId)
+    if !(1..=NAME_BYTES_MAX).contains(&id.len()) {
+        return Err(TransactionError::InvalidId);
+    }
+    Ok(())
 }
 
-/// The way to one id, which need not exist yet. See [`Coordinator`] for what each call does.
+/// A handle to one transactional id, which need not exist yet. See [`TransactionCoordinator`] for
+/// what each call does.
 ///
-/// A producer is answered only by a node that is shown to lead still. One that has been replaced
-/// without knowing it would take a commit for the repeat of an older one, or fence the wrong epoch.
+/// The shard confirms its leadership before it replies to a producer. A coordinator that was
+/// deposed without knowing it could take a new commit for the retry of an old one, or fence the
+/// wrong epoch.
 pub(crate) struct TransactionalId {
     id: Name,
-    door: ShardAccess<Served>,
+    shard: ShardHandle<TransactionShard>,
 }
 
 impl TransactionalId {
     pub(crate) async fn take_over(self, takeover: Takeover) -> Outcome<Producer> {
-        self.ask(move |it, id, turn| it.take_over(id, takeover, turn)).await
+        self.ask(move |coordinator, id, ctx| coordinator.take_over(id, takeover, ctx)).await
     }
 
     pub(crate) async fn add(
@@ -152,27 +166,33 @@ impl TransactionalId {
         caller: Producer,
         partitions: BTreeSet<PartitionId>,
     ) -> Outcome<()> {
-        self.ask(move |it, id, turn| it.add(id, caller, partitions, turn)).await
+        self.ask(move |coordinator, id, ctx| coordinator.add(id, caller, partitions, ctx)).await
     }
 
     pub(crate) async fn end(self, caller: Producer, decision: Decision) -> Outcome<()> {
-        let answer = self.door.send(move |it, reply, turn| {
-            turn.log.confirm();
-            it.end(&self.id, caller, decision, reply, turn);
+        let answer = self.shard.send(move |coordinator, reply, ctx| {
+            ctx.log.confirm_leadership();
+            coordinator.end(&self.id, caller, decision, reply, ctx);
         });
         answer.get().await
     }
 
     pub(crate) async fn describe(self) -> Outcome<Status> {
-        self.door.ask(move |it, _| it.describe(&self.id)).get().await
+        self.shard.ask(move |coordinator, _| coordinator.describe(&self.id)).get().await
     }
 
-    async fn vouch(self, caller: Producer, partitions: Vec<PartitionId>) -> Outcome<Vouched> {
-        let answer = self.door.ask(move |it, turn| {
-            let (asked, outcome) = (partitions.len(), it.vouch(&self.id, caller, partitions));
-            // A partition sees through an outdated yes, by the transaction's number.
+    async fn vouch(
+        self,
+        caller: Producer,
+        partitions: Vec<PartitionId>,
+    ) -> Outcome<VerifiedPartitions> {
+        let answer = self.shard.ask(move |coordinator, ctx| {
+            let (asked, outcome) =
+                (partitions.len(), coordinator.vouch(&self.id, caller, partitions));
+            // A stale success is harmless, because the partition checks the transaction's number.
+            // Only a rejection needs proof of leadership.
             if !outcome.as_ref().is_ok_and(|(_, included)| included.len() == asked) {
-                turn.log.confirm();
+                ctx.log.confirm_leadership();
             }
             outcome
         });
@@ -181,11 +201,13 @@ impl TransactionalId {
 
     async fn ask<T: Send + 'static>(
         self,
-        work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> Outcome<T> + Send + 'static,
+        work: impl FnOnce(&mut TransactionCoordinator, &Name, &mut Context) -> Outcome<T>
+        + Send
+        + 'static,
     ) -> Outcome<T> {
-        let answer = self.door.ask(move |it, turn| {
-            turn.log.confirm();
-            work(it, &self.id, turn)
+        let answer = self.shard.ask(move |coordinator, ctx| {
+            ctx.log.confirm_leadership();
+            work(coordinator, &self.id, ctx)
         });
         answer.get().await
     }

@@ -1,5 +1,7 @@
-//! The records of `__transaction_state`: one key for each transactional id, whose last record holds
-//! all that there is to know of it. Any change to a type that is stored here needs a new version.
+//! The records of `__transaction_state`: one key for each transactional id. A key's latest record
+//! holds its whole state, so the topic can be compacted.
+//!
+//! Any change to a type that is stored here needs a new record version.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +9,7 @@ use flushline_records::PartitionId;
 use flushline_records::batch::{Decision, Header, Marker, Transaction};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, TransactionError};
-use crate::coordinator::runtime::{Name, Replay, Unreadable, decode};
+use crate::coordinator::runtime::{DecodeError, Name, Replay, decode};
 
 /// A producer id and its epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +26,14 @@ impl Producer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// This epoch has had no transaction.
+    /// No transaction has begun in this producer epoch.
     Empty,
+    /// Kafka's `Ongoing`.
     Open,
-    /// The decision stands, and some partitions may lack its marker.
+    /// Kafka's `PrepareCommit` or `PrepareAbort`: the decision is final, and some partitions may
+    /// still lack the marker.
     Ending(Decision),
+    /// Kafka's `CompleteCommit` or `CompleteAbort`.
     Ended(Decision),
 }
 
@@ -37,19 +41,21 @@ pub(crate) enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) producer: Producer,
-    /// Who asked for this epoch in place of its own, and may ask again.
-    pub(super) predecessor: Option<Producer>,
+    /// The id and epoch that the producer gave when it asked for this epoch (KIP-360). A request
+    /// that gives them again is a retry.
+    pub(super) previous_producer: Option<Producer>,
     pub(crate) timeout_ms: i32,
+    /// Counts the producer's transactions, across epochs. See [`Transaction::new`].
     pub(super) number: i32,
     pub(crate) phase: Phase,
-    /// Empty unless it is open or ending.
+    /// Empty unless the transaction is open or ending.
     pub(crate) partitions: BTreeSet<PartitionId>,
     pub(crate) opened_ms: i64,
     pub(super) changed_ms: i64,
 }
 
 impl Status {
-    pub(crate) fn is_under_way(&self) -> bool {
+    pub(crate) fn is_in_progress(&self) -> bool {
         matches!(self.phase, Phase::Open | Phase::Ending(_))
     }
 
@@ -57,38 +63,36 @@ impl Status {
         Transaction::new(self.producer.id, self.producer.epoch, self.number)
     }
 
-    /// What its partitions are due, if it is ending.
+    /// The marker that the partitions must get, if the transaction is ending.
     pub(super) fn marker(&self) -> Option<Marker> {
         let Phase::Ending(decision) = self.phase else { return None };
         Some(Marker::new(self.transaction(), decision))
     }
 
-    pub(super) fn check(&self, caller: Producer) -> Outcome<()> {
-        match caller {
-            _ if caller.id != self.producer.id => Err(TransactionError::UnknownProducer),
-            _ if caller.epoch != self.producer.epoch => Err(TransactionError::Fenced),
-            _ => Ok(()),
-        }
-    }
-
-    /// The open transaction aborted, under an epoch that shuts its producer out of every partition.
-    pub(super) fn fenced(&self, predecessor: Option<Producer>) -> Self {
+    /// This status with the transaction aborting under the next epoch. The markers carry that
+    /// epoch, and so fence the producer in each partition.
+    pub(super) fn fenced(&self, previous_producer: Option<Producer>) -> Self {
         let producer = Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
-        Self { producer, predecessor, phase: Phase::Ending(Decision::Abort), ..self.clone() }
+        Self { producer, previous_producer, phase: Phase::Ending(Decision::Abort), ..self.clone() }
     }
 }
 
-/// What a partition's records say of each id.
-#[derive(Default)]
-pub(super) struct Stored(pub(super) BTreeMap<Name, Status>);
+/// The transaction number that follows `number`.
+pub(super) fn next_number(number: i32) -> i32 {
+    number.checked_add(1).unwrap_or(0)
+}
 
-impl Replay for Stored {
+/// The transactional ids of a partition that is being replayed.
+#[derive(Default)]
+pub(super) struct TransactionReplay(pub(super) BTreeMap<Name, Status>);
+
+impl Replay for TransactionReplay {
     fn record(
         &mut self,
         _: Option<i64>,
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), DecodeError> {
         let id: Name = decode(key)?;
         match value {
             Some(value) => self.0.insert(id, decode(value)?),
@@ -109,7 +113,7 @@ mod tests {
     fn stored_form_of_a_transaction_stays_as_it_is() {
         let status = Status {
             producer: Producer { id: 5, epoch: 1 },
-            predecessor: None,
+            previous_producer: None,
             timeout_ms: 2,
             number: 3,
             phase: Phase::Ending(Decision::Commit),

@@ -1,8 +1,8 @@
-//! A producer, its coordinator and three partitions, with a crash between each two of their steps.
+//! Simulates a producer, its coordinator and three partitions, with a crash between any two steps.
 //!
-//! A step is one call, one sync of the coordinator's log, one marker's arrival or the end of the
-//! wait for markers. Each seed is run once for every step that it takes, with the crash there.
-//! Markers that a dead coordinator had sent still arrive, in any order and however late.
+//! A step is one call, one sync of the coordinator's log, one marker's arrival, or the timeout of
+//! the wait for markers. Each seed runs once for each of its steps, with the crash at that step.
+//! Markers that a crashed coordinator had sent may still arrive, in any order and however late.
 //! `FLUSHLINE_SEEDS=0..1000` runs more seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,11 +19,13 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::oneshot::{self};
 
 use super::TransactionError::{Ending, Fenced};
-use super::coordinator::{Coordinator, Errand, Takeover, Turn};
-use super::record::Stored;
-use super::{Outcome, Phase, Producer};
+use super::coordinator::{Context, PendingMarker, TransactionCoordinator};
+use super::record::TransactionReplay;
+use super::{Outcome, Phase, Producer, Takeover};
 use crate::config::TransactionSettings;
-use crate::coordinator::runtime::{CoordinatorError, Entry, Log, Name, Outbox, Record, Replay};
+use crate::coordinator::runtime::{
+    CoordinatorError, CoordinatorLog, DeferredReplies, LogEntry, Name, Record, Replay,
+};
 
 const PARTITIONS: usize = 3;
 const TRANSACTIONS: usize = 3;
@@ -33,22 +35,22 @@ const STEPS_MAX: usize = 5000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Crash {
     Coordinator,
-    /// Another takes its place.
+    /// A new producer starts with the same transactional id.
     Producer,
-    /// Nobody does.
+    /// No producer replaces it.
     ProducerForGood,
     Both,
 }
 
 #[derive(Default)]
-struct Disk {
+struct MemoryLog {
     records: Vec<Record>,
     synced: usize,
 }
 
-impl Log for Disk {
-    fn write(&mut self, entry: Entry) -> Result<bool, CoordinatorError> {
-        let Entry::Records(records, None) = entry else {
+impl CoordinatorLog for MemoryLog {
+    fn write(&mut self, entry: LogEntry) -> Result<bool, CoordinatorError> {
+        let LogEntry::Records(records, None) = entry else {
             panic!("its own log has no transactions")
         };
         self.records.extend_from_slice(records);
@@ -56,11 +58,11 @@ impl Log for Disk {
     }
 }
 
-/// What the engine does with one producer's records and markers.
+/// A model of how the engine handles one producer's records and markers.
 #[derive(Default)]
 struct Partition {
     last_ended: i32,
-    /// The work whose record waits for a marker.
+    /// The transaction whose record waits for a marker.
     open: Option<usize>,
     decided: BTreeMap<usize, Decision>,
 }
@@ -80,19 +82,19 @@ struct World {
     bytes_max: usize,
     id: Name,
     now: Duration,
-    coordinator: Coordinator,
+    coordinator: TransactionCoordinator,
     used_bytes: AtomicUsize,
-    disk: Disk,
-    /// What waits for the log's next sync.
-    unsent: Vec<Outbox>,
+    log: MemoryLog,
+    /// Replies that wait for the log's next sync.
+    unsent: Vec<DeferredReplies>,
     /// Each with the partitions that have yet to confirm it.
-    errands: Vec<(Errand, BTreeSet<PartitionId>)>,
+    pending_markers: Vec<(PendingMarker, BTreeSet<PartitionId>)>,
     markers: Vec<(PartitionId, Marker)>,
     partitions: [Partition; PARTITIONS],
 
     producer: Producer,
     next: Next,
-    /// Counts the transactions that it has begun, and names their records.
+    /// Counts the transactions that the producer has begun, and identifies their records.
     work: usize,
     answer: Option<oneshot::Receiver<Outcome<()>>>,
     told: BTreeMap<usize, Decision>,
@@ -104,7 +106,7 @@ fn partition(index: usize) -> PartitionId {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (now, coordinator, used_bytes, disk, unsent, errands, markers, partitions, told) =
+        let (now, coordinator, used_bytes, log, unsent, pending_markers, markers, partitions, told) =
             Default::default();
         let (random, producer) = (SmallRng::seed_from_u64(seed), Producer { id: -1, epoch: -1 });
         let (id, next, work, answer) = ("job".into(), Next::Start, 0, None);
@@ -115,9 +117,9 @@ impl World {
             now,
             coordinator,
             used_bytes,
-            disk,
+            log,
             unsent,
-            errands,
+            pending_markers,
             markers,
             partitions,
             producer,
@@ -128,7 +130,10 @@ impl World {
         }
     }
 
-    fn turn<T>(&mut self, work: impl FnOnce(&mut Coordinator, &Name, &mut Turn) -> T) -> T {
+    fn call<T>(
+        &mut self,
+        work: impl FnOnce(&mut TransactionCoordinator, &Name, &mut Context) -> T,
+    ) -> T {
         let settings = TransactionSettings {
             timeout_ms_max: TIMEOUT_MS,
             id_idle_ms: 3_600_000,
@@ -138,32 +143,33 @@ impl World {
             factor: 1,
             in_sync_min: None,
         };
-        let mut turn = Turn {
+        let mut ctx = Context {
             now: self.now,
             wall_ms: self.now.as_millis() as i64,
             expiry_ms: self.now.as_millis() as i64,
             settings,
             record_bytes_max: 1000,
             usage: &self.used_bytes,
-            log: &mut self.disk,
-            outbox: Outbox::default(),
+            log: &mut self.log,
+            deferred: DeferredReplies::default(),
         };
-        let result = work(&mut self.coordinator, &self.id, &mut turn);
-        self.unsent.push(turn.outbox);
+        let result = work(&mut self.coordinator, &self.id, &mut ctx);
+        self.unsent.push(ctx.deferred);
         result
     }
 
     /// Takes one of the steps that are possible, and returns whether there was any.
     fn step(&mut self) -> bool {
-        let done = self.errands.iter().position(|(_, left)| left.is_empty());
+        let done = self.pending_markers.iter().position(|(_, left)| left.is_empty());
         let is_ending = self.coordinator.describe(&self.id).is_ok_and(|it| it.marker().is_some());
-        let is_waiting = is_ending && self.coordinator.alarm().is_some() && self.random.random();
+        let is_waiting =
+            is_ending && self.coordinator.next_timeout().is_some() && self.random.random();
         let possible = [
             (self.next != Next::Nothing, Self::produce as fn(&mut Self)),
             (!self.unsent.is_empty(), Self::sync),
             (!self.markers.is_empty(), Self::deliver),
             (done.is_some(), Self::report),
-            (is_waiting, Self::lose_patience),
+            (is_waiting, Self::time_out_marker_wait),
         ];
         let possible: Vec<_> =
             possible.into_iter().filter(|(is_possible, _)| *is_possible).collect();
@@ -184,25 +190,25 @@ impl World {
     fn ask(&mut self) {
         let ((reply, answer), next, mut producer) = (oneshot::channel(), self.next, self.producer);
         let fresh_id = self.random.random_range(0..i64::MAX);
-        self.turn(|it, id, turn| {
+        self.call(|it, id, ctx| {
             let outcome = match next {
-                Next::End(decision) => return it.end(id, producer, decision, reply, turn),
-                Next::Add(index) => it.add(id, producer, [partition(index)].into(), turn),
+                Next::End(decision) => return it.end(id, producer, decision, reply, ctx),
+                Next::Add(index) => it.add(id, producer, [partition(index)].into(), ctx),
                 Next::Write(index) => {
                     it.vouch(id, producer, vec![partition(index)]).map(|(_, open)| {
                         assert_eq!(
                             open,
                             [partition(index)],
-                            "a partition that was added is not vouched for"
+                            "a partition that was added is not verified"
                         );
                     })
                 }
                 Next::Start | Next::Nothing => {
                     let takeover = Takeover { timeout_ms: TIMEOUT_MS, former: None, fresh_id };
-                    it.take_over(id, takeover, turn).map(|given| producer = given)
+                    it.take_over(id, takeover, ctx).map(|given| producer = given)
                 }
             };
-            turn.answer(reply, outcome);
+            ctx.respond(reply, outcome);
         });
         (self.producer, self.answer) = (producer, Some(answer));
     }
@@ -230,11 +236,13 @@ impl World {
     }
 
     fn sync(&mut self) {
-        self.disk.synced = self.disk.records.len();
-        self.unsent.drain(..).for_each(Outbox::send);
-        for errand in self.coordinator.take_errands() {
-            self.markers.extend(errand.partitions.iter().map(|&at| (at, errand.marker)));
-            self.errands.push((errand.clone(), errand.partitions));
+        self.log.synced = self.log.records.len();
+        for replies in self.unsent.drain(..) {
+            replies.send();
+        }
+        for pending in self.coordinator.take_pending_markers() {
+            self.markers.extend(pending.partitions.iter().map(|&at| (at, pending.marker)));
+            self.pending_markers.push((pending.clone(), pending.partitions));
         }
     }
 
@@ -247,35 +255,36 @@ impl World {
             partition.last_ended = number;
             partition.decided.extend(partition.open.take().map(|work| (work, marker.decision())));
         }
-        for (_, left) in self.errands.iter_mut().filter(|(errand, _)| errand.marker == marker) {
+        for (_, left) in
+            self.pending_markers.iter_mut().filter(|(pending, _)| pending.marker == marker)
+        {
             left.remove(&at);
         }
     }
 
     fn report(&mut self) {
-        let done = self.errands.iter().position(|(_, left)| left.is_empty()).unwrap();
-        let (errand, _) = self.errands.remove(done);
-        self.turn(|it, _, turn| it.marked(&errand, turn)).unwrap();
+        let done = self.pending_markers.iter().position(|(_, left)| left.is_empty()).unwrap();
+        let (pending, _) = self.pending_markers.remove(done);
+        self.call(|it, _, ctx| it.complete(&pending, ctx)).unwrap();
     }
 
-    /// The producer is answered before its markers are all written.
-    fn lose_patience(&mut self) {
-        self.now = self.coordinator.alarm().unwrap();
-        self.turn(|it, _, turn| it.ring(turn));
+    /// Times out the wait for markers, so that the producer is answered before all are written.
+    fn time_out_marker_wait(&mut self) {
+        self.now = self.coordinator.next_timeout().unwrap();
+        self.call(|it, _, ctx| it.handle_timeouts(ctx));
     }
 
     fn crash(&mut self, crash: Crash) {
         if matches!(crash, Crash::Coordinator | Crash::Both) {
-            let kept = self.random.random_range(self.disk.synced..=self.disk.records.len());
-            self.disk.records.truncate(kept);
+            let kept = self.random.random_range(self.log.synced..=self.log.records.len());
+            self.log.records.truncate(kept);
             self.markers.retain(|_| self.random.random());
-            (self.unsent, self.errands, self.used_bytes) = Default::default();
-            let mut replay = Stored::default();
-            self.disk
-                .records
-                .iter()
-                .for_each(|it| replay.record(None, &it.key, it.value.as_deref()).unwrap());
-            self.turn(|it, _, turn| *it = Coordinator::restore(replay, turn));
+            (self.unsent, self.pending_markers, self.used_bytes) = Default::default();
+            let mut replay = TransactionReplay::default();
+            for record in &self.log.records {
+                replay.record(None, &record.key, record.value.as_deref()).unwrap();
+            }
+            self.call(|it, _, ctx| *it = TransactionCoordinator::restore(replay, ctx));
         }
         if crash != Crash::Coordinator && self.next != Next::Nothing {
             self.next = if crash == Crash::ProducerForGood { Next::Nothing } else { Next::Start };
@@ -283,18 +292,18 @@ impl World {
         }
     }
 
-    fn run_out(&mut self) {
+    fn run_until_idle(&mut self) {
         assert!((0..STEPS_MAX).any(|_| !self.step()), "{:?} is stuck", self.next);
     }
 
     fn pass(&mut self, time: Duration) {
         self.now += time;
-        self.turn(|it, _, turn| it.ring(turn));
-        self.run_out();
+        self.call(|it, _, ctx| it.handle_timeouts(ctx));
+        self.run_until_idle();
     }
 
-    fn judge(&mut self) {
-        self.run_out();
+    fn check_outcome(&mut self) {
+        self.run_until_idle();
         let was_open = self.coordinator.describe(&self.id).is_ok_and(|it| it.phase == Phase::Open);
         self.pass(Duration::from_millis(TIMEOUT_MS as u64));
         if was_open {
@@ -302,11 +311,13 @@ impl World {
         }
         assert!(self.partitions.iter().all(|it| it.open.is_none()), "a partition hangs");
         for work in 0..=self.work {
-            let fates: Vec<_> = self.partitions.iter().map(|it| it.decided.get(&work)).collect();
-            let commits = fates.iter().filter(|fate| **fate == Some(&Decision::Commit)).count();
-            assert!(matches!(commits, 0 | PARTITIONS), "half a transaction: {fates:?}");
+            let decisions: Vec<_> =
+                self.partitions.iter().map(|it| it.decided.get(&work)).collect();
+            let commits =
+                decisions.iter().filter(|decision| **decision == Some(&Decision::Commit)).count();
+            assert!(matches!(commits, 0 | PARTITIONS), "half a transaction: {decisions:?}");
             let told = self.told.get(&work);
-            assert!(told.is_none() || fates[0] == told, "told {told:?}, but {fates:?}");
+            assert!(told.is_none() || decisions[0] == told, "told {told:?}, but {decisions:?}");
         }
         self.pass(Duration::from_secs(3600));
         assert_eq!(self.used_bytes.load(Relaxed), 0, "an idle id never expires");
@@ -325,11 +336,11 @@ fn transaction_is_whole_or_absent_after_a_crash_between_any_two_steps() {
                 }
                 let phase = world.coordinator.describe(&world.id).map(|status| status.phase);
                 phases.extend(phase.ok().filter(|phase| !phases.contains(phase)));
-                let ordeal = std::panic::AssertUnwindSafe(|| {
+                let run = std::panic::AssertUnwindSafe(|| {
                     world.crash(crash);
-                    world.judge();
+                    world.check_outcome();
                 });
-                let passed = std::panic::catch_unwind(ordeal).is_ok();
+                let passed = std::panic::catch_unwind(run).is_ok();
                 assert!(passed, "seed {seed} fails with a crash of {crash:?} after {steps} steps");
             }
         }
@@ -344,7 +355,7 @@ fn id_that_has_used_up_its_epochs_gets_a_new_producer_id() {
     let mut world = World::new(0);
     let mut take_over = |fresh_id| {
         let takeover = Takeover { timeout_ms: 1, former: None, fresh_id };
-        world.turn(|it, id, turn| it.take_over(id, takeover, turn)).unwrap()
+        world.call(|it, id, ctx| it.take_over(id, takeover, ctx)).unwrap()
     };
     for epoch in 0..i16::MAX {
         assert_eq!(take_over(epoch.into()), Producer { id: 0, epoch });
@@ -359,7 +370,7 @@ fn new_id_each_second_is_taken_until_the_first_expires() {
     for second in 0..settings.id_idle_ms / 1000 {
         world.id = format!("orders-to-the-warehouse-sink-0-{second}").as_str().into();
         let takeover = Takeover { timeout_ms: TIMEOUT_MS, former: None, fresh_id: second };
-        world.turn(|it, id, turn| it.take_over(id, takeover, turn)).unwrap();
-        (world.disk, world.unsent) = Default::default();
+        world.call(|it, id, ctx| it.take_over(id, takeover, ctx)).unwrap();
+        (world.log, world.unsent) = Default::default();
     }
 }

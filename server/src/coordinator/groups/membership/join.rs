@@ -1,4 +1,4 @@
-//! The first half of a rebalance: members join, and a generation forms.
+//! JoinGroup, the first half of a rebalance: members join, and a new generation begins.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,17 +6,18 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Membership, Phase};
+use crate::coordinator::groups::context::{Context, Reply};
 use crate::coordinator::groups::members::{MEMBER_BYTES, Member};
-use crate::coordinator::groups::turn::{Reply, Turn};
 use crate::coordinator::groups::{GroupError, Join, Joined, NAME_BYTES_MAX, Name, Outcome, State};
 
-/// Keeps a rebalance that starts over from spinning on a timeout of zero.
-const PATIENCE_MIN: Duration = Duration::from_secs(1);
+/// Keeps a join phase that restarts from spinning when the rebalance timeout is zero.
+const REBALANCE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 
-/// What becomes of a join that is accepted.
-enum Admission {
-    /// It changes nothing, so the member is told of the present generation.
+/// When an accepted join is answered.
+enum JoinOutcome {
+    /// No rebalance is needed, so the member is given the current generation.
     Now(Joined),
+    /// The member with this id waits for the join phase to complete.
     NextGeneration(Name),
 }
 
@@ -25,52 +26,53 @@ impl Membership {
         &mut self,
         join: Join,
         reply: Reply<Joined>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) {
-        let id = match self.admit(join, turn) {
-            Ok(Admission::NextGeneration(id)) => id,
-            Ok(Admission::Now(joined)) => return turn.answer(reply, Ok(joined)),
-            Err(error) => return turn.answer(reply, Err(error)),
+        let id = match self.accept_join(join, ctx) {
+            Ok(JoinOutcome::NextGeneration(id)) => id,
+            Ok(JoinOutcome::Now(joined)) => return ctx.respond(reply, Ok(joined)),
+            Err(error) => return ctx.respond(reply, Err(error)),
         };
-        self.rebalance(turn);
-        if let Phase::Joining { joins, .. } = &mut self.phase
+        self.rebalance(ctx);
+        if let Phase::PreparingRebalance { joins, .. } = &mut self.phase
             && let Some(superseded) = joins.insert(id, reply)
         {
-            turn.answer(superseded, Err(GroupError::Rebalancing));
+            ctx.respond(superseded, Err(GroupError::Rebalancing));
         }
-        self.try_to_form(turn);
+        self.try_complete_join(ctx);
     }
 
-    fn admit(&mut self, join: Join, turn: &mut Turn) -> Outcome<Admission> {
-        self.check_profile(&join, turn)?;
+    fn accept_join(&mut self, join: Join, ctx: &mut Context) -> Outcome<JoinOutcome> {
+        self.check_profile(&join, ctx)?;
         let instance = join.profile.instance.as_deref();
-        if instance.is_none() && self.invited.remove(&join.member).is_some() {
-            return self.add(join.member.clone(), join, turn);
+        if instance.is_none() && self.pending_members.remove(&join.member).is_some() {
+            return self.add_member(join.member.clone(), join, ctx);
         } else if !join.member.is_empty() {
-            return self.readmit(join, turn);
+            return self.rejoin(join, ctx);
         }
 
         let prefix = instance.unwrap_or(&join.profile.client_id);
         let id = format!("{}-{}", &prefix[..prefix.floor_char_boundary(255)], join.nonce).into();
-        match instance.map(|instance| self.members.holder_of(instance).cloned()) {
-            Some(Some(holder)) => self.replace(&holder, id, join, turn),
-            None if join.takes_invitation => {
-                self.check_vacancy(turn)?;
-                turn.check_room(MEMBER_BYTES)?;
-                let lapses = turn.now + join.profile.session_timeout;
-                self.invited.insert(id.clone(), lapses);
-                self.ring_by(lapses);
-                Err(GroupError::MemberIdRequired(id))
+        if let Some(instance) = instance {
+            if let Some(old) = self.members.static_member_id(instance).cloned() {
+                return self.replace_static_member(&old, id, join, ctx);
             }
-            _ => self.add(id, join, turn),
+        } else if join.takes_invitation {
+            self.check_group_size(ctx)?;
+            ctx.check_memory(MEMBER_BYTES)?;
+            let expires = ctx.now + join.profile.session_timeout;
+            self.pending_members.insert(id.clone(), expires);
+            self.wake_by(expires);
+            return Err(GroupError::MemberIdRequired(id));
         }
+        self.add_member(id, join, ctx)
     }
 
-    fn check_profile(&self, join: &Join, turn: &Turn) -> Outcome<()> {
+    fn check_profile(&self, join: &Join, ctx: &Context) -> Outcome<()> {
         let Join { protocol_type, profile, .. } = join;
         let names = profile.protocols.iter().map(|(name, _)| name);
         let mut names = names.chain(&profile.instance).chain([protocol_type]);
-        let sessions = turn.settings.session_min..=turn.settings.session_max;
+        let sessions = ctx.settings.session_min..=ctx.settings.session_max;
         if !sessions.contains(&profile.session_timeout) {
             Err(GroupError::InvalidSessionTimeout)
         } else if names.any(|name| name.len() > NAME_BYTES_MAX) {
@@ -85,111 +87,130 @@ impl Membership {
         }
     }
 
-    /// Invitations have a limit of their own, so that lapsing ones keep no member out.
-    fn check_vacancy(&self, turn: &Turn) -> Outcome<()> {
-        let members_max = turn.settings.members_max;
-        if self.members.len() >= members_max || self.invited.len() >= members_max.max(1000) {
+    /// Pending members are counted apart from members, so that a few abandoned ids cannot keep a
+    /// real member out.
+    fn check_group_size(&self, ctx: &Context) -> Outcome<()> {
+        let members_max = ctx.settings.members_max;
+        if self.members.len() >= members_max || self.pending_members.len() >= members_max.max(1000)
+        {
             return Err(GroupError::Full("group.max.size"));
         }
         Ok(())
     }
 
-    fn add(&mut self, id: Name, join: Join, turn: &Turn) -> Outcome<Admission> {
-        self.check_vacancy(turn)?;
-        self.check_growth(0, join.profile.bytes(), turn)?;
+    fn add_member(&mut self, id: Name, join: Join, ctx: &Context) -> Outcome<JoinOutcome> {
+        self.check_group_size(ctx)?;
+        self.check_growth(0, join.profile.bytes(), ctx)?;
         self.protocol_type = join.protocol_type;
-        self.members.insert(id.clone(), Member::new(join.profile, Bytes::new(), turn.now));
-        if let Phase::Joining { gather_until: Some(until), deadline, .. } = &mut self.phase {
-            *until = (turn.now + turn.settings.initial_delay).min(*deadline);
+        self.members.insert(id.clone(), Member::new(join.profile, Bytes::new(), ctx.now));
+        if let Phase::PreparingRebalance { initial_delay_until: Some(until), deadline, .. } =
+            &mut self.phase
+        {
+            *until = (ctx.now + ctx.settings.initial_delay).min(*deadline);
             let until = *until;
-            self.ring_by(until);
+            self.wake_by(until);
         }
-        Ok(Admission::NextGeneration(id))
+        Ok(JoinOutcome::NextGeneration(id))
     }
 
-    fn readmit(&mut self, join: Join, turn: &Turn) -> Outcome<Admission> {
+    fn rejoin(&mut self, join: Join, ctx: &Context) -> Outcome<JoinOutcome> {
         let Join { member: id, mut profile, .. } = join;
         let known = self.members.identify(&id, profile.instance.as_deref())?;
         let is_unchanged = known.profile.protocols == profile.protocols;
-        // A stable group's leader joins when it wants to assign anew, as for new partitions.
-        let missed_its_answer = match self.state() {
+        // The leader of a stable group rejoins to ask for a rebalance, as when a topic gains
+        // partitions. Any other unchanged join is a retry after a lost response.
+        let is_retry = match self.state() {
             State::Assigning => is_unchanged,
             State::Stable => is_unchanged && id != self.leader,
             State::Empty | State::Joining => false,
         };
-        if missed_its_answer {
-            self.renew(&id, turn);
-            return Ok(Admission::Now(self.joined(id)));
+        if is_retry {
+            self.renew_session(&id, ctx);
+            return Ok(JoinOutcome::Now(self.joined(id)));
         }
         profile.instance.clone_from(&known.profile.instance);
-        self.check_growth(known.profile.bytes(), profile.bytes(), turn)?;
-        let member = Member::new(profile, known.assignment.clone(), turn.now);
+        self.check_growth(known.profile.bytes(), profile.bytes(), ctx)?;
+        let member = Member::new(profile, known.assignment.clone(), ctx.now);
         self.members.insert(id.clone(), member);
-        Ok(Admission::NextGeneration(id))
+        Ok(JoinOutcome::NextGeneration(id))
     }
 
-    /// A static member has restarted. It takes over from `old`, which is fenced from now on.
-    fn replace(&mut self, old: &Name, id: Name, join: Join, turn: &mut Turn) -> Outcome<Admission> {
+    /// Handles a static member that has restarted: `id` takes over the assignment of `old`, and
+    /// `old` is fenced.
+    fn replace_static_member(
+        &mut self,
+        old: &Name,
+        id: Name,
+        join: Join,
+        ctx: &mut Context,
+    ) -> Outcome<JoinOutcome> {
         let known = self.members.identify(old, None)?;
-        self.check_growth(known.profile.bytes(), join.profile.bytes(), turn)?;
-        let wants_the_same = known.profile.topics() == join.profile.topics();
-        let member = Member::new(join.profile, known.assignment.clone(), turn.now);
-        self.dismiss(old, GroupError::FencedInstance, turn);
+        self.check_growth(known.profile.bytes(), join.profile.bytes(), ctx)?;
+        let has_same_topics = known.profile.topics() == join.profile.topics();
+        let member = Member::new(join.profile, known.assignment.clone(), ctx.now);
+        self.evict(old, GroupError::FencedInstance, ctx);
         self.members.insert(id.clone(), member);
-        self.renew(&id, turn);
+        self.renew_session(&id, ctx);
         if self.leader == *old {
             self.leader = id.clone();
         }
 
         let is_stable = self.state() == State::Stable
-            && wants_the_same
+            && has_same_topics
             && self.members.elect_protocol() == self.protocol;
-        // Even in a rebalance: after a crash, the old id would fence the new one for good.
-        let stored = self.store(is_stable, turn);
+        // Stored even during a rebalance. Otherwise a failover would restore the old member id, and
+        // the new one would be fenced for good.
+        let stored = self.store(is_stable, ctx);
         if !is_stable {
-            self.rebalance(turn);
-            return stored.map(|()| Admission::NextGeneration(id));
+            self.rebalance(ctx);
+            return stored.map(|()| JoinOutcome::NextGeneration(id));
         }
         let mut joined = stored.map(|()| self.joined(id))?;
         if joined.leader == joined.member && join.can_skip_assignment {
             joined.skip_assignment = true;
         } else if joined.leader == joined.member {
-            // It would compute assignments that nobody is going to ask for.
+            // An older client that is told that it leads would compute assignments, which a stable
+            // group ignores. Name the old id as the leader instead.
             (joined.leader, joined.members) = (old.clone(), Vec::new());
         }
-        Ok(Admission::Now(joined))
+        Ok(JoinOutcome::Now(joined))
     }
 
-    /// Has all members join again, unless they are doing so.
-    pub(super) fn rebalance(&mut self, turn: &mut Turn) {
+    /// Starts a join phase, unless one is under way.
+    pub(super) fn rebalance(&mut self, ctx: &mut Context) {
         if self.state() == State::Joining {
             return;
         }
-        let deadline = turn.now + self.members.rebalance_timeout();
-        let gather_until = (self.state() == State::Empty)
-            .then(|| deadline.min(turn.now + turn.settings.initial_delay));
-        let old = std::mem::replace(&mut self.phase, Phase::joining(deadline, gather_until));
+        let deadline = ctx.now + self.members.rebalance_timeout();
+        let initial_delay_until = (self.state() == State::Empty)
+            .then(|| deadline.min(ctx.now + ctx.settings.initial_delay));
+        let old =
+            std::mem::replace(&mut self.phase, Phase::preparing(deadline, initial_delay_until));
         self.members.expect_syncs(None);
-        self.ring_by(gather_until.unwrap_or(deadline));
-        if let Phase::Assigning { syncs } = old {
+        self.wake_by(initial_delay_until.unwrap_or(deadline));
+        if let Phase::CompletingRebalance { syncs } = old {
             for (id, reply) in syncs {
-                self.renew(&id, turn);
-                turn.answer(reply, Err(GroupError::Rebalancing));
+                self.renew_session(&id, ctx);
+                ctx.respond(reply, Err(GroupError::Rebalancing));
             }
         }
     }
 
-    /// Forms the next generation, if nobody is left to wait for or the time is up.
-    pub(super) fn try_to_form(&mut self, turn: &mut Turn) {
-        let Phase::Joining { joins, gather_until, deadline } = &mut self.phase else { return };
+    /// Starts the next generation, if all members have joined or the rebalance timeout has passed.
+    pub(super) fn try_complete_join(&mut self, ctx: &mut Context) {
+        let Phase::PreparingRebalance { joins, initial_delay_until, deadline } = &mut self.phase
+        else {
+            return;
+        };
         let all_joined = joins.len() == self.members.len()
-            && self.invited.is_empty()
-            && gather_until.is_none_or(|until| until <= turn.now);
-        if !all_joined && !self.members.is_empty() && turn.now < *deadline {
+            && self.pending_members.is_empty()
+            && initial_delay_until.is_none_or(|until| until <= ctx.now);
+        if !all_joined && !self.members.is_empty() && ctx.now < *deadline {
             return;
         }
 
-        // A static member keeps its place for as long as its session lasts.
+        // Dynamic members that have not joined are removed. A static member stays until its session
+        // times out.
         let late = self
             .members
             .iter()
@@ -199,33 +220,34 @@ impl Membership {
             self.members.remove(&id);
         }
         let joins = std::mem::take(joins);
-        let Some(first) = joins.keys().next() else { return self.form_without_joins(turn) };
+        let Some(first) = joins.keys().next() else { return self.complete_empty_join(ctx) };
         if !joins.contains_key(&self.leader) {
             self.leader = first.clone();
         }
 
+        debug_assert!(joins.keys().all(|id| self.members.get(id).is_some()));
         self.advance_generation();
-        self.phase = Phase::Assigning { syncs: BTreeMap::new() };
-        let sync_by = turn.now + self.members.rebalance_timeout();
+        self.phase = Phase::CompletingRebalance { syncs: BTreeMap::new() };
+        let sync_by = ctx.now + self.members.rebalance_timeout();
         self.members.expect_syncs(Some(sync_by));
-        self.ring_by(sync_by);
+        self.wake_by(sync_by);
         for (id, reply) in joins {
-            self.renew(&id, turn);
-            turn.answer(reply, Ok(self.joined(id)));
+            self.renew_session(&id, ctx);
+            ctx.respond(reply, Ok(self.joined(id)));
         }
     }
 
-    fn form_without_joins(&mut self, turn: &mut Turn) {
+    fn complete_empty_join(&mut self, ctx: &mut Context) {
         if !self.members.is_empty() {
-            // Only static members are left, and none is here to lead.
-            let deadline = turn.now + self.members.rebalance_timeout().max(PATIENCE_MIN);
-            self.phase = Phase::joining(deadline, None);
-            return self.ring_by(deadline);
+            // Only static members are left and none has joined, so there is no leader yet.
+            let deadline = ctx.now + self.members.rebalance_timeout().max(REBALANCE_TIMEOUT_MIN);
+            self.phase = Phase::preparing(deadline, None);
+            return self.wake_by(deadline);
         }
         self.advance_generation();
-        (self.phase, self.leader, self.emptied_ms) = (Phase::Empty, Name::default(), turn.wall_ms);
-        // If this fails, a restart brings back members whose sessions then run out.
-        let _ = self.store(true, turn);
+        (self.phase, self.leader, self.emptied_ms) = (Phase::Empty, Name::default(), ctx.wall_ms);
+        // If this write fails, a reload restores the old members, and their sessions time out.
+        let _ = self.store(true, ctx);
     }
 
     fn advance_generation(&mut self) {

@@ -1,12 +1,12 @@
-//! Who is in a group, as a state machine: Kafka's classic rebalance protocol.
+//! One group's membership, as a state machine: Kafka's classic rebalance protocol.
 //!
 //! ```text
-//! Empty -> Joining -> Assigning -> Stable
-//!   ^------'  ^-----------'----------'
+//! Empty -> PreparingRebalance -> CompletingRebalance -> Stable
+//!   ^--------'      ^-------------------'-----------------'
 //! ```
 //!
-//! Members choose their own assignments, so eager and cooperative rebalancing are the same here.
-//! No member gets an assignment before the generation that it belongs to is in the log.
+//! The group's leader computes the assignments, so eager and cooperative rebalancing look the same
+//! here. No member gets an assignment before its generation is durable in the log.
 
 mod join;
 mod sync;
@@ -14,28 +14,30 @@ mod sync;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use flushline_wire::consumer;
 
+use super::context::{Context, Reply};
 use super::members::{MEMBER_BYTES, Member, Members};
-use super::record::{self, Roster};
-use super::turn::{Reply, Turn};
+use super::record::{self, GroupMetadata};
 use super::{
     Assigned, Claim, Described, DescribedMember, GroupError, Joined, Listed, Name, Outcome, State,
 };
 
+/// The group's [`State`], with the requests that wait in it.
 #[derive(Default)]
 enum Phase {
     #[default]
     Empty,
     /// Waits until all members have joined, or until `deadline`.
-    Joining {
+    PreparingRebalance {
         joins: BTreeMap<Name, Reply<Joined>>,
-        /// A group that was empty waits until then for more newcomers.
-        gather_until: Option<Duration>,
+        /// If the group was empty, the end of `group.initial.rebalance.delay.ms` (KIP-134).
+        initial_delay_until: Option<Duration>,
         deadline: Duration,
     },
     /// Waits for the leader's assignments.
-    Assigning {
+    CompletingRebalance {
         syncs: BTreeMap<Name, Reply<Assigned>>,
     },
     Stable,
@@ -51,22 +53,26 @@ pub(super) struct Membership {
     protocol: Name,
     leader: Name,
     members: Members,
-    /// Ids that were given to newcomers, and when each lapses.
-    invited: BTreeMap<Name, Duration>,
+    /// Ids that were returned with `MEMBER_ID_REQUIRED` and have not joined yet, each with its
+    /// expiry.
+    pending_members: BTreeMap<Name, Duration>,
+    /// When the last member left.
     emptied_ms: i64,
-    /// No timeout ends before this. Heartbeats leave it alone, so it may ring for nothing.
-    alarm: Option<Duration>,
+    /// A lower bound on the earliest deadline. A heartbeat extends its session without moving this,
+    /// so [`Self::handle_timeouts`] may find nothing due.
+    next_timeout: Option<Duration>,
 }
 
-/// The topics whose offsets a group's members depend on.
-pub(super) enum Interest<'a> {
+/// The topics to which a group's members subscribe.
+pub(super) enum Subscriptions<'a> {
     Topics(BTreeSet<&'a str>),
-    /// They are not consumers, or their subscriptions cannot be read.
+    /// The members are not consumers, or their metadata cannot be parsed. Every topic counts as
+    /// subscribed.
     Unknown,
 }
 
-impl Interest<'_> {
-    pub(super) fn covers(&self, topic: &str) -> bool {
+impl Subscriptions<'_> {
+    pub(super) fn includes(&self, topic: &str) -> bool {
         !matches!(self, Self::Topics(topics) if !topics.contains(topic))
     }
 }
@@ -76,19 +82,19 @@ impl Membership {
         Self { group, ..Self::default() }
     }
 
-    /// Each member gets a whole session in which to find the broker again.
-    pub(super) fn restore(group: Name, roster: Roster, now: Duration) -> Self {
-        let Roster { generation, protocol_type, protocol, leader, emptied_ms, .. } = roster;
+    /// Each member gets a full session timeout in which to find the new coordinator.
+    pub(super) fn restore(group: Name, stored: GroupMetadata, now: Duration) -> Self {
+        let GroupMetadata { generation, protocol_type, protocol, leader, emptied_ms, .. } = stored;
         let mut members = Members::default();
-        for (id, profile, assignment) in roster.members {
+        for (id, profile, assignment) in stored.members {
             members.insert(id, Member::new(profile, assignment, now));
         }
-        let phase = match (members.is_empty(), roster.is_stable) {
+        let phase = match (members.is_empty(), stored.is_stable) {
             (true, _) => Phase::Empty,
             (false, true) => Phase::Stable,
-            (false, false) => Phase::joining(now + members.rebalance_timeout(), None),
+            (false, false) => Phase::preparing(now + members.rebalance_timeout(), None),
         };
-        let (invited, alarm) = (BTreeMap::new(), Some(now));
+        let (pending_members, next_timeout) = (BTreeMap::new(), Some(now));
         Self {
             group,
             phase,
@@ -97,17 +103,17 @@ impl Membership {
             protocol,
             leader,
             members,
-            invited,
+            pending_members,
             emptied_ms,
-            alarm,
+            next_timeout,
         }
     }
 
-    fn store(&self, is_stable: bool, turn: &mut Turn) -> Outcome<()> {
+    fn store(&self, is_stable: bool, ctx: &mut Context) -> Outcome<()> {
         let entry = |(id, member): (&Name, &Member)| {
             (id.clone(), member.profile.clone(), member.assignment.clone())
         };
-        let roster = Roster {
+        let stored = GroupMetadata {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
@@ -116,121 +122,129 @@ impl Membership {
             emptied_ms: self.emptied_ms,
             members: self.members.iter().map(entry).collect(),
         };
-        Ok(turn.log.append(&[record::roster(&self.group, Some(&roster))])?)
+        Ok(ctx.log.append(&[record::group_metadata(&self.group, Some(&stored))])?)
     }
 
-    pub(super) fn heartbeat(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
-        self.hear(claim, turn)?;
+    pub(super) fn heartbeat(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
+        self.validate_member(claim, ctx)?;
         if self.state() == State::Joining { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    /// A member may commit until the next generation forms, and an outsider while there is none.
-    pub(super) fn admit_commit(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
+    /// A member of the current generation may commit, except while the group waits for its
+    /// assignments. A caller outside the group may commit only while the group has no members.
+    pub(super) fn validate_commit(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
         if claim.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.hear(claim, turn)?;
+        self.validate_member(claim, ctx)?;
         if self.state() == State::Assigning { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    /// As on Kafka, a producer is taken at its word if it names no member, or the group has none.
-    pub(super) fn admit_transactional(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
-        let is_nameless = claim.member.is_empty() && claim.instance.is_none();
-        if claim.generation < 0 && (is_nameless || self.members.is_empty()) {
+    /// As on Kafka, a commit with no generation skips the check if it names no member, or if the
+    /// group has no members.
+    pub(super) fn validate_transactional_commit(
+        &mut self,
+        claim: &Claim,
+        ctx: &Context,
+    ) -> Outcome<()> {
+        let names_no_member = claim.member.is_empty() && claim.instance.is_none();
+        if claim.generation < 0 && (names_no_member || self.members.is_empty()) {
             Ok(())
         } else {
-            self.hear(claim, turn).map(drop)
+            self.validate_member(claim, ctx).map(drop)
         }
     }
 
-    /// An operator names a static member by its instance alone.
+    /// An admin client removes a static member by giving its `instance` and an empty `id`.
     pub(super) fn leave(
         &mut self,
         id: &str,
         instance: Option<&str>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) -> Outcome<()> {
-        if self.invited.remove(id).is_none() {
-            let holder = instance.and_then(|instance| self.members.holder_of(instance));
-            let id = holder.filter(|_| id.is_empty()).cloned().unwrap_or_else(|| id.into());
+        if self.pending_members.remove(id).is_none() {
+            let static_id = instance.and_then(|instance| self.members.static_member_id(instance));
+            let id = static_id.filter(|_| id.is_empty()).cloned().unwrap_or_else(|| id.into());
             self.members.identify(&id, instance)?;
-            self.remove(&id, turn);
+            self.remove(&id, ctx);
         }
-        self.try_to_form(turn);
+        self.try_complete_join(ctx);
         Ok(())
     }
 
-    pub(super) fn alarm(&self) -> Option<Duration> {
-        self.alarm
+    pub(super) fn next_timeout(&self) -> Option<Duration> {
+        self.next_timeout
     }
 
-    /// Acts on the timeouts that have ended, and sets the alarm for the next.
-    pub(super) fn ring(&mut self, turn: &mut Turn) {
-        let now = turn.now;
-        self.invited.retain(|_, lapses| *lapses > now);
-        let silent = self.deadlines().filter(|&(_, deadline)| deadline <= now);
-        for id in silent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+    /// Removes expired members, completes a join phase whose time is up, and sets the next timeout.
+    pub(super) fn handle_timeouts(&mut self, ctx: &mut Context) {
+        let now = ctx.now;
+        self.pending_members.retain(|_, expires| *expires > now);
+        let expired = self.deadlines().filter(|&(_, deadline)| deadline <= now);
+        for id in expired.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             tracing::info!("group {:?}: member {id:?} has timed out", self.group);
-            self.remove(&id, turn);
+            self.remove(&id, ctx);
         }
-        self.try_to_form(turn);
+        self.try_complete_join(ctx);
 
         let phase = match self.phase {
-            Phase::Joining { gather_until, deadline, .. } => {
-                Some(gather_until.filter(|&until| until > now).unwrap_or(deadline))
+            Phase::PreparingRebalance { initial_delay_until, deadline, .. } => {
+                Some(initial_delay_until.filter(|&until| until > now).unwrap_or(deadline))
             }
             _ => None,
         };
         let members = self.deadlines().map(|(_, deadline)| deadline);
-        self.alarm = members.chain(self.invited.values().copied()).chain(phase).min();
+        self.next_timeout =
+            members.chain(self.pending_members.values().copied()).chain(phase).min();
     }
 
-    /// A member that is waiting for an answer cannot be blamed for its silence.
+    /// Each member's deadline. A member that waits for a JoinGroup or SyncGroup response cannot
+    /// send heartbeats, so it has none.
     fn deadlines(&self) -> impl Iterator<Item = (&Name, Duration)> {
         let is_waiting = |id: &Name| match &self.phase {
-            Phase::Joining { joins, .. } => joins.contains_key(id),
-            Phase::Assigning { syncs } => syncs.contains_key(id),
+            Phase::PreparingRebalance { joins, .. } => joins.contains_key(id),
+            Phase::CompletingRebalance { syncs } => syncs.contains_key(id),
             Phase::Empty | Phase::Stable => false,
         };
-        let free = self.members.iter().filter(move |(id, _)| !is_waiting(id));
-        free.map(|(id, member)| (id, member.deadline()))
+        let timed = self.members.iter().filter(move |(id, _)| !is_waiting(id));
+        timed.map(|(id, member)| (id, member.deadline()))
     }
 
-    fn ring_by(&mut self, at: Duration) {
-        self.alarm = Some(self.alarm.map_or(at, |alarm| alarm.min(at)));
+    fn wake_by(&mut self, at: Duration) {
+        self.next_timeout = Some(self.next_timeout.map_or(at, |next| next.min(at)));
     }
 
-    /// Fences all but the members of this generation.
-    fn hear(&mut self, claim: &Claim, turn: &Turn) -> Outcome<()> {
+    /// Checks that the caller is a member of the current generation, and renews its session.
+    fn validate_member(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
         self.members.identify(&claim.member, claim.instance.as_deref())?;
         if claim.generation != self.generation {
             return Err(GroupError::IllegalGeneration);
         }
-        self.renew(&claim.member, turn);
+        self.renew_session(&claim.member, ctx);
         Ok(())
     }
 
-    fn renew(&mut self, id: &str, turn: &Turn) {
-        if let Some(expires) = self.members.renew(id, turn.now) {
-            self.ring_by(expires);
+    fn renew_session(&mut self, id: &str, ctx: &Context) {
+        if let Some(expires) = self.members.renew_session(id, ctx.now) {
+            self.wake_by(expires);
         }
     }
 
-    fn remove(&mut self, id: &str, turn: &mut Turn) {
-        self.dismiss(id, GroupError::UnknownMember, turn);
-        self.rebalance(turn);
+    fn remove(&mut self, id: &str, ctx: &mut Context) {
+        self.evict(id, GroupError::UnknownMember, ctx);
+        self.rebalance(ctx);
     }
 
-    /// Takes a member out, and ends its wait with `error`.
-    fn dismiss(&mut self, id: &str, error: GroupError, turn: &mut Turn) -> Option<Member> {
-        fn end<T: 'static>(wait: Option<Reply<T>>, error: GroupError, turn: &mut Turn) {
+    /// Removes a member without starting a rebalance, and fails its waiting request with `error`.
+    fn evict(&mut self, id: &str, error: GroupError, ctx: &mut Context) -> Option<Member> {
+        fn fail<T: 'static>(wait: Option<Reply<T>>, error: GroupError, ctx: &mut Context) {
             if let Some(reply) = wait {
-                turn.answer(reply, Err(error));
+                ctx.respond(reply, Err(error));
             }
         }
         match &mut self.phase {
-            Phase::Joining { joins, .. } => end(joins.remove(id), error, turn),
-            Phase::Assigning { syncs } => end(syncs.remove(id), error, turn),
+            Phase::PreparingRebalance { joins, .. } => fail(joins.remove(id), error, ctx),
+            Phase::CompletingRebalance { syncs } => fail(syncs.remove(id), error, ctx),
             Phase::Empty | Phase::Stable => {}
         }
         self.members.remove(id)
@@ -239,19 +253,18 @@ impl Membership {
     pub(super) fn state(&self) -> State {
         match self.phase {
             Phase::Empty => State::Empty,
-            Phase::Joining { .. } => State::Joining,
-            Phase::Assigning { .. } => State::Assigning,
+            Phase::PreparingRebalance { .. } => State::Joining,
+            Phase::CompletingRebalance { .. } => State::Assigning,
             Phase::Stable => State::Stable,
         }
     }
 
-    /// Whether nobody is in the group or on the way in.
-    pub(super) fn is_deserted(&self) -> bool {
-        self.members.is_empty() && self.invited.is_empty()
+    /// Pending members count as members here.
+    pub(super) fn has_no_members(&self) -> bool {
+        self.members.is_empty() && self.pending_members.is_empty()
     }
 
-    /// Whether it has ever had a member.
-    pub(super) fn has_history(&self) -> bool {
+    pub(super) fn has_had_members(&self) -> bool {
         !self.protocol_type.is_empty()
     }
 
@@ -260,20 +273,20 @@ impl Membership {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.members.bytes() + self.invited.len() * MEMBER_BYTES
+        self.members.bytes() + self.pending_members.len() * MEMBER_BYTES
     }
 
-    pub(super) fn interest(&self) -> Interest<'_> {
+    pub(super) fn subscriptions(&self) -> Subscriptions<'_> {
         let mut all = BTreeSet::new();
         for (_, member) in self.members.iter() {
             match member.profile.topics() {
                 Some(topics) if *self.protocol_type == *consumer::PROTOCOL_TYPE => {
                     all.extend(topics);
                 }
-                _ => return Interest::Unknown,
+                _ => return Subscriptions::Unknown,
             }
         }
-        Interest::Topics(all)
+        Subscriptions::Topics(all)
     }
 
     pub(super) fn list(&self) -> Listed {
@@ -291,33 +304,35 @@ impl Membership {
         }
     }
 
-    fn describe_members(&self, in_full: bool) -> Vec<DescribedMember> {
+    fn describe_members(&self, with_metadata: bool) -> Vec<DescribedMember> {
         let describe = |(id, Member { profile, assignment, .. }): (&Name, &Member)| {
-            let metadata = in_full.then(|| profile.metadata(&self.protocol));
+            let metadata =
+                if with_metadata { profile.metadata(&self.protocol) } else { Bytes::new() };
             DescribedMember {
                 id: id.clone(),
                 instance: profile.instance.clone(),
                 client_id: profile.client_id.clone(),
                 host: profile.host.clone(),
-                metadata: metadata.unwrap_or_default(),
+                metadata,
                 assignment: assignment.clone(),
             }
         };
         self.members.iter().map(describe).collect()
     }
 
-    /// Whether the members may grow from `old` bytes to `new`. They are stored as one record.
-    fn check_growth(&self, old: usize, new: usize, turn: &Turn) -> Outcome<()> {
+    /// Checks that replacing `old` bytes by `new` stays within the memory limit, and that all
+    /// members still fit in one record.
+    fn check_growth(&self, old: usize, new: usize, ctx: &Context) -> Outcome<()> {
         let growth = new.saturating_sub(old);
-        if growth > 0 && self.members.bytes() + growth > turn.record_bytes_max {
+        if growth > 0 && self.members.bytes() + growth > ctx.record_bytes_max {
             return Err(GroupError::Full("journal.bytes and memory.budget.bytes"));
         }
-        turn.check_room(growth)
+        ctx.check_memory(growth)
     }
 }
 
 impl Phase {
-    fn joining(deadline: Duration, gather_until: Option<Duration>) -> Self {
-        Self::Joining { joins: BTreeMap::new(), gather_until, deadline }
+    fn preparing(deadline: Duration, initial_delay_until: Option<Duration>) -> Self {
+        Self::PreparingRebalance { joins: BTreeMap::new(), initial_delay_until, deadline }
     }
 }

@@ -1,11 +1,12 @@
-//! The second half of a rebalance: the leader's assignments are stored, and then handed out.
+//! SyncGroup, the second half of a rebalance: the leader's assignments are stored, then sent to the
+//! members.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
 use super::{Membership, Phase};
-use crate::coordinator::groups::turn::{Reply, Turn};
+use crate::coordinator::groups::context::{Context, Reply};
 use crate::coordinator::groups::{Assigned, GroupError, Name, Outcome, State, SyncUp};
 
 impl Membership {
@@ -13,40 +14,43 @@ impl Membership {
         &mut self,
         sync: SyncUp,
         reply: Reply<Assigned>,
-        turn: &mut Turn,
+        ctx: &mut Context,
     ) {
-        if let Err(error) = self.admit_sync(&sync, turn) {
-            return turn.answer(reply, Err(error));
+        if let Err(error) = self.validate_sync(&sync, ctx) {
+            return ctx.respond(reply, Err(error));
         }
         let id = sync.claim.member;
         self.members.note_sync(&id);
-        let Phase::Assigning { syncs } = &mut self.phase else {
-            return turn.answer(reply, Ok(self.assigned(&id)));
+        let Phase::CompletingRebalance { syncs } = &mut self.phase else {
+            return ctx.respond(reply, Ok(self.assigned(&id)));
         };
         if let Some(superseded) = syncs.insert(id.clone(), reply) {
-            turn.answer(superseded, Err(GroupError::Rebalancing));
+            ctx.respond(superseded, Err(GroupError::Rebalancing));
         }
         if id != self.leader {
             return;
         }
 
-        let stored = self.assign(sync.assignments, turn);
-        if let Phase::Assigning { syncs } = std::mem::replace(&mut self.phase, Phase::Stable) {
+        let stored = self.assign(sync.assignments, ctx);
+        if let Phase::CompletingRebalance { syncs } =
+            std::mem::replace(&mut self.phase, Phase::Stable)
+        {
             for (id, reply) in syncs {
-                self.renew(&id, turn);
-                turn.answer(reply, stored.clone().map(|()| self.assigned(&id)));
+                self.renew_session(&id, ctx);
+                ctx.respond(reply, stored.clone().map(|()| self.assigned(&id)));
             }
         }
         if stored.is_err() {
-            return self.rebalance(turn);
+            return self.rebalance(ctx);
         }
         let Self { group, generation, members, .. } = self;
         tracing::info!("group {group:?}: generation {generation} has {} member(s)", members.len());
     }
 
-    fn admit_sync(&mut self, sync: &SyncUp, turn: &Turn) -> Outcome<()> {
-        self.hear(&sync.claim, turn)?;
-        let differs = |said: &Option<Name>, ours| said.as_ref().is_some_and(|said| said != ours);
+    fn validate_sync(&mut self, sync: &SyncUp, ctx: &Context) -> Outcome<()> {
+        self.validate_member(&sync.claim, ctx)?;
+        let differs =
+            |theirs: &Option<Name>, ours| theirs.as_ref().is_some_and(|theirs| theirs != ours);
         if differs(&sync.protocol_type, &self.protocol_type)
             || differs(&sync.protocol, &self.protocol)
         {
@@ -58,11 +62,11 @@ impl Membership {
         }
     }
 
-    fn assign(&mut self, assignments: BTreeMap<Name, Bytes>, turn: &mut Turn) -> Outcome<()> {
+    fn assign(&mut self, assignments: BTreeMap<Name, Bytes>, ctx: &mut Context) -> Outcome<()> {
         let bytes = assignments.values().map(Bytes::len).sum();
-        self.check_growth(self.members.assignment_bytes(), bytes, turn)?;
+        self.check_growth(self.members.assignment_bytes(), bytes, ctx)?;
         self.members.assign(assignments);
-        self.store(true, turn)
+        self.store(true, ctx)
     }
 
     fn assigned(&self, id: &str) -> Assigned {

@@ -1,4 +1,4 @@
-//! What members and operators ask of a group, and what they are told.
+//! The requests and responses of the group coordinator, independent of protocol versions.
 
 use std::collections::BTreeMap;
 
@@ -7,25 +7,29 @@ use uuid::Uuid;
 
 use super::{Name, Profile};
 
-/// Who a caller says it is. Somebody outside the group has no id and generation -1.
+/// The member that a request claims to come from. A caller outside the group gives an empty member
+/// id and generation -1.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) member: Name,
+    /// `group.instance.id`
     pub(crate) instance: Option<Name>,
     pub(crate) generation: i32,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Join {
-    /// Empty for a newcomer.
+    /// Empty for a new member.
     pub(crate) member: Name,
     pub(crate) protocol_type: Name,
     pub(crate) profile: Profile,
-    /// Makes a newcomer's id unique.
+    /// Makes a new member's id unique.
     pub(crate) nonce: Uuid,
-    /// Whether the client can be given its id first, so that its retries leave no ghosts behind.
+    /// Whether the client handles `MEMBER_ID_REQUIRED` (KIP-394). Such a client gets its id before
+    /// it joins, so a retried join adds no second member.
     pub(crate) takes_invitation: bool,
-    /// Whether the client can lead a generation that has its assignments already.
+    /// Whether the client handles `SkipAssignment` (KIP-814), and so can lead a generation whose
+    /// assignment is already made.
     pub(crate) can_skip_assignment: bool,
 }
 
@@ -37,7 +41,7 @@ pub(crate) struct Joined {
     pub(crate) protocol: Name,
     pub(crate) leader: Name,
     pub(crate) skip_assignment: bool,
-    /// For the leader alone.
+    /// Empty except in the response to the leader.
     pub(crate) members: Vec<DescribedMember>,
 }
 
@@ -46,7 +50,7 @@ pub(crate) struct SyncUp {
     pub(crate) claim: Claim,
     pub(crate) protocol_type: Option<Name>,
     pub(crate) protocol: Option<Name>,
-    /// From the leader alone.
+    /// Ignored except in the leader's request.
     pub(crate) assignments: BTreeMap<Name, Bytes>,
 }
 
@@ -57,6 +61,7 @@ pub(crate) struct Assigned {
     pub(crate) assignment: Bytes,
 }
 
+/// Kafka's `Empty`, `PreparingRebalance`, `CompletingRebalance` and `Stable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Empty,
@@ -72,7 +77,7 @@ pub(crate) struct Listed {
     pub(crate) protocol_type: Name,
 }
 
-/// Protocol and metadata are empty unless the group is stable.
+/// `protocol` and the members' `metadata` are empty unless the group is stable.
 #[derive(Debug)]
 pub(crate) struct Described {
     pub(crate) state: State,

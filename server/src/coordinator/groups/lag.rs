@@ -1,37 +1,20 @@
-//! Holds committed offsets against the logs that they point into.
-//!
-//! A crash may take a flush window with it, and new records then reuse its offsets. So an offset
-//! counts only up to where the log ended after each loss since it was committed.
+//! The `kafka_consumergroup_lag` metric, computed at each scrape.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use flushline_records::{Offset, PartitionId};
+use flushline_records::Offset;
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::{Committed, GroupError, Groups, Name, Outcome};
-use crate::cluster::controller::awaits_comparison;
+use super::{Groups, Name};
+
 use crate::cluster::metadata::Metadata;
 use crate::metrics::Page;
 use crate::replica::replication;
 
-/// A scrape leaves out the groups that a stalled disk keeps from answering within this time.
+/// A scrape omits the shards that do not reply within this time, as when a disk stalls.
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
-
-/// The offset, moved back to where the log ended if it points into a lost window.
-pub(crate) fn clamp(
-    metadata: &Metadata,
-    at: PartitionId,
-    committed: &Committed,
-) -> Outcome<Offset> {
-    match metadata.partition(at) {
-        // Where its log ends is about to be known.
-        Some(_) if awaits_comparison(metadata, at) => Err(GroupError::Loading),
-        Some(partition) => Ok(partition.clamp(committed.offset, committed.epoch)),
-        None => Ok(committed.offset),
-    }
-}
 
 impl Groups {
     /// The lag of this node's groups, in every partition for which they have an offset.

@@ -1,7 +1,8 @@
-//! Carries word between a transaction's coordinator and its partitions' leaders, on this node or
-//! another: markers one way, and the question whether a write is in a transaction the other.
+//! Carries messages between a transaction's coordinator and its partitions' leaders, on this node
+//! or another. Markers go from the coordinator to the partitions. Verifications (KIP-890) go the
+//! other way, and ask whether a write belongs to an open transaction.
 //!
-//! Either may arrive late or twice. The partition tells by the transaction's number.
+//! Either message may arrive late or twice. The partition detects that by the transaction's number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Hanging, Outcome, Producer, TransactionError, Transactions, Vouched, check_id, found_by_any,
+    Hanging, Outcome, Producer, TransactionError, Transactions, VerifiedPartitions, check_id,
+    found_by_any,
 };
 use crate::cluster::metadata::NodeId;
 use crate::cluster::peers::{Message, Service, Unreachable};
@@ -26,22 +28,22 @@ use crate::replica::manager::{Append, Core, Cores, Sent};
 use crate::replica::partition::Acks;
 
 const CALL_WAIT_MAX: Duration = Duration::from_secs(5);
-const PAUSE_MIN: Duration = Duration::from_millis(10);
-const PAUSE_MAX: Duration = Duration::from_millis(500);
+const BACKOFF_MIN: Duration = Duration::from_millis(10);
+const BACKOFF_MAX: Duration = Duration::from_millis(500);
 
-/// The order of these variants is part of what nodes say to each other.
+/// Nodes exchange these by variant index, so add a new one at the end.
 #[derive(Serialize, Deserialize)]
-enum Call {
+enum PeerRequest {
     /// Answered with the partitions that now hold the marker.
-    Mark(Marker, Vec<PartitionId>),
-    /// Answered with an `Outcome<Vouched>`.
-    Vouch(Name, Producer, Vec<PartitionId>),
+    WriteMarkers(Marker, Vec<PartitionId>),
+    /// Answered with an `Outcome<VerifiedPartitions>`.
+    VerifyPartitions(Name, Producer, Vec<PartitionId>),
     /// For these partitions of `__transaction_state`, from feature level 2 on. Answered with an
     /// `Outcome<bool>`.
     ForceEnd(Hanging, Vec<PartitionId>),
 }
 
-/// One core's.
+/// Each core has its own.
 pub(crate) struct MarkerChannel {
     cores: Cores,
     groups: Groups,
@@ -63,20 +65,23 @@ impl MarkerChannel {
         id: &str,
         caller: Producer,
         partitions: Vec<PartitionId>,
-    ) -> Outcome<Vouched> {
+    ) -> Outcome<VerifiedPartitions> {
         check_id(id)?;
         let leader = runtime::leader_of(&self.core().metadata(), TRANSACTIONS_TOPIC, id);
         let answer = match leader.ok_or(TransactionError::Unavailable)? {
             node if node == self.core().node => {
-                timeout(CALL_WAIT_MAX, self.vouch_here(id, caller, partitions)).await.ok()
+                timeout(CALL_WAIT_MAX, self.verify_locally(id, caller, partitions)).await.ok()
             }
-            node => self.call(node, &Call::Vouch(id.into(), caller, partitions)).await,
+            node => {
+                self.call(node, &PeerRequest::VerifyPartitions(id.into(), caller, partitions)).await
+            }
         };
         answer.unwrap_or(Err(TransactionError::Unavailable))
     }
 
-    /// Has the producer's coordinator end the transaction. A producer that no coordinator has can
-    /// never commit, so its transaction is aborted from here.
+    /// Asks the producer's coordinator to end a hanging transaction. The transactional id is
+    /// unknown, so every shard is asked. If none knows the producer, the transaction can never
+    /// commit, and this node sends the abort marker itself.
     pub(crate) async fn force_end(&self, hanging: Hanging) -> Outcome<()> {
         let metadata = self.core().metadata();
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
@@ -89,7 +94,7 @@ impl MarkerChannel {
             if node == self.core().node {
                 return self.transactions.force_end(&metadata, shards, hanging).await;
             }
-            let answer = self.call(node, &Call::ForceEnd(hanging, shards)).await;
+            let answer = self.call(node, &PeerRequest::ForceEnd(hanging, shards)).await;
             answer.unwrap_or(Err(TransactionError::Unavailable))
         });
         if !found_by_any(join_all(calls).await)? {
@@ -101,11 +106,12 @@ impl MarkerChannel {
         Ok(())
     }
 
-    /// Returns once each of the partitions holds the marker on all in-sync replicas, or is deleted.
+    /// Retries until each of the partitions has the marker on all in-sync replicas, or is deleted.
     pub(super) async fn deliver(&self, marker: Marker, mut partitions: BTreeSet<PartitionId>) {
-        let mut pause = PAUSE_MIN;
+        let mut backoff = BACKOFF_MIN;
         loop {
-            // A coordinator's metadata is no older than that in which its predecessors found them.
+            // A partition that is missing here was deleted: this node's metadata is at least as new
+            // as the metadata with which any earlier coordinator added the partition.
             let metadata = self.core().metadata();
             partitions.retain(|&partition| metadata.partition(partition).is_some());
             let mut by_leader = BTreeMap::<_, Vec<_>>::new();
@@ -114,61 +120,68 @@ impl MarkerChannel {
                     by_leader.entry(leader).or_default().push(partition);
                 }
             }
-            let calls =
-                by_leader.into_iter().map(async |(node, led)| match node == self.core().node {
-                    true => timeout(CALL_WAIT_MAX, self.mark_here(marker, led)).await.ok(),
-                    false => self.call(node, &Call::Mark(marker, led)).await,
-                });
-            for marked in join_all(calls).await.into_iter().flatten().flatten() {
-                partitions.remove(&marked);
+            let calls = by_leader.into_iter().map(async |(node, led)| {
+                if node == self.core().node {
+                    timeout(CALL_WAIT_MAX, self.write_markers_locally(marker, led)).await.ok()
+                } else {
+                    self.call(node, &PeerRequest::WriteMarkers(marker, led)).await
+                }
+            });
+            for written in join_all(calls).await.into_iter().flatten().flatten() {
+                partitions.remove(&written);
             }
             if partitions.is_empty() {
                 return;
             }
-            sleep(pause).await;
-            pause = PAUSE_MAX.min(2 * pause);
+            sleep(backoff).await;
+            backoff = BACKOFF_MAX.min(2 * backoff);
         }
     }
 
-    /// Answers another node's courier.
+    /// Handles a request from another node's marker channel.
     pub(crate) async fn answer(&self, request: Message) -> Result<Message, Unreachable> {
         Ok(match request.decode()? {
-            Call::Mark(marker, partitions) => {
-                Message::encode(&self.mark_here(marker, partitions).await)
+            PeerRequest::WriteMarkers(marker, partitions) => {
+                Message::encode(&self.write_markers_locally(marker, partitions).await)
             }
-            Call::Vouch(id, caller, partitions) => {
-                Message::encode(&self.vouch_here(&id, caller, partitions).await)
+            PeerRequest::VerifyPartitions(id, caller, partitions) => {
+                Message::encode(&self.verify_locally(&id, caller, partitions).await)
             }
-            Call::ForceEnd(hanging, shards) => {
+            PeerRequest::ForceEnd(hanging, shards) => {
                 let metadata = self.core().metadata();
                 Message::encode(&self.transactions.force_end(&metadata, shards, hanging).await)
             }
         })
     }
 
-    async fn call<T: DeserializeOwned>(&self, node: NodeId, call: &Call) -> Option<T> {
+    async fn call<T: DeserializeOwned>(&self, node: NodeId, call: &PeerRequest) -> Option<T> {
         let answer =
             self.core().call(node, Service::Transactions, Message::encode(call), CALL_WAIT_MAX);
         answer.await.ok()?.decode().ok()
     }
 
-    async fn vouch_here(
+    async fn verify_locally(
         &self,
         id: &str,
         caller: Producer,
         partitions: Vec<PartitionId>,
-    ) -> Outcome<Vouched> {
+    ) -> Outcome<VerifiedPartitions> {
         self.transactions.id(&self.core().metadata(), id)?.vouch(caller, partitions).await
     }
 
-    /// The partitions that took the marker. Groups write theirs themselves, to act on it in turn.
-    async fn mark_here(&self, marker: Marker, partitions: Vec<PartitionId>) -> Vec<PartitionId> {
+    /// Returns the partitions that now have the marker. For `__consumer_offsets`, the group
+    /// coordinator writes it, so that the marker is applied in log order with the commits.
+    async fn write_markers_locally(
+        &self,
+        marker: Marker,
+        partitions: Vec<PartitionId>,
+    ) -> Vec<PartitionId> {
         let (metadata, batch) = (self.core().metadata(), marker.batch(self.core().wall_ms()));
-        let of_groups = metadata.topic(OFFSETS_TOPIC).map(|topic| topic.id);
-        let (mut shares, mut answers, mut marked) = (self.cores.shares(), Vec::new(), Vec::new());
+        let offsets_topic = metadata.topic(OFFSETS_TOPIC).map(|topic| topic.id);
+        let (mut shares, mut answers, mut written) = (self.cores.shares(), Vec::new(), Vec::new());
         for partition in partitions {
-            if Some(partition.topic()) == of_groups {
-                answers.push((partition, self.groups.mark(&metadata, partition, marker)));
+            if Some(partition.topic()) == offsets_topic {
+                answers.push((partition, self.groups.write_marker(&metadata, partition, marker)));
             } else {
                 shares.push(partition, 0, Append { partition, batch: batch.clone() });
             }
@@ -178,11 +191,13 @@ impl MarkerChannel {
             .scatter(shares, |core, appends, reply| core.append(appends, Acks::ALL, reply));
         for Sent { answer, .. } in sent {
             let stored = answer.await.unwrap_or_default().outcomes.into_iter().flatten();
-            marked.extend(stored.map(|stored| stored.partition));
+            written.extend(stored.map(|stored| stored.partition));
         }
         for (partition, answer) in answers {
-            marked.extend(answer.get().await.map(|()| partition));
+            if answer.get().await.is_ok() {
+                written.push(partition);
+            }
         }
-        marked
+        written
     }
 }
