@@ -1,4 +1,5 @@
-//! Divides the machine among the cores: the memory budget's shares never add up to more than it.
+//! Divides the memory budget among journals, caches, compaction and buffers, and among the cores.
+//! The shares never add up to more than the budget.
 
 use std::fs;
 use std::path::Path;
@@ -18,7 +19,7 @@ const JOURNAL_BYTES_DEFAULT_MAX: usize = 256 * MIB;
 const PULL_BYTES_MAX: usize = 4 * MIB;
 const BUFFER_BYTES_MIN: usize = 4 * MIB;
 
-/// What the process may use.
+/// The CPUs and memory that the process may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
     pub(super) cpus: usize,
@@ -55,7 +56,8 @@ pub(crate) struct Budget {
     pub(crate) total_bytes: usize,
     /// For each core.
     pub(crate) journal_bytes: usize,
-    /// How far the journal may shrink on a small disk: not at all, if its size was given.
+    /// The size to which the journal may shrink on a small disk. If `journal.bytes` is set, it does
+    /// not shrink.
     journal_bytes_min: usize,
     /// For each core.
     pub(crate) cache_bytes: usize,
@@ -100,7 +102,8 @@ impl Budget {
             total_bytes.saturating_sub((journal_bytes + cache_bytes) * cores + key_map_bytes);
         let buffer_bytes_min = BUFFER_BYTES_MIN.max(4 * batch_bytes);
         if buffer_bytes < buffer_bytes_min {
-            // The shares that grow with the budget leave five sixteenths of it.
+            // By default journals take 8/16 of a budget, caches 2/16 and compaction 1/16, which
+            // leaves 5/16.
             let needed = journal_bytes * cores + key_map_bytes + buffer_bytes_min;
             let enough = needed.div_ceil(5 * MIB) * 16 * MIB;
             return Err(SettingsError(format!(
@@ -122,7 +125,7 @@ impl Budget {
         })
     }
 
-    /// The value that was worked out for one of the settings that divide the machine.
+    /// The computed default of a memory or core setting, for DescribeConfigs.
     pub(super) fn derived(&self, name: &str) -> Option<usize> {
         match name {
             "num.cores" => Some(self.cores),
@@ -133,7 +136,8 @@ impl Budget {
         }
     }
 
-    /// Keeps default journals to a sixteenth of the disk, as each brings a reserve file too.
+    /// Limits journals of the default size to a sixteenth of the disk, because each also needs a
+    /// reserve file.
     pub(crate) fn fit_disk(&mut self, capacity_bytes: u64) {
         let share = capacity_bytes as usize / 16 / self.cores / MIB * MIB;
         self.journal_bytes = self.journal_bytes.min(share).max(self.journal_bytes_min);
@@ -144,7 +148,7 @@ impl Budget {
         journal_batch_bytes_max(self.journal_bytes).min(self.buffer_bytes / 4)
     }
 
-    /// The most records in one answer to a follower's core, unless a single batch is larger.
+    /// The most record bytes in one response to a follower's core, unless a single batch is larger.
     pub(crate) fn pull_bytes(&self) -> usize {
         (self.buffer_bytes / 16 / self.cores).min(PULL_BYTES_MAX)
     }

@@ -1,144 +1,17 @@
-//! The settings of a node's place in its cluster, and of replication.
+//! The static settings for a node's role in the cluster and for replication.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::kind::{Kind, integer};
-use super::table::Preset::{Derived, Value};
-use super::table::{INT_MAX, Setting};
+use super::overrides::TopicValue;
 use super::{Endpoint, Listener, Overrides, SettingsError, Sources, list, listeners};
 
-const FACTOR: Kind = integer(1, i16::MAX as i64);
-
-pub(super) const SETTINGS: &[Setting] = &[
-    Setting::new(
-        "controller.quorum.voters",
-        Kind::Text,
-        Value(""),
-        "`ID@HOST:PORT` of each voter's controller listener, the same on every node of a \
-         [cluster](replication.md). Empty means a node on its own.",
-    ),
-    Setting::new(
-        "process.roles",
-        Kind::AnyOf(&["broker", "controller"]),
-        Derived("`broker,controller` for a voter, else `broker`"),
-        "Checked against `controller.quorum.voters`. Every node is a broker.",
-    ),
-    Setting::new(
-        "inter.broker.listener.name",
-        Kind::Text,
-        Derived("the first listener for clients"),
-        "The listener at which other brokers fetch this one's records.",
-    ),
-    Setting::new(
-        "security.inter.broker.protocol",
-        Kind::OneOf(super::protection::PROTOCOLS),
-        Derived("that listener's"),
-        "Picks that listener by its protocol instead.",
-    ),
-    Setting::new(
-        "controller.quorum.force.alone",
-        Kind::Boolean,
-        Value("false"),
-        "After most voters are lost for good: this node forgets all others, and becomes the only \
-         replica of what it holds. It acts once, and again only after a start without it.",
-    ),
-    Setting::new(
-        "broker.rack",
-        Kind::Text,
-        Value(""),
-        "A partition's replicas are spread over as many racks as there are.",
-    ),
-    Setting::new(
-        "broker.heartbeat.interval.ms",
-        integer(10, INT_MAX),
-        Value("200"),
-        "How often a broker tells the controller that it is alive.",
-    ),
-    Setting::new(
-        "broker.session.timeout.ms",
-        integer(100, INT_MAX),
-        Value("2000"),
-        "A broker that is silent for this long loses its partitions. One whose port refuses \
-         connections loses them at once. One that reaches no quorum for twice as long sends its \
-         clients away.",
-    ),
-    Setting::new(
-        "default.replication.factor",
-        FACTOR,
-        Derived("3, or the number of voters if that is less"),
-        "Replicas of a topic that is created without a count, or on first use. With fewer \
-         brokers, the topic is refused.",
-    ),
-    Setting::new(
-        "offsets.topic.replication.factor",
-        FACTOR,
-        Value("3"),
-        "Replicas of `__consumer_offsets`. With fewer brokers it has one on each, and gains more as \
-         they join.",
-    ),
-    Setting::new(
-        "transaction.state.log.replication.factor",
-        FACTOR,
-        Value("3"),
-        "Replicas of `__transaction_state`. With fewer brokers it has one on each, and gains more as \
-         they join.",
-    ),
-    Setting::new(
-        "transaction.state.log.min.isr",
-        FACTOR,
-        Derived("`min.insync.replicas`"),
-        "`min.insync.replicas` of `__transaction_state`, when it is created.",
-    ),
-    Setting::new(
-        "min.insync.replicas",
-        FACTOR,
-        Derived("2 for a topic with three or more replicas, else 1"),
-        "With fewer replicas in sync, `acks=all` is refused and consumers see no new records. The \
-         active controller's value holds for the cluster.",
-    )
-    .per_topic("min.insync.replicas"),
-    Setting::new(
-        "replica.lag.time.max.ms",
-        integer(100, INT_MAX),
-        Value("10000"),
-        "A follower that takes longer to reach the leader's end leaves the in-sync set.",
-    ),
-    Setting::new(
-        "unclean.leader.election.enable",
-        Kind::Boolean,
-        Value("false"),
-        "When no replica in sync is running, elect another, and lose what it lacks. The active \
-         controller's value holds for the cluster.",
-    )
-    .per_topic("unclean.leader.election.enable"),
-    Setting::new(
-        "auto.leader.rebalance.enable",
-        Kind::Boolean,
-        Value("true"),
-        "Hand each partition back to its first replica, once that is in sync.",
-    ),
-    Setting::new(
-        "leader.imbalance.check.interval.seconds",
-        integer(1, INT_MAX),
-        Value("300"),
-        "How often that is done.",
-    ),
-    Setting::new(
-        "reassignment.throttle.bytes.per.second",
-        integer(-1, i64::MAX),
-        Value("-1"),
-        "The most that each broker sends to the new replicas of reassigned partitions, until they \
-         are in sync; -1 sets no limit.",
-    )
-    .per_topic("reassignment.throttle.bytes.per.second"),
-];
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Cluster {
-    /// Each voter's controller listener. Empty for a node on its own, which takes no other's calls.
+pub(crate) struct ClusterSettings {
+    /// Each voter's controller listener. Empty for a single node, which accepts no requests from
+    /// other nodes.
     pub(crate) voters: BTreeMap<i32, Endpoint>,
     /// Only a voter has one.
     pub(crate) controller_listener: Option<Listener>,
@@ -155,7 +28,8 @@ pub(crate) struct Cluster {
     pub(crate) rebalance_interval: Option<Duration>,
 }
 
-/// What decides who may lead a partition. All nodes must go by the same, so it is in the metadata.
+/// `min.insync.replicas` and `unclean.leader.election.enable`. Every node must elect the same
+/// leaders, so the active controller's values are stored in the metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ElectionRules {
     pub(crate) in_sync_min: Option<usize>,
@@ -163,17 +37,19 @@ pub(crate) struct ElectionRules {
 }
 
 impl ElectionRules {
-    pub(crate) fn with(self, overrides: &Overrides) -> Self {
-        let in_sync_min = overrides.get("min.insync.replicas").and_then(|it| it.parse().ok());
-        let unclean = overrides.get("unclean.leader.election.enable").map(|it| it == "true");
-        Self {
-            in_sync_min: in_sync_min.or(self.in_sync_min),
-            may_be_unclean: unclean.unwrap_or(self.may_be_unclean),
+    pub(crate) fn with(mut self, overrides: &Overrides) -> Self {
+        for value in overrides.parsed() {
+            match *value {
+                TopicValue::MinInsyncReplicas(count) => self.in_sync_min = Some(count),
+                TopicValue::UncleanLeaderElection(is_on) => self.may_be_unclean = is_on,
+                _ => {}
+            }
         }
+        self
     }
 }
 
-impl Cluster {
+impl ClusterSettings {
     pub(super) fn new(sources: &Sources, clients: &[Listener]) -> Result<Self, SettingsError> {
         let (node, voters) = (sources.number("node.id")?, voters(sources)?);
         let is_on = |name| sources.text(name).eq_ignore_ascii_case("true");
@@ -203,10 +79,11 @@ impl Cluster {
                 .then(|| Duration::from_secs(rebalance_seconds)),
             voters,
         };
-        cluster.check(sources, node).map(|()| cluster)
+        cluster.check(sources, node)?;
+        Ok(cluster)
     }
 
-    /// The value that was worked out for a setting of the cluster.
+    /// The computed default of a cluster setting, for DescribeConfigs.
     pub(super) fn derived(&self, name: &str) -> Option<usize> {
         (name == "default.replication.factor").then_some(self.factor_default)
     }
@@ -221,11 +98,10 @@ impl Cluster {
         } else if !roles.is_empty() && has_role("controller") != is_voter {
             return refuse(
                 "process.roles",
-                match is_voter {
-                    true => {
-                        "list the other nodes in controller.quorum.voters, or add the role controller"
-                    }
-                    false => "node.id is not in controller.quorum.voters; add it, or use broker",
+                if is_voter {
+                    "list the other nodes in controller.quorum.voters, or add the role controller"
+                } else {
+                    "node.id is not in controller.quorum.voters; add it, or use broker"
                 },
             );
         }

@@ -1,13 +1,14 @@
-//! Says what value each setting has, and where that comes from.
+//! The value of each setting and where it comes from, for DescribeConfigs.
 
 use std::collections::BTreeMap;
 
-use super::foreign::{FIXED, INERT};
-use super::table::{self, COARSER, Preset, Setting};
+use super::setting::{DefaultValue, Setting};
+use super::table::{self, COARSER};
+use super::unsupported::{FIXED, INERT};
 use super::{Kind, Overrides, Settings};
 
-/// The values that the broker was started with, in their usual spelling.
-pub(super) type Given = BTreeMap<&'static str, String>;
+/// The normalized values that the broker was started with, without secrets.
+pub(super) type StaticValues = BTreeMap<&'static str, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
@@ -16,8 +17,8 @@ pub(crate) enum Origin {
     Default,
 }
 
-/// One of the places in which a setting is set.
-pub(crate) struct Layer {
+/// One source of a value for a setting: a config synonym (KIP-226).
+pub(crate) struct Synonym {
     pub(crate) name: &'static str,
     pub(crate) value: String,
     pub(crate) origin: Origin,
@@ -27,24 +28,24 @@ pub(crate) struct Described {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
     pub(crate) help: &'static str,
-    /// Missing for a secret, and for a broker's setting that is unset and has no fixed default.
+    /// `None` for a secret, and for a broker setting that is unset and has no fixed default.
     pub(crate) value: Option<String>,
-    /// The one that wins comes first.
-    pub(crate) layers: Vec<Layer>,
+    /// In order of precedence.
+    pub(crate) layers: Vec<Synonym>,
 }
 
 impl Described {
-    pub(super) fn new(setting: &'static Setting, given: &Given) -> Self {
+    pub(super) fn new(setting: &'static Setting, given: &StaticValues) -> Self {
         let coarser = COARSER.iter().filter(|(fine, ..)| *fine == setting.name);
         let names = [setting.name].into_iter().chain(coarser.map(|&(_, coarse, _)| coarse));
-        let layer = |name, value: &str, origin| Layer { name, value: value.into(), origin };
+        let layer = |name, value: &str, origin| Synonym { name, value: value.into(), origin };
         let set =
             names.clone().filter_map(|name| Some(layer(name, given.get(name)?, Origin::Broker)));
-        let preset = names.filter_map(|name| match table::find(name)?.default {
-            Preset::Value(value) => Some(layer(name, value, Origin::Default)),
-            Preset::Derived(_) => None,
+        let defaults = names.filter_map(|name| match table::find(name)?.default {
+            DefaultValue::Value(value) => Some(layer(name, value, Origin::Default)),
+            DefaultValue::Derived(_) => None,
         });
-        let layers: Vec<_> = set.chain(preset).collect();
+        let layers: Vec<_> = set.chain(defaults).collect();
 
         let value = layers.first().map(|first| {
             let unit = COARSER
@@ -58,9 +59,14 @@ impl Described {
         Self { name: setting.name, kind: setting.kind, help: setting.help, value, layers }
     }
 
-    fn bare(name: &'static str, kind: Kind, help: &'static str, default: Option<&str>) -> Self {
+    fn without_sources(
+        name: &'static str,
+        kind: Kind,
+        help: &'static str,
+        default: Option<&str>,
+    ) -> Self {
         let value = default.map(String::from);
-        let layers = value.clone().map(|value| Layer { name, value, origin: Origin::Default });
+        let layers = value.clone().map(|value| Synonym { name, value, origin: Origin::Default });
         Self { name, kind, help, value, layers: layers.into_iter().collect() }
     }
 
@@ -81,7 +87,12 @@ impl Settings {
             described
         });
         let fixed = FIXED.iter().map(|fixed| {
-            Described::bare(fixed.name, Kind::Text, fixed.reason, fixed.values.first().copied())
+            Described::without_sources(
+                fixed.name,
+                Kind::Text,
+                fixed.reason,
+                fixed.values.first().copied(),
+            )
         });
         ours.chain(fixed).collect()
     }
@@ -93,19 +104,20 @@ impl Settings {
         });
         let fixed = FIXED.iter().filter_map(|fixed| {
             let default = fixed.values.first().copied();
-            Some(Described::bare(fixed.topic_name?, Kind::Text, fixed.reason, default))
+            Some(Described::without_sources(fixed.topic_name?, Kind::Text, fixed.reason, default))
         });
         let inert = INERT
             .iter()
             .filter(|(name, _, default, _)| default.is_some() || overrides.contains_key(*name));
-        let inert = inert
-            .map(|&(name, kind, default, reason)| Described::bare(name, kind, reason, default));
+        let inert = inert.map(|&(name, kind, default, reason)| {
+            Described::without_sources(name, kind, reason, default)
+        });
 
         let mut all: Vec<_> = ours.chain(fixed).chain(inert).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
                 let own =
-                    Layer { name: described.name, value: value.clone(), origin: Origin::Topic };
+                    Synonym { name: described.name, value: value.clone(), origin: Origin::Topic };
                 described.layers.insert(0, own);
                 described.value = Some(value.clone());
             }

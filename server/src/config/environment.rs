@@ -1,9 +1,9 @@
-//! Tells what an environment variable is for, by the conventions of Kafka's container images.
+//! Classifies environment variables by the conventions of Kafka's container images.
 
 /// The container image gives its values under this prefix, so that they rank below the user's file.
 pub(super) const DEFAULT_PREFIX: &str = "FLUSHLINE_DEFAULT_";
 
-/// `KAFKA_*` variables that belong to Kafka's launch scripts and images, and are no settings.
+/// `KAFKA_*` variables that belong to Kafka's launch scripts and images, and are not settings.
 const LAUNCHER_PREFIXES: &[&str] =
     &["DEBUG", "GC_", "HEAP_", "HOME", "JMX_", "JVM_", "LOG4J_", "TOOLS_", "VERSION"];
 

@@ -38,7 +38,8 @@ pub(super) fn settings(options: &str) -> Result<Vec<(String, String)>, String> {
     Ok(settings)
 }
 
-/// `KafkaServer` is for every listener, and `NAME.KafkaServer` for one. The others are clients'.
+/// The section `KafkaServer` is for every listener, and `NAME.KafkaServer` for one. Other sections
+/// are for clients, and are skipped.
 fn server_sections(file: &str) -> Result<Vec<(String, String)>, String> {
     let regex = |pattern: String| Regex::new(&pattern).expect("the pattern is valid");
     let comment = regex(format!(r"({QUOTED})|//[^\n]*|/\*(?s:.*?)\*/"));

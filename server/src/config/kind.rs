@@ -1,4 +1,4 @@
-//! The kinds of value that a setting takes. A value that passes has one spelling from then on.
+//! The types of settings. Validation also normalizes a value, so later code compares exact strings.
 
 use std::collections::BTreeSet;
 
@@ -20,12 +20,12 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// The usual spelling of `value`, or what is expected instead.
-    pub(super) fn spell(self, value: &str) -> Result<String, String> {
+    /// The canonical spelling of `value`, or a message that says what was expected.
+    pub(super) fn normalize(self, value: &str) -> Result<String, String> {
         let among = |words: &[&'static str], word: &str| {
             words.iter().copied().find(|known| known.eq_ignore_ascii_case(word))
         };
-        let spelled = match self {
+        let normalized = match self {
             Self::Boolean => among(&["true", "false"], value).map(String::from),
             Self::Integer { min, max } => {
                 value.parse().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string())
@@ -45,7 +45,7 @@ impl Kind {
             }
             Self::Text | Self::Secret => Some(value.into()),
         };
-        spelled.ok_or_else(|| format!("expected {}", self.describe()))
+        normalized.ok_or_else(|| format!("expected {}", self.describe()))
     }
 
     pub(super) fn describe(self) -> String {

@@ -15,12 +15,13 @@ pub(crate) struct Endpoint {
 pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) bind: Endpoint,
-    /// An empty host and port 0 stand for those of the socket that a client reached.
+    /// An empty host means the address on which the client connected, and port 0 the bound port.
     pub(crate) advertised: Endpoint,
     pub(crate) protection: Protection,
 }
 
-/// The kind of listener at an address. Each kind has its own security.
+/// Which of its listeners a node offers to other nodes: the one for the quorum, or the inter-broker
+/// one.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -45,15 +46,16 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
         }
     }
 }
 
-/// Does what Kafka's container images do if the environment has only the advertised listeners: opens
-/// one for each, with its name and port. They keep the default listener's host.
+/// If the environment sets only the advertised listeners, derives `listeners` from their names and
+/// ports, as Kafka's container images do. The host is that of the default listener.
 pub(super) fn derive(sources: &mut Sources) -> Result<(), SettingsError> {
     let variable = sources.origin("advertised.listeners").filter(|it| it.starts_with("KAFKA_"));
     let Some(variable) = variable.filter(|_| !sources.is_given("listeners")) else { return Ok(()) };
@@ -121,7 +123,7 @@ pub(super) fn controller(
         );
         sources.invalid("controller.quorum.voters", problem)
     })?;
-    let protection = Protection::of_quorum(sources, &name, peer)?;
+    let protection = Protection::of_quorum(sources, &name, &peer.name, &peer.protection)?;
     Ok(Listener { name, bind, advertised: advertised.clone(), protection })
 }
 

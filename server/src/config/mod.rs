@@ -1,50 +1,58 @@
-//! Settings under Kafka's names. A [`Settings`] exists only once every value has been checked.
+//! Broker and topic settings, under Kafka's names. `table.rs` lists them all.
+//!
+//! - Static settings travel `Sources -> Settings::new -> Settings`, once, at startup. A
+//!   [`Settings`] exists only if every value is valid.
+//! - Dynamic settings are a topic's overrides. They travel `Settings::edit -> metadata log ->
+//!   Overrides -> TopicConfig`, and take effect with the next metadata snapshot.
 
+mod alter;
 mod budget;
 mod cluster;
+mod consistency;
 mod describe;
 mod environment;
-mod foreign;
 mod groups;
 mod java_options;
 mod kind;
 mod listeners;
-mod name_rules;
 mod overrides;
+mod principal_mapping;
 mod protection;
 mod providers;
 #[cfg(test)]
 mod reference;
 mod security;
+mod setting;
 mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod transactions;
-mod unmet;
+mod unsupported;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use alter::{Edit, Operation};
 pub(crate) use budget::Budget;
 pub use budget::Machine;
-pub(crate) use cluster::{Cluster, ElectionRules};
-use describe::Given;
+pub(crate) use cluster::{ClusterSettings, ElectionRules};
+use describe::StaticValues;
 pub(crate) use describe::{Described, Origin};
 use flushline_engine::Backend;
-use foreign::Verdict;
 pub(crate) use groups::GroupSettings;
 pub(crate) use kind::Kind;
 pub(crate) use listeners::{Endpoint, Listener, ListenerRole};
-pub(crate) use name_rules::NameRules;
-pub(crate) use overrides::{Edit, Operation, Overrides};
-pub(crate) use protection::{Certificates, Protection, Tls};
-pub(crate) use security::{Dialing, Security};
+pub(crate) use overrides::Overrides;
+pub(crate) use principal_mapping::PrincipalMapping;
+pub(crate) use protection::{ClientAuth, Protection, Tls};
+pub(crate) use security::{PeerSecurity, SecuritySettings};
 pub use sources::Sources;
 pub(crate) use table::PARTITIONS_MAX;
 pub(crate) use topic::{FlushRule, TopicConfig};
 pub(crate) use transactions::TransactionSettings;
+use unsupported::Handling;
 
 /// Where consumer groups keep their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -57,7 +65,7 @@ pub(crate) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 #[error("{0}")]
 pub struct SettingsError(String);
 
-/// All that a broker is told at its start.
+/// The broker's static settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) node_id: i32,
@@ -65,15 +73,15 @@ pub struct Settings {
     pub(crate) allows_volatile: bool,
     pub(crate) io_backend: Backend,
     pub(crate) listeners: Vec<Listener>,
-    pub(crate) cluster: Cluster,
-    pub(crate) security: Security,
+    pub(crate) cluster: ClusterSettings,
+    pub(crate) security: SecuritySettings,
     pub(crate) http_listener: Option<Endpoint>,
     pub(crate) http_timeout: Duration,
     pub(crate) metrics_listener: Option<Endpoint>,
     pub(crate) partition_metrics: bool,
     pub(crate) budget: Budget,
     pub(crate) topic_defaults: TopicConfig,
-    pub(crate) cleaner: Cleaner,
+    pub(crate) cleaner: CleanerSettings,
     pub(crate) groups: GroupSettings,
     pub(crate) transactions: TransactionSettings,
     pub(crate) auto_create_topics: bool,
@@ -83,13 +91,13 @@ pub struct Settings {
     pub(crate) fetch_bytes_max: usize,
     pub(crate) connections_max: Option<usize>,
     pub(crate) idle_max: Duration,
-    given: Given,
+    given: StaticValues,
     warnings: Vec<String>,
 }
 
-/// When the broker looks for damage, and for what it no longer has to keep.
+/// The intervals of background work: retention, compaction, scrubbing and producer expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Cleaner {
+pub(crate) struct CleanerSettings {
     pub(crate) retention_interval: Duration,
     pub(crate) backoff: Duration,
     pub(crate) scrub_interval: Duration,
@@ -98,15 +106,15 @@ pub(crate) struct Cleaner {
 }
 
 impl Settings {
-    /// Checks what `sources` give, and derives the rest from `machine`.
+    /// Validates `sources`, and derives the remaining defaults from `machine`.
     ///
     /// # Errors
-    /// If a value is invalid, or asks for security or durability that the broker does not give.
+    /// If a value is invalid, or asks for security or durability that the broker does not provide.
     pub fn new(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
         let mut sources = sources.resolved()?;
         listeners::derive(&mut sources)?;
         let sources = &sources;
-        let (given, mut warnings) = review(sources)?;
+        let (given, mut warnings) = validate(sources)?;
         let budget = Budget::divide(sources, machine)?;
         if budget.cores > machine.cpus {
             warnings.push(format!(
@@ -124,9 +132,9 @@ impl Settings {
         let interval = |name| sources.number(name).map(|ms: u64| Duration::from_millis(ms.max(1)));
         let idle_ms: i64 = sources.number("connections.max.idle.ms")?;
         let listeners = listeners::kafka(sources)?;
-        let cluster = Cluster::new(sources, &listeners)?;
-        let security = Security::new(sources, &listeners, &cluster)?;
-        unmet::check(sources, &listeners, &cluster, &security)?;
+        let cluster = ClusterSettings::new(sources, &listeners)?;
+        let security = SecuritySettings::new(sources, &listeners, &cluster)?;
+        consistency::check(sources, &listeners, &cluster, &security)?;
         if security.hides_names {
             warnings.push(
                 "clients must log in, so /metrics names no topic or group to other machines; to \
@@ -138,9 +146,10 @@ impl Settings {
             node_id: sources.number("node.id")?,
             data_dir: data_dir(sources)?,
             allows_volatile: is_on("log.dirs.allow.volatile"),
-            io_backend: match sources.text("io.backend").eq_ignore_ascii_case("threads") {
-                true => Backend::Threads,
-                false => Backend::IoUring,
+            io_backend: if sources.text("io.backend").eq_ignore_ascii_case("threads") {
+                Backend::Threads
+            } else {
+                Backend::IoUring
             },
             cluster,
             security,
@@ -151,7 +160,7 @@ impl Settings {
             partition_metrics: is_on("metrics.partitions.enable"),
             budget,
             topic_defaults,
-            cleaner: Cleaner {
+            cleaner: CleanerSettings {
                 retention_interval: interval("log.retention.check.interval.ms")?,
                 backoff: interval("log.cleaner.backoff.ms")?,
                 scrub_interval: interval("log.scrub.interval.ms")?,
@@ -172,7 +181,7 @@ impl Settings {
         })
     }
 
-    /// The replicas that an internal topic is to have, once there are enough brokers.
+    /// An internal topic's replication factor, once the cluster has that many brokers.
     pub(crate) fn internal_factor(&self, topic: &str) -> usize {
         match topic {
             TRANSACTIONS_TOPIC => self.transactions.factor,
@@ -189,15 +198,15 @@ impl Settings {
             .any(|account| account.user == user)
     }
 
-    /// What the user should know about settings that have no effect, or that put records at risk.
+    /// Warnings about settings that have no effect, or that put records at risk.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 }
 
-/// Checks each given value on its own. Warnings name no value, as one may be a secret.
-fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
-    let mut given = Given::new();
+/// Validates each given value on its own. Warnings never quote a value, which may be a secret.
+fn validate(sources: &Sources) -> Result<(StaticValues, Vec<String>), SettingsError> {
+    let mut given = StaticValues::new();
     let mut warnings = Vec::new();
     let mut ignored = Vec::new();
     for (name, value, origin) in sources.iter() {
@@ -205,24 +214,24 @@ fn review(sources: &Sources) -> Result<(Given, Vec<String>), SettingsError> {
             if value.starts_with(['"', '\'']) {
                 return Err(sources.invalid(name, "quotes are part of a value; remove them"));
             }
-            let value = setting.kind.spell(value).map_err(|why| sources.invalid(name, why))?;
+            let value = setting.kind.normalize(value).map_err(|why| sources.invalid(name, why))?;
             if !matches!(setting.kind, Kind::Secret) {
                 given.insert(setting.name, value);
             }
             continue;
         }
-        match foreign::judge(name, value) {
-            Verdict::Met => {}
-            Verdict::Ignored => ignored.push(name),
-            Verdict::NotApplied(why) => warnings.push(format!("{name} is not applied: {why}")),
-            Verdict::Refused(why) => {
+        match unsupported::classify(name, value) {
+            Handling::Satisfied => {}
+            Handling::Ignored => ignored.push(name),
+            Handling::NotApplied(why) => warnings.push(format!("{name} is not applied: {why}")),
+            Handling::Refused(why) => {
                 return Err(sources.invalid(name, format!("{why}; remove the setting")));
             }
-            Verdict::Misspelled(meant) => {
+            Handling::Misspelled(meant) => {
                 let problem = format!("there is no such setting; write {meant}, or remove it");
                 return Err(sources.invalid(name, problem));
             }
-            Verdict::Unknown(hint) => {
+            Handling::Unknown(hint) => {
                 warnings.push(format!("ignoring unknown setting {name:?} (from {origin}){hint}"));
             }
         }
@@ -241,10 +250,10 @@ fn data_dir(sources: &Sources) -> Result<PathBuf, SettingsError> {
         );
     };
     let real = |directory: &str| std::fs::canonicalize(directory).ok();
-    let is_left_behind = |other: &&str| {
+    let holds_other_data = |other: &&str| {
         flushline_engine::is_data_directory(other.as_ref()) && real(other) != real(directory)
     };
-    match sources.overruled_dir.iter().flat_map(|it| list(it)).find(is_left_behind) {
+    match sources.overruled_dir.iter().flat_map(|it| list(it)).find(holds_other_data) {
         Some(other) => {
             let problem = format!(
                 "log.dir={other} holds records; keep only the setting that names your data"

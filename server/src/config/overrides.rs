@@ -1,105 +1,171 @@
-//! Changes to a topic's own settings. What comes out is valid as a whole, or nothing does.
+//! A topic's dynamic settings, as each metadata snapshot carries them.
+//!
+//! The text is what is stored, sent between nodes, compared and shown. Each value is also parsed
+//! once, when the overrides are built or deserialized, so that no request parses a string.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Deref;
 
-use super::foreign::{FIXED, INERT};
-use super::{Kind, Settings, list, table};
-use crate::api_error::ApiError;
+use flushline_records::batch::Codec;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A topic's own settings, by their topic names.
-pub(crate) type Overrides = BTreeMap<String, String>;
+use super::list;
 
-const VALUE_BYTES_MAX: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
-    Set,
-    /// The topic follows the broker again.
-    Delete,
-    /// Adds to a list.
-    Append,
-    Subtract,
+/// The settings that one topic overrides. It reads and serializes as a map from name to text.
+#[derive(Clone, Default)]
+pub(crate) struct Overrides {
+    text: BTreeMap<String, String>,
+    /// [`TopicValue::parse`] of every entry of `text`.
+    values: Vec<TopicValue>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Edit<'a> {
-    pub(crate) operation: Operation,
-    pub(crate) name: &'a str,
-    pub(crate) value: Option<&'a str>,
+/// The parsed value of one dynamic setting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum TopicValue {
+    FlushMs(i64),
+    FlushMessages(i64),
+    MaxMessageBytes(i64),
+    SegmentBytes(i64),
+    SegmentMs(i64),
+    CleanupPolicy {
+        delete: bool,
+        compact: bool,
+    },
+    RetentionMs(i64),
+    RetentionBytes(i64),
+    MinCleanableDirtyRatio(f64),
+    MinCompactionLagMs(i64),
+    MaxCompactionLagMs(i64),
+    DeleteRetentionMs(i64),
+    /// `None` keeps the producer's codec.
+    CompressionType(Option<Codec>),
+    LogAppendTime(bool),
+    TimestampBeforeMaxMs(i64),
+    TimestampAfterMaxMs(i64),
+    TimestampDifferenceMaxMs(i64),
+    ReassignmentThrottle(i64),
+    MinInsyncReplicas(usize),
+    UncleanLeaderElection(bool),
 }
 
-impl Settings {
-    pub(crate) fn edit(&self, mut own: Overrides, edits: &[Edit]) -> Result<Overrides, ApiError> {
-        let mut seen = BTreeSet::new();
-        for &Edit { operation, name, value } in edits {
-            let name = name.trim();
-            let refuse = |problem| {
-                let value = value.map(|value| format!("={value:.100}")).unwrap_or_default();
-                ApiError::InvalidSetting(format!("cannot use {name:.100}{value}: {problem}"))
-            };
-            if !seen.insert(name) {
-                return Err(ApiError::Repeated(format!("the setting {name:.100}")));
-            }
-            // Also for a name that is unknown here: MirrorMaker 2 deletes all that its source lacks.
-            if operation == Operation::Delete {
-                own.remove(name);
-                continue;
-            }
-            let kind = kind_of(name).map_err(refuse)?;
-            let value = match (operation, value.map(str::trim)) {
-                (_, None) => Err("it has no value; give one or leave it out".into()),
-                (_, Some(long)) if long.len() > VALUE_BYTES_MAX => {
-                    Err(format!("a value has at most {VALUE_BYTES_MAX} bytes"))
-                }
-                (Operation::Set, Some(value)) => Ok(value.into()),
-                (_, Some(_))
-                    if !matches!(kind, Kind::AnyOf(_))
-                        && !name.ends_with(".throttled.replicas") =>
-                {
-                    Err("only a list can be added to or subtracted from".into())
-                }
-                (_, Some(items)) => {
-                    kind.spell(items).map(|items| self.combine(&own, name, operation, &items))
-                }
-            };
-            own.insert(name.into(), value.and_then(|v| spell(name, kind, &v)).map_err(refuse)?);
-        }
-        self.topic_defaults.with(&own).check(&self.budget).map_err(ApiError::InvalidSetting)?;
-        Ok(own)
+impl TopicValue {
+    /// The text was validated by the node that stored it, which may run a newer build. So parsing
+    /// never fails: an unknown name or an unreadable number gives `None`, and the topic follows the
+    /// broker's value. An unknown word matches none of the known ones.
+    pub(super) fn parse(name: &str, text: &str) -> Option<Self> {
+        let number = || text.parse::<i64>().ok();
+        Some(match name {
+            "flush.ms" => Self::FlushMs(number()?),
+            "flush.messages" => Self::FlushMessages(number()?),
+            "max.message.bytes" => Self::MaxMessageBytes(number()?),
+            "segment.bytes" => Self::SegmentBytes(number()?),
+            "segment.ms" => Self::SegmentMs(number()?),
+            "cleanup.policy" => Self::CleanupPolicy {
+                delete: list(text).any(|policy| policy == "delete"),
+                compact: list(text).any(|policy| policy == "compact"),
+            },
+            "retention.ms" => Self::RetentionMs(number()?),
+            "retention.bytes" => Self::RetentionBytes(number()?),
+            "min.cleanable.dirty.ratio" => Self::MinCleanableDirtyRatio(text.parse().ok()?),
+            "min.compaction.lag.ms" => Self::MinCompactionLagMs(number()?),
+            "max.compaction.lag.ms" => Self::MaxCompactionLagMs(number()?),
+            "delete.retention.ms" => Self::DeleteRetentionMs(number()?),
+            "compression.type" => Self::CompressionType(match text {
+                "uncompressed" => Some(Codec::None),
+                "gzip" => Some(Codec::Gzip),
+                "snappy" => Some(Codec::Snappy),
+                "lz4" => Some(Codec::Lz4),
+                "zstd" => Some(Codec::Zstd),
+                _ => None,
+            }),
+            "message.timestamp.type" => Self::LogAppendTime(text == "LogAppendTime"),
+            "message.timestamp.before.max.ms" => Self::TimestampBeforeMaxMs(number()?),
+            "message.timestamp.after.max.ms" => Self::TimestampAfterMaxMs(number()?),
+            "message.timestamp.difference.max.ms" => Self::TimestampDifferenceMaxMs(number()?),
+            "reassignment.throttle.bytes.per.second" => Self::ReassignmentThrottle(number()?),
+            "min.insync.replicas" => Self::MinInsyncReplicas(text.parse().ok()?),
+            "unclean.leader.election.enable" => Self::UncleanLeaderElection(text == "true"),
+            _ => return None,
+        })
+    }
+}
+
+impl Overrides {
+    pub(crate) fn new() -> Self {
+        Self::default()
     }
 
-    /// The list that is in force, with or without `items`.
-    fn combine(&self, own: &Overrides, name: &str, operation: Operation, items: &str) -> String {
-        let described = self.describe_topic(own).into_iter().find(|one| one.name == name);
-        let current = described.and_then(|described| described.value).unwrap_or_default();
-        let mut words: Vec<_> = list(&current).chain(list(items)).collect();
-        if operation == Operation::Subtract {
-            words.retain(|word| list(items).all(|item| item != *word));
+    fn parse(text: BTreeMap<String, String>) -> Self {
+        let values = text.iter().filter_map(|(name, text)| TopicValue::parse(name, text)).collect();
+        Self { text, values }
+    }
+
+    pub(super) fn parsed(&self) -> &[TopicValue] {
+        &self.values
+    }
+
+    pub(super) fn insert(&mut self, name: String, text: String) {
+        self.extend([(name, text)]);
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        if self.text.remove(name).is_some() {
+            *self = Self::parse(std::mem::take(&mut self.text));
         }
-        words.join(",")
     }
 }
 
-fn kind_of(name: &str) -> Result<Kind, String> {
-    let ours = table::all().filter_map(|setting| Some((setting.topic_name?, setting.kind)));
-    let fixed = FIXED.iter().filter_map(|fixed| Some((fixed.topic_name?, Kind::Text)));
-    let known = ours.chain(fixed).chain(INERT.iter().map(|&(name, kind, ..)| (name, kind)));
-    known.clone().find(|(known, _)| *known == name).map(|(_, kind)| kind).ok_or_else(|| {
-        let hint = match table::find(name).and_then(|setting| setting.topic_name) {
-            Some(meant) => format!("; that is the broker's name for {meant}"),
-            None => table::suggest(name, known.map(|(name, _)| name)),
-        };
-        format!("this broker has no such topic setting{hint}")
-    })
+/// There is no `DerefMut`, so the text cannot change without being parsed again.
+impl Deref for Overrides {
+    type Target = BTreeMap<String, String>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.text
+    }
 }
 
-fn spell(name: &str, kind: Kind, value: &str) -> Result<String, String> {
-    match FIXED.iter().find(|fixed| fixed.topic_name == Some(name)) {
-        Some(fixed) if fixed.allows(value) => Ok(fixed.values[0].into()),
-        Some(fixed) => Err(format!("{}; leave it out or use {}", fixed.reason, fixed.values[0])),
-        None if name == "compression.gzip.level" && value.parse() == Ok(0) => {
-            Err("expected -1, or a level from 1 to 9".into())
-        }
-        None => kind.spell(value),
+impl Extend<(String, String)> for Overrides {
+    fn extend<I: IntoIterator<Item = (String, String)>>(&mut self, entries: I) {
+        self.text.extend(entries);
+        *self = Self::parse(std::mem::take(&mut self.text));
+    }
+}
+
+impl FromIterator<(String, String)> for Overrides {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(entries: I) -> Self {
+        Self::parse(entries.into_iter().collect())
+    }
+}
+
+impl<const N: usize> From<[(String, String); N]> for Overrides {
+    fn from(entries: [(String, String); N]) -> Self {
+        Self::parse(entries.into())
+    }
+}
+
+impl PartialEq for Overrides {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Overrides {}
+
+impl fmt::Debug for Overrides {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl Serialize for Overrides {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.text.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Overrides {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BTreeMap::deserialize(deserializer).map(Self::parse)
     }
 }

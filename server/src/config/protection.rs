@@ -1,14 +1,13 @@
-//! What one listener demands of its callers. Each setting here may be given for a single listener,
-//! as `listener.name.NAME.SETTING`.
+//! The TLS and SASL settings of one listener. Each may be given for a single listener, as
+//! `listener.name.NAME.SETTING`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use flushline_wire::sasl::{Jaas, Mechanism};
 
-use super::{Listener, NameRules, SettingsError, Sources, list, table};
-
-pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+use super::table::{self, PROTOCOLS};
+use super::{PrincipalMapping, SettingsError, Sources, list};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Protection {
@@ -20,15 +19,15 @@ pub(crate) struct Protection {
 pub(crate) struct Tls {
     pub(crate) keystore: PathBuf,
     pub(crate) truststore: Option<PathBuf>,
-    pub(crate) certificates: Certificates,
-    pub(crate) name_rules: NameRules,
+    pub(crate) client_auth: ClientAuth,
+    pub(crate) principal_mapping: PrincipalMapping,
     pub(crate) versions: Vec<&'static rustls::SupportedProtocolVersion>,
     pub(crate) checks_host: bool,
 }
 
-/// Whether a listener asks for a client's certificate.
+/// `ssl.client.auth`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Certificates {
+pub(crate) enum ClientAuth {
     Ignored,
     Requested,
     Required,
@@ -42,7 +41,8 @@ pub(crate) struct Sasl {
 }
 
 impl Protection {
-    /// That of the listener `name`, whose protocol is mapped, or is its name.
+    /// The settings of the listener `name`. Its protocol comes from
+    /// `listener.security.protocol.map`, or else is its name.
     pub(super) fn of(sources: &Sources, name: &str) -> Result<Self, SettingsError> {
         let protocol = protocol_of(sources, name)?.ok_or_else(|| {
             let problem = format!(
@@ -53,22 +53,23 @@ impl Protection {
         Scope { sources, listeners: &[name] }.protection(protocol)
     }
 
-    /// A controller listener that is not mapped is like the one at which brokers call each other.
+    /// The settings of the controller listener `name`. If it has no protocol of its own, it
+    /// inherits those of the inter-broker listener.
     pub(super) fn of_quorum(
         sources: &Sources,
         name: &str,
-        peer: &Listener,
+        peer_name: &str,
+        peer: &Self,
     ) -> Result<Self, SettingsError> {
         match protocol_of(sources, name)? {
             Some(_) => Self::of(sources, name),
-            None => Scope { sources, listeners: &[name, &peer.name] }
-                .protection(peer.protection.protocol()),
+            None => Scope { sources, listeners: &[name, peer_name] }.protection(peer.protocol()),
         }
     }
 
-    /// Whether nobody gets in without proving who they are.
+    /// Whether every client must authenticate, by SASL or by certificate.
     pub(crate) fn authenticates(&self) -> bool {
-        let needs_certificate = |tls: &Tls| tls.certificates == Certificates::Required;
+        let needs_certificate = |tls: &Tls| tls.client_auth == ClientAuth::Required;
         self.sasl.is_some() || self.tls.as_ref().is_some_and(needs_certificate)
     }
 
@@ -97,15 +98,14 @@ fn protocol_of(sources: &Sources, name: &str) -> Result<Option<&'static str>, Se
     }
 }
 
-/// The setting that `listener.name.NAME.SETTING` gives for one listener, with or without a
-/// mechanism before it.
+/// Extracts `SETTING` from `listener.name.NAME.SETTING` or `listener.name.NAME.MECHANISM.SETTING`.
 pub(super) fn for_one_listener(name: &str) -> Option<&str> {
     let (_, setting) = name.strip_prefix("listener.name.")?.split_once('.')?;
     let is_mechanism = |(first, _): &(&str, &str)| first.parse::<Mechanism>().is_ok();
     Some(setting.split_once('.').filter(is_mechanism).map_or(setting, |(_, rest)| rest))
 }
 
-/// The settings as some listeners have them. An earlier listener's win, and the general ones lose.
+/// Looks settings up under the prefix of each of `listeners` in turn, and then without a prefix.
 pub(super) struct Scope<'a> {
     pub(super) sources: &'a Sources,
     pub(super) listeners: &'a [&'a str],
@@ -119,7 +119,8 @@ impl Scope<'_> {
         Ok(Protection { tls, sasl })
     }
 
-    /// The names under which `setting` is given for the first listener that has it, or else its own.
+    /// The full names under which the first listener that sets `setting` does so, or else `setting`
+    /// itself.
     fn names(&self, setting: &str) -> Vec<String> {
         let of = |listener: &&str| {
             let prefix = format!("listener.name.{}.", listener.to_lowercase());
@@ -137,17 +138,17 @@ impl Scope<'_> {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<T, SettingsError> {
         let (name, known) = (self.names(setting).remove(0), table::find(setting));
-        let value = known.expect("it is in the table").kind.spell(self.sources.text(&name));
+        let value = known.expect("it is in the table").kind.normalize(self.sources.text(&name));
         value.and_then(|it| parse(&it)).map_err(|problem| self.sources.invalid(&name, problem))
     }
 
     fn tls(&self, has_sasl: bool) -> Result<Tls, SettingsError> {
         let is_general = self.names("ssl.client.auth") == ["ssl.client.auth"];
-        let certificates = self.parse("ssl.client.auth", |value| match value {
-            _ if has_sasl && is_general => Ok(Certificates::Ignored),
-            "required" => Ok(Certificates::Required),
-            "requested" => Ok(Certificates::Requested),
-            _ => Ok(Certificates::Ignored),
+        let client_auth = self.parse("ssl.client.auth", |value| match value {
+            _ if has_sasl && is_general => Ok(ClientAuth::Ignored),
+            "required" => Ok(ClientAuth::Required),
+            "requested" => Ok(ClientAuth::Requested),
+            _ => Ok(ClientAuth::Ignored),
         })?;
         let listener = self.listeners[0];
         let keystore = self.parse("ssl.keystore.location", |path| match path {
@@ -157,7 +158,7 @@ impl Scope<'_> {
             path => Ok(path.into()),
         })?;
         let truststore = self.parse("ssl.truststore.location", |path| match path {
-            "" if certificates == Certificates::Ignored => Ok(None),
+            "" if client_auth == ClientAuth::Ignored => Ok(None),
             "" => Err("name a PEM file of the authorities that sign clients' certificates".into()),
             path => Ok(Some(path.into())),
         })?;
@@ -168,10 +169,10 @@ impl Scope<'_> {
             let versions: Vec<_> = named.map(|(_, version)| version).collect();
             if versions.is_empty() { Err("name TLSv1.2 or TLSv1.3".into()) } else { Ok(versions) }
         })?;
-        let name_rules = self.parse("ssl.principal.mapping.rules", str::parse)?;
+        let principal_mapping = self.parse("ssl.principal.mapping.rules", str::parse)?;
         let checks_host =
             self.parse("ssl.endpoint.identification.algorithm", |it| Ok(!it.is_empty()))?;
-        Ok(Tls { keystore, truststore, certificates, name_rules, versions, checks_host })
+        Ok(Tls { keystore, truststore, client_auth, principal_mapping, versions, checks_host })
     }
 
     fn sasl(&self) -> Result<Sasl, SettingsError> {

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
-use super::foreign::{self, Verdict};
-use super::{SettingsError, Sources, list, table};
+use super::unsupported::{self, Handling};
+use super::{list, table};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
@@ -24,7 +24,7 @@ pub(super) struct Providers {
     variables_read: BTreeSet<String>,
 }
 
-enum Provider {
+pub(super) enum Provider {
     /// With `allowed.paths`. If that is empty, every path is allowed.
     File(Vec<PathBuf>),
     Directory(Vec<PathBuf>),
@@ -33,18 +33,13 @@ enum Provider {
 }
 
 impl Providers {
-    pub(super) fn new(sources: &Sources) -> Result<Self, SettingsError> {
-        let mut by_name = BTreeMap::new();
-        for name in list(sources.text("config.providers")).map(str::to_lowercase) {
-            let provider = Provider::new(sources, &name)?;
-            by_name.insert(name, provider);
-        }
+    pub(super) fn new(by_name: BTreeMap<String, Provider>) -> Self {
         let placeholder = Regex::new(PLACEHOLDER).expect("the pattern is valid");
-        Ok(Self { by_name, placeholder, variables_read: BTreeSet::new() })
+        Self { by_name, placeholder, variables_read: BTreeSet::new() }
     }
 
-    /// The value of `setting` with its placeholders replaced, if it has any. What a provider
-    /// gives is not searched for further ones.
+    /// The value of `setting` with its placeholders replaced, or `None` if it has none. A
+    /// provider's output is not searched for more placeholders.
     pub(super) fn resolve(&mut self, setting: &str, value: &str) -> Result<Option<String>, String> {
         let (mut resolved, mut copied) = (String::new(), 0);
         for found in self.placeholder.captures_iter(value) {
@@ -61,7 +56,7 @@ impl Providers {
             let (path, key) = rest.split_once(':').unwrap_or(("", rest));
             let Some(provider) = self.by_name.get(&name.to_lowercase()) else {
                 let is_used = table::find(setting).is_some()
-                    || matches!(foreign::judge(setting, value), Verdict::Met);
+                    || matches!(unsupported::classify(setting, value), Handling::Satisfied);
                 if is_used {
                     return Err("it holds a placeholder whose provider is not in \
                                 config.providers; add it there"
@@ -86,22 +81,27 @@ impl Providers {
 }
 
 impl Provider {
-    fn new(sources: &Sources, name: &str) -> Result<Self, SettingsError> {
+    /// `text` looks a setting up. An error is the name of a setting and what is wrong with it.
+    pub(super) fn new<'a>(
+        name: &str,
+        text: impl Fn(&str) -> &'a str,
+    ) -> Result<Self, (String, String)> {
         let [class, paths, pattern] = ["class", "param.allowed.paths", "param.allowlist.pattern"]
             .map(|setting| format!("config.providers.{name}.{setting}"));
-        let paths = list(sources.text(&paths)).map(PathBuf::from).collect();
-        match (sources.text(&class).rsplit('.').next().unwrap_or_default(), name) {
+        let paths = list(text(&paths)).map(PathBuf::from).collect();
+        match (text(&class).rsplit('.').next().unwrap_or_default(), name) {
             ("FileConfigProvider", _) | ("", "file") => Ok(Self::File(paths)),
             ("DirectoryConfigProvider", _) | ("", "directory") => Ok(Self::Directory(paths)),
             ("EnvVarConfigProvider", _) | ("", "env") => {
-                let allowed = Some(sources.text(&pattern)).filter(|it| !it.is_empty());
+                let allowed = Some(text(&pattern)).filter(|it| !it.is_empty());
                 Regex::new(&format!("^(?:{})$", allowed.unwrap_or(".*")))
                     .map(Self::Environment)
-                    .map_err(|error| sources.invalid(&pattern, error))
+                    .map_err(|error| (pattern, error.to_string()))
             }
-            _ => Err(sources.invalid(
-                &class,
-                "expected FileConfigProvider, DirectoryConfigProvider or EnvVarConfigProvider",
+            _ => Err((
+                class,
+                "expected FileConfigProvider, DirectoryConfigProvider or EnvVarConfigProvider"
+                    .into(),
             )),
         }
     }

@@ -1,32 +1,46 @@
-//! Writes the reference page from the tables, and keeps the one in the manual equal to it.
+//! Generates `docs/settings.md` from `reference.md` and the tables, and tests that the page is
+//! current.
 
-use super::foreign::{FIXED, INERT};
-use super::table::{self, PARTITIONS_MAX, Preset};
+use super::setting::{DefaultValue, Section};
+use super::table::{self, PARTITIONS_MAX};
+use super::unsupported::{FIXED, INERT};
 
+const TEMPLATE: &str = include_str!("reference.md");
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 
 fn code(text: &str) -> String {
     if text.is_empty() { "empty".into() } else { format!("`{text}`") }
 }
 
-fn settings() -> String {
-    let rows = table::all().map(|setting| {
-        let default = match setting.default {
-            Preset::Value(value) => code(value),
-            Preset::Derived(how) => how.into(),
-        };
-        let topic = setting.topic_name.map(code).unwrap_or_default();
-        let (name, values, help) = (setting.name, setting.kind.describe(), setting.help);
-        format!("| `{name}` | {topic} | {values} | {default} | {help} |\n")
+/// The table of one section. It has a column for topic settings only if any setting is dynamic.
+fn settings(section: Section) -> String {
+    let settings = table::all().filter(|setting| setting.section == section);
+    let has_dynamic = settings.clone().any(|setting| setting.topic_name.is_some());
+    let mut text = String::from(if has_dynamic {
+        "| Broker setting (static) | Topic setting (dynamic) | Values | Default | Description |\n\
+         |---|---|---|---|---|\n"
+    } else {
+        "| Broker setting (static) | Values | Default | Description |\n|---|---|---|---|\n"
     });
-    rows.collect()
+    for setting in settings {
+        let default = match setting.default {
+            DefaultValue::Value(value) => code(value),
+            DefaultValue::Derived(how) => how.into(),
+        };
+        text += &format!("| `{}` ", setting.name);
+        if has_dynamic {
+            text += &format!("| {} ", setting.topic_name.map(code).unwrap_or_default());
+        }
+        text += &format!("| {} | {default} | {} |\n", setting.kind.describe(), setting.help);
+    }
+    text
 }
 
 fn fixed() -> String {
     let rows = FIXED.iter().map(|fixed| {
         let topic = fixed.topic_name.map(code).unwrap_or_default();
         let value = fixed.values.first().map_or("none".into(), |value| code(value));
-        let otherwise = if fixed.vital { "stops the start" } else { "warns" };
+        let otherwise = if fixed.is_fatal { "does not start" } else { "warns" };
         format!("| `{}` | {topic} | {value} | {otherwise}: {} |\n", fixed.name, fixed.reason)
     });
     rows.collect()
@@ -41,9 +55,13 @@ fn inert() -> String {
 }
 
 fn page() -> String {
-    include_str!("reference.md")
-        .replace("{settings}\n", &settings())
-        .replace("{fixed}\n", &fixed())
+    let mut page = TEMPLATE.to_owned();
+    for setting in table::all() {
+        let placeholder = format!("{{{:?}}}\n", setting.section);
+        assert!(TEMPLATE.contains(&placeholder), "add {placeholder} to reference.md");
+        page = page.replace(&placeholder, &settings(setting.section));
+    }
+    page.replace("{fixed}\n", &fixed())
         .replace("{inert}\n", &inert())
         .replace("{partitions}", &PARTITIONS_MAX.to_string())
 }
@@ -54,5 +72,5 @@ fn reference_page_is_current() {
         std::fs::write(PATH, page()).unwrap();
     }
     let current = std::fs::read_to_string(PATH).unwrap() == page();
-    assert!(current, "run: UPDATE_DOCS=1 cargo test --workspace --lib reference_page");
+    assert!(current, "run: UPDATE_DOCS=1 cargo test -p flushline-server --lib reference_page");
 }

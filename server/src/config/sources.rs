@@ -1,4 +1,5 @@
-//! Gathers settings as text from a file, the environment and the command line. Later wins.
+//! Gathers settings as text from a file, the environment and the command line. A later source
+//! overrides an earlier one.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,11 +8,12 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::environment::{DEFAULT_PREFIX, Variable};
-use super::providers::Providers;
-use super::table::{self, ALIASES, Preset};
-use super::{SettingsError, java_options};
+use super::providers::{Provider, Providers};
+use super::setting::DefaultValue;
+use super::table::{self, ALIASES};
+use super::{SettingsError, java_options, list};
 
-/// Settings of a file that an empty variable does not turn off.
+/// Settings for which an empty environment variable does not override the file.
 const KEPT_IF_EMPTY: [&str; 3] =
     ["authorizer.class.name", "controller.quorum.voters", "listener.security.protocol.map"];
 
@@ -21,7 +23,7 @@ pub struct Sources {
     entries: BTreeMap<String, Entry>,
     /// Each variable that holds options for Kafka's JVM, with its value.
     java_options: BTreeMap<String, String>,
-    /// The value of `log.dir`, if `log.dirs` has won over it.
+    /// The value of `log.dir`, if `log.dirs` overrides it.
     pub(super) overruled_dir: Option<String>,
     /// Two variables that give one setting different values.
     conflict: Option<(String, String)>,
@@ -31,7 +33,7 @@ pub struct Sources {
 struct Entry {
     value: String,
     origin: String,
-    /// Whether a config provider gave part of the value, which no message may then show.
+    /// Whether a config provider supplied part of the value. If so, no message may quote it.
     is_provided: bool,
 }
 
@@ -122,7 +124,8 @@ impl Sources {
             return Err(SettingsError(message));
         }
         let mut all = self.clone();
-        // As on Kafka, whose launch scripts use `LOG_DIR` for its own log.
+        // `log.dirs` overrides `log.dir`, as on Kafka. `KAFKA_LOG_DIR` is ambiguous, because
+        // Kafka's launch scripts use `LOG_DIR` for the application log.
         match all.entries.remove("log.dir") {
             Some(entry) if all.is_given("log.dirs") => all.overruled_dir = Some(entry.value),
             Some(entry)
@@ -141,14 +144,14 @@ impl Sources {
                 all.set_default(&name, &value, &format!("the JAAS file in {variable}"));
             }
         }
-        let (mut providers, mut resolved) = (Providers::new(&all)?, all.clone());
+        let (mut providers, mut resolved) = (all.providers()?, all.clone());
         for (name, entry) in &mut resolved.entries {
             let value = providers.resolve(name, &entry.value);
             if let Some(value) = value.map_err(|why| all.invalid(name, why))? {
                 (entry.value, entry.is_provided) = (value.trim().into(), true);
             }
         }
-        // A variable that only holds a secret for a placeholder is no setting of its own.
+        // Drop the variables that only hold a secret for a placeholder: they are not settings.
         resolved.entries.retain(|name, entry| {
             table::find(name).is_some()
                 || !(providers.has_read(&entry.origin) || name.starts_with("config.providers."))
@@ -156,7 +159,18 @@ impl Sources {
         Ok(resolved)
     }
 
-    /// Whether the user has set it, and not just the container image.
+    /// The providers that `config.providers` names.
+    fn providers(&self) -> Result<Providers, SettingsError> {
+        let mut by_name = BTreeMap::new();
+        for name in list(self.text("config.providers")).map(str::to_lowercase) {
+            let provider = Provider::new(&name, |setting| self.text(setting))
+                .map_err(|(setting, problem)| self.invalid(&setting, problem))?;
+            by_name.insert(name, provider);
+        }
+        Ok(Providers::new(by_name))
+    }
+
+    /// Whether the user set it, as opposed to a default of the container image.
     pub(super) fn is_given(&self, name: &str) -> bool {
         self.entries.get(name).is_some_and(|entry| !entry.origin.starts_with(DEFAULT_PREFIX))
     }
@@ -165,23 +179,23 @@ impl Sources {
         self.entries.get(name).map(|entry| &*entry.origin)
     }
 
-    /// Each name with its value and where that came from.
+    /// Each setting's name, value and origin.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         self.entries.iter().map(|(name, entry)| (&**name, &*entry.value, &*entry.origin))
     }
 
-    /// The value given, or else the table's default, which is empty where it is derived.
+    /// The given value, or else the table's default. Empty if that default is derived.
     pub(super) fn text(&self, name: &str) -> &str {
         match (self.entries.get(name), table::find(name).map(|setting| setting.default)) {
             (Some(entry), _) => &entry.value,
-            (None, Some(Preset::Value(value))) => value,
+            (None, Some(DefaultValue::Value(value))) => value,
             (None, _) => "",
         }
     }
 
-    /// A number whose default is derived, if it was given.
+    /// A number that has a derived default: `None` unless it is set.
     pub(super) fn given<T: FromStr>(&self, name: &str) -> Result<Option<T>, SettingsError> {
-        self.entries.contains_key(name).then(|| self.number(name)).transpose()
+        if self.entries.contains_key(name) { self.number(name).map(Some) } else { Ok(None) }
     }
 
     pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<T, SettingsError> {

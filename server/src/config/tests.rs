@@ -1,4 +1,4 @@
-//! Settings from text to checked values.
+//! Tests of parsing and validation, for broker and topic settings.
 
 use super::*;
 
@@ -211,9 +211,7 @@ fn each_flush_setting_inherits_on_its_own() {
         ("log.flush.interval.messages=10", Some(("flush.ms", "0")), FlushRule::Strict),
         ("log.flush.interval.ms=50", Some(("flush.ms", "9223372036854775807")), FlushRule::Strict),
     ] {
-        let overrides =
-            topic.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let found = settings(broker).topic_defaults.with(&overrides).flush_rule();
+        let found = settings(broker).topic_defaults.with(&overrides(topic.as_slice())).flush_rule();
         assert_eq!(found, rule, "{broker} {topic:?}");
     }
 }
@@ -248,6 +246,63 @@ fn every_topic_setting_that_is_accepted_takes_effect() {
             assert_eq!(in_force(&broker, &own), in_force(&settings(&for_all), &none));
         }
     }
+}
+
+fn overrides(entries: &[(&str, &str)]) -> Overrides {
+    entries.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+#[test]
+fn overrides_are_serialized_as_a_map_of_text_and_parsed_when_read() {
+    let (broker, written) = (settings(""), overrides(&[("flush.ms", "5"), ("x", "y")]));
+    let json = serde_json::to_string(&written).unwrap();
+    assert_eq!(json, r#"{"flush.ms":"5","x":"y"}"#);
+    let bytes = postcard::to_stdvec(&written).unwrap();
+    assert_eq!(bytes, b"\x02\x08flush.ms\x015\x01x\x01y");
+
+    let window = FlushRule::Window { age_max: Duration::from_millis(5), records_max: None };
+    let read: [Overrides; 2] =
+        [serde_json::from_str(&json).unwrap(), postcard::from_bytes(&bytes).unwrap()];
+    for read in read {
+        assert_eq!(read, written);
+        assert_eq!(broker.topic_defaults.with(&read).flush_rule(), window);
+    }
+}
+
+#[test]
+fn deleted_override_stops_taking_effect() {
+    let broker = settings("");
+    let delete = Edit { operation: Operation::Delete, name: "flush.ms", value: None };
+    let left = broker.edit(overrides(&[("flush.ms", "5")]), &[delete]).unwrap();
+    assert_eq!(broker.topic_defaults.with(&left), broker.topic_defaults);
+}
+
+#[test]
+fn stored_value_that_this_build_cannot_parse_is_harmless() {
+    let broker = settings(
+        "controller.quorum.voters=2@a:1\nmin.insync.replicas=2\ncompression.type=lz4\n\
+         unclean.leader.election.enable=true\nlog.message.timestamp.type=LogAppendTime",
+    );
+    let (defaults, rules) = (broker.topic_defaults, broker.cluster.election_rules);
+
+    let numbers = overrides(&[
+        ("retention.ms", "7d"),
+        ("min.cleanable.dirty.ratio", "half"),
+        ("min.insync.replicas", "-1"),
+        ("newer.setting", "1"),
+    ]);
+    assert_eq!((defaults.with(&numbers), rules.with(&numbers)), (defaults, rules));
+
+    let words = overrides(&[
+        ("cleanup.policy", "archive"),
+        ("compression.type", "brotli"),
+        ("message.timestamp.type", "EventTime"),
+        ("unclean.leader.election.enable", "sometimes"),
+    ]);
+    let topic = defaults.with(&words);
+    assert!(topic.retention().is_none() && !topic.is_compacted());
+    assert!(topic.codec().is_none() && !topic.stamps_append_time());
+    assert!(!rules.with(&words).may_be_unclean);
 }
 
 #[test]
@@ -299,8 +354,8 @@ fn invalid_topic_setting_is_named_with_the_remedy() {
         (&[append], "only a list"),
         (&lags, "exceeds max.compaction.lag.ms=8"),
     ] {
-        let refusal = settings("").edit(Overrides::new(), edits).unwrap_err().to_string();
-        assert!(refusal.contains(cause), "{refusal}");
+        let error = settings("").edit(Overrides::new(), edits).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
     }
 }
 

@@ -1,4 +1,8 @@
-//! The settings in force for one topic: the broker's, each overridden on its own.
+//! The typed settings in force for one topic: the broker's defaults, with the topic's overrides on
+//! top.
+//!
+//! Code that needs them calls `settings.topic_defaults.with(&topic.overrides)` on the current
+//! metadata snapshot. That copies numbers, and neither parses nor allocates.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,19 +10,20 @@ use std::time::Duration;
 use flushline_engine::{Compaction, LogConfig, Retention};
 use flushline_records::batch::Codec;
 
-use super::describe::{Described, Given};
+use super::describe::{Described, StaticValues};
+use super::overrides::TopicValue;
 use super::table::{self, UNSET};
-use super::{Budget, Overrides, list};
+use super::{Budget, Overrides};
 
-/// The time bound of a window that names only a number of records.
+/// The time bound of a flush window for which only `flush.messages` is set.
 const WINDOW_MS_DEFAULT: u64 = 1000;
 
 /// When a record may be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FlushRule {
-    /// After its sync.
+    /// After the record is synced to disk.
     Strict,
-    /// From memory, while all that is acknowledged and unsynced stays within both bounds.
+    /// Before the sync, as long as the acknowledged but unsynced records stay within both bounds.
     Window { age_max: Duration, records_max: Option<i64> },
 }
 
@@ -29,7 +34,10 @@ impl fmt::Display for FlushRule {
         };
         write!(f, "a crash of the process or a power cut may lose {} ms", age_max.as_millis())?;
         f.write_str(" of acknowledged records")?;
-        records_max.map_or(Ok(()), |records| write!(f, ", at most {records} a partition"))
+        if let Some(records) = records_max {
+            write!(f, ", at most {records} a partition")?;
+        }
+        Ok(())
     }
 }
 
@@ -40,7 +48,7 @@ pub(crate) struct TopicConfig {
     max_message_bytes: i64,
     segment_bytes: i64,
     segment_ms: i64,
-    is_trimmed: bool,
+    has_delete_policy: bool,
     retention_ms: i64,
     retention_bytes: i64,
     is_compacted: bool,
@@ -57,65 +65,55 @@ pub(crate) struct TopicConfig {
 }
 
 impl TopicConfig {
-    /// Those of a topic that has none of its own.
-    pub(super) fn of_broker(given: &Given) -> Self {
-        let mut settings = Self::default();
+    /// The settings of a topic that has no overrides.
+    pub(super) fn of_broker(given: &StaticValues) -> Self {
+        let mut config = Self::default();
         for setting in table::all() {
-            if let (Some(name), Some(value)) =
-                (setting.topic_name, Described::new(setting, given).value)
+            if let Some(name) = setting.topic_name
+                && let Some(text) = Described::new(setting, given).value
+                && let Some(value) = TopicValue::parse(name, &text)
             {
-                settings.set(name, &value);
+                config.set(value);
             }
         }
-        settings
+        config
     }
 
     pub(crate) fn with(mut self, overrides: &Overrides) -> Self {
-        overrides.iter().for_each(|(name, value)| self.set(name, value));
+        for &value in overrides.parsed() {
+            self.set(value);
+        }
         self
     }
 
-    /// `value` has been checked, and has its usual spelling.
-    fn set(&mut self, name: &str, value: &str) {
-        let number = |field: &mut i64| *field = value.parse().unwrap_or(*field);
-        match name {
-            "flush.ms" => number(&mut self.flush_ms),
-            "flush.messages" => number(&mut self.flush_messages),
-            "max.message.bytes" => number(&mut self.max_message_bytes),
-            "segment.bytes" => number(&mut self.segment_bytes),
-            "segment.ms" => number(&mut self.segment_ms),
-            "retention.ms" => number(&mut self.retention_ms),
-            "retention.bytes" => number(&mut self.retention_bytes),
-            "min.compaction.lag.ms" => number(&mut self.lag_ms_min),
-            "max.compaction.lag.ms" => number(&mut self.lag_ms_max),
-            "delete.retention.ms" => number(&mut self.tombstone_ms),
-            "message.timestamp.before.max.ms" => number(&mut self.before_ms_max),
-            "message.timestamp.after.max.ms" => number(&mut self.after_ms_max),
-            "message.timestamp.difference.max.ms" => number(&mut self.difference_ms_max),
-            "reassignment.throttle.bytes.per.second" => number(&mut self.throttle_bytes),
-            "message.timestamp.type" => self.stamps_append_time = value == "LogAppendTime",
-            "min.cleanable.dirty.ratio" => {
-                self.dirty_ratio_min = value.parse().unwrap_or(self.dirty_ratio_min);
+    fn set(&mut self, value: TopicValue) {
+        match value {
+            TopicValue::FlushMs(ms) => self.flush_ms = ms,
+            TopicValue::FlushMessages(count) => self.flush_messages = count,
+            TopicValue::MaxMessageBytes(bytes) => self.max_message_bytes = bytes,
+            TopicValue::SegmentBytes(bytes) => self.segment_bytes = bytes,
+            TopicValue::SegmentMs(ms) => self.segment_ms = ms,
+            TopicValue::CleanupPolicy { delete, compact } => {
+                (self.has_delete_policy, self.is_compacted) = (delete, compact);
             }
-            "cleanup.policy" => {
-                self.is_trimmed = list(value).any(|policy| policy == "delete");
-                self.is_compacted = list(value).any(|policy| policy == "compact");
-            }
-            "compression.type" => {
-                self.codec = match value {
-                    "uncompressed" => Some(Codec::None),
-                    "gzip" => Some(Codec::Gzip),
-                    "snappy" => Some(Codec::Snappy),
-                    "lz4" => Some(Codec::Lz4),
-                    "zstd" => Some(Codec::Zstd),
-                    _ => None,
-                }
-            }
-            _ => {}
+            TopicValue::RetentionMs(ms) => self.retention_ms = ms,
+            TopicValue::RetentionBytes(bytes) => self.retention_bytes = bytes,
+            TopicValue::MinCleanableDirtyRatio(ratio) => self.dirty_ratio_min = ratio,
+            TopicValue::MinCompactionLagMs(ms) => self.lag_ms_min = ms,
+            TopicValue::MaxCompactionLagMs(ms) => self.lag_ms_max = ms,
+            TopicValue::DeleteRetentionMs(ms) => self.tombstone_ms = ms,
+            TopicValue::CompressionType(codec) => self.codec = codec,
+            TopicValue::LogAppendTime(is_on) => self.stamps_append_time = is_on,
+            TopicValue::TimestampBeforeMaxMs(ms) => self.before_ms_max = ms,
+            TopicValue::TimestampAfterMaxMs(ms) => self.after_ms_max = ms,
+            TopicValue::TimestampDifferenceMaxMs(ms) => self.difference_ms_max = ms,
+            TopicValue::ReassignmentThrottle(bytes) => self.throttle_bytes = bytes,
+            // All nodes must agree on these, so `ElectionRules::with` applies them.
+            TopicValue::MinInsyncReplicas(_) | TopicValue::UncleanLeaderElection(_) => {}
         }
     }
 
-    /// Says what is wrong with values that are each valid on their own.
+    /// Checks the values against each other and against the memory budget.
     pub(super) fn check(&self, budget: &Budget) -> Result<(), String> {
         let (asked, possible) = (self.batch_bytes_max(), budget.batch_bytes_max());
         if asked > possible {
@@ -154,7 +152,7 @@ impl TopicConfig {
         (32 * self.batch_bytes_max()).clamp(32 << 20, 256 << 20)
     }
 
-    /// In bytes a second.
+    /// In bytes per second. `None` is no limit.
     pub(crate) fn reassignment_throttle(&self) -> Option<u64> {
         self.throttle_bytes.try_into().ok()
     }
@@ -163,9 +161,9 @@ impl TopicConfig {
         LogConfig::default().segment_bytes(self.segment_bytes as u32).segment_ms(self.segment_ms)
     }
 
-    /// Whether its oldest records may be deleted, by retention or on request.
+    /// Whether `cleanup.policy` includes `delete`, which allows retention and DeleteRecords.
     pub(crate) fn is_trimmed(&self) -> bool {
-        self.is_trimmed
+        self.has_delete_policy
     }
 
     pub(crate) fn retention(&self) -> Option<Retention> {
@@ -176,7 +174,7 @@ impl TopicConfig {
         if let Ok(bytes) = self.retention_bytes.try_into() {
             retention = retention.bytes(bytes);
         }
-        self.is_trimmed.then_some(retention)
+        self.has_delete_policy.then_some(retention)
     }
 
     pub(crate) fn is_compacted(&self) -> bool {
@@ -191,7 +189,7 @@ impl TopicConfig {
         self.is_compacted.then_some(compaction)
     }
 
-    /// The codec of every stored batch, unless each keeps its producer's.
+    /// The codec with which batches are stored. `None` keeps the producer's.
     pub(crate) fn codec(&self) -> Option<Codec> {
         self.codec
     }

@@ -2,7 +2,8 @@
 
 use super::{Budget, Machine, SettingsError, Sources};
 
-/// Enough for a job that takes a new id each second, as Flink's sink does, until the first expires.
+/// Enough for a job that uses a new transactional id each second, as Flink's sink does, until the
+/// first id expires.
 const BYTES_DEFAULT_MAX: usize = 512 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -84,7 +84,7 @@ impl Authenticator {
             return Ok((stream, None));
         };
         let subject = tls::subject(leaf).map_err(io::Error::other)?;
-        let user = tls.name_rules.apply(&subject).ok_or_else(|| {
+        let user = tls.principal_mapping.apply(&subject).ok_or_else(|| {
             io::Error::other(format!("none of ssl.principal.mapping.rules matches {subject:?}"))
         })?;
         Ok((stream, Some(user)))

@@ -21,7 +21,7 @@ pub(crate) use stores::StoreError;
 use stores::Stores;
 use tokio::sync::watch;
 
-use crate::config::{Dialing, Settings};
+use crate::config::{PeerSecurity, Settings};
 
 /// The principal of a caller that has not said who it is.
 pub(crate) const ANONYMOUS: &str = "User:ANONYMOUS";
@@ -41,7 +41,7 @@ pub(crate) struct Guards {
 /// Dials other nodes with the certificates of the moment.
 #[derive(Clone)]
 pub(crate) struct PeerDialer {
-    dialing: Arc<Dialing>,
+    dialing: Arc<PeerSecurity>,
     stream: watch::Sender<Dialer>,
     login: Option<Arc<Login>>,
 }
@@ -133,7 +133,7 @@ impl Guards {
 }
 
 impl PeerDialer {
-    fn new(dialing: &Dialing) -> Self {
+    fn new(dialing: &PeerSecurity) -> Self {
         let account = dialing.protection.sasl.as_ref().and_then(|sasl| sasl.accounts.own.clone());
         let login = dialing.mechanism.zip(account).map(|(how, who)| Arc::new(Login::new(how, who)));
         Self { dialing: Arc::new(dialing.clone()), stream: watch::Sender::default(), login }

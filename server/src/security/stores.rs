@@ -9,7 +9,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
 
-use crate::config::{Certificates, Tls};
+use crate::config::{ClientAuth, Tls};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use ssl.{kind}store.location={}: {problem}", path.display())]
@@ -36,9 +36,9 @@ impl Stores {
     }
 
     pub(super) fn server_config(&self, of: &Tls) -> Result<Arc<ServerConfig>, StoreError> {
-        let verifier = match of.certificates {
-            Certificates::Ignored => WebPkiClientVerifier::no_client_auth(),
-            asked => self.authorities(of)?.client_verifier(asked == Certificates::Required),
+        let verifier = match of.client_auth {
+            ClientAuth::Ignored => WebPkiClientVerifier::no_client_auth(),
+            asked => self.authorities(of)?.client_verifier(asked == ClientAuth::Required),
         };
         let mut config = ServerConfig::builder_with_provider(tls::provider())
             .with_protocol_versions(&of.versions)

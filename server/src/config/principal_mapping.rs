@@ -5,7 +5,7 @@ use std::str::FromStr;
 use regex_lite::Regex;
 
 #[derive(Clone, Debug)]
-pub(crate) struct NameRules {
+pub(crate) struct PrincipalMapping {
     source: String,
     /// The first whose pattern matches the whole subject gives the name.
     rules: Vec<Rule>,
@@ -18,14 +18,14 @@ struct Rule {
     recase: fn(&str) -> String,
 }
 
-impl NameRules {
+impl PrincipalMapping {
     pub(crate) fn apply(&self, subject: &str) -> Option<String> {
         let rule = self.rules.iter().find(|rule| rule.pattern.is_match(subject))?;
         Some((rule.recase)(&rule.pattern.replace(subject, &rule.replacement)))
     }
 }
 
-impl FromStr for NameRules {
+impl FromStr for PrincipalMapping {
     type Err = String;
 
     fn from_str(source: &str) -> Result<Self, String> {
@@ -56,21 +56,23 @@ impl FromStr for NameRules {
     }
 }
 
-impl PartialEq for NameRules {
+impl PartialEq for PrincipalMapping {
     fn eq(&self, other: &Self) -> bool {
         self.source == other.source
     }
 }
 
-impl Eq for NameRules {}
+impl Eq for PrincipalMapping {}
 
 #[test]
 fn first_rule_that_matches_the_whole_subject_gives_the_name() {
     let rules = "RULE:^CN=(.*?),OU=ops$/$1_ops/U, RULE:CN=([a-z]{1,5})/$1/";
-    let name = |rules: &str, subject| rules.parse::<NameRules>().unwrap().apply(subject);
+    let name = |rules: &str, subject| rules.parse::<PrincipalMapping>().unwrap().apply(subject);
     assert_eq!(name(rules, "CN=ann,OU=ops").unwrap(), "ANN_OPS");
     assert_eq!(name(rules, "CN=ann").unwrap(), "ann");
     assert_eq!(name(rules, "CN=ann,O=other"), None);
     assert_eq!(name(&format!("{rules},DEFAULT"), "CN=ann,O=other").unwrap(), "CN=ann,O=other");
-    assert!(["RULE:a/b", "RULE:(/b/", "a"].iter().all(|it| it.parse::<NameRules>().is_err()));
+    assert!(
+        ["RULE:a/b", "RULE:(/b/", "a"].iter().all(|it| it.parse::<PrincipalMapping>().is_err())
+    );
 }

@@ -1,18 +1,18 @@
-//! Kafka's settings that are not in our table, and what becomes of each.
+//! Kafka's settings that are not in the table, and how each is handled.
 //!
-//! None that asks for security or durability is ever passed over.
+//! A setting that asks for security or durability is never ignored: it is a startup error.
 
 use super::kind::{Kind, integer};
 use super::table::{self, INT_MAX};
 
-/// A setting of which only some values describe what this broker does.
+/// A setting that cannot be changed here. `values` are those that describe what the broker does.
 pub(super) struct Fixed {
     pub(super) name: &'static str,
     pub(super) topic_name: Option<&'static str>,
     pub(super) values: &'static [&'static str],
     pub(super) reason: &'static str,
-    /// Whether another value stops the start, or only warns. A topic is refused either way.
-    pub(super) vital: bool,
+    /// Whether another value is a startup error, or only a warning. A topic is rejected either way.
+    pub(super) is_fatal: bool,
 }
 
 const OWN_THROTTLE: &str = "reassignment.throttle.bytes.per.second throttles new replicas";
@@ -27,24 +27,24 @@ const ONE_LEVEL: &str = "the broker compresses at each codec's default level";
 const OWN_FILES: &str = "the broker lays out and removes its files in its own way";
 
 pub(super) const FIXED: &[Fixed] = &[
-    Fixed::vital("connections.max.reauth.ms", None, &["0"], "a login lasts for its connection"),
-    Fixed::vital("max.connections.per.ip.overrides", None, &[""], "all addresses have one limit"),
-    Fixed::vital("alter.config.policy.class.name", None, &[""], NO_JAVA),
-    Fixed::vital("create.topic.policy.class.name", None, &[""], NO_JAVA),
-    Fixed::vital("principal.builder.class", None, &["", DEFAULT_PRINCIPAL_BUILDER], NO_JAVA),
-    Fixed::vital("security.providers", None, &[""], NO_JAVA),
-    Fixed::vital("sasl.server.callback.handler.class", None, &[""], NO_JAVA),
-    Fixed::vital("ssl.cipher.suites", None, &[""], "the ciphers are AES-GCM and ChaCha20-Poly1305"),
-    Fixed::vital("ssl.keystore.key", None, &[""], ONLY_FILES),
-    Fixed::vital("ssl.truststore.certificates", None, &[""], ONLY_FILES),
-    Fixed::minor("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
-    Fixed::minor(
+    Fixed::fatal("connections.max.reauth.ms", None, &["0"], "a login lasts for its connection"),
+    Fixed::fatal("max.connections.per.ip.overrides", None, &[""], "all addresses have one limit"),
+    Fixed::fatal("alter.config.policy.class.name", None, &[""], NO_JAVA),
+    Fixed::fatal("create.topic.policy.class.name", None, &[""], NO_JAVA),
+    Fixed::fatal("principal.builder.class", None, &["", DEFAULT_PRINCIPAL_BUILDER], NO_JAVA),
+    Fixed::fatal("security.providers", None, &[""], NO_JAVA),
+    Fixed::fatal("sasl.server.callback.handler.class", None, &[""], NO_JAVA),
+    Fixed::fatal("ssl.cipher.suites", None, &[""], "the ciphers are AES-GCM and ChaCha20-Poly1305"),
+    Fixed::fatal("ssl.keystore.key", None, &[""], ONLY_FILES),
+    Fixed::fatal("ssl.truststore.certificates", None, &[""], ONLY_FILES),
+    Fixed::warning("log.cleaner.enable", None, &["true"], "compacted topics are always compacted"),
+    Fixed::warning(
         "max.decompressed.message.bytes",
         Some("max.decompressed.message.bytes"),
         &["2147483639"],
         "message.max.bytes limits what a batch decompresses to",
     ),
-    Fixed::minor(
+    Fixed::warning(
         "remote.log.storage.system.enable",
         Some("remote.storage.enable"),
         &["false"],
@@ -52,8 +52,8 @@ pub(super) const FIXED: &[Fixed] = &[
     ),
 ];
 
-/// Kafka's topic settings that change nothing here, with Kafka 4's default and the reason. A topic
-/// may have them all the same.
+/// Kafka's topic settings that are accepted and have no effect: name, type, Kafka 4's default, and
+/// the reason.
 pub(super) const INERT: &[(&str, Kind, Option<&str>, &str)] = &[
     ("leader.replication.throttled.replicas", Kind::Text, Some(""), OWN_THROTTLE),
     ("follower.replication.throttled.replicas", Kind::Text, Some(""), OWN_THROTTLE),
@@ -87,22 +87,22 @@ pub(super) const INERT: &[(&str, Kind, Option<&str>, &str)] = &[
 ];
 
 impl Fixed {
-    const fn vital(
+    const fn fatal(
         name: &'static str,
         topic_name: Option<&'static str>,
         values: &'static [&'static str],
         reason: &'static str,
     ) -> Self {
-        Self { name, topic_name, values, reason, vital: true }
+        Self { name, topic_name, values, reason, is_fatal: true }
     }
 
-    const fn minor(
+    const fn warning(
         name: &'static str,
         topic_name: Option<&'static str>,
         values: &'static [&'static str],
         reason: &'static str,
     ) -> Self {
-        Self { name, topic_name, values, reason, vital: false }
+        Self { name, topic_name, values, reason, is_fatal: false }
     }
 
     pub(super) fn allows(&self, value: &str) -> bool {
@@ -163,8 +163,8 @@ const IGNORED: &[&str] = &[
     "zookeeper.",
 ];
 
-/// Settings that guard access or records. A name that is nearly one of these stops the start.
-const GUARDS: &[&str] = &[
+/// Settings that protect access or records. A near miss of one of these names is a startup error.
+const CRITICAL: &[&str] = &[
     "allow.everyone.if.no.acl.found",
     "alter.config.policy.class.name",
     "authorizer.class.name",
@@ -195,93 +195,94 @@ const GUARDS: &[&str] = &[
 const SECURITY_WORDS: &[&str] =
     &["acl", "acls", "auth", "authentication", "authorizer", "jaas", "sasl", "ssl", "tls"];
 
-/// What Bitnami's image makes accounts from, as in `KAFKA_CLIENT_USERS`.
+/// The variables from which Bitnami's image creates accounts, such as `KAFKA_CLIENT_USERS`.
 const IMAGE_ACCOUNTS: &[&str] =
     &["broker.user", "client.users", "controller.user", "inter.broker.user"];
 
-pub(super) enum Verdict {
-    /// It asks for what the broker does anyway.
-    Met,
+pub(super) enum Handling {
+    /// The broker already does what the setting asks.
+    Satisfied,
     Ignored,
     NotApplied(&'static str),
     Refused(&'static str),
-    /// It is nearly the name of this setting, which guards access or records.
+    /// The name is a near miss of this one, from [`CRITICAL`].
     Misspelled(&'static str),
     /// With a hint at what was meant.
     Unknown(String),
 }
 
-pub(super) fn judge(name: &str, value: &str) -> Verdict {
+pub(super) fn classify(name: &str, value: &str) -> Handling {
     if let Some(setting) = super::protection::for_one_listener(name) {
         let is_per_listener =
             ["ssl.", "sasl.enabled.", "sasl.jaas."].map(|it| setting.starts_with(it));
         return match table::find(setting) {
-            Some(_) if is_per_listener.contains(&true) => Verdict::Met,
-            Some(_) if GUARDS.contains(&setting) => Verdict::Refused(SAME_FOR_ALL),
-            Some(_) => Verdict::NotApplied(SAME_FOR_ALL),
-            None => judge(setting, value),
+            Some(_) if is_per_listener.contains(&true) => Handling::Satisfied,
+            Some(_) if CRITICAL.contains(&setting) => Handling::Refused(SAME_FOR_ALL),
+            Some(_) => Handling::NotApplied(SAME_FOR_ALL),
+            None => classify(setting, value),
         };
     }
     if let Some(fixed) = FIXED.iter().find(|fixed| fixed.name == name) {
-        return match (fixed.allows(value), fixed.vital) {
-            (true, _) => Verdict::Met,
-            (false, true) => Verdict::Refused(fixed.reason),
-            (false, false) => Verdict::NotApplied(fixed.reason),
+        return match (fixed.allows(value), fixed.is_fatal) {
+            (true, _) => Handling::Satisfied,
+            (false, true) => Handling::Refused(fixed.reason),
+            (false, false) => Handling::NotApplied(fixed.reason),
         };
     }
     if name == "controller.quorum.bootstrap.servers" {
         let alone = super::list(value).count() <= 1;
         let why = "a cluster lists its voters, each with its id, in controller.quorum.voters";
-        return if alone { Verdict::Met } else { Verdict::Refused(why) };
+        return if alone { Handling::Satisfied } else { Handling::Refused(why) };
     }
-    // A line of a shell script or of a list in YAML has the name after its first word.
+    // In a line pasted from a shell script or a YAML list, the name is the second word.
     let second_word =
         value.split(['=', ':', ' ']).next().filter(|_| ["export", "env", "-"].contains(&name));
-    if let Some(meant) = misspelled_guard(&second_word.unwrap_or(name).to_lowercase()) {
-        return Verdict::Misspelled(meant);
+    if let Some(meant) = misspelled_critical(&second_word.unwrap_or(name).to_lowercase()) {
+        return Handling::Misspelled(meant);
     }
     if name.strip_prefix("log.").unwrap_or(name).starts_with("retention.")
         && table::all().all(|it| it.topic_name != Some(name))
     {
-        return Verdict::Refused(
+        return Handling::Refused(
             "retention is given in log.retention.ms, .minutes, .hours or .bytes",
         );
     }
     let is_class = [".class", ".class.name", ".classes"].iter().any(|it| name.ends_with(it));
     if is_class && !value.is_empty() && !IGNORED.contains(&name) {
-        return Verdict::Refused(NO_JAVA);
+        return Handling::Refused(NO_JAVA);
     }
     if IMAGE_ACCOUNTS.contains(&name) && !value.is_empty() {
-        return Verdict::Refused("accounts are given in sasl.jaas.config");
+        return Handling::Refused("accounts are given in sasl.jaas.config");
     }
     let covers = |entry: &&str| *entry == name || entry.ends_with('.') && name.starts_with(entry);
     if IGNORED.iter().any(covers) {
-        return Verdict::Ignored;
+        return Handling::Ignored;
     }
     if let Some(setting) = table::all().find(|setting| setting.topic_name == Some(name)) {
-        return Verdict::Unknown(format!("; that is a topic's name for {}", setting.name));
+        return Handling::Unknown(format!("; that is a topic's name for {}", setting.name));
     }
     let is_off = ["", "false", "none"].iter().any(|it| value.eq_ignore_ascii_case(it));
     if !is_off && name.split(['.', '_', '-']).any(|word| SECURITY_WORDS.contains(&word)) {
-        return Verdict::Refused(
+        return Handling::Refused(
             "it asks for security, and is not among those in docs/settings.md",
         );
     }
     let ours = table::all().map(|setting| setting.name);
-    Verdict::Unknown(table::suggest(name, ours.chain(FIXED.iter().map(|fixed| fixed.name))))
+    Handling::Unknown(table::suggest(name, ours.chain(FIXED.iter().map(|fixed| fixed.name))))
 }
 
-/// The guard whose name, or name for a topic, differs only by punctuation or a slip of the hand.
-fn misspelled_guard(name: &str) -> Option<&'static str> {
+/// The critical setting whose broker or topic name differs from `name` only by punctuation or a
+/// typo.
+fn misspelled_critical(name: &str) -> Option<&'static str> {
     let letters = |name: &str| name.replace(|it: char| !it.is_alphanumeric(), "");
     let given = letters(name);
     let given =
         ["kafkacfg", "kafka"].iter().find_map(|it| given.strip_prefix(it)).unwrap_or(&given);
-    let distances = GUARDS.iter().flat_map(|&guard| {
-        let for_topic = table::find(guard).and_then(|setting| setting.topic_name);
-        let names = [guard].into_iter().chain(for_topic);
-        names.map(|it| (strsim::osa_distance(given, &letters(it)), guard)).collect::<Vec<_>>()
+    let distances = CRITICAL.iter().flat_map(|&critical| {
+        let for_topic = table::find(critical).and_then(|setting| setting.topic_name);
+        let names = [critical].into_iter().chain(for_topic);
+        names.map(|it| (strsim::osa_distance(given, &letters(it)), critical)).collect::<Vec<_>>()
     });
-    let slips_max = if given.len() < 12 { 1 } else { 2 };
-    distances.min().filter(|&(slips, _)| slips <= slips_max).map(|(_, guard)| guard)
+    let edits_max = if given.len() < 12 { 1 } else { 2 };
+    distances.min().filter(|&(edits, _)| edits <= edits_max).map(|(_, critical)| critical)
 }

@@ -1,18 +1,19 @@
-//! Finds valid settings that ask for protection which the rest of the settings do not give.
+//! Rejects settings that are valid alone, and that the other settings leave without effect.
 //!
-//! Each would leave a broker open, or alone, while its operator believes otherwise.
+//! Each of them would leave a broker unsecured, or outside its cluster, while the operator believes
+//! otherwise.
 
 use super::protection::for_one_listener;
 use super::{
-    Certificates, Cluster, Endpoint, Listener, Protection, Security, SettingsError, Sources, list,
-    listeners,
+    ClientAuth, ClusterSettings, Endpoint, Listener, Protection, SecuritySettings, SettingsError,
+    Sources, list, listeners,
 };
 
 pub(super) fn check(
     sources: &Sources,
     clients: &[Listener],
-    cluster: &Cluster,
-    security: &Security,
+    cluster: &ClusterSettings,
+    security: &SecuritySettings,
 ) -> Result<(), SettingsError> {
     let kafka = clients.iter().chain(&cluster.controller_listener);
     let all: Vec<_> =
@@ -21,7 +22,7 @@ pub(super) fn check(
         let listener = name.strip_prefix("listener.name.").and_then(|it| it.split('.').next());
         let is_meant = |known: &str| listener.is_none_or(|it| it.eq_ignore_ascii_case(known));
         let meant: Vec<_> = all.iter().filter(|it| is_meant(it.0)).map(|it| it.1).collect();
-        // It is for a controller listener that this node does not open.
+        // The setting is for a controller listener that this node does not open.
         if meant.is_empty() {
             continue;
         }
@@ -37,12 +38,11 @@ fn problem(
     setting: &str,
     value: &str,
     listeners: &[&Protection],
-    security: &Security,
+    security: &SecuritySettings,
 ) -> Option<&'static str> {
     let none = |has: &dyn Fn(&Protection) -> bool| !listeners.iter().any(|it| has(it));
-    let asks = |it: &Protection| {
-        it.tls.as_ref().is_some_and(|tls| tls.certificates != Certificates::Ignored)
-    };
+    let asks =
+        |it: &Protection| it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::Ignored);
     match (setting, value) {
         ("ssl.client.auth", "required" | "requested") if none(&asks) => Some(
             "no listener would ask for a certificate; use an SSL listener, or for SASL_SSL set \
@@ -71,7 +71,8 @@ fn problem(
     }
 }
 
-/// A node with no voters founds a cluster of its own, so nothing may say that it is to join one.
+/// A node without `controller.quorum.voters` forms its own cluster, so reject any setting that says
+/// it should join one.
 fn check_alone(sources: &Sources) -> Result<(), SettingsError> {
     const REMEDY: &str = "list the nodes in controller.quorum.voters, as in \
                           1@HOST:9093,2@HOST:9093,3@HOST:9093; for a single node, remove the setting";
