@@ -1,6 +1,6 @@
-//! What the kernel knows of this process and of its disk. Asking involves no core.
+//! Process and disk metrics, read from the kernel without involving any core.
 //!
-//! A figure that cannot be read is left out, never given as zero.
+//! A value that cannot be read is omitted, never reported as zero.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use procfs::{ProcResult, WithCurrentSystemInfo};
 
 use super::Page;
 
-/// A core's thread is named by this and its index.
+/// A core's thread is named with this prefix and the core's index.
 pub(crate) const CORE_THREAD_PREFIX: &str = "core-";
 
 pub(crate) fn describe_machine(page: &mut Page, data_dir: &Path) {

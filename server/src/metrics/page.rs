@@ -4,7 +4,7 @@
 
 use std::fmt::{self, Display, Write};
 
-/// The answer to one scrape.
+/// The body of the response to one scrape.
 pub(crate) struct Page(pub(super) String);
 
 /// The metric whose series are being written.
@@ -35,8 +35,8 @@ impl Page {
 impl Family<'_> {
     pub(crate) fn add(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
         self.text.push_str(self.name);
-        for (place, (name, label)) in labels.iter().enumerate() {
-            self.text.extend([if place == 0 { "{" } else { "," }, name, "=\""]);
+        for (index, (name, label)) in labels.iter().enumerate() {
+            self.text.extend([if index == 0 { "{" } else { "," }, name, "=\""]);
             let _ = write!(Escaped(self.text), "{label}");
             self.text.push('"');
         }
@@ -44,7 +44,8 @@ impl Family<'_> {
     }
 }
 
-/// The exporter's own function takes `\\` for an escape, and would give two groups one label.
+/// Escapes a label value. The exporter's own function treats `\\` as already escaped, so it would
+/// give two different group ids the same label.
 struct Escaped<'a>(&'a mut String);
 
 impl Write for Escaped<'_> {

@@ -1,5 +1,7 @@
-//! Counts connections, in all and by address. In a cluster, the last places are kept for nodes, so
-//! that no crowd of clients cuts the cluster apart.
+//! Enforces `max.connections` and `max.connections.per.ip`.
+//!
+//! In a cluster, the last connections are reserved for the inter-broker and controller listeners,
+//! so that clients on other listeners cannot keep nodes from reaching each other.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -14,15 +16,16 @@ type ByAddress = Arc<Mutex<HashMap<IpAddr, u32>>>;
 pub(crate) struct ConnectionLimits {
     count_max: u32,
     per_address_max: u32,
-    /// What is kept for the controller listener, and again for the one that brokers call.
+    /// The connections reserved for the controller listener. As many again are reserved for the
+    /// inter-broker listener.
     reserve: usize,
     free: Arc<Semaphore>,
     by_address: ByAddress,
 }
 
-/// One connection's.
+/// Counts one connection against the limits, until it is dropped.
 pub(crate) struct Place {
-    _among_all: OwnedSemaphorePermit,
+    _node_permit: OwnedSemaphorePermit,
     address: IpAddr,
     by_address: ByAddress,
 }
@@ -50,27 +53,30 @@ impl ConnectionLimits {
         self.count_max as usize - self.free.available_permits()
     }
 
+    /// Waits until every connection has closed.
     pub(crate) async fn all_free(&self) {
         let _ = self.free.acquire_many(self.count_max).await;
     }
 
-    pub(crate) fn take(&self, address: IpAddr, door: Option<ListenerRole>) -> Result<Place, Full> {
-        let (kept, per_address_max) = match door {
+    /// `role` is `None` for a listener that only clients use.
+    pub(crate) fn take(&self, address: IpAddr, role: Option<ListenerRole>) -> Result<Place, Full> {
+        let (reserved, per_address_max) = match role {
             None => (2 * self.reserve, self.per_address_max),
             Some(ListenerRole::Broker) => (self.reserve, self.per_address_max),
-            // Clients on a node's own host must not use up its share, nor one address all places.
+            // A higher limit, so that clients on a node's host cannot use up that address's share.
+            // It is still a limit, so that one address cannot take every connection.
             Some(ListenerRole::Controller) => {
                 (0, self.per_address_max.saturating_add(self.reserve as u32))
             }
         };
-        let place = self.free.clone().try_acquire_owned().ok();
-        let place = place.filter(|_| self.free.available_permits() >= kept);
-        let place = place.ok_or_else(|| Full::Node(self.taken()))?;
+        let permit = self.free.clone().try_acquire_owned().ok();
+        let permit = permit.filter(|_| self.free.available_permits() >= reserved);
+        let permit = permit.ok_or_else(|| Full::Node(self.taken()))?;
         match lock(&self.by_address).entry(address).or_default() {
             open if *open >= per_address_max => return Err(Full::Address(*open)),
             open => *open += 1,
         }
-        Ok(Place { _among_all: place, address, by_address: self.by_address.clone() })
+        Ok(Place { _node_permit: permit, address, by_address: self.by_address.clone() })
     }
 }
 
@@ -88,12 +94,12 @@ fn lock(counts: &ByAddress) -> MutexGuard<'_, HashMap<IpAddr, u32>> {
 }
 
 #[test]
-fn clients_leave_places_for_brokers_and_brokers_for_the_quorum() {
-    let places = ConnectionLimits::new(32, &Settings::of("controller.quorum.voters=2@a:1"));
+fn clients_leave_connections_for_brokers_and_brokers_for_the_quorum() {
+    let limits = ConnectionLimits::new(32, &Settings::of("controller.quorum.voters=2@a:1"));
     let take_all =
-        |door| Vec::from_iter(std::iter::from_fn(|| places.take([1; 4].into(), door).ok()));
+        |role| Vec::from_iter(std::iter::from_fn(|| limits.take([1; 4].into(), role).ok()));
     let taken = [None, Some(ListenerRole::Broker), Some(ListenerRole::Controller)].map(take_all);
     assert_eq!(taken.each_ref().map(Vec::len), [28, 2, 2]);
     drop(taken);
-    assert!(places.taken() == 0 && lock(&places.by_address).is_empty());
+    assert!(limits.taken() == 0 && lock(&limits.by_address).is_empty());
 }

@@ -1,7 +1,7 @@
-//! The share of the memory budget that requests and responses draw on, across all cores.
+//! The share of the memory budget for requests and responses, across all cores.
 //!
-//! Memory is reserved before it is filled and returns when its last user drops it. Each kind of
-//! traffic has a pool of its own, so that none shuts another out; each pool is first come, first
+//! Memory is reserved before it is filled, and released when its last user drops it. Each kind of
+//! traffic has its own pool, so that none can starve another. Each pool is first come, first
 //! served.
 
 use std::sync::Arc;
@@ -15,14 +15,16 @@ const WAITING_REPLIES_MAX: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Memory {
-    /// Frames of records, which stay until they are committed.
+    /// Produce requests, which are held until their records are committed.
     pub(crate) records: Arc<Pool>,
-    /// Other requests that have already arrived whole, so that no stalled sender holds any.
+    /// Other requests that are small. They are reserved once they have fully arrived, so a stalled
+    /// sender holds none of this pool.
     pub(crate) small_queries: Arc<Pool>,
     pub(crate) large_queries: Arc<Pool>,
-    /// Fetched records on their way out.
+    /// Fetch responses and other large responses, until they are sent.
     pub(crate) responses: Arc<Pool>,
-    /// The calls of other nodes, which release the records that wait for them.
+    /// Requests from other nodes. They must never wait behind `records`, which replication has to
+    /// release.
     pub(crate) peers: Arc<Pool>,
     waiting_replies: Arc<Semaphore>,
 }
@@ -40,9 +42,10 @@ impl Memory {
         }
     }
 
-    /// Reserves for a reply that exists already. So only a few may wait, and the rest get nothing.
+    /// Reserves for a response that is already built, and so uses memory while it waits. Returns
+    /// `None` if too many such responses are waiting.
     pub(crate) async fn for_reply(&self, bytes: usize) -> Option<Permit> {
-        let _turn = self.waiting_replies.try_acquire().ok()?;
+        let _slot = self.waiting_replies.try_acquire().ok()?;
         Some(self.responses.reserve(bytes).await)
     }
 
@@ -97,7 +100,8 @@ impl Pool {
         self.waiting.load(SeqCst) > 0
     }
 
-    /// Whether anyone is waiting while much of the pool is held for bytes that have not arrived.
+    /// Whether anyone is waiting while at least half of the reserved memory is for request bytes
+    /// that have not arrived.
     pub(crate) fn is_held_up_by_senders(&self) -> bool {
         self.is_short() && self.filling.load(Relaxed) > 0 && {
             let used = self.capacity - self.free_bytes();
@@ -117,7 +121,7 @@ impl Pool {
             Ok(granted) => granted,
             Err(_) => {
                 self.waits.fetch_add(1, Relaxed);
-                let (_waiting, others) = Counted::add(&self.waiting, 1);
+                let (_waiting, others) = CounterGuard::add(&self.waiting, 1);
                 if others == 0 {
                     self.shortage.send_replace(());
                 }
@@ -134,25 +138,26 @@ impl Pool {
         Buffer { data: Vec::with_capacity(bytes), _permit: permit }
     }
 
-    /// Marks `bytes` as waiting for their sender, until the result is dropped.
-    pub(crate) fn filling(&self, bytes: usize) -> Counted<'_> {
-        Counted::add(&self.filling, bytes).0
+    /// Counts `bytes` as reserved for data that has not arrived, until the result is dropped.
+    pub(crate) fn filling(&self, bytes: usize) -> CounterGuard<'_> {
+        CounterGuard::add(&self.filling, bytes).0
     }
 }
 
-/// An amount that stays in a counter until this is dropped.
-pub(crate) struct Counted<'a> {
+/// Adds an amount to a counter, and subtracts it when dropped.
+pub(crate) struct CounterGuard<'a> {
     counter: &'a AtomicUsize,
     amount: usize,
 }
 
-impl<'a> Counted<'a> {
+impl<'a> CounterGuard<'a> {
+    /// Also returns the counter's previous value.
     fn add(counter: &'a AtomicUsize, amount: usize) -> (Self, usize) {
         (Self { counter, amount }, counter.fetch_add(amount, SeqCst))
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for CounterGuard<'_> {
     fn drop(&mut self) {
         self.counter.fetch_sub(self.amount, SeqCst);
     }

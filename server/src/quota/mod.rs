@@ -1,4 +1,4 @@
-//! Limits on what clients may take of a node: memory and connections.
+//! Limits on the node's resources that clients may use: memory and connections.
 
 pub(crate) mod connections;
 pub(crate) mod memory;

@@ -1,8 +1,8 @@
 //! Keeps web pages from using the HTTP and metrics listeners through a visitor's browser.
 //!
-//! A page on another site can send a POST, which then has that site as its `Origin`. It can also
-//! point its own DNS name at this machine and read the replies; the request then has that name as
-//! its `Host`.
+//! - Cross-site request forgery: a page on another site sends a POST. Its `Origin` is that site.
+//! - DNS rebinding: a page points its own DNS name at this machine, and reads the responses. The
+//!   request's `Host` is that name.
 
 use std::net::IpAddr;
 
@@ -26,21 +26,26 @@ pub(crate) struct OriginCheck {
 
 #[derive(Clone, Copy)]
 enum UnknownHosts {
-    /// A listener on loopback has no other names.
+    /// For a listener on loopback, which no legitimate client reaches under another name.
     Refused,
-    /// Programs on other machines may know this one by any name.
+    /// For an open listener on the network, which programs may reach under any name.
     RefusedFromBrowsers,
-    /// Under its own name, a page has neither a matching certificate nor the user's login.
+    /// For a listener with TLS or a login. A rebound name has neither a matching certificate nor
+    /// the user's credentials.
     Accepted,
 }
 
 impl OriginCheck {
-    pub(crate) fn new(settings: &Settings, bind: Option<&Endpoint>, with: &Protection) -> Self {
+    pub(crate) fn new(
+        settings: &Settings,
+        bind: Option<&Endpoint>,
+        protection: &Protection,
+    ) -> Self {
         let is_loopback = |Endpoint { host, .. }: &Endpoint| {
             host.eq_ignore_ascii_case("localhost")
                 || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
         };
-        let unknown_hosts = if with.tls.is_some() || with.sasl.is_some() {
+        let unknown_hosts = if protection.tls.is_some() || protection.sasl.is_some() {
             UnknownHosts::Accepted
         } else if bind.is_none_or(is_loopback) {
             UnknownHosts::Refused
@@ -73,14 +78,15 @@ impl OriginCheck {
             UnknownHosts::RefusedFromBrowsers => is_from_browser(headers),
             UnknownHosts::Accepted => false,
         };
-        if is_checked && let Some(host) = values(HOST).find(|it| !self.knows(host_of(it))) {
+        if is_checked && let Some(host) = values(HOST).find(|it| !self.is_trusted(host_of(it))) {
             return Err(format!("the request's Host {host:.100?} is foreign; {REMEDY}"));
         }
         Ok(())
     }
 
-    /// A name without a dot, such as a container's, is not in the public DNS either.
-    fn knows(&self, host: &str) -> bool {
+    /// Whether `host` is safe from DNS rebinding. A name without a dot, such as a container's, is
+    /// not in the public DNS.
+    fn is_trusted(&self, host: &str) -> bool {
         !host.contains('.')
             || host.parse::<IpAddr>().is_ok()
             || PRIVATE_SUFFIXES.iter().any(|suffix| host.ends_with(suffix))
@@ -94,7 +100,7 @@ fn is_from_browser(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN) || is_mozilla && headers.contains_key(ACCEPT_LANGUAGE)
 }
 
-/// Without its port, its brackets and a final dot.
+/// The host of `authority`, without a port, brackets or a final dot.
 fn host_of(authority: &str) -> &str {
     let host = match authority.strip_prefix('[') {
         Some(rest) => rest.split(']').next(),

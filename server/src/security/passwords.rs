@@ -1,7 +1,7 @@
-//! Checks the passwords that arrive as they are: those of SASL PLAIN and of HTTP.
+//! Verifies cleartext passwords, from SASL PLAIN and HTTP Basic, against SCRAM credentials.
 //!
-//! One thread hashes them, and yields its CPU to the cores. A password that was right is known
-//! again by a keyed digest, so a flood of wrong ones does not hold up the users who were there.
+//! One low-priority thread does the hashing. A password that was verified is cached as an HMAC, so
+//! a flood of wrong passwords does not delay users who have logged in before.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -15,14 +15,14 @@ use ring::hmac;
 use tokio::sync::oneshot;
 
 const WAITING_MAX: usize = 1024;
-const REMEMBERED_MAX: usize = 20_000;
+const VERIFIED_MAX: usize = 20_000;
 const NICENESS: i32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Right,
     Wrong,
-    /// Too many others wait.
+    /// The queue for the hashing thread is full.
     Busy,
 }
 
@@ -35,22 +35,24 @@ struct Job {
 
 pub(super) struct Passwords {
     jobs: SyncSender<Job>,
-    /// Random for each start.
+    /// Generated at each startup.
     key: hmac::Key,
-    remembered: Mutex<HashMap<Credential, hmac::Tag>>,
+    verified: Mutex<HashMap<Credential, hmac::Tag>>,
 }
 
 impl Passwords {
-    /// Call it from a thread that is not pinned.
+    /// Call this from a thread that is not pinned, because the hashing thread inherits its
+    /// affinity.
     pub(super) fn new() -> Arc<Self> {
         let (jobs, queue) = sync_channel(WAITING_MAX);
-        // Without the thread, every check finds it busy.
+        // If the thread cannot be spawned, every check returns `Busy`.
         let _ = std::thread::Builder::new().name("passwords".into()).spawn(|| hash_all(queue));
         let key = hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>());
-        Arc::new(Self { jobs, key, remembered: Mutex::default() })
+        Arc::new(Self { jobs, key, verified: Mutex::default() })
     }
 
-    /// Its salt looks like one that `flushline configs` makes, and is the same until a restart.
+    /// A credential for an unknown user. Its salt looks like one from `flushline configs`, and
+    /// stays the same for that user until a restart.
     pub(super) fn decoy(&self, user: &str, hash: Hash) -> Credential {
         let seed = hmac::sign(&self.key, format!("{hash:?} {user}").as_bytes());
         let seed = seed.as_ref().try_into().expect("SHA-256 gives 32 bytes");
@@ -58,31 +60,36 @@ impl Passwords {
         Credential::new(hash, scram::nonce().as_bytes(), salt, *ITERATIONS.start())
     }
 
-    pub(super) async fn check(&self, hash: Hash, credential: Credential, word: &[u8]) -> Verdict {
-        let known = self.remembered().get(&credential).copied();
-        if known.is_some_and(|tag| hmac::verify(&self.key, word, tag.as_ref()).is_ok()) {
+    pub(super) async fn check(
+        &self,
+        hash: Hash,
+        credential: Credential,
+        password: &[u8],
+    ) -> Verdict {
+        let known = self.verified().get(&credential).copied();
+        if known.is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok()) {
             return Verdict::Right;
         }
         let (reply, answer) = oneshot::channel();
-        let job = Job { hash, credential: credential.clone(), password: word.into(), reply };
-        // A job that is not taken drops its reply.
+        let job = Job { hash, credential: credential.clone(), password: password.into(), reply };
+        // If the queue is full, the job is dropped along with its reply channel.
         let _ = self.jobs.try_send(job);
         match answer.await {
             Err(_) => Verdict::Busy,
             Ok(false) => Verdict::Wrong,
             Ok(true) => {
-                let mut remembered = self.remembered();
-                if remembered.len() >= REMEMBERED_MAX {
-                    remembered.clear();
+                let mut verified = self.verified();
+                if verified.len() >= VERIFIED_MAX {
+                    verified.clear();
                 }
-                remembered.insert(credential, hmac::sign(&self.key, word));
+                verified.insert(credential, hmac::sign(&self.key, password));
                 Verdict::Right
             }
         }
     }
 
-    fn remembered(&self) -> MutexGuard<'_, HashMap<Credential, hmac::Tag>> {
-        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
+    fn verified(&self) -> MutexGuard<'_, HashMap<Credential, hmac::Tag>> {
+        self.verified.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

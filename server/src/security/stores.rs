@@ -1,4 +1,4 @@
-//! The key and trust stores as they were at one moment, and the TLS configurations made of them.
+//! A snapshot of the key and trust store files, and the TLS configurations built from it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,9 +23,9 @@ pub(crate) struct StoreError {
 pub(super) struct Stores(BTreeMap<PathBuf, Result<Vec<u8>, String>>);
 
 impl Stores {
-    pub(super) fn read<'a>(users: impl Iterator<Item = &'a Tls>) -> Self {
+    pub(super) fn read<'a>(configs: impl Iterator<Item = &'a Tls>) -> Self {
         let mut stores = BTreeMap::new();
-        for path in users.flat_map(|tls| tls.truststore.iter().chain([&tls.keystore])) {
+        for path in configs.flat_map(|tls| tls.truststore.iter().chain([&tls.keystore])) {
             stores.entry(path.clone()).or_insert_with(|| tls::read_store(path));
         }
         Self(stores)
@@ -35,33 +35,41 @@ impl Stores {
         self.0.is_empty()
     }
 
-    pub(super) fn server_config(&self, of: &Tls) -> Result<Arc<ServerConfig>, StoreError> {
-        let verifier = match of.client_auth {
+    pub(super) fn server_config(&self, settings: &Tls) -> Result<Arc<ServerConfig>, StoreError> {
+        let verifier = match settings.client_auth {
             ClientAuth::Ignored => WebPkiClientVerifier::no_client_auth(),
-            asked => self.authorities(of)?.client_verifier(asked == ClientAuth::Required),
+            asked => self.authorities(settings)?.client_verifier(asked == ClientAuth::Required),
         };
         let mut config = ServerConfig::builder_with_provider(tls::provider())
-            .with_protocol_versions(&of.versions)
+            .with_protocol_versions(&settings.versions)
             .expect("the provider has both versions")
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(self.identity(of)?);
+            .with_cert_resolver(self.identity(settings)?);
         config.ignore_client_order = true;
         Ok(Arc::new(config))
     }
 
-    /// A node shows other nodes the certificate that it serves.
-    pub(super) fn client_config(&self, of: &Tls) -> Result<Arc<ClientConfig>, StoreError> {
-        Ok(tls::client_config(self.authorities(of)?, Some(self.identity(of)?), of.checks_host))
+    /// A node uses its server certificate as its client certificate.
+    pub(super) fn client_config(&self, settings: &Tls) -> Result<Arc<ClientConfig>, StoreError> {
+        Ok(tls::client_config(
+            self.authorities(settings)?,
+            Some(self.identity(settings)?),
+            settings.checks_host,
+        ))
     }
 
-    fn identity(&self, of: &Tls) -> Result<Arc<SingleCertAndKey>, StoreError> {
-        let identity = self.pem(&of.keystore).and_then(tls::identity);
-        identity.map_err(|problem| StoreError { kind: "key", path: of.keystore.clone(), problem })
+    fn identity(&self, settings: &Tls) -> Result<Arc<SingleCertAndKey>, StoreError> {
+        let identity = self.pem(&settings.keystore).and_then(tls::identity);
+        identity.map_err(|problem| StoreError {
+            kind: "key",
+            path: settings.keystore.clone(),
+            problem,
+        })
     }
 
-    fn authorities(&self, of: &Tls) -> Result<Arc<tls::Trust>, StoreError> {
-        let pem = of.truststore.as_deref().map(|path| self.pem(path)).transpose();
-        let path = of.truststore.clone().unwrap_or_default();
+    fn authorities(&self, settings: &Tls) -> Result<Arc<tls::Trust>, StoreError> {
+        let pem = settings.truststore.as_deref().map(|path| self.pem(path)).transpose();
+        let path = settings.truststore.clone().unwrap_or_default();
         pem.and_then(tls::authorities).map_err(|problem| StoreError {
             kind: "trust",
             path,

@@ -1,4 +1,5 @@
-//! One listener's guard: its TLS, and the credentials against which its logins are checked.
+//! Authenticates the clients of one listener: its TLS handshake, and the credentials for its
+//! logins.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,7 +22,8 @@ pub(crate) type TlsStream = tokio_rustls::server::TlsStream<ReadAhead>;
 pub(crate) struct Authenticator {
     protection: Protection,
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
-    /// Those from the settings. They win over the cluster's users of the same name.
+    /// The accounts in `sasl.jaas.config`. They take precedence over users of the same name in the
+    /// metadata.
     accounts: BTreeMap<String, Credentials>,
     passwords: Arc<Passwords>,
     /// For requests over HTTP.
@@ -66,12 +68,13 @@ impl Authenticator {
         &self.protection
     }
 
-    /// Empty if there is no login here.
+    /// Empty if the listener does not use SASL.
     pub(crate) fn mechanisms(&self) -> &[Mechanism] {
         self.protection.sasl.as_ref().map_or(&[], |sasl| &sasl.mechanisms)
     }
 
-    /// The stream, and the user that the client's certificate names, if it showed one.
+    /// Runs the TLS handshake. Also returns the user to which the client's certificate maps, if the
+    /// client sent one.
     pub(crate) async fn start_tls(
         &self,
         socket: TcpStream,
@@ -90,12 +93,12 @@ impl Authenticator {
         Ok((stream, Some(user)))
     }
 
-    /// Whether this node's copy of the users and ACLs is too old to go by.
+    /// Whether this node's copy of the users and ACLs is older than `security.metadata.max.age.ms`.
     pub(crate) fn is_stale(&self) -> bool {
         *self.is_stale.borrow()
     }
 
-    /// Waits until that copy next becomes too old.
+    /// Waits until [`Self::is_stale`] next becomes true.
     pub(crate) async fn becomes_stale(&self) {
         let mut is_stale = self.is_stale.clone();
         is_stale.mark_unchanged();
@@ -112,7 +115,8 @@ impl Authenticator {
         self.accounts.contains_key(user)
     }
 
-    /// A user that has none gets one that no password fits, and fails as with a wrong one.
+    /// The user's SCRAM credential. An unknown user gets a decoy that matches no password, so a
+    /// login does not reveal which users exist.
     pub(crate) fn credential(&self, users: &Users, user: &str, hash: Hash) -> Credential {
         let found = self.credentials(users, user).and_then(|all| all.get(&hash));
         found.cloned().unwrap_or_else(|| self.passwords.decoy(user, hash))
