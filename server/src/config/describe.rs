@@ -97,7 +97,8 @@ impl Settings {
         ours.chain(fixed).collect()
     }
 
-    /// A setting that Kafka 4 has dropped, and that has no effect here, is listed only if it is set.
+    /// A setting that Kafka 4 has dropped, and that has no effect here, is listed only if it is
+    /// set.
     pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
         let ours = table::all().filter_map(|setting| {
             Some(Described { name: setting.topic_name?, ..Described::new(setting, &self.given) })

@@ -1,9 +1,9 @@
 //! The one table of settings. Validation, DescribeConfigs and the reference page all come from it.
 //!
 //! - A [`static_setting`] is read once, by `Settings::new`. Changing it needs a restart.
-//! - A [`dynamic_setting`] has a second name, under which a topic overrides it while the broker runs.
-//!   The override is stored in the metadata and parsed in `overrides.rs`. The broker's own value,
-//!   which is the default for topics, is still read only at startup.
+//! - A [`dynamic_setting`] has a second name, under which a topic overrides it at any time. The
+//!   override is stored in the metadata and parsed in `overrides.rs`. The broker's own value, which
+//!   is the default for topics, is still read only at startup.
 //!
 //! After a change, regenerate `docs/settings.md`:
 //! `UPDATE_DOCS=1 cargo test -p flushline-server --lib reference_page`.
@@ -27,7 +27,7 @@ pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "S
 const FACTOR: Kind = integer(1, i16::MAX as i64);
 const STORE_TYPES: Kind = Kind::OneOf(&["PEM", "JKS", "PKCS12"]);
 
-/// DescribeConfigs lists the settings in this order, and so does each section of the reference page.
+/// The rows are in the order in which DescribeConfigs lists them.
 const SETTINGS: &[Setting] = &[
     static_setting(Section::Node, "node.id", integer(0, INT_MAX), Value("1"), "This node's id."),
     static_setting(

@@ -1,7 +1,7 @@
 //! Prometheus metrics.
 //!
-//! Node-wide metrics are registered once, as the fields of [`Metrics`]. Series that come and go, such
-//! as those of topics and groups, are written onto a [`Page`] at each scrape.
+//! Node-wide metrics are registered once, as the fields of [`Metrics`]. Series that come and go,
+//! such as those of topics and groups, are written onto a [`Page`] at each scrape.
 
 mod exporter;
 mod latencies;

@@ -55,7 +55,7 @@ impl Guards {
             ))
         };
         let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
-        let guards = Self {
+        let state = Self {
             listeners: listeners
                 .map(|it| (it.name.clone(), authenticator(&it.protection)))
                 .collect(),
@@ -64,8 +64,8 @@ impl Guards {
             to_broker: PeerDialer::new(&security.to_broker),
             is_stale,
         };
-        guards.load(&guards.read_stores())?;
-        Ok(guards)
+        state.load(&state.read_stores())?;
+        Ok(state)
     }
 
     pub(crate) fn gate(&self, listener: &str) -> Arc<Authenticator> {

@@ -1,8 +1,9 @@
 //! Keeps a committed offset from pointing past records that a crash has lost.
 //!
-//! A crash can lose the unsynced tail of a topic that has a flush window, and new records then reuse
-//! the lost offsets. A consumer that resumed from its committed offset would skip those new records.
-//! So the offset is moved back to the lowest log end offset that any loss since the commit has left.
+//! A crash can lose the unsynced tail of a topic that has a flush window, and new records then
+//! reuse the lost offsets. A consumer that resumed from its committed offset would skip those new
+//! records. So the offset is moved back to the lowest log end offset that any loss since the commit
+//! has left.
 
 use flushline_records::{Offset, PartitionId};
 

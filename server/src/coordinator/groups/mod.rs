@@ -186,22 +186,22 @@ impl Group {
     /// Queues a call whose return value is its reply.
     fn ask<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut GroupCoordinator, &Name, &mut Context) -> Outcome<T> + Send + 'static,
+        call: impl FnOnce(&mut GroupCoordinator, &Name, &mut Context) -> Outcome<T> + Send + 'static,
     ) -> Answer<T> {
         self.send(|coordinator, id, reply, ctx| {
-            let outcome = work(coordinator, id, ctx);
+            let outcome = call(coordinator, id, ctx);
             ctx.respond(reply, outcome);
         })
     }
 
     fn send<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut GroupCoordinator, &Name, Reply<T>, &mut Context) + Send + 'static,
+        call: impl FnOnce(&mut GroupCoordinator, &Name, Reply<T>, &mut Context) + Send + 'static,
     ) -> Answer<T> {
         let id = self.id.clone();
         match &self.shard {
             Ok(shard) => {
-                shard.send(move |coordinator, reply, ctx| work(coordinator, &id, reply, ctx))
+                shard.send(move |coordinator, reply, ctx| call(coordinator, &id, reply, ctx))
             }
             Err(error) => Answer::failed(error.clone()),
         }

@@ -139,7 +139,7 @@ impl TransactionCoordinator {
 
     /// Returns the producer's latest transaction, and those of `partitions` that are in it. None
     /// are, unless it is open.
-    pub(super) fn vouch(
+    pub(super) fn verify_partitions(
         &self,
         id: &Name,
         caller: Producer,

@@ -166,7 +166,10 @@ impl MarkerChannel {
         caller: Producer,
         partitions: Vec<PartitionId>,
     ) -> Outcome<VerifiedPartitions> {
-        self.transactions.id(&self.core().metadata(), id)?.vouch(caller, partitions).await
+        self.transactions
+            .id(&self.core().metadata(), id)?
+            .verify_partitions(caller, partitions)
+            .await
     }
 
     /// Returns the partitions that now have the marker. For `__consumer_offsets`, the group

@@ -181,14 +181,14 @@ impl TransactionalId {
         self.shard.ask(move |coordinator, _| coordinator.describe(&self.id)).get().await
     }
 
-    async fn vouch(
+    async fn verify_partitions(
         self,
         caller: Producer,
         partitions: Vec<PartitionId>,
     ) -> Outcome<VerifiedPartitions> {
         let answer = self.shard.ask(move |coordinator, ctx| {
             let (asked, outcome) =
-                (partitions.len(), coordinator.vouch(&self.id, caller, partitions));
+                (partitions.len(), coordinator.verify_partitions(&self.id, caller, partitions));
             // A stale success is harmless, because the partition checks the transaction's number.
             // Only a rejection needs proof of leadership.
             if !outcome.as_ref().is_ok_and(|(_, included)| included.len() == asked) {

@@ -88,7 +88,7 @@ struct World {
     /// Replies that wait for the log's next sync.
     unsent: Vec<DeferredReplies>,
     /// Each with the partitions that have yet to confirm it.
-    pending_markers: Vec<(PendingMarker, BTreeSet<PartitionId>)>,
+    deliveries: Vec<(PendingMarker, BTreeSet<PartitionId>)>,
     markers: Vec<(PartitionId, Marker)>,
     partitions: [Partition; PARTITIONS],
 
@@ -106,7 +106,7 @@ fn partition(index: usize) -> PartitionId {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (now, coordinator, used_bytes, log, unsent, pending_markers, markers, partitions, told) =
+        let (now, coordinator, used_bytes, log, unsent, deliveries, markers, partitions, told) =
             Default::default();
         let (random, producer) = (SmallRng::seed_from_u64(seed), Producer { id: -1, epoch: -1 });
         let (id, next, work, answer) = ("job".into(), Next::Start, 0, None);
@@ -119,7 +119,7 @@ impl World {
             used_bytes,
             log,
             unsent,
-            pending_markers,
+            deliveries,
             markers,
             partitions,
             producer,
@@ -160,7 +160,7 @@ impl World {
 
     /// Takes one of the steps that are possible, and returns whether there was any.
     fn step(&mut self) -> bool {
-        let done = self.pending_markers.iter().position(|(_, left)| left.is_empty());
+        let done = self.deliveries.iter().position(|(_, left)| left.is_empty());
         let is_ending = self.coordinator.describe(&self.id).is_ok_and(|it| it.marker().is_some());
         let is_waiting =
             is_ending && self.coordinator.next_timeout().is_some() && self.random.random();
@@ -195,7 +195,7 @@ impl World {
                 Next::End(decision) => return it.end(id, producer, decision, reply, ctx),
                 Next::Add(index) => it.add(id, producer, [partition(index)].into(), ctx),
                 Next::Write(index) => {
-                    it.vouch(id, producer, vec![partition(index)]).map(|(_, open)| {
+                    it.verify_partitions(id, producer, vec![partition(index)]).map(|(_, open)| {
                         assert_eq!(
                             open,
                             [partition(index)],
@@ -242,7 +242,7 @@ impl World {
         }
         for pending in self.coordinator.take_pending_markers() {
             self.markers.extend(pending.partitions.iter().map(|&at| (at, pending.marker)));
-            self.pending_markers.push((pending.clone(), pending.partitions));
+            self.deliveries.push((pending.clone(), pending.partitions));
         }
     }
 
@@ -255,16 +255,15 @@ impl World {
             partition.last_ended = number;
             partition.decided.extend(partition.open.take().map(|work| (work, marker.decision())));
         }
-        for (_, left) in
-            self.pending_markers.iter_mut().filter(|(pending, _)| pending.marker == marker)
+        for (_, left) in self.deliveries.iter_mut().filter(|(pending, _)| pending.marker == marker)
         {
             left.remove(&at);
         }
     }
 
     fn report(&mut self) {
-        let done = self.pending_markers.iter().position(|(_, left)| left.is_empty()).unwrap();
-        let (pending, _) = self.pending_markers.remove(done);
+        let done = self.deliveries.iter().position(|(_, left)| left.is_empty()).unwrap();
+        let (pending, _) = self.deliveries.remove(done);
         self.call(|it, _, ctx| it.complete(&pending, ctx)).unwrap();
     }
 
@@ -279,7 +278,7 @@ impl World {
             let kept = self.random.random_range(self.log.synced..=self.log.records.len());
             self.log.records.truncate(kept);
             self.markers.retain(|_| self.random.random());
-            (self.unsent, self.pending_markers, self.used_bytes) = Default::default();
+            (self.unsent, self.deliveries, self.used_bytes) = Default::default();
             let mut replay = TransactionReplay::default();
             for record in &self.log.records {
                 replay.record(None, &record.key, record.value.as_deref()).unwrap();
@@ -307,7 +306,10 @@ impl World {
         let was_open = self.coordinator.describe(&self.id).is_ok_and(|it| it.phase == Phase::Open);
         self.pass(Duration::from_millis(TIMEOUT_MS as u64));
         if was_open {
-            assert_eq!(self.coordinator.vouch(&self.id, self.producer, Vec::new()), Err(Fenced));
+            assert_eq!(
+                self.coordinator.verify_partitions(&self.id, self.producer, Vec::new()),
+                Err(Fenced)
+            );
         }
         assert!(self.partitions.iter().all(|it| it.open.is_none()), "a partition hangs");
         for work in 0..=self.work {
