@@ -14,9 +14,9 @@ mod task;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub(crate) use context::{
-    Context, CoordinatorError, CoordinatorLog, DeferredReplies, LogEntry, Reply,
-};
+#[cfg(test)]
+pub(crate) use context::DeferredReplies;
+pub(crate) use context::{Context, CoordinatorError, CoordinatorLog, LogEntry, Reply};
 use flushline_records::PartitionId;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
