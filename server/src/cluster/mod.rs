@@ -3,4 +3,6 @@
 pub(crate) mod controller;
 pub(crate) mod metadata;
 pub(crate) mod peers;
+#[cfg(test)]
+mod pinned;
 pub(crate) mod quorum;

@@ -22,6 +22,8 @@ mod evidence;
 mod proposer;
 mod registration;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod verdict;
 mod voting;

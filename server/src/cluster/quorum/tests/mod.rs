@@ -1,5 +1,6 @@
 //! Whole quorums, seeded. A failing test prints its seed last.
 
+mod format;
 mod storage;
 mod world;
 

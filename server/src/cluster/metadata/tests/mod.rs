@@ -1,3 +1,5 @@
+mod format;
+
 use flushline_records::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
