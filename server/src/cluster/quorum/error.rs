@@ -1,10 +1,10 @@
-//! What the quorum refuses, and what stops a node.
+//! The quorum's errors: why a start is refused, a request fails, or a running node must stop.
 
 use flushline_engine::OpenError;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::files::{LOG_FILE, SNAPSHOT_FILE};
+use super::stored::{LOG_FILE, SNAPSHOT_FILE};
 
 const LAST_RESORT: &str = "in a cluster, replace this replica: run `flushline cluster unregister`, \
     and set log.dirs to an empty directory; if this broker runs alone, restore the whole directory";
@@ -95,7 +95,7 @@ pub(crate) enum Halt {
 pub(crate) struct NotLeader;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub(crate) enum ForgetError {
+pub(crate) enum RemoveNodeError {
     #[error(transparent)]
     NotLeader(#[from] NotLeader),
     #[error("the quorum has no member with node.id {0}")]
@@ -104,11 +104,11 @@ pub(crate) enum ForgetError {
     Answering(i32),
 }
 
-/// Holds the first reason to stop.
+/// Keeps the first reason for which the node must stop.
 #[derive(Clone, Default)]
-pub(super) struct Alarm(watch::Sender<Option<Halt>>);
+pub(super) struct HaltSignal(watch::Sender<Option<Halt>>);
 
-impl Alarm {
+impl HaltSignal {
     pub(super) fn raise(&self, halt: Halt) {
         self.0.send_modify(|first| _ = first.get_or_insert(halt));
     }

@@ -1,4 +1,4 @@
-//! The quorum's two files. Each is JSON, and is replaced whole and atomically.
+//! Reads and writes the quorum's two files. Each is JSON, and is replaced whole and atomically.
 
 use std::time::Duration;
 
@@ -6,11 +6,9 @@ use flushline_engine::{Error, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::error::{Alarm, BootError, Halt};
+use super::error::{BootError, Halt, HaltSignal};
 
-pub(super) const LOG_FILE: &str = "metadata";
-pub(super) const SNAPSHOT_FILE: &str = "metadata.snapshot";
-/// Version 2 has the commands and fields of feature level 2. Version 1 reads as it is.
+/// Version 2 adds the commands and fields of feature level 2. Version 1 is a subset of it.
 const FORMAT_VERSION: u32 = 2;
 
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(200);
@@ -18,7 +16,7 @@ const FULL_DISK_PAUSE: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub(super) struct Files {
     pub(super) store: Store,
-    pub(super) alarm: Alarm,
+    pub(super) halt: HaltSignal,
 }
 
 impl Files {
@@ -36,8 +34,8 @@ impl Files {
         self.store.save(name, FORMAT_VERSION, bytes).await
     }
 
-    /// Resolves only once `value` is durable. It waits out a full disk, because openraft takes any
-    /// error as the end. Another failure raises the alarm, and is never retried.
+    /// Resolves only once `value` is durable. A full disk is retried, because openraft treats every
+    /// storage error as fatal. Any other failure halts the node, and this future never resolves.
     pub(super) async fn save(&self, name: &str, value: &impl Serialize) {
         let mut has_warned = false;
         loop {
@@ -50,7 +48,7 @@ impl Files {
                     tokio::time::sleep(FULL_DISK_PAUSE).await;
                 }
                 Err(error) => {
-                    self.alarm.raise(Halt::Storage(error.to_string()));
+                    self.halt.raise(Halt::Storage(error.to_string()));
                     return std::future::pending().await;
                 }
             }

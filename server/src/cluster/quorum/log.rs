@@ -1,7 +1,7 @@
 //! The Raft log and vote: in memory, and in one small file that each batch of changes replaces.
 //!
-//! The file is always a whole past state of the memory, so no two changes can reach the disk out of
-//! order. It leaves out the entries that a durable snapshot covers.
+//! The file is always a complete copy of some earlier state of the memory, so changes cannot reach
+//! the disk out of order. It omits the entries that a durable snapshot covers.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
@@ -11,75 +11,23 @@ use std::rc::Rc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
-use super::Identity;
-use super::files::{Files, LOG_FILE};
-use super::identity::Cluster;
-use super::types::{Entry, LogId, Types, Vote, weight};
+use super::files::Files;
+use super::raft::{self, Types};
+use super::stored::{Cluster, Entry, LOG_FILE, LogFile, LogId};
 
-/// A message to a follower ends with the entry that takes it past this.
+/// An append to a follower ends with the entry that takes its size past this.
 const BATCH_BYTES: usize = 1 << 20;
-
-/// The contents of the file.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Ledger {
-    pub(super) identity: Identity,
-    /// Missing while the node is fresh.
-    pub(super) cluster: Option<Cluster>,
-    pub(super) vote: Option<Vote>,
-    /// May lag, since it is saved only with other changes.
-    pub(super) committed: Option<LogId>,
-    /// The entry before `entries`.
-    pub(super) purged: Option<LogId>,
-    pub(super) entries: Vec<Entry>,
-    /// Whether the last start had `controller.quorum.force.alone`. Missing until one has.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) had_force_alone: Option<bool>,
-}
-
-impl Ledger {
-    pub(super) fn fresh(identity: Identity) -> Self {
-        let entries = Vec::new();
-        Self {
-            identity,
-            cluster: None,
-            vote: None,
-            committed: None,
-            purged: None,
-            entries,
-            had_force_alone: None,
-        }
-    }
-
-    pub(super) fn last(&self) -> Option<LogId> {
-        self.entries.last().map(|entry| entry.log_id).or(self.purged)
-    }
-
-    pub(super) fn purge(&mut self, through: Option<LogId>) {
-        self.entries.drain(..self.count_through(through));
-        self.purged = self.purged.max(through);
-    }
-
-    fn count_through(&self, last: Option<LogId>) -> usize {
-        let is_within = |entry: &Entry| last.is_some_and(|last| entry.log_id.index <= last.index);
-        self.entries.partition_point(is_within)
-    }
-
-    fn range(&self, indexes: impl RangeBounds<u64>) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| indexes.contains(&entry.log_id.index))
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Log(Rc<Shared>);
 
 struct Shared {
-    ledger: RefCell<Ledger>,
+    contents: RefCell<LogFile>,
     /// The last entry in the snapshot on disk.
-    covered: Cell<Option<LogId>>,
-    /// What to do after the next write.
+    snapshot_end: Cell<Option<LogId>>,
+    /// Callbacks to run after the next write.
     waiters: RefCell<Vec<Box<dyn FnOnce()>>>,
     has_waiters: Notify,
     is_writing: Cell<bool>,
@@ -87,10 +35,10 @@ struct Shared {
 
 impl Log {
     /// Spawns the task that writes the file.
-    pub(super) fn start(ledger: Ledger, files: Files) -> Self {
+    pub(super) fn start(contents: LogFile, files: Files) -> Self {
         let shared = Rc::new(Shared {
-            ledger: RefCell::new(ledger),
-            covered: Cell::default(),
+            contents: RefCell::new(contents),
+            snapshot_end: Cell::default(),
             waiters: RefCell::default(),
             has_waiters: Notify::new(),
             is_writing: Cell::new(false),
@@ -99,22 +47,26 @@ impl Log {
         Self(shared)
     }
 
-    pub(super) fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
-        look(&self.0.ledger.borrow())
+    pub(super) fn read<T>(&self, look: impl FnOnce(&LogFile) -> T) -> T {
+        look(&self.0.contents.borrow())
+    }
+
+    pub(super) fn last(&self) -> Option<LogId> {
+        self.read(LogFile::last)
     }
 
     pub(super) fn cluster(&self) -> Option<Cluster> {
-        self.read(|ledger| ledger.cluster.clone())
+        self.read(|contents| contents.cluster.clone())
     }
 
-    /// Reaches the disk with the next change, and so no later than the cluster's first entry.
-    pub(super) fn enter(&self, cluster: Cluster) {
-        self.0.ledger.borrow_mut().cluster = Some(cluster);
+    /// The cluster is saved with the next change, and so no later than the cluster's first entry.
+    pub(super) fn set_cluster(&self, cluster: Cluster) {
+        self.0.contents.borrow_mut().cluster = Some(cluster);
     }
 
     /// Notes that a snapshot through `last` is durable.
-    pub(super) fn cover(&self, last: Option<LogId>) {
-        self.0.covered.set(last);
+    pub(super) fn set_snapshot_end(&self, last: Option<LogId>) {
+        self.0.snapshot_end.set(last);
     }
 
     pub(super) fn is_writing(&self) -> bool {
@@ -135,7 +87,7 @@ impl Log {
 }
 
 impl Shared {
-    /// What arrives during one write forms the next.
+    /// Group commit: the changes that arrive during one write share the next.
     async fn write(self: Rc<Self>, files: Files) {
         loop {
             self.has_waiters.notified().await;
@@ -143,36 +95,48 @@ impl Shared {
             if waiters.is_empty() {
                 continue;
             }
-            let mut ledger = self.ledger.borrow().clone();
-            ledger.purge(self.covered.get());
+            let mut contents = self.contents.borrow().clone();
+            contents.purge(self.snapshot_end.get());
             self.is_writing.set(true);
-            files.save(LOG_FILE, &ledger).await;
+            files.save(LOG_FILE, &contents).await;
             self.is_writing.set(false);
-            waiters.into_iter().for_each(|waiter| waiter());
+            for waiter in waiters {
+                waiter();
+            }
         }
     }
 }
 
+fn range(contents: &LogFile, indexes: impl RangeBounds<u64>) -> impl Iterator<Item = &Entry> {
+    contents.entries.iter().filter(move |entry| indexes.contains(&entry.log_id.index))
+}
+
 impl RaftLogReader<Types> for Log {
-    async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<Entry>>
+    async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<raft::Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug,
     {
-        Ok(self.read(|ledger| ledger.range(indexes).cloned().collect()))
+        Ok(self.read(|contents| range(contents, indexes).cloned().map(Into::into).collect()))
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<raft::Entry>> {
         let mut bytes = 0;
         let has_room = |entry: &&Entry| {
             let before = bytes;
-            bytes += weight(entry);
+            bytes += entry.estimated_bytes();
             before < BATCH_BYTES
         };
-        Ok(self.read(|ledger| ledger.range(start..end).take_while(has_room).cloned().collect()))
+        Ok(self.read(|contents| {
+            range(contents, start..end).take_while(has_room).cloned().map(Into::into).collect()
+        }))
     }
 
-    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.read(|ledger| ledger.vote))
+    async fn read_vote(&mut self) -> io::Result<Option<raft::Vote>> {
+        Ok(self.read(|contents| contents.vote).map(Into::into))
     }
 }
 
@@ -180,46 +144,48 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let (last_purged_log_id, last_log_id) = self.read(|ledger| (ledger.purged, ledger.last()));
-        Ok(LogState { last_purged_log_id, last_log_id })
+        Ok(LogState {
+            last_purged_log_id: self.read(|contents| contents.purged).map(Into::into),
+            last_log_id: self.last().map(Into::into),
+        })
     }
 
     async fn get_log_reader(&mut self) -> Self {
         self.clone()
     }
 
-    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.0.ledger.borrow_mut().vote = Some(*vote);
+    async fn save_vote(&mut self, vote: &raft::Vote) -> io::Result<()> {
+        self.0.contents.borrow_mut().vote = Some((*vote).into());
         self.flush().await
     }
 
-    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        self.0.ledger.borrow_mut().committed = committed;
+    async fn save_committed(&mut self, committed: Option<raft::LogId>) -> io::Result<()> {
+        self.0.contents.borrow_mut().committed = committed.map(Into::into);
         Ok(())
     }
 
-    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
-        Ok(self.read(|ledger| ledger.committed))
+    async fn read_committed(&mut self) -> io::Result<Option<raft::LogId>> {
+        Ok(self.read(|contents| contents.committed).map(Into::into))
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry>,
+        I: IntoIterator<Item = raft::Entry>,
     {
-        self.0.ledger.borrow_mut().entries.extend(entries);
+        self.0.contents.borrow_mut().entries.extend(entries.into_iter().map(Entry::from));
         self.after_write(|| flushed.io_completed(Ok(())));
         Ok(())
     }
 
-    /// Waits for the disk, or a snapshot saved next could stand beside entries that it overrules.
-    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let kept = self.read(|ledger| ledger.count_through(last));
-        self.0.ledger.borrow_mut().entries.truncate(kept);
+    /// Waits for the disk. Otherwise a snapshot could be saved first, and a crash would leave it
+    /// beside entries that conflict with it.
+    async fn truncate_after(&mut self, last: Option<raft::LogId>) -> io::Result<()> {
+        self.0.contents.borrow_mut().truncate_after(last.map(Into::into));
         self.flush().await
     }
 
-    async fn purge(&mut self, through: LogId) -> io::Result<()> {
-        self.0.ledger.borrow_mut().purge(Some(through));
+    async fn purge(&mut self, through: raft::LogId) -> io::Result<()> {
+        self.0.contents.borrow_mut().purge(Some(through.into()));
         Ok(())
     }
 }

@@ -1,6 +1,4 @@
-//! The quorum's messages, and the calls that openraft makes with them.
-//!
-//! A call names its addressee and its cluster, so no node answers for another at the same address.
+//! Calls other members of the quorum, for openraft and for `discovery`.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,59 +13,21 @@ use openraft::raft::{
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::Identity;
-use super::identity::Cluster;
+use super::identity::Identity;
+use super::json::Json;
 use super::log::Log;
-use super::machine::Image;
-use super::types::{Address, Json, Membership, Snapshot, Types, Vote};
-use super::uploads::{UploadId, upload};
+use super::messages::{self, Call, Request};
+use super::raft::{Membership, Snapshot, Types, Vote};
+use super::stored::Address;
+use super::uploads::upload;
 use crate::cluster::peers::{Link, Message, Service, Transport};
 use crate::config::ListenerRole;
 
-/// A call may take this long, and as long again for each MiB.
+/// The timeout of a call, which grows by as much again for each MiB of the request.
 const CALL_TIME: Duration = Duration::from_secs(1);
 
-/// Each is answered by a `Result` whose error is a `String`.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Request {
-    /// For whoever is at the address. Answered by a [`Greeting`].
-    Hello,
-    Call {
-        to: Identity,
-        cluster: Cluster,
-        call: Box<Call>,
-    },
-    /// Begins or continues an upload, with the message's records. Answered by its id.
-    Piece(Option<UploadId>),
-    /// Stands for the request that was uploaded.
-    Uploaded(UploadId),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Call {
-    Append(AppendEntriesRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Vote(VoteRequest<Types>),
-    Install(Vote, Image),
-    Transfer(TransferLeaderRequest<Types>),
-    Join(Identity, Address),
-    Ping,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Greeting {
-    pub(super) identity: Identity,
-    /// Missing if the node is fresh.
-    pub(super) cluster: Option<Cluster>,
-    /// The ids in its `controller.quorum.voters`.
-    pub(super) listed: Vec<i32>,
-    pub(super) term: u64,
-    pub(super) leader: Option<(Identity, Address)>,
-}
-
-pub(super) async fn ask<T: DeserializeOwned>(
+pub(super) async fn call_peer<T: DeserializeOwned>(
     link: &dyn Link,
     request: &Request,
 ) -> Result<T, String> {
@@ -81,20 +41,21 @@ pub(super) async fn ask<T: DeserializeOwned>(
     answer.await.map_err(|error| error.to_string())?
 }
 
-/// Where the nodes are.
-pub(super) struct Directory {
+/// The addresses of the members.
+pub(super) struct AddressBook {
     pub(super) transport: Rc<dyn Transport>,
     /// `controller.quorum.voters`.
     pub(super) listed: BTreeMap<i32, String>,
     pub(super) members: RefCell<BTreeMap<Identity, Address>>,
 }
 
-impl Directory {
+impl AddressBook {
     pub(super) fn learn(&self, membership: &Membership) {
         self.members.replace(membership.nodes().map(|(id, at)| (*id, at.clone())).collect());
     }
 
-    /// The settings win, since voters that have all moved could not agree on their new addresses.
+    /// `controller.quorum.voters` overrides the membership's address: voters that have all moved
+    /// could not reach each other to commit their new addresses.
     pub(super) fn find(&self, member: Identity) -> Address {
         match self.listed.get(&member.node) {
             Some(address) => Some((ListenerRole::Controller, address.clone())),
@@ -105,7 +66,7 @@ impl Directory {
 
 #[derive(Clone)]
 pub(super) struct Network {
-    pub(super) directory: Rc<Directory>,
+    pub(super) addresses: Rc<AddressBook>,
     pub(super) log: Log,
 }
 
@@ -113,12 +74,12 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, to: Identity, address: &Address) -> Peer {
-        self.directory.members.borrow_mut().insert(to, address.clone());
+        self.addresses.members.borrow_mut().insert(to, address.clone());
         Peer { network: self.clone(), to, link: None }
     }
 }
 
-/// One line of calls to a member, which follows it when it moves.
+/// One connection to a member, which is replaced when the member's address changes.
 pub(super) struct Peer {
     network: Network,
     to: Identity,
@@ -127,21 +88,21 @@ pub(super) struct Peer {
 
 impl Peer {
     async fn call<T: DeserializeOwned>(&mut self, call: Call) -> Result<T, Unreachable<Types>> {
-        let Network { directory, log } = &self.network;
-        let (Some(address), Some(cluster)) = (directory.find(self.to), log.cluster()) else {
+        let Network { addresses, log } = &self.network;
+        let (Some(address), Some(cluster)) = (addresses.find(self.to), log.cluster()) else {
             return Err(Unreachable::from_string(format!("{} has no address", self.to)));
         };
         self.link.take_if(|(linked, _)| *linked != address);
         let (_, link) = self.link.get_or_insert_with(|| {
-            let link = directory.transport.link(address.0, &address.1);
+            let link = addresses.transport.link(address.0, &address.1);
             (address, link)
         });
         let request = Request::Call { to: self.to, cluster, call: Box::new(call) };
-        ask(&**link, &request).await.map_err(Unreachable::from_string)
+        call_peer(&**link, &request).await.map_err(Unreachable::from_string)
     }
 }
 
-type Answer<T> = Result<T, RPCError<Types>>;
+type RpcResult<T> = Result<T, RPCError<Types>>;
 
 impl RaftNetworkV2<Types> for Peer {
     type SnapshotData = Json;
@@ -150,42 +111,43 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Answer<AppendEntriesResponse<Types>> {
-        Ok(self.call(Call::Append(request)).await?)
+    ) -> RpcResult<AppendEntriesResponse<Types>> {
+        Ok(self.call::<messages::AppendResponse>(Call::Append(request.into())).await?.into())
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
         _: RPCOption,
-    ) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::PreVote(request)).await?)
+    ) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.call::<messages::VoteResponse>(Call::PreVote(request.into())).await?.into())
     }
 
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
         _: RPCOption,
-    ) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::Vote(request)).await?)
+    ) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.call::<messages::VoteResponse>(Call::Vote(request.into())).await?.into())
     }
 
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        Snapshot { meta, snapshot }: Snapshot,
+        snapshot: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
-            // openraft keeps trying a node that is gone, and a snapshot is costly to encode.
+            // Ping first: openraft keeps retrying a dead node, and a snapshot is costly to encode.
             self.call::<()>(Call::Ping).await?;
-            self.call(Call::Install(vote, Image::new(meta, snapshot))).await
+            self.call::<messages::InstallResponse>(Call::Install(vote.into(), snapshot.into()))
+                .await
         };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            answer = send => Ok(answer?),
+            answer = send => Ok(answer?.into()),
         }
     }
 
@@ -193,7 +155,9 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Answer<TransferLeaderResponse<Types>> {
-        Ok(self.call(Call::Transfer(request)).await?)
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        let response: messages::TransferResponse =
+            self.call(Call::Transfer(request.into())).await?;
+        Ok(response.map_err(Into::into))
     }
 }

@@ -1,8 +1,8 @@
 //! When to send heartbeats, to stand for election and to take a snapshot.
 //!
-//! openraft's own ticker would wake every core fifty times a second, and gives a heartbeat no longer
-//! to be answered than the time to the next. So it is off, and these prompt openraft instead. Only
-//! liveness rests on them.
+//! openraft's own ticker wakes the core many times a second, and ties a heartbeat's timeout to the
+//! interval between heartbeats. So the ticker is off, and these timers trigger openraft. Only liveness
+//! depends on them, never safety.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,35 +13,35 @@ use openraft::{Config, SnapshotPolicy};
 use rand::Rng;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Machine, Node};
+use super::node::Node;
+use super::state_machine::StateMachine;
 
-const HEARTBEAT: Duration = Duration::from_millis(125);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(125);
 /// How long a heartbeat or a vote may take to be answered.
-const ANSWER_MS: u64 = 450;
-/// For this long after a leader's call, a voter supports no other.
+const RPC_TIMEOUT_MS: u64 = 450;
+/// The leader lease: for this long after a leader's call, a voter votes for no other node.
 const LEASE_MS: u64 = 500;
-/// The silence after which a voter stands. It outlasts the others' leases.
+/// The election timeout. It is longer than the other voters' leases.
 const ELECTION_MS: Range<u64> = 550..850;
-/// The same just after a start, when a pre-vote cannot unseat a leader that is well.
+/// The election timeout just after a start. Pre-vote keeps it from deposing a healthy leader.
 const FIRST_ELECTION_MS: Range<u64> = 50..350;
-/// A node that is silent for longer counts as not answering.
-pub(super) const SILENCE_MAX: Duration = Duration::from_secs(1);
-/// Entries kept in memory behind the snapshot, for a follower that is only a little late.
+/// Entries kept in memory behind the snapshot, so that a follower that lags a little needs no
+/// snapshot.
 const ENTRIES_KEPT: u64 = 128;
 
 pub(super) fn config() -> Config {
     Config {
         enable_tick: false,
-        heartbeat_interval: ANSWER_MS - 1,
-        election_timeout_min: ANSWER_MS,
+        heartbeat_interval: RPC_TIMEOUT_MS - 1,
+        election_timeout_min: RPC_TIMEOUT_MS,
         election_timeout_max: LEASE_MS,
         enable_pre_vote: Some(true),
-        // A leader that can send and not receive falls silent, and so lets the others elect.
+        // A leader that can send but not receive pauses its heartbeats, so the others can elect.
         quorum_loss_probe_interval: Some(2 * LEASE_MS),
-        // Entries leave before they are on the leader's own disk. Resuming its term after a crash,
-        // it could give their ids to other entries.
+        // A leader replicates entries before they are on its own disk. If it resumed its term after
+        // a crash, it could reuse their ids for different entries.
         enable_leader_restore: Some(false),
-        // A follower that was restored from a copy is caught up again, and does not stop the leader.
+        // A follower that was restored from a backup is caught up again, and the leader goes on.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: ENTRIES_KEPT,
@@ -49,47 +49,51 @@ pub(super) fn config() -> Config {
     }
 }
 
-impl<M: Machine> Node<M> {
-    pub(super) async fn keep_time(self: Rc<Self>, is_only_voter: bool) {
-        let mut views = self.raft.server_metrics();
+impl<M: StateMachine> Node<M> {
+    pub(super) async fn run_timers(self: Rc<Self>, is_only_voter: bool) {
+        let mut metrics_watch = self.raft.server_metrics();
         let mut election_ms = if is_only_voter { 0..1 } else { FIRST_ELECTION_MS };
-        let mut known = None;
+        let mut last_vote = None;
         loop {
             let (vote, is_leader, members) = {
-                let view = views.borrow_watched();
-                (view.vote, view.state.is_leader(), view.membership_config.nodes().count())
+                let metrics = metrics_watch.borrow_watched();
+                (metrics.vote, metrics.state.is_leader(), metrics.membership_config.nodes().count())
             };
-            // The first views only show what was loaded.
-            if members > 0 && known.replace(vote).is_some_and(|before| before != vote) {
+            // The first metrics only show what was loaded from disk, and no change of vote.
+            if members > 0 && last_vote.replace(vote).is_some_and(|before| before != vote) {
                 election_ms = ELECTION_MS;
             }
             tokio::select! {
                 biased;
-                changed = views.changed() => if changed.is_err() { return },
-                () = self.beat(), if is_leader && members > 1 => {}
-                () = self.stand(election_ms.clone()), if !is_leader && members > 0 => {
+                changed = metrics_watch.changed() => if changed.is_err() { return },
+                () = self.send_heartbeat(), if is_leader && members > 1 => {}
+                () = self.stand_after_timeout(election_ms.clone()), if !is_leader && members > 0 => {
                     election_ms = ELECTION_MS;
                 }
             }
         }
     }
 
-    async fn beat(&self) {
+    async fn send_heartbeat(&self) {
         let _ = self.raft.trigger().heartbeat().await;
-        sleep(HEARTBEAT).await;
+        sleep(HEARTBEAT_INTERVAL).await;
     }
 
-    /// Waits for a silence, and asks for pre-votes. openraft ignores that on an observer.
-    async fn stand(&self, election_ms: Range<u64>) {
-        let patience = Duration::from_millis(self.rng.borrow_mut().random_range(election_ms));
+    /// Waits until no leader has called for an election timeout, and asks for pre-votes. On an
+    /// observer, openraft ignores the trigger.
+    async fn stand_after_timeout(&self, election_ms: Range<u64>) {
+        let timeout = Duration::from_millis(self.rng.borrow_mut().random_range(election_ms));
         let mut since = Instant::now();
-        while since.elapsed() < patience {
-            sleep_until(since + patience).await;
-            since = self.heard.get().map_or(since, |heard| heard.max(since));
+        while since.elapsed() < timeout {
+            sleep_until(since + timeout).await;
+            since = self
+                .last_leader_contact
+                .get()
+                .map_or(since, |last_leader_contact| last_leader_contact.max(since));
         }
-        // While the disk holds up the last election, another would only undo it.
-        let is_fit = self.support.get().covers(self.log.read(|ledger| ledger.last()));
-        if is_fit && !self.log.is_writing() && !self.is_retiring.get() {
+        // While the last election's vote is being saved, a new election would only cancel it.
+        let may_stand = self.vote_policy.get().allows(self.log.last());
+        if may_stand && !self.log.is_writing() && !self.is_stopping.get() {
             let _ = self.raft.trigger().elect(true).await;
         }
     }

@@ -1,36 +1,32 @@
-//! Sends a large request in pieces, and puts such requests together again.
+//! Sends a large request in pieces, and reassembles such requests.
 //!
-//! Snapshots, log entries and calls to the controller grow with the metadata, and a node takes no
-//! frame above a share of its memory budget. So a large request is uploaded first, and then named
-//! by a small one. The receiver numbers the uploads. A broken one is dropped, and sent again whole.
+//! Snapshots, log entries and calls to the controller grow with the metadata, but a node accepts no
+//! frame above a share of its memory budget. So a large request is uploaded first, and a small
+//! request then refers to it by the id that the receiver gave it. An interrupted upload is dropped,
+//! and the sender starts again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::network::Request;
-use super::{Machine, Quorum};
+use super::messages::{Request, UploadId};
 use crate::cluster::peers::{Message, Unreachable};
 
-/// Half of the frame that a node with the smallest memory budget takes from another.
+/// Half of the largest frame that a node with the smallest memory budget accepts from a peer.
 const PIECE_BYTES: usize = 128 << 10;
-/// What a node holds of unfinished uploads. Further pieces are refused.
+/// The limit on all unfinished uploads together. Further pieces are refused.
 const HELD_BYTES_MAX: usize = 1 << 30;
 const UPLOADS_MAX: usize = 256;
 /// An upload that is not continued or named for this long is dropped.
 const IDLE_MAX: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct UploadId(u64);
-
-/// Uploads the head of `request` if it is large. `call` takes a piece to the quorum service.
+/// Uploads the head of `request` if it is large. `call` sends one piece to the quorum service.
 ///
-/// Without an id, the request is to be sent as it is. That is also so if the first piece is refused,
-/// as a node of the first release does. The feature level cannot decide this: a node that needs a
-/// snapshot has yet to register its new level.
+/// Returns `None` if the caller is to send the request whole: it is small, or the receiver has
+/// refused the first piece, as a node of feature level 1 does. The cluster's feature level cannot
+/// decide this, because a node that needs a snapshot has not yet registered its new level.
 pub(crate) async fn upload<F: Future<Output = Result<Message, Unreachable>>>(
     request: &Message,
     call: impl Fn(Message) -> F,
@@ -45,17 +41,10 @@ pub(crate) async fn upload<F: Future<Output = Result<Message, Unreachable>>>(
         match answer.decode::<Result<UploadId, String>>()? {
             Ok(given) => id = Some(given),
             Err(_) if id.is_none() => break,
-            Err(refusal) => return Err(Unreachable::NotSent(refusal)),
+            Err(error) => return Err(Unreachable::NotSent(error)),
         }
     }
     Ok(id)
-}
-
-impl<M: Machine> Quorum<M> {
-    /// The request that was uploaded to this node under `id`.
-    pub(crate) fn take_upload(&self, id: UploadId) -> Result<Message, Unreachable> {
-        self.0.uploads.borrow_mut().take(id).map_err(Unreachable::Garbled)
-    }
 }
 
 pub(super) struct Uploads {
@@ -65,7 +54,7 @@ pub(super) struct Uploads {
 }
 
 impl Uploads {
-    /// `seed` differs at each start, so that no upload to an earlier run is continued.
+    /// `seed` differs at each start, so that an upload from before a restart is never continued.
     pub(super) fn new(seed: u64) -> Self {
         Self { last_id: seed, open: BTreeMap::new() }
     }
@@ -83,7 +72,9 @@ impl Uploads {
                 (UploadId(self.last_id), Vec::new())
             }
         };
-        piece.iter().for_each(|part| bytes.extend_from_slice(part));
+        for part in piece {
+            bytes.extend_from_slice(part);
+        }
         let held: usize = self.open.values().map(|(bytes, _)| bytes.len()).sum();
         if self.open.len() >= UPLOADS_MAX || held + bytes.len() > HELD_BYTES_MAX {
             return Err(format!(

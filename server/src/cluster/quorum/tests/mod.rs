@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::world::{World, simulate, until};
-use super::{BootError, ForgetError, Halt, NotLeader};
+use super::{BootError, Halt, NotLeader, RemoveNodeError};
 use crate::cluster::peers::Message;
 use crate::config::ListenerRole;
 
@@ -79,7 +79,7 @@ fn dead_leader_is_replaced_and_a_stopping_one_hands_over() {
         sleep(A_WHILE).await;
         assert_eq!(world.leader(THREE).await, second);
         let start = Instant::now();
-        world.node(second).hand_over().await;
+        world.node(second).resign().await;
         world.leader(&others(second)).await;
         assert!(start.elapsed() < Duration::from_millis(200));
     });
@@ -91,7 +91,7 @@ fn node_that_is_stopping_votes_and_does_not_stand() {
         three_that_said_a(&world).await;
         let first = world.leader(THREE).await;
         let [stopping, staying] = others(first)[..] else { unreachable!() };
-        world.node(stopping).hand_over().await;
+        world.node(stopping).resign().await;
         world.cut_power(&[first]).await;
         assert_eq!(world.leader(&[stopping, staying]).await, staying);
     });
@@ -105,7 +105,7 @@ fn isolated_leader_confirms_nothing_and_its_entries_give_way() {
         world.isolate(&[old]);
         let node = world.node(old);
         assert!(timeout(A_WHILE, node.propose(vec!["lost".into()])).await.is_err());
-        assert_eq!(node.confirm().await, Err(NotLeader));
+        assert_eq!(node.confirm_leadership().await, Err(NotLeader));
         world.say(&others(old), "b").await;
         world.isolate(&[]);
         assert_eq!(world.agreed(THREE).await, ["a", "b"]);
@@ -144,10 +144,10 @@ fn observer_follows_and_joins_again_when_moved_dropped_or_wiped() {
         assert_eq!(world.agreed(&[1, 2, 3, 4]).await, ["a", "b"]);
 
         let leader = world.node(world.leader(THREE).await);
-        assert_eq!(leader.forget(4).await, Err(ForgetError::Answering(4)));
-        assert_eq!(leader.forget(5).await, Err(ForgetError::Unknown(5)));
+        assert_eq!(leader.remove_node(4).await, Err(RemoveNodeError::Answering(4)));
+        assert_eq!(leader.remove_node(5).await, Err(RemoveNodeError::Unknown(5)));
         world.isolate(&[4]);
-        leader.forget(4).await.unwrap();
+        leader.remove_node(4).await.unwrap();
         world.members(THREE, THREE, &[]).await;
         world.isolate(&[]);
         world.members(THREE, THREE, &[4]).await;
@@ -171,13 +171,13 @@ fn wiped_voter_has_no_vote_until_its_old_self_is_forgotten() {
 
         world.cut_power(&[2]).await;
         sleep(A_WHILE).await;
-        assert_eq!(world.node(1).confirm().await, Err(NotLeader));
-        assert_eq!(world.node(3).confirm().await, Err(NotLeader));
+        assert_eq!(world.node(1).confirm_leadership().await, Err(NotLeader));
+        assert_eq!(world.node(3).confirm_leadership().await, Err(NotLeader));
         world.start(&[2], THREE).await;
         sleep(A_WHILE).await;
 
         let leader = world.leader(THREE).await;
-        world.node(leader).forget(1).await.unwrap();
+        world.node(leader).remove_node(1).await.unwrap();
         // From the moment that its vote is listed, it can stand in for another.
         while world.node(leader).settled_status().await.unwrap().voters.len() < 3 {}
         world.cut_power(&[leader]).await;
@@ -193,7 +193,7 @@ fn wiped_majority_founds_nothing_beside_the_survivor() {
         world.start(&[1, 2], THREE).await;
         sleep(A_WHILE).await;
         for id in THREE {
-            assert_eq!(world.node(*id).confirm().await, Err(NotLeader));
+            assert_eq!(world.node(*id).confirm_leadership().await, Err(NotLeader));
         }
     });
 }
@@ -206,13 +206,13 @@ fn node_of_another_cluster_stops_and_disturbs_nobody() {
         world.start(&[1], &[]).await;
         world.say(&[1], "foreign").await;
         world.cut_power(&[1]).await;
-        let term = world.node(world.leader(&[2, 3]).await).status().term;
+        let term = world.node(world.leader(&[2, 3]).await).0.status().term;
 
         world.start(&[1], THREE).await;
         assert!(matches!(world.node(1).run().await, Halt::OtherCluster { .. }));
         sleep(A_WHILE).await;
         assert_eq!(world.agreed(&[2, 3]).await, ["a"]);
-        assert_eq!(world.node(2).status().term, term);
+        assert_eq!(world.node(2).0.status().term, term);
         world.members(&[2, 3], THREE, &[]).await;
     });
 }
@@ -234,7 +234,7 @@ fn follower_far_behind_is_sent_a_snapshot_and_keeps_it() {
         world.cut_power(THREE).await;
         world.start(&[3], THREE).await;
         assert!(world.state(3).words.len() > 200);
-        assert!(world.node(3).0.log.read(|ledger| ledger.entries.len()) < 200);
+        assert!(world.node(3).0.log.read(|log_file| log_file.entries.len()) < 200);
         world.start(&[1, 2], THREE).await;
         assert_eq!(world.agreed(THREE).await.len(), 401);
     });
@@ -253,8 +253,8 @@ fn survivor_goes_alone_only_by_force_and_keeps_its_whole_log() {
         assert!(timeout(A_WHILE, node.propose(vec!["unagreed".into()])).await.is_err());
         world.cut_power(&[survivor]).await;
 
-        let refusal = world.start_with(survivor, &[], |_| {}).await;
-        assert!(matches!(refusal, Err(BootError::NotAlone(voters)) if voters == THREE));
+        let result = world.start_with(survivor, &[], |_| {}).await;
+        assert!(matches!(result, Err(BootError::NotAlone(voters)) if voters == THREE));
         world.start_with(survivor, &[], |parts| parts.force_alone = true).await.unwrap();
         world.cut_power(&[survivor]).await;
         world.start(&[survivor], THREE).await;
@@ -276,12 +276,12 @@ fn survivor_goes_alone_only_by_force_and_keeps_its_whole_log() {
 #[test]
 fn start_refuses_another_nodes_directory_and_logs_without_metadata() {
     simulate(async |world| {
-        let refusal = world.start_with(1, &[], |parts| parts.has_logs = true).await;
-        assert!(matches!(refusal, Err(BootError::Missing)));
-        let refusal = world.start_with(1, &[], |parts| parts.force_alone = true).await;
-        assert!(matches!(refusal, Err(BootError::NothingToRecover)));
-        let refusal = world.start_with(1, &[], |parts| parts.node_id = 2).await;
-        assert!(matches!(refusal, Err(BootError::OtherNode { stored: 1, given: 2 })));
+        let result = world.start_with(1, &[], |parts| parts.has_logs = true).await;
+        assert!(matches!(result, Err(BootError::Missing)));
+        let result = world.start_with(1, &[], |parts| parts.force_alone = true).await;
+        assert!(matches!(result, Err(BootError::NothingToRecover)));
+        let result = world.start_with(1, &[], |parts| parts.node_id = 2).await;
+        assert!(matches!(result, Err(BootError::OtherNode { stored: 1, given: 2 })));
     });
 }
 

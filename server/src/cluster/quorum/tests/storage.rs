@@ -6,11 +6,13 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use uuid::Uuid;
 
 use super::world::{Words, open, paused};
+use crate::cluster::quorum::error::HaltSignal;
 use crate::cluster::quorum::files::Files;
-use crate::cluster::quorum::log::{Ledger, Log};
-use crate::cluster::quorum::machine::Applier;
-use crate::cluster::quorum::types::{Runtime, Types};
-use crate::cluster::quorum::{Alarm, Identity};
+use crate::cluster::quorum::identity::Identity;
+use crate::cluster::quorum::log::Log;
+use crate::cluster::quorum::raft::{Runtime, Types};
+use crate::cluster::quorum::state_machine::Applier;
+use crate::cluster::quorum::stored::LogFile;
 
 impl From<u64> for Identity {
     fn from(node: u64) -> Self {
@@ -22,8 +24,8 @@ struct Fresh;
 
 impl StoreBuilder<Types, Log, Applier<Words>> for Fresh {
     async fn build(&self) -> Result<((), Log, Applier<Words>), StorageError<Types>> {
-        let files = Files { store: open(SimulatedDisk::new(1)).await, alarm: Alarm::default() };
-        let log = Log::start(Ledger::fresh(0.into()), files.clone());
+        let files = Files { store: open(SimulatedDisk::new(1)).await, halt: HaltSignal::default() };
+        let log = Log::start(LogFile::fresh(0.into()), files.clone());
         Ok(((), log.clone(), Applier::new(None, log, files).unwrap()))
     }
 }

@@ -16,7 +16,7 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::peers::{Link, Message, Service, Transport, Unreachable};
-use crate::cluster::quorum::{BootError, Halt, Machine, Parts, Quorum};
+use crate::cluster::quorum::{BootError, Halt, Parts, Quorum, StateMachine};
 use crate::config::ListenerRole;
 
 /// Keeps each word, and answers with how many it then has.
@@ -26,7 +26,7 @@ pub(super) struct Words {
     pub(super) words: Vec<String>,
 }
 
-impl Machine for Words {
+impl StateMachine for Words {
     type Command = String;
     type Outcome = usize;
 
@@ -189,7 +189,8 @@ impl World {
         loop {
             for id in ids {
                 let node = self.node(*id);
-                if let Ok(Ok(_)) = timeout(Duration::from_secs(1), node.confirm()).await {
+                if let Ok(Ok(_)) = timeout(Duration::from_secs(1), node.confirm_leadership()).await
+                {
                     return *id;
                 }
             }
@@ -217,7 +218,7 @@ impl World {
             members.iter().map(|member| &member.identity.node).eq(ids)
         };
         until("the membership", || {
-            let status = leader.status();
+            let status = leader.0.status();
             are(&status.voters, voters) && are(&status.observers, observers)
         })
         .await;

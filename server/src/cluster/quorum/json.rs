@@ -1,38 +1,14 @@
-//! The types that openraft works with. Commands, outcomes and states pass through it as JSON.
+//! Commands, outcomes and snapshots pass through the quorum as opaque JSON.
 
 use std::fmt;
 use std::rc::Rc;
 
-use openraft::rt::deterministic_rng::DeterministicRng;
-use openraft::type_config::alias;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::Identity;
-use crate::config::ListenerRole;
-
-openraft::declare_raft_types!(
-    pub(super) Types:
-        D = Json,
-        R = Json,
-        NodeId = Identity,
-        Node = Address,
-        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, Identity>,
-        AsyncRuntime = Runtime,
-);
-
-/// Tokio, with each task's randomness drawn from a seed.
-pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
-pub(super) type Address = Option<(ListenerRole, String)>;
-pub(super) type LogId = alias::LogIdOf<Types>;
-pub(super) type Vote = alias::VoteOf<Types>;
-pub(super) type Entry = alias::EntryOf<Types>;
-pub(super) type Membership = openraft::Membership<Identity, Address>;
-pub(super) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
-pub(super) type Snapshot = alias::SnapshotOf<Types, Json>;
-
-/// A value that is encoded once. It stands as itself inside JSON, and as a string in a message.
+/// A value that is encoded once, and cheap to clone. A file embeds it as JSON, and a message as a
+/// string.
 #[derive(Clone)]
 pub(super) struct Json(Rc<RawValue>);
 
@@ -82,16 +58,4 @@ impl fmt::Debug for Json {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
     }
-}
-
-/// About how many bytes an entry takes, in a file or a message.
-pub(super) fn weight(entry: &Entry) -> usize {
-    const FRAMING: usize = 64;
-    const MEMBER: usize = 128;
-    FRAMING
-        + match &entry.payload {
-            openraft::EntryPayload::Blank => 0,
-            openraft::EntryPayload::Normal(commands) => commands.len(),
-            openraft::EntryPayload::Membership(members) => MEMBER * members.nodes().count(),
-        }
 }
