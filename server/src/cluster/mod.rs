@@ -1,4 +1,6 @@
-//! The control plane: the metadata, the quorum that agrees on it, and the controller that changes it.
+//! The control plane: the metadata, the quorum that replicates it, and the controller that changes it.
+//!
+//! Imports point one way: `controller` > `quorum` > `peers` > `metadata`.
 
 pub(crate) mod controller;
 pub(crate) mod metadata;

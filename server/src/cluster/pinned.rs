@@ -1,8 +1,8 @@
 //! Checks types against samples of their encodings, which other releases read and write.
 //!
-//! A sample is a line `KIND JSON`. For a type that travels between nodes, the next line is `=` and
-//! the postcard encoding in hexadecimal. The samples were encoded by the first build of feature
-//! level 2. Add samples for new variants and fields, and never change an existing one.
+//! A sample is a line `KIND JSON`. For a type that travels between nodes, the next line is `=` and the
+//! postcard encoding in hexadecimal. Add samples for new variants and fields. Never change the
+//! hexadecimal, or the JSON of a type that is stored.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,4 +1,4 @@
-//! The way to this node's controller, from any thread.
+//! The interface to this node's controller, from any thread.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,51 +8,41 @@ use flushline_records::PartitionId;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 
-use super::{Contact, Controller};
+use super::isolation::Isolation;
+use super::state::{Controller, Outcome, Proposal, Queues, Task};
+use super::unclean_recovery::RecoveryRequest;
 use crate::api_error::ApiError;
-use crate::cluster::metadata::{Applied, Command, Metadata, NodeId};
+use crate::cluster::metadata::{Command, Metadata, NodeId};
 use crate::cluster::peers::{Message, Service, Unreachable};
 use crate::cluster::quorum::Status;
 
-/// Proposals that may queue; further proposers wait.
+/// The length of the queue of proposals. Further proposers wait.
 const PROPOSALS_MAX: usize = 1024;
-/// Commands share an entry of the quorum's log up to this size, as they travel between nodes.
+/// Commands are batched into one entry of the quorum's log up to this size, in postcard.
 const ENTRY_BYTES: usize = 128 << 10;
-/// A larger command is refused. One that names every partition of the largest cluster is smaller.
+/// A larger command is refused. A command that names every partition of the largest cluster is
+/// smaller.
 const COMMAND_BYTES_MAX: usize = 8 << 20;
-
-type Outcome = Result<Applied, ApiError>;
-type Errand = Box<dyn FnOnce(Rc<Controller>) + Send>;
-
-struct Proposal {
-    commands: Vec<Command>,
-    reply: oneshot::Sender<Vec<Outcome>>,
-}
-
-pub(super) struct Intake {
-    proposals: mpsc::Receiver<Proposal>,
-    errands: mpsc::UnboundedReceiver<Errand>,
-}
 
 #[derive(Clone)]
 pub(crate) struct Proposer {
     proposals: mpsc::Sender<Proposal>,
-    /// It needs no limit of its own: each connection's requests in flight are bounded.
-    errands: mpsc::UnboundedSender<Errand>,
+    /// Unbounded, because each connection already limits its requests in flight.
+    tasks: mpsc::UnboundedSender<Task>,
     snapshots: watch::Receiver<Arc<Metadata>>,
-    contact: Contact,
+    isolation: Isolation,
 }
 
 impl Proposer {
     pub(super) fn new(
         snapshots: watch::Receiver<Arc<Metadata>>,
-        contact: Contact,
-    ) -> (Self, Intake) {
+        isolation: Isolation,
+    ) -> (Self, Queues) {
         let (proposer, proposals) = mpsc::channel(PROPOSALS_MAX);
-        let (sender, errands) = mpsc::unbounded_channel();
+        let (sender, tasks) = mpsc::unbounded_channel();
         (
-            Self { proposals: proposer, errands: sender, snapshots, contact },
-            Intake { proposals, errands },
+            Self { proposals: proposer, tasks: sender, snapshots, isolation },
+            Queues { proposals, tasks },
         )
     }
 
@@ -60,22 +50,23 @@ impl Proposer {
         self.snapshots.clone()
     }
 
-    pub(crate) fn contact(&self) -> Contact {
-        self.contact.clone()
+    pub(crate) fn contact(&self) -> Isolation {
+        self.isolation.clone()
     }
 
     pub(crate) fn is_cut_off(&self) -> bool {
-        self.contact.is_lost()
+        self.isolation.is_lost()
     }
 
-    /// Each command's outcome. By then, every core's next look at the metadata shows its effect.
+    /// Returns each command's outcome. By then, the next snapshot that any core of this node takes
+    /// shows the effect.
     pub(crate) async fn propose(&self, commands: Vec<Command>) -> Vec<Outcome> {
         let count = commands.len();
         if count == 0 {
             return Vec::new();
         }
         let (reply, outcomes) = oneshot::channel();
-        // A send that fails drops `reply`, which shows below.
+        // A failed send drops `reply`, which makes the next line fail.
         let _ = self.proposals.send(Proposal { commands, reply }).await;
         outcomes.await.unwrap_or_else(|_| vec![Err(ApiError::Stopping); count])
     }
@@ -84,41 +75,52 @@ impl Proposer {
         self.propose(vec![command]).await.pop().unwrap_or(Err(ApiError::Stopping))
     }
 
-    /// As the quorum's leader sees it.
+    /// The quorum's status, as its leader sees it.
     pub(crate) async fn quorum_status(&self) -> Result<Status, ApiError> {
-        let status = self.visit(|controller| async move { controller.quorum_status().await });
+        let status =
+            self.run_on_controller(|controller| async move { controller.quorum_status().await });
         self.contact().unless_dismissed(async { status.await? }, ApiError::NoQuorum).await
     }
 
-    /// Waits until this node's metadata shows all that had been agreed when the wait began.
+    /// Waits until this node's metadata shows all that was committed when the wait began.
     pub(crate) async fn catch_up(&self, time_max: Duration) -> Result<(), ApiError> {
-        let done = self.visit(move |controller| async move { controller.catch_up(time_max).await });
+        let done =
+            self.run_on_controller(
+                move |controller| async move { controller.catch_up(time_max).await },
+            );
         self.contact().unless_dismissed(async { done.await? }, ApiError::NoController).await
     }
 
-    /// Forgets a stopped node, as a broker and as a member of the quorum.
+    /// Removes a stopped node, as a broker and as a member of the quorum.
     pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), ApiError> {
-        let done = self.visit(move |controller| async move { controller.unregister(node).await });
+        let done = self
+            .run_on_controller(move |controller| async move { controller.unregister(node).await });
         self.contact().unless_dismissed(async { done.await? }, ApiError::NoQuorum).await
     }
 
-    /// Gives each of these partitions that has no leader the running replica with the most records.
+    /// For each of these partitions that has no leader, elects the running replica with the fullest
+    /// log.
     pub(crate) async fn elect_unclean(&self, partitions: Vec<PartitionId>) -> Result<(), ApiError> {
-        let wanted = partitions.into_iter().map(|id| (id, true)).collect();
-        self.visit(|controller| async move { controller.elect_by_logs(wanted).await }).await?
+        let wanted =
+            partitions.into_iter().map(|id| RecoveryRequest { id, may_be_unclean: true }).collect();
+        self.run_on_controller(
+            |controller| async move { controller.elect_by_comparison(wanted).await },
+        )
+        .await?
     }
 
-    /// Hands over all that this node leads, as far as others take it within a few seconds.
+    /// Controlled shutdown: hands over all that this node leads, as far as others take it within a
+    /// few seconds.
     pub(crate) async fn leave(&self) {
-        let _ = self.visit(|controller| async move { controller.leave().await }).await;
+        let _ = self.run_on_controller(|controller| async move { controller.leave().await }).await;
     }
 
-    /// With a failing disk, an active controller has another voter take over.
+    /// An active controller whose disk is failing transfers its role to another voter.
     pub(crate) async fn set_failing_disk(&self, is_failing: bool) {
-        let done = self.visit(move |controller| async move {
+        let done = self.run_on_controller(move |controller| async move {
             controller.has_failing_disk.set(is_failing);
             if is_failing {
-                controller.quorum.pass_on().await;
+                controller.quorum.transfer_leadership().await;
             }
         });
         let _ = done.await;
@@ -130,7 +132,7 @@ impl Proposer {
         service: Service,
         request: Message,
     ) -> Result<Message, Unreachable> {
-        let answer = self.visit(move |controller| async move {
+        let answer = self.run_on_controller(move |controller| async move {
             match service {
                 Service::Quorum => Ok(controller.quorum.handle(request).await),
                 _ => controller.answer(&request).await,
@@ -139,12 +141,12 @@ impl Proposer {
         answer.await.map_err(|stopping| Unreachable::Lost(stopping.to_string()))?
     }
 
-    async fn visit<T: Send + 'static, W: Future<Output = T> + 'static>(
+    async fn run_on_controller<T: Send + 'static, W: Future<Output = T> + 'static>(
         &self,
         work: impl FnOnce(Rc<Controller>) -> W + Send + 'static,
     ) -> Result<T, ApiError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.errands.send(Box::new(|controller| {
+        let _ = self.tasks.send(Box::new(|controller| {
             let result = work(controller);
             spawn_local(async { drop(reply.send(result.await)) });
         }));
@@ -153,14 +155,14 @@ impl Proposer {
 }
 
 impl Controller {
-    pub(super) async fn take_work(self: &Rc<Self>) {
-        let Some(Intake { mut proposals, mut errands }) = self.intake.take() else { return };
-        let errands = async {
-            while let Some(errand) = errands.recv().await {
-                errand(self.clone());
+    pub(super) async fn serve_queues(self: &Rc<Self>) {
+        let Some(Queues { mut proposals, mut tasks }) = self.queues.take() else { return };
+        let tasks = async {
+            while let Some(task) = tasks.recv().await {
+                task(self.clone());
             }
         };
-        // What arrives during one round of the quorum forms the next.
+        // Group commit: the proposals that arrive during one commit share the next.
         let proposals = async {
             let mut batch = Vec::new();
             while proposals.recv_many(&mut batch, PROPOSALS_MAX).await > 0 {
@@ -172,10 +174,10 @@ impl Controller {
                 }
             }
         };
-        futures::join!(errands, proposals);
+        futures::join!(tasks, proposals);
     }
 
-    /// Proposes the commands in order, in entries that are small enough to be agreed in time.
+    /// Proposes the commands in order, in entries that are small enough to commit in time.
     async fn propose_in_entries(&self, commands: Vec<Command>) -> Vec<Outcome> {
         let (count, mut outcomes) = (commands.len(), Vec::new());
         let sized = commands.into_iter().map(|it| (Message::encode(&it).head.len(), it));
@@ -195,7 +197,7 @@ impl Controller {
             }
             outcomes.extend(self.propose(entry).await);
             if matches!(outcomes.last(), Some(Err(ApiError::NoQuorum))) {
-                // Each further entry would wait as long.
+                // Each further entry would time out as well.
                 break;
             }
         }

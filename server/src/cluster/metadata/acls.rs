@@ -1,4 +1,4 @@
-//! Who may do what, by Kafka's rules: a denial wins, and what nothing allows is refused.
+//! The ACLs, evaluated by Kafka's rules: a denial wins, and whatever no ACL allows is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::api_error::Resource;
 
 pub(super) const ACLS_MAX: usize = 50_000;
-/// The name of the one resource of its kind.
+/// The name of the cluster resource.
 pub(crate) const CLUSTER: &str = "kafka-cluster";
 const WILDCARD: &str = "*";
 const EVERYONE: &str = "User:*";
 
-/// Declares an enum with Kafka's numbers. Commands and files name a variant, or give its place.
+/// Declares an enum with the codes of Kafka's protocol. The metadata stores a variant's name or
+/// position, never its code.
 macro_rules! numbered {
     ($name:ident { $($variant:ident = $code:literal),+ $(,)? }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,13 +57,13 @@ pub(crate) struct Acl {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Rule {
     pub(crate) principal: Arc<str>,
-    /// Nothing stands for every address.
+    /// `None` matches every address.
     pub(crate) host: Option<IpAddr>,
     pub(crate) action: Action,
     pub(crate) permission: Permission,
 }
 
-/// Somebody who wants to do something.
+/// A request to be authorized: who asks, from where, and for which operation.
 #[derive(Clone, Copy)]
 pub(crate) struct Attempt<'a> {
     pub(crate) principal: &'a str,
@@ -79,7 +80,8 @@ pub(crate) struct Acls {
 }
 
 impl Rule {
-    /// Allowing an action allows describing too. Denying one denies no other.
+    /// As in Kafka, allowing an operation implies allowing `Describe` or `DescribeConfigs`. A
+    /// denial implies nothing.
     fn covers(&self, Attempt { principal, host, action }: Attempt) -> bool {
         use Action::{All, Alter, AlterConfigs, Delete, Describe, DescribeConfigs, Read, Write};
         let is_implied = matches!(
@@ -102,7 +104,7 @@ impl Acl {
 }
 
 impl Acls {
-    /// Whether the attempt is allowed. Nothing if no ACL mentions the resource at all.
+    /// Whether the attempt is allowed. `None` if no ACL matches the resource at all.
     pub(crate) fn judge(&self, attempt: Attempt, resource: Resource, name: &str) -> Option<bool> {
         let literal = self.named(resource, Pattern::Literal).into_iter();
         let literal = literal.flat_map(|all| [name, WILDCARD].map(|it| all.get(it))).flatten();
@@ -159,7 +161,8 @@ impl Acls {
     }
 }
 
-/// The rules of each prefix of `name`. Each look-up skips all that cannot be one.
+/// The rules of every key in `all` that is a prefix of `name`, longest first. Each look-up skips
+/// the keys that cannot be a prefix.
 fn prefixes<'a>(all: &'a ByName, name: &str) -> impl Iterator<Item = &'a Arc<BTreeSet<Rule>>> {
     let mut longest = name;
     std::iter::from_fn(move || {
@@ -201,7 +204,9 @@ fn verdict_is_that_of_reading_every_acl_in_turn() {
             acls.insert(acl.clone());
             model.insert(acl);
         }
-        model.pop_first().into_iter().for_each(|acl| acls.remove(&acl));
+        if let Some(acl) = model.pop_first() {
+            acls.remove(&acl);
+        }
         assert!(acls.iter().eq(model.iter().cloned()) && acls.len() == model.len(), "seed {seed}");
 
         let attempt = Attempt { principal: "User:a", host: [1; 4].into(), action: Action::Read };

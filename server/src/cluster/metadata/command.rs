@@ -1,25 +1,21 @@
-//! The changes that metadata can undergo. A command that is refused changes nothing.
+//! The commands that change the metadata, like KRaft's metadata records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flushline_records::{LeaderEpoch, PartitionId, TopicId};
+use flushline_records::{LeaderEpoch, Offset, PartitionId, TopicId};
 use flushline_wire::sasl::scram::{Credential, Hash};
 use serde::{Deserialize, Serialize};
 
-use super::acls::ACLS_MAX;
-use super::users::USERS_MAX;
-use super::{
-    Acl, BrokerEpoch, BrokerState, Candidate, Committed, DiskHealth, InSyncChange, Metadata,
-    NodeId, Partition, Registration, Rejection, Topic, check_topic_name,
-};
-use crate::config::{ElectionRules, Overrides, PARTITIONS_MAX};
+use super::acls::Acl;
+use super::brokers::{BrokerState, DiskHealth, Registration};
+use super::ids::{BrokerEpoch, NodeId};
+use super::partition::Committed;
+use crate::config::{ElectionRules, Overrides};
 
-/// Large, because each block costs a sync of the metadata, and ids are plentiful.
-const PRODUCER_ID_BLOCK: i64 = 100_000;
-
-/// Nodes exchange these by their place in this list, so a new one goes at its end.
+/// Nodes exchange variants by position, so a new one goes at the end. "Level 2" marks the commands
+/// that need that feature level.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     CreateTopic {
@@ -28,68 +24,81 @@ pub(crate) enum Command {
         /// Each partition's replicas.
         assignments: Vec<Vec<NodeId>>,
         overrides: Overrides,
+        /// Whether the topic will run with a flush window.
         windowed: bool,
     },
     DeleteTopic(TopicId),
-    /// No core of this node has logs of these deleted topics any more.
+    /// This broker has removed its logs of these deleted topics.
     ForgetTopics(NodeId, BTreeSet<TopicId>),
-    /// Adds partitions to a topic, if it still has `from`.
+    /// Adds partitions to a topic, if the topic still has `from` partitions.
+    #[serde(rename = "Grow")]
     Grow {
         id: TopicId,
         from: usize,
         assignments: Vec<Vec<NodeId>>,
     },
-    /// Replaces a topic's own settings, if they are still `from`.
+    /// Replaces a topic's overrides, if they still equal `from`.
+    #[serde(rename = "Configure")]
     Configure {
         id: TopicId,
         from: Overrides,
         to: Overrides,
         windowed: bool,
     },
-    /// Records that a topic is about to run under a flush window.
-    OpenWindow(TopicId),
+    /// Records that a topic is about to run with a flush window.
+    #[serde(rename = "OpenWindow")]
+    RecordFlushWindow(TopicId),
     AllocateProducerIds,
-    /// Sets the rules of the topics that have none of their own.
+    /// Sets the election rules for the topics that do not override them.
     SetElectionRules(ElectionRules),
     Register {
         node: NodeId,
         registration: Registration,
         has_crashed: bool,
     },
-    SetStanding(NodeId, BrokerEpoch, BrokerState),
-    /// Forgets a stopped broker, and all that it held.
+    #[serde(rename = "SetStanding")]
+    SetBrokerState(NodeId, BrokerEpoch, BrokerState),
+    /// Removes a fenced broker. Its replicas are no longer relied on.
     Unregister(NodeId),
-    /// Forgets every broker but this one.
-    KeepOnly(NodeId),
+    /// Removes every broker but this one, after a forced recovery.
+    #[serde(rename = "KeepOnly")]
+    UnregisterAllExcept(NodeId),
+    #[serde(rename = "ChangeInSync")]
     ChangeInSync(Vec<InSyncChange>),
     /// These replicas of a node are offline.
+    #[serde(rename = "Withdraw")]
     Withdraw(NodeId, Vec<(PartitionId, LeaderEpoch)>),
-    /// Has each partition handed over to its first replica, if that is in sync.
+    /// Starts a handover of each partition to its preferred leader, if that is in sync.
     PreferLeaders(Vec<PartitionId>),
-    Elect(Vec<Candidate>),
-    /// Moves partitions to other replicas; with none, cancels their move.
+    /// Elects replicas that may lack acknowledged records.
+    #[serde(rename = "Elect")]
+    ElectDespiteLoss(Vec<Candidate>),
+    /// Reassigns partitions, by index (KIP-455). `None` cancels a partition's reassignment.
     Reassign(TopicId, BTreeMap<u32, Option<Vec<NodeId>>>),
-    /// A node that is about to register may lack records in all its replicas but these.
-    TrustOnly(NodeId, BTreeSet<PartitionId>),
+    /// A broker that is about to register may lack records in all its replicas except these.
+    #[serde(rename = "TrustOnly")]
+    MarkIncompleteExcept(NodeId, BTreeSet<PartitionId>),
     AddAcls(Vec<Acl>),
     RemoveAcls(Vec<Acl>),
     /// Sets or removes some of a user's credentials.
     ChangeUser(Arc<str>, BTreeMap<Hash, Option<Credential>>),
-    /// Level 2. A node that is about to register has cut a torn tail off its journal.
+    /// Level 2. A broker that is about to register has truncated a torn tail of its journal.
     TornTail(NodeId),
-    /// Level 2. Elects replicas that have every committed record. With each comes whether that is
-    /// known only from logs whose tails were torn.
+    /// Level 2. Elects replicas that have every committed record. The flag is set if that is known
+    /// only from logs whose torn tails were truncated.
     ElectComplete(Vec<(Candidate, bool)>),
-    /// Level 2. What leaders know of partitions, at these versions, that are below their minimum.
+    /// Level 2. Leaders whose ISR is below its minimum report where the committed records end. The
+    /// number is the partition's `version`.
     RecordCommitted(Vec<(PartitionId, u32, Committed)>),
     /// Level 2.
     SetDiskHealth(NodeId, BrokerEpoch, DiskHealth),
-    /// Level 2. The leader has read its whole log, for a reassignment in this epoch.
+    /// Level 2. For a reassignment, the leader of this epoch has read and checked its whole log.
     LogVerified(PartitionId, LeaderEpoch),
-    /// Level 2. See [`Metadata::in_order`].
+    /// Level 2. A change with the `access_version` at which it was authorized.
     ChangeAccess(u64, AccessChange),
-    /// Level 2. Leaders that are alone in sync, at these versions, go on without the replicas that
-    /// have left. With each comes what was committed until then.
+    /// Level 2. Leaders that are alone in their ISR go on committing without the departed replicas.
+    /// Each names the partition's `version`, and what was committed until then.
+    #[serde(rename = "GoOnAlone")]
     GoOnAlone(Vec<(PartitionId, u32, Committed)>),
 }
 
@@ -116,189 +125,28 @@ pub(crate) enum Applied {
     ProducerIds(Range<i64>),
 }
 
-impl Metadata {
-    /// Says whether `command` would be refused now.
-    pub(crate) fn check(&self, command: &Command) -> Result<(), Rejection> {
-        match command {
-            Command::CreateTopic { id, name, assignments, .. } => {
-                check_topic_name(name).or(Err(Rejection::InvalidTopicName))?;
-                if self.by_name.contains_key(name) || self.deleted.contains_key(id) {
-                    return Err(Rejection::TopicExists);
-                }
-                self.check_growth(0, assignments.len() as i64)?;
-                self.check_assignments(assignments, assignments[0].len())
-            }
-            Command::Grow { id, from, assignments } => {
-                let present = &self.existing(*id)?.partitions;
-                self.check_growth(present.len(), from.saturating_add(assignments.len()) as i64)?;
-                if present.len() != *from {
-                    return Err(Rejection::Outdated);
-                }
-                self.check_assignments(assignments, present[0].factor())
-            }
-            Command::Configure { id, from, .. } if self.existing(*id)?.overrides != *from => {
-                Err(Rejection::Outdated)
-            }
-            Command::Reassign(id, targets) => targets.iter().try_for_each(|(&index, target)| {
-                let partition = self.partition(PartitionId::new(*id, index));
-                match (&partition.ok_or(Rejection::UnknownPartition)?.reassignment, target) {
-                    (_, Some(target)) => self.brokers.check_assignment(target),
-                    (None, None) => Err(Rejection::NoReassignment),
-                    (Some(_), None) => Ok(()),
-                }
-            }),
-            Command::ChangeAccess(version, _) if *version < self.access_version_min => {
-                Err(Rejection::Outdated)
-            }
-            Command::AddAcls(added) if self.acls.len() + added.len() > ACLS_MAX => {
-                Err(Rejection::Full(format!("a cluster holds {ACLS_MAX} ACLs; remove some")))
-            }
-            Command::ChangeUser(user, _)
-                if self.users.names().len() >= USERS_MAX && self.users.get(user).is_none() =>
-            {
-                Err(Rejection::Full(format!("a cluster holds {USERS_MAX} users; remove some")))
-            }
-            _ => Ok(()),
-        }
-    }
+/// A leader's request to change its ISR, like Kafka's AlterPartition (KIP-497). Whatever the
+/// result, the partition has another version afterwards, so the leader can tell when no retried
+/// copy can apply any more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InSyncChange {
+    pub(crate) partition: PartitionId,
+    pub(crate) version: u32,
+    /// Followers that have caught up, each with the broker epoch in which it did.
+    pub(crate) joining: Vec<(NodeId, BrokerEpoch)>,
+    pub(crate) lagging: Vec<NodeId>,
+    /// The successor has all of the leader's records, and is to take over.
+    pub(crate) hands_over: bool,
+}
 
-    pub(crate) fn apply(&mut self, command: Command) -> Result<Applied, Rejection> {
-        if self.shows(&command) {
-            return Ok(Applied::Done);
-        }
-        self.check(&command)?;
-        match command {
-            Command::CreateTopic { id, name, assignments, overrides, windowed } => {
-                let (had_window, partitions) = (windowed, Vec::new());
-                let mut topic = Topic { id, name, overrides, had_window, partitions };
-                self.add_partitions(&mut topic, assignments);
-                self.put(Arc::new(topic));
-            }
-            Command::DeleteTopic(id) => {
-                let topic = self.by_id.remove(&id).ok_or(Rejection::UnknownPartition)?;
-                self.by_name.remove(&topic.name);
-                self.partition_count -= topic.partitions.len();
-                self.deleted.insert(id, self.brokers.iter().map(|(node, _)| node).collect());
-            }
-            Command::ForgetTopics(node, ids) => self.forget_topics(node, &ids),
-            Command::Grow { id, assignments, .. } => {
-                let mut topic = self.existing(id)?.clone();
-                self.add_partitions(&mut topic, assignments);
-                self.put(Arc::new(topic));
-            }
-            Command::Configure { id, to, windowed, .. } => {
-                let topic = self.existing(id)?;
-                let had_window = topic.had_window || windowed;
-                self.put(Arc::new(Topic { overrides: to, had_window, ..topic.clone() }));
-                self.settle_topic(id);
-            }
-            Command::OpenWindow(id) => {
-                self.put(Arc::new(Topic { had_window: true, ..self.existing(id)?.clone() }));
-            }
-            Command::AllocateProducerIds => {
-                let first = self.next_producer_id;
-                self.next_producer_id += PRODUCER_ID_BLOCK;
-                return Ok(Applied::ProducerIds(first..self.next_producer_id));
-            }
-            Command::SetElectionRules(rules) => {
-                self.election_rules = rules;
-                let topics: Vec<_> = self.by_id.keys().copied().collect();
-                topics.into_iter().for_each(|id| self.settle_topic(id));
-            }
-            Command::Register { node, registration, has_crashed } => {
-                self.register(node, registration, has_crashed)?;
-            }
-            Command::SetStanding(node, epoch, standing) => self.set_standing(node, epoch, standing),
-            Command::Unregister(node) => self.unregister(node)?,
-            Command::KeepOnly(node) => self.keep_only(node),
-            Command::ChangeInSync(changes) => self.change_in_sync(changes),
-            Command::Withdraw(node, partitions) => self.withdraw(node, partitions),
-            Command::TrustOnly(node, whole) => self.trust_only(node, &whole),
-            Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
-            Command::Elect(candidates) => self.elect(candidates),
-            Command::ChangeAccess(version, change) => {
-                self.apply(change.into())?;
-                self.access_version += 1;
-                self.access_version_min = version;
-            }
-            Command::TornTail(node) => self.note_torn_tail(node),
-            Command::ElectComplete(candidates) => self.elect_complete(candidates),
-            Command::RecordCommitted(records) => self.record_committed(records),
-            Command::GoOnAlone(records) => self.go_on_alone(records),
-            Command::SetDiskHealth(node, epoch, disk) => self.set_disk_health(node, epoch, disk),
-            Command::LogVerified(id, epoch) => self.note_verified(id, epoch),
-            Command::Reassign(id, targets) => {
-                self.change_topic(id, targets, |partition, target, _| partition.reassign(target));
-            }
-            Command::AddAcls(added) => {
-                added.into_iter().for_each(|acl| Arc::make_mut(&mut self.acls).insert(acl));
-            }
-            Command::RemoveAcls(removed) => {
-                removed.iter().for_each(|acl| Arc::make_mut(&mut self.acls).remove(acl));
-            }
-            Command::ChangeUser(user, changes) => {
-                Arc::make_mut(&mut self.users).change(user, changes);
-            }
-        }
-        Ok(Applied::Done)
-    }
-
-    /// Whether `command` has been applied before, where a second time would be refused. A proposal
-    /// is sent again if the quorum's leader changes under it.
-    fn shows(&self, command: &Command) -> bool {
-        match command {
-            Command::CreateTopic { id, .. } => self.by_id.contains_key(id),
-            Command::DeleteTopic(id) => self.deleted.contains_key(id),
-            Command::Grow { id, from, assignments } => {
-                let added = self.by_id.get(id).and_then(|topic| topic.partitions.get(*from..));
-                added.is_some_and(|added| added.iter().map(|it| &it.replicas).eq(assignments))
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether a topic may go from `present` partitions to `wanted`.
-    pub(crate) fn check_growth(&self, present: usize, wanted: i64) -> Result<(), Rejection> {
-        let room = PARTITIONS_MAX.saturating_sub(self.partition_count);
-        let problem = match usize::try_from(wanted).unwrap_or(0).saturating_sub(present) {
-            0 if present == 0 => "ask for at least one".into(),
-            0 => format!("the topic has {present} already, and can only gain more"),
-            added if added > room => {
-                format!("a cluster holds {PARTITIONS_MAX} at most, and has room for {room} more")
-            }
-            _ => return Ok(()),
-        };
-        Err(Rejection::InvalidPartitions(format!("cannot have {wanted} partitions: {problem}")))
-    }
-
-    pub(super) fn forget_topics(&mut self, node: NodeId, ids: &BTreeSet<TopicId>) {
-        self.deleted.retain(|id, holders| {
-            holders.retain(|&holder| holder != node || !ids.contains(id));
-            !holders.is_empty()
-        });
-    }
-
-    fn check_assignments(&self, all: &[Vec<NodeId>], factor: usize) -> Result<(), Rejection> {
-        all.iter().try_for_each(|replicas| self.brokers.check_assignment(replicas))?;
-        match all.iter().all(|replicas| replicas.len() == factor) {
-            true => Ok(()),
-            false => Err(Rejection::InvalidAssignment(format!(
-                "give each partition as many replicas as the topic's first, which has {factor}"
-            ))),
-        }
-    }
-
-    fn add_partitions(&self, topic: &mut Topic, assignments: Vec<Vec<NodeId>>) {
-        let rules = self.election_rules_of(topic);
-        topic.partitions.extend(assignments.into_iter().map(|replicas| {
-            let mut partition = Partition::new(replicas, &self.brokers);
-            partition.settle(&self.brokers, rules.in_sync_min);
-            partition.forget_departed(rules.in_sync_min);
-            Arc::new(partition)
-        }));
-    }
-
-    fn existing(&self, id: TopicId) -> Result<&Topic, Rejection> {
-        self.by_id.get(&id).map(AsRef::as_ref).ok_or(Rejection::UnknownPartition)
-    }
+/// The replica that won a comparison of logs, for a partition without a leader.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Candidate {
+    pub(crate) partition: PartitionId,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) node: NodeId,
+    pub(crate) broker_epoch: BrokerEpoch,
+    pub(crate) end: Offset,
+    /// A replica that may have more records did not answer.
+    pub(crate) is_unclean: bool,
 }

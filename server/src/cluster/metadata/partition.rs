@@ -1,22 +1,25 @@
-//! Where one partition lives, and who may lead it.
+//! One partition's replicas, leader and in-sync replicas (ISR), and the rules for electing a leader.
 //!
-//! Every member of the in-sync set holds all records below the high watermark. A replica that
-//! leaves the set is remembered, and the high watermark stands still, until the leader reports
-//! that it goes on without that replica. It can do so only with a set of the minimum size.
+//! Every member of the ISR holds all records below the high watermark. A replica that leaves the ISR
+//! is remembered as departed, and the high watermark stands still until the leader reports that it
+//! goes on without that replica. The leader can do so only with an ISR of the minimum size. So a
+//! departed replica has been sent every committed record. This extends KIP-966's eligible leader
+//! replicas (ELR):
 //!
-//! | A replica that left is | if it | and leads |
+//! | A departed replica is in | if it | and may lead |
 //! |---|---|---|
-//! | eligible | has run on, or stopped cleanly | when the in-sync set is empty |
-//! | unproven | has crashed, which looks like a snapshot that was restored | after a comparison of logs |
-//! | doubtful | is known to lack records | after a comparison with every replica that may have more |
+//! | `elr` | has kept running, or stopped cleanly | when the ISR is empty |
+//! | `crashed_elr` | has crashed, which looks the same as a disk restored from a snapshot | after a comparison of logs |
+//! | `last_known_elr` | is known to lack records | after a comparison with every replica that may have more |
 
 use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{Brokers, NodeId};
+use super::brokers::Brokers;
+use super::ids::NodeId;
 use crate::rules::Rule;
 
-/// How many losses a partition remembers.
+/// The limit on `losses`, and on `torn_tails`.
 const LOSSES_MAX: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,72 +30,77 @@ pub(crate) struct Partition {
     pub(crate) in_sync: Vec<NodeId>,
     pub(crate) leader: Option<NodeId>,
     pub(crate) leader_epoch: LeaderEpoch,
-    /// Rises with every change, so that no leader's proposal applies to a state it has not seen.
+    /// KRaft's partition epoch. It rises with every change, so that a leader's request never
+    /// applies to a state that the leader has not seen.
     pub(crate) version: u32,
-    /// The leader takes no writes, and gives way to this replica once that has all its records.
+    /// Set during a handover: the leader takes no writes, and gives way to this replica once it has
+    /// caught up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) successor: Option<NodeId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) eligible: Vec<NodeId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) unproven: Vec<NodeId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) doubtful: Vec<NodeId>,
-    /// Set by the leader while the in-sync set is below its minimum.
+    #[serde(rename = "eligible", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) elr: Vec<NodeId>,
+    #[serde(rename = "unproven", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) crashed_elr: Vec<NodeId>,
+    #[serde(rename = "doubtful", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) last_known_elr: Vec<NodeId>,
+    /// Reported by the leader while the ISR is below its minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) committed: Option<Box<Committed>>,
-    /// While the leader commits alone: what was committed when the last other replica left.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) shared: Option<Box<Committed>>,
-    /// Each epoch that began after acknowledged records may have been lost, and where it began.
+    /// While the leader commits alone: what was committed when the last other replica left the ISR.
+    #[serde(rename = "shared", skip_serializing_if = "Option::is_none")]
+    pub(crate) last_replicated: Option<Box<Committed>>,
+    /// Each leader epoch whose election may have lost acknowledged records, and its start offset.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     losses: Vec<(LeaderEpoch, Offset)>,
-    /// The same for a torn tail, which held acknowledged records only if it was in truth damage.
+    /// As `losses`, for elections among logs with torn tails. Such a tail held acknowledged records
+    /// only if it was really damage.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     torn_tails: Vec<(LeaderEpoch, Offset)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reassignment: Option<Box<Reassignment>>,
 }
 
-/// Where the committed records end, while no more can be committed.
+/// Where the committed records end, while the high watermark stands still.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Committed {
     /// Every record before this is committed.
     pub(crate) high_watermark: Offset,
-    /// No record from here on is. It is higher only if an earlier leader may have known more.
+    /// No record from here on is committed. It exceeds `high_watermark` only if an earlier leader
+    /// may have committed more than this one knows.
     pub(crate) end: Offset,
     /// The epoch of the record before `end`, unless the log starts there.
     pub(crate) last_epoch: Option<LeaderEpoch>,
 }
 
-/// While it lasts, the partition has the replicas of both lists.
+/// During a reassignment, the partition has the replicas of both lists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Reassignment {
     pub(crate) original: Vec<NodeId>,
     pub(crate) target: Vec<NodeId>,
-    /// Whether a replica of the target has read its whole log since the move began.
+    /// Whether a leader in `target` has read and checked its whole log since the reassignment
+    /// began.
     #[serde(default)]
     pub(crate) is_verified: bool,
 }
 
-/// How far a replica that leaves the in-sync set is trusted to have what it held.
+/// Which list a replica enters when it leaves the ISR, from least to most trusted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trust {
-    /// It is forgotten.
+pub(super) enum Eligibility {
+    /// No list: the replica is not relied on.
     None,
-    Doubtful,
-    Unproven,
+    LastKnown,
+    Crashed,
     Eligible,
 }
 
 impl Partition {
     pub(super) fn new(replicas: Vec<NodeId>, brokers: &Brokers) -> Self {
-        let (in_sync, eligible): (Vec<_>, _) =
+        let (in_sync, elr): (Vec<_>, _) =
             replicas.iter().partition(|&&node| brokers.is_active(node));
-        Self { leader: in_sync.first().copied(), replicas, in_sync, eligible, ..Self::default() }
+        Self { leader: in_sync.first().copied(), replicas, in_sync, elr, ..Self::default() }
     }
 
-    /// The smallest in-sync set under which the high watermark moves.
+    /// The effective `min.insync.replicas`: the smallest ISR with which the high watermark moves.
     pub(crate) fn in_sync_min(&self, configured: Option<usize>) -> usize {
         Self::in_sync_min_of(self.factor(), configured)
     }
@@ -110,7 +118,7 @@ impl Partition {
         self.in_sync.len() < self.factor()
     }
 
-    /// Whether a reassignment is giving `node` its replica.
+    /// Whether a reassignment is adding a replica on `node`.
     pub(crate) fn is_adding(&self, node: NodeId) -> bool {
         let moving = self.reassignment.as_ref();
         moving.is_some_and(|it| it.target.contains(&node) && !it.original.contains(&node))
@@ -125,18 +133,18 @@ impl Partition {
         self.losses.last().map(|(epoch, _)| *epoch)
     }
 
-    /// An offset from `epoch`, moved back if the records before it have been lost since.
+    /// Moves an offset that was valid in `epoch` back to the start of any later loss.
     pub(crate) fn clamp(&self, offset: Offset, epoch: LeaderEpoch) -> Offset {
         let since = self.losses.iter().chain(&self.torn_tails).filter(|(after, _)| *after > epoch);
         since.fold(offset, |offset, (_, end)| offset.min(*end))
     }
 
-    /// The replicas that have left the in-sync set, and that no record was committed without.
+    /// The replicas that have left the ISR, and without which nothing has been committed since.
     pub(crate) fn departed(&self) -> impl Iterator<Item = NodeId> {
-        self.eligible.iter().chain(&self.unproven).chain(&self.doubtful).copied()
+        self.elr.iter().chain(&self.crashed_elr).chain(&self.last_known_elr).copied()
     }
 
-    /// Whether every committed record has reached `node`. It may have lost some since.
+    /// Whether every committed record has reached `node`. The node may have lost some since.
     pub(crate) fn relies_on(&self, node: NodeId) -> bool {
         self.in_sync.contains(&node) || self.departed().any(|it| it == node)
     }
@@ -145,34 +153,35 @@ impl Partition {
     pub(crate) fn has_stand_in(&self, node: NodeId, brokers: &Brokers) -> bool {
         let may_be_elected = |&it: &NodeId| it != node && brokers.is_active(it);
         self.in_sync.iter().any(|&it| it != node)
-            || brokers.level() >= 2 && self.eligible.iter().any(may_be_elected)
+            || brokers.level() >= 2 && self.elr.iter().any(may_be_elected)
     }
 
-    /// Whether `node` may join the in-sync set, once it has caught up. A failing disk would only
-    /// hold up the others, unless they are too few without it.
+    /// Whether `node` may join the ISR once it has caught up. A failing disk would only delay the
+    /// others, so it joins only if the ISR is below its minimum.
     pub(crate) fn admits(&self, node: NodeId, brokers: &Brokers, in_sync_min: usize) -> bool {
-        brokers.has_sound_disk(node) || self.in_sync.len() < in_sync_min
+        brokers.has_healthy_disk(node) || self.in_sync.len() < in_sync_min
     }
 
-    /// Trust only ever falls here. It is restored when the replica joins the in-sync set again.
-    pub(super) fn drop_member(&mut self, node: NodeId, at_most: Trust) {
-        let held = if take(&mut self.in_sync, node) | take(&mut self.eligible, node) {
-            Trust::Eligible
-        } else if self.unproven.contains(&node) {
-            Trust::Unproven
-        } else if self.doubtful.contains(&node) {
-            Trust::Doubtful
+    /// Takes `node` out of the ISR, and lowers its eligibility to `at_most`. Eligibility never
+    /// rises here: only joining the ISR again restores it.
+    pub(super) fn demote(&mut self, node: NodeId, at_most: Eligibility) {
+        let held = if remove(&mut self.in_sync, node) | remove(&mut self.elr, node) {
+            Eligibility::Eligible
+        } else if self.crashed_elr.contains(&node) {
+            Eligibility::Crashed
+        } else if self.last_known_elr.contains(&node) {
+            Eligibility::LastKnown
         } else {
-            Trust::None
+            Eligibility::None
         };
-        if held == Trust::Eligible || at_most < held {
-            take(&mut self.unproven, node);
-            take(&mut self.doubtful, node);
+        if held == Eligibility::Eligible || at_most < held {
+            remove(&mut self.crashed_elr, node);
+            remove(&mut self.last_known_elr, node);
             match at_most {
-                Trust::Eligible => self.eligible.push(node),
-                Trust::Unproven => self.unproven.push(node),
-                Trust::Doubtful => self.doubtful.push(node),
-                Trust::None => {}
+                Eligibility::Eligible => self.elr.push(node),
+                Eligibility::Crashed => self.crashed_elr.push(node),
+                Eligibility::LastKnown => self.last_known_elr.push(node),
+                Eligibility::None => {}
             }
         }
         if self.leader == Some(node) {
@@ -180,10 +189,10 @@ impl Partition {
         }
     }
 
-    /// Makes `members`, which the leader vouches for, the in-sync set.
+    /// Makes `members` the ISR. The leader has checked that they are caught up.
     pub(super) fn set_in_sync(&mut self, members: &[NodeId]) {
         for node in self.in_sync.clone().into_iter().filter(|node| !members.contains(node)) {
-            self.drop_member(node, Trust::Eligible);
+            self.demote(node, Eligibility::Eligible);
         }
         self.in_sync = self.replicas.iter().copied().filter(|it| members.contains(it)).collect();
     }
@@ -196,7 +205,7 @@ impl Partition {
     }
 
     fn retain_departed(&mut self, keep: impl Fn(&NodeId) -> bool) {
-        for set in [&mut self.eligible, &mut self.unproven, &mut self.doubtful] {
+        for set in [&mut self.elr, &mut self.crashed_elr, &mut self.last_known_elr] {
             set.retain(&keep);
         }
     }
@@ -206,9 +215,9 @@ impl Partition {
         self.leader_epoch = LeaderEpoch::new(self.leader_epoch.get().saturating_add(1));
     }
 
-    /// A replica that was removed discards its log. A new epoch voids what it has reported, which
-    /// the leader would otherwise go by if it were added again.
-    pub(super) fn void_removed(&mut self, before: &Self) {
+    /// Starts a new leader epoch if a replica was removed. That replica discards its log, so the
+    /// leader must not trust its reported progress if it is added again.
+    pub(super) fn bump_epoch_after_removal(&mut self, before: &Self) {
         let has_lost_one = before.replicas.iter().any(|node| !self.replicas.contains(node));
         if has_lost_one && self.leader.is_some() && self.leader_epoch == before.leader_epoch {
             let successor = self.successor;
@@ -217,8 +226,8 @@ impl Partition {
         }
     }
 
-    /// Elects a replica that has every committed record. `torn_at` is the end of its log, if that
-    /// rests only on logs whose tails were torn.
+    /// Elects a replica that has every committed record. `torn_at` is the end of its log, if
+    /// completeness is known only from logs with torn tails.
     pub(super) fn elect_complete(&mut self, node: NodeId, torn_at: Option<Offset>) {
         self.begin_epoch(Some(node));
         self.in_sync = vec![node];
@@ -233,30 +242,30 @@ impl Partition {
     /// Elects a replica that may lack acknowledged records, and whose log ends at `end`.
     pub(super) fn elect_despite_loss(&mut self, node: NodeId, end: Offset) {
         self.begin_epoch(Some(node));
-        // The others now have to match its log before they count again.
-        (self.in_sync, self.committed, self.shared) = (vec![node], None, None);
+        // The other replicas must match the new leader's log before they count again.
+        (self.in_sync, self.committed, self.last_replicated) = (vec![node], None, None);
         self.retain_departed(|_| false);
         self.losses.retain(|(_, earlier)| *earlier < end);
         self.losses.push((self.leader_epoch, end));
-        // Merging the two oldest can only make a consumer read records again.
+        // Merging the two oldest losses can only make a consumer read records again.
         if self.losses.len() > LOSSES_MAX {
             self.losses[0].1 = self.losses.remove(0).1;
         }
     }
 
-    /// `None` goes back to the replicas from before the reassignment.
+    /// `None` cancels the reassignment, by making the original replicas the target.
     pub(super) fn reassign(&mut self, target: Option<Vec<NodeId>>) {
         let original = self.reassignment.take().map_or(self.replicas.clone(), |it| it.original);
         let target = target.unwrap_or_else(|| original.clone());
-        // A replica that holds the records stays until others do.
+        // A replica that holds the records stays until the target replicas hold them too.
         let stays = |node: &NodeId| original.contains(node) || self.relies_on(*node);
         let leaving = self.replicas.iter().copied().filter(|it| !target.contains(it) && stays(it));
         self.replicas = target.iter().copied().chain(leaving).collect();
         self.reassignment = Some(Box::new(Reassignment { original, target, is_verified: false }));
     }
 
-    /// Whether a reassignment that deletes copies waits only for the leader to read its whole log.
-    /// One that adds a replica does not: copying has checked every batch.
+    /// Whether a reassignment that removes replicas waits only for the leader to check its whole
+    /// log. One that also adds a replica does not wait, because copying has checked every batch.
     pub(crate) fn awaits_verification(&self) -> bool {
         self.reassignment.as_deref().is_some_and(|Reassignment { target, is_verified, .. }| {
             !is_verified
@@ -266,12 +275,21 @@ impl Partition {
         })
     }
 
-    /// Draws the consequences of a change. It follows every one.
-    pub(super) fn settle(&mut self, brokers: &Brokers, in_sync_min: Option<usize>) {
+    /// What must hold after every change from the state `before`.
+    pub(super) fn debug_assert_invariants(&self, before: &Self) {
+        debug_assert!(self.leader.is_none_or(|leader| self.in_sync.contains(&leader)));
+        debug_assert!(self.in_sync.iter().all(|node| self.replicas.contains(node)));
+        debug_assert!(self.departed().all(|node| !self.in_sync.contains(&node)));
+        debug_assert!(self.leader_epoch >= before.leader_epoch);
+    }
+
+    /// Runs after every change: elects a leader, moves off failing disks, completes a reassignment,
+    /// and drops the state that no longer applies.
+    pub(super) fn reconcile(&mut self, brokers: &Brokers, in_sync_min: Option<usize>) {
         if self.leader.is_none() {
             self.elect(brokers);
         }
-        self.avoid_failing_disks(brokers, in_sync_min);
+        self.move_off_failing_disks(brokers, in_sync_min);
         if let Some(leader) = self.leader {
             self.successor = self.successor.filter(|next| self.in_sync.contains(next));
             self.finish_reassignment(leader, brokers, in_sync_min);
@@ -283,7 +301,7 @@ impl Partition {
             let (replicas, in_sync) = (self.replicas.clone(), self.in_sync.clone());
             self.retain_departed(|node| replicas.contains(node) && !in_sync.contains(node));
         }
-        // A leader of level 1 goes on without reporting it.
+        // At feature level 1, a leader goes on without departed replicas and does not report it.
         if brokers.level() < 2 {
             self.forget_departed(in_sync_min);
         }
@@ -291,7 +309,7 @@ impl Partition {
             self.committed = None;
         }
         if self.in_sync.len() > 1 {
-            self.shared = None;
+            self.last_replicated = None;
         }
     }
 
@@ -299,8 +317,8 @@ impl Partition {
         let is_active = |node| brokers.is_active(node);
         let chosen = self.first_of(&self.in_sync, is_active);
         let chosen = chosen.or_else(|| self.in_sync.first().copied());
-        let eligible = if Rule::ElectComplete.holds() { &self.eligible } else { &self.replicas };
-        if let Some(node) = chosen.or_else(|| self.first_of(eligible, is_active)) {
+        let electable = if Rule::ElectComplete.holds() { &self.elr } else { &self.replicas };
+        if let Some(node) = chosen.or_else(|| self.first_of(electable, is_active)) {
             if !self.in_sync.contains(&node) {
                 self.in_sync.push(node);
             }
@@ -308,24 +326,25 @@ impl Partition {
         }
     }
 
-    /// Takes the lead from a stalled or full disk, and such disks out of the in-sync set as far as
-    /// the minimum allows. If every disk is failing, the leader stays, to serve reads and deletes.
-    fn avoid_failing_disks(&mut self, brokers: &Brokers, in_sync_min: Option<usize>) {
-        let is_sound = |node| brokers.has_sound_disk(node);
-        if self.in_sync.iter().all(|&node| is_sound(node)) {
+    /// Moves leadership off a stalled or full disk, and takes such disks out of the ISR as far as
+    /// its minimum allows. If every disk is failing, the leader stays, to serve reads and
+    /// deletions.
+    fn move_off_failing_disks(&mut self, brokers: &Brokers, in_sync_min: Option<usize>) {
+        let is_healthy = |node| brokers.has_healthy_disk(node);
+        if self.in_sync.iter().all(|&node| is_healthy(node)) {
             return;
         }
-        if self.leader.is_some_and(|leader| !is_sound(leader))
+        if self.leader.is_some_and(|leader| !is_healthy(leader))
             && let Some(next) = self.first_of(&self.in_sync, |it| brokers.may_lead(it))
         {
             self.begin_epoch(Some(next));
         }
         for node in self.in_sync.clone() {
-            if !is_sound(node)
+            if !is_healthy(node)
                 && Some(node) != self.leader
                 && self.in_sync.len() > self.in_sync_min(in_sync_min)
             {
-                self.drop_member(node, Trust::Eligible);
+                self.demote(node, Eligibility::Eligible);
             }
         }
     }
@@ -335,7 +354,7 @@ impl Partition {
         let ready = target.iter().filter(|node| self.in_sync.contains(node)).count();
         let is_missing = |node: &NodeId| self.is_adding(*node) && !self.in_sync.contains(node);
         let after = Self { replicas: target.clone(), ..Self::default() };
-        // It never takes a partition below its minimum, unless that is there already.
+        // Completion never takes the ISR below its minimum, unless it is below already.
         let needed = after.in_sync_min(minimum).min(self.in_sync.len());
         if ready < needed || target.iter().any(is_missing) {
             return;
@@ -353,19 +372,23 @@ impl Partition {
             self.successor = self.successor.filter(|next| after.replicas.contains(next));
             (self.replicas, self.reassignment) = (after.replicas, None);
         } else {
-            // A failing disk would hand the lead straight back to a sound one.
-            let is_stuck = !brokers.has_sound_disk(leader);
-            let fits = |node| target.contains(&node) && (is_stuck || brokers.has_sound_disk(node));
+            // A successor with a failing disk would hand leadership straight back to a healthy one.
+            let is_stuck = !brokers.has_healthy_disk(leader);
+            let fits =
+                |node| target.contains(&node) && (is_stuck || brokers.has_healthy_disk(node));
             self.successor = self.first_of(&self.in_sync, fits);
         }
     }
 
-    /// The most preferred of `among` that fits.
+    /// The first replica, in order of preference, that is in `among` and fits.
     fn first_of(&self, among: &[NodeId], fits: impl Fn(NodeId) -> bool) -> Option<NodeId> {
         self.replicas.iter().copied().find(|&node| among.contains(&node) && fits(node))
     }
 }
 
-fn take(set: &mut Vec<NodeId>, node: NodeId) -> bool {
-    set.iter().position(|&member| member == node).map(|at| set.remove(at)).is_some()
+/// Returns whether `node` was in `set`.
+fn remove(set: &mut Vec<NodeId>, node: NodeId) -> bool {
+    let Some(at) = set.iter().position(|&member| member == node) else { return false };
+    set.remove(at);
+    true
 }

@@ -1,11 +1,11 @@
-//! Why a command changed nothing. Unlike a [`ApiError`], it can travel between nodes.
+//! Why a command was refused. Unlike an [`ApiError`], it can travel between nodes.
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeId;
+use super::ids::NodeId;
 use crate::api_error::ApiError;
 
-/// Nodes exchange these by their place in this list, so a new one goes at its end.
+/// Nodes exchange variants by position, so a new one goes at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Rejection {
     UnknownPartition,

@@ -1,4 +1,4 @@
-//! The users that may log in, each with salted credentials and never a password.
+//! The SCRAM users (KIP-554). Only salted credentials are stored, never a password.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ impl Users {
         self.0.keys()
     }
 
-    /// Sets or removes credentials. A user goes with the last one.
+    /// Sets or removes credentials. Removing the last credential removes the user.
     pub(super) fn change(&mut self, user: Arc<str>, changes: BTreeMap<Hash, Option<Credential>>) {
         let mut credentials = Arc::unwrap_or_clone(self.0.remove(&user).unwrap_or_default());
         credentials.retain(|hash, _| !changes.contains_key(hash));

@@ -1,9 +1,9 @@
-//! Puts the cluster's id on calls between brokers, and refuses the calls of another cluster.
+//! Puts the cluster id on calls between brokers, and refuses the calls of another cluster.
 //!
-//! Addresses get reused, so the node at a leader's address may belong to another cluster. The
-//! quorum's and the controller's messages name their cluster themselves. Every other head is
-//! wrapped as `WRAPPED, id, head`, once all brokers have the level that reads this. A node of an
-//! earlier release refuses such a head as one of an unknown version.
+//! Addresses get reused, so the node at a leader's address may belong to another cluster. Messages
+//! of the quorum and the controller carry the cluster id themselves. From feature level 2, every
+//! other head is wrapped as `WRAPPED, id, head`. A node of level 1 takes a wrapped head for one of an
+//! unknown version, and refuses it.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -13,13 +13,15 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::sync::watch;
 
-use super::{Link, Message, Service, Unreachable};
+use super::error::Unreachable;
+use super::message::Message;
+use super::transport::{Link, Service};
 use crate::cluster::metadata::Metadata;
 
 /// The first byte of a wrapped head. No version of a plain head is this high.
 const WRAPPED: u8 = 0x80;
 
-/// Empty until the node's quorum has started, which calls no broker.
+/// Empty until the node's quorum has started. Until then the node calls no broker.
 pub(super) type Snapshots = Rc<OnceCell<watch::Receiver<Arc<Metadata>>>>;
 
 /// A link whose calls name this node's cluster.
@@ -46,7 +48,7 @@ impl Link for WithClusterId {
     }
 }
 
-/// The request without its cluster's id, unless it is another cluster's.
+/// Unwraps a request. Fails if the request names another cluster, or names none although it must.
 pub(crate) fn check_cluster_id(
     service: Service,
     request: Message,

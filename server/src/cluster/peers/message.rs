@@ -1,10 +1,10 @@
-//! What a call and its answer carry: a small typed head, and records that are never re-encoded.
+//! A request or response between nodes: a small typed head, and records that are never re-encoded.
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Unreachable;
+use super::error::Unreachable;
 
 /// The first byte of every head.
 const VERSION: u8 = 1;
@@ -16,7 +16,8 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    /// The head is postcard, which names no fields: its types may not skip, flatten or untag any.
+    /// The head is postcard, which stores positions and no names. So its types must not skip fields
+    /// conditionally, flatten them, or use untagged enums.
     pub(crate) fn encode(head: &impl Serialize) -> Self {
         let head = postcard::to_extend(head, vec![VERSION]);
         let head = head.expect("a head's sequences have known lengths");

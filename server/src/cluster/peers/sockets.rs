@@ -1,7 +1,7 @@
 //! The real transport: each link is one connection of the Kafka client.
 //!
-//! A connection is used again only while every call on it gets its answer, because one that is
-//! missing holds up all later ones.
+//! A connection is reused only while every call on it gets its response, because a missing response
+//! would block all later ones.
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
@@ -15,7 +15,10 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Link, ListenerRole, Message, Service, Transport, Unreachable};
+use super::error::Unreachable;
+use super::message::Message;
+use super::transport::{Link, Service, Transport};
+use crate::config::ListenerRole;
 
 /// No call waits longer, whatever its own timeout.
 const CALL_TIME_MAX: Duration = Duration::from_secs(24 * 60 * 60);
@@ -26,34 +29,35 @@ pub(crate) struct Sockets<D> {
 }
 
 impl<D> Sockets<D> {
-    /// Takes the way to dial each [`ListenerRole`].
+    /// Takes a dialer for each [`ListenerRole`].
     pub(crate) fn new(controllers: D, brokers: D) -> Self {
         Self { controllers: Rc::new(controllers), brokers: Rc::new(brokers) }
     }
 }
 
 impl<D: Dial + 'static> Transport for Sockets<D> {
-    fn link(&self, door: ListenerRole, address: &str) -> Rc<dyn Link> {
-        let dial = match door {
+    fn link(&self, role: ListenerRole, address: &str) -> Rc<dyn Link> {
+        let dial = match role {
             ListenerRole::Controller => self.controllers.clone(),
             ListenerRole::Broker => self.brokers.clone(),
         };
-        let (address, turn, current) = (address.to_owned(), Mutex::new(()), RefCell::new(None));
-        Rc::new(Rc::new(Socket { dial, address, turn, current }))
+        let (address, connecting, current) =
+            (address.to_owned(), Mutex::new(()), RefCell::new(None));
+        Rc::new(Rc::new(Socket { dial, address, connecting, current }))
     }
 }
 
 struct Socket<D> {
     dial: Rc<D>,
     address: String,
-    /// Keeps calls in order while one of them dials.
-    turn: Mutex<()>,
+    /// Keeps calls in order while one of them connects.
+    connecting: Mutex<()>,
     current: RefCell<Option<Rc<Connection>>>,
 }
 
 impl<D: Dial> Socket<D> {
     async fn connection(&self) -> Result<Rc<Connection>, Unreachable> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.connecting.lock().await;
         if let Some(open) = self.current.borrow().as_ref().filter(|known| !known.is_closed()) {
             return Ok(open.clone());
         }
@@ -78,10 +82,10 @@ impl<D: Dial> Socket<D> {
 
         let answer = connection.send_version(peer::VERSION, &request);
         drop(request);
-        let mut owed = Owed { current: &self.current, by: Some(connection) };
+        let mut pending = PendingResponse { current: &self.current, connection: Some(connection) };
         match timeout_at(deadline, answer).await {
             Ok(Ok(PeerResponse { head, records })) => {
-                owed.by = None;
+                pending.connection = None;
                 Ok(Message { head, records })
             }
             Ok(Err(error @ ClientError::Backlogged { .. })) => {
@@ -107,16 +111,16 @@ impl<D: Dial + 'static> Link for Rc<Socket<D>> {
     }
 }
 
-/// Retires a connection that still owes an answer when its caller stops waiting.
-struct Owed<'a> {
+/// Retires the connection if the caller stops waiting before the response arrives.
+struct PendingResponse<'a> {
     current: &'a RefCell<Option<Rc<Connection>>>,
-    by: Option<Rc<Connection>>,
+    connection: Option<Rc<Connection>>,
 }
 
-impl Drop for Owed<'_> {
+impl Drop for PendingResponse<'_> {
     fn drop(&mut self) {
-        if let Some(debtor) = &self.by {
-            self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, debtor));
+        if let Some(abandoned) = &self.connection {
+            self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, abandoned));
         }
     }
 }

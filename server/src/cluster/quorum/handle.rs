@@ -30,7 +30,7 @@ impl<M: StateMachine> Quorum<M> {
     }
 
     /// Resolves only when the node must stop.
-    pub(crate) fn run(&self) -> impl Future<Output = Halt> + use<M> {
+    pub(crate) fn halted(&self) -> impl Future<Output = Halt> + use<M> {
         self.0.halt.clone().raised()
     }
 

@@ -1,6 +1,6 @@
 //! The encodings of calls to the controller, and of its replies.
 
-use super::calls::{Call, Reply};
+use super::messages::{Call, Reply};
 use crate::cluster::pinned::check;
 
 const SAMPLES: &str = include_str!("format.txt");

@@ -1,11 +1,13 @@
 mod format;
 
-use flushline_records::{LeaderEpoch, Offset};
+use std::collections::{BTreeMap, BTreeSet};
+
+use flushline_records::{LeaderEpoch, Offset, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::*;
 use crate::api_error::Resource;
-use crate::config::PARTITIONS_MAX;
+use crate::config::{Overrides, PARTITIONS_MAX};
 
 const TOPIC: TopicId = TopicId::new(Uuid::from_u128(1));
 const FIRST: PartitionId = PartitionId::new(TOPIC, 0);
@@ -35,8 +37,8 @@ impl Metadata {
         self.brokers.get(node).unwrap().epoch
     }
 
-    fn set(&mut self, node: NodeId, standing: BrokerState) {
-        self.apply(Command::SetStanding(node, self.epoch(node), standing)).unwrap();
+    fn set(&mut self, node: NodeId, state: BrokerState) {
+        self.apply(Command::SetBrokerState(node, self.epoch(node), state)).unwrap();
     }
 
     fn first(&self) -> &Partition {
@@ -71,7 +73,7 @@ fn cluster(windowed: bool) -> Metadata {
     let mut metadata = Metadata::of_brokers(4);
     metadata.apply(create(1, "topic", vec![vec![1, 2, 3]])).unwrap();
     if windowed {
-        metadata.apply(Command::OpenWindow(TOPIC)).unwrap();
+        metadata.apply(Command::RecordFlushWindow(TOPIC)).unwrap();
     }
     metadata
 }
@@ -87,12 +89,12 @@ fn refused_topic_changes_nothing() {
         );
     }
     for count in [0, PARTITIONS_MAX] {
-        let refusal = metadata.apply(create(2, "second", vec![vec![1]; count]));
-        assert!(matches!(refusal, Err(Rejection::InvalidPartitions(_))), "{count}");
+        let outcome = metadata.apply(create(2, "second", vec![vec![1]; count]));
+        assert!(matches!(outcome, Err(Rejection::InvalidPartitions(_))), "{count}");
     }
     for assignments in [vec![vec![]], vec![vec![9]], vec![vec![1, 1]], vec![vec![1], vec![1, 2]]] {
-        let refusal = metadata.apply(create(2, "second", assignments));
-        assert!(matches!(refusal, Err(Rejection::InvalidAssignment(_))));
+        let outcome = metadata.apply(create(2, "second", assignments));
+        assert!(matches!(outcome, Err(Rejection::InvalidAssignment(_))));
     }
     assert_eq!(metadata.apply(create(2, "topic", vec![vec![1]])), Err(Rejection::TopicExists));
     assert_eq!(metadata, before);
@@ -150,13 +152,16 @@ fn replica_that_left_while_others_could_commit_is_never_elected() {
 fn replicas_that_may_have_lost_a_window_are_compared_and_offsets_are_clamped() {
     let mut metadata = cluster(true);
     (1..=3).for_each(|node| metadata.start(node, None, true));
-    assert_eq!((metadata.first().leader, &metadata.first().unproven[..]), (None, &[1, 2, 3][..]));
+    assert_eq!(
+        (metadata.first().leader, &metadata.first().crashed_elr[..]),
+        (None, &[1, 2, 3][..])
+    );
 
     let (leader_epoch, broker_epoch) = (metadata.first().leader_epoch, metadata.epoch(2));
     let (partition, end) = (FIRST, Offset::new(70));
     let candidate =
         Candidate { partition, leader_epoch, node: 2, broker_epoch, end, is_unclean: false };
-    metadata.apply(Command::Elect(vec![candidate])).unwrap();
+    metadata.apply(Command::ElectDespiteLoss(vec![candidate])).unwrap();
     let elected = metadata.first();
     assert_eq!((elected.leader, &elected.in_sync[..]), (Some(2), &[2][..]));
     assert_eq!(elected.clamp(Offset::new(90), LeaderEpoch::new(0)), end);
@@ -260,11 +265,11 @@ fn rules_of_level_1_hold_until_the_last_broker_of_that_level_is_upgraded() {
     let registration = Registration { level: 1, run: 99, ..old };
     metadata.apply(Command::Register { node: 4, registration, has_crashed: false }).unwrap();
     (1..=3).for_each(|node| metadata.start(node, None, true));
-    assert_eq!((metadata.first().leader, &metadata.first().eligible[..]), (Some(2), &[3][..]));
+    assert_eq!((metadata.first().leader, &metadata.first().elr[..]), (Some(2), &[3][..]));
 
     metadata.start(4, None, false);
     (2..=3).for_each(|node| metadata.start(node, None, true));
-    assert_eq!((metadata.first().leader, &metadata.first().unproven[..]), (None, &[2, 3][..]));
+    assert_eq!((metadata.first().leader, &metadata.first().crashed_elr[..]), (None, &[2, 3][..]));
 }
 
 #[test]

@@ -209,7 +209,7 @@ fn node_of_another_cluster_stops_and_disturbs_nobody() {
         let term = world.node(world.leader(&[2, 3]).await).0.status().term;
 
         world.start(&[1], THREE).await;
-        assert!(matches!(world.node(1).run().await, Halt::OtherCluster { .. }));
+        assert!(matches!(world.node(1).halted().await, Halt::OtherCluster { .. }));
         sleep(A_WHILE).await;
         assert_eq!(world.agreed(&[2, 3]).await, ["a"]);
         assert_eq!(world.node(2).0.status().term, term);
@@ -264,7 +264,7 @@ fn survivor_goes_alone_only_by_force_and_keeps_its_whole_log() {
 
         world.start(&lost, THREE).await;
         for id in &lost {
-            assert!(matches!(world.node(*id).run().await, Halt::LeftBehind(_)));
+            assert!(matches!(world.node(*id).halted().await, Halt::LeftBehind(_)));
         }
         world.wipe(&lost).await;
         world.start(&lost, THREE).await;

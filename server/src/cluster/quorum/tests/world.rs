@@ -180,7 +180,7 @@ impl World {
     }
 
     pub(super) fn halt(&self, id: i32) -> Option<Halt> {
-        self.node(id).run().now_or_never()
+        self.node(id).halted().now_or_never()
     }
 
     /// Waits until one of `ids` is confirmed as the leader.

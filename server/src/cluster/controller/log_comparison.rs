@@ -1,25 +1,28 @@
-//! Decides from a comparison of logs who leads a partition that has no eligible replica running.
+//! Decides, from the ends of the replicas' logs, who leads a partition whose ISR is empty and whose
+//! ELR has no running replica.
 //!
-//! The log with the highest epoch and offset has every committed record that any of the others
-//! has. So the question is only whether enough logs were heard that one of them is complete. A
-//! node that has crashed looks just like one whose disk was rolled back to a snapshot, so its word
-//! alone is not enough.
+//! The log with the highest epoch and offset has every committed record that any of the other logs
+//! has. So the only question is whether enough replicas have answered that one of them is complete.
+//! A broker that has crashed looks just like one whose disk was rolled back to a snapshot, so its own
+//! log is no proof by itself.
 
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::metadata::{BrokerEpoch, Brokers, Committed, NodeId, Partition};
 
+/// One replica's answer. It travels as postcard: never reorder the fields.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct LogEnd {
     pub(crate) partition: PartitionId,
     pub(crate) broker_epoch: BrokerEpoch,
-    /// That of its last record.
+    /// The leader epoch of the log's last record.
     pub(crate) last_epoch: Option<LeaderEpoch>,
     pub(crate) end: Offset,
-    /// This run's start has cut a torn tail, or a repair came before it.
+    /// This incarnation's recovery has truncated a torn tail, or a repair came before it.
     pub(crate) may_be_cut: bool,
-    /// A call of its own brings this, as level 1 has no place for it.
+    /// The log start offset. Only `Reply::LogRanges` carries it, because feature level 1 has no
+    /// field for it.
     #[serde(skip)]
     pub(crate) start: Offset,
 }
@@ -36,11 +39,12 @@ impl LogEnd {
 pub(super) enum Verdict {
     /// Every committed record.
     Complete,
-    /// The same, unless what each replica took for a torn tail was damage.
+    /// Every committed record, unless what each replica took for a torn tail was really damage.
     Torn,
-    /// All that is left. A flush window, or what a repair or a restore took, may be lost.
-    BestLeft,
-    /// A replica that was not heard may have more.
+    /// Everything that any replica still has. Records in a flush window, or that a repair or a
+    /// restore removed, may be lost.
+    BestRemaining,
+    /// A replica that did not answer may have more.
     Unclean,
 }
 
@@ -52,79 +56,91 @@ pub(super) struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// Whether asking the running replicas could elect a leader without an operator.
-    pub(super) fn is_promising(&self) -> bool {
+    pub(super) fn may_elect_cleanly(&self) -> bool {
         let is_running = |node| self.brokers.is_active(node);
-        let unproven = self.partition.unproven.iter().filter(|&&node| is_running(node)).count();
-        unproven >= 2 && !self.had_window
-            || unproven >= 1 && self.partition.committed.is_some()
-            || self.includes_all_that_matter(is_running, false)
+        let crashed = self.partition.crashed_elr.iter().filter(|&&node| is_running(node)).count();
+        crashed >= 2 && !self.had_window
+            || crashed >= 1 && self.partition.committed.is_some()
+            || self.covers_every_committed_record(is_running, false)
     }
 
-    /// The winner among the replicas that `log_of` knows.
+    /// The winner among the replicas for which `log_of` has an answer.
     pub(super) fn decide<'l>(
         &self,
         log_of: impl Fn(NodeId) -> Option<&'l LogEnd>,
     ) -> Option<(NodeId, &'l LogEnd, Verdict)> {
         let partition = self.partition;
-        let unproven: Vec<_> = partition.unproven.iter().filter_map(|&node| log_of(node)).collect();
+        let crashed_logs: Vec<_> =
+            partition.crashed_elr.iter().filter_map(|&node| log_of(node)).collect();
         let is_proven = partition
             .committed
             .as_ref()
-            .is_some_and(|it| unproven.iter().any(|log| log.reaches(it)));
-        let is_rolled_back =
-            partition.shared.as_ref().is_some_and(|it| !unproven.iter().any(|log| log.reaches(it)));
-        let has_witness = !self.had_window && unproven.iter().any(|log| !log.may_be_cut);
-        let verdict = match self
-            .includes_all_that_matter(|node| log_of(node).is_some(), is_rolled_back)
+            .is_some_and(|it| crashed_logs.iter().any(|log| log.reaches(it)));
+        let is_rolled_back = partition
+            .last_replicated
+            .as_ref()
+            .is_some_and(|it| !crashed_logs.iter().any(|log| log.reaches(it)));
+        let has_uncut_log = !self.had_window && crashed_logs.iter().any(|log| !log.may_be_cut);
+        let has_all =
+            self.covers_every_committed_record(|node| log_of(node).is_some(), is_rolled_back);
+        let verdict = if is_proven || has_uncut_log && crashed_logs.len() >= 2 {
+            Verdict::Complete
+        } else if !has_all {
+            Verdict::Unclean
+        } else if self.had_window
+            || crashed_logs.is_empty()
+            || is_rolled_back
+            || partition.committed.is_some()
         {
-            _ if is_proven || has_witness && unproven.len() >= 2 => Verdict::Complete,
-            false => Verdict::Unclean,
-            true if self.had_window || unproven.is_empty() || is_rolled_back => Verdict::BestLeft,
-            true if partition.committed.is_some() => Verdict::BestLeft,
-            true if has_witness => Verdict::Complete,
-            true => Verdict::Torn,
+            Verdict::BestRemaining
+        } else if has_uncut_log {
+            Verdict::Complete
+        } else {
+            Verdict::Torn
         };
 
-        // Of equal logs the last wins: the one that has missed no deletion, then the most trusted,
-        // and then the most preferred.
+        // Among equal logs, prefer the one that has missed no deletion, then the most trusted, then
+        // the first in the replica list. The sort puts the best last.
         let mut logs: Vec<_> =
             partition.replicas.iter().rev().filter_map(|&it| Some((it, log_of(it)?))).collect();
         if matches!(verdict, Verdict::Complete | Verdict::Torn) {
-            // A replica that has missed a deletion had left by then, so a longer tail of its own
-            // was never committed. As the leader, it would serve the deleted records again.
-            let start = unproven.iter().map(|log| log.start).max();
+            // A replica that has missed a deletion had left the ISR by then, so any longer tail of
+            // its log was never committed. As the leader, it would serve the deleted records again.
+            let start = crashed_logs.iter().map(|log| log.start).max();
             logs.retain(|(node, log)| {
-                partition.unproven.contains(node) || Some(log.start) >= start
+                partition.crashed_elr.contains(node) || Some(log.start) >= start
             });
         }
         logs.sort_by_key(|(node, log)| {
-            (log.start, partition.unproven.contains(node), !log.may_be_cut)
+            (log.start, partition.crashed_elr.contains(node), !log.may_be_cut)
         });
         fullest(logs.into_iter()).map(|(node, log)| (node, log, verdict))
     }
 
     /// Whether no replica outside `among` can have a committed record that those inside lack.
-    fn includes_all_that_matter(
+    fn covers_every_committed_record(
         &self,
         among: impl Fn(NodeId) -> bool,
         is_rolled_back: bool,
     ) -> bool {
-        let Partition { replicas, unproven, doubtful, .. } = self.partition;
-        // If each of the last members has lost records, one that left earlier may have the most.
+        let Partition { replicas, crashed_elr, last_known_elr, .. } = self.partition;
+        // If every last member of the ISR has lost records, a replica that left earlier may have
+        // the most.
         let may_have_most = |node: NodeId| {
             self.brokers.level() >= 2
-                && (unproven.is_empty() || is_rolled_back)
+                && (crashed_elr.is_empty() || is_rolled_back)
                 && self.brokers.get(node).is_some()
         };
-        !(unproven.is_empty() && doubtful.is_empty())
+        !(crashed_elr.is_empty() && last_known_elr.is_empty())
             && replicas
                 .iter()
                 .all(|&node| among(node) || !self.partition.relies_on(node) && !may_have_most(node))
     }
 }
 
-/// Of equals, the last. A log without records has no epoch. All before its end was committed and
-/// deleted, so it wins only if the best of the others does not reach that far.
+/// The fullest log, and the last among equals. A log without records has no epoch. Everything
+/// before its end was committed and deleted, so it wins only if the best of the others ends
+/// earlier.
 fn fullest<'a>(logs: impl Iterator<Item = (NodeId, &'a LogEnd)>) -> Option<(NodeId, &'a LogEnd)> {
     let (empty, filled): (Vec<_>, Vec<_>) = logs.partition(|(_, log)| log.last_epoch.is_none());
     let best = filled.into_iter().max_by_key(|(_, log)| (log.last_epoch, log.end));
@@ -157,16 +173,17 @@ mod tests {
         Some(LogEnd { may_be_cut: true, ..log(Some(0), end) })
     }
 
-    /// The place of the winner among logs that have these last epochs and ends.
+    /// The position of the winner among logs that have these last epochs and ends.
     fn winner<const N: usize>(logs: [(Option<i32>, i64); N]) -> NodeId {
         let logs = logs.map(|(epoch, end)| log(epoch, end));
         fullest((0..).zip(&logs)).unwrap().0
     }
 
-    fn leaderless(eligible: &[NodeId], unproven: &[NodeId], doubtful: &[NodeId]) -> Partition {
+    fn leaderless(elr: &[NodeId], crashed_elr: &[NodeId], last_known_elr: &[NodeId]) -> Partition {
         let mut partition = Partition::default();
-        (partition.replicas, partition.eligible) = (vec![1, 2, 3], eligible.to_vec());
-        (partition.unproven, partition.doubtful) = (unproven.to_vec(), doubtful.to_vec());
+        (partition.replicas, partition.elr) = (vec![1, 2, 3], elr.to_vec());
+        (partition.crashed_elr, partition.last_known_elr) =
+            (crashed_elr.to_vec(), last_known_elr.to_vec());
         partition
     }
 
@@ -212,10 +229,11 @@ mod tests {
     fn lone_leader_that_lacks_what_it_had_shared_waits_for_every_replica() {
         let mut partition = leaderless(&[], &[1], &[]);
         let (end, last_epoch) = (Offset::new(9), Some(LeaderEpoch::new(0)));
-        partition.shared = Some(Box::new(Committed { high_watermark: end, end, last_epoch }));
+        partition.last_replicated =
+            Some(Box::new(Committed { high_watermark: end, end, last_epoch }));
         assert_eq!(decide(&partition, [whole(9), None, None]), (1, Verdict::Complete));
         assert_eq!(decide(&partition, [whole(8), whole(2), None]), (1, Verdict::Unclean));
-        assert_eq!(decide(&partition, [whole(8), whole(2), whole(9)]), (3, Verdict::BestLeft));
+        assert_eq!(decide(&partition, [whole(8), whole(2), whole(9)]), (3, Verdict::BestRemaining));
     }
 
     #[test]
@@ -237,6 +255,6 @@ mod tests {
     fn last_member_that_has_lost_records_waits_for_every_replica() {
         let partition = leaderless(&[], &[], &[1]);
         assert_eq!(decide(&partition, [whole(2), whole(1), None]), (1, Verdict::Unclean));
-        assert_eq!(decide(&partition, [whole(2), whole(1), whole(7)]), (3, Verdict::BestLeft));
+        assert_eq!(decide(&partition, [whole(2), whole(1), whole(7)]), (3, Verdict::BestRemaining));
     }
 }

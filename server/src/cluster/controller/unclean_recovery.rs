@@ -1,53 +1,57 @@
-//! Elects by comparing logs, for partitions of which no running replica is known to be complete.
+//! Unclean recovery (KIP-966): elects a leader by comparing logs, for a partition of which no running
+//! replica is known to be complete.
 //!
-//! This asks the replicas and proposes the winners; `verdict` decides.
+//! This module asks the replicas and proposes the winners. `log_comparison` picks them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use flushline_records::{LeaderEpoch, PartitionId};
-use futures::future::{LocalBoxFuture, join_all};
+use futures::future::join_all;
 use tokio::time::sleep;
 
-use super::Controller;
-use super::calls::{Call, Reply};
-use super::verdict::{Comparison, LogEnd, Verdict};
+use super::log_comparison::{Comparison, LogEnd, Verdict};
+use super::messages::{Call, Reply};
+use super::state::Controller;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::{Candidate, Command, Metadata, NodeId};
 use crate::config::ListenerRole;
 
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Outlasts the elections that follow a restart.
-const COMPLAINT_DELAY: Duration = Duration::from_secs(5);
+/// Longer than the elections that follow a restart.
+const WARNING_DELAY: Duration = Duration::from_secs(5);
 
-/// Looks at this node's logs of partitions that have no leader in the given epochs.
-pub(crate) type OwnLogs =
-    Box<dyn Fn(Vec<(PartitionId, LeaderEpoch)>) -> LocalBoxFuture<'static, Vec<LogEnd>>>;
+pub(super) struct RecoveryRequest {
+    pub(super) id: PartitionId,
+    /// Whether to elect even if a replica that did not answer may have more records.
+    pub(super) may_be_unclean: bool,
+}
 
 impl Controller {
-    pub(super) async fn compare_logs(&self) {
+    pub(super) async fn recover_leaderless_partitions(&self) {
         let (mut snapshots, mut was_tried) = (self.quorum.snapshots(), false);
         loop {
             let due = due(&snapshots.borrow_and_update());
             if due.is_empty() {
                 was_tried = false;
                 let _ = snapshots.changed().await;
-            } else if std::mem::replace(&mut was_tried, true) {
+            } else if was_tried {
                 was_tried = false;
                 sleep(RETRY_PAUSE).await;
             } else {
-                // What is still without a leader is due again.
-                let _ = self.elect_by_logs(due).await;
+                was_tried = true;
+                // A partition that still has no leader afterwards is due again.
+                let _ = self.elect_by_comparison(due).await;
             }
         }
     }
 
     /// Tells the operator which brokers the partitions without a leader wait for.
-    pub(super) async fn name_awaited_brokers(&self) {
+    pub(super) async fn warn_of_awaited_brokers(&self) {
         let (mut snapshots, mut named) = (self.quorum.snapshots(), BTreeSet::new());
         loop {
-            sleep(COMPLAINT_DELAY).await;
+            sleep(WARNING_DELAY).await;
             let awaited = awaited_brokers(&snapshots.borrow_and_update());
             if !awaited.is_subset(&named) {
                 tracing::warn!(
@@ -61,13 +65,12 @@ impl Controller {
         }
     }
 
-    /// Each partition comes with whether its election may be unclean.
-    pub(super) async fn elect_by_logs(
+    pub(super) async fn elect_by_comparison(
         &self,
-        wanted: Vec<(PartitionId, bool)>,
+        wanted: Vec<RecoveryRequest>,
     ) -> Result<(), ApiError> {
         let metadata = self.metadata();
-        let leaderless = wanted.into_iter().filter_map(|(id, may_be_unclean)| {
+        let leaderless = wanted.into_iter().filter_map(|RecoveryRequest { id, may_be_unclean }| {
             Some((id, metadata.partition(id).filter(|it| it.leader.is_none())?, may_be_unclean))
         });
         let leaderless: Vec<_> = leaderless.collect();
@@ -77,7 +80,9 @@ impl Controller {
                 questions.entry(node).or_default().push((*id, partition.leader_epoch));
             }
         }
-        let answers = questions.into_iter().map(|(node, wanted)| self.ask(&metadata, node, wanted));
+        let answers = questions
+            .into_iter()
+            .map(|(node, wanted)| self.fetch_log_ends(&metadata, node, wanted));
         let answers = join_all(answers).await.into_iter().flatten();
         let logs: BTreeMap<_, _> =
             answers.map(|(node, log)| ((log.partition, node), log)).collect();
@@ -100,7 +105,7 @@ impl Controller {
                 Verdict::Complete => complete.push((candidate, false)),
                 Verdict::Torn => complete.push((candidate, true)),
                 Verdict::Unclean if !may_be_unclean => {}
-                Verdict::BestLeft | Verdict::Unclean => lossy.push(candidate),
+                Verdict::BestRemaining | Verdict::Unclean => lossy.push(candidate),
             }
         }
         if let unclean @ 1.. = lossy.iter().filter(|it| it.is_unclean).count() {
@@ -113,12 +118,12 @@ impl Controller {
             self.propose_one(Command::ElectComplete(complete)).await?;
         }
         if !lossy.is_empty() {
-            self.propose_one(Command::Elect(lossy)).await?;
+            self.propose_one(Command::ElectDespiteLoss(lossy)).await?;
         }
         Ok(())
     }
 
-    async fn ask(
+    async fn fetch_log_ends(
         &self,
         metadata: &Metadata,
         node: NodeId,
@@ -128,9 +133,10 @@ impl Controller {
         let address = &broker.registration.peer_address;
         let call =
             if metadata.level() >= 2 { Call::LogRanges(wanted) } else { Call::LogEnds(wanted) };
-        let reply = match node == self.settings.node_id {
-            true => Ok(self.serve(call).await),
-            false => self.call(ListenerRole::Broker, address, &call, ANSWER_WAIT_MAX).await,
+        let reply = if node == self.settings.node_id {
+            Ok(self.serve(call).await)
+        } else {
+            self.call(ListenerRole::Broker, address, &call, ANSWER_WAIT_MAX).await
         };
         let logs = match reply {
             Ok(Reply::LogEnds(logs)) => logs,
@@ -148,11 +154,12 @@ impl Controller {
 
 /// Whether the partition has no leader, and enough of its replicas run to compare their logs.
 pub(crate) fn awaits_comparison(metadata: &Metadata, id: PartitionId) -> bool {
-    comparison_of(metadata, id).is_some_and(|it| it.is_promising())
+    comparison_of(metadata, id).is_some_and(|it| it.may_elect_cleanly())
 }
 
-/// The stopped brokers that partitions with a running replica and no leader rely on. If such a
-/// partition relies on none, any of its stopped replicas may have the most records.
+/// The stopped brokers that leaderless partitions wait for, counting only partitions with a running
+/// replica. Those are the stopped replicas that a partition relies on or, if it relies on none of
+/// them, all of its stopped replicas.
 fn awaited_brokers(metadata: &Metadata) -> BTreeSet<NodeId> {
     let (mut awaited, brokers) = (BTreeSet::new(), metadata.brokers());
     for (_, partition) in metadata.partitions().filter(|(_, it)| it.leader.is_none()) {
@@ -174,8 +181,8 @@ fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>>
     Some(Comparison { partition, had_window, brokers: metadata.brokers() })
 }
 
-/// The partitions for which a comparison is worth a try, each with whether it may be unclean.
-pub(super) fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
+/// The partitions for which a comparison could elect a leader.
+pub(super) fn due(metadata: &Metadata) -> Vec<RecoveryRequest> {
     let (mut due, brokers) = (Vec::new(), metadata.brokers());
     for topic in metadata.topics() {
         let may_be_unclean = metadata.election_rules_of(topic).may_be_unclean;
@@ -183,7 +190,7 @@ pub(super) fn due(metadata: &Metadata) -> Vec<(PartitionId, bool)> {
         for (id, partition) in partitions.filter(|(_, it)| it.leader.is_none()) {
             let has_candidate = || partition.replicas.iter().any(|&node| brokers.is_active(node));
             if awaits_comparison(metadata, id) || may_be_unclean && has_candidate() {
-                due.push((id, may_be_unclean));
+                due.push(RecoveryRequest { id, may_be_unclean });
             }
         }
     }

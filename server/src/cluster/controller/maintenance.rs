@@ -1,18 +1,18 @@
-//! What the active controller keeps in order by itself: the rules of election, the replicas of
-//! internal topics as the cluster grows, and preferred leaders.
+//! The active controller's background work: it publishes its election rules, adds replicas to
+//! internal topics as the cluster grows, and moves leadership back to the preferred leaders.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Controller;
+use super::state::Controller;
 use crate::cluster::metadata::{Command, Metadata, Topic};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Controller {
-    pub(super) async fn keep_up(&self) {
+    pub(super) async fn maintain(&self) {
         futures::join!(self.follow_settings(), self.rebalance_leaders());
     }
 
@@ -23,10 +23,10 @@ impl Controller {
             let metadata = snapshots.borrow_and_update().clone();
             let internal = metadata.topics().filter(|topic| topic.is_internal());
             let mut commands: Vec<_> =
-                internal.filter_map(|it| self.widen(&metadata, it)).collect();
-            commands.extend(
-                (metadata.election_rules() != rules).then_some(Command::SetElectionRules(rules)),
-            );
+                internal.filter_map(|it| self.add_missing_replicas(&metadata, it)).collect();
+            if metadata.election_rules() != rules {
+                commands.push(Command::SetElectionRules(rules));
+            }
             if commands.is_empty() {
                 let _ = snapshots.changed().await;
             } else if self.propose(commands).await.iter().any(Result::is_err) {
@@ -35,17 +35,17 @@ impl Controller {
         }
     }
 
-    /// Gives an internal topic the replicas that there were too few brokers for.
-    fn widen(&self, metadata: &Metadata, topic: &Topic) -> Option<Command> {
+    /// An internal topic that was created with too few brokers gets its configured replication
+    /// factor as brokers join.
+    fn add_missing_replicas(&self, metadata: &Metadata, topic: &Topic) -> Option<Command> {
         let brokers = metadata.brokers();
         let active = brokers.iter().filter(|&(node, _)| brokers.is_active(node)).count();
         let factor = self.settings.internal_factor(&topic.name).min(active);
-        let narrow = (0..).zip(&topic.partitions);
-        let narrow =
-            narrow.filter(|(_, it)| it.reassignment.is_none() && it.replicas.len() < factor);
-        let targets = narrow.filter_map(|(index, partition)| {
+        let short = (0..).zip(&topic.partitions);
+        let short = short.filter(|(_, it)| it.reassignment.is_none() && it.replicas.len() < factor);
+        let targets = short.filter_map(|(index, partition)| {
             let mut target = brokers.place(index as usize, factor, &partition.replicas).ok()?;
-            // Or the first broker would go on leading them all.
+            // Otherwise the first broker would stay the preferred leader of every partition.
             target.rotate_left(index as usize % factor);
             target.iter().all(|&node| brokers.get(node).is_some()).then_some((index, Some(target)))
         });
@@ -67,7 +67,7 @@ impl Controller {
                     "handing {} partition(s) back to their preferred leaders",
                     displaced.len()
                 );
-                // The next turn tries again.
+                // After a failure, the next interval tries again.
                 let _ = self.propose_one(Command::PreferLeaders(displaced)).await;
             }
         }
