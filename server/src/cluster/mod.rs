@@ -1,4 +1,5 @@
-//! The control plane: the metadata, the quorum that replicates it, and the controller that changes it.
+//! The control plane: the metadata, the quorum that replicates it, and the controller that changes
+//! it.
 //!
 //! Imports point one way: `controller` > `quorum` > `peers` > `metadata`.
 

@@ -1,7 +1,7 @@
 //! Checks types against samples of their encodings, which other releases read and write.
 //!
-//! A sample is a line `KIND JSON`. For a type that travels between nodes, the next line is `=` and the
-//! postcard encoding in hexadecimal. Add samples for new variants and fields. Never change the
+//! A sample is a line `KIND JSON`. For a type that travels between nodes, the next line is `=` and
+//! the postcard encoding in hexadecimal. Add samples for new variants and fields. Never change the
 //! hexadecimal, or the JSON of a type that is stored.
 
 use serde::Serialize;

@@ -1,7 +1,8 @@
 //! What recovery has found in the data directory, and so which of its logs the cluster may trust.
 //!
 //! The directory records the incarnations that have used it, and the metadata records the one that
-//! registered last. If the directory does not know that incarnation, the directory is an older copy.
+//! registered last. If the directory does not know that incarnation, the directory is an older
+//! copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,8 +1,9 @@
-//! Sends this broker's heartbeats and, on the active controller, fences the brokers that miss theirs.
+//! Sends this broker's heartbeats and, on the active controller, fences the brokers that miss
+//! theirs.
 //!
 //! Silence is counted in the controller's own ticks, so a controller that was itself paused fences
-//! nobody for that. A broker whose port refuses connections is known to be gone, and is fenced without
-//! waiting for its session to expire.
+//! nobody for that. A broker whose port refuses connections is known to be gone, and is fenced
+//! without waiting for its session to expire.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -1,9 +1,9 @@
 //! Notices that this node is cut off from the quorum, and has its clients' connections closed.
 //!
-//! An isolated node goes on naming itself as leader and coordinator, and stock clients refresh their
-//! metadata from a node that they are connected to. Only a closed connection makes them try another.
-//! The node cannot tell its own isolation from the other nodes being down, so it still serves the
-//! clients that reconnect.
+//! An isolated node goes on naming itself as leader and coordinator, and stock clients refresh
+//! their metadata from a node that they are connected to. Only a closed connection makes them try
+//! another. The node cannot tell its own isolation from the other nodes being down, so it still
+//! serves the clients that reconnect.
 
 use std::time::Duration;
 
@@ -77,8 +77,8 @@ impl Controller {
     async fn disconnect_clients_until_reconnected(&self) {
         tracing::warn!(
             "no majority of the voters answers this node, so it closes its clients' connections \
-             every {DISCONNECT_INTERVAL:?}, for them to try other nodes; see that the voters run, can be \
-             reached and have free disk space"
+             every {DISCONNECT_INTERVAL:?}, for them to try other nodes; see that the voters \
+             run, can be reached and have free disk space"
         );
         self.is_isolated.send_replace(true);
         let disconnect = async {

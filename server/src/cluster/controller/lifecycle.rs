@@ -1,4 +1,5 @@
-//! Creates the controller and runs its tasks: some on every node, and some on the active controller.
+//! Creates the controller and runs its tasks: some on every node, and some on the active
+//! controller.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

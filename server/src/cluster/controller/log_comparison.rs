@@ -3,8 +3,8 @@
 //!
 //! The log with the highest epoch and offset has every committed record that any of the other logs
 //! has. So the only question is whether enough replicas have answered that one of them is complete.
-//! A broker that has crashed looks just like one whose disk was rolled back to a snapshot, so its own
-//! log is no proof by itself.
+//! A broker that has crashed looks just like one whose disk was rolled back to a snapshot, so its
+//! own log is no proof by itself.
 
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ impl Comparison<'_> {
         let crashed = self.partition.crashed_elr.iter().filter(|&&node| is_running(node)).count();
         crashed >= 2 && !self.had_window
             || crashed >= 1 && self.partition.committed.is_some()
-            || self.covers_every_committed_record(is_running, false)
+            || self.includes_every_contender(is_running, false)
     }
 
     /// The winner among the replicas for which `log_of` has an answer.
@@ -81,8 +81,7 @@ impl Comparison<'_> {
             .as_ref()
             .is_some_and(|it| !crashed_logs.iter().any(|log| log.reaches(it)));
         let has_uncut_log = !self.had_window && crashed_logs.iter().any(|log| !log.may_be_cut);
-        let has_all =
-            self.covers_every_committed_record(|node| log_of(node).is_some(), is_rolled_back);
+        let has_all = self.includes_every_contender(|node| log_of(node).is_some(), is_rolled_back);
         let verdict = if is_proven || has_uncut_log && crashed_logs.len() >= 2 {
             Verdict::Complete
         } else if !has_all {
@@ -118,7 +117,7 @@ impl Comparison<'_> {
     }
 
     /// Whether no replica outside `among` can have a committed record that those inside lack.
-    fn covers_every_committed_record(
+    fn includes_every_contender(
         &self,
         among: impl Fn(NodeId) -> bool,
         is_rolled_back: bool,

@@ -1,5 +1,5 @@
-//! Unclean recovery (KIP-966): elects a leader by comparing logs, for a partition of which no running
-//! replica is known to be complete.
+//! Unclean recovery (KIP-966): elects a leader by comparing logs, for a partition of which no
+//! running replica is known to be complete.
 //!
 //! This module asks the replicas and proposes the winners. `log_comparison` picks them.
 

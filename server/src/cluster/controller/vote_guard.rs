@@ -1,10 +1,10 @@
 //! Keeps a voter whose data directory may be an older copy from electing a leader that lacks
 //! committed entries.
 //!
-//! Raft is safe only while every voter remembers what it has accepted, and a restored disk does not.
-//! So from its start until it has caught up, a voter asks the other voters where their logs end, and
-//! votes for no candidate whose log is behind one of theirs. If they know a later incarnation of this
-//! node than its directory does, it votes only once all of them have answered.
+//! Raft is safe only while every voter remembers what it has accepted, and a restored disk does
+//! not. So from its start until it has caught up, a voter asks the other voters where their logs
+//! end, and votes for no candidate whose log is behind one of theirs. If they know a later
+//! incarnation of this node than its directory does, it votes only once all of them have answered.
 
 use std::time::Duration;
 

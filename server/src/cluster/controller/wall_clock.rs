@@ -1,13 +1,14 @@
 //! Keeps a wrong wall clock from deleting anything.
 //!
 //! Times are kept as offsets from the monotonic clock. The trusted offset follows the wall clock's
-//! drift, but not its jumps. A jump is accepted once the other brokers agree with it, or once it has
-//! lasted an hour. Two bounds follow:
+//! drift, but not its jumps. A jump is accepted once the other brokers agree with it, or once it
+//! has lasted an hour. Two bounds follow:
 //!
-//! - The ceiling: expiry uses no time later than the trusted time, or than that of every other broker.
-//! - The floor: timestamps use no time earlier than the trusted time, or than that of every other broker.
+//! - The ceiling: expiry uses no time later than the trusted time, or than every peer's.
+//! - The floor: timestamps use no time earlier than the trusted time, or than every peer's.
 //!
-//! A broker without peers checks the clock at its start against the time that its last run recorded.
+//! A broker without peers checks the clock at its start against the time that its last run
+//! recorded.
 
 use std::rc::Rc;
 use std::sync::Arc;

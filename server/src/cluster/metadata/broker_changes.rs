@@ -1,7 +1,7 @@
 //! Applies the commands about a broker: registration, fencing, disk health and removal.
 //!
-//! Each may take the broker's replicas out of their ISRs. Where a rule differs by feature level, the
-//! rule of level 1 holds for as long as a broker of that level is registered.
+//! Each may take the broker's replicas out of their ISRs. Where a rule differs by feature level,
+//! the rule of level 1 holds for as long as a broker of that level is registered.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

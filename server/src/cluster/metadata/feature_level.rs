@@ -6,12 +6,16 @@
 //! only once the cluster has the level that introduced it. Stored commands are replayed at each
 //! start, so the rules of an earlier level stay in the code.
 //!
-//! | Level | Adds |
-//! |---|---|
-//! | 1 | The first release. |
-//! | 2 | The commands and calls marked "Level 2". A crashed replica needs a log comparison before it leads. Replicas that left the ISR are kept until the leader reports that it goes on without them. Calls between brokers carry the cluster id. Each start is recorded in the data directory. |
+//! Level 1 is the first release. Level 2 adds:
 //!
-//! To add a level: raise [`Registration::LEVEL`], add a row here, guard each use of what it adds
+//! - The commands and controller calls that are marked "Level 2".
+//! - A replica that has crashed leads only after a comparison of logs.
+//! - A replica that left the ISR is relied on until the leader reports that it goes on without it.
+//! - A reassignment removes a replica only once the target is in sync and has been checked.
+//! - Calls between brokers carry the cluster id.
+//! - Each start records its incarnation id in the data directory.
+//!
+//! To add a level: raise [`Registration::LEVEL`], describe it here, guard each use of what it adds
 //! with `level() >= N`, and add samples to the `tests/format.txt` files.
 
 use super::brokers::{Brokers, Registration};

@@ -1,4 +1,5 @@
-//! One snapshot of the metadata, like KRaft's `MetadataImage`. Clones share their topics and partitions.
+//! One snapshot of the metadata, like KRaft's `MetadataImage`. Clones share their topics and
+//! partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,8 +1,9 @@
-//! One partition's replicas, leader and in-sync replicas (ISR), and the rules for electing a leader.
+//! One partition's replicas, leader and in-sync replicas (ISR), and the rules for electing a
+//! leader.
 //!
-//! Every member of the ISR holds all records below the high watermark. A replica that leaves the ISR
-//! is remembered as departed, and the high watermark stands still until the leader reports that it
-//! goes on without that replica. The leader can do so only with an ISR of the minimum size. So a
+//! Every member of the ISR holds all records below the high watermark. A replica that leaves the
+//! ISR is remembered as departed, and the high watermark stands still until the leader reports that
+//! it goes on without that replica. The leader can do so only with an ISR of the minimum size. So a
 //! departed replica has been sent every committed record. This extends KIP-966's eligible leader
 //! replicas (ELR):
 //!

@@ -2,8 +2,8 @@
 //!
 //! Addresses get reused, so the node at a leader's address may belong to another cluster. Messages
 //! of the quorum and the controller carry the cluster id themselves. From feature level 2, every
-//! other head is wrapped as `WRAPPED, id, head`. A node of level 1 takes a wrapped head for one of an
-//! unknown version, and refuses it.
+//! other head is wrapped as `WRAPPED, id, head`. A node of level 1 takes a wrapped head for one of
+//! an unknown version, and refuses it.
 
 use std::cell::OnceCell;
 use std::rc::Rc;

@@ -136,7 +136,8 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(60);
 
-    /// Answers with its number and the records that it got, and never answers the controller's calls.
+    /// Answers with its number and the records that it got, and never answers the controller's
+    /// calls.
     async fn echo(mut stream: TcpStream, number: u32) {
         while let Ok(Some(frame)) = frame::read(&mut stream, 1 << 20).await {
             let id = request::peek(&frame).unwrap().correlation_id;

@@ -80,8 +80,8 @@ impl<M: StateMachine> Node<M> {
         })
     }
 
-    /// A leader is settled if every listed voter is an answering voter. Any other node is settled if
-    /// it is a member at its current address, and a leader has called it lately.
+    /// A leader is settled if every listed voter is an answering voter. Any other node is settled
+    /// if it is a member at its current address, and a leader has called it lately.
     fn is_settled(&self) -> bool {
         if self.raft.is_leader() {
             let voters = self.status().voters;

@@ -1,8 +1,8 @@
 //! `controller.quorum.force.alone`: one survivor becomes the quorum's only voter.
 //!
-//! The setting takes effect at the first start that has it, and not again until after a start without
-//! it. One write saves the new history, the command that removes the other brokers, and the note that
-//! the setting has taken effect. So a crash leaves all three or none.
+//! The setting takes effect at the first start that has it, and not again until after a start
+//! without it. One write saves the new history, the command that removes the other brokers, and the
+//! note that the setting has taken effect. So a crash leaves all three or none.
 
 use futures::future::join_all;
 
@@ -18,7 +18,8 @@ use super::stored::{
     Entry, LOG_FILE, LeaderId, LogFile, LogId, Membership, Payload, Recovery, Vote,
 };
 
-/// A recovery skips this many terms, so that no entry of the lost voters shares an id with a new one.
+/// A recovery skips this many terms, so that no entry of the lost voters shares an id with a new
+/// one.
 const RECOVERY_TERMS: u64 = 1_000_000;
 
 /// Returns whether this start has recovered the quorum.

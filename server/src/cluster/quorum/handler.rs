@@ -1,6 +1,7 @@
 //! Answers the requests of other nodes.
 //!
-//! A request that is meant for another node, or for another history of the log, never reaches openraft.
+//! A request that is meant for another node, or for another history of the log, never reaches
+//! openraft.
 
 use openraft::async_runtime::watch::WatchReceiver;
 use serde::Serialize;

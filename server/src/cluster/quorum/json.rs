@@ -29,20 +29,16 @@ impl Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        match out.is_human_readable() {
-            true => self.0.serialize(out),
-            false => self.0.get().serialize(out),
-        }
+        if out.is_human_readable() { self.0.serialize(out) } else { self.0.get().serialize(out) }
     }
 }
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let json = match input.is_human_readable() {
-            true => Box::deserialize(input)?,
-            false => {
-                RawValue::from_string(String::deserialize(input)?).map_err(D::Error::custom)?
-            }
+        let json = if input.is_human_readable() {
+            Box::deserialize(input)?
+        } else {
+            RawValue::from_string(String::deserialize(input)?).map_err(D::Error::custom)?
         };
         Ok(Self(json.into()))
     }

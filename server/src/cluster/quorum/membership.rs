@@ -1,8 +1,8 @@
 //! The leader's changes to the voters and observers (KIP-853), one change at a time.
 //!
 //! A node that asks to join becomes an observer. An observer becomes a voter once it has caught up,
-//! if its node id is in `controller.quorum.voters` and no voter has that id. A voter is removed only
-//! at an operator's request.
+//! if its node id is in `controller.quorum.voters` and no voter has that id. A voter is removed
+//! only at an operator's request.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -42,10 +42,10 @@ impl<M: StateMachine> Node<M> {
         let (voters, observers) = (silent_members(&voters, node), silent_members(&observers, node));
         if voters.is_empty() && observers.is_empty() {
             return Err(if is_known {
-                RemoveNodeError::Answering
+                RemoveNodeError::Answering(node)
             } else {
-                RemoveNodeError::Unknown
-            }(node));
+                RemoveNodeError::Unknown(node)
+            });
         }
         if !observers.is_empty() {
             self.change(Change::RemoveNodes(observers)).await?;
@@ -158,6 +158,6 @@ impl<M: StateMachine> Node<M> {
 
 /// The members with this node id that are not answering.
 fn silent_members(members: &[Member], node: i32) -> BTreeSet<Identity> {
-    let silent_members = members.iter().filter(|it| it.identity.node == node && !it.is_answering());
-    silent_members.map(|member| member.identity).collect()
+    let silent = members.iter().filter(|it| it.identity.node == node && !it.is_answering());
+    silent.map(|member| member.identity).collect()
 }

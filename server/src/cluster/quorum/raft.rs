@@ -1,6 +1,7 @@
 //! openraft's types, and their conversions from and to those of `stored` and `messages`.
 //!
-//! No type of openraft is ever serialized, so a new version of it can change no stored or sent byte.
+//! No type of openraft is ever serialized, so a new version of it can change no stored or sent
+//! byte.
 
 use openraft::EntryPayload;
 use openraft::raft::{

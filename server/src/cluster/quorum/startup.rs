@@ -1,4 +1,5 @@
-//! Starts a node's part in the quorum from its files. A start that could split the quorum is refused.
+//! Starts a node's part in the quorum from its files. A start that could split the quorum is
+//! refused.
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! When to send heartbeats, to stand for election and to take a snapshot.
 //!
 //! openraft's own ticker wakes the core many times a second, and ties a heartbeat's timeout to the
-//! interval between heartbeats. So the ticker is off, and these timers trigger openraft. Only liveness
-//! depends on them, never safety.
+//! interval between heartbeats. So the ticker is off, and these timers trigger openraft. Only
+//! liveness depends on them, never safety.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -67,7 +67,7 @@ impl<M: StateMachine> Node<M> {
                 biased;
                 changed = metrics_watch.changed() => if changed.is_err() { return },
                 () = self.send_heartbeat(), if is_leader && members > 1 => {}
-                () = self.stand_after_timeout(election_ms.clone()), if !is_leader && members > 0 => {
+                () = self.stand_when_due(election_ms.clone()), if !is_leader && members > 0 => {
                     election_ms = ELECTION_MS;
                 }
             }
@@ -81,15 +81,12 @@ impl<M: StateMachine> Node<M> {
 
     /// Waits until no leader has called for an election timeout, and asks for pre-votes. On an
     /// observer, openraft ignores the trigger.
-    async fn stand_after_timeout(&self, election_ms: Range<u64>) {
+    async fn stand_when_due(&self, election_ms: Range<u64>) {
         let timeout = Duration::from_millis(self.rng.borrow_mut().random_range(election_ms));
         let mut since = Instant::now();
         while since.elapsed() < timeout {
             sleep_until(since + timeout).await;
-            since = self
-                .last_leader_contact
-                .get()
-                .map_or(since, |last_leader_contact| last_leader_contact.max(since));
+            since = self.last_leader_contact.get().map_or(since, |contact| contact.max(since));
         }
         // While the last election's vote is being saved, a new election would only cancel it.
         let may_stand = self.vote_policy.get().allows(self.log.last());
