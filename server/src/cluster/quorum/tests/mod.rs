@@ -301,6 +301,20 @@ fn full_disk_holds_up_proposals_until_space_returns() {
 }
 
 #[test]
+fn voters_that_cannot_write_do_not_confirm_the_leader() {
+    simulate(async |world| {
+        three_that_said_a(&world).await;
+        let leader = world.leader(THREE).await;
+        for id in others(leader) {
+            world.disk(id).set_capacity(0);
+        }
+        let node = world.node(leader);
+        assert!(timeout(A_WHILE, node.propose(vec!["b".into()])).await.is_err());
+        assert_eq!(node.confirm_leadership().await, Err(NotLeader));
+    });
+}
+
+#[test]
 fn acknowledged_commands_survive_power_cuts_and_partitions() {
     simulate(async |world| {
         three_that_said_a(&world).await;
