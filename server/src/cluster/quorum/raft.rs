@@ -30,7 +30,7 @@ openraft::declare_raft_types!(
 pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 /// Standard Raft: a term has at most one leader.
 pub(super) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, Identity>;
-pub(super) type LogId = alias::LogIdOf<Types>;
+pub(super) type LogId = openraft::LogId<openraft::vote::leader_id_std::CommittedLeaderId<u64>>;
 pub(super) type Vote = openraft::Vote<LeaderId>;
 pub(super) type Entry = alias::EntryOf<Types>;
 pub(super) type Membership = openraft::Membership<Identity, Address>;
