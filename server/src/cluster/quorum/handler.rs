@@ -64,9 +64,14 @@ impl<M: StateMachine> Node<M> {
                 let entries = request.entries.iter().map(|entry| entry.log_id);
                 self.check_history(request.prev_log_id.into_iter().chain(entries))?;
                 self.note_leader_contact(cluster, request.vote);
-                encode_reply(
-                    self.raft.append_entries(request.into()).await.map(AppendResponse::from),
-                )
+                let pending_writes = self.log.pending_writes();
+                let result = self.raft.append_entries(request.into()).await;
+                // openraft answers a heartbeat without waiting for earlier entries. A node whose
+                // disk is stalled or full must fall silent, so that it counts towards no majority.
+                if matches!(result, Ok(Ok(_))) {
+                    pending_writes.await;
+                }
+                encode_reply(result.map(AppendResponse::from))
             }
             Call::Install(vote, snapshot) => {
                 self.note_leader_contact(cluster, vote);
@@ -81,10 +86,12 @@ impl<M: StateMachine> Node<M> {
                 Err(format!("node {} has just started, and waits for other voters", to.node))
             }
             Call::PreVote(request) => {
-                encode_reply(self.raft.pre_vote(request.into()).await.map(VoteResponse::from))
+                let request = request.into_raft(self.log.read(|log_file| log_file.vote));
+                encode_reply(self.raft.pre_vote(request).await.map(VoteResponse::from))
             }
             Call::Vote(request) => {
-                encode_reply(self.raft.vote(request.into()).await.map(VoteResponse::from))
+                let request = request.into_raft(self.log.read(|log_file| log_file.vote));
+                encode_reply(self.raft.vote(request).await.map(VoteResponse::from))
             }
             Call::Transfer(request) => {
                 let response = self.raft.handle_transfer_leader(request.into()).await;

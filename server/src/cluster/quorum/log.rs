@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::files::Files;
 use super::raft::{self, Types};
@@ -31,6 +31,9 @@ struct Shared {
     waiters: RefCell<Vec<Box<dyn FnOnce()>>>,
     has_waiters: Notify,
     is_writing: Cell<bool>,
+    /// How many waiters there have been, and how many of them have been served.
+    requested: Cell<u64>,
+    served: watch::Sender<u64>,
 }
 
 impl Log {
@@ -42,6 +45,8 @@ impl Log {
             waiters: RefCell::default(),
             has_waiters: Notify::new(),
             is_writing: Cell::new(false),
+            requested: Cell::new(0),
+            served: watch::Sender::new(0),
         });
         tokio::task::spawn_local(shared.clone().write(files));
         Self(shared)
@@ -80,8 +85,17 @@ impl Log {
         flushed.await.map_err(io::Error::other)
     }
 
+    /// Resolves once the writes that are pending at this call are done. It starts no write.
+    pub(super) fn pending_writes(&self) -> impl Future<Output = ()> + use<> {
+        let (requested, mut served) = (self.0.requested.get(), self.0.served.subscribe());
+        async move {
+            let _ = served.wait_for(|&served| served >= requested).await;
+        }
+    }
+
     fn after_write(&self, waiter: impl FnOnce() + 'static) {
         self.0.waiters.borrow_mut().push(Box::new(waiter));
+        self.0.requested.set(self.0.requested.get() + 1);
         self.0.has_waiters.notify_one();
     }
 }
@@ -91,7 +105,7 @@ impl Shared {
     async fn write(self: Rc<Self>, files: Files) {
         loop {
             self.has_waiters.notified().await;
-            let waiters = self.waiters.take();
+            let (waiters, requested) = (self.waiters.take(), self.requested.get());
             if waiters.is_empty() {
                 continue;
             }
@@ -100,6 +114,7 @@ impl Shared {
             self.is_writing.set(true);
             files.save(LOG_FILE, &contents).await;
             self.is_writing.set(false);
+            self.served.send_replace(requested);
             for waiter in waiters {
                 waiter();
             }

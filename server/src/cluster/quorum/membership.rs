@@ -16,6 +16,7 @@ use super::error::{NotLeader, RemoveNodeError};
 use super::identity::Identity;
 use super::node::Node;
 use super::raft::Membership;
+use super::role_watch::RoleWatch;
 use super::state_machine::StateMachine;
 use super::status::{Member, SILENCE_MAX, Status};
 use super::stored::Address;
@@ -93,12 +94,13 @@ impl<M: StateMachine> Node<M> {
     }
 
     pub(super) async fn maintain_membership(self: Rc<Self>) {
-        let mut metrics_watch = self.raft.server_metrics();
+        let mut roles = RoleWatch::new(self.raft.server_metrics());
         loop {
+            roles.latest();
             let has_more = self.raft.is_leader() && self.make_next_change().await;
             tokio::select! {
                 biased;
-                changed = metrics_watch.changed() => if changed.is_err() { return },
+                changed = roles.changed() => if changed.is_err() { return },
                 () = self.join_requested.notified() => {}
                 () = sleep(RETRY_PAUSE), if has_more => {}
             }

@@ -11,7 +11,7 @@
 //! - `discovery`: founding or joining a cluster
 //! - `membership`: the leader's changes to the voters and observers
 //! - `timers`: heartbeats, elections and snapshots
-//! - `node`, `status`: the state that those modules share, and what it reports
+//! - `node`, `role_watch`, `status`: the state that those modules share, and what it reports
 //! - `network`, `uploads`: calling other nodes
 //! - `state_machine`, `log`, `files`, `error`: the storage under openraft
 //! - `raft`: conversions between openraft's types and ours
@@ -31,6 +31,7 @@ mod messages;
 mod network;
 mod node;
 mod raft;
+mod role_watch;
 mod startup;
 mod state_machine;
 mod status;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
@@ -75,7 +75,11 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, to: Identity, address: &Address) -> Peer {
         self.addresses.members.borrow_mut().insert(to, address.clone());
-        Peer { network: self.clone(), to, link: None }
+        Peer { network: self.clone(), to, link: None, sends_heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, to: Identity, address: &Address) -> Peer {
+        Peer { sends_heartbeats: true, ..self.new_client(to, address).await }
     }
 }
 
@@ -84,6 +88,7 @@ pub(super) struct Peer {
     network: Network,
     to: Identity,
     link: Option<((ListenerRole, String), Rc<dyn Link>)>,
+    sends_heartbeats: bool,
 }
 
 impl Peer {
@@ -100,6 +105,19 @@ impl Peer {
         let request = Request::Call { to: self.to, cluster, call: Box::new(call) };
         call_peer(&**link, &request).await.map_err(Unreachable::from_string)
     }
+
+    /// openraft leaves it to the network to end a call at its deadline. Until then, a lost heartbeat
+    /// would hold up the next ones.
+    async fn call_by_deadline<T: DeserializeOwned>(
+        &mut self,
+        call: Call,
+        option: &RPCOption,
+    ) -> Result<T, Unreachable<Types>> {
+        match tokio::time::timeout(option.hard_ttl(), self.call(call)).await {
+            Ok(response) => response,
+            Err(elapsed) => Err(Unreachable::from_string(elapsed.to_string())),
+        }
+    }
 }
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
@@ -110,25 +128,40 @@ impl RaftNetworkV2<Types> for Peer {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> RpcResult<AppendEntriesResponse<Types>> {
-        Ok(self.call::<messages::AppendResponse>(Call::Append(request.into())).await?.into())
+        option: RPCOption,
+    ) -> RpcResult<AppendResult<Types>> {
+        let (prev, last) = (request.prev_log_id, request.last_log_id());
+        let call = Call::Append(request.into());
+        let response: messages::AppendResponse = if self.sends_heartbeats {
+            self.call_by_deadline(call, &option).await?
+        } else {
+            self.call(call).await?
+        };
+        match response.into_raft(prev, last) {
+            Some(result) => Ok(result),
+            None => {
+                Err(Unreachable::<Types>::from_string("the response does not fit the request")
+                    .into())
+            }
+        }
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> RpcResult<VoteResponse<Types>> {
-        Ok(self.call::<messages::VoteResponse>(Call::PreVote(request.into())).await?.into())
+        let call = Call::PreVote(request.into());
+        Ok(self.call_by_deadline::<messages::VoteResponse>(call, &option).await?.into())
     }
 
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> RpcResult<VoteResponse<Types>> {
-        Ok(self.call::<messages::VoteResponse>(Call::Vote(request.into())).await?.into())
+        let call = Call::Vote(request.into());
+        Ok(self.call_by_deadline::<messages::VoteResponse>(call, &option).await?.into())
     }
 
     async fn full_snapshot(
@@ -154,10 +187,10 @@ impl RaftNetworkV2<Types> for Peer {
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> RpcResult<TransferLeaderResponse<Types>> {
         let response: messages::TransferResponse =
-            self.call(Call::Transfer(request.into())).await?;
+            self.call_by_deadline(Call::Transfer(request.into()), &option).await?;
         Ok(response.map_err(Into::into))
     }
 }

@@ -17,6 +17,7 @@ use super::identity::Identity;
 use super::log::Log;
 use super::network::AddressBook;
 use super::raft::Types;
+use super::role_watch::RoleWatch;
 use super::state_machine::{Applier, StateMachine};
 use super::status::{Leader, Member, Status};
 use super::stored::{Address, LogId};
@@ -111,15 +112,15 @@ impl<M: StateMachine> Node<M> {
             term: metrics.current_term,
             committed: metrics.local_committed.map_or(0, |id| id.index),
             voters: membership.voter_ids().map(member).collect(),
-            observers: membership.learner_ids().map(member).collect(),
+            observers: membership.non_write_voter_ids().map(member).collect(),
         }
     }
 
     /// Publishes each change of leader or membership, and halts the node if openraft stops.
     pub(super) async fn publish_leader(self: Rc<Self>) {
-        let mut metrics_watch = self.raft.server_metrics();
+        let mut roles = RoleWatch::new(self.raft.server_metrics());
         loop {
-            let metrics = metrics_watch.borrow_watched().clone();
+            let metrics = roles.latest();
             self.addresses.learn(metrics.membership_config.membership());
             let leader = metrics.current_leader.map(|leader| Leader {
                 node: leader.node,
@@ -136,7 +137,7 @@ impl<M: StateMachine> Node<M> {
                 }
                 self.leader.send_replace(leader);
             }
-            if metrics_watch.changed().await.is_err() {
+            if roles.changed().await.is_err() {
                 break;
             }
         }

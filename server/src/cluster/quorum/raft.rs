@@ -5,7 +5,7 @@
 
 use openraft::EntryPayload;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderError,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderError,
     TransferLeaderRequest, VoteRequest, VoteResponse,
 };
 use openraft::rt::deterministic_rng::DeterministicRng;
@@ -155,25 +155,33 @@ impl From<messages::AppendRequest> for AppendEntriesRequest<Types> {
     }
 }
 
-impl From<AppendEntriesResponse<Types>> for messages::AppendResponse {
-    fn from(response: AppendEntriesResponse<Types>) -> Self {
-        match response {
-            AppendEntriesResponse::Success => Self::Success,
-            AppendEntriesResponse::PartialSuccess(id) => Self::PartialSuccess(id.map(Into::into)),
-            AppendEntriesResponse::Conflict => Self::Conflict,
-            AppendEntriesResponse::HigherVote(vote) => Self::HigherVote(vote.into()),
+impl From<AppendResult<Types>> for messages::AppendResponse {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(_) => Self::Success,
+            // The message has no place for a hint, so the leader searches by bisection.
+            Err(AppendError::Conflict { .. }) => Self::Conflict,
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
         }
     }
 }
 
-impl From<messages::AppendResponse> for AppendEntriesResponse<Types> {
-    fn from(response: messages::AppendResponse) -> Self {
-        use messages::AppendResponse::{Conflict, HigherVote, PartialSuccess, Success};
-        match response {
-            Success => Self::Success,
-            PartialSuccess(id) => Self::PartialSuccess(id.map(Into::into)),
-            Conflict => Self::Conflict,
-            HigherVote(vote) => Self::HigherVote(vote.into()),
+impl messages::AppendResponse {
+    /// Takes the request's `prev_log_id`, and the id with which the request ended. Returns `None`
+    /// if the response is impossible for that request.
+    pub(super) fn into_raft(
+        self,
+        prev: Option<LogId>,
+        last: Option<LogId>,
+    ) -> Option<AppendResult<Types>> {
+        match self {
+            Self::Success => Some(Ok(last)),
+            Self::PartialSuccess(id) => {
+                let id = id.map(LogId::from);
+                (prev..=last).contains(&id).then_some(Ok(id))
+            }
+            Self::Conflict => Some(Err(AppendError::Conflict { log_id: prev?, hint: None })),
+            Self::HigherVote(vote) => Some(Err(AppendError::HigherVote(vote.into()))),
         }
     }
 }
@@ -183,17 +191,20 @@ impl From<VoteRequest<Types>> for messages::VoteRequest {
         Self {
             vote: request.vote.into(),
             last_log_id: request.last_log_id.map(Into::into),
-            leadership_transfer: request.leadership_transfer,
+            leadership_transfer: request.leadership_transfer_from.is_some(),
         }
     }
 }
 
-impl From<messages::VoteRequest> for VoteRequest<Types> {
-    fn from(request: messages::VoteRequest) -> Self {
-        Self {
-            vote: request.vote.into(),
-            last_log_id: request.last_log_id.map(Into::into),
-            leadership_transfer: request.leadership_transfer,
+impl messages::VoteRequest {
+    /// openraft wants to know which leader has given up its lease, and the message says only that
+    /// one has. It is taken to be the leader of `own_vote`, the vote of the receiving node.
+    pub(super) fn into_raft(self, own_vote: Option<stored::Vote>) -> VoteRequest<Types> {
+        let transfer_from = own_vote.filter(|_| self.leadership_transfer);
+        VoteRequest {
+            vote: self.vote.into(),
+            last_log_id: self.last_log_id.map(Into::into),
+            leadership_transfer_from: transfer_from.map(Into::into),
         }
     }
 }

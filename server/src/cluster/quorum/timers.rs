@@ -1,19 +1,18 @@
 //! When to send heartbeats, to stand for election and to take a snapshot.
 //!
-//! openraft's own ticker wakes the core many times a second, and ties a heartbeat's timeout to the
-//! interval between heartbeats. So the ticker is off, and these timers trigger openraft. Only
-//! liveness depends on them, never safety.
+//! openraft ties a heartbeat's timeout to the interval between heartbeats, and knows nothing of the
+//! vote policy. So its own timers are off, and these trigger it. The timeouts affect only liveness.
 
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use rand::Rng;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::node::Node;
+use super::role_watch::RoleWatch;
 use super::state_machine::StateMachine;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(125);
@@ -23,7 +22,8 @@ const RPC_TIMEOUT_MS: u64 = 450;
 const LEASE_MS: u64 = 500;
 /// The election timeout. It is longer than the other voters' leases.
 const ELECTION_MS: Range<u64> = 550..850;
-/// The election timeout just after a start. Pre-vote keeps it from deposing a healthy leader.
+/// The election timeout just after a start. Pre-vote keeps it from deposing a healthy leader. A
+/// node that was following a leader starts with that leader's lease, so it skips this election.
 const FIRST_ELECTION_MS: Range<u64> = 50..350;
 /// Entries kept in memory behind the snapshot, so that a follower that lags a little needs no
 /// snapshot.
@@ -32,6 +32,8 @@ const ENTRIES_KEPT: u64 = 128;
 pub(super) fn config() -> Config {
     Config {
         enable_tick: false,
+        // Or openraft would stand on a timer of its own, regardless of the vote policy.
+        enable_elect: false,
         heartbeat_interval: RPC_TIMEOUT_MS - 1,
         election_timeout_min: RPC_TIMEOUT_MS,
         election_timeout_max: LEASE_MS,
@@ -51,12 +53,12 @@ pub(super) fn config() -> Config {
 
 impl<M: StateMachine> Node<M> {
     pub(super) async fn run_timers(self: Rc<Self>, is_only_voter: bool) {
-        let mut metrics_watch = self.raft.server_metrics();
+        let mut roles = RoleWatch::new(self.raft.server_metrics());
         let mut election_ms = if is_only_voter { 0..1 } else { FIRST_ELECTION_MS };
         let mut last_vote = None;
         loop {
             let (vote, is_leader, members) = {
-                let metrics = metrics_watch.borrow_watched();
+                let metrics = roles.latest();
                 (metrics.vote, metrics.state.is_leader(), metrics.membership_config.nodes().count())
             };
             // The first metrics only show what was loaded from disk, and no change of vote.
@@ -65,7 +67,7 @@ impl<M: StateMachine> Node<M> {
             }
             tokio::select! {
                 biased;
-                changed = metrics_watch.changed() => if changed.is_err() { return },
+                changed = roles.changed() => if changed.is_err() { return },
                 () = self.send_heartbeat(), if is_leader && members > 1 => {}
                 () = self.stand_when_due(election_ms.clone()), if !is_leader && members > 0 => {
                     election_ms = ELECTION_MS;
