@@ -1,11 +1,14 @@
 //! Why the broker did not do what it was asked, in terms that belong to no protocol.
+//!
+//! `kafka::error_codes` and `http::failure` translate these errors. The messages reach clients.
 
 use flushline_records::batch::BatchError;
 use serde::{Deserialize, Serialize};
 
 /// What an ACL or a denial is about, with Kafka's `ResourceType` numbers.
 ///
-/// The metadata stores a variant by its name, and commands carry its position.
+/// Stored metadata has a variant's name, and messages between nodes have its position. So never
+/// rename or reorder the variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Resource {
     Topic = 2,
@@ -32,7 +35,7 @@ pub(crate) enum ApiError {
     #[error("this broker deletes no topics; start it with delete.topic.enable=true")]
     DeletionDisabled,
     #[error("records are deleted only from a topic whose cleanup.policy includes delete")]
-    KeptByPolicy,
+    DeletePolicyMissing,
     #[error("the request names {0} twice")]
     Repeated(String),
     #[error("the topic has changed meanwhile; try again")]
@@ -69,7 +72,7 @@ pub(crate) enum ApiError {
     NoController,
     #[error("there is no broker {0}")]
     UnknownBroker(i32),
-    /// A change of the cluster that its state does not allow.
+    /// The cluster's present state does not allow the change.
     #[error("{0}")]
     Conflict(String),
     #[error("this broker does not lead the partition; refresh the metadata")]
@@ -112,9 +115,9 @@ pub(crate) enum ApiError {
     #[error("the leader epoch is newer than this broker's")]
     UnknownEpoch,
     #[error("a transactional batch needs acks=all")]
-    WeakAcks,
+    TransactionNeedsAllAcks,
     #[error("the transaction's coordinator cannot be asked about the batch now; try again")]
-    Unvouched,
+    TransactionUnverified,
     #[error("{0}")]
     NotAborted(&'static str),
     #[error("the producer has ended a transaction since; describe the partition's producers again")]
@@ -136,9 +139,9 @@ pub(crate) enum ApiError {
     UnknownMechanism,
     #[error("{0}")]
     Limit(String),
-    /// What another node said, or why it said nothing.
+    /// The error of a call that was forwarded to a partition's leader, or why that call failed.
     #[error("{message}")]
-    Relayed { message: Box<str>, is_retriable: bool },
+    Forwarded { message: Box<str>, is_retriable: bool },
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]
@@ -146,7 +149,7 @@ pub(crate) enum ApiError {
 }
 
 impl ApiError {
-    /// The indexes of the records for which a batch was refused.
+    /// The indexes of the records for which a batch was rejected.
     pub(crate) fn records(&self) -> &[i32] {
         match self {
             Self::KeylessRecords(records) | Self::InvalidTimestamp { records, .. } => records,
@@ -154,13 +157,13 @@ impl ApiError {
         }
     }
 
-    /// Whether the cluster mends it by itself, so that the same request may succeed later.
+    /// Whether the cluster recovers from the cause by itself, so that the same request may succeed later.
     pub(crate) fn is_retriable(&self) -> bool {
         use ApiError::*;
         matches!(
             self,
             NotLeader
-                | Relayed { is_retriable: true, .. }
+                | Forwarded { is_retriable: true, .. }
                 | NoLeader
                 | EndUnknown
                 | TooFewReplicas

@@ -1,7 +1,7 @@
 //! A request's body as a series of small, decompressed pieces.
 //!
-//! It is refused as soon as it is known to be too large, as sent or decompressed. A sender that
-//! holds memory without filling it makes way for those who wait.
+//! A body is rejected as soon as it is known to be too large, as sent or decompressed. A client that
+//! holds memory without filling it is rejected too, if others wait for that memory.
 
 use std::io::{self, Write};
 use std::mem::take;
@@ -16,25 +16,30 @@ use zstd::stream::{raw, zio};
 
 use super::failure::{Failure, Status};
 use super::media::Encoding;
-use super::pace::Pace;
-use crate::services::{Allowance, Session};
+use super::time_slice::TimeSlice;
+use crate::config::Settings;
+use crate::quota::memory::Pool;
+use crate::services::MemoryReservation;
 
-/// The silence that is borne while others wait, and the pace that must be kept after it.
+/// How long a client may be silent while others wait for memory, and the rate that it must keep up
+/// afterwards.
 const GRACE: Duration = Duration::from_secs(2);
 const CONTENDED_BYTES_PER_SECOND_MIN: f64 = 262_144.0;
-/// The pace that must be kept at any time, after `http.timeout.ms`.
+/// The rate that a client must always keep up, after `http.timeout.ms`.
 const BYTES_PER_SECOND_MIN: f64 = 1024.0;
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// 8 MiB, the most that RFC 9659 lets a sender of HTTP use.
 const ZSTD_WINDOW_LOG_MAX: u32 = 23;
 /// A decoder's tables and buffers, without zstd's window.
 const DECODER_BYTES: usize = 256 << 10;
-/// What each piece costs beside its bytes, in bytes of parsing.
+/// The fixed cost of a piece, as the number of bytes that could be parsed in that time.
 const PIECE_WORK_BYTES: usize = 4 << 10;
 
 pub(super) struct Body<'a> {
-    session: &'a Session,
+    settings: &'a Settings,
+    /// The memory for records, from which the request has its reservation.
+    pool: &'a Pool,
     incoming: &'a mut Incoming,
     encoding: Option<Encoding>,
     /// Made for the first compressed byte, and dropped after the last.
@@ -46,7 +51,7 @@ pub(super) struct Body<'a> {
     announced: Instant,
     /// When the first piece was asked for.
     granted: Option<Instant>,
-    pace: Pace,
+    time_slice: TimeSlice,
 }
 
 enum Decoder {
@@ -56,30 +61,32 @@ enum Decoder {
 
 impl<'a> Body<'a> {
     pub(super) fn new(
-        session: &'a Session,
+        settings: &'a Settings,
+        pool: &'a Pool,
         incoming: &'a mut Incoming,
         encoding: Option<Encoding>,
     ) -> Result<Self, Failure> {
         // A document and the batches made from it must fit side by side.
-        let affordable = session.memory().records.capacity() / 3;
+        let affordable = pool.capacity() / 3;
         let body = Self {
-            session,
+            settings,
+            pool,
             incoming,
             encoding,
             decoder: None,
             undecoded: Bytes::new(),
-            bytes_max: session.settings().request_bytes_max.min(affordable),
+            bytes_max: settings.request_bytes_max.min(affordable),
             sent_bytes: 0,
             plain_bytes: 0,
             announced: Instant::now(),
             granted: None,
-            pace: Pace::default(),
+            time_slice: TimeSlice::default(),
         };
         body.check_size(body.stated_bytes().unwrap_or(0))?;
         Ok(body)
     }
 
-    /// Its decompressed size, if the head gives that away. Ask before reading.
+    /// Its decompressed size, if the headers determine it. Call this before reading.
     pub(super) fn known_bytes(&self) -> Option<usize> {
         self.stated_bytes().filter(|_| self.encoding.is_none())
     }
@@ -94,7 +101,10 @@ impl<'a> Body<'a> {
     }
 
     /// The next piece, which may be empty, or nothing at the end.
-    pub(super) async fn next(&mut self, memory: &mut Allowance) -> Result<Option<Bytes>, Failure> {
+    pub(super) async fn next(
+        &mut self,
+        memory: &mut MemoryReservation,
+    ) -> Result<Option<Bytes>, Failure> {
         let piece = match self.encoding {
             None => self.receive(memory).await?,
             Some(encoding) => self.decode(encoding, memory).await?,
@@ -102,21 +112,24 @@ impl<'a> Body<'a> {
         let bytes = piece.as_ref().map_or(0, Bytes::len);
         if self.encoding == Some(Encoding::Zstd) {
             let unused_window = (1_usize << ZSTD_WINDOW_LOG_MAX).saturating_sub(self.plain_bytes);
-            memory.spend(bytes.min(unused_window)).await?;
+            memory.charge(bytes.min(unused_window)).await?;
         }
         self.plain_bytes += bytes;
         self.check_size(self.plain_bytes)?;
         Ok(piece)
     }
 
-    /// All of it.
-    pub(super) async fn whole(mut self, memory: &mut Allowance) -> Result<Vec<u8>, Failure> {
+    /// The whole body, decompressed.
+    pub(super) async fn whole(
+        mut self,
+        memory: &mut MemoryReservation,
+    ) -> Result<Vec<u8>, Failure> {
         let mut whole = Vec::new();
-        memory.widen(&mut whole, self.known_bytes().unwrap_or(0)).await?;
+        memory.grow_buffer(&mut whole, self.known_bytes().unwrap_or(0)).await?;
         while let Some(piece) = self.next(memory).await? {
-            memory.widen(&mut whole, piece.len()).await?;
+            memory.grow_buffer(&mut whole, piece.len()).await?;
             whole.extend_from_slice(&piece);
-            self.pace.after(PIECE_WORK_BYTES + piece.len() / 4).await;
+            self.time_slice.after(PIECE_WORK_BYTES + piece.len() / 4).await;
         }
         Ok(whole)
     }
@@ -124,7 +137,7 @@ impl<'a> Body<'a> {
     async fn decode(
         &mut self,
         encoding: Encoding,
-        memory: &mut Allowance,
+        memory: &mut MemoryReservation,
     ) -> Result<Option<Bytes>, Failure> {
         let undecodable = |error| {
             Failure::invalid(format!(
@@ -147,28 +160,28 @@ impl<'a> Body<'a> {
         let decoder = match &mut self.decoder {
             Some(decoder) => decoder,
             None => {
-                memory.spend(DECODER_BYTES).await?;
+                memory.charge(DECODER_BYTES).await?;
                 self.decoder.insert(Decoder::new(encoding).map_err(undecodable)?)
             }
         };
         let (used, piece) = decoder.step(&self.undecoded).map_err(undecodable)?;
         self.undecoded.advance(used);
-        self.pace.after(PIECE_WORK_BYTES + used + piece.len()).await;
+        self.time_slice.after(PIECE_WORK_BYTES + used + piece.len()).await;
         Ok(Some(piece))
     }
 
     /// The next bytes as they were sent.
-    async fn receive(&mut self, memory: &Allowance) -> Result<Option<Bytes>, Failure> {
-        let (pool, wait_max) =
-            (&self.session.memory().records, self.session.settings().http_timeout);
+    async fn receive(&mut self, memory: &MemoryReservation) -> Result<Option<Bytes>, Failure> {
+        let (pool, wait_max) = (self.pool, self.settings.http_timeout);
         let _filling = pool.filling(memory.reserved_bytes());
         let asked = Instant::now();
         let granted = *self.granted.get_or_insert(asked);
-        let earned = |pace: f64| Duration::from_secs_f64(self.sent_bytes as f64 / pace);
+        let earned = |rate: f64| Duration::from_secs_f64(self.sent_bytes as f64 / rate);
         let deadline = asked.min(granted + earned(BYTES_PER_SECOND_MIN)) + wait_max;
-        // The grace runs while a request queues for memory, so a queue of stalled ones is short work.
+        // The grace period starts before the wait for memory, so a queue of stalled requests clears
+        // quickly.
         let overdue = (self.announced + GRACE)
-            .max(granted + LOOK_INTERVAL + earned(CONTENDED_BYTES_PER_SECOND_MIN))
+            .max(granted + POLL_INTERVAL + earned(CONTENDED_BYTES_PER_SECOND_MIN))
             .min(asked + GRACE);
 
         let mut now = asked;
@@ -181,8 +194,8 @@ impl<'a> Body<'a> {
                 let message = "the body came slowly while others waited for memory; try again";
                 return Err(Failure::new(Status::Overloaded, message));
             }
-            let look = overdue.max(now + LOOK_INTERVAL).min(deadline);
-            match timeout(look - now, self.incoming.frame()).await {
+            let next_check = overdue.max(now + POLL_INTERVAL).min(deadline);
+            match timeout(next_check - now, self.incoming.frame()).await {
                 Ok(Some(frame)) => break frame,
                 Ok(None) => return Ok(None),
                 Err(_) => now = Instant::now(),
@@ -204,7 +217,7 @@ impl<'a> Body<'a> {
         if bytes <= self.bytes_max {
             return Ok(());
         }
-        let is_set = self.bytes_max == self.session.settings().request_bytes_max;
+        let is_set = self.bytes_max == self.settings.request_bytes_max;
         let setting = if is_set { "socket.request.max.bytes" } else { "memory.budget.bytes" };
         let message = format!(
             "the body has more than {} bytes, as sent or decompressed; split it, or raise {setting}",

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::cursor::{Cursor, cause, unquote};
-use super::failure::{Failure, Status};
-use super::ingest::{Intake, first_failure};
+use super::failure::{Failure, Status, first_failure};
 use super::jackson;
 use super::media::Format;
+use super::record_sink::RecordSink;
 use super::reply::{self, Reply};
-use crate::services::{Delivery, Record, Session};
+use crate::quota::memory::Memory;
+use crate::services::{BatchResult, Record};
 
 const REPLY_TYPE: &str = "application/vnd.kafka.v2+json";
 /// The reply is written in one go, and may be thirty times the size of the request.
@@ -49,9 +50,9 @@ struct Answer<'a> {
 }
 
 struct Entries<'a> {
-    /// Of each record's batch among the deliveries.
-    places: &'a [u32],
-    deliveries: &'a [Delivery],
+    /// For each record, the position of its batch in `results`.
+    positions: &'a [u32],
+    results: &'a [BatchResult],
 }
 
 #[derive(Serialize)]
@@ -62,46 +63,47 @@ struct Entry {
     error: Option<&'static str>,
 }
 
-/// The place of each record's batch.
+/// Adds the envelope's records to `sink`, and returns the position of each record's batch.
 pub(super) async fn read(
     text: &[u8],
     format: Format,
-    intake: &mut Intake<'_>,
+    sink: &mut RecordSink<'_>,
 ) -> Result<Vec<u32>, Failure> {
-    let mut cursor = Cursor::new(text, intake.value_bytes_max());
-    let mut places = Vec::new();
+    let mut cursor = Cursor::new(text, sink.value_bytes_max());
+    let mut positions = Vec::new();
     let mut envelope = cursor.object().ok_or_else(|| cursor.expected(r#"{"records": [...]}"#))?;
     while let Some(name) = cursor.member(&mut envelope)? {
         if name != "records" {
-            intake.note_work(name.len() + cursor.value()?.len()).await;
+            sink.note_work(name.len() + cursor.value()?.len()).await;
             continue;
         }
         let mut records = cursor.array().ok_or_else(|| cursor.expected("an array of records"))?;
         while cursor.has_item(&mut records)? {
-            if places.len() == RECORDS_MAX {
+            if positions.len() == RECORDS_MAX {
                 let message = format!("send at most {RECORDS_MAX} records in one request");
                 return Err(Failure::new(Status::TooLarge, message));
             }
             let item = cursor.value()?;
-            intake.note_work(2 * item.len()).await;
-            intake.memory().spend(2 * size_of::<u32>()).await?;
-            places
-                .push(add(item, format, intake).await.map_err(|flaw| cursor.locate(flaw))? as u32);
+            sink.note_work(2 * item.len()).await;
+            sink.memory().charge(2 * size_of::<u32>()).await?;
+            positions.push(
+                add(item, format, sink).await.map_err(|failure| cursor.locate(failure))? as u32,
+            );
         }
-        intake.note_work(0).await;
+        sink.note_work(0).await;
     }
     if cursor.peek().is_some() {
         return Err(cursor.expected("nothing after the object"));
     }
-    if places.is_empty() {
+    if positions.is_empty() {
         return Err(Failure::invalid(
             r#"there are no records; send {"records": [{"value": ...}]}"#,
         ));
     }
-    Ok(places)
+    Ok(positions)
 }
 
-async fn add(item: &str, format: Format, intake: &mut Intake<'_>) -> Result<usize, Failure> {
+async fn add(item: &str, format: Format, sink: &mut RecordSink<'_>) -> Result<usize, Failure> {
     if !item.starts_with('{') {
         return Err(Failure::invalid(r#"invalid record: expected {"value": ...}"#));
     }
@@ -113,7 +115,7 @@ async fn add(item: &str, format: Format, intake: &mut Intake<'_>) -> Result<usiz
         Some(json) if format == Format::ConfluentJson => Some(jackson::respell(&json)?.into()),
         other => other,
     };
-    intake.add(Record { partition, key: key.as_deref(), value: value.as_deref() }).await
+    sink.add(Record { partition, key: key.as_deref(), value: value.as_deref() }).await
 }
 
 fn bytes_of(field: &RawValue, format: Format) -> Result<Cow<'_, [u8]>, Failure> {
@@ -128,35 +130,36 @@ fn bytes_of(field: &RawValue, format: Format) -> Result<Cow<'_, [u8]>, Failure> 
 }
 
 pub(super) async fn store(
-    session: &Session,
-    intake: Intake<'_>,
-    places: &[u32],
+    memory: &Memory,
+    sink: RecordSink<'_>,
+    positions: &[u32],
 ) -> Result<Reply, Failure> {
-    // Once the records are stored, it is too late to refuse.
-    let reply_bytes = places.len() * ENTRY_BYTES_MAX + 1024;
-    let memory = reply::reserve(session, reply_bytes)?;
-    let deliveries = &intake.into_parcel().store().await;
-    let failure = first_failure(deliveries);
+    // Reserve first: once the records are stored, the request must not fail for lack of memory.
+    let reply_bytes = positions.len() * ENTRY_BYTES_MAX + 1024;
+    let permit = reply::reserve(memory, reply_bytes)?;
+    let (accumulator, _) = sink.finish();
+    let results = &accumulator.store().await;
+    let failure = first_failure(results);
     let status = failure.as_ref().map(|failure| failure.status);
-    let offsets = Entries { places, deliveries };
+    let offsets = Entries { positions, results };
     let answer = Answer { failure, offsets, key_schema_id: (), value_schema_id: () };
     let mut json = Vec::with_capacity(reply_bytes);
     serde_json::to_writer(&mut json, &answer).expect("writing to memory");
-    Ok(Reply::of_json(status, json).typed(REPLY_TYPE).holding(memory))
+    Ok(Reply::of_json(status, json).typed(REPLY_TYPE).holding(permit))
 }
 
 impl Serialize for Entries<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let start = |delivery: &Delivery| match &delivery.base_offset {
-            Ok(offset) => Ok((delivery.partition, offset.get())),
-            Err(refusal) if Failure::from(refusal.clone()).status.may_pass() => {
+        let start = |result: &BatchResult| match &result.base_offset {
+            Ok(offset) => Ok((result.partition, offset.get())),
+            Err(error) if Failure::from(error.clone()).status.is_retriable() => {
                 Err(RETRIABLE_ERROR)
             }
             Err(_) => Err(LASTING_ERROR),
         };
-        let mut next: Vec<_> = self.deliveries.iter().map(start).collect();
-        serializer.collect_seq(self.places.iter().map(|&place| {
-            let (this, next) = (next[place as usize], &mut next[place as usize]);
+        let mut next: Vec<_> = self.results.iter().map(start).collect();
+        serializer.collect_seq(self.positions.iter().map(|&position| {
+            let (this, next) = (next[position as usize], &mut next[position as usize]);
             *next = this.map(|(partition, offset)| (partition, offset + 1));
             let (partition, offset) = this.ok().unzip();
             let error = this.is_err().then_some("not acknowledged");
@@ -169,10 +172,13 @@ impl Serialize for Entries<'_> {
 fn each_record_gets_its_own_offset_or_error() {
     use crate::api_error::ApiError;
 
-    let stored =
-        Delivery { partition: 3, records: 2, base_offset: Ok(flushline_records::Offset::new(7)) };
-    let failed = Delivery { partition: 1, records: 1, base_offset: Err(ApiError::Stopping) };
-    let entries = Entries { places: &[0, 1, 0], deliveries: &[stored, failed] };
+    let stored = BatchResult {
+        partition: 3,
+        records: 2,
+        base_offset: Ok(flushline_records::Offset::new(7)),
+    };
+    let failed = BatchResult { partition: 1, records: 1, base_offset: Err(ApiError::Stopping) };
+    let entries = Entries { positions: &[0, 1, 0], results: &[stored, failed] };
     let expected = serde_json::json!([
         {"partition": 3, "offset": 7, "error_code": null, "error": null},
         {"partition": null, "offset": null, "error_code": 50003, "error": "not acknowledged"},

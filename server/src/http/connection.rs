@@ -1,4 +1,4 @@
-//! One client's connection: a request at a time, for as long as the client keeps up.
+//! Serves one client's connection, one request at a time, for as long as the client keeps up.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -18,9 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::reply::Reply;
+use super::routes;
 use crate::quota::memory::Permit;
 use crate::security::Authenticator;
-use crate::services::Session;
+use crate::services::{Connection, Services};
 
 /// The most that a connection reads at a time, and so the limit on a request's head.
 const READ_BUFFER_BYTES_MAX: usize = 64 << 10;
@@ -29,13 +30,15 @@ const WRITE_GRACE: Duration = Duration::from_secs(5);
 /// How long input is discarded after the last reply; closing over unread input would reset the
 /// connection, and could take that reply with it. Many clients read only once they have sent all.
 const LINGER: Duration = Duration::from_millis(100);
-const LINGER_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const LINGER_AFTER_ERROR: Duration = Duration::from_secs(10);
 
-struct Connection<'a> {
-    session: &'a Session,
-    gate: &'a Authenticator,
-    /// Since when it has been the client's turn: to take a reply, then to send the next head.
+struct HttpConnection<'a> {
+    services: &'a Services,
+    connection: &'a Connection,
+    authenticator: &'a Authenticator,
+    /// Since when the broker has waited for the client to read a reply and send its next request.
     waiting_since: Cell<Option<Instant>>,
+    /// Alive while the latest reply holds memory.
     reply_memory: RefCell<Weak<Permit>>,
     has_unread_body: Cell<bool>,
 }
@@ -44,23 +47,25 @@ struct Connection<'a> {
 /// is still answered.
 pub(crate) async fn serve(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    session: &Session,
-    gate: &Authenticator,
+    services: &Services,
+    connection: &Connection,
+    authenticator: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
-    let connection = Connection {
-        session,
-        gate,
+    let http = HttpConnection {
+        services,
+        connection,
+        authenticator,
         waiting_since: Cell::new(Some(Instant::now())),
         reply_memory: RefCell::default(),
         has_unread_body: Cell::new(false),
     };
     tokio::select! {
         biased;
-        () = connection.exchange(&mut stream, stop) => {}
-        () = connection.stalled() => return,
+        () = http.exchange(&mut stream, stop) => {}
+        () = http.stalled() => return,
     }
-    let linger = if connection.has_unread_body.get() { LINGER_AFTER_REFUSAL } else { LINGER };
+    let linger = if http.has_unread_body.get() { LINGER_AFTER_ERROR } else { LINGER };
     let _ = timeout(linger, async {
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
@@ -68,7 +73,7 @@ pub(crate) async fn serve(
     .await;
 }
 
-impl Connection<'_> {
+impl HttpConnection<'_> {
     async fn exchange(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -83,7 +88,7 @@ impl Connection<'_> {
             tokio::select! {
                 biased;
                 () = stop => {}
-                () = self.session.dismissal() => {}
+                () = self.services.metadata.clients_should_leave() => {}
             }
         };
         let outcome = tokio::select! {
@@ -97,8 +102,8 @@ impl Connection<'_> {
         if let Err(error) = outcome
             && error.is_parse()
         {
-            self.session.metrics().connections_dropped_total.increment(1);
-            self.session.complain(format_args!("closing the HTTP connection: {error}"));
+            self.services.metrics().connections_dropped_total.increment(1);
+            self.warn(format_args!("closing the HTTP connection: {error}"));
         }
     }
 
@@ -106,12 +111,13 @@ impl Connection<'_> {
         self.waiting_since.set(None);
         let (head, mut body) = request.into_parts();
         let answer =
-            super::answer(self.session, self.gate, Request::from_parts(head, &mut body)).await;
+            routes::answer(self.services, self.connection, self.authenticator, head, &mut body)
+                .await;
         if let Err(failure) = &answer {
-            // A shipper may drop its data without a word.
+            // A log shipper may drop its data silently after an error, so the broker logs it.
             let (status, message) = (failure.status.http(), &failure.message);
             let line = failure.line.map(|line| format!(", line {line}")).unwrap_or_default();
-            self.session.complain(format_args!("HTTP {status}{line}: {message:.300}"));
+            self.warn(format_args!("HTTP {status}{line}: {message:.300}"));
         }
         let is_cut_short = answer.is_err() && !body.is_end_stream();
         let (mut response, memory) = answer.unwrap_or_else(Reply::from).into_response();
@@ -119,7 +125,7 @@ impl Connection<'_> {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
 
-        let metrics = self.session.metrics();
+        let metrics = self.services.metrics();
         metrics.http_requests_total.increment(1);
         if !response.status().is_success() {
             metrics.http_errors_total.increment(1);
@@ -130,16 +136,20 @@ impl Connection<'_> {
         response
     }
 
-    /// Ends once the client has had its turn for `http.timeout.ms`, or a quarter longer, or keeps
-    /// memory from others by not reading.
+    fn warn(&self, message: std::fmt::Arguments) {
+        self.services.client_log.warn(self.connection.info().client_address, message);
+    }
+
+    /// Returns once the broker has waited on the client for `http.timeout.ms`, or a quarter longer.
+    /// Returns sooner if an unread reply holds memory that others need.
     async fn stalled(&self) {
-        let wait_max = self.session.settings().http_timeout;
+        let wait_max = self.services.settings.http_timeout;
         loop {
             sleep(WRITE_GRACE.min(wait_max / 4)).await;
             let Some(waited) = self.waiting_since.get().map(|since| since.elapsed()) else {
                 continue;
             };
-            let pool = &self.session.memory().responses;
+            let pool = &self.services.memory.responses;
             let is_needed = pool.is_short() || pool.free_bytes() < pool.capacity() / 4;
             let holds_memory = self.reply_memory.borrow().strong_count() > 0;
             if waited >= wait_max || waited >= WRITE_GRACE && holds_memory && is_needed {

@@ -115,6 +115,21 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// The key in the member `field` of a valid `record`. A null is no key.
+pub(super) fn key_of<'a>(record: &'a [u8], field: &[u8]) -> Result<Option<Cow<'a, str>>, Failure> {
+    let mut cursor = Cursor::new(record, usize::MAX);
+    if let Some(mut object) = cursor.object() {
+        while let Some(name) = cursor.member(&mut object)? {
+            let value = cursor.value()?;
+            if name.as_bytes() == field {
+                return (value != "null").then(|| unquote(value)).transpose();
+            }
+        }
+    }
+    let field = String::from_utf8_lossy(field);
+    Err(Failure::invalid(format!("the record has no field \"{field:.80}\" to take its key from")))
+}
+
 /// The text of a string, or any other value as it was written.
 pub(super) fn unquote(value: &str) -> Result<Cow<'_, str>, Failure> {
     match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

@@ -1,5 +1,7 @@
-//! Why a request failed, and its status. Shippers retry after 429 and 5xx and drop their data
-//! after other errors, so a fault that may pass never gets one of those others.
+//! Why a request failed, and its status.
+//!
+//! Log shippers retry after 429 and 5xx, and drop their data after any other error. So an error that
+//! is worth a retry always gets one of those statuses.
 
 use flushline_engine::Error;
 use flushline_records::batch::BatchError;
@@ -7,7 +9,7 @@ use hyper::StatusCode;
 use serde::Serialize;
 
 use crate::api_error::ApiError;
-use crate::services::{Shortage, Unfit};
+use crate::services::{BatchResult, InvalidRecord, ReservationError};
 
 /// Each with its `error_code`, which begins with its HTTP status. Those of five digits are the
 /// Confluent REST Proxy's.
@@ -42,7 +44,7 @@ impl Status {
             .expect("each code begins with a status")
     }
 
-    pub(super) fn may_pass(self) -> bool {
+    pub(super) fn is_retriable(self) -> bool {
         matches!(self, Self::Overloaded | Self::Unavailable)
     }
 }
@@ -52,7 +54,7 @@ pub(super) struct Failure {
     #[serde(rename = "error_code")]
     pub(super) status: Status,
     pub(super) message: String,
-    /// Of the decompressed body, from 1.
+    /// The line of the decompressed body, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) line: Option<usize>,
 }
@@ -72,8 +74,8 @@ impl Failure {
 }
 
 impl From<ApiError> for Failure {
-    fn from(refusal: ApiError) -> Self {
-        let status = match &refusal {
+    fn from(error: ApiError) -> Self {
+        let status = match &error {
             ApiError::UnknownPartition => {
                 return Self::new(Status::NoTopic, "this broker has no such topic");
             }
@@ -88,28 +90,41 @@ impl From<ApiError> for Failure {
             ApiError::Log(_) | ApiError::Outdated => Status::Unavailable,
             // The topic is created once enough brokers have joined.
             ApiError::InvalidReplicationFactor(_) => Status::Unavailable,
-            passing if passing.is_retriable() => Status::Unavailable,
+            error if error.is_retriable() => Status::Unavailable,
             _ => Status::Invalid,
         };
-        Self::new(status, refusal)
+        Self::new(status, error)
     }
 }
 
-impl From<Shortage> for Failure {
-    fn from(shortage: Shortage) -> Self {
+impl From<ReservationError> for Failure {
+    fn from(shortage: ReservationError) -> Self {
         match shortage {
-            Shortage::Passing => Self::new(Status::Overloaded, shortage),
-            Shortage::Lasting(_) => Self::new(Status::TooLarge, shortage),
+            ReservationError::Busy => Self::new(Status::Overloaded, shortage),
+            ReservationError::ExceedsPool(_) => Self::new(Status::TooLarge, shortage),
         }
     }
 }
 
-impl From<Unfit> for Failure {
-    fn from(unfit: Unfit) -> Self {
-        match unfit {
-            Unfit::TooLarge(_) => Self::new(Status::TooLarge, unfit),
-            Unfit::Keyless => Self::invalid(unfit),
-            Unfit::NoSuchPartition { .. } => Self::new(Status::NoPartition, unfit),
+impl From<InvalidRecord> for Failure {
+    fn from(invalid: InvalidRecord) -> Self {
+        match invalid {
+            InvalidRecord::TooLarge(_) => Self::new(Status::TooLarge, invalid),
+            InvalidRecord::Keyless => Self::invalid(invalid),
+            InvalidRecord::NoSuchPartition { .. } => Self::new(Status::NoPartition, invalid),
         }
     }
+}
+
+/// The failure of the first batch that was not stored, if any.
+pub(super) fn first_failure(results: &[BatchResult]) -> Option<Failure> {
+    results.iter().find_map(|result| {
+        let failure = match result.base_offset.clone().err()? {
+            // The topic was deleted meanwhile, and the next request may create it again.
+            ApiError::UnknownPartition => Failure::from(ApiError::Outdated),
+            error => error.into(),
+        };
+        let message = format!("partition {}: {}", result.partition, failure.message);
+        Some(Failure { message, ..failure })
+    })
 }

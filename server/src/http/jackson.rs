@@ -1,6 +1,6 @@
 //! Writes JSON as Jackson does, and so as the Confluent REST Proxy stores a key.
 //!
-//! A key's bytes choose its partition and its fate in compaction, so all spellings of one JSON
+//! A key's bytes decide its partition and what compaction keeps, so all spellings of one JSON
 //! value must give the same bytes, and those that the proxy would have given.
 
 use std::fmt::Write;

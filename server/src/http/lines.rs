@@ -7,11 +7,11 @@ use serde_json::value::RawValue;
 use super::body::Body;
 use super::cursor::cause;
 use super::failure::Failure;
-use super::ingest::Intake;
 use super::media::{Format, text_start};
+use super::record_sink::RecordSink;
 
 struct Lines<'a, 'b> {
-    intake: &'a mut Intake<'b>,
+    sink: &'a mut RecordSink<'b>,
     format: Format,
     number: usize,
 }
@@ -19,11 +19,11 @@ struct Lines<'a, 'b> {
 pub(super) async fn read(
     mut body: Body<'_>,
     format: Format,
-    intake: &mut Intake<'_>,
+    sink: &mut RecordSink<'_>,
 ) -> Result<(), Failure> {
-    let mut lines = Lines { intake, format, number: 0 };
+    let mut lines = Lines { sink, format, number: 0 };
     let mut unfinished = Vec::new();
-    while let Some(piece) = body.next(lines.intake.memory()).await? {
+    while let Some(piece) = body.next(lines.sink.memory()).await? {
         let mut rest = &piece[..];
         while let Some(end) = memchr::memchr(b'\n', rest) {
             if unfinished.is_empty() {
@@ -43,27 +43,27 @@ pub(super) async fn read(
 impl Lines<'_, '_> {
     /// Keeps only enough of an overlong line to know that it is one.
     async fn keep(&mut self, unfinished: &mut Vec<u8>, more: &[u8]) -> Result<(), Failure> {
-        let room = self.intake.value_bytes_max().saturating_sub(unfinished.len());
+        let room = self.sink.value_bytes_max().saturating_sub(unfinished.len());
         let more = &more[..more.len().min(room)];
-        self.intake.memory().widen(unfinished, more.len()).await?;
+        self.sink.memory().grow_buffer(unfinished, more.len()).await?;
         unfinished.extend_from_slice(more);
         Ok(())
     }
 
     async fn take(&mut self, line: &[u8]) -> Result<(), Failure> {
         self.number += 1;
-        self.intake.note_work(line.len()).await;
+        self.sink.note_work(line.len()).await;
         let line = if self.number == 1 { text_start(line)? } else { line };
         let line = line.strip_suffix(b"\r").unwrap_or(line);
-        let taken = match self.intake.check_size(line.len()) {
-            Err(flaw) => Err(flaw),
+        let taken = match self.sink.check_size(line.len()) {
+            Err(failure) => Err(failure),
             Ok(()) if line.trim_ascii_start().is_empty() => return Ok(()),
             Ok(()) => match self.check_syntax(line) {
-                Ok(()) => self.intake.take(line).await?,
-                flawed => flawed,
+                Ok(()) => self.sink.take(line).await?,
+                failed => failed,
             },
         };
-        taken.or_else(|flaw| self.intake.reject(flaw.at(self.number)))
+        taken.or_else(|failure| self.sink.reject(failure.at(self.number)))
     }
 
     fn check_syntax(&self, line: &[u8]) -> Result<(), Failure> {

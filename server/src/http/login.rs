@@ -1,4 +1,4 @@
-//! Basic authentication. Each request logs in anew, so a changed password counts at once.
+//! Basic authentication. Each request logs in anew, so a changed password takes effect at once.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
@@ -6,23 +6,24 @@ use hyper::header::AUTHORIZATION;
 
 use super::failure::{Failure, Status};
 use crate::security::{Authenticator, Verdict};
-use crate::services::Session;
+use crate::services::{Principal, Services};
 
-pub(super) async fn perform(
-    session: &Session,
-    gate: &Authenticator,
+/// `None` if the listener has no login.
+pub(super) async fn log_in(
+    services: &Services,
+    authenticator: &Authenticator,
     headers: &HeaderMap,
-) -> Result<(), Failure> {
-    if gate.mechanisms().is_empty() {
-        return Ok(());
+) -> Result<Option<Principal>, Failure> {
+    if authenticator.mechanisms().is_empty() {
+        return Ok(None);
     }
     let refuse = |message| Failure::new(Status::NoLogin, message);
     let pair = basic(headers).unwrap_or_default();
     let pair = pair.split_once(':');
     let (user, password) =
         pair.ok_or_else(|| refuse("log in, as with curl --user NAME:PASSWORD"))?;
-    match session.log_in(gate, user, password.as_bytes()).await {
-        Verdict::Right => Ok(()),
+    match services.logins.check_password(authenticator, user, password.as_bytes()).await {
+        Verdict::Right => Ok(Some(Principal::user(user))),
         Verdict::Wrong => Err(refuse("the user's name or password is wrong")),
         Verdict::Busy => Err(Failure::new(Status::Unavailable, "too many logins wait; try again")),
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::ROUTES;
 use super::media::FORMATS;
+use super::routes::ROUTES;
 
 fn description() -> Value {
     serde_yaml_ng::from_str(include_str!("../../../docs/openapi.yaml")).unwrap()

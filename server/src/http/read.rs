@@ -10,20 +10,20 @@ use flushline_records::batch::{self, AbortedTxnFilter, BatchError, Header, Recor
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Call;
+use super::call::Call;
 use super::failure::{Failure, Status};
 use super::reply::Reply;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
 use crate::replica::manager::{Batches, Isolation};
-use crate::services::{Excerpt, Named, Wanted};
+use crate::services::{FetchPartition, OffsetRange, ReadResult, TopicPartition};
 
 const RECORDS_DEFAULT: usize = 100;
 /// A page ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Serialize)]
-struct Shown<'a> {
+struct RecordJson<'a> {
     offset: i64,
     timestamp: i64,
     key: Option<Field<'a>>,
@@ -47,35 +47,37 @@ struct Page {
     next: Offset,
 }
 
-pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Reply, Failure> {
-    let topic = session.topic(Action::Read, target.topic())?;
-    let index = target.number("partition")?.unwrap_or_default();
+pub(super) async fn records(call: Call<'_>) -> Result<Reply, Failure> {
+    let Call { services, request, parameters, .. } = call;
+    let topic = services.authorizer.topic(request, Action::Read, parameters.topic())?;
+    let index = parameters.number("partition")?.unwrap_or_default();
     if topic.partition(index).is_err() {
         return Err(Failure::new(
             Status::NoPartition,
             format!("the topic has no partition {index}"),
         ));
     }
-    let partition = Named { topic: &topic.name, index, epoch: None };
-    let records_max = target.number("limit")?.unwrap_or(RECORDS_DEFAULT);
-    let asked = target.number("offset")?.map(Offset::new);
-    let isolation = match target.bytes("isolation").map(<[u8]>::to_ascii_lowercase).as_deref() {
+    let partition = TopicPartition::new(&topic.name, index);
+    let records_max = parameters.number("limit")?.unwrap_or(RECORDS_DEFAULT);
+    let asked = parameters.number("offset")?.map(Offset::new);
+    let isolation = match parameters.bytes("isolation").map(<[u8]>::to_ascii_lowercase).as_deref() {
         None | Some(b"read_uncommitted") => Isolation::Uncommitted,
         Some(b"read_committed") => Isolation::Committed,
         Some(_) => return Err(Failure::invalid("isolation is read_committed or read_uncommitted")),
     };
-    let edges = session.edges_anywhere(&topic, [index].into_iter()).await.pop();
-    let (start, end) = edges.unwrap_or(Err(ApiError::Stopping))?;
+    let range = services.forwarding.offset_ranges(request, &topic, [index].into_iter()).await.pop();
+    let OffsetRange { start, end } = range.unwrap_or(Err(ApiError::Stopping))?;
     let from = asked.unwrap_or(start);
     if !(start..=end).contains(&from) {
         let message = format!("cannot read from offset {from}; use one from {start} to {end}");
         return Err(Failure::invalid(message));
     }
 
-    let wanted = Wanted { partition, from, bytes_max: PAGE_BYTES };
-    let Excerpt { batches, end, memory } = session.read_anywhere(wanted, isolation).await?;
-    let settings = session.settings().topic_defaults.with(&topic.overrides);
-    let record_bytes_max = session.memory().responses.capacity() / 2;
+    let wanted = FetchPartition { partition, from, bytes_max: PAGE_BYTES };
+    let ReadResult { batches, end, memory } =
+        services.forwarding.read(request, wanted, isolation).await?;
+    let settings = services.settings.topic_defaults.with(&topic.overrides);
+    let record_bytes_max = services.memory.responses.capacity() / 2;
     let json = br#"{"records":["#.into();
     let mut page = Page { json, records: 0, records_max, record_bytes_max, next: from };
     page.fill(batches, settings.decompressed_bytes_max())?;
@@ -83,16 +85,16 @@ pub(super) async fn records(Call { session, target, .. }: Call<'_>) -> Result<Re
 
     let Page { mut json, next, .. } = page;
     write!(json, r#"],"next_offset":{next},"end_offset":{end}}}"#).expect("writing to memory");
-    Reply::of_json(None, json).charged(session)
+    Reply::of_json(None, json).with_reservation(&services.memory)
 }
 
 impl Page {
     fn fill(&mut self, batches: Batches, decompressed_bytes_max: usize) -> Result<(), Failure> {
         let unreadable = |error: BatchError| Failure::new(Status::Damaged, error);
-        let mut sieve = AbortedTxnFilter::new(batches.aborted);
+        let mut filter = AbortedTxnFilter::new(batches.aborted);
         for bytes in batch::split(&batches.bytes) {
             let header = Header::new(bytes).map_err(unreadable)?;
-            if !sieve.passes(header) {
+            if !filter.passes(header) {
                 self.next = self.next.max(header.next_offset());
                 continue;
             }
@@ -114,7 +116,7 @@ impl Page {
 
     fn add(&mut self, record: &Record<'_>) -> Result<(), Failure> {
         let offset = record.offset();
-        let shown = Shown {
+        let record_json = RecordJson {
             offset: offset.get(),
             timestamp: record.timestamp(),
             key: record.key().map(Field),
@@ -125,7 +127,7 @@ impl Page {
             self.json.push(b',');
         }
         let room = BufMut::limit(&mut self.json, self.record_bytes_max).writer();
-        serde_json::to_writer(room, &shown).map_err(|_| {
+        serde_json::to_writer(room, &record_json).map_err(|_| {
             let message =
                 format!("the record at offset {offset} is too large to show; use a Kafka consumer");
             Failure::new(Status::TooLarge, message)

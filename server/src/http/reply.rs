@@ -12,10 +12,10 @@ use hyper::header::{
 use serde::Serialize;
 
 use super::failure::{Failure, Status};
-use crate::quota::memory::Permit;
-use crate::services::Session;
+use crate::quota::memory::{Memory, Permit};
 
-/// A connection has one reply at a time, and one of this size counts as part of the connection.
+/// A reply up to this size needs no permit. A connection has only one at a time, so it counts as
+/// part of the connection's own memory.
 const FREE_BYTES_MAX: usize = 16 << 10;
 const RETRY_AFTER_SECONDS: &str = "1";
 
@@ -25,11 +25,11 @@ pub(super) struct Reply {
 }
 
 /// Memory for a reply of `bytes`. It does not wait, as the reply may exist already.
-pub(super) fn reserve(session: &Session, bytes: usize) -> Result<Option<Permit>, Failure> {
+pub(super) fn reserve(memory: &Memory, bytes: usize) -> Result<Option<Permit>, Failure> {
     if bytes <= FREE_BYTES_MAX {
         return Ok(None);
     }
-    let permit = session.memory().responses.reserve(bytes).now_or_never();
+    let permit = memory.responses.reserve(bytes).now_or_never();
     let message = "the broker's memory for replies is in use; try again";
     permit.map(Some).ok_or_else(|| Failure::new(Status::Overloaded, message))
 }
@@ -46,7 +46,7 @@ impl Reply {
         *response.status_mut() = failed.map(Status::http).unwrap_or_default();
         let headers = response.headers_mut();
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        if failed.is_some_and(Status::may_pass) {
+        if failed.is_some_and(Status::is_retriable) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static(RETRY_AFTER_SECONDS));
         }
         if failed == Some(Status::NoLogin) {
@@ -71,27 +71,28 @@ impl Reply {
         Self { memory: memory.map(Arc::new), ..self }
     }
 
-    /// Reserves for the size that it has turned out to have.
-    pub(super) fn charged(self, session: &Session) -> Result<Self, Failure> {
-        let memory = reserve(session, self.response.body().capacity())?;
-        Ok(self.holding(memory))
+    /// Reserves memory for the reply's actual size.
+    pub(super) fn with_reservation(self, memory: &Memory) -> Result<Self, Failure> {
+        let permit = reserve(memory, self.response.body().capacity())?;
+        Ok(self.holding(permit))
     }
 
-    /// The response, and a sign that is alive while it holds memory.
+    /// The response, and a weak reference that is alive while the response holds memory.
     pub(super) fn into_response(self) -> (Response<Full<Bytes>>, Weak<Permit>) {
-        struct Charged {
+        struct JsonWithPermit {
             json: Vec<u8>,
             _memory: Option<Arc<Permit>>,
         }
-        impl AsRef<[u8]> for Charged {
+        impl AsRef<[u8]> for JsonWithPermit {
             fn as_ref(&self) -> &[u8] {
                 &self.json
             }
         }
 
-        let sign = self.memory.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let body = |json| Full::new(Bytes::from_owner(Charged { json, _memory: self.memory }));
-        (self.response.map(body), sign)
+        let held = self.memory.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let body =
+            |json| Full::new(Bytes::from_owner(JsonWithPermit { json, _memory: self.memory }));
+        (self.response.map(body), held)
     }
 }
 

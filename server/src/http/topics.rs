@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Call;
+use super::call::Call;
 use super::failure::Failure;
 use super::reply::Reply;
 use crate::api_error::Resource;
@@ -12,7 +12,7 @@ use crate::config::Overrides;
 #[derive(Serialize)]
 struct Topic<'a> {
     name: &'a str,
-    /// Null for a caller that may not see them.
+    /// Null for a client that may not see them.
     configs: Option<&'a Overrides>,
     partitions: Vec<Partition>,
 }
@@ -26,26 +26,30 @@ struct Partition {
     end_offset: Option<i64>,
 }
 
-pub(super) async fn list(Call { session, .. }: Call<'_>) -> Result<Reply, Failure> {
-    let metadata = session.metadata();
+pub(super) async fn list(Call { services, request, .. }: Call<'_>) -> Result<Reply, Failure> {
+    let metadata = services.metadata.current();
     let names: Vec<_> = metadata
         .topics()
         .map(|topic| &*topic.name)
-        .filter(|name| session.may(Action::Describe, Resource::Topic, name))
+        .filter(|name| services.authorizer.allows(request, Action::Describe, Resource::Topic, name))
         .collect();
-    Reply::new(None, &names).charged(session)
+    Reply::new(None, &names).with_reservation(&services.memory)
 }
 
-pub(super) async fn describe(Call { session, target, .. }: Call<'_>) -> Result<Reply, Failure> {
-    let topic = session.topic(Action::Describe, target.topic())?;
-    let edges = session.edges_anywhere(&topic, 0..topic.partitions.len() as i32).await;
-    let partitions = (0..).zip(&topic.partitions).zip(edges).map(|((partition, state), edges)| {
+pub(super) async fn describe(
+    Call { services, request, parameters, .. }: Call<'_>,
+) -> Result<Reply, Failure> {
+    let topic = services.authorizer.topic(request, Action::Describe, parameters.topic())?;
+    let indexes = 0..topic.partitions.len() as i32;
+    let ranges = services.forwarding.offset_ranges(request, &topic, indexes).await;
+    let partitions = (0..).zip(&topic.partitions).zip(ranges).map(|((partition, state), range)| {
         let (beginning_offset, end_offset) =
-            edges.ok().map(|(start, end)| (start.get(), end.get())).unzip();
+            range.ok().map(|range| (range.start.get(), range.end.get())).unzip();
         Partition { partition, leader: state.leader.unwrap_or(-1), beginning_offset, end_offset }
     });
-    let shows_configs = session.may(Action::DescribeConfigs, Resource::Topic, &topic.name);
+    let shows_configs =
+        services.authorizer.allows(request, Action::DescribeConfigs, Resource::Topic, &topic.name);
     let configs = shows_configs.then_some(&topic.overrides);
     let topic = Topic { name: &topic.name, configs, partitions: partitions.collect() };
-    Reply::new(None, &topic).charged(session)
+    Reply::new(None, &topic).with_reservation(&services.memory)
 }

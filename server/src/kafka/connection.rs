@@ -1,10 +1,11 @@
-//! One client's connection, in one task: requests come in while earlier ones wait, and replies
-//! leave in the order of their requests, as many to a write as are ready.
+//! Serves one client's connection, in one task.
+//!
+//! Requests are read while earlier ones wait. Replies leave in the order of their requests, and those
+//! that are ready together share a write.
 
 use std::cell::Cell;
 use std::io::IoSlice;
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,58 +16,64 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::api::{Api, Audience};
-use super::frames::Frames;
-use super::{CloseReason, Pending, Reply, login};
+use super::close_reason::CloseReason;
+use super::dispatch::{Incoming, Pending, WEIGHT_MAX};
+use super::frames::FrameReader;
+use super::login;
+use super::response::Reply;
 use crate::config::ListenerRole;
 use crate::quota::memory::Permit;
 use crate::security::Authenticator;
-use crate::services::Session;
-
-/// No request is read while those in flight weigh this much. A small produce request weighs 1.
-pub(super) const WEIGHT_MAX: usize = 256;
+use crate::services::{Connection, Services};
 
 /// After this much input, the core's other work gets a turn.
 const TURN_BYTES: usize = 256 << 10;
-/// Replies stop gathering for one write at this size. A larger one counts against the budget.
+/// Replies stop collecting for one write at this size. A larger reply needs a memory permit.
 const WRITE_BYTES_MAX: usize = 256 << 10;
-/// How long a client may take none of its replies while others wait for memory, and at any time.
+/// How long a client may read none of its replies while others wait for memory.
 const WRITE_GRACE: Duration = Duration::from_secs(5);
+/// The same when nobody waits.
 const WRITE_SILENCE_MAX: Duration = Duration::from_secs(120);
 /// How long input is discarded after the last reply; closing over unread input would reset the
 /// connection, and could take that reply with it.
 const LINGER: Duration = Duration::from_millis(100);
-/// How long a client that is dismissed waits for its last replies. Those that need other nodes
-/// would hold it until its own timeout.
-const DISMISSAL_GRACE: Duration = Duration::from_millis(250);
+/// How long pending replies get when the broker disconnects a client. A reply that needs other
+/// nodes would otherwise hold the client until its own timeout.
+const DISCONNECT_GRACE: Duration = Duration::from_millis(250);
 
-struct Connection {
-    session: Rc<Session>,
+/// The requests in flight on a connection whose login is over.
+struct Pipeline<'c> {
+    services: &'c Services,
+    connection: &'c Connection,
+    authenticator: &'c Authenticator,
+    /// Of the pending requests together.
     weight: Cell<usize>,
-    lighter: Notify,
-    /// Whether a request has been answered since the last look for idleness.
+    weight_fell: Notify,
+    /// Whether a request has been answered since the last check for idleness.
     was_active: Cell<bool>,
-    /// Whether another node calls on it.
+    /// Whether the client is another node.
     is_peer: Cell<bool>,
 }
 
-/// Serves a client until it finishes or misbehaves, or until `stop`. Requests that were taken in
+/// Serves a client until it finishes or misbehaves, or until `stop`. Requests that have been read
 /// by then are still answered.
 pub(crate) async fn serve(
     mut input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
-    session: Rc<Session>,
-    gate: &Authenticator,
+    services: &Services,
+    mut connection: Connection,
+    authenticator: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
-    let (weight, was_active, is_peer) = Default::default();
-    let connection = Connection { session, weight, lighter: Notify::new(), was_active, is_peer };
-    let outcome = connection.run(&mut input, &mut output, gate, stop).await;
-    match outcome {
+    match log_in_and_run(&mut input, &mut output, services, &mut connection, authenticator, stop)
+        .await
+    {
         Ok(()) => {}
         Err(CloseReason::Socket(_)) => return,
-        Err(hangup) => {
-            connection.session.metrics().connections_dropped_total.increment(1);
-            connection.session.complain(format_args!("closing the connection: {hangup}"));
+        Err(reason) => {
+            services.metrics().connections_dropped_total.increment(1);
+            let client = connection.info().client_address;
+            services.client_log.warn(client, format_args!("closing the connection: {reason}"));
         }
     }
     if output.shutdown().await.is_ok() {
@@ -74,75 +81,83 @@ pub(crate) async fn serve(
     }
 }
 
-impl Connection {
+async fn log_in_and_run(
+    mut input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    services: &Services,
+    connection: &mut Connection,
+    authenticator: &Authenticator,
+    stop: impl Future<Output = ()>,
+) -> Result<(), CloseReason> {
+    let mut stop = pin!(stop);
+    let mut scram_hash = None;
+    if !authenticator.mechanisms().is_empty() {
+        let login = Box::pin(login::log_in(&mut input, &mut output, services, authenticator));
+        let login = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(()),
+            login = timeout(services.settings.security.login_time_max, login) => {
+                login.or(Err(CloseReason::Stalled("logging in")))??
+            }
+        };
+        connection.log_in(login.principal);
+        scram_hash = login.scram_hash;
+    }
+    let (weight, weight_fell, was_active, is_peer) = Default::default();
+    let pipeline =
+        Pipeline { services, connection, authenticator, weight, weight_fell, was_active, is_peer };
+    pipeline.run(input, output, scram_hash, stop).await
+}
+
+impl<'c> Pipeline<'c> {
     async fn run(
         &self,
-        mut input: impl AsyncRead + Unpin,
-        mut output: impl AsyncWrite + Unpin,
-        gate: &Authenticator,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+        scram_hash: Option<Hash>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), CloseReason> {
-        let mut stop = pin!(stop);
-        let mut hash = None;
-        if !gate.mechanisms().is_empty() {
-            let login = Box::pin(login::perform(&mut input, &mut output, &self.session, gate));
-            tokio::select! {
-                biased;
-                () = &mut stop => return Ok(()),
-                login = timeout(self.session.settings().security.login_time_max, login) => {
-                    hash = login.or(Err(CloseReason::Stalled("logging in")))??;
-                }
-            }
-        }
         let (queue, queued) = mpsc::unbounded_channel();
         let mut replies = pin!(self.write_replies(output, queued));
         let read = tokio::select! {
             biased;
             () = stop => Ok(()),
-            hangup = self.revoked(gate, hash) => {
-                self.session.end();
-                let _ = timeout(DISMISSAL_GRACE, replies).await;
-                return Err(hangup);
+            reason = self.revoked(scram_hash) => {
+                self.connection.begin_closing();
+                let _ = timeout(DISCONNECT_GRACE, replies).await;
+                return Err(reason);
             }
-            read = self.read_requests(input, gate, queue) => read,
+            read = self.read_requests(input, queue) => read,
             written = &mut replies => return written,
             () = self.idle() => Ok(()),
-            () = self.dismissed() => {
-                self.session.end();
-                return timeout(DISMISSAL_GRACE, replies).await.unwrap_or(Ok(()));
+            () = self.quorum_lost() => {
+                self.connection.begin_closing();
+                return timeout(DISCONNECT_GRACE, replies).await.unwrap_or(Ok(()));
             }
         };
-        self.session.end();
+        self.connection.begin_closing();
         read.and(replies.await)
     }
 
     async fn read_requests(
         &self,
         input: impl AsyncRead + Unpin,
-        gate: &Authenticator,
-        queue: mpsc::UnboundedSender<Pending>,
+        queue: mpsc::UnboundedSender<Pending<'c>>,
     ) -> Result<(), CloseReason> {
-        let session = &self.session;
-        let mut frames = Frames::new(input, session.memory(), session.settings().request_bytes_max)
-            .taking_peers(session.caller().door.is_some());
+        let Self { services, connection, .. } = *self;
+        let mut frames =
+            FrameReader::new(input, &services.memory, services.settings.request_bytes_max)
+                .taking_peers(connection.info().role.is_some());
         let mut turn_bytes = 0;
-        let admit = |api: &Api| match (api.audience, session.caller().door) {
-            (Audience::Peers, None) => Err(CloseReason::NotForPeers),
-            (Audience::Peers, _) => session.permit_as_node().map_err(CloseReason::Denied),
-            (Audience::Clients, Some(ListenerRole::Controller)) => Err(CloseReason::NotForClients),
-            (Audience::Clients, _) if session.has_stale_access(gate) => {
-                Err(CloseReason::StaleAccess)
-            }
-            _ => Ok(()),
-        };
-        while let Some((api, frame)) = frames.next(admit).await? {
+        while let Some((api, frame)) = frames.next(|api| self.admit(api)).await? {
             match api.audience {
                 Audience::Anyone => {}
-                Audience::Clients => session.ready().await,
+                Audience::Clients => services.metadata.ready().await,
                 Audience::Peers => self.is_peer.set(true),
             }
             turn_bytes += frame.len();
-            let pending = (api.start)(session.clone(), frame).await?;
+            let pending =
+                (api.start)(Incoming { services, connection, api: api.name, frame }).await?;
             self.weight.set(self.weight.get() + pending.weight);
             // The receiver outlives this loop.
             let _ = queue.send(pending);
@@ -152,16 +167,35 @@ impl Connection {
                 tokio::task::yield_now().await;
             }
             while self.weight.get() >= WEIGHT_MAX {
-                self.lighter.notified().await;
+                self.weight_fell.notified().await;
             }
         }
         Ok(())
     }
 
+    /// Whether this client may call `api` at this listener.
+    fn admit(&self, api: &Api) -> Result<(), CloseReason> {
+        match (api.audience, self.connection.info().role) {
+            (Audience::Peers, None) => Err(CloseReason::NotForPeers),
+            (Audience::Peers, Some(_)) => self
+                .services
+                .authorizer
+                .authorize_node(self.connection.principal())
+                .map_err(CloseReason::Denied),
+            (Audience::Clients, Some(ListenerRole::Controller)) => Err(CloseReason::NotForClients),
+            (Audience::Clients, _) if self.has_stale_access() => Err(CloseReason::StaleAccess),
+            (Audience::Clients | Audience::Anyone, _) => Ok(()),
+        }
+    }
+
+    fn has_stale_access(&self) -> bool {
+        self.services.logins.has_stale_access(self.authenticator, self.connection.principal())
+    }
+
     async fn write_replies(
         &self,
         mut output: impl AsyncWrite + Unpin,
-        mut queued: mpsc::UnboundedReceiver<Pending>,
+        mut queued: mpsc::UnboundedReceiver<Pending<'c>>,
     ) -> Result<(), CloseReason> {
         let mut outgoing = Outgoing::default();
         while let Some(Pending { weight, mut reply }) = queued.recv().await {
@@ -173,25 +207,27 @@ impl Connection {
                 }
             };
             if self.weight.replace(self.weight.get() - weight) >= WEIGHT_MAX {
-                self.lighter.notify_one();
+                self.weight_fell.notify_one();
             }
             self.was_active.set(true);
-            if let Ok(Reply::Frame(_, errors)) = &reply {
-                errors.count(&self.session);
-            }
 
-            if let Ok(Reply::Frame(frame, _)) = &reply
+            if let Ok(Reply::Frame(frame)) = &reply
                 && frame.len() > WRITE_BYTES_MAX
             {
                 self.flush(&mut output, &mut outgoing).await?;
-                let memory = self.session.memory().for_reply(frame.len()).await;
+                let memory = self.services.memory.for_reply(frame.len()).await;
                 outgoing.memory.push(memory.ok_or(CloseReason::NoRoomForReply)?);
             }
-            let added = reply.map(|reply| outgoing.add(reply));
-            if added.is_err() || queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
+            match reply {
+                Ok(reply) => outgoing.add(reply),
+                Err(reason) => {
+                    self.flush(&mut output, &mut outgoing).await?;
+                    return Err(reason);
+                }
+            }
+            if queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
                 self.flush(&mut output, &mut outgoing).await?;
             }
-            added?;
         }
         Ok(())
     }
@@ -203,10 +239,12 @@ impl Connection {
     ) -> Result<(), CloseReason> {
         for chunks in outgoing.chunks.chunks(64) {
             let mut slices = [IoSlice::new(&[]); 64];
-            slices.iter_mut().zip(chunks).for_each(|(slice, chunk)| *slice = IoSlice::new(chunk));
+            for (slice, chunk) in slices.iter_mut().zip(chunks) {
+                *slice = IoSlice::new(chunk);
+            }
             let mut unwritten = &mut slices[..chunks.len()];
             while !unwritten.is_empty() {
-                let written = self.patiently(output.write_vectored(unwritten)).await?;
+                let written = self.unless_stalled(output.write_vectored(unwritten)).await?;
                 if written == 0 {
                     return Err(CloseReason::Socket(std::io::ErrorKind::WriteZero.into()));
                 }
@@ -214,18 +252,18 @@ impl Connection {
             }
         }
         outgoing.clear();
-        self.patiently(output.flush()).await
+        self.unless_stalled(output.flush()).await
     }
 
     /// Waits for a write, unless the client has stopped reading.
-    async fn patiently<T>(
+    async fn unless_stalled<T>(
         &self,
         write: impl Future<Output = std::io::Result<T>>,
     ) -> Result<T, CloseReason> {
         let stalled = async {
             for _ in 0..WRITE_SILENCE_MAX.as_secs() / WRITE_GRACE.as_secs() {
                 sleep(WRITE_GRACE).await;
-                let memory = self.session.memory();
+                let memory = &self.services.memory;
                 let pools = [&memory.responses, &memory.small_queries, &memory.large_queries];
                 if pools.iter().any(|pool| pool.is_short()) {
                     break;
@@ -239,36 +277,40 @@ impl Connection {
         }
     }
 
-    /// Ends once a client should try another node. Other nodes stay, as they may be the way back.
-    async fn dismissed(&self) {
-        self.session.dismissal().await;
+    /// Returns once the client should try another node. Peers stay connected, since they may be
+    /// the way back to the quorum.
+    async fn quorum_lost(&self) {
+        self.services.metadata.clients_should_leave().await;
         if self.is_peer.get() {
             std::future::pending().await
         }
     }
 
-    /// Ends once the caller's login no longer holds.
-    async fn revoked(&self, gate: &Authenticator, hash: Option<Hash>) -> CloseReason {
-        if gate.mechanisms().is_empty() && self.session.settings().security.authorizer.is_none() {
+    /// Returns once the client's login no longer holds.
+    async fn revoked(&self, scram_hash: Option<Hash>) -> CloseReason {
+        let Self { services, connection, authenticator, .. } = *self;
+        if authenticator.mechanisms().is_empty() && !services.authorizer.is_enabled() {
             return std::future::pending().await;
         }
+        let user_deleted =
+            services.logins.user_deleted(authenticator, connection.principal(), scram_hash);
         let stale = async {
-            gate.becomes_stale().await;
-            // Other nodes stay, as they are the way back to the quorum.
-            while self.is_peer.get() || !self.session.has_stale_access(gate) {
-                gate.becomes_stale().await;
+            authenticator.becomes_stale().await;
+            // Peers stay connected, since they are the way back to the quorum.
+            while self.is_peer.get() || !self.has_stale_access() {
+                authenticator.becomes_stale().await;
             }
         };
         tokio::select! {
             biased;
-            () = self.session.user_deleted(gate, hash) => CloseReason::UserDeleted,
+            () = user_deleted => CloseReason::UserDeleted,
             () = stale => CloseReason::StaleAccess,
         }
     }
 
-    /// Ends once nothing has been in flight for `connections.max.idle.ms`, or a quarter longer.
+    /// Returns once nothing has been in flight for `connections.max.idle.ms`, or a quarter longer.
     async fn idle(&self) {
-        let quarter = (self.session.settings().idle_max / 4).max(Duration::from_millis(1));
+        let quarter = (self.services.settings.idle_max / 4).max(Duration::from_millis(1));
         let mut idle_quarters = 0;
         while idle_quarters < 4 {
             sleep(quarter).await;
@@ -291,8 +333,8 @@ impl Outgoing {
         let known = self.chunks.len();
         match reply {
             Reply::Nothing => {}
-            Reply::Frame(frame, _) => self.chunks.push(frame),
-            Reply::Records(chunks, memory) => {
+            Reply::Frame(frame) => self.chunks.push(frame),
+            Reply::Chunks(chunks, memory) => {
                 self.chunks.extend(chunks.into_iter().filter(|chunk| !chunk.is_empty()));
                 self.memory.extend(memory);
             }

@@ -1,7 +1,7 @@
 //! Cuts a stream into request frames, each in memory that was reserved for it.
 //!
-//! A frame is judged by its first bytes, and reserves nothing until it has filled the small read
-//! buffer. A sender that then holds memory without filling it makes way for those who wait.
+//! A frame is checked by its first bytes, and reserves nothing until it has filled the small read
+//! buffer. A client that then holds memory without filling it is disconnected if others wait.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use flushline_wire::{peer, request};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::CloseReason;
 use super::api::{Api, Audience};
+use super::close_reason::CloseReason;
 use crate::cluster::peers::Service;
 use crate::quota::memory::{Memory, Pool};
 
@@ -21,25 +21,26 @@ const PREAMBLE_BYTES: usize = 8;
 /// The first bytes of a TLS handshake or of any text, read as a length, are above this.
 const PLAUSIBLE_BYTES_MAX: usize = 256 << 20;
 
-/// The silence in the middle of a frame that is borne while others wait, and at any time.
+/// How long a client may be silent in the middle of a frame while others wait for memory.
 const GRACE: Duration = Duration::from_secs(2);
+/// The same when nobody waits.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
-/// The pace that a frame must keep, after its grace, while others wait.
+/// The rate that a frame must keep up after [`GRACE`], while others wait for memory.
 const BYTES_PER_SECOND_MIN: f64 = 262_144.0;
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) struct Frames<'a, R> {
+pub(super) struct FrameReader<'a, R> {
     stream: R,
     memory: &'a Memory,
     frame_bytes_max: usize,
-    /// Whether other nodes may call here. Only their pools limit their frames.
+    /// Whether other nodes may call here. Their frames are limited only by their memory pools.
     takes_peers: bool,
     buffer: Vec<u8>,
     /// Where the unused part of `buffer` starts.
     start: usize,
 }
 
-impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
+impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
     pub(super) fn new(stream: R, memory: &'a Memory, frame_bytes_max: usize) -> Self {
         let buffer = Vec::with_capacity(READ_BUFFER_BYTES);
         Self { stream, memory, frame_bytes_max, takes_peers: false, buffer, start: 0 }
@@ -50,7 +51,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 
     /// The next frame without its length, or nothing if the client has finished.
-    /// `admit` may refuse its API before it takes any memory.
+    /// `admit` may reject its API before the frame takes any memory.
     pub(super) async fn next(
         &mut self,
         admit: impl FnOnce(&Api) -> Result<(), CloseReason>,
@@ -61,7 +62,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         let bytes = bytes.filter(|&bytes| bytes <= self.frame_bytes_max.max(PLAUSIBLE_BYTES_MAX));
         let bytes = bytes.ok_or(CloseReason::NotKafka(length))?;
         if !self.takes_peers || bytes > self.memory.responses.capacity() {
-            within(bytes, self.frame_bytes_max)?;
+            check_size(bytes, self.frame_bytes_max)?;
         }
         self.start += LENGTH_BYTES;
 
@@ -70,22 +71,22 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         admit(api)?;
         let is_from_peer = api.audience == Audience::Peers;
         if !is_from_peer {
-            within(bytes, self.frame_bytes_max)?;
+            check_size(bytes, self.frame_bytes_max)?;
         }
-        let is_relayed = is_from_peer && {
+        let is_forwarded = is_from_peer && {
             let start = self.peek(bytes.min(peer::SERVICE_WITHIN_BYTES)).await?;
             start.and_then(peer::service_of) == Some(Service::Broker as i8)
         };
         let pool = match (api.carries_records(), bytes <= READ_BUFFER_BYTES) {
-            // It waits for followers' calls, and its sender holds memory for records meanwhile. In
-            // either of those pools, two nodes could wait for each other.
-            _ if is_relayed => &self.memory.responses,
+            // A forwarded produce waits for followers' fetches, which use `peers`, and its sender
+            // holds `records` meanwhile. In either of those pools, two nodes could deadlock.
+            _ if is_forwarded => &self.memory.responses,
             _ if is_from_peer => &self.memory.peers,
             (true, _) => &self.memory.records,
             (false, true) => &self.memory.small_queries,
             (false, false) => &self.memory.large_queries,
         };
-        within(bytes, pool.capacity())?;
+        check_size(bytes, pool.capacity())?;
 
         let Some(head) = self.peek(bytes.min(READ_BUFFER_BYTES)).await? else { return Ok(None) };
         let announced = (head.len() < bytes).then(Instant::now);
@@ -121,15 +122,17 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         let granted = Instant::now();
         let (mut heard, mut now) = (granted, granted);
         while frame.len() < bytes {
-            // The grace runs while a frame queues for memory, so a queue of stalled ones is short work.
+            // The grace period starts before the wait for memory, so a queue of stalled frames
+            // clears quickly.
             let earned = Duration::from_secs_f64(frame.len() as f64 / BYTES_PER_SECOND_MIN);
             let overdue = (announced + GRACE).max(granted + earned).min(heard + GRACE);
             if now >= heard + SILENCE_MAX || now >= overdue && pool.is_held_up_by_senders() {
                 return Err(CloseReason::Stalled("sending a request"));
             }
-            let look = if now < overdue { overdue } else { now + LOOK_INTERVAL };
+            let next_check = if now < overdue { overdue } else { now + POLL_INTERVAL };
             let missing = bytes - frame.len();
-            let read = timeout_at(look, self.stream.read_buf(&mut frame.limit(missing))).await;
+            let read =
+                timeout_at(next_check, self.stream.read_buf(&mut frame.limit(missing))).await;
             now = Instant::now();
             match read {
                 Ok(Ok(0)) => {
@@ -144,7 +147,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 }
 
-fn within(bytes: usize, bytes_max: usize) -> Result<(), CloseReason> {
+fn check_size(bytes: usize, bytes_max: usize) -> Result<(), CloseReason> {
     if bytes <= bytes_max { Ok(()) } else { Err(CloseReason::TooLarge { bytes, bytes_max }) }
 }
 
@@ -172,7 +175,7 @@ mod tests {
             let (mut client, server) = duplex(piece_bytes);
             let stream = sent.concat();
             tokio::spawn(async move { client.write_all(&stream).await });
-            let mut frames = Frames::new(server, &memory, usize::MAX);
+            let mut frames = FrameReader::new(server, &memory, usize::MAX);
             for frame in &sent {
                 assert!(frames.next(|_| Ok(())).await.unwrap().unwrap().1 == frame[4..]);
             }
@@ -194,7 +197,7 @@ mod tests {
         ];
         for start in starts {
             assert!(
-                Frames::new(start, &memory, 100 << 20).next(|_| Ok(())).await.is_err(),
+                FrameReader::new(start, &memory, 100 << 20).next(|_| Ok(())).await.is_err(),
                 "{start:?}"
             );
         }
@@ -207,17 +210,21 @@ mod tests {
         staller.write_all(&frame(PRODUCE, memory.records.capacity())[..10_000]).await.unwrap();
         let began = Instant::now();
         let time_to_read = async |frame: Vec<u8>| {
-            Frames::new(&frame[..], &memory, usize::MAX).next(|_| Ok(())).await.unwrap().unwrap();
+            FrameReader::new(&frame[..], &memory, usize::MAX)
+                .next(|_| Ok(()))
+                .await
+                .unwrap()
+                .unwrap();
             began.elapsed()
         };
 
-        let mut stalled = Frames::new(stalled, &memory, usize::MAX);
-        let (hangup, records, query) = futures::join!(
+        let mut stalled = FrameReader::new(stalled, &memory, usize::MAX);
+        let (reason, records, query) = futures::join!(
             stalled.next(|_| Ok(())),
             time_to_read(frame(PRODUCE, 100)),
             time_to_read(frame(METADATA, 100)),
         );
-        assert!(matches!(hangup, Err(CloseReason::Stalled(_))));
+        assert!(matches!(reason, Err(CloseReason::Stalled(_))));
         assert_eq!((query, records), (Duration::ZERO, GRACE));
     }
 }

@@ -1,9 +1,8 @@
-//! SaslHandshake and SaslAuthenticate.
+//! The SASL login: SaslHandshake, and then SaslAuthenticate (KIP-152) or bare tokens.
 //!
-//! A login is a short dialogue of its own, before the connection takes requests. It knows no other
-//! API than ApiVersions, so nothing else can be reached without it.
+//! The login is an exchange of its own, before the connection takes requests. The only other API that
+//! it answers is ApiVersions, so no handler can be reached without a login.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,106 +11,127 @@ use flushline_wire::sasl::scram::{self, Hash};
 use flushline_wire::{frame, request, response};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
-    SaslHandshakeResponse,
+    ApiKey, ApiVersionsRequest, RequestHeader, SaslAuthenticateRequest, SaslAuthenticateResponse,
+    SaslHandshakeRequest, SaslHandshakeResponse,
 };
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Call, CloseReason, Pending, api, text};
+use super::api;
+use super::close_reason::CloseReason;
 use crate::security::{Authenticator, Verdict};
-use crate::services::Session;
+use crate::services::{Principal, Services};
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
-const PARTING_TIME_MAX: Duration = Duration::from_secs(2);
-const WRONG: &str = "the user's name or password is wrong";
+const CLOSE_WAIT_MAX: Duration = Duration::from_secs(2);
+const WRONG_CREDENTIALS: &str = "the user's name or password is wrong";
 
-struct Dialogue<'a, R, W> {
-    input: R,
-    output: W,
-    session: &'a Session,
-    gate: &'a Authenticator,
-    /// After version 0 of the handshake, tokens travel without Kafka's headers.
-    is_bare: bool,
-    /// The request that the next token answers.
-    asked: Option<Call>,
+/// A login that has succeeded.
+pub(super) struct Login {
+    pub(super) principal: Principal,
+    /// Names the credential, if the login was by SCRAM.
+    pub(super) scram_hash: Option<Hash>,
 }
 
-/// Returns once the session knows its user, with the hash of the credential if SCRAM proved it.
-pub(super) async fn perform(
+struct SaslExchange<'a, R, W> {
+    input: R,
+    output: W,
+    services: &'a Services,
+    authenticator: &'a Authenticator,
+    /// After version 0 of the handshake, tokens travel without Kafka's headers.
+    is_bare: bool,
+    /// The header of the latest SaslAuthenticate, which the next token answers.
+    request_header: Option<RequestHeader>,
+}
+
+pub(super) async fn log_in(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
-    session: &Session,
-    gate: &Authenticator,
-) -> Result<Option<Hash>, CloseReason> {
-    let mut dialogue = Dialogue { input, output, session, gate, is_bare: false, asked: None };
-    let outcome = match dialogue.agree().await? {
-        Mechanism::Plain => dialogue.plain().await.map(|()| None),
-        Mechanism::Scram(hash) => dialogue.scram(hash).await.map(|()| Some(hash)),
+    services: &Services,
+    authenticator: &Authenticator,
+) -> Result<Login, CloseReason> {
+    let mut sasl = SaslExchange {
+        input,
+        output,
+        services,
+        authenticator,
+        is_bare: false,
+        request_header: None,
     };
-    if let (Err(CloseReason::WrongLogin(_)), Some(call)) = (&outcome, dialogue.asked) {
-        let refusal = SaslAuthenticateResponse::default()
+    let outcome = match sasl.handshake().await? {
+        Mechanism::Plain => sasl.plain().await,
+        Mechanism::Scram(hash) => sasl.scram(hash).await,
+    };
+    if let (Err(CloseReason::WrongLogin(_)), Some(header)) = (&outcome, sasl.request_header.take())
+    {
+        let failure = SaslAuthenticateResponse::default()
             .with_error_code(ResponseError::SaslAuthenticationFailed.code())
-            .with_error_message(Some(text(WRONG)));
-        dialogue.send(response::encode(call.correlation_id, call.version, &refusal)?).await?;
+            .with_error_message(Some(WRONG_CREDENTIALS.into()));
+        sasl.send(encode(&header, &failure)?).await?;
         // kafka-python drops an answer that arrives together with the end of the stream.
-        let _ = tokio::time::timeout(PARTING_TIME_MAX, dialogue.receive()).await;
+        let _ = tokio::time::timeout(CLOSE_WAIT_MAX, sasl.receive()).await;
     }
     outcome
 }
 
-impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
-    async fn agree(&mut self) -> Result<Mechanism, CloseReason> {
-        let (call, request) = loop {
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SaslExchange<'_, R, W> {
+    async fn handshake(&mut self) -> Result<Mechanism, CloseReason> {
+        let (header, handshake) = loop {
             let frame = self.receive().await?;
             match ApiKey::try_from(request::peek(&frame)?.api_key) {
-                Ok(ApiKey::SaslHandshake) => break Call::decode::<SaslHandshakeRequest>(frame)?,
-                Ok(ApiKey::ApiVersions) => {
-                    let (call, versions) = api::versions_for(self.session, frame)?;
-                    self.send(response::encode(call.correlation_id, call.version, &versions)?)
-                        .await?;
-                }
+                Ok(ApiKey::SaslHandshake) => break request::decode::<SaslHandshakeRequest>(frame)?,
+                Ok(ApiKey::ApiVersions) => self.send(api_versions(self.services, frame)?).await?,
                 _ => return Err(CloseReason::NoLogin),
             }
         };
-        let enabled = self.gate.mechanisms();
-        let chosen = request.mechanism.parse().ok().filter(|it| enabled.contains(it));
+        let enabled = self.authenticator.mechanisms();
+        let chosen = handshake.mechanism.parse().ok().filter(|it| enabled.contains(it));
         let offer = SaslHandshakeResponse::default()
             .with_error_code(chosen.map_or(ResponseError::UnsupportedSaslMechanism.code(), |_| 0))
             .with_mechanisms(enabled.iter().map(|it| it.name().into()).collect());
-        self.send(response::encode(call.correlation_id, call.version, &offer)?).await?;
-        self.is_bare = call.version == 0;
+        self.send(encode(&header, &offer)?).await?;
+        self.is_bare = header.request_api_version == 0;
         chosen.ok_or(CloseReason::OtherMechanism)
     }
 
-    async fn plain(&mut self) -> Result<(), CloseReason> {
+    async fn plain(&mut self) -> Result<Login, CloseReason> {
         let token = self.token().await?;
         let parts: Vec<_> = str::from_utf8(&token).unwrap_or_default().split('\0').collect();
         let (user, password) = match parts[..] {
             [acting_as, user, password] if ["", user].contains(&acting_as) => (user, password),
-            _ => return Err(self.wrong("").await),
+            _ => return Err(self.fail("").await),
         };
-        match self.session.log_in(self.gate, user, password.as_bytes()).await {
-            Verdict::Right => self.answer(String::new()).await,
+        match self
+            .services
+            .logins
+            .check_password(self.authenticator, user, password.as_bytes())
+            .await
+        {
+            Verdict::Right => {
+                self.answer(String::new()).await?;
+                Ok(Login { principal: Principal::user(user), scram_hash: None })
+            }
             Verdict::Wrong => Err(CloseReason::WrongLogin(format!("{user:.100}"))),
             Verdict::Busy => Err(CloseReason::TooManyLogins),
         }
     }
 
-    async fn scram(&mut self, hash: Hash) -> Result<(), CloseReason> {
+    async fn scram(&mut self, hash: Hash) -> Result<Login, CloseReason> {
         let Ok(mut exchange) = scram::Server::new(&self.token().await?) else {
-            return Err(self.wrong("").await);
+            return Err(self.fail("").await);
         };
-        let credential = self.session.credential(self.gate, exchange.user(), hash).await;
+        let credential =
+            self.services.logins.scram_credential(self.authenticator, exchange.user(), hash).await;
         self.answer(exchange.challenge(&credential, &scram::nonce())).await?;
         let Ok(verifier) = exchange.verify(hash, &credential, &self.token().await?) else {
-            return Err(self.wrong(exchange.user()).await);
+            return Err(self.fail(exchange.user()).await);
         };
-        self.session.identify(exchange.user());
-        self.answer(verifier).await
+        self.answer(verifier).await?;
+        Ok(Login { principal: Principal::user(exchange.user()), scram_hash: Some(hash) })
     }
 
-    async fn wrong(&self, user: &str) -> CloseReason {
-        self.session.fail_login().await;
+    async fn fail(&self, user: &str) -> CloseReason {
+        self.services.logins.fail().await;
         CloseReason::WrongLogin(format!("{user:.100}"))
     }
 
@@ -120,25 +140,21 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
         if self.is_bare {
             return Ok(frame);
         }
-        let (call, request) =
-            Call::decode::<SaslAuthenticateRequest>(frame).or(Err(CloseReason::NoLogin))?;
-        self.asked = Some(call);
-        Ok(request.auth_bytes)
+        let (header, body) =
+            request::decode::<SaslAuthenticateRequest>(frame).or(Err(CloseReason::NoLogin))?;
+        self.request_header = Some(header);
+        Ok(body.auth_bytes)
     }
 
     async fn answer(&mut self, token: String) -> Result<(), CloseReason> {
-        self.send(match self.asked {
+        let frame = match &self.request_header {
             None => [&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat().into(),
-            Some(call) => {
+            Some(header) => {
                 let answer = SaslAuthenticateResponse::default().with_auth_bytes(token.into());
-                response::encode(
-                    call.correlation_id,
-                    call.version,
-                    &answer.with_error_message(None),
-                )?
+                encode(header, &answer.with_error_message(None))?
             }
-        })
-        .await
+        };
+        self.send(frame).await
     }
 
     async fn receive(&mut self) -> Result<Bytes, CloseReason> {
@@ -155,18 +171,22 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Dialogue<'_, R, W> {
     }
 }
 
-/// A handshake where there is no login, or after it.
-pub(super) async fn late_handshake(_: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
-    let (call, _) = Call::decode::<SaslHandshakeRequest>(frame)?;
-    let code = ResponseError::IllegalSaslState.code();
-    Ok(call
-        .later(async move { call.reply(&SaslHandshakeResponse::default().with_error_code(code)) }))
+fn api_versions(services: &Services, frame: Bytes) -> Result<Bytes, CloseReason> {
+    let preamble = request::peek(&frame)?;
+    if !api::API_VERSIONS_SERVED.contains(&preamble.version) {
+        return Ok(response::encode(
+            preamble.correlation_id,
+            0,
+            &api::unsupported_versions(services),
+        )?);
+    }
+    let (header, _) = request::decode::<ApiVersionsRequest>(frame)?;
+    encode(&header, &api::supported_versions(services))
 }
 
-pub(super) async fn late_token(_: Rc<Session>, frame: Bytes) -> Result<Pending, CloseReason> {
-    let (call, _) = Call::decode::<SaslAuthenticateRequest>(frame)?;
-    let refusal = SaslAuthenticateResponse::default()
-        .with_error_code(ResponseError::IllegalSaslState.code())
-        .with_error_message(Some(text("this listener has no login, or it is over")));
-    Ok(call.later(async move { call.reply(&refusal) }))
+fn encode(
+    header: &RequestHeader,
+    response: &(impl Encodable + HeaderVersion),
+) -> Result<Bytes, CloseReason> {
+    Ok(response::encode(header.correlation_id, header.request_api_version, response)?)
 }

@@ -1,4 +1,4 @@
-//! One core's pinned thread: the real disk, clock and sockets under its [`Life`].
+//! One core's pinned thread: the real disk, clock and sockets under its [`CoreLifecycle`].
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,49 +9,49 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use crate::cluster::peers::Sockets;
-use crate::node::error::Cause;
-use crate::node::lifecycle::{Life, Phase, World};
+use crate::node::error::NodeError;
+use crate::node::lifecycle::{CoreLifecycle, Environment, Phase};
 use crate::node::listener::Accepted;
 use crate::node::serving::take_connections;
 use crate::security::PeerDialer;
 
 pub(crate) struct CoreThread {
-    pub(crate) life: Life,
+    pub(crate) lifecycle: CoreLifecycle,
     pub(crate) data_dir: Arc<DataDir>,
-    /// For the voters, and for other brokers.
-    pub(crate) dialers: (PeerDialer, PeerDialer),
+    pub(crate) controller_dialer: PeerDialer,
+    pub(crate) broker_dialer: PeerDialer,
     pub(crate) accepted: mpsc::UnboundedReceiver<Accepted>,
 }
 
 impl CoreThread {
     /// Takes over the calling thread until the node stops.
-    pub(crate) fn run(self) -> Result<(), Cause> {
-        let (index, shared) = (self.life.index, self.life.shared.clone());
+    pub(crate) fn run(self) -> Result<(), NodeError> {
+        let (index, shared) = (self.lifecycle.index, self.lifecycle.shared.clone());
         if let Err(error) = pin_thread(index) {
             tracing::warn!("cannot pin core {index} to a CPU: {error}; it runs unpinned");
         }
         let data_dir = self.data_dir.clone();
         RealDisk::run(shared.settings.io_backend, &data_dir, async |disk| {
-            // What `block_on` is given gets polled at every turn of the runtime; a task does not.
-            let life = spawn_local(async move {
+            // The future of `block_on` is polled at every turn of the runtime, and a task only when woken.
+            let task = spawn_local(async move {
                 tokio::select! {
-                    outcome = self.live(disk) => outcome,
+                    outcome = self.run_on(disk) => outcome,
                     () = shared.reached(Phase::Abandoned) => Ok(()),
                 }
             });
-            life.await.unwrap_or(Err(Cause::CoreFailed(index)))
+            task.await.unwrap_or(Err(NodeError::CoreFailed(index)))
         })?
     }
 
-    async fn live(self, disk: Rc<RealDisk>) -> Result<(), Cause> {
-        let Self { life, dialers, accepted, .. } = self;
-        let shared = life.shared.clone();
-        let world = World {
+    async fn run_on(self, disk: Rc<RealDisk>) -> Result<(), NodeError> {
+        let Self { lifecycle, controller_dialer, broker_dialer, accepted, .. } = self;
+        let shared = lifecycle.shared.clone();
+        let environment = Environment {
             disk: disk.clone(),
             clock: disk,
-            transport: Rc::new(Sockets::new(dialers.0, dialers.1)),
+            transport: Rc::new(Sockets::new(controller_dialer, broker_dialer)),
         };
-        life.live(world, |broker| take_connections(shared, broker, accepted)).await
+        lifecycle.run(environment, |services| take_connections(shared, services, accepted)).await
     }
 }
 

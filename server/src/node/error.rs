@@ -11,10 +11,10 @@ use crate::security::StoreError;
 /// Its message gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct ServeError(#[from] Cause);
+pub struct ServeError(#[from] NodeError);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Cause {
+pub(crate) enum NodeError {
     #[error(transparent)]
     Open(#[from] OpenError),
     #[error(

@@ -1,7 +1,8 @@
-//! The life of one core: recover, serve, close. Its disk, clock and network come from outside.
+//! The lifecycle of one core: recover, serve, close. Its disk, clock and network are handed in, so
+//! that the simulation can run it.
 //!
-//! No client is served before every core has recovered and the cluster has recorded the start. A
-//! start that fails closes no store, so the next start still knows how the last run ended.
+//! No client is served before every core has recovered and the cluster has recorded the start. A start
+//! that fails closes no store, so the next start can still tell whether the last stop was clean.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -24,20 +25,20 @@ use crate::config::{Endpoint, ListenerRole, Settings};
 use crate::coordinator::groups::Groups;
 use crate::coordinator::transactions::{MarkerChannel, Transactions};
 use crate::metrics::{Exporter, Metrics};
-use crate::node::error::Cause;
+use crate::node::error::NodeError;
 use crate::quota::memory::Memory;
 use crate::replica::manager::{self, Core, Cores, Inbox, Mailboxes};
 use crate::replica::replication::{self, Throttle};
-use crate::services::{self, Broker};
+use crate::services::{self, Cleaner, Services};
 
 /// The core that prepares the data directory and runs the controller.
-const FIRST: usize = 0;
+const FIRST_CORE: usize = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Starting,
     Serving,
-    /// No more requests are read; those taken in are answered.
+    /// No more requests are read; those already read are answered.
     Draining,
     /// The stores commit what they hold and checkpoint.
     Closing,
@@ -46,7 +47,7 @@ pub(crate) enum Phase {
 }
 
 /// What all threads of a node have in common.
-pub(crate) struct Shared {
+pub(crate) struct NodeState {
     pub(crate) settings: Arc<Settings>,
     config: Config,
     pub(crate) memory: Memory,
@@ -69,16 +70,22 @@ struct Progress {
     layout: Option<Layout>,
     recovered_cores: usize,
     findings: Findings,
-    /// As the last run left them.
+    /// The high watermarks that the node's previous incarnation saved.
     watermarks: Arc<Watermarks>,
-    /// With the number that names this run to the cluster.
-    proposer: Option<(Proposer, u64)>,
+    controller: Option<StartedController>,
     serving_cores: usize,
     /// The first core no longer needs the others' high watermarks.
     may_close: bool,
 }
 
-impl Shared {
+#[derive(Clone)]
+struct StartedController {
+    proposer: Proposer,
+    /// Names this start of the node to the cluster.
+    incarnation_id: u64,
+}
+
+impl NodeState {
     /// `endpoints` says where other nodes reach each listener.
     pub(crate) fn new(
         settings: Settings,
@@ -111,24 +118,25 @@ impl Shared {
     }
 
     pub(crate) async fn ready(&self) {
-        self.step(|progress| (progress.serving_cores == self.cores()).then_some(())).await;
+        self.wait_for(|progress| (progress.serving_cores == self.cores()).then_some(())).await;
         let _ = self.has_joined.subscribe().wait_for(|&has_joined| has_joined).await;
     }
 
-    /// Hands over what this node leads. It still serves meanwhile.
+    /// Controlled shutdown: hands this node's partitions to other leaders, while it still serves.
     pub(crate) async fn leave(&self) {
         self.proposer().await.leave().await;
     }
 
     pub(crate) async fn proposer(&self) -> Proposer {
-        self.step(|progress| progress.proposer.clone()).await.0
+        self.wait_for(|progress| progress.controller.clone()).await.proposer
     }
 
     pub(crate) async fn reached(&self, phase: Phase) {
         let _ = self.phase.subscribe().wait_for(|&current| current >= phase).await;
     }
 
-    async fn step<T>(&self, done: impl Fn(&Progress) -> Option<T>) -> T {
+    /// Waits until `done` finds what it needs in the progress of the start.
+    async fn wait_for<T>(&self, done: impl Fn(&Progress) -> Option<T>) -> T {
         let mut progress = self.progress.subscribe();
         loop {
             if let Some(result) = done(&progress.borrow_and_update()) {
@@ -144,46 +152,50 @@ impl Shared {
 }
 
 /// All that a core touches outside its process.
-pub(crate) struct World {
+pub(crate) struct Environment {
     pub(crate) disk: Rc<dyn Disk>,
     pub(crate) clock: Rc<dyn Clock>,
     pub(crate) transport: Rc<dyn Transport>,
 }
 
-pub(crate) struct Life {
+pub(crate) struct CoreLifecycle {
     pub(crate) index: usize,
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<NodeState>,
     pub(crate) inbox: Inbox,
     pub(crate) seed: u64,
 }
 
-impl Life {
-    /// Lasts until the node closes. `serve` brings callers to this core's broker.
-    pub(crate) async fn live<S: Future<Output = ()> + 'static>(
+impl CoreLifecycle {
+    /// Lasts until the node closes. `serve` brings clients to this core's services.
+    pub(crate) async fn run<S: Future<Output = ()> + 'static>(
         self,
-        world: World,
-        serve: impl FnOnce(Rc<Broker>) -> S,
-    ) -> Result<(), Cause> {
+        environment: Environment,
+        serve: impl FnOnce(Rc<Services>) -> S,
+    ) -> Result<(), NodeError> {
         let Self { index, shared, inbox, seed } = self;
         let mut random = SmallRng::seed_from_u64(seed);
-        let clock = Rc::new(GuardedClock { raw: world.clock, bounds: shared.clock_bounds.clone() });
-        let world = World { clock: clock.clone(), ..world };
-        let store = recover(index, &shared, &world, &mut random).await?;
+        let clock =
+            Rc::new(GuardedClock { raw: environment.clock, bounds: shared.clock_bounds.clone() });
+        let environment = Environment { clock: clock.clone(), ..environment };
+        let store = recover(index, &shared, &environment, &mut random).await?;
         let mut commits = spawn_local(store.clone().run());
 
-        let links = Links::new(world.transport.clone());
+        let links = Links::new(environment.transport.clone());
         let control = match index {
-            FIRST => start_controller(&shared, &store, &world, clock, &links, &mut random)
-                .await?
-                .boxed_local(),
+            FIRST_CORE => {
+                start_controller(&shared, &store, &environment, clock, &links, &mut random)
+                    .await?
+                    .boxed_local()
+            }
             _ => std::future::pending().boxed_local(),
         };
-        let (proposer, run) = shared.step(|progress| progress.proposer.clone()).await;
+        let StartedController { proposer, incarnation_id } =
+            shared.wait_for(|progress| progress.controller.clone()).await;
         let (settings, clock, snapshots) =
-            (shared.settings.clone(), world.clock, proposer.snapshots());
+            (shared.settings.clone(), environment.clock, proposer.snapshots());
         let core = Core::new(manager::Parts {
             index,
-            run,
+            run: incarnation_id,
             settings,
             store: store.clone(),
             clock,
@@ -194,64 +206,66 @@ impl Life {
             metrics: shared.metrics.clone(),
         });
         let cores = || Cores::new(core.clone(), shared.mailboxes.clone());
-        let courier =
+        let marker_channel =
             MarkerChannel::new(cores(), shared.groups.clone(), shared.transactions.clone());
-        let parts = services::Parts {
+        core.links.name_cluster(proposer.snapshots());
+        let services = Services::new(services::Parts {
+            cores: cores(),
             memory: shared.memory.clone(),
             groups: shared.groups.clone(),
             transactions: shared.transactions.clone(),
-            courier: courier.clone(),
+            marker_channel: marker_channel.clone(),
             proposer: proposer.clone(),
             throttle: shared.throttle.clone(),
-            is_ready: shared.has_joined.subscribe(),
-        };
-        let broker = Broker::new(parts, cores(), random.random());
+            has_joined: shared.has_joined.subscribe(),
+            seed: random.random(),
+        });
         let tasks = [
             spawn_local(core.clone().run_jobs(inbox)),
             spawn_local(core.clone().run_acknowledgements()),
             spawn_local(core.clone().run_timers()),
             spawn_local(replication::run(core.clone(), shared.mailboxes.clone(), proposer.clone())),
-            spawn_local(broker.clone().run_cleaner()),
+            spawn_local(Cleaner::new(cores(), proposer.clone()).run()),
             spawn_local(shared.groups.clone().run(core.clone(), proposer.clone())),
-            spawn_local(shared.transactions.clone().run(courier, proposer)),
-            spawn_local(serve(broker)),
+            spawn_local(shared.transactions.clone().run(marker_channel, proposer)),
+            spawn_local(serve(services)),
         ];
         shared.progress.send_modify(|progress| progress.serving_cores += 1);
 
         let until_closing = async {
-            if index == FIRST {
+            if index == FIRST_CORE {
                 let closing = shared.reached(Phase::Closing);
                 replication::keep_saved(&core, &shared.mailboxes, closing).await;
             } else {
                 shared.reached(Phase::Closing).await;
-                shared.step(|progress| progress.may_close.then_some(())).await;
+                shared.wait_for(|progress| progress.may_close.then_some(())).await;
             }
         };
         let outcome = tokio::select! {
             biased;
             () = until_closing => Ok(()),
-            halt = control => Err(halt.map_or(Cause::CoreFailed(index), Cause::Halt)),
-            _ = select_all(tasks) => Err(Cause::CoreFailed(index)),
-            Err(_) = &mut commits => Err(Cause::CoreFailed(index)),
+            halt = control => Err(halt.map_or(NodeError::CoreFailed(index), NodeError::Halt)),
+            _ = select_all(tasks) => Err(NodeError::CoreFailed(index)),
+            Err(_) = &mut commits => Err(NodeError::CoreFailed(index)),
         };
-        shared.progress.send_modify(|progress| progress.may_close |= index == FIRST);
+        shared.progress.send_modify(|progress| progress.may_close |= index == FIRST_CORE);
         outcome?;
-        store.close().await.map_err(|error| Cause::Close(index, error))
+        store.close().await.map_err(|error| NodeError::Close(index, error))
     }
 }
 
 async fn recover(
     index: usize,
-    shared: &Shared,
-    World { disk, clock, .. }: &World,
+    shared: &NodeState,
+    Environment { disk, clock, .. }: &Environment,
     random: &mut SmallRng,
-) -> Result<Store, Cause> {
-    if index == FIRST {
+) -> Result<Store, NodeError> {
+    if index == FIRST_CORE {
         let config = shared.config;
         let layout = Layout::prepare(disk.clone(), clock.clone(), config, random.random()).await?;
         shared.progress.send_modify(|progress| progress.layout = Some(layout));
     }
-    let layout = shared.step(|progress| progress.layout.clone()).await;
+    let layout = shared.wait_for(|progress| progress.layout.clone()).await;
     let store = Store::open(disk.clone(), clock.clone(), &layout, index, random.random()).await?;
     shared.progress.send_modify(|progress| {
         progress.findings.add(index, &store);
@@ -261,15 +275,15 @@ async fn recover(
 }
 
 async fn start_controller(
-    shared: &Arc<Shared>,
+    shared: &Arc<NodeState>,
     store: &Store,
-    world: &World,
+    environment: &Environment,
     clock: Rc<GuardedClock>,
     links: &Rc<Links>,
     random: &mut SmallRng,
-) -> Result<JoinHandle<Halt>, Cause> {
+) -> Result<JoinHandle<Halt>, NodeError> {
     let all_recovered = |progress: &Progress| progress.recovered_cores == shared.cores();
-    let findings = shared.step(|it| all_recovered(it).then(|| it.findings.clone())).await;
+    let findings = shared.wait_for(|it| all_recovered(it).then(|| it.findings.clone())).await;
     let (settings, cluster) = (shared.settings.clone(), &shared.settings.cluster);
     let address = match &cluster.controller_listener {
         Some(listener) => Some((ListenerRole::Controller, &listener.advertised)),
@@ -279,21 +293,21 @@ async fn start_controller(
     let quorum = Quorum::start(quorum::Parts {
         node_id: settings.node_id,
         voters: cluster.voters.iter().map(|(&node, at)| (node, at.to_string())).collect(),
-        address: address.map(|(door, at)| (door, at.to_string())),
+        address: address.map(|(role, at)| (role, at.to_string())),
         has_logs: findings.has_logs,
         force_alone: cluster.force_alone,
         store: store.clone(),
-        transport: world.transport.clone(),
+        transport: environment.transport.clone(),
         seed: random.random(),
     });
 
-    let (cores, run) = (shared.mailboxes.clone(), random.random());
+    let (cores, incarnation_id) = (shared.mailboxes.clone(), random.random());
     let (controller, proposer) = Controller::new(controller::Parts {
         quorum: quorum.await?,
         links: links.clone(),
         settings,
         metrics: shared.metrics.clone(),
-        run,
+        run: incarnation_id,
         endpoints: shared.endpoints.clone(),
         store: store.clone(),
         clock,
@@ -305,7 +319,7 @@ async fn start_controller(
     let record = RunRecord::load(store).await;
     shared.progress.send_modify(|progress| {
         progress.watermarks = record.watermarks.clone();
-        progress.proposer = Some((proposer, run));
+        progress.controller = Some(StartedController { proposer, incarnation_id });
     });
     let (shared, joining) = (shared.clone(), controller.clone());
     spawn_local(async move {

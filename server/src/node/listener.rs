@@ -1,4 +1,5 @@
-//! Opens the listeners, does their TLS handshakes, and deals connections out to the cores in turn.
+//! Binds listeners, accepts connections, does their TLS handshakes, and assigns them to the cores in
+//! turn.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -6,7 +7,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
@@ -17,12 +18,12 @@ use crate::config::{Endpoint, ListenerRole};
 use crate::metrics::Metrics;
 use crate::quota::connections::{ConnectionLimits, Place};
 use crate::security::{Authenticator, TlsStream};
-use crate::services::{Caller, Complaints};
+use crate::services::{ConnectionInfo, Principal, RateLimitedLog};
 
 const BACKLOG: u32 = 4096;
 
 /// A broker that was just killed may hold its port for a moment longer.
-const BIND_PATIENCE: Duration = Duration::from_millis(500);
+const BIND_WAIT_MAX: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// What a listener's clients speak.
@@ -38,19 +39,20 @@ pub(crate) struct BoundListener {
     pub(crate) protocol: Protocol,
     pub(crate) name: Arc<str>,
     pub(crate) advertised: Endpoint,
-    pub(crate) door: Option<ListenerRole>,
-    pub(crate) gate: Arc<Authenticator>,
+    pub(crate) role: Option<ListenerRole>,
+    pub(crate) authenticator: Arc<Authenticator>,
 }
 
 /// A connection on its way to a core.
 pub(crate) struct Accepted {
     pub(crate) stream: Stream,
     pub(crate) protocol: Protocol,
-    pub(crate) gate: Arc<Authenticator>,
-    pub(crate) caller: Caller,
-    /// Whom its certificate names.
-    pub(crate) user: Option<String>,
-    pub(crate) place: Place,
+    pub(crate) authenticator: Arc<Authenticator>,
+    pub(crate) info: ConnectionInfo,
+    /// The user that the client's certificate names, or the anonymous one.
+    pub(crate) principal: Principal,
+    /// Counts the connection against the limits, until it is dropped.
+    pub(crate) slot: Place,
 }
 
 pub(crate) enum Stream {
@@ -63,7 +65,7 @@ pub(crate) async fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
     let host = if endpoint.host.is_empty() { "0.0.0.0" } else { &endpoint.host };
     let addresses = tokio::net::lookup_host((host, endpoint.port)).await?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
-    let deadline = Instant::now() + BIND_PATIENCE;
+    let deadline = Instant::now() + BIND_WAIT_MAX;
     loop {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -76,7 +78,7 @@ pub(crate) async fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
     }
 }
 
-/// The next connection. A failure to accept one, such as a lack of descriptors, passes.
+/// The next connection. A failure, such as a lack of file descriptors, is logged and retried.
 pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
@@ -87,54 +89,55 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// The open Kafka and HTTP connections of all listeners.
-pub(crate) struct Connections {
-    pub(crate) places: ConnectionLimits,
-    /// Each queue is bounded by `places`.
+/// Accepts the Kafka and HTTP connections of all listeners.
+pub(crate) struct Acceptor {
+    pub(crate) limits: ConnectionLimits,
+    /// Each queue is bounded by `limits`.
     cores: Vec<mpsc::UnboundedSender<Accepted>>,
-    turn: Cell<usize>,
+    next_core: Cell<usize>,
     handshake_time_max: Duration,
-    complaints: Complaints,
+    client_log: RateLimitedLog,
     metrics: Metrics,
 }
 
-impl Connections {
+impl Acceptor {
     pub(crate) fn new(
-        places: ConnectionLimits,
+        limits: ConnectionLimits,
         cores: Vec<mpsc::UnboundedSender<Accepted>>,
         handshake_time_max: Duration,
         metrics: Metrics,
     ) -> Self {
-        let (turn, complaints) = Default::default();
-        Self { places, cores, turn, handshake_time_max, complaints, metrics }
+        let next_core = Cell::new(0);
+        let client_log = RateLimitedLog::new(|| UNIX_EPOCH.elapsed().unwrap_or_default());
+        Self { limits, cores, next_core, handshake_time_max, client_log, metrics }
     }
 
     /// Accepts for as long as it is polled.
     pub(crate) async fn accept_from(
         self: &Rc<Self>,
-        listener: &TcpListener,
-        entrance: BoundListener,
+        socket: &TcpListener,
+        listener: BoundListener,
     ) {
         loop {
-            let (socket, peer) = accept(listener).await;
-            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            match self.places.take(peer.ip(), entrance.door) {
-                Ok(place) => {
-                    drop(spawn_local(self.clone().greet(socket, peer, entrance.clone(), place)))
+            let (stream, client) = accept(socket).await;
+            let client = SocketAddr::new(client.ip().to_canonical(), client.port());
+            match self.limits.take(client.ip(), listener.role) {
+                Ok(slot) => {
+                    spawn_local(self.clone().handshake(stream, client, listener.clone(), slot));
                 }
-                Err(full) => self.turn_away(peer, full),
+                Err(full) => self.reject(client, full),
             }
         }
     }
 
-    async fn greet(
+    async fn handshake(
         self: Rc<Self>,
         socket: TcpStream,
-        peer: SocketAddr,
+        client: SocketAddr,
         at: BoundListener,
-        place: Place,
+        slot: Place,
     ) {
-        let BoundListener { protocol, name: listener, mut advertised, door, gate } = at;
+        let BoundListener { protocol, name: listener, mut advertised, role, authenticator } = at;
         // These fail only for a client that has already gone.
         let Ok(reached) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else {
             return;
@@ -145,31 +148,31 @@ impl Connections {
         if advertised.port == 0 {
             advertised.port = reached.port();
         }
-        let opened = match gate.protection().tls {
+        let opened = match authenticator.protection().tls {
             None => socket.into_std().map(|socket| (Stream::Plain(socket), None)),
-            Some(_) => (timeout(self.handshake_time_max, gate.start_tls(socket)).await)
+            Some(_) => (timeout(self.handshake_time_max, authenticator.start_tls(socket)).await)
                 .unwrap_or_else(|late| Err(late.into()))
                 .map(|(stream, user)| (Stream::Tls(Box::new(stream)), user)),
         };
         match opened {
             Ok((stream, user)) => {
-                let core = self.turn.replace((self.turn.get() + 1) % self.cores.len());
-                let caller = Caller { peer, advertised, listener, door };
-                let _ =
-                    self.cores[core].send(Accepted { stream, protocol, gate, caller, user, place });
+                let core = self.next_core.replace((self.next_core.get() + 1) % self.cores.len());
+                let info = ConnectionInfo { client_address: client, advertised, listener, role };
+                let principal = user.as_deref().map_or_else(Principal::anonymous, Principal::user);
+                let accepted = Accepted { stream, protocol, authenticator, info, principal, slot };
+                let _ = self.cores[core].send(accepted);
             }
             // A health check that only connects.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-            Err(error) => self.turn_away(
-                peer,
+            Err(error) => self.reject(
+                client,
                 format_args!("{listener} needs TLS, and the handshake failed: {error}"),
             ),
         }
     }
 
-    fn turn_away(&self, peer: SocketAddr, why: impl Display) {
+    fn reject(&self, client: SocketAddr, why: impl Display) {
         self.metrics.connections_dropped_total.increment(1);
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.complaints.log(now, peer, format_args!("closing the connection: {why}"));
+        self.client_log.warn(client, format_args!("closing the connection: {why}"));
     }
 }

@@ -1,19 +1,20 @@
-//! Wires a broker together and leads it through its phases, from the calling thread.
+//! Starts a broker, takes it through its phases and stops it.
 //!
-//! That thread only accepts connections, answers the monitor and waits for signals.
+//! The calling thread only accepts connections, serves the monitor and waits for signals. Each core has
+//! a thread of its own.
 
 mod core_thread;
 pub(crate) mod doctor;
 pub(crate) mod error;
 pub(crate) mod lifecycle;
 mod listener;
+mod metadata_lease;
 mod monitor;
 mod mount;
 mod open_files;
-mod ports;
 mod serving;
 mod signals;
-mod staleness;
+mod sockets;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -33,17 +34,17 @@ use tokio::task::{LocalSet, spawn_local};
 use crate::config::{Endpoint, Listener, ListenerRole, Settings};
 use crate::metrics::CORE_THREAD_PREFIX;
 use crate::node::core_thread::CoreThread;
-use crate::node::error::{Cause, ServeError};
-use crate::node::lifecycle::{Life, Phase, Shared};
-use crate::node::listener::{BoundListener, Connections, Protocol};
+use crate::node::error::{NodeError, ServeError};
+use crate::node::lifecycle::{CoreLifecycle, NodeState, Phase};
+use crate::node::listener::{Acceptor, BoundListener, Protocol};
 use crate::node::monitor::Monitor;
 use crate::node::mount::Mount;
 use crate::node::open_files::OpenFiles;
-use crate::node::ports::Ports;
+use crate::node::sockets::ListenSockets;
 use crate::quota::connections::ConnectionLimits;
 use crate::security::Guards;
 
-/// How long clients get to take their last replies.
+/// How long clients get to read their last replies.
 const DRAIN_MAX: Duration = Duration::from_secs(5);
 
 /// Checks the files that the settings name.
@@ -52,13 +53,13 @@ const DRAIN_MAX: Duration = Duration::from_secs(5);
 /// If one of them would stop the start.
 pub fn check(settings: &Settings) -> Result<(), ServeError> {
     check_mount(settings)?;
-    Ok(Guards::new(settings).map(drop).map_err(Cause::from)?)
+    Ok(Guards::new(settings).map(drop).map_err(NodeError::from)?)
 }
 
-fn check_mount(settings: &Settings) -> Result<(), Cause> {
+fn check_mount(settings: &Settings) -> Result<(), NodeError> {
     match Mount::of(&settings.data_dir).and_then(|mount| mount.volatility()) {
         Some(cause) if !settings.allows_volatile => {
-            Err(Cause::Volatile { path: settings.data_dir.clone(), cause })
+            Err(NodeError::Volatile { path: settings.data_dir.clone(), cause })
         }
         _ => Ok(()),
     }
@@ -72,18 +73,18 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
     let began = Instant::now();
     check_mount(&settings)?;
     let files = OpenFiles::divide(&settings)?;
-    let guards = Rc::new(Guards::new(&settings).map_err(Cause::from)?);
-    settings.io_backend.probe().map_err(Cause::from)?;
+    let guards = Rc::new(Guards::new(&settings).map_err(NodeError::from)?);
+    settings.io_backend.probe().map_err(NodeError::from)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Cause::Thread)?;
+    let runtime = runtime.map_err(NodeError::Thread)?;
     Ok(LocalSet::new().block_on(&runtime, async {
-        let mut signals = Signals::listen(guards.clone()).map_err(Cause::Thread)?;
+        let mut signals = Signals::listen(guards.clone()).map_err(NodeError::Thread)?;
         let data_dir = DataDir::lock(&settings.data_dir)?;
         settings.budget.fit_disk(data_dir.capacity_bytes());
-        let ports = Ports::open(&settings).await?;
-        let endpoints = ports.endpoints(&settings);
+        let sockets = ListenSockets::open(&settings).await?;
+        let endpoints = sockets.endpoints(&settings);
         let mut node = Node::start(settings, endpoints, data_dir, files, guards)?;
-        let outcome = node.serve(ports, &mut signals, began, on_ready).await;
+        let outcome = node.serve(sockets, &mut signals, began, on_ready).await;
         node.shared.phase.send_replace(Phase::Abandoned);
         outcome
     })?)
@@ -128,11 +129,11 @@ impl fmt::Display for Started {
 }
 
 struct Node {
-    shared: Arc<Shared>,
+    shared: Arc<NodeState>,
     monitor: Rc<Monitor>,
     guards: Rc<Guards>,
     /// How each core's thread ended.
-    endings: FuturesUnordered<LocalBoxFuture<'static, Result<(), Cause>>>,
+    exits: FuturesUnordered<LocalBoxFuture<'static, Result<(), NodeError>>>,
 }
 
 impl Node {
@@ -142,45 +143,50 @@ impl Node {
         data_dir: DataDir,
         files: OpenFiles,
         guards: Rc<Guards>,
-    ) -> Result<Self, Cause> {
+    ) -> Result<Self, NodeError> {
         let config = settings.budget.engine(files.per_core);
-        let (shared, inboxes, exporter) = Shared::new(settings, config, endpoints);
+        let (shared, inboxes, exporter) = NodeState::new(settings, config, endpoints);
         let (data_dir, metrics) = (Arc::new(data_dir), shared.metrics.clone());
 
-        let endings = FuturesUnordered::new();
-        let mut handovers = Vec::new();
+        let exits = FuturesUnordered::new();
+        let mut queues = Vec::new();
         for (index, inbox) in inboxes.into_iter().enumerate() {
-            let (handover, accepted) = mpsc::unbounded_channel();
-            let (end, ending) = oneshot::channel();
-            let life = Life { index, shared: shared.clone(), inbox, seed: rand::random() };
-            let dialers = (guards.to_controller.clone(), guards.to_broker.clone());
-            let core = CoreThread { life, data_dir: data_dir.clone(), dialers, accepted };
+            let (queue, accepted) = mpsc::unbounded_channel();
+            let (report_exit, exit) = oneshot::channel();
+            let lifecycle =
+                CoreLifecycle { index, shared: shared.clone(), inbox, seed: rand::random() };
+            let core = CoreThread {
+                lifecycle,
+                data_dir: data_dir.clone(),
+                controller_dialer: guards.to_controller.clone(),
+                broker_dialer: guards.to_broker.clone(),
+                accepted,
+            };
             let thread = std::thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
-            if let Err(error) = thread.spawn(move || end.send(core.run())) {
+            if let Err(error) = thread.spawn(move || report_exit.send(core.run())) {
                 shared.phase.send_replace(Phase::Abandoned);
-                return Err(Cause::Thread(error));
+                return Err(NodeError::Thread(error));
             }
-            handovers.push(handover);
-            let ending = async move { ending.await.unwrap_or(Err(Cause::CoreFailed(index))) };
-            endings.push(ending.boxed_local());
+            queues.push(queue);
+            let exit = async move { exit.await.unwrap_or(Err(NodeError::CoreFailed(index))) };
+            exits.push(exit.boxed_local());
         }
-        let places = ConnectionLimits::new(files.connections, &shared.settings);
+        let limits = ConnectionLimits::new(files.connections, &shared.settings);
         let time_max = shared.settings.security.login_time_max;
-        let connections = Rc::new(Connections::new(places, handovers, time_max, metrics));
-        let monitor = Rc::new(Monitor { shared: shared.clone(), exporter, connections });
-        Ok(Self { shared, monitor, guards, endings })
+        let acceptor = Rc::new(Acceptor::new(limits, queues, time_max, metrics));
+        let monitor = Rc::new(Monitor { shared: shared.clone(), exporter, acceptor });
+        Ok(Self { shared, monitor, guards, exits })
     }
 
     async fn serve(
         &mut self,
-        ports: Ports,
+        sockets: ListenSockets,
         signals: &mut Signals,
         began: Instant,
         on_ready: impl FnOnce(&Started),
-    ) -> Result<(), Cause> {
-        let (settings, connections) =
-            (self.shared.settings.clone(), self.monitor.connections.clone());
-        let Ports { kafka, controller, http, metrics } = ports;
+    ) -> Result<(), NodeError> {
+        let (settings, acceptor) = (self.shared.settings.clone(), self.monitor.acceptor.clone());
+        let ListenSockets { kafka, controller, http, metrics } = sockets;
         let metrics = metrics.map(|(listener, address)| {
             spawn_local(self.monitor.clone().serve(listener));
             address
@@ -190,34 +196,32 @@ impl Node {
         spawn_local(async move { reloaded.reload().await });
 
         // Other nodes must get through before this one is ready; clients' requests wait for that.
-        let entrance = |listener: &Listener, door| BoundListener {
+        let bound = |listener: &Listener, role| BoundListener {
             protocol: Protocol::Kafka,
             name: listener.name.as_str().into(),
             advertised: listener.advertised.clone(),
-            door,
-            gate: guards.gate(&listener.name),
+            role,
+            authenticator: guards.gate(&listener.name),
         };
         let cluster = &settings.cluster;
         let for_clients = settings.listeners.iter().map(|listener| {
             let is_for_peers = listener.name == cluster.peer_listener && !cluster.voters.is_empty();
-            entrance(listener, is_for_peers.then_some(ListenerRole::Broker))
+            bound(listener, is_for_peers.then_some(ListenerRole::Broker))
         });
-        let for_quorum = cluster
-            .controller_listener
-            .iter()
-            .map(|it| entrance(it, Some(ListenerRole::Controller)));
-        let entrances = kafka.iter().zip(for_clients).chain(controller.iter().zip(for_quorum));
+        let for_quorum =
+            cluster.controller_listener.iter().map(|it| bound(it, Some(ListenerRole::Controller)));
+        let listeners = kafka.iter().zip(for_clients).chain(controller.iter().zip(for_quorum));
         let accepting =
-            join_all(entrances.map(|((socket, _), it)| connections.accept_from(socket, it)));
+            join_all(listeners.map(|((socket, _), it)| acceptor.accept_from(socket, it)));
         let mut accepting = accepting.boxed_local();
         tokio::select! {
             () = self.shared.ready() => {}
             _ = &mut accepting => {}
-            Some(ending) = self.endings.next() => return ending,
+            Some(exit) = self.exits.next() => return exit,
             () = signals.next() => return Ok(()),
         }
 
-        spawn_local(staleness::watch(self.shared.clone(), self.guards.clone()));
+        spawn_local(metadata_lease::watch(self.shared.clone(), self.guards.clone()));
         self.shared.phase.send_replace(Phase::Serving);
         on_ready(&Started {
             settings: settings.clone(),
@@ -230,40 +234,45 @@ impl Node {
             let Some(((socket, _), advertised)) = http.zip(settings.http_listener.clone()) else {
                 return std::future::pending().await;
             };
-            let (name, gate) = ("HTTP".into(), guards.http.clone());
-            let entrance =
-                BoundListener { protocol: Protocol::Http, name, advertised, door: None, gate };
-            connections.accept_from(&socket, entrance).await;
+            let (name, authenticator) = ("HTTP".into(), guards.http.clone());
+            let listener = BoundListener {
+                protocol: Protocol::Http,
+                name,
+                advertised,
+                role: None,
+                authenticator,
+            };
+            acceptor.accept_from(&socket, listener).await;
         };
         let until_left = async {
             signals.next().await;
             tokio::select! {
                 () = self.shared.leave() => Ok(()),
-                () = signals.next() => Err(Cause::Interrupted),
+                () = signals.next() => Err(NodeError::Interrupted),
             }
         };
         tokio::select! {
             _ = accepting => {}
             () = accepting_http => {}
-            Some(ending) = self.endings.next() => return ending,
+            Some(exit) = self.exits.next() => return exit,
             left = until_left => left?,
         }
 
         drop((kafka, controller));
         tokio::select! {
             outcome = self.stop() => outcome,
-            () = signals.next() => Err(Cause::Interrupted),
+            () = signals.next() => Err(NodeError::Interrupted),
         }
     }
 
-    async fn stop(&mut self) -> Result<(), Cause> {
+    async fn stop(&mut self) -> Result<(), NodeError> {
         tracing::info!("stopping: answering the requests in flight, then syncing everything");
         self.shared.phase.send_replace(Phase::Draining);
-        let _ = tokio::time::timeout(DRAIN_MAX, self.monitor.connections.places.all_free()).await;
+        let _ = tokio::time::timeout(DRAIN_MAX, self.monitor.acceptor.limits.all_free()).await;
         self.shared.phase.send_replace(Phase::Closing);
         // A core that fails must not cut the others short.
-        let endings: Vec<_> = self.endings.by_ref().collect().await;
-        endings.into_iter().collect::<Result<(), _>>()?;
+        let exits: Vec<_> = self.exits.by_ref().collect().await;
+        exits.into_iter().collect::<Result<(), _>>()?;
         tracing::info!("stopped cleanly");
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Serves `/metrics`, `/health/live` and `/health/ready`, off the cores.
 //!
-//! The broker is ready while it takes connections, its quorum answers and every log is sound. A
+//! The broker is ready while it takes connections, its quorum answers and no log has a fault. A
 //! full disk alone leaves it ready, as consumers are still served.
 
 use std::convert::Infallible;
@@ -22,8 +22,8 @@ use tokio::time::{sleep, timeout};
 use crate::config::Protection;
 use crate::kafka::describe_errors;
 use crate::metrics::{Exporter, describe_machine};
-use crate::node::lifecycle::{Phase, Shared};
-use crate::node::listener::{self, Connections};
+use crate::node::lifecycle::{NodeState, Phase};
+use crate::node::listener::{self, Acceptor};
 use crate::replica::manager::{Core, Report, TopicMetrics};
 use crate::security::OriginCheck;
 
@@ -34,18 +34,18 @@ const EXCHANGE_MAX: Duration = Duration::from_secs(5);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Monitor {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<NodeState>,
     pub(crate) exporter: Exporter,
-    pub(crate) connections: Rc<Connections>,
+    pub(crate) acceptor: Rc<Acceptor>,
 }
 
 impl Monitor {
     pub(crate) async fn serve(self: Rc<Self>, listener: TcpListener) {
-        let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         let settings = &self.shared.settings;
         let bind = settings.metrics_listener.as_ref();
         let origins = Rc::new(OriginCheck::new(settings, bind, &Protection::default()));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, peer) = listener::accept(&listener).await;
             let is_local = stream.local_addr().is_ok_and(|local| local.ip() == peer.ip());
             let shows_names = is_local || !settings.security.hides_names;
@@ -59,7 +59,7 @@ impl Monitor {
                 let exchange =
                     http.keep_alive(false).serve_connection(TokioIo::new(stream), service);
                 let _ = timeout(EXCHANGE_MAX, exchange).await;
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -102,36 +102,36 @@ impl Monitor {
     }
 
     async fn metrics(&self, shows_names: bool) -> String {
-        let Shared { settings, metrics, mailboxes, groups, transactions, .. } = &*self.shared;
+        let NodeState { settings, metrics, mailboxes, groups, transactions, .. } = &*self.shared;
         self.collect_latencies().await;
         let reports = self.ask_cores(Core::report).await.unwrap_or_default();
-        let census = match reports.first() {
+        let topic_metrics = match reports.first() {
             Some(first) => {
                 Some((TopicMetrics::take(mailboxes, &first.metadata).await, &first.metadata))
             }
             None => None,
         };
-        if let Some((census, metadata)) = &census {
+        if let Some((topic_metrics, metadata)) = &topic_metrics {
             Report::publish_cluster(metadata, settings.node_id, metrics);
             Report::publish(&reports, metrics);
-            census.publish(metrics);
+            topic_metrics.publish(metrics);
             metrics.cut_off.set(u8::from(self.shared.proposer().await.contact().is_lost()));
         }
-        metrics.serving.set(u8::from(census.is_some()));
-        metrics.connections.set(self.connections.places.taken() as f64);
+        metrics.serving.set(u8::from(topic_metrics.is_some()));
+        metrics.connections.set(self.acceptor.limits.taken() as f64);
 
         let mut page = self.exporter.render();
         describe_machine(&mut page, &settings.data_dir);
-        if let Some((census, metadata)) = census {
+        if let Some((topic_metrics, metadata)) = topic_metrics {
             Report::describe_cores(&mut page, &reports);
             describe_errors(&mut page, &reports);
             if !shows_names {
                 return page.into_text();
             }
-            census.describe_topics(&mut page, &reports);
-            census.describe_windows(&mut page);
+            topic_metrics.describe_topics(&mut page, &reports);
+            topic_metrics.describe_windows(&mut page);
             if settings.partition_metrics {
-                census.describe_partitions(&mut page);
+                topic_metrics.describe_partitions(&mut page);
             }
             groups.describe_lag(&mut page, metadata).await;
             transactions.describe_open(&mut page, metadata).await;

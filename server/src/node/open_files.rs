@@ -3,7 +3,7 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Settings;
-use crate::node::error::Cause;
+use crate::node::error::NodeError;
 use crate::node::monitor;
 
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ impl OpenFiles {
     const CONNECTIONS_MIN: usize = 16;
 
     /// Raises the soft limit as far as it goes first.
-    pub(crate) fn divide(settings: &Settings) -> Result<Self, Cause> {
+    pub(crate) fn divide(settings: &Settings) -> Result<Self, NodeError> {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let limit = getrlimit(Resource::Nofile).current.map_or(1 << 20, |limit| limit as usize);
@@ -31,7 +31,7 @@ impl OpenFiles {
         let reserved = Self::FIXED + cores * (Self::FIXED_PER_CORE + per_core);
         let left = limit.saturating_sub(reserved);
         if left < Self::CONNECTIONS_MIN {
-            return Err(Cause::OpenFiles { limit, needed: 2 * reserved });
+            return Err(NodeError::OpenFiles { limit, needed: 2 * reserved });
         }
         let connections = settings.connections_max.map_or(left, |asked| asked.min(left));
         Ok(Self { per_core, connections: connections.min(i32::MAX as usize) as u32 })

@@ -1,6 +1,6 @@
-//! Serves the connections that are dealt to one core, each in its listener's protocol.
+//! Serves the connections that are assigned to one core, each in its listener's protocol.
 //!
-//! A connection keeps its place until its last reply is written.
+//! A connection counts against the connection limits until its last reply is written.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,37 +10,52 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-use crate::node::lifecycle::{Phase, Shared};
+use crate::node::lifecycle::{NodeState, Phase};
 use crate::node::listener::{Accepted, Protocol, Stream};
 use crate::security::Authenticator;
-use crate::services::{Broker, Session};
+use crate::services::{Connection, Services};
 use crate::{http, kafka};
 
 pub(crate) async fn take_connections(
-    shared: Arc<Shared>,
-    broker: Rc<Broker>,
+    shared: Arc<NodeState>,
+    services: Rc<Services>,
     mut accepted: mpsc::UnboundedReceiver<Accepted>,
 ) {
-    while let Some(Accepted { stream, protocol, gate, caller, user, place }) = accepted.recv().await
-    {
-        let (shared, session) = (shared.clone(), Session::new(broker.clone(), caller));
-        user.into_iter().for_each(|user| session.identify(&user));
+    while let Some(next) = accepted.recv().await {
+        let Accepted { stream, protocol, authenticator, info, principal, slot } = next;
+        let (shared, services) = (shared.clone(), services.clone());
         spawn_local(async move {
+            let connection = Connection::new(info, principal);
             let stop = shared.reached(Phase::Draining);
             match stream {
                 Stream::Plain(socket) => {
                     if let Ok(mut socket) = TcpStream::from_std(socket) {
-                        serve(protocol, socket.split(), session, &gate, stop).await;
+                        serve(
+                            protocol,
+                            socket.split(),
+                            &services,
+                            connection,
+                            &authenticator,
+                            stop,
+                        )
+                        .await;
                     }
                 }
                 Stream::Tls(mut stream) => {
                     if stream.get_mut().0.move_here().is_ok() {
-                        Box::pin(serve(protocol, tokio::io::split(stream), session, &gate, stop))
-                            .await;
+                        Box::pin(serve(
+                            protocol,
+                            tokio::io::split(stream),
+                            &services,
+                            connection,
+                            &authenticator,
+                            stop,
+                        ))
+                        .await;
                     }
                 }
             }
-            drop(place);
+            drop(slot);
         });
     }
 }
@@ -48,14 +63,24 @@ pub(crate) async fn take_connections(
 async fn serve(
     protocol: Protocol,
     (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
-    session: Rc<Session>,
-    gate: &Authenticator,
+    services: &Services,
+    connection: Connection,
+    authenticator: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
     match protocol {
-        Protocol::Kafka => kafka::serve(input, output, session, gate, stop).await,
+        Protocol::Kafka => {
+            kafka::serve(input, output, services, connection, authenticator, stop).await
+        }
         Protocol::Http => {
-            Box::pin(http::serve(tokio::io::join(input, output), &session, gate, stop)).await;
+            Box::pin(http::serve(
+                tokio::io::join(input, output),
+                services,
+                &connection,
+                authenticator,
+                stop,
+            ))
+            .await;
         }
     }
 }

@@ -1,30 +1,41 @@
-//! Decides when old records, idle producers and the ids of deleted topics go.
+//! Schedules retention, compaction, the expiry of producer ids, and forgetting deleted topics.
 //!
-//! Compaction visits one core at a time, so a single key map is all that the budget has to hold.
+//! Compaction visits one core at a time, so the memory budget has to hold only one offset map.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Broker;
+use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::{Command, Metadata};
-use crate::replica::manager::Core;
+use crate::config::Settings;
+use crate::replica::manager::{Core, Cores};
 
 /// The first check of retention comes this soon after the start, if its interval is longer.
 const FIRST_CHECK: Duration = Duration::from_secs(30);
 
-/// How often a core looks for a cause to check retention early.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a core looks for a reason to check retention early.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
-/// How often producers expire while the node is near its limit of them.
-const CROWDED_INTERVAL: Duration = Duration::from_secs(5);
+/// How often producer ids expire while the node is near `producer.id.max.count`.
+const EARLY_EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 const FORGET_INTERVAL: Duration = Duration::from_secs(10);
 
-impl Broker {
+pub(crate) struct Cleaner {
+    settings: Arc<Settings>,
+    cores: Cores,
+    proposer: Proposer,
+}
+
+impl Cleaner {
+    pub(crate) fn new(cores: Cores, proposer: Proposer) -> Self {
+        Self { settings: cores.local().settings.clone(), cores, proposer }
+    }
+
     /// Runs on every core.
-    pub(crate) async fn run_cleaner(self: Rc<Self>) {
+    pub(crate) async fn run(self) {
         let for_all_cores = async {
             if self.cores.local().is_first() {
                 futures::join!(self.compact(), self.forget_deleted_topics());
@@ -43,7 +54,7 @@ impl Broker {
         let (core, interval) = (self.cores.local(), self.settings.cleaner.retention_interval);
         let (mut due, mut known) = (core.now() + interval.min(FIRST_CHECK), core.metadata());
         loop {
-            core.sleep(due.saturating_sub(core.now()).min(LOOK_INTERVAL)).await;
+            core.sleep(due.saturating_sub(core.now()).min(POLL_INTERVAL)).await;
             let before = std::mem::replace(&mut known, core.metadata());
             if core.now() >= due || core.store.is_disk_full() || is_reconfigured(&before, &known) {
                 core.enforce_retention().await;
@@ -60,14 +71,17 @@ impl Broker {
         }
     }
 
-    /// Near the limit, no producer that could be forgotten may keep a new one out for long.
+    /// Counts the producer ids, and expires them early near the limit. So ids that could be
+    /// forgotten do not keep a new producer out for long.
     async fn count_producers(&self) {
         let (core, count_max) = (self.cores.local(), self.settings.security.producers_max);
-        let mut relieved_at = core.now();
+        let mut expired_at = core.now();
         loop {
             let count = core.store.count_producers();
-            if count >= count_max - count_max / 8 && core.now() >= relieved_at + CROWDED_INTERVAL {
-                relieved_at = core.now();
+            if count >= count_max - count_max / 8
+                && core.now() >= expired_at + EARLY_EXPIRY_INTERVAL
+            {
+                expired_at = core.now();
                 core.expire_producers(self.settings.cleaner.producer_idle_ms);
                 core.store.expire_finished_producers();
                 core.store.count_producers();
@@ -94,7 +108,8 @@ impl Broker {
         }
     }
 
-    /// The metadata names a deleted topic until no crash can bring any of its logs back.
+    /// The metadata lists a deleted topic until no crash can bring any of its logs back. This
+    /// reports the topics for which that is true on every core of this node.
     async fn forget_deleted_topics(&self) {
         let core = self.cores.local();
         loop {
@@ -106,7 +121,7 @@ impl Broker {
             let by_core = self.cores.visit_each(purged).await.unwrap_or_default();
             let by_all: Option<BTreeSet<_>> = by_core.into_iter().reduce(|all, one| &all & &one);
             if let Some(topics) = by_all.filter(|topics| !topics.is_empty()) {
-                // After a failure, the next turn tries again.
+                // After a failure, the next round tries again.
                 self.proposer.propose(vec![Command::ForgetTopics(core.node, topics)]).await;
             }
         }

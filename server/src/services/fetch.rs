@@ -11,24 +11,32 @@ use flushline_records::batch::{self, Header};
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Named, Session};
+use super::authorizer::Authorizer;
+use super::common::Common;
+use super::connection::Connection;
+use super::leader_check::LeaderCheck;
+use super::metadata_cache::MetadataCache;
+use super::partitions::TopicPartition;
+use super::request::Request;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
-use crate::quota::memory::Permit;
-use crate::replica::manager::{Batches, Core, Extent, Isolation, Read};
+use crate::config::Settings;
+use crate::quota::memory::{Memory, Permit};
+use crate::replica::manager::{Batches, Core, Cores, Extent, Isolation, Read};
 use crate::replica::partition::Arrivals;
 
 const WAIT_MAX: Duration = Duration::from_secs(300);
 
-/// A waiting fetch keeps its request's memory. This often, it looks whether others need that.
-const WAIT_STEP: Duration = Duration::from_secs(1);
+/// A waiting fetch keeps its request's frame in memory. This often, it checks whether other
+/// requests wait for that memory, and answers early if so.
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What a fetch may read, beside one batch, when half of the memory for responses is in use.
+/// What a fetch may read, besides one batch, when half of the memory for responses is in use.
 const SCARCE_BYTES: usize = 256 << 10;
 
 /// One partition of a fetch.
-pub(crate) struct Wanted<'a> {
-    pub(crate) partition: Named<'a>,
+pub(crate) struct FetchPartition<'a> {
+    pub(crate) partition: TopicPartition<'a>,
     pub(crate) from: Offset,
     pub(crate) bytes_max: usize,
 }
@@ -40,53 +48,78 @@ pub(crate) struct FetchLimits {
     pub(crate) isolation: Isolation,
 }
 
-pub(crate) struct Fetched {
+pub(crate) struct FetchResult {
     /// In the order of the request.
     pub(crate) partitions: Vec<Result<(Extent, Batches), ApiError>>,
-    /// Keep it for as long as the records.
+    /// Pays for the records. Keep it for as long as them.
     pub(crate) memory: Option<Permit>,
 }
 
 #[derive(Clone, Copy)]
-struct Cursor {
+struct PartitionCursor {
     partition: PartitionId,
     epoch: Option<LeaderEpoch>,
     from: Offset,
     bytes_max: usize,
 }
 
+/// One fetch in progress.
 struct Fetch<'a> {
-    session: &'a Session,
-    cursors: Vec<Result<Cursor, ApiError>>,
+    service: &'a FetchService,
+    connection: &'a Connection,
+    /// In the order of the request.
+    cursors: Vec<Result<PartitionCursor, ApiError>>,
     bytes_max: usize,
     isolation: Isolation,
 }
 
-impl Session {
+pub(crate) struct FetchService {
+    settings: Arc<Settings>,
+    cores: Rc<Cores>,
+    metadata: Rc<MetadataCache>,
+    authorizer: Rc<Authorizer>,
+    leader_check: Rc<LeaderCheck>,
+    memory: Memory,
+}
+
+impl FetchService {
+    pub(super) fn new(common: &Common, memory: &Memory) -> Self {
+        Self {
+            settings: common.settings.clone(),
+            cores: common.cores.clone(),
+            metadata: common.metadata.clone(),
+            authorizer: common.authorizer.clone(),
+            leader_check: common.leader_check.clone(),
+            memory: memory.clone(),
+        }
+    }
+
     pub(crate) async fn fetch(
         &self,
-        wanted: impl Iterator<Item = Wanted<'_>>,
+        request: &Request<'_>,
+        wanted: impl Iterator<Item = FetchPartition<'_>>,
         limits: FetchLimits,
-    ) -> Fetched {
-        let mut started = self.core().now();
-        let metadata = self.metadata();
-        let cursor = |Wanted { partition: named, from, bytes_max }: Wanted| {
-            Ok(Cursor {
-                partition: self.resolve(Action::Read, named, &metadata)?,
+    ) -> FetchResult {
+        let mut started = self.cores.local().now();
+        let metadata = self.metadata.current();
+        let cursor = |FetchPartition { partition: named, from, bytes_max }: FetchPartition| {
+            Ok(PartitionCursor {
+                partition: self.authorizer.partition(request, Action::Read, named, &metadata)?,
                 epoch: named.epoch,
                 from,
                 bytes_max,
             })
         };
-        let bytes_max = limits.bytes_max.min(self.settings().fetch_bytes_max);
+        let bytes_max = limits.bytes_max.min(self.settings.fetch_bytes_max);
         let (cursors, isolation) = (wanted.map(cursor).collect(), limits.isolation);
-        let fetch = Fetch { session: self, cursors, bytes_max, isolation };
+        let fetch =
+            Fetch { service: self, connection: request.connection, cursors, bytes_max, isolation };
         let elections = metadata.elections();
         drop(metadata);
 
         let may_wait = limits.bytes_min > 0 && !limits.wait_max.is_zero();
         let arrivals = may_wait.then(|| Arrivals::new(limits.bytes_min));
-        let mut fetched = fetch.attempt(arrivals.clone()).await;
+        let mut fetched = fetch.read_available(arrivals.clone()).await;
         if let Some(arrivals) = arrivals
             && fetched.bytes() < limits.bytes_min
             && fetch.is_caught_up(&fetched)
@@ -94,7 +127,7 @@ impl Session {
             arrivals.add(fetched.bytes());
             let deadline = Instant::now() + limits.wait_max.min(WAIT_MAX);
             if isolation == Isolation::Committed {
-                // A marker of a few bytes can set any number free.
+                // A marker of a few bytes can release any amount of data, so wake on the next byte.
                 if fetched.partitions.iter().flatten().any(|(it, _)| it.stable < it.high_watermark)
                 {
                     arrivals.add(limits.bytes_min - fetched.bytes() - 1);
@@ -103,26 +136,28 @@ impl Session {
                 fetch.wait_for_commits(known, arrivals, deadline).await;
             } else {
                 drop(fetched);
-                self.wait_for(&arrivals, deadline).await;
+                fetch.wait_for(&arrivals, deadline).await;
             }
-            started = self.core().now();
-            fetched = fetch.attempt(None).await;
+            started = self.cores.local().now();
+            fetched = fetch.read_available(None).await;
         }
 
-        fetched.refuse_false_ends();
-        self.soften(elections, &mut fetched.partitions).await;
-        fetch.count(&fetched);
-        let latency = self.core().now().saturating_sub(started);
-        self.core().fetch_latencies.borrow_mut().record(latency);
+        fetched.reject_uncertain_ends();
+        self.leader_check.confirm_errors(elections, &mut fetched.partitions).await;
+        fetch.count_bytes_out(&fetched);
+        let latency = self.cores.local().now().saturating_sub(started);
+        self.cores.local().fetch_latencies.borrow_mut().record(latency);
         fetched
     }
+}
 
-    /// Returns whether enough has arrived.
+impl Fetch<'_> {
+    /// Returns whether enough has arrived before the deadline.
     async fn wait_for(&self, arrivals: &Arrivals, deadline: Instant) -> bool {
-        let memory = self.memory();
-        let patience = async {
+        let memory = &self.service.memory;
+        let timeout = async {
             loop {
-                sleep_until(deadline.min(Instant::now() + WAIT_STEP)).await;
+                sleep_until(deadline.min(Instant::now() + MEMORY_CHECK_INTERVAL)).await;
                 let is_needed = memory.small_queries.is_short() || memory.large_queries.is_short();
                 if is_needed || Instant::now() >= deadline {
                     break;
@@ -132,21 +167,20 @@ impl Session {
         tokio::select! {
             biased;
             () = arrivals.enough() => Instant::now() < deadline,
-            () = self.ended() => false,
-            () = patience => false,
+            () = self.connection.closing() => false,
+            () = timeout => false,
         }
     }
-}
 
-impl Fetch<'_> {
-    /// Records that arrive behind an open transaction do not end this wait.
+    /// Waits until a last stable offset differs from `known`. Records that arrive behind an open
+    /// transaction do not end this wait.
     async fn wait_for_commits(
         &self,
         known: Vec<Option<Offset>>,
         mut arrivals: Arc<Arrivals>,
         deadline: Instant,
     ) {
-        while self.session.wait_for(&arrivals, deadline).await {
+        while self.wait_for(&arrivals, deadline).await {
             arrivals = Arrivals::new(1);
             if self.survey(Some(arrivals.clone())).await.into_stable_offsets() != known {
                 break;
@@ -154,32 +188,37 @@ impl Fetch<'_> {
         }
     }
 
-    async fn attempt(&self, arrivals: Option<Arc<Arrivals>>) -> Fetched {
+    /// Reads what is there, without waiting for records. Each partition reports later appends to
+    /// `arrivals`, if that is given.
+    async fn read_available(&self, arrivals: Option<Arc<Arrivals>>) -> FetchResult {
         let mut fetched = self.survey(arrivals).await;
-        let behind: Vec<(usize, Cursor, Offset)> = (self.cursors.iter().zip(&fetched.partitions))
-            .enumerate()
-            .filter_map(|(place, pair)| match pair {
-                (Ok(cursor), Ok((extent, _))) => Some((place, *cursor, extent.end(self.isolation))),
-                _ => None,
-            })
-            .filter(|(_, cursor, below)| cursor.from < *below)
-            .collect();
+        let behind: Vec<(usize, PartitionCursor, Offset)> = (self
+            .cursors
+            .iter()
+            .zip(&fetched.partitions))
+        .enumerate()
+        .filter_map(|(position, pair)| match pair {
+            (Ok(cursor), Ok((extent, _))) => Some((position, *cursor, extent.end(self.isolation))),
+            _ => None,
+        })
+        .filter(|(_, cursor, below)| cursor.from < *below)
+        .collect();
         let Some(&(first, first_cursor, _)) = behind.first() else { return fetched };
 
         let asked = behind.iter().map(|(_, cursor, _)| cursor.bytes_max).sum::<usize>();
         let (mut permit, allowed) = self.reserve(asked, first_cursor.partition).await;
-        let cores = &self.session.broker.cores;
+        let cores = &self.service.cores;
         let mut shares = cores.shares();
-        for &(place, Cursor { partition, from, bytes_max, .. }, below) in &behind {
-            let (allowance, is_first) = (allowed / behind.len(), place == first);
-            let read = Read { partition, from, below, bytes_max, allowance, is_first };
-            shares.push(partition, place, read);
+        for &(position, PartitionCursor { partition, from, bytes_max, .. }, below) in &behind {
+            let (reservation, is_first) = (allowed / behind.len(), position == first);
+            let read = Read { partition, from, below, bytes_max, reservation, is_first };
+            shares.push(partition, position, read);
         }
         let isolation = self.isolation;
         let read = move |core: Rc<Core>, reads| async move { core.read_as(reads, isolation).await };
-        let collect = |place: usize, result| match (&mut fetched.partitions[place], result) {
+        let collect = |position: usize, result| match (&mut fetched.partitions[position], result) {
             (Ok((_, records)), Ok(read)) => *records = read,
-            (partition, Err(refusal)) => *partition = Err(refusal),
+            (partition, Err(error)) => *partition = Err(error),
             (Err(_), Ok(_)) => {}
         };
         cores.gather(shares, read, collect).await;
@@ -191,33 +230,35 @@ impl Fetch<'_> {
     }
 
     /// Each partition's extent, with no records yet.
-    async fn survey(&self, arrivals: Option<Arc<Arrivals>>) -> Fetched {
-        let cores = &self.session.broker.cores;
+    async fn survey(&self, arrivals: Option<Arc<Arrivals>>) -> FetchResult {
+        let cores = &self.service.cores;
         let mut shares = cores.shares();
         let mut partitions = Vec::with_capacity(self.cursors.len());
-        for (place, cursor) in self.cursors.iter().enumerate() {
+        for (position, cursor) in self.cursors.iter().enumerate() {
             if let Ok(cursor) = cursor {
-                shares.push(cursor.partition, place, *cursor);
+                shares.push(cursor.partition, position, *cursor);
             }
             partitions.push(Err(cursor.as_ref().err().cloned().unwrap_or(ApiError::Stopping)));
         }
-        let survey = move |core: Rc<Core>, cursors: Vec<Cursor>| async move {
-            let one = |at: Cursor| core.survey(at.partition, at.epoch, at.from, arrivals.as_ref());
+        let survey = move |core: Rc<Core>, cursors: Vec<PartitionCursor>| async move {
+            let one = |at: PartitionCursor| {
+                core.survey(at.partition, at.epoch, at.from, arrivals.as_ref())
+            };
             cursors.into_iter().map(one).collect()
         };
-        let collect = |place: usize, extent: Result<Extent, _>| {
-            partitions[place] = extent.map(|extent| (extent, Batches::default()));
+        let collect = |position: usize, extent: Result<Extent, _>| {
+            partitions[position] = extent.map(|extent| (extent, Batches::default()));
         };
         cores.gather(shares, survey, collect).await;
-        Fetched { partitions, memory: None }
+        FetchResult { partitions, memory: None }
     }
 
-    /// Reserves for up to `asked` bytes and for one batch of `first`, which may exceed every
-    /// limit. Returns how many bytes may be read beside that batch.
+    /// Reserves for up to `asked` bytes, and for one batch of `first`, which may exceed every
+    /// limit (KIP-74). Returns how many bytes may be read besides that batch.
     async fn reserve(&self, asked: usize, first: PartitionId) -> (Permit, usize) {
-        let pool = &self.session.memory().responses;
-        let defaults = self.session.settings().topic_defaults;
-        let metadata = self.session.metadata();
+        let pool = &self.service.memory.responses;
+        let defaults = self.service.settings.topic_defaults;
+        let metadata = self.service.metadata.current();
         let settings = metadata.topic_by_id(first.topic()).map(|t| defaults.with(&t.overrides));
         let batch_bytes = settings.unwrap_or(defaults).batch_bytes_max();
 
@@ -227,9 +268,10 @@ impl Fetch<'_> {
         (pool.reserve(allowed + batch_bytes).await, allowed)
     }
 
-    fn count(&self, fetched: &Fetched) {
-        self.session.metrics().bytes_out_total.increment(fetched.bytes() as u64);
-        let bytes_out = &mut self.session.tally().bytes_out;
+    fn count_bytes_out(&self, fetched: &FetchResult) {
+        let core = self.service.cores.local();
+        core.metrics.bytes_out_total.increment(fetched.bytes() as u64);
+        let bytes_out = &mut core.tally.borrow_mut().bytes_out;
         for pair in self.cursors.iter().zip(&fetched.partitions) {
             if let (Ok(cursor), Ok((_, Batches { bytes: records, .. }))) = pair
                 && !records.is_empty()
@@ -240,7 +282,7 @@ impl Fetch<'_> {
     }
 
     /// Whether only new records could add to the answer.
-    fn is_caught_up(&self, fetched: &Fetched) -> bool {
+    fn is_caught_up(&self, fetched: &FetchResult) -> bool {
         let mut partitions = self.cursors.iter().zip(&fetched.partitions).peekable();
         partitions.peek().is_some()
             && partitions.all(|pair| {
@@ -252,7 +294,7 @@ impl Fetch<'_> {
     }
 }
 
-impl Fetched {
+impl FetchResult {
     fn bytes(&self) -> usize {
         self.partitions.iter().flatten().map(|(_, records)| records.bytes.len()).sum()
     }
@@ -261,9 +303,9 @@ impl Fetched {
         self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.stable)).collect()
     }
 
-    /// An empty answer tells a consumer that it has read everything. A leader that does not know
-    /// its end yet has it ask again, with the one refusal of a fetch that every client retries.
-    fn refuse_false_ends(&mut self) {
+    /// An empty answer tells a consumer that it has read everything, which a new leader cannot say
+    /// before it knows its high watermark. `NotLeader` is the one error that every client retries.
+    fn reject_uncertain_ends(&mut self) {
         for partition in &mut self.partitions {
             if matches!(partition, Ok((extent, read)) if extent.may_be_short && read.bytes.is_empty())
             {
@@ -272,7 +314,7 @@ impl Fetched {
         }
     }
 
-    /// Cores read side by side, so a large first batch can leave no room for what the others read.
+    /// Cores read in parallel, so a large first batch can leave no room for what the others read.
     fn trim_to(&mut self, bytes_max: usize) {
         let mut total = 0;
         for (_, records) in self.partitions.iter_mut().flatten() {

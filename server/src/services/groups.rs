@@ -1,97 +1,159 @@
-//! Calls about consumer groups.
+//! The calls of consumer groups.
 //!
-//! Each is on its way when it returns, so a caller's calls for one group keep their order.
+//! A call has been sent to the group's coordinator by the time that it returns its future. So one
+//! connection's calls on a group run in order, whenever their futures are awaited.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use flushline_records::batch::Transaction;
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
+use uuid::Uuid;
 
-use super::{Named, Session};
+use super::admin::internal_topics::InternalTopics;
+use super::authorizer::Authorizer;
+use super::common::Common;
+use super::connection::Connection;
+use super::metadata_cache::MetadataCache;
+use super::partitions::TopicPartition;
+use super::random::Random;
+use super::rate_limited_log::RateLimitedLog;
+use super::request::Request;
 use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::{Action, CLUSTER, Metadata};
-use crate::config::OFFSETS_TOPIC;
+use crate::config::{OFFSETS_TOPIC, Settings};
 use crate::coordinator::groups::{
-    self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Join, Joined, Listed,
-    Name, Outcome, SyncUp,
+    self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Groups, Join, Joined,
+    Listed, Name, Outcome, SyncUp,
 };
 use crate::coordinator::runtime;
-use crate::coordinator::transactions::{Producer, TransactionError};
+use crate::coordinator::transactions::{MarkerChannel, Producer, TransactionError};
+use crate::replica::manager::Cores;
 
-/// One partition of a commit. Its epoch is that of the last record consumed.
-pub(crate) struct Commit<'a> {
-    pub(crate) partition: Named<'a>,
+/// One partition of an offset commit. Its leader epoch is that of the last record consumed.
+pub(crate) struct OffsetCommit<'a> {
+    pub(crate) partition: TopicPartition<'a>,
     pub(crate) offset: Offset,
     pub(crate) metadata: &'a str,
     pub(crate) retention_ms: Option<i64>,
 }
 
 /// Offsets by topic name and partition index.
-pub(crate) type Positions = BTreeMap<Name, BTreeMap<i32, Outcome<Committed>>>;
+pub(crate) type CommittedOffsets = BTreeMap<Name, BTreeMap<i32, Outcome<Committed>>>;
 
-/// One caller's use of one group.
-pub(crate) struct GroupSession {
-    session: Rc<Session>,
+/// One call on one group. If the client was denied the group, the call answers with that error.
+///
+/// It keeps the connection and not the [`Request`], so that a member that waits for a rebalance
+/// does not hold its request's frame in memory.
+pub(crate) struct GroupHandle<'c> {
+    service: &'c GroupService,
+    connection: &'c Connection,
     group: Group,
 }
 
-impl Session {
-    /// For calls that amount to `action`.
-    pub(crate) async fn group(self: &Rc<Self>, action: Action, id: &str) -> GroupSession {
-        if self.permit(action, Resource::Group, id).is_err() {
-            let group = Group::refusing(id, GroupError::Denied(Resource::Group));
-            return GroupSession { session: self.clone(), group };
+pub(crate) struct GroupService {
+    settings: Arc<Settings>,
+    cores: Rc<Cores>,
+    metadata: Rc<MetadataCache>,
+    authorizer: Rc<Authorizer>,
+    client_log: Rc<RateLimitedLog>,
+    random: Rc<Random>,
+    coordinator: Groups,
+    marker_channel: Rc<MarkerChannel>,
+    internal_topics: Rc<InternalTopics>,
+}
+
+impl GroupService {
+    pub(super) fn new(
+        common: &Common,
+        coordinator: Groups,
+        marker_channel: &Rc<MarkerChannel>,
+        internal_topics: &Rc<InternalTopics>,
+    ) -> Self {
+        Self {
+            settings: common.settings.clone(),
+            cores: common.cores.clone(),
+            metadata: common.metadata.clone(),
+            authorizer: common.authorizer.clone(),
+            client_log: common.client_log.clone(),
+            random: common.random.clone(),
+            coordinator,
+            marker_channel: marker_channel.clone(),
+            internal_topics: internal_topics.clone(),
         }
-        // Without the topic, each call answers that the group is unavailable.
-        let _ = self.prepare(OFFSETS_TOPIC).await;
-        let group = self.broker.groups.group(&self.metadata(), id);
-        GroupSession { session: self.clone(), group }
     }
 
-    /// For deleting these groups, or their offsets. One for each id, in order.
-    pub(crate) async fn groups_to_delete(self: &Rc<Self>, ids: &[&str]) -> Vec<GroupSession> {
-        // `group` checks each one's permission.
-        let is_ready = self.authorize_change(|| Ok(())).await.is_ok();
+    /// Authorizes `action` on the group.
+    pub(crate) async fn group<'c>(
+        &'c self,
+        request: &Request<'c>,
+        action: Action,
+        id: &str,
+    ) -> GroupHandle<'c> {
+        let group = if self.authorizer.authorize(request, action, Resource::Group, id).is_ok() {
+            // If the topic cannot be created, the call answers that the group is unavailable.
+            let _ = self.internal_topics.ensure(request, OFFSETS_TOPIC).await;
+            self.coordinator.group(&self.metadata.current(), id)
+        } else {
+            Group::refusing(id, GroupError::Denied(Resource::Group))
+        };
+        GroupHandle { service: self, connection: request.connection, group }
+    }
+
+    /// For deleting these groups, or their offsets. One handle for each id, in order.
+    pub(crate) async fn groups_to_delete<'c>(
+        &'c self,
+        request: &Request<'c>,
+        ids: &[&str],
+    ) -> Vec<GroupHandle<'c>> {
+        let has_caught_up = self.authorizer.catch_up_for_change().await.is_ok();
         let mut groups = Vec::new();
         for id in ids {
-            groups.push(if is_ready {
-                self.group(Action::Delete, id).await
+            groups.push(if has_caught_up {
+                self.group(request, Action::Delete, id).await
             } else {
                 let group = Group::refusing(id, GroupError::Unavailable);
-                GroupSession { session: self.clone(), group }
+                GroupHandle { service: self, connection: request.connection, group }
             });
         }
         groups
     }
 
-    /// The groups that can be listed, and whether those are all.
-    pub(crate) async fn list_groups(&self) -> (Vec<Listed>, Outcome<()>) {
+    /// The random part of a new member's id.
+    pub(crate) fn member_nonce(&self) -> Uuid {
+        self.random.uuid()
+    }
+
+    /// The groups that the client may see, and an error if some could not be listed.
+    pub(crate) async fn list(&self, request: &Request<'_>) -> (Vec<Listed>, Outcome<()>) {
         let (mut groups, mut outcome) = (Vec::new(), Ok(()));
-        for answer in self.broker.groups.list(&self.metadata()) {
+        for answer in self.coordinator.list(&self.metadata.current()) {
             match answer.get().await {
                 Ok(listed) => groups.extend(listed),
-                // Clients ask every broker.
+                // Another broker has these groups, and clients ask every broker.
                 Err(GroupError::NotCoordinator) => {}
                 Err(error) => outcome = Err(error),
             }
         }
-        if !self.may(Action::Describe, Resource::Cluster, CLUSTER) {
-            groups.retain(|it| self.may(Action::Describe, Resource::Group, &it.group));
+        if !self.authorizer.allows(request, Action::Describe, Resource::Cluster, CLUSTER) {
+            groups.retain(|it| {
+                self.authorizer.allows(request, Action::Describe, Resource::Group, &it.group)
+            });
         }
         (groups, outcome)
     }
 }
 
-impl GroupSession {
+impl<'c> GroupHandle<'c> {
     pub(crate) fn join(self, join: Join) -> impl Future<Output = Outcome<Joined>> {
         let answer = self.group.join(join);
-        self.wait_for_others(answer)
+        self.await_rebalance(answer)
     }
 
     pub(crate) fn sync(self, sync: SyncUp) -> impl Future<Output = Outcome<Assigned>> {
         let answer = self.group.sync(sync);
-        self.wait_for_others(answer)
+        self.await_rebalance(answer)
     }
 
     pub(crate) fn heartbeat(self, claim: Claim) -> impl Future<Output = Outcome<()>> {
@@ -114,16 +176,39 @@ impl GroupSession {
         self.group.delete().get()
     }
 
-    /// The producer's open transaction, if its coordinator says that it includes this group.
-    pub(crate) async fn vouch(&self, id: &str, caller: Producer) -> Outcome<Transaction> {
+    /// Commits offsets as part of the producer's open transaction (KIP-447). Each partition's outcome,
+    /// in order.
+    pub(crate) async fn commit_in_transaction(
+        self,
+        request: &Request<'_>,
+        transactional_id: &str,
+        producer: Producer,
+        claim: Claim,
+        commits: Vec<OffsetCommit<'_>>,
+    ) -> Vec<Outcome<()>> {
+        match self.verify_transaction(request, transactional_id, producer).await {
+            Ok(transaction) => self.commit(request, claim, commits, Some(transaction)).await,
+            Err(error) => self.reject(request, commits, &error),
+        }
+    }
+
+    /// The producer's open transaction, if its coordinator confirms that it includes this group.
+    async fn verify_transaction(
+        &self,
+        request: &Request<'_>,
+        id: &str,
+        producer: Producer,
+    ) -> Outcome<Transaction> {
         for (action, resource, name) in [
             (Action::Write, Resource::TransactionalId, id),
             (Action::Read, Resource::Group, self.group.id()),
         ] {
-            self.session.permit(action, resource, name).or(Err(GroupError::Denied(resource)))?;
+            let authorized = self.service.authorizer.authorize(request, action, resource, name);
+            authorized.or(Err(GroupError::Denied(resource)))?;
         }
-        let home = runtime::partition_of(&self.session.metadata(), OFFSETS_TOPIC, self.group.id());
-        match self.session.broker.courier.vouch(id, caller, Vec::from_iter(home)).await {
+        let partition =
+            runtime::partition_of(&self.service.metadata.current(), OFFSETS_TOPIC, self.group.id());
+        match self.service.marker_channel.vouch(id, producer, Vec::from_iter(partition)).await {
             Ok((transaction, included)) if !included.is_empty() => Ok(transaction),
             Err(TransactionError::Fenced) => Err(GroupError::FencedProducer),
             Err(TransactionError::UnknownProducer) => Err(GroupError::UnknownProducer),
@@ -132,28 +217,35 @@ impl GroupSession {
         }
     }
 
-    /// Each partition's outcome, in order, of a commit whose transaction was not vouched for.
-    pub(crate) fn refuse(&self, commits: Vec<Commit>, error: &GroupError) -> Vec<Outcome<()>> {
-        let metadata = self.session.metadata();
-        let refuse = |commit: Commit| match error {
+    /// Each partition's outcome, in order, of a commit whose transaction failed verification.
+    fn reject(
+        &self,
+        request: &Request<'_>,
+        commits: Vec<OffsetCommit>,
+        error: &GroupError,
+    ) -> Vec<Outcome<()>> {
+        let metadata = self.service.metadata.current();
+        let reject = |commit: OffsetCommit| match error {
             GroupError::Denied(_) => Err(error.clone()),
-            _ => self.locate(commit.partition, &metadata).and(Err(error.clone())),
+            _ => self.locate(request, commit.partition, &metadata).and(Err(error.clone())),
         };
-        commits.into_iter().map(refuse).collect()
+        commits.into_iter().map(reject).collect()
     }
 
     /// Each partition's outcome, in order, once the offsets are durable.
     pub(crate) fn commit(
         self,
+        request: &Request<'_>,
         claim: Claim,
-        commits: Vec<Commit>,
+        commits: Vec<OffsetCommit>,
         transaction: Option<Transaction>,
-    ) -> impl Future<Output = Vec<Outcome<()>>> + use<> {
-        let (metadata, committed_ms) = (self.session.metadata(), self.session.core().wall_ms());
+    ) -> impl Future<Output = Vec<Outcome<()>>> + use<'c> {
+        let (metadata, committed_ms) =
+            (self.service.metadata.current(), self.service.cores.local().wall_ms());
         let mut offsets = BTreeMap::new();
-        let check = |Commit { partition: named, offset, metadata: text, retention_ms }| {
-            let (partition, epoch) = self.locate(named, &metadata)?;
-            if text.len() > self.session.settings().groups.metadata_bytes_max {
+        let check = |OffsetCommit { partition: named, offset, metadata: text, retention_ms }| {
+            let (partition, epoch) = self.locate(request, named, &metadata)?;
+            if text.len() > self.service.settings.groups.metadata_bytes_max {
                 return Err(GroupError::MetadataTooLarge);
             }
             let (stated_epoch, metadata) = (named.epoch, text.into());
@@ -165,7 +257,7 @@ impl GroupSession {
         let checked: Vec<_> = commits.into_iter().map(check).collect();
         let answer = self.group.commit(claim, offsets, transaction);
         async move {
-            let stored = self.report(answer.get().await);
+            let stored = self.log_error(answer.get().await);
             // In Kafka's order of precedence.
             let outcome = |checked: Outcome<()>| match (&stored, &checked) {
                 (Err(GroupError::Denied(_)), _) | (Err(_), Err(GroupError::MetadataTooLarge)) => {
@@ -177,31 +269,39 @@ impl GroupSession {
         }
     }
 
-    /// The offsets that the group has among `wanted`, or all that it has.
+    /// The committed offsets of `wanted`, or with `None` all that the client may describe.
     pub(crate) fn offsets(
         self,
-        wanted: Option<Vec<Named>>,
+        request: Request<'c>,
+        wanted: Option<Vec<TopicPartition>>,
         must_be_stable: bool,
-    ) -> impl Future<Output = Outcome<Positions>> + use<> {
-        let metadata = self.session.metadata();
-        let mut positions = Positions::new();
-        let mut resolve = |named: Named| {
-            let resolved = self.session.resolve(Action::Describe, named, &metadata);
+    ) -> impl Future<Output = Outcome<CommittedOffsets>> + use<'c> {
+        let metadata = self.service.metadata.current();
+        let mut positions = CommittedOffsets::new();
+        let mut resolve = |named: TopicPartition| {
+            let resolved =
+                self.service.authorizer.partition(&request, Action::Describe, named, &metadata);
             if let Err(ApiError::Denied(resource, _)) = resolved {
                 let of_topic = positions.entry(named.topic.into()).or_default();
                 of_topic.insert(named.index, Err(GroupError::Denied(resource)));
             }
             resolved.ok()
         };
-        let resolve =
-            |wanted: Vec<Named>| BTreeSet::from_iter(wanted.into_iter().filter_map(&mut resolve));
+        let resolve = |wanted: Vec<TopicPartition>| {
+            BTreeSet::from_iter(wanted.into_iter().filter_map(&mut resolve))
+        };
         let answer = self.group.offsets(wanted.map(resolve), must_be_stable);
         async move {
             let offsets = answer.get().await?;
-            let metadata = self.session.metadata();
+            let metadata = self.service.metadata.current();
             for (partition, mut committed) in offsets {
                 if let Some(topic) = metadata.topic_by_id(partition.topic())
-                    && self.session.may(Action::Describe, Resource::Topic, &topic.name)
+                    && self.service.authorizer.allows(
+                        &request,
+                        Action::Describe,
+                        Resource::Topic,
+                        &topic.name,
+                    )
                 {
                     if let Ok(committed) = &mut committed {
                         committed.offset = groups::clamp(&metadata, partition, committed)?;
@@ -217,49 +317,57 @@ impl GroupSession {
     /// Each partition's outcome, in order.
     pub(crate) fn delete_offsets(
         self,
-        partitions: Vec<Named>,
+        request: &Request<'_>,
+        partitions: Vec<TopicPartition>,
     ) -> impl Future<Output = Outcome<Vec<Outcome<()>>>> + use<> {
-        let metadata = self.session.metadata();
-        let located: Vec<_> = partitions.into_iter().map(|it| self.locate(it, &metadata)).collect();
+        let metadata = self.service.metadata.current();
+        let located: Vec<_> =
+            partitions.into_iter().map(|it| self.locate(request, it, &metadata)).collect();
         let named = located.iter().flatten().filter_map(|&(partition, _)| {
             Some((partition, metadata.topic_by_id(partition.topic())?.name.clone()))
         });
         let answer = self.group.delete_offsets(named.collect());
         async move {
             let kept = answer.get().await?;
-            let outcome = |located: Outcome<(PartitionId, _)>| match kept.contains(&located?.0) {
-                true => Err(GroupError::Subscribed),
-                false => Ok(()),
+            let outcome = |located: Outcome<(PartitionId, _)>| {
+                if kept.contains(&located?.0) { Err(GroupError::Subscribed) } else { Ok(()) }
             };
             Ok(located.into_iter().map(outcome).collect())
         }
     }
 
-    /// A rebalance can take minutes, which must not hold up a connection that is ending.
-    async fn wait_for_others<T>(self, answer: Answer<T>) -> Outcome<T> {
+    /// A rebalance can take minutes, which must not hold up a connection that is closing.
+    async fn await_rebalance<T>(self, answer: Answer<T>) -> Outcome<T> {
         tokio::select! {
             biased;
-            outcome = answer.get() => self.report(outcome),
-            () = self.session.ended() => Err(GroupError::Unavailable),
+            outcome = answer.get() => self.log_error(outcome),
+            () = self.connection.closing() => Err(GroupError::Unavailable),
         }
     }
 
-    /// Logs the refusals that an operator can mend, as their answers carry only a code.
-    fn report<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
+    /// Logs the errors that an operator can fix, since the response carries only a code.
+    fn log_error<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
         use GroupError::{Full, InvalidName, InvalidSessionTimeout};
         if let Err(error @ (Full(_) | InvalidName | InvalidSessionTimeout)) = &outcome {
-            self.session.complain(format_args!("group {:?}: {error}", self.group.id()));
+            let id = self.group.id();
+            let client = self.connection.info().client_address;
+            self.service.client_log.warn(client, format_args!("group {id:?}: {error}"));
         }
         outcome
     }
 
-    /// A partition that the caller may read, and its present epoch.
-    fn locate(&self, named: Named, metadata: &Metadata) -> Outcome<(PartitionId, LeaderEpoch)> {
-        let partition =
-            self.session.resolve(Action::Read, named, metadata).map_err(|why| match why {
-                ApiError::Denied(resource, _) => GroupError::Denied(resource),
-                _ => GroupError::UnknownPartition,
-            })?;
+    /// Authorizes reading the partition, and returns it with its present leader epoch.
+    fn locate(
+        &self,
+        request: &Request<'_>,
+        named: TopicPartition,
+        metadata: &Metadata,
+    ) -> Outcome<(PartitionId, LeaderEpoch)> {
+        let partition = self.service.authorizer.partition(request, Action::Read, named, metadata);
+        let partition = partition.map_err(|why| match why {
+            ApiError::Denied(resource, _) => GroupError::Denied(resource),
+            _ => GroupError::UnknownPartition,
+        })?;
         Ok((
             partition,
             metadata.partition(partition).ok_or(GroupError::UnknownPartition)?.leader_epoch,

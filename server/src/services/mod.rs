@@ -1,249 +1,182 @@
-//! What the broker does for a caller, in terms that belong to no protocol.
+//! What the broker does for a client, in terms that belong to no protocol.
 //!
-//! Every call is a method of [`Session`], so each knows who asks, and has `access` judge them.
+//! Each core has one [`Services`]. A call that acts for a client takes that client's [`Request`],
+//! and asks the [`Authorizer`] before it looks anything up. A service keeps its state private, and
+//! holds only the parts that it uses.
 
-mod abort;
-mod access;
-mod acls;
 mod admin;
-mod allowance;
+mod authorizer;
+mod brokers;
 mod cleaner;
-mod cluster;
-mod complaints;
-mod configs;
-mod doubt;
+mod common;
+mod connection;
 mod fetch;
+mod find_coordinator;
+mod forwarding;
 mod groups;
-mod intake;
-mod internal;
-mod logs;
+mod leader_check;
+mod login;
+mod memory_reservation;
+mod metadata_cache;
 mod offsets;
-mod order;
-mod parcel;
+mod partitions;
 mod peers;
+mod principal;
 mod produce;
-mod relay;
-mod revocation;
+mod produce_order;
+mod random;
+mod rate_limited_log;
+mod record_accumulator;
+mod request;
 mod transactions;
-mod users;
 
-use std::cell::{Cell, RefCell, RefMut};
-use std::net::SocketAddr;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use abort::Abort;
-pub(crate) use admin::{CreatedTopic, Growth, NewTopic, Target, check_count};
-pub(crate) use allowance::{Allowance, Shortage};
-pub(crate) use cluster::{Election, Move};
-pub(crate) use complaints::Complaints;
-pub(crate) use configs::Reconfiguration;
-pub(crate) use fetch::{FetchLimits, Fetched, Wanted};
-use flushline_records::{LeaderEpoch, PartitionId};
-pub(crate) use groups::{Commit, Positions};
-use order::TurnedAway;
-pub(crate) use parcel::{Delivery, Parcel, Record, Unfit};
-pub(crate) use produce::Destination;
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-pub(crate) use relay::Excerpt;
-use tokio::sync::{Mutex, Notify, watch};
-pub(crate) use users::{CredentialChange, Salted};
-use uuid::Uuid;
+use admin::acls::AclService;
+use admin::cluster::ClusterService;
+pub(crate) use admin::cluster::{Election, Reassignment};
+pub(crate) use admin::configs::ConfigChange;
+use admin::configs::ConfigService;
+use admin::internal_topics::InternalTopics;
+pub(crate) use admin::limits::check_count;
+use admin::logs::LogService;
+use admin::topics::TopicService;
+pub(crate) use admin::topics::{CreatedTopic, NewPartitions, NewTopic, TopicRef};
+use admin::users::UserService;
+pub(crate) use admin::users::{CredentialChange, SaltedPassword};
+use authorizer::Authorizer;
+use brokers::BrokerDirectory;
+pub(crate) use cleaner::Cleaner;
+use common::Common;
+pub(crate) use connection::{Connection, ConnectionInfo};
+use fetch::FetchService;
+pub(crate) use fetch::{FetchLimits, FetchPartition, FetchResult};
+use find_coordinator::CoordinatorDirectory;
+pub(crate) use find_coordinator::CoordinatorType;
+use forwarding::ForwardingService;
+pub(crate) use forwarding::{OffsetRange, ReadResult};
+use groups::GroupService;
+pub(crate) use groups::{CommittedOffsets, OffsetCommit};
+use login::LoginService;
+pub(crate) use memory_reservation::{MemoryReservation, ReservationError};
+use metadata_cache::MetadataCache;
+use offsets::OffsetService;
+pub(crate) use partitions::TopicPartition;
+use peers::PeerService;
+pub(crate) use principal::Principal;
+use produce::ProduceService;
+pub(crate) use produce::ProduceTarget;
+pub(crate) use rate_limited_log::RateLimitedLog;
+use record_accumulator::IngestService;
+pub(crate) use record_accumulator::{BatchResult, InvalidRecord, Record, RecordAccumulator};
+pub(crate) use request::Request;
+use tokio::sync::watch;
+use transactions::TransactionService;
+pub(crate) use transactions::abort::AbortRequest;
+use transactions::abort::AbortService;
 
-use crate::api_error::ApiError;
 use crate::cluster::controller::Proposer;
-use crate::cluster::metadata::{Metadata, NodeId};
-use crate::config::{Endpoint, ListenerRole, Settings};
+use crate::config::Settings;
 use crate::coordinator::groups::Groups;
 use crate::coordinator::transactions::{MarkerChannel, Transactions};
 use crate::metrics::Metrics;
 use crate::quota::memory::Memory;
-use crate::replica::manager::{Core, CoreCounters, Cores};
+use crate::replica::manager::{Core, Cores};
 use crate::replica::replication::Throttle;
-use crate::security::ANONYMOUS;
 
-/// The broker, as one core serves it.
-pub(crate) struct Broker {
-    settings: Arc<Settings>,
-    memory: Memory,
-    cores: Cores,
-    groups: Groups,
-    transactions: Transactions,
-    courier: Rc<MarkerChannel>,
-    proposer: Proposer,
-    throttle: Throttle,
-    /// Whether the node has joined its cluster.
-    is_ready: watch::Receiver<bool>,
-    random: RefCell<SmallRng>,
-    /// What is left of this core's block.
-    producer_ids: Mutex<Range<i64>>,
-    complaints: Complaints,
-}
-
-/// What the brokers of all cores have in common.
+/// The parts of the node from which one core's services are built.
 pub(crate) struct Parts {
+    pub(crate) cores: Cores,
     pub(crate) memory: Memory,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
-    /// The core's own.
-    pub(crate) courier: Rc<MarkerChannel>,
+    pub(crate) marker_channel: Rc<MarkerChannel>,
     pub(crate) proposer: Proposer,
     pub(crate) throttle: Throttle,
-    pub(crate) is_ready: watch::Receiver<bool>,
+    /// Whether the node has joined its cluster.
+    pub(crate) has_joined: watch::Receiver<bool>,
+    pub(crate) seed: u64,
 }
 
-impl Broker {
-    pub(crate) fn new(parts: Parts, cores: Cores, seed: u64) -> Rc<Self> {
-        let Parts { memory, groups, transactions, courier, proposer, throttle, is_ready } = parts;
-        cores.local().links.name_cluster(proposer.snapshots());
+/// One core's services, for the protocols to call. No service refers back to this struct.
+pub(crate) struct Services {
+    pub(crate) produce: Rc<ProduceService>,
+    pub(crate) fetch: Rc<FetchService>,
+    pub(crate) offsets: Rc<OffsetService>,
+    pub(crate) ingest: IngestService,
+    pub(crate) forwarding: Rc<ForwardingService>,
+    pub(crate) peers: PeerService,
+
+    pub(crate) coordinators: CoordinatorDirectory,
+    pub(crate) groups: GroupService,
+    pub(crate) transactions: TransactionService,
+    pub(crate) aborts: AbortService,
+
+    pub(crate) brokers: Rc<BrokerDirectory>,
+    pub(crate) topics: Rc<TopicService>,
+    pub(crate) configs: ConfigService,
+    pub(crate) logs: LogService,
+    pub(crate) cluster: ClusterService,
+    pub(crate) acls: AclService,
+    pub(crate) users: UserService,
+
+    pub(crate) logins: LoginService,
+    pub(crate) authorizer: Rc<Authorizer>,
+    pub(crate) metadata: Rc<MetadataCache>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) memory: Memory,
+    pub(crate) client_log: Rc<RateLimitedLog>,
+    core: Rc<Core>,
+}
+
+impl Services {
+    pub(crate) fn new(parts: Parts) -> Rc<Self> {
+        let Parts { memory, groups, transactions, marker_channel, throttle, .. } = parts;
+        let common = Common::new(parts.cores, parts.proposer, parts.has_joined, parts.seed);
+
+        let produce = Rc::new(ProduceService::new(&common, &memory, &marker_channel));
+        let fetch = Rc::new(FetchService::new(&common, &memory));
+        let offsets = Rc::new(OffsetService::new(&common));
+        let forwarding =
+            Rc::new(ForwardingService::new(&common, &memory, &produce, &fetch, &offsets));
+        let brokers = Rc::new(BrokerDirectory::new(common.settings.node_id));
+        let internal_topics = Rc::new(InternalTopics::new(&common));
+        let topics = Rc::new(TopicService::new(&common, &internal_topics));
         Rc::new(Self {
-            settings: cores.local().settings.clone(),
+            ingest: IngestService::new(&common, &topics, &produce, &forwarding),
+            peers: PeerService::new(&common, throttle, &marker_channel, &forwarding),
+            coordinators: CoordinatorDirectory::new(&common, &internal_topics, &brokers),
+            groups: GroupService::new(&common, groups, &marker_channel, &internal_topics),
+            transactions: TransactionService::new(&common, transactions, &internal_topics),
+            aborts: AbortService::new(&common, &marker_channel),
+            configs: ConfigService::new(&common, &forwarding),
+            logs: LogService::new(&common),
+            cluster: ClusterService::new(&common),
+            acls: AclService::new(&common),
+            users: UserService::new(&common),
+            logins: LoginService::new(&common),
+            produce,
+            fetch,
+            offsets,
+            forwarding,
+            brokers,
+            topics,
             memory,
-            cores,
-            groups,
-            transactions,
-            courier,
-            proposer,
-            throttle,
-            is_ready,
-            random: RefCell::new(SmallRng::seed_from_u64(seed)),
-            producer_ids: Mutex::new(0..0),
-            complaints: Complaints::default(),
+            core: common.cores.local().clone(),
+            authorizer: common.authorizer,
+            metadata: common.metadata,
+            settings: common.settings,
+            client_log: common.client_log,
         })
-    }
-}
-
-/// Who is at the other end of a connection.
-pub(crate) struct Caller {
-    pub(crate) peer: SocketAddr,
-    /// Where this caller reaches this broker.
-    pub(crate) advertised: Endpoint,
-    /// The name of the listener, by which it reaches the other brokers too.
-    pub(crate) listener: Arc<str>,
-    /// Set if other nodes may call at that listener.
-    pub(crate) door: Option<ListenerRole>,
-}
-
-/// A broker as one caller reaches it.
-pub(crate) struct Reachable<'a> {
-    pub(crate) node: NodeId,
-    pub(crate) endpoint: &'a Endpoint,
-    pub(crate) rack: Option<&'a str>,
-    pub(crate) is_fenced: bool,
-}
-
-/// A partition as a request names it.
-#[derive(Clone, Copy)]
-pub(crate) struct Named<'a> {
-    pub(crate) topic: &'a str,
-    pub(crate) index: i32,
-    /// The leader epoch that the caller believes to be current, if it says.
-    pub(crate) epoch: Option<LeaderEpoch>,
-}
-
-impl Named<'_> {
-    /// Checks no permission; [`Session::resolve`] does.
-    fn find(&self, metadata: &Metadata) -> Result<PartitionId, ApiError> {
-        metadata.topic(self.topic).ok_or(ApiError::UnknownPartition)?.partition(self.index)
-    }
-}
-
-/// One caller's use of the broker.
-pub(crate) struct Session {
-    broker: Rc<Broker>,
-    caller: Caller,
-    /// `User:NAME`.
-    principal: RefCell<String>,
-    is_ending: Cell<bool>,
-    ending: Notify,
-    turned_away: RefCell<TurnedAway>,
-}
-
-impl Session {
-    pub(crate) fn new(broker: Rc<Broker>, caller: Caller) -> Rc<Self> {
-        let (is_ending, ending, turned_away) = Default::default();
-        let principal = RefCell::new(ANONYMOUS.into());
-        Rc::new(Self { broker, caller, principal, is_ending, ending, turned_away })
-    }
-
-    pub(crate) fn caller(&self) -> &Caller {
-        &self.caller
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.broker.settings
-    }
-
-    pub(crate) fn memory(&self) -> &Memory {
-        &self.broker.memory
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {
-        &self.core().metrics
+        &self.core.metrics
     }
 
-    pub(crate) fn tally(&self) -> RefMut<'_, CoreCounters> {
-        self.core().tally.borrow_mut()
-    }
-
-    pub(crate) fn metadata(&self) -> Arc<Metadata> {
-        self.core().metadata()
-    }
-
-    /// Waits until the node has joined its cluster. Until then it knows too little to serve clients.
-    pub(crate) async fn ready(&self) {
-        if !*self.broker.is_ready.borrow() {
-            let _ = self.broker.is_ready.clone().wait_for(|&is_ready| is_ready).await;
-        }
-    }
-
-    /// The running brokers that have this caller's listener.
-    pub(crate) fn brokers<'a>(
-        &'a self,
-        metadata: &'a Metadata,
-    ) -> impl Iterator<Item = Reachable<'a>> {
-        self.all_brokers(metadata).filter(|broker| !broker.is_fenced)
-    }
-
-    /// As [`Self::brokers`], with those that are down.
-    pub(crate) fn all_brokers<'a>(
-        &'a self,
-        metadata: &'a Metadata,
-    ) -> impl Iterator<Item = Reachable<'a>> {
-        metadata.brokers().iter().filter_map(|(node, broker)| {
-            let endpoint = match node == self.settings().node_id {
-                true => &self.caller.advertised,
-                false => broker.registration.endpoints.get(&*self.caller.listener)?,
-            };
-            let rack = broker.registration.rack.as_deref();
-            Some(Reachable { node, endpoint, rack, is_fenced: broker.is_fenced() })
-        })
-    }
-
-    pub(crate) fn new_uuid(&self) -> Uuid {
-        uuid::Builder::from_random_bytes(self.broker.random.borrow_mut().random()).into_uuid()
-    }
-
-    /// Logs what the caller did wrong, unless callers are flooding the log.
-    pub(crate) fn complain(&self, complaint: impl std::fmt::Display) {
-        self.broker.complaints.log(self.core().now(), self.caller.peer, complaint);
-    }
-
-    /// No more calls will come: those that wait for records answer with what there is.
-    pub(crate) fn end(&self) {
-        self.is_ending.set(true);
-        self.ending.notify_waiters();
-    }
-
-    async fn ended(&self) {
-        if !self.is_ending.get() {
-            self.ending.notified().await;
-        }
-    }
-
-    fn core(&self) -> &Core {
-        self.broker.cores.local()
+    /// Counts one error code in a response of `api`.
+    pub(crate) fn count_error(&self, api: &'static str, code: i16) {
+        *self.core.tally.borrow_mut().errors.entry((api, code)).or_default() += 1;
     }
 }

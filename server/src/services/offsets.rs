@@ -1,28 +1,53 @@
-//! Finds offsets by position, time or leader epoch.
+//! Finds offsets by position, timestamp or leader epoch.
 
 use std::rc::Rc;
 
-use super::{Named, Session};
+use super::authorizer::Authorizer;
+use super::common::Common;
+use super::leader_check::LeaderCheck;
+use super::metadata_cache::MetadataCache;
+use super::partitions::TopicPartition;
+use super::request::Request;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
-use crate::replica::manager::{Core, Found, Isolation, Query};
+use crate::replica::manager::{Core, Cores, Found, Isolation, Query};
 
-impl Session {
+pub(crate) struct OffsetService {
+    cores: Rc<Cores>,
+    metadata: Rc<MetadataCache>,
+    authorizer: Rc<Authorizer>,
+    leader_check: Rc<LeaderCheck>,
+}
+
+impl OffsetService {
+    pub(super) fn new(common: &Common) -> Self {
+        Self {
+            cores: common.cores.clone(),
+            metadata: common.metadata.clone(),
+            authorizer: common.authorizer.clone(),
+            leader_check: common.leader_check.clone(),
+        }
+    }
+
     /// The answer to each query, in order.
-    pub(crate) async fn find_offsets(
+    pub(crate) async fn find(
         &self,
-        queries: impl Iterator<Item = (Named<'_>, Query)>,
+        request: &Request<'_>,
+        queries: impl Iterator<Item = (TopicPartition<'_>, Query)>,
         isolation: Isolation,
     ) -> Vec<Result<Option<Found>, ApiError>> {
-        let (metadata, cores) = (self.metadata(), &self.broker.cores);
-        let mut shares = cores.shares();
-        let (mut answers, mut epochs) = (Vec::new(), Vec::new());
-        for (place, (named, query)) in queries.enumerate() {
-            epochs.extend(matches!(query, Query::EndOfEpoch(_)).then_some(place));
-            answers.push(self.resolve(Action::Describe, named, &metadata).map(|partition| {
-                shares.push(partition, place, (partition, named.epoch, query));
-                None
-            }));
+        let metadata = self.metadata.current();
+        let mut shares = self.cores.shares();
+        let (mut answers, mut epoch_queries) = (Vec::new(), Vec::new());
+        for (position, (named, query)) in queries.enumerate() {
+            if matches!(query, Query::EndOfEpoch(_)) {
+                epoch_queries.push(position);
+            }
+            let partition = self.authorizer.partition(request, Action::Describe, named, &metadata);
+            if let Ok(partition) = partition {
+                shares.push(partition, position, (partition, named.epoch, query));
+            }
+            answers.push(partition.and(Ok(None)));
         }
         let find = move |core: Rc<Core>, queries: Vec<_>| async move {
             let mut found = Vec::with_capacity(queries.len());
@@ -32,12 +57,16 @@ impl Session {
             }
             found
         };
-        cores.gather(shares, find, |place, answer| answers[place] = answer).await;
+        self.cores.gather(shares, find, |position, answer| answers[position] = answer).await;
 
-        // An epoch that has no end here is one that this node has not heard of.
-        epochs.retain(|&place| matches!(answers[place], Ok(None)));
-        if !epochs.is_empty() && self.may_be_deposed(metadata.elections()).await {
-            epochs.into_iter().for_each(|place| answers[place] = Err(ApiError::NotLeader));
+        // An epoch without an end offset is one that this node has not heard of. It may be that
+        // of a newer leader.
+        epoch_queries.retain(|&position| matches!(answers[position], Ok(None)));
+        if !epoch_queries.is_empty() && self.leader_check.may_be_deposed(metadata.elections()).await
+        {
+            for position in epoch_queries {
+                answers[position] = Err(ApiError::NotLeader);
+            }
         }
         answers
     }

@@ -13,14 +13,14 @@ use super::scenario::Scenario;
 use super::themes::Theme;
 use crate::api_error::Resource;
 use crate::cluster::metadata::{self, Acl, Action, CLUSTER, Command, NodeId, Pattern, Permission};
-use crate::services::{Move, Named};
+use crate::services::{Reassignment, TopicPartition};
 
 /// More than the default retention.
 const CLOCK_ERROR_DAYS: i64 = 8;
 
 impl Scenario {
-    /// Every third strike is of the run's theme, and waits for some records to be written.
-    pub(super) async fn strike(self: &Rc<Self>, number: usize) {
+    /// Every third fault is of the run's theme, and waits for some records to be written.
+    pub(super) async fn inject_fault(self: &Rc<Self>, number: usize) {
         use Theme::{BadDisks, Clocks, Deletion, Permissions, Reassignment, Restore};
         let (network, node) = (&self.network, self.network.any_node());
         let theme = match self.theme {
@@ -33,9 +33,9 @@ impl Scenario {
         if theme != Theme::Crashes {
             sleep(Duration::from_millis(network.pick(0..1500))).await;
         }
-        let has_pair = self.judges.iter().any(|judge| judge.kind.commits_alone());
+        let has_pair = self.checkers.iter().any(|checker| checker.spec.commits_alone());
         match theme {
-            Theme::Crashes | Theme::Mixed => self.strike_process_or_network(node).await,
+            Theme::Crashes | Theme::Mixed => self.inject_process_or_network_fault(node).await,
             Clocks if network.one_in(4) => self.jump_all_clocks().await,
             Clocks if network.one_in(4) => self.run_with_wrong_retention(node).await,
             Clocks => self.set_one_clock(),
@@ -45,7 +45,7 @@ impl Scenario {
             Restore => self.copy_or_restore(node).await,
             Theme::BitRot => self.flip_in_segments(node).await,
             Theme::JournalDamage => self.damage_journal(node).await,
-            BadDisks => self.spoil_disk(node).await,
+            BadDisks => self.degrade_disk(node).await,
             Reassignment if network.one_in(4) => self.shrink_onto_a_node_that_is_down().await,
             Reassignment => drop(spawn_local(self.clone().reassign_at_random(node))),
             Deletion if network.one_in(3) => self.pause_through_cleanups(node).await,
@@ -54,7 +54,7 @@ impl Scenario {
         }
     }
 
-    async fn strike_process_or_network(self: &Rc<Self>, node: NodeId) {
+    async fn inject_process_or_network_fault(self: &Rc<Self>, node: NodeId) {
         let network = &self.network;
         match network.pick(0..100) {
             0..20 => {
@@ -77,9 +77,9 @@ impl Scenario {
                 network.cuts.borrow_mut().extend(cuts.filter(|_| !is_one_way || network.one_in(2)));
                 self.note(format_args!("the cuts are {:?}", network.cuts.borrow()));
             }
-            54..60 => network.trouble.set([0.01, 0.05, 0.2][network.pick(0..3)]),
+            54..60 => network.fault_rate.set([0.01, 0.05, 0.2][network.pick(0..3)]),
             60..66 => drop(spawn_local(self.clone().reassign_at_random(node))),
-            66..70 => drop(spawn_local(Client::new(network, self.any_judge()).delete_records())),
+            66..70 => drop(spawn_local(Client::new(network, self.any_checker()).delete_records())),
             70..74 => self.wipe(node),
             74..81 => self.start(node),
             81..84 => self.register_late(node).await,
@@ -89,14 +89,16 @@ impl Scenario {
     }
 
     pub(super) fn crash_all_and_start_most(&self) {
-        self.nodes().for_each(|node| self.crash(node, true));
+        for node in self.nodes() {
+            self.crash(node, true);
+        }
         self.nodes().filter(|_| !self.network.one_in(4)).for_each(|node| self.start(node));
     }
 
     /// A node comes back behind, and its leader hears it but cannot answer. Then the leader dies.
     async fn return_without_hearing(&self) {
         self.settle().await;
-        let named = self.any_judge().named;
+        let named = self.any_checker().named;
         let Some(metadata) = self.metadata(1).await else { return };
         let state = &metadata.topic(named.topic).unwrap().partitions[named.index as usize];
         let Some(leader) = state.leader else { return };
@@ -109,13 +111,13 @@ impl Scenario {
         self.crash(leader, false);
     }
 
-    /// The registration of one of the node's earlier runs arrives after that of the present one.
+    /// The registration of an earlier incarnation of the node arrives after that of the present one.
     async fn register_late(&self, node: NodeId) {
         let Some(shared) = self.network.machine(node).shared() else { return };
         self.note(format_args!("an earlier run of node {node} registers"));
-        self.ask(node, async move |session| {
-            session.ready().await;
-            let mut registration = session.metadata().brokers().get(node)?.registration.clone();
+        self.ask(node, async move |caller| {
+            caller.ready().await;
+            let mut registration = caller.metadata().brokers().get(node)?.registration.clone();
             registration.run ^= 1;
             let register = Command::Register { node, registration, has_crashed: false };
             shared.proposer().await.propose_one(register).await.ok()
@@ -141,9 +143,13 @@ impl Scenario {
         sleep(Duration::from_secs(3)).await;
         let days = if self.network.one_in(3) { -CLOCK_ERROR_DAYS } else { CLOCK_ERROR_DAYS };
         self.note(format_args!("all clocks are {days} days ahead"));
-        self.nodes().for_each(|node| self.set_clock(node, days));
+        for node in self.nodes() {
+            self.set_clock(node, days);
+        }
         sleep(Duration::from_secs(3)).await;
-        self.nodes().for_each(|node| self.set_clock(node, 0));
+        for node in self.nodes() {
+            self.set_clock(node, 0);
+        }
     }
 
     /// The setting costs the records of the partitions that the node leads meanwhile, and no others.
@@ -154,11 +160,11 @@ impl Scenario {
         let watcher = spawn_local(async move {
             let mut snapshots = shared.proposer().await.snapshots();
             while snapshots.changed().await.is_ok() {
-                for judge in &scenario.judges {
-                    let topic = snapshots.borrow().topic(judge.named.topic).cloned();
-                    let index = judge.named.index as usize;
+                for checker in &scenario.checkers {
+                    let topic = snapshots.borrow().topic(checker.named.topic).cloned();
+                    let index = checker.named.index as usize;
                     if topic.is_some_and(|it| it.partitions[index].leader == Some(node)) {
-                        judge.given_up.set(Offset::MAX);
+                        checker.given_up.set(Offset::MAX);
                     }
                 }
             }
@@ -169,17 +175,26 @@ impl Scenario {
     }
 
     async fn reassign_at_random(self: Rc<Self>, node: NodeId) {
-        let (named, mut nodes) = (self.any_judge().named, Vec::from_iter(self.nodes()));
+        let (named, mut nodes) = (self.any_checker().named, Vec::from_iter(self.nodes()));
         nodes.sort_by_cached_key(|_| self.network.pick(0..100));
-        let kind = self.judges.iter().find(|it| it.named.topic == named.topic).unwrap().kind;
-        nodes.truncate(kind.factor as usize);
+        let spec = self.checkers.iter().find(|it| it.named.topic == named.topic).unwrap().spec;
+        nodes.truncate(spec.factor as usize);
         self.reassign(node, named, Some(nodes).filter(|_| !self.network.one_in(4))).await;
     }
 
-    async fn reassign(&self, node: NodeId, partition: Named<'static>, target: Option<Vec<NodeId>>) {
+    async fn reassign(
+        &self,
+        node: NodeId,
+        partition: TopicPartition<'static>,
+        target: Option<Vec<NodeId>>,
+    ) {
         self.note(format_args!("{}-{} goes to {target:?}", partition.topic, partition.index));
-        self.ask(node, async move |session| {
-            session.reassign(&[Move { partition, target }], true).await
+        self.ask(node, async move |caller| {
+            caller
+                .services
+                .cluster
+                .reassign(&caller.request(), &[Reassignment { partition, target }], true)
+                .await
         })
         .await;
     }
@@ -190,7 +205,7 @@ impl Scenario {
             return;
         }
         self.settle().await;
-        let named = self.judges[0].named;
+        let named = self.checkers[0].named;
         let Some(metadata) = self.metadata(1).await else { return };
         let replicas = &metadata.topic(named.topic).unwrap().partitions[0].replicas;
         let (kept, down) = (replicas[0], replicas[1]);
@@ -213,8 +228,8 @@ impl Scenario {
     async fn delete_while_down(&self, node: NodeId) {
         self.stop(node).await;
         sleep(Duration::from_millis(self.network.pick(0..1000))).await;
-        let delete = |judge| Client::new(&self.network, judge).delete_records();
-        futures::future::join_all(self.judges.iter().map(delete)).await;
+        let delete = |checker| Client::new(&self.network, checker).delete_records();
+        futures::future::join_all(self.checkers.iter().map(delete)).await;
         self.crash(self.network.any_node(), false);
         self.start(node);
     }
@@ -234,22 +249,30 @@ impl Scenario {
         };
         let (granted, revoked, usurped) =
             (right(Action::Alter), right(Action::Alter), right(Action::All));
-        let grant =
-            self.ask(node, async |session| session.add_acls(vec![Ok(granted)]).await.remove(0));
+        let grant = self.ask(node, async |caller| {
+            caller.services.acls.create(&caller.request(), vec![Ok(granted)]).await.remove(0)
+        });
         if !matches!(grant.await, Some(Ok(()))) {
             return;
         }
         self.note(format_args!("{user} is revoked while node {node} is paused"));
         self.network.machine(node).pause(true);
         sleep(Duration::from_millis(self.network.pick(0..2500))).await;
-        let revoke = self.ask(other, async move |session| {
-            session.remove_acls(vec![|acl: &Acl| *acl == revoked]).await.remove(0)
+        let revoke = self.ask(other, async move |caller| {
+            caller
+                .services
+                .acls
+                .delete(&caller.request(), vec![|acl: &Acl| *acl == revoked])
+                .await
+                .remove(0)
         });
         let is_revoked = matches!(revoke.await, Some(Ok(_)));
         let admin = self.network.machine(node).log_in(&user).filter(|_| is_revoked);
         let attempt = async {
             let admin = admin?;
-            let usurp = async move |_| admin.add_acls(vec![Ok(usurped)]).await.remove(0);
+            let usurp = async move |_| {
+                admin.services.acls.create(&admin.request(), vec![Ok(usurped)]).await.remove(0)
+            };
             self.network.call((OUTSIDE, node), Duration::from_secs(3), usurp).await.ok()
         };
         let resume = async {

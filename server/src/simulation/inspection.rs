@@ -1,4 +1,4 @@
-//! Looks into the replicas' logs, behind the clients' backs, and shows them to the judges.
+//! Reads the replicas' logs directly, and hands them to the checkers.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use flushline_records::{Offset, PartitionId};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::judge::{Contents, Judge, Sent};
+use super::checker::{Checker, LogContents, Sent};
 use super::scenario::{HEALING_MAX, Scenario};
 use crate::cluster::metadata::NodeId;
 use crate::replica::manager::Core;
@@ -18,27 +18,28 @@ const LOOK_TIME_MAX: Duration = Duration::from_secs(2);
 
 impl Scenario {
     pub(super) async fn check_replica(self: Rc<Self>, node: NodeId) {
-        for judge in &self.judges {
-            if let Some(log) = self.visit(node, judge, |core, id| read(core, id, false)).await {
-                judge.held(node, &log.records);
+        for checker in &self.checkers {
+            if let Some(log) = self.visit(node, checker, |core, id| read(core, id, false)).await {
+                checker.held(node, &log.records);
             }
         }
     }
 
-    /// A start that is wrong may be put right soon after, so it is looked at often.
+    /// A wrong log start offset may be corrected soon after, so this checks them often.
     pub(super) async fn watch_starts(self: Rc<Self>) {
         let look = async |core: Rc<Core>, id| {
             let leads_in = core.with_leader(id, None, |replica| Ok(replica.epoch())).ok();
             Some((core.store.offsets(id).ok()?.start(), leads_in))
         };
-        let check = async |node, judge: &Judge| {
-            if let Some((start, leads_in)) = self.visit(node, judge, look).await {
-                judge.check_start(node, start, leads_in);
+        let check = async |node, checker: &Checker| {
+            if let Some((start, leads_in)) = self.visit(node, checker, look).await {
+                checker.check_start(node, start, leads_in);
             }
         };
         loop {
             sleep(WATCH_INTERVAL).await;
-            let pairs = self.nodes().flat_map(|node| self.judges.iter().map(move |it| (node, it)));
+            let pairs =
+                self.nodes().flat_map(|node| self.checkers.iter().map(move |it| (node, it)));
             let _ =
                 timeout(WATCH_INTERVAL, join_all(pairs.map(|(node, it)| check(node, it)))).await;
         }
@@ -47,15 +48,15 @@ impl Scenario {
     pub(super) async fn check_all(&self) {
         let all_agree = async || {
             let Some(metadata) = self.metadata(1).await else { return false };
-            for judge in &self.judges {
+            for checker in &self.checkers {
                 // A node that has just started may have yet to learn of it.
-                let Some(topic) = metadata.topic(judge.named.topic) else { return false };
-                let state = &topic.partitions[judge.named.index as usize];
-                let read_all = |&node| self.visit(node, judge, |core, id| read(core, id, true));
+                let Some(topic) = metadata.topic(checker.named.topic) else { return false };
+                let state = &topic.partitions[checker.named.index as usize];
+                let read_all = |&node| self.visit(node, checker, |core, id| read(core, id, true));
                 let logs = join_all(state.replicas.iter().map(read_all)).await;
                 let Some(logs) = logs.into_iter().collect::<Option<Vec<_>>>() else { return false };
                 let start = logs.iter().map(|log| log.start).max();
-                let common = |log: &Contents| -> Vec<(Offset, Sent)> {
+                let common = |log: &LogContents| -> Vec<(Offset, Sent)> {
                     log.records.iter().filter(|it| Some(it.0) >= start).copied().collect()
                 };
                 if state.in_sync.len() < state.replicas.len()
@@ -68,21 +69,21 @@ impl Scenario {
                     .replicas
                     .iter()
                     .zip(&logs)
-                    .for_each(|(&node, log)| judge.check_log(node, log));
+                    .for_each(|(&node, log)| checker.check_log(node, log));
             }
             true
         };
         self.until(HEALING_MAX, "all replicas are whole, in sync and alike", all_agree).await;
     }
 
-    /// Runs `look` on the core of `node` that owns the judge's partition.
+    /// Runs `look` on the core of `node` that owns the checker's partition.
     async fn visit<T: Send + 'static, W: Future<Output = Option<T>> + 'static>(
         &self,
         node: NodeId,
-        judge: &Judge,
+        checker: &Checker,
         look: impl FnOnce(Rc<Core>, PartitionId) -> W + Send + 'static,
     ) -> Option<T> {
-        let (shared, named) = (self.network.machine(node).shared()?, judge.named);
+        let (shared, named) = (self.network.machine(node).shared()?, checker.named);
         let visit = async {
             let metadata = shared.mailboxes.spawn(0, async |core| core.metadata()).await.ok()?;
             let id = metadata.topic(named.topic)?.partition(named.index).ok()?;
@@ -94,12 +95,12 @@ impl Scenario {
 }
 
 /// A replica's log below its high watermark. With `is_whole`, nothing unless that is all of it.
-async fn read(core: Rc<Core>, id: PartitionId, is_whole: bool) -> Option<Contents> {
+async fn read(core: Rc<Core>, id: PartitionId, is_whole: bool) -> Option<LogContents> {
     let look = || {
         core.replicas.borrow().get(&id).map(|it| (it.epoch(), it.high_watermark(), it.is_cutting))
     };
     let (offsets, (epoch, below, _)) = (core.store.offsets(id).ok()?, look()?);
-    let mut log = Contents::starting_at(offsets.start());
+    let mut log = LogContents::starting_at(offsets.start());
     while log.end < below {
         let (from, budget) = (log.end, Budget::at_least_one_batch(1 << 20));
         let batches = core.store.read(id, from, below, budget).await.ok()?;

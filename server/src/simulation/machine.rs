@@ -15,11 +15,12 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
+use super::caller::Caller;
 use crate::cluster::metadata::NodeId;
 use crate::cluster::peers::Transport;
-use crate::config::{Endpoint, Settings};
-use crate::node::lifecycle::{Life, Phase, Shared, World};
-use crate::services::{Broker, Caller, Session};
+use crate::config::Settings;
+use crate::node::lifecycle::{CoreLifecycle, Environment, NodeState, Phase};
+use crate::services::{Principal, Services};
 
 const JOURNAL_BYTES: u64 = 128 << 10;
 const STOP_TIME_MAX: Duration = Duration::from_secs(20);
@@ -30,7 +31,7 @@ pub(super) struct Machine {
     /// A machine with power refuses connections when its process is down. One without is silent.
     pub(super) has_power: Cell<bool>,
     is_paused: Cell<bool>,
-    /// Its disk has been stalled, full or failing since its process started, which may end that.
+    /// Its disk has been stalled, full or failing since its process started, so the process may exit.
     pub(super) has_bad_disk: Cell<bool>,
     /// Why its process has ended by itself, until the driver has dealt with that.
     exit: Rc<Cell<Option<String>>>,
@@ -38,10 +39,10 @@ pub(super) struct Machine {
 }
 
 struct Process {
-    shared: Arc<Shared>,
-    /// A caller at each core that has got far enough.
-    sessions: Rc<RefCell<Vec<Rc<Session>>>>,
-    broker: Rc<RefCell<Option<Rc<Broker>>>>,
+    shared: Arc<NodeState>,
+    /// An anonymous caller at each core that has started its services.
+    callers: Rc<RefCell<Vec<Rc<Caller>>>>,
+
     tasks: Rc<LocalSet>,
     running: LocalBoxFuture<'static, ()>,
     closed: Option<oneshot::Receiver<()>>,
@@ -79,7 +80,7 @@ impl Machine {
         self.process.borrow_mut().as_mut().map(work)
     }
 
-    pub(super) fn shared(&self) -> Option<Arc<Shared>> {
+    pub(super) fn shared(&self) -> Option<Arc<NodeState>> {
         self.with_process(|process| process.shared.clone())
     }
 
@@ -88,13 +89,10 @@ impl Machine {
     }
 
     /// A connection of its own, on which `user` has logged in.
-    pub(super) fn log_in(&self, user: &str) -> Option<Rc<Session>> {
-        let (broker, shared) =
-            self.with_process(|it| it.broker.borrow().clone())?.zip(self.shared())?;
-        let listener = &shared.settings.listeners[0];
-        let session = Session::new(broker, caller(&listener.name, &listener.advertised));
-        session.identify(user);
-        Some(session)
+    pub(super) fn log_in(&self, user: &str) -> Option<Rc<Caller>> {
+        let services =
+            self.with_process(|it| Some(it.callers.borrow().last()?.services.clone()))??;
+        Some(Caller::new(services, Principal::user(user)))
     }
 
     pub(super) fn is_serving(&self) -> bool {
@@ -107,28 +105,28 @@ impl Machine {
 
     pub(super) fn start(&self, settings: Settings, transport: Rc<dyn Transport>, seed: u64) {
         let listener = &settings.listeners[0];
-        let (name, advertised) = (listener.name.clone(), listener.advertised.clone());
-        let config = Config::new(settings.budget.cores).journal_bytes(JOURNAL_BYTES);
-        let endpoints = BTreeMap::from([(name.clone(), advertised.clone())]);
-        let (shared, inboxes, _) = Shared::new(settings, config, endpoints);
 
-        let (tasks, sessions) = (super::tasks(), Rc::<RefCell<Vec<_>>>::default());
-        let any_broker = Rc::<RefCell<_>>::default();
-        let lives = (0..).zip(inboxes).map(|(index, inbox)| {
-            let (disk, sessions) = (self.disk.borrow().clone(), sessions.clone());
-            let world = World { disk: disk.clone(), clock: disk, transport: transport.clone() };
-            let life = Life { index, shared: shared.clone(), inbox, seed: seed ^ index as u64 };
-            let (caller, any_broker) = (caller(&name, &advertised), any_broker.clone());
-            let serve = move |broker: Rc<Broker>| {
-                any_broker.replace(Some(broker.clone()));
-                sessions.borrow_mut().push(Session::new(broker, caller));
+        let config = Config::new(settings.budget.cores).journal_bytes(JOURNAL_BYTES);
+        let endpoints = BTreeMap::from([(listener.name.clone(), listener.advertised.clone())]);
+        let (shared, inboxes, _) = NodeState::new(settings, config, endpoints);
+
+        let (tasks, callers) = (super::tasks(), Rc::<RefCell<Vec<_>>>::default());
+
+        let cores = (0..).zip(inboxes).map(|(index, inbox)| {
+            let (disk, callers) = (self.disk.borrow().clone(), callers.clone());
+            let environment =
+                Environment { disk: disk.clone(), clock: disk, transport: transport.clone() };
+            let lifecycle =
+                CoreLifecycle { index, shared: shared.clone(), inbox, seed: seed ^ index as u64 };
+            let serve = move |services: Rc<Services>| {
+                callers.borrow_mut().push(Caller::new(services, Principal::anonymous()));
                 pending()
             };
-            life.live(world, serve)
+            lifecycle.run(environment, serve)
         });
         let (close, closed) = oneshot::channel();
         let exit = self.exit.clone();
-        tasks.spawn_local(try_join_all(lives).map(move |outcome| match outcome {
+        tasks.spawn_local(try_join_all(cores).map(move |outcome| match outcome {
             Ok(_) => _ = close.send(()),
             Err(why) => exit.set(Some(why.to_string())),
         }));
@@ -142,8 +140,8 @@ impl Machine {
         let running = async move { all.run_until(pending()).await }.boxed_local();
         self.process.replace(Some(Process {
             shared,
-            sessions,
-            broker: any_broker,
+            callers,
+
             tasks,
             running,
             closed: Some(closed),
@@ -154,7 +152,9 @@ impl Machine {
 
     pub(super) fn pause(&self, is_paused: bool) {
         self.is_paused.set(is_paused);
-        self.driver.take().into_iter().for_each(Waker::wake);
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
     }
 
     pub(super) fn crash(&self, cut_power: bool) {
@@ -174,11 +174,10 @@ impl Machine {
         if self.has_bad_disk.get() {
             return false;
         }
-        let serving =
-            self.with_process(|it| (it.shared.phase() == Phase::Serving).then(|| it.closed.take()));
-        let (Some(Some(Some(closed))), Some(shared)) = (serving, self.shared()) else {
+        let Some(shared) = self.shared().filter(|shared| shared.phase() == Phase::Serving) else {
             return false;
         };
+        let Some(closed) = self.with_process(|it| it.closed.take()).flatten() else { return false };
         self.pause(false);
         self.run(0, |_| async move {
             shared.leave().await;
@@ -191,13 +190,13 @@ impl Machine {
     pub(super) fn run<T: 'static, W: Future<Output = T> + 'static>(
         &self,
         core: usize,
-        work: impl FnOnce(Rc<Session>) -> W + 'static,
+        work: impl FnOnce(Rc<Caller>) -> W + 'static,
     ) -> Option<oneshot::Receiver<T>> {
         self.with_process(|process| {
-            let sessions = process.sessions.borrow();
-            let session = sessions.get(core.checked_rem(sessions.len())?)?.clone();
+            let callers = process.callers.borrow();
+            let caller = callers.get(core.checked_rem(callers.len())?)?.clone();
             let (reply, answer) = oneshot::channel();
-            process.tasks.spawn_local(async { drop(reply.send(work(session).await)) });
+            process.tasks.spawn_local(async { drop(reply.send(work(caller).await)) });
             Some(answer)
         })?
     }
@@ -207,9 +206,4 @@ fn new_disk(seed: u64) -> Rc<SimulatedDisk> {
     let disk = SimulatedDisk::new(seed);
     spawn_local(disk.clone().run());
     disk
-}
-
-fn caller(listener: &str, advertised: &Endpoint) -> Caller {
-    let (peer, advertised) = (([127, 0, 0, 1], 0).into(), advertised.clone());
-    Caller { peer, advertised, listener: listener.into(), door: None }
 }

@@ -1,12 +1,13 @@
-//! Whole clusters of real nodes on simulated disks, network and time, driven and judged from one
+//! Whole clusters of real nodes on simulated disks, network and time, driven and checked from one
 //! seed. Only sockets, threads and Kafka's framing are left out.
 //!
 //! `FLUSHLINE_SEEDS=0..10000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one, with its log.
 
+mod caller;
+mod checker;
 mod clients;
 mod faults;
 mod inspection;
-mod judge;
 mod machine;
 mod network;
 mod proof;
@@ -33,7 +34,7 @@ pub(crate) fn seeds(default: Range<u64>) -> Range<u64> {
     number(first)..if end.is_empty() { number(first) + 1 } else { number(end) }
 }
 
-/// Tasks that a panic in any of them brings down together.
+/// A set of tasks in which one panic stops the whole run.
 fn tasks() -> Rc<LocalSet> {
     let mut tasks = LocalSet::new();
     tasks.unhandled_panic(UnhandledPanic::ShutdownRuntime);

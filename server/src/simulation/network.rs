@@ -15,24 +15,24 @@ use rand::{Rng, SeedableRng};
 use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 
+use super::caller::Caller;
 use super::machine::Machine;
 use crate::cluster::metadata::NodeId;
 use crate::cluster::peers::{Link, Message, Service, Transport, Unreachable};
 use crate::config::ListenerRole;
-use crate::services::Session;
 
-/// Where all clients are.
+/// The node id that stands for all clients.
 pub(super) const OUTSIDE: NodeId = 0;
 
 const DELAY_MS_MAX: u64 = 3000;
 
 pub(super) struct Network {
-    /// Node N is at place N - 1.
+    /// Node N is at index N - 1.
     pub(super) machines: Vec<Rc<Machine>>,
     /// Nothing gets from the first of a pair to the second.
     pub(super) cuts: RefCell<BTreeSet<(NodeId, NodeId)>>,
-    /// The chance that a message is lost, the same that it is late, and that it comes twice.
-    pub(super) trouble: Cell<f64>,
+    /// The probability of each of three faults: a message is lost, is late, or arrives twice.
+    pub(super) fault_rate: Cell<f64>,
     random: RefCell<SmallRng>,
     outside: Weak<LocalSet>,
 }
@@ -41,8 +41,8 @@ impl Network {
     pub(super) fn new(nodes: NodeId, seed: u64, outside: Weak<LocalSet>) -> Rc<Self> {
         let mut random = SmallRng::seed_from_u64(seed);
         let machines = (1..=nodes).map(|node| Machine::new(node, random.random())).collect();
-        let (cuts, trouble) = Default::default();
-        Rc::new(Self { machines, cuts, trouble, random: random.into(), outside })
+        let (cuts, fault_rate) = Default::default();
+        Rc::new(Self { machines, cuts, fault_rate, random: random.into(), outside })
     }
 
     pub(super) fn pick<T: SampleUniform>(&self, range: impl SampleRange<T>) -> T {
@@ -62,15 +62,15 @@ impl Network {
     }
 
     pub(super) fn transport(self: &Rc<Self>, from: NodeId) -> Rc<dyn Transport> {
-        Rc::new(Line { network: Rc::downgrade(self), from, to: OUTSIDE })
+        Rc::new(SimulatedLink { network: Rc::downgrade(self), from, to: OUTSIDE })
     }
 
-    /// Has `work` done on node `to`, and waits for its answer for `patience`.
+    /// Runs `work` on node `to`, and waits for its answer for at most `time_max`.
     pub(super) async fn call<T: 'static, W: Future<Output = T> + 'static>(
         self: &Rc<Self>,
         (from, to): (NodeId, NodeId),
-        patience: Duration,
-        work: impl FnOnce(Rc<Session>) -> W + 'static,
+        time_max: Duration,
+        work: impl FnOnce(Rc<Caller>) -> W + 'static,
     ) -> Result<T, Unreachable> {
         let network = self.clone();
         let exchange = async move {
@@ -81,7 +81,9 @@ impl Network {
                 None if machine.is_up() => return None,
                 None => Err(Unreachable::Refused("refused".into())),
             };
-            machine.has_power.get().then_some(())?;
+            if !machine.has_power.get() {
+                return None;
+            }
             network.travel(to, from).await.map(|()| answer)
         };
         let Some(exchange) = self.outside.upgrade().map(|it| it.spawn_local(exchange)) else {
@@ -93,47 +95,48 @@ impl Network {
                 _ => pending().await,
             }
         };
-        timeout(patience, answer).await.unwrap_or_else(|_| Err(Unreachable::Lost("silence".into())))
+        timeout(time_max, answer).await.unwrap_or_else(|_| Err(Unreachable::Lost("silence".into())))
     }
 
-    fn is_troubled(&self) -> bool {
-        self.random.borrow_mut().random_bool(self.trouble.get())
+    fn draws_fault(&self) -> bool {
+        self.random.borrow_mut().random_bool(self.fault_rate.get())
     }
 
     async fn travel(&self, from: NodeId, to: NodeId) -> Option<()> {
-        let delay_ms = self.pick(1..=if self.is_troubled() { DELAY_MS_MAX } else { 3 });
-        let is_lost = self.is_troubled() || self.cuts.borrow().contains(&(from, to));
+        let delay_ms = self.pick(1..=if self.draws_fault() { DELAY_MS_MAX } else { 3 });
+        let is_lost = self.draws_fault() || self.cuts.borrow().contains(&(from, to));
         sleep(Duration::from_millis(delay_ms)).await;
         (!is_lost).then_some(())
     }
 }
 
 #[derive(Clone)]
-struct Line {
+struct SimulatedLink {
     network: Weak<Network>,
     from: NodeId,
     to: NodeId,
 }
 
-impl Transport for Line {
+impl Transport for SimulatedLink {
     fn link(&self, _: ListenerRole, address: &str) -> Rc<dyn Link> {
         let node = address.strip_prefix("node").and_then(|rest| rest.split_once(':'));
         Rc::new(Self { to: node.unwrap().0.parse().unwrap(), ..self.clone() })
     }
 }
 
-impl Link for Line {
+impl Link for SimulatedLink {
     fn call(
         &self,
         service: Service,
-        request: Message,
+        message: Message,
         timeout: Duration,
     ) -> LocalBoxFuture<'static, Result<Message, Unreachable>> {
         let (network, ends) = (self.network.upgrade().unwrap(), (self.from, self.to));
-        let work =
-            move |session: Rc<Session>| async move { session.answer_peer(service, request).await };
+        let work = move |caller: Rc<Caller>| async move {
+            caller.services.peers.answer(&caller.request(), service, message).await
+        };
         let call = async move {
-            if network.is_troubled() {
+            if network.draws_fault() {
                 let _ = network.call(ends, timeout, work.clone()).now_or_never();
             }
             network.call(ends, timeout, work).await?

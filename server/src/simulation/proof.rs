@@ -1,4 +1,4 @@
-//! Shows that the simulation can fail: without any one of the safety rules, some seed objects.
+//! Shows that the simulation can fail: without any one of the safety rules, some seed fails.
 
 use std::panic::catch_unwind;
 
@@ -27,7 +27,7 @@ fn theme_for(rule: Rule) -> Theme {
     }
 }
 
-/// The rule that also stops each simulated schedule that `rule` stops, so that both must be out.
+/// The rule that also stops each simulated schedule that `rule` stops, so that both must be dropped.
 fn backup_of(rule: Rule) -> Option<Rule> {
     (rule == Rule::LogIsWhole).then_some(Rule::SharedRecords)
 }

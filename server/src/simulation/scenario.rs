@@ -1,4 +1,4 @@
-//! One run: a cluster under load meets faults, is left alone, and is judged.
+//! One run: a cluster under load meets faults, is left alone to recover, and is checked.
 
 use std::cell::{Cell, RefCell};
 use std::hash::Hasher;
@@ -11,15 +11,16 @@ use futures::future::join_all;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
+use super::caller::Caller;
+use super::checker::{Checker, START_MS};
 use super::clients::Client;
-use super::judge::{Judge, START_MS};
 use super::network::{Network, OUTSIDE};
-use super::themes::{Kind, Theme};
+use super::themes::{Theme, TopicSpec};
 use super::transactions::Jobs;
 use crate::cluster::metadata::{Metadata, NodeId};
 use crate::config::Settings;
 use crate::replica::partition::Acks;
-use crate::services::{NewTopic, Session};
+use crate::services::NewTopic;
 
 pub(super) const VOTERS: NodeId = 3;
 /// Every partition takes writes again within this time of the last fault.
@@ -30,7 +31,7 @@ const STEP: Duration = Duration::from_millis(50);
 
 pub(super) struct Scenario {
     pub(super) network: Rc<Network>,
-    pub(super) judges: Vec<Rc<Judge>>,
+    pub(super) checkers: Vec<Rc<Checker>>,
     pub(super) theme: Theme,
     lag_ms: u64,
     /// One disk in a run may lose records that it had synced: by a wipe, a restore or a repair.
@@ -45,15 +46,16 @@ pub(super) struct Scenario {
 pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSet>) -> u64 {
     let network = Network::new(VOTERS + NodeId::from(seed.is_multiple_of(3)), seed, outside);
     let theme = if has_transactions { Theme::Crashes } else { Theme::of(seed) };
-    let kinds = theme.kinds(&network);
-    let judges = kinds.iter().flat_map(|kind| (0..2).map(|index| Rc::new(Judge::new(kind, index))));
+    let specs = theme.specs(&network);
+    let checkers =
+        specs.iter().flat_map(|spec| (0..2).map(|index| Rc::new(Checker::new(spec, index))));
     let may_lose_a_disk = match theme {
         Theme::BitRot => false,
         Theme::JournalDamage | Theme::Restore => true,
-        _ => kinds.iter().all(|kind| kind.outlives_a_disk()),
+        _ => specs.iter().all(|spec| spec.outlives_a_disk()),
     };
     let scenario = Rc::new(Scenario {
-        judges: judges.collect(),
+        checkers: checkers.collect(),
         theme,
         lag_ms: network.pick(200..4000),
         may_lose_a_disk: Cell::new(may_lose_a_disk),
@@ -66,14 +68,15 @@ pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSe
     let _machines = PowerOff(&scenario.network);
 
     scenario.note(format_args!("the theme is {theme:?}"));
-    scenario.found(&kinds).await;
-    let jobs = match has_transactions {
-        true => Some(Jobs::start(&scenario.network, !may_lose_a_disk).await),
-        false => None,
+    scenario.bootstrap(&specs).await;
+    let jobs = if has_transactions {
+        Some(Jobs::start(&scenario.network, !may_lose_a_disk).await)
+    } else {
+        None
     };
     let mut clients = Vec::new();
-    for judge in &scenario.judges {
-        let client = || Client::new(&scenario.network, judge);
+    for checker in &scenario.checkers {
+        let client = || Client::new(&scenario.network, checker);
         clients.push(spawn_local(client().consume()));
         let acks = (0..).zip([Acks::Leader, Acks::ALL, Acks::ALL]);
         clients.extend(acks.map(|(producer, acks)| spawn_local(client().produce(producer, acks))));
@@ -81,19 +84,24 @@ pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSe
     spawn_local(scenario.clone().watch_starts());
     for number in 0..scenario.network.pick(4..16) {
         sleep(Duration::from_millis(1 << scenario.network.pick(0..12))).await;
-        scenario.strike(number).await;
+        scenario.inject_fault(number).await;
         spawn_local(scenario.clone().check_replica(scenario.network.any_node()));
     }
     scenario.recover().await;
-    join_all(jobs.map(Jobs::finish)).await;
-    scenario.judges.iter().for_each(|judge| judge.is_closing.set(true));
+    if let Some(jobs) = jobs {
+        jobs.finish().await;
+    }
+    for checker in &scenario.checkers {
+        checker.is_closing.set(true);
+    }
     let finished = tokio::time::timeout(HEALING_MAX, join_all(clients)).await;
     assert!(finished.is_ok(), "a producer never gets its last acknowledgement");
     scenario.check_all().await;
-    scenario.judges.iter().fold(0, |digest, judge| digest ^ judge.digest.borrow().finish())
+    scenario.checkers.iter().fold(0, |digest, checker| digest ^ checker.digest.borrow().finish())
 }
 
-/// Processes hold on to the network, which holds their machines.
+/// Stops every process when the run ends. Processes and the network refer to each other, so they
+/// would otherwise leak.
 struct PowerOff<'a>(&'a Network);
 
 impl Drop for PowerOff<'_> {
@@ -111,8 +119,8 @@ impl Scenario {
         1..=self.network.machines.len() as NodeId
     }
 
-    pub(super) fn any_judge(&self) -> &Rc<Judge> {
-        &self.judges[self.network.pick(0..self.judges.len())]
+    pub(super) fn any_checker(&self) -> &Rc<Checker> {
+        &self.checkers[self.network.pick(0..self.checkers.len())]
     }
 
     pub(super) fn set_clock(&self, node: NodeId, error_days: i64) {
@@ -129,7 +137,7 @@ impl Scenario {
         if machine.is_up() {
             return machine.pause(false);
         }
-        // A change of cores moves partitions between journals, and between pullers.
+        // A change of cores moves partitions between journals, and between replica fetchers.
         let cores =
             1 + usize::from((self.lag_ms + node as u64).is_multiple_of(3) ^ self.network.one_in(8));
         // The jobs' records carry the time 0, so retention by age would take them all.
@@ -161,29 +169,32 @@ impl Scenario {
         let how = if cut_power { "loses power" } else { "is killed" };
         self.note(format_args!("node {node} {how}"));
         self.network.machine(node).crash(cut_power);
-        self.judges.iter().for_each(|judge| judge.crashed(node));
+        for checker in &self.checkers {
+            checker.crashed(node);
+        }
     }
 
     /// SIGTERM, and a kill if the node is in no state to stop by itself.
     pub(super) async fn stop(&self, node: NodeId) {
         self.note(format_args!("node {node} is told to stop"));
-        match self.network.machine(node).stop().await {
-            true => self.network.machine(node).crash(false),
-            false => self.crash(node, false),
+        if self.network.machine(node).stop().await {
+            self.network.machine(node).crash(false);
+        } else {
+            self.crash(node, false);
         }
     }
 
     pub(super) async fn ask<T: 'static>(
         &self,
         node: NodeId,
-        work: impl AsyncFnOnce(&Session) -> T + 'static,
+        work: impl AsyncFnOnce(&Caller) -> T + 'static,
     ) -> Option<T> {
-        let served = |session: Rc<Session>| async move { work(&session).await };
+        let served = |caller: Rc<Caller>| async move { work(&caller).await };
         self.network.call((OUTSIDE, node), Duration::from_secs(2), served).await.ok()
     }
 
     pub(super) async fn metadata(&self, node: NodeId) -> Option<Arc<Metadata>> {
-        self.ask(node, async |session| session.metadata()).await
+        self.ask(node, async |caller| caller.metadata()).await
     }
 
     pub(super) async fn until(
@@ -204,24 +215,34 @@ impl Scenario {
         }
     }
 
-    async fn found(&self, kinds: &[&'static Kind]) {
-        self.nodes().for_each(|node| self.set_clock(node, 0));
-        self.nodes().for_each(|node| self.start(node));
+    async fn bootstrap(&self, specs: &[&'static TopicSpec]) {
+        for node in self.nodes() {
+            self.set_clock(node, 0);
+        }
+        for node in self.nodes() {
+            self.start(node);
+        }
         let count = self.network.machines.len();
         let is_whole =
             async || self.metadata(1).await.is_some_and(|it| it.brokers().iter().len() == count);
         self.until(RECOVERY_MAX, "the cluster is founded", is_whole).await;
-        for &kind in kinds {
-            let created = self.ask(1, async |session| {
-                let settings = kind.settings.iter().map(|&(name, value)| (name, Some(value)));
+        for &spec in specs {
+            let created = self.ask(1, async |caller| {
+                let settings = spec.settings.iter().map(|&(name, value)| (name, Some(value)));
                 let topic = NewTopic {
-                    name: kind.topic,
+                    name: spec.topic,
                     partitions: Some(2),
-                    replication_factor: Some(kind.factor),
+                    replication_factor: Some(spec.factor),
                     settings: settings.collect(),
                     ..NewTopic::default()
                 };
-                session.create_topics(&[topic], false).await.remove(0).map(drop)
+                caller
+                    .services
+                    .topics
+                    .create(&caller.request(), &[topic], false)
+                    .await
+                    .remove(0)
+                    .map(drop)
             });
             created.await.unwrap().unwrap();
         }
@@ -231,9 +252,13 @@ impl Scenario {
     pub(super) fn heal(&self) {
         self.note(format_args!("all is well"));
         self.network.cuts.borrow_mut().clear();
-        self.network.trouble.set(0.0);
-        self.nodes().for_each(|node| self.mend_disk(node));
-        self.nodes().for_each(|node| self.start(node));
+        self.network.fault_rate.set(0.0);
+        for node in self.nodes() {
+            self.restore_disk_health(node);
+        }
+        for node in self.nodes() {
+            self.start(node);
+        }
     }
 
     /// Ends the faults, and waits until every partition has taken a write.
@@ -241,15 +266,18 @@ impl Scenario {
         self.heal();
         if let Some(wiped) = self.wiped.take() {
             let has_joined = async || {
-                let unregister = async move |session: &Session| session.unregister(wiped).await;
+                let unregister = async move |caller: &Caller| {
+                    caller.services.cluster.unregister(&caller.request(), wiped).await
+                };
                 self.ask(self.network.any_node(), unregister).await;
                 sleep(Duration::from_secs(1)).await;
-                self.ask(wiped, async |session| session.ready().await).await.is_some()
+                self.ask(wiped, async |caller| caller.ready().await).await.is_some()
             };
             self.until(HEALING_MAX, "the wiped node is back", has_joined).await;
         }
         let healed = Some(Instant::now());
-        let all_write = async || self.judges.iter().all(|judge| judge.last_write.get() >= healed);
+        let all_write =
+            async || self.checkers.iter().all(|checker| checker.last_write.get() >= healed);
         self.until(RECOVERY_MAX, "every partition takes writes", all_write).await;
     }
 

@@ -17,7 +17,7 @@ const HEADER_BYTES: usize = 61;
 
 impl Scenario {
     pub(super) fn wipe(&self, node: NodeId) {
-        let is_survivable = self.judges.iter().all(|judge| judge.kind.outlives_a_disk());
+        let is_survivable = self.checkers.iter().all(|checker| checker.spec.outlives_a_disk());
         if is_survivable && self.may_lose_a_disk.replace(false) {
             self.note(format_args!("node {node} loses its disk"));
             self.network.machine(node).replace_disk(self.network.pick(0..u64::MAX));
@@ -45,7 +45,9 @@ impl Scenario {
         self.settle().await;
         self.may_lose_a_disk.set(false);
         self.crash(node, false);
-        self.judges.iter().for_each(|judge| judge.lost_records(node));
+        for checker in &self.checkers {
+            checker.lost_records(node);
+        }
         sleep(Duration::from_millis(50)).await;
         self.note(format_args!("the directory of node {node} is put back"));
         self.network.machine(node).disk().restore(image);
@@ -58,13 +60,13 @@ impl Scenario {
     /// One replica of a pair stops. The other goes on alone, and then loses its latest records: by a
     /// rollback to a snapshot, or by damage to the end of its journal and a repair.
     pub(super) async fn roll_back_a_lone_replica(self: &Rc<Self>) {
-        let Some(judge) = self.judges.iter().find(|it| it.kind.commits_alone()) else { return };
+        let Some(checker) = self.checkers.iter().find(|it| it.spec.commits_alone()) else { return };
         if !self.may_lose_a_disk.replace(false) {
             return;
         }
         self.settle().await;
         let Some(metadata) = self.metadata(1).await else { return };
-        let replicas = &metadata.topic(judge.named.topic).unwrap().partitions[0].replicas;
+        let replicas = &metadata.topic(checker.named.topic).unwrap().partitions[0].replicas;
         let first = self.network.pick(0..2);
         let (node, other) = (replicas[first], replicas[1 - first]);
         let image = self.network.machine(node).disk().image();
@@ -73,7 +75,9 @@ impl Scenario {
         self.stop(other).await;
         sleep(Duration::from_millis(1 << self.network.pick(3..9))).await;
         self.crash(node, false);
-        self.judges.iter().for_each(|judge| judge.lost_records(node));
+        for checker in &self.checkers {
+            checker.lost_records(node);
+        }
         sleep(Duration::from_millis(50)).await;
         self.note(format_args!("node {node} is rolled back, while node {other} is down"));
         let disk = self.network.machine(node).disk();
@@ -93,19 +97,19 @@ impl Scenario {
     pub(super) async fn flip_in_segments(&self, node: NodeId) {
         self.expect_storage_errors();
         for _ in 0..self.network.pick(1..4) {
-            let judge = self.any_judge();
-            let mut undamaged = judge.undamaged.borrow_mut();
+            let checker = self.any_checker();
+            let mut undamaged = checker.undamaged.borrow_mut();
             if undamaged.is_empty() {
                 continue;
             }
             let place = self.network.pick(0..undamaged.len());
             let (record, back) = (undamaged.swap_remove(place), self.network.pick(0..HEADER_BYTES));
             // The length of a short value follows, which tells the record from its tombstone.
-            let key = [judge.key(record), vec![20]].concat();
+            let key = [checker.key(record), vec![20]].concat();
             let find =
                 |file: &[u8]| file.windows(key.len()).position(|it| it == key)?.checked_sub(back);
             if self.network.machine(node).disk().flip(".segment", find) {
-                self.note(format_args!("a bit flips near {record:?} of {judge} on node {node}"));
+                self.note(format_args!("a bit flips near {record:?} of {checker} on node {node}"));
             }
         }
         if self.network.one_in(3) {
@@ -137,7 +141,9 @@ impl Scenario {
             self.network.machine(node).disk().flip(".journal", in_a_round);
         }
         self.note(format_args!("bits flip in the journal of node {node}"));
-        self.judges.iter().for_each(|judge| judge.lost_records(node));
+        for checker in &self.checkers {
+            checker.lost_records(node);
+        }
         self.repair(node).await;
         if self.network.one_in(2) {
             self.crash_all_and_start_most();
@@ -157,7 +163,7 @@ impl Scenario {
         assert_eq!(findings.beyond_repair(), 0);
     }
 
-    pub(super) async fn spoil_disk(&self, node: NodeId) {
+    pub(super) async fn degrade_disk(&self, node: NodeId) {
         let is_only_fault = self.network.one_in(3);
         if is_only_fault {
             self.settle().await;
@@ -174,15 +180,15 @@ impl Scenario {
         if is_only_fault {
             let failed = Some(Instant::now() + Duration::from_secs(1));
             let all_write = async || {
-                let mut spare = self.judges.iter().filter(|it| !it.kind.needs_every_replica());
-                spare.all(|judge| judge.last_write.get() >= failed)
+                let mut spare = self.checkers.iter().filter(|it| !it.spec.needs_every_replica());
+                spare.all(|checker| checker.last_write.get() >= failed)
             };
             self.until(FAILOVER_MAX, "the others take over from a bad disk", all_write).await;
         }
     }
 
     /// A log that a failed write has taken offline comes back only with a restart.
-    pub(super) fn mend_disk(&self, node: NodeId) {
+    pub(super) fn restore_disk_health(&self, node: NodeId) {
         let machine = self.network.machine(node);
         if machine.has_bad_disk.get() {
             machine.disk().set_stalled(false);
@@ -195,7 +201,9 @@ impl Scenario {
     }
 
     fn expect_storage_errors(&self) {
-        self.judges.iter().for_each(|judge| judge.has_storage_faults.set(true));
+        for checker in &self.checkers {
+            checker.has_storage_faults.set(true);
+        }
     }
 }
 

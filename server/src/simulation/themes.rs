@@ -1,6 +1,6 @@
 //! What a run is about: its topics, and the faults that it adds to crashes and a bad network.
 //!
-//! A theme keeps a rare schedule likely, and leaves an intact copy of each record that is owed.
+//! A theme keeps a rare schedule likely, and leaves an intact copy of each record that must survive.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::network::Network;
 
-pub(super) struct Kind {
+pub(super) struct TopicSpec {
     pub(super) topic: &'static str,
     pub(super) factor: i16,
     pub(super) settings: &'static [(&'static str, &'static str)],
@@ -18,7 +18,7 @@ pub(super) struct Kind {
     pub(super) kept_for: Option<Duration>,
 }
 
-impl Kind {
+impl TopicSpec {
     const fn new(
         topic: &'static str,
         factor: i16,
@@ -48,21 +48,26 @@ impl Kind {
     }
 }
 
-static DEFAULT: Kind = Kind::new("default", 3, &[]);
-static ALL: Kind = Kind::new("all", 3, &[("min.insync.replicas", "3")]);
-static PAIR: Kind = Kind::new("pair", 2, &[]);
-static BOTH: Kind = Kind::new("both", 2, &[("min.insync.replicas", "2")]);
-static WINDOW: Kind =
-    Kind { crashes_to_lose: Some(2), ..Kind::new("window", 3, &[("flush.ms", "400")]) };
-static PAIR_WINDOW: Kind =
-    Kind { crashes_to_lose: Some(1), ..Kind::new("pair-window", 2, &[("flush.messages", "9")]) };
-static STAMPED: Kind =
-    Kind::new("stamped", 3, &[("message.timestamp.type", "LogAppendTime"), ("segment.ms", "500")]);
-static EXPIRING: Kind = Kind {
-    kept_for: Some(Duration::from_secs(2)),
-    ..Kind::new("expiring", 3, &[("retention.ms", "7000"), ("segment.ms", "500")])
+static DEFAULT: TopicSpec = TopicSpec::new("default", 3, &[]);
+static ALL: TopicSpec = TopicSpec::new("all", 3, &[("min.insync.replicas", "3")]);
+static PAIR: TopicSpec = TopicSpec::new("pair", 2, &[]);
+static BOTH: TopicSpec = TopicSpec::new("both", 2, &[("min.insync.replicas", "2")]);
+static WINDOW: TopicSpec =
+    TopicSpec { crashes_to_lose: Some(2), ..TopicSpec::new("window", 3, &[("flush.ms", "400")]) };
+static PAIR_WINDOW: TopicSpec = TopicSpec {
+    crashes_to_lose: Some(1),
+    ..TopicSpec::new("pair-window", 2, &[("flush.messages", "9")])
 };
-static COMPACTED: Kind = Kind::new(
+static STAMPED: TopicSpec = TopicSpec::new(
+    "stamped",
+    3,
+    &[("message.timestamp.type", "LogAppendTime"), ("segment.ms", "500")],
+);
+static EXPIRING: TopicSpec = TopicSpec {
+    kept_for: Some(Duration::from_secs(2)),
+    ..TopicSpec::new("expiring", 3, &[("retention.ms", "7000"), ("segment.ms", "500")])
+};
+static COMPACTED: TopicSpec = TopicSpec::new(
     "compacted",
     3,
     &[
@@ -102,8 +107,8 @@ impl Theme {
     }
 
     /// The first has the default settings.
-    pub(super) fn kinds(self, network: &Network) -> Vec<&'static Kind> {
-        let others: &[&Kind] = match self {
+    pub(super) fn specs(self, network: &Network) -> Vec<&'static TopicSpec> {
+        let others: &[&TopicSpec] = match self {
             Self::Clocks => &[&STAMPED, &EXPIRING],
             Self::Restore => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING, &PAIR, &PAIR],
             Self::BitRot => &[&COMPACTED, &COMPACTED, &ALL, &EXPIRING],

@@ -1,0 +1,343 @@
+//! Validates a request's batches on the connection's core, and hands them to their partitions' cores.
+//!
+//! A produce has three steps: [`ProduceService::begin`] and [`ProduceBuilder::add`] collect the
+//! batches, [`ProduceBuilder::submit`] sends them on, and [`ProduceService::acknowledge`] waits for
+//! the outcomes. Batches are appended in the order in which their requests are submitted.
+
+mod log_validator;
+mod verification;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flushline_records::PartitionId;
+use flushline_records::batch::{Batch, Codec, Header};
+use verification::Verification;
+
+use super::authorizer::Authorizer;
+use super::common::Common;
+use super::leader_check::LeaderCheck;
+use super::metadata_cache::MetadataCache;
+use super::partitions::TopicPartition;
+use super::request::Request;
+use crate::api_error::{ApiError, Resource};
+use crate::cluster::metadata::{Action, Elections, Topic};
+use crate::config::{Settings, TopicConfig};
+use crate::coordinator::transactions::{MarkerChannel, Producer};
+use crate::quota::memory::{Memory, Pool};
+use crate::replica::manager::{Append, AppendResult, Core, Cores, Sent, Shares, Stored};
+use crate::replica::partition::Acks;
+
+/// How long validation may keep the core from its other work.
+const TIME_SLICE: Duration = Duration::from_micros(200);
+
+/// The clock is read after each compressed batch, and after this many bytes of other batches.
+const CLOCK_CHECK_BYTES: usize = 64 << 10;
+
+pub(crate) struct ProduceService {
+    settings: Arc<Settings>,
+    cores: Rc<Cores>,
+    metadata: Rc<MetadataCache>,
+    authorizer: Rc<Authorizer>,
+    leader_check: Rc<LeaderCheck>,
+    marker_channel: Rc<MarkerChannel>,
+    /// Pays for batches that grow in recompression. It is not the pool of produce frames: requests
+    /// that had filled that pool would wait for each other.
+    recompression_pool: Arc<Pool>,
+}
+
+/// A topic to which a request is authorized to write.
+pub(crate) struct ProduceTarget {
+    topic: Arc<Topic>,
+    config: TopicConfig,
+    in_sync_min: Option<usize>,
+    /// The broker's time for the request's records.
+    now_ms: i64,
+}
+
+impl ProduceTarget {
+    /// The timestamp that the records get, if the topic has `LogAppendTime`.
+    pub(crate) fn append_time(&self) -> Option<i64> {
+        self.config.stamps_append_time().then_some(self.now_ms)
+    }
+
+    pub(super) fn topic(&self) -> &Topic {
+        &self.topic
+    }
+}
+
+/// A request whose batches are being collected.
+pub(crate) struct ProduceBuilder<'a> {
+    service: &'a ProduceService,
+    request: &'a Request<'a>,
+    acks: Acks,
+    elections: Elections,
+    started: Duration,
+    slice_started: Duration,
+    bytes_since_clock_check: usize,
+    verification: Option<Verification>,
+    shares: Shares<Append>,
+    sent: Vec<Sent<AppendResult>>,
+    outcomes: Vec<Result<Stored, ApiError>>,
+}
+
+/// A request whose batches are on their way to the disk. It keeps nothing of the request's frame.
+pub(crate) struct SubmittedProduce {
+    elections: Elections,
+    started: Duration,
+    sent: Vec<Sent<AppendResult>>,
+    outcomes: Vec<Result<Stored, ApiError>>,
+}
+
+impl ProduceService {
+    pub(super) fn new(
+        common: &Common,
+        memory: &Memory,
+        marker_channel: &Rc<MarkerChannel>,
+    ) -> Self {
+        Self {
+            settings: common.settings.clone(),
+            cores: common.cores.clone(),
+            metadata: common.metadata.clone(),
+            authorizer: common.authorizer.clone(),
+            leader_check: common.leader_check.clone(),
+            marker_channel: marker_channel.clone(),
+            recompression_pool: memory.large_queries.clone(),
+        }
+    }
+
+    pub(crate) fn target(&self, request: &Request, topic: &str) -> Result<ProduceTarget, ApiError> {
+        self.authorizer.authorize(request, Action::Write, Resource::Topic, topic)?;
+        let metadata = self.metadata.current();
+        let topic = metadata.topic(topic).ok_or(ApiError::UnknownPartition)?.clone();
+        if topic.is_internal() {
+            return Err(ApiError::InternalTopic);
+        }
+        let config = self.settings.topic_defaults.with(&topic.overrides);
+        let in_sync_min = metadata.election_rules_of(&topic).in_sync_min;
+        Ok(ProduceTarget { topic, config, in_sync_min, now_ms: self.core().wall_ms() })
+    }
+
+    pub(crate) fn begin<'a>(
+        &'a self,
+        request: &'a Request<'a>,
+        batches: usize,
+        acks: Acks,
+    ) -> ProduceBuilder<'a> {
+        let started = self.core().now();
+        ProduceBuilder {
+            service: self,
+            request,
+            acks,
+            elections: self.metadata.current().elections(),
+            started,
+            slice_started: started,
+            bytes_since_clock_check: 0,
+            verification: None,
+            shares: self.cores.shares(),
+            sent: Vec::new(),
+            outcomes: Vec::with_capacity(batches),
+        }
+    }
+
+    /// Each batch's outcome, in the order of adding, once its topic's flush rule is met. Answer the
+    /// producer at once: under a flush window, the rule holds only for the moment of this return.
+    pub(crate) async fn acknowledge(
+        &self,
+        submitted: SubmittedProduce,
+    ) -> Vec<Result<Stored, ApiError>> {
+        let SubmittedProduce { elections, started, sent, mut outcomes } = submitted;
+        let mut expires = Duration::MAX;
+        for Sent { places, answer } in sent {
+            let result = answer.await.unwrap_or_default();
+            expires = expires.min(result.expires.unwrap_or(Duration::MAX));
+            for (position, outcome) in places.into_iter().zip(result.outcomes) {
+                outcomes[position] = outcome;
+            }
+        }
+
+        self.leader_check.confirm_errors(elections, &mut outcomes).await;
+
+        let mut now = self.core().now();
+        if now >= expires {
+            // Another core or an earlier request has delayed this answer past the flush window.
+            self.await_durable(&mut outcomes).await;
+            now = self.core().now();
+        }
+        self.core().produce_latencies.borrow_mut().record(now.saturating_sub(started));
+        let errors = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+        if errors > 0 {
+            self.core().metrics.produce_errors_total.increment(errors as u64);
+        }
+        outcomes
+    }
+
+    async fn await_durable(&self, outcomes: &mut [Result<Stored, ApiError>]) {
+        let mut shares = self.cores.shares();
+        for (position, outcome) in outcomes.iter().enumerate() {
+            if let Ok(stored) = outcome {
+                shares.push(stored.partition, position, *stored);
+            }
+        }
+        let work = |core: Rc<Core>, batches| async move { core.await_durable(batches).await };
+        self.cores.gather(shares, work, |position, outcome| outcomes[position] = outcome).await;
+    }
+
+    fn core(&self) -> &Core {
+        self.cores.local()
+    }
+}
+
+impl ProduceBuilder<'_> {
+    /// Verifies the transactional batches that are about to be added against the open transaction
+    /// of `transactional_id`. Without this call, every transactional batch is rejected.
+    pub(crate) async fn verify_transaction(
+        &mut self,
+        transactional_id: &str,
+        batches: impl Iterator<Item = (TopicPartition<'_>, &[u8])>,
+    ) -> Result<(), ApiError> {
+        let ProduceService { authorizer, cores, marker_channel, .. } = self.service;
+        let request = self.request;
+        authorizer.authorize(
+            request,
+            Action::Write,
+            Resource::TransactionalId,
+            transactional_id,
+        )?;
+        let metadata = self.service.metadata.current();
+        let (mut producer, mut partitions) = (None, Vec::new());
+        for (named, bytes) in batches {
+            if let Ok(header) = Header::new(bytes)
+                && header.is_transactional()
+            {
+                producer.get_or_insert(Producer::of(header));
+                partitions.extend(authorizer.partition(request, Action::Write, named, &metadata));
+            }
+        }
+        if let Some(producer) = producer {
+            let verification =
+                Verification::run(cores, marker_channel, transactional_id, producer, partitions);
+            self.verification = Some(verification.await);
+        }
+        Ok(())
+    }
+
+    /// Adds one batch, as its producer encoded it, for partition `index`.
+    pub(crate) async fn add(&mut self, target: &ProduceTarget, index: i32, bytes: Bytes) {
+        let (config, now_ms) = (&target.config, target.now_ms);
+        let (codec, sent_bytes) = (log_validator::codec_of(&bytes), bytes.len());
+        let keeps_codec = config.codec().is_none_or(|stored| codec == Some(stored));
+        let is_plain = keeps_codec && codec == Some(Codec::None);
+        self.bytes_since_clock_check += if is_plain { sent_bytes } else { CLOCK_CHECK_BYTES };
+
+        let named = (&*target.topic.name, index);
+        let partition = match self.check_writable(target, index, &bytes) {
+            Ok(partition) => partition,
+            Err(error) => return self.reject(named, &bytes, error),
+        };
+        let validated = if keeps_codec {
+            log_validator::validate(config, bytes, now_ms)
+        } else {
+            let pool = &self.service.recompression_pool;
+            log_validator::validate_and_recompress(config, bytes, now_ms, pool).await
+        };
+        match validated {
+            Ok(batch)
+                if batch.header().is_transactional()
+                    && let Err(error) = self.check_transactional(partition, &batch) =>
+            {
+                self.reject(named, batch.bytes(), error);
+            }
+            Ok(batch) => {
+                let has_grown = batch.bytes().len() > sent_bytes;
+                self.shares.push(partition, self.outcomes.len(), Append { partition, batch });
+                // The partition's core replaces this outcome, unless that core has stopped.
+                self.outcomes.push(Err(ApiError::Stopping));
+                if has_grown {
+                    self.commit_collected();
+                }
+            }
+            // An invalid batch is not sent again, so later batches need not wait for it.
+            Err(error) => self.outcomes.push(Err(error)),
+        }
+
+        if self.bytes_since_clock_check >= CLOCK_CHECK_BYTES {
+            self.bytes_since_clock_check = 0;
+            if self.service.core().now() >= self.slice_started + TIME_SLICE {
+                tokio::task::yield_now().await;
+                self.slice_started = self.service.core().now();
+            }
+        }
+    }
+
+    /// Records `error` as the outcome of a batch that its producer may send again.
+    pub(crate) fn reject(&mut self, partition: (&str, i32), batch: &[u8], error: ApiError) {
+        self.request.connection.produce_order().note_rejected(partition, batch);
+        self.outcomes.push(Err(error));
+    }
+
+    pub(crate) fn submit(self) -> SubmittedProduce {
+        let (cores, acks) = (&self.service.cores, self.acks);
+        let mut sent = cores
+            .scatter(self.shares, move |core, appends, reply| core.append(appends, acks, reply));
+        sent.extend(self.sent);
+        SubmittedProduce {
+            elections: self.elections,
+            started: self.started,
+            sent,
+            outcomes: self.outcomes,
+        }
+    }
+
+    /// The partition's core checks again. Checking here too lets the connection's `ProduceOrder`
+    /// know of a rejection before the producer's next batch is read.
+    fn check_writable(
+        &self,
+        target: &ProduceTarget,
+        index: i32,
+        batch: &[u8],
+    ) -> Result<PartitionId, ApiError> {
+        let id = target.topic.partition(index)?;
+        let (state, service) = (&target.topic.partitions[id.index() as usize], self.service);
+        let named = (&*target.topic.name, index);
+        if state.leader != Some(service.settings.node_id)
+            || state.successor.is_some()
+            // This node may have been replaced unawares, and would then truncate the batch.
+            || self.acks == Acks::Leader && state.replicas.len() > 1 && service.metadata.is_cut_off()
+            || self.request.connection.produce_order().follows_rejected(named, batch)
+        {
+            Err(ApiError::NotLeader)
+        } else if self.acks != Acks::Leader
+            && state.in_sync.len() < state.in_sync_min(target.in_sync_min)
+        {
+            Err(ApiError::TooFewReplicas)
+        } else {
+            Ok(id)
+        }
+    }
+
+    fn check_transactional(&self, partition: PartitionId, batch: &Batch) -> Result<(), ApiError> {
+        // With `acks=1`, a transaction could commit although a failover has lost this batch.
+        if self.acks == Acks::Leader {
+            return Err(ApiError::TransactionNeedsAllAcks);
+        }
+        let Some(verification) = &self.verification else {
+            let why = "a transactional batch needs a transactional id in its request";
+            return Err(ApiError::Denied(Resource::TransactionalId, why.into()));
+        };
+        verification.check(Producer::of(batch.header()), partition)
+    }
+
+    /// Sends the batches so far to the disk. A batch that grew in recompression holds memory until
+    /// it is committed, and the request's next batch may have to wait for that memory.
+    fn commit_collected(&mut self) {
+        let (cores, acks) = (&self.service.cores, self.acks);
+        let shares = std::mem::replace(&mut self.shares, cores.shares());
+        self.sent.extend(cores.scatter(shares, move |core, appends, reply| {
+            core.append(appends, acks, reply);
+            core.request_sync();
+        }));
+    }
+}
