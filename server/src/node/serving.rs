@@ -30,22 +30,16 @@ pub(crate) async fn take_connections(
             match stream {
                 Stream::Plain(socket) => {
                     if let Ok(mut socket) = TcpStream::from_std(socket) {
-                        serve(
-                            protocol,
-                            socket.split(),
-                            &services,
-                            connection,
-                            &authenticator,
-                            stop,
-                        )
-                        .await;
+                        let halves = socket.split();
+                        serve(protocol, halves, &services, connection, &authenticator, stop).await;
                     }
                 }
                 Stream::Tls(mut stream) => {
                     if stream.get_mut().0.move_here().is_ok() {
+                        let halves = tokio::io::split(stream);
                         Box::pin(serve(
                             protocol,
-                            tokio::io::split(stream),
+                            halves,
                             &services,
                             connection,
                             &authenticator,
@@ -73,14 +67,8 @@ async fn serve(
             kafka::serve(input, output, services, connection, authenticator, stop).await
         }
         Protocol::Http => {
-            Box::pin(http::serve(
-                tokio::io::join(input, output),
-                services,
-                &connection,
-                authenticator,
-                stop,
-            ))
-            .await;
+            let stream = tokio::io::join(input, output);
+            Box::pin(http::serve(stream, services, &connection, authenticator, stop)).await;
         }
     }
 }

@@ -247,6 +247,7 @@ impl Fetch<'_> {
             cursors.into_iter().map(one).collect()
         };
         let collect = |position: usize, extent: Result<Extent, _>| {
+            debug_assert!(extent.iter().all(|it| it.stable <= it.high_watermark));
             partitions[position] = extent.map(|extent| (extent, Batches::default()));
         };
         cores.gather(shares, survey, collect).await;

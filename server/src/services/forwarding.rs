@@ -439,3 +439,22 @@ fn encode_each<T: Serialize>(outcomes: Vec<Result<T, ApiError>>) -> Message {
     let outcomes = outcomes.into_iter().map(|outcome| outcome.map_err(RemoteError::from));
     Message::encode(&Vec::from_iter(outcomes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_and_answers_keep_the_bytes_that_other_releases_read() {
+        let (topic, indexes) = (|| "t".to_owned(), || vec![3]);
+        let produce = Call::Produce { topic: topic(), indexes: indexes() };
+        assert_eq!(Message::encode(&produce).head, Message::encode(&(0_u8, "t", indexes())).head);
+        let ranges = Call::OffsetRanges { topic: topic(), indexes: indexes() };
+        assert_eq!(Message::encode(&ranges).head, Message::encode(&(1_u8, "t", indexes())).head);
+
+        let (start, end) = (Offset::new(4), Offset::new(9));
+        let answer = encode_each(vec![Ok(OffsetRange { start, end }), Err(ApiError::NotLeader)]);
+        let expected = vec![Ok((start, end)), Err((ApiError::NotLeader.to_string(), true))];
+        assert_eq!(answer.head, Message::encode(&expected).head);
+    }
+}

@@ -90,6 +90,7 @@ impl MemoryReservation {
         let permit = timeout(wait_max, self.pool.reserve(bytes)).await;
         self.permits.push((permit.map_err(|_| ReservationError::Busy)?, bytes));
         self.reserved_bytes += bytes;
+        debug_assert!(self.used_bytes <= self.reserved_bytes);
         Ok(())
     }
 }

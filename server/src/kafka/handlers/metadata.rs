@@ -65,12 +65,10 @@ pub(in crate::kafka) async fn metadata<'c>(
             let found = find(&metadata, asked);
             let name =
                 found.map(|topic| &*topic.name).or(asked.name.as_ref().map(|it| it.as_str()));
-            match (
-                name.map(|name| {
-                    services.authorizer.authorize(request, Action::Describe, Resource::Topic, name)
-                }),
-                found,
-            ) {
+            let authorized = name.map(|name| {
+                services.authorizer.authorize(request, Action::Describe, Resource::Topic, name)
+            });
+            match (authorized, found) {
                 (Some(Err(denied)), _) => absent(asked, &failures, request.version)
                     .with_error_code(error_codes::of(&denied)),
                 (_, Some(topic)) => describe(topic),
@@ -148,16 +146,16 @@ async fn create_missing(
 ) -> Failures {
     let names = asked.iter().filter(|topic| topic.topic_id.is_nil());
     let names = names.filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
-    let failures =
-        services.topics.create_missing(request, names).await.into_iter().map(|(name, error)| {
-            let code = match error {
-                ApiError::NoQuorum | ApiError::NoController | ApiError::Stopping => {
-                    ResponseError::LeaderNotAvailable.code()
-                }
-                lasting => error_codes::of(&lasting),
-            };
-            (name.to_owned(), code)
-        });
+    let failures = services.topics.create_missing(request, names).await;
+    let failures = failures.into_iter().map(|(name, error)| {
+        let code = match error {
+            ApiError::NoQuorum | ApiError::NoController | ApiError::Stopping => {
+                ResponseError::LeaderNotAvailable.code()
+            }
+            lasting => error_codes::of(&lasting),
+        };
+        (name.to_owned(), code)
+    });
     failures.collect()
 }
 

@@ -19,7 +19,7 @@ use crate::services::{ProduceTarget, Request, Services, TopicPartition};
 const STORAGE_ERROR_VERSION: i16 = 4;
 /// A request that states no timeout still waits this long for followers.
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
-/// A small request weighs 1, and each further this many batches add 1.
+/// A request weighs 1, plus 1 for each full run of this many batches.
 const BATCHES_PER_WEIGHT: usize = 256;
 
 pub(in crate::kafka) async fn produce<'c>(

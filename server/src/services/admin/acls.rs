@@ -105,7 +105,7 @@ impl AclService {
         if let count @ 1.. = acls.len() {
             self.changes.propose(request, change(acls)).await?;
             let (principal, client) = (request.principal, request.client_address());
-            tracing::info!("{done} {count} ACL(s) for {principal:?} at {client}");
+            tracing::info!("{verb} {count} ACL(s) for {principal:?} at {client}");
         }
         Ok(())
     }

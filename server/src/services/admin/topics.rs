@@ -154,7 +154,8 @@ impl TopicService {
         self.create(request, &Vec::from_iter(topics), false).await
     }
 
-    /// Each topic as it was, in order. Its logs are removed in the background, or at the next start after a crash.
+    /// Each topic as it was, in order. Its logs are removed in the background, or at the next
+    /// start after a crash.
     pub(crate) async fn delete(
         &self,
         request: &Request<'_>,
@@ -222,12 +223,10 @@ impl TopicService {
             self.metadata.current().check_growth(from, wanted.into())?;
             placed.add(wanted as usize - from)?;
             let assignments = match &addition.assignments {
-                None => place(
-                    &self.metadata.current(),
-                    topic.id,
-                    from..wanted as usize,
-                    topic.partitions[0].factor(),
-                )?,
+                None => {
+                    let factor = topic.partitions[0].factor();
+                    place(&self.metadata.current(), topic.id, from..wanted as usize, factor)?
+                }
                 Some(given) if from + given.len() == wanted as usize => given.clone(),
                 Some(_) => {
                     let problem = "assign each new partition, and no other";
@@ -256,7 +255,7 @@ impl TopicService {
         let check = |plan: Plan<T>| {
             let (command, result) = plan?;
             metadata.check(&command)?;
-            // Each plan is within the limits alone. Together they must not exhaust this node's memory.
+            // Each plan is within the limits alone, and all of them together must be too.
             if let Command::CreateTopic { assignments, .. } | Command::Grow { assignments, .. } =
                 &command
             {
@@ -352,12 +351,8 @@ impl TopicService {
             let partitions = topic.partitions.unwrap_or(self.settings.partitions_default);
             self.metadata.current().check_growth(0, partitions.into())?;
             placed.add(partitions as usize)?;
-            return place(
-                &self.metadata.current(),
-                id,
-                0..partitions as usize,
-                self.factor_of(topic),
-            );
+            let factor = self.factor_of(topic);
+            return place(&self.metadata.current(), id, 0..partitions as usize, factor);
         }
         if topic.partitions.is_some() || topic.replication_factor.is_some() {
             return Err(ApiError::InvalidRequest("give either replica assignments or counts"));

@@ -152,6 +152,8 @@ impl ProduceService {
         let mut expires = Duration::MAX;
         for Sent { places, answer } in sent {
             let result = answer.await.unwrap_or_default();
+            // A core answers for all of its batches, or has stopped and answers for none.
+            debug_assert!(result.outcomes.is_empty() || result.outcomes.len() == places.len());
             expires = expires.min(result.expires.unwrap_or(Duration::MAX));
             for (position, outcome) in places.into_iter().zip(result.outcomes) {
                 outcomes[position] = outcome;

@@ -164,15 +164,11 @@ impl TransactionHandle<'_> {
     pub(crate) async fn describe(self) -> Outcome<Status> {
         let (mut status, metadata) =
             (self.find(Action::Describe)?.describe().await?, self.service.metadata.current());
+        let (authorizer, request) = (&self.service.authorizer, self.request);
         status.partitions.retain(|partition| {
             let topic = metadata.topic_by_id(partition.topic());
             topic.is_some_and(|it| {
-                self.service.authorizer.allows(
-                    self.request,
-                    Action::Describe,
-                    Resource::Topic,
-                    &it.name,
-                )
+                authorizer.allows(request, Action::Describe, Resource::Topic, &it.name)
             })
         });
         Ok(status)
