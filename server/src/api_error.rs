@@ -157,7 +157,8 @@ impl ApiError {
         }
     }
 
-    /// Whether the cluster recovers from the cause by itself, so that the same request may succeed later.
+    /// Whether the cluster recovers from the cause by itself, so that the same request may succeed
+    /// later.
     pub(crate) fn is_retriable(&self) -> bool {
         use ApiError::*;
         matches!(

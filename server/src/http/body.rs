@@ -1,7 +1,7 @@
 //! A request's body as a series of small, decompressed pieces.
 //!
-//! A body is rejected as soon as it is known to be too large, as sent or decompressed. A client that
-//! holds memory without filling it is rejected too, if others wait for that memory.
+//! A body is rejected as soon as it is known to be too large, as sent or decompressed. A client
+//! that holds memory without filling it is rejected too, if others wait for that memory.
 
 use std::io::{self, Write};
 use std::mem::take;

@@ -1,7 +1,7 @@
 //! Why a request failed, and its status.
 //!
-//! Log shippers retry after 429 and 5xx, and drop their data after any other error. So an error that
-//! is worth a retry always gets one of those statuses.
+//! Log shippers retry after 429 and 5xx, and drop their data after any other error. So an error
+//! that is worth a retry always gets one of those statuses.
 
 use flushline_engine::Error;
 use flushline_records::batch::BatchError;

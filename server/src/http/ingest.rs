@@ -80,7 +80,6 @@ async fn store(services: &Services, sink: RecordSink<'_>) -> Result<Reply, Failu
     let status = failure.as_ref().map(|failure| failure.status);
     let offsets = runs(results);
     let records = offsets.iter().map(|run| run.records as u64).sum();
-
     let answer =
         Answer { failure, records, offsets, skipped: skipped.count, errors: skipped.errors };
     Ok(Reply::new(status, &answer).holding(memory))

@@ -1,6 +1,7 @@
 //! Bodies of JSON: each object at the top is a record, and so is each item of an array there.
 //!
-//! After broken syntax nothing says where the next record begins, so a syntax error is never skipped.
+//! After broken syntax nothing says where the next record begins, so a syntax error is never
+//! skipped.
 
 use super::cursor::Cursor;
 use super::failure::Failure;

@@ -1,5 +1,5 @@
-//! Takes the records that a body's parser finds, applies the request's options to them, and adds them
-//! to a record accumulator.
+//! Takes the records that a body's parser finds, applies the request's options to them, and adds
+//! them to a record accumulator.
 
 use super::body::Body;
 use super::cursor;

@@ -175,12 +175,14 @@ pub(super) fn supported_versions(services: &Services) -> ApiVersionsResponse {
     with_features(response, services.metadata.current().level())
 }
 
-/// For a client that is too new. Sent in version 0, it tells the client which version to use (KIP-511).
+/// For a client that is too new. Sent in version 0, it tells the client which version to use
+/// (KIP-511).
 pub(super) fn unsupported_versions(services: &Services) -> ApiVersionsResponse {
     supported_versions(services).with_error_code(ResponseError::UnsupportedVersion.code())
 }
 
-/// `level` is the feature level that every broker supports, or 0 before this node has joined its cluster.
+/// `level` is the feature level that every broker supports, or 0 before this node has joined its
+/// cluster.
 fn with_features(response: ApiVersionsResponse, level: u32) -> ApiVersionsResponse {
     let supported = SupportedFeatureKey::default()
         .with_name(FEATURE.into())

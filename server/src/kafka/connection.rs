@@ -1,7 +1,7 @@
 //! Serves one client's connection, in one task.
 //!
-//! Requests are read while earlier ones wait. Replies leave in the order of their requests, and those
-//! that are ready together share a write.
+//! Requests are read while earlier ones wait. Replies leave in the order of their requests, and
+//! those that are ready together share a write.
 
 use std::cell::Cell;
 use std::io::IoSlice;

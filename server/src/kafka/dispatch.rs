@@ -10,7 +10,7 @@
 //! |---|---|---|
 //! | [`on_arrival`] | in the first step | a change that later requests must see |
 //! | [`in_turn`] | in the second step | a call that must see the effects of earlier requests |
-//! | [`two_steps`] | in the first, and returns a [`Deferred`] | work that starts in order, and then waits |
+//! | [`two_steps`] | in both, by a [`Deferred`] | work that starts in order, and then waits |
 //!
 //! These three are compiled once for each API, so all that needs no types is in [`Responder`].
 
@@ -122,7 +122,7 @@ struct Responder<'c> {
     api: &'static str,
     version: i16,
     correlation_id: i32,
-    /// That of a request which stays in memory until it is answered.
+    /// The weight of a request that stays in memory until it is answered.
     weight: usize,
 }
 

@@ -1,7 +1,7 @@
 //! The SASL login: SaslHandshake, and then SaslAuthenticate (KIP-152) or bare tokens.
 //!
-//! The login is an exchange of its own, before the connection takes requests. The only other API that
-//! it answers is ApiVersions, so no handler can be reached without a login.
+//! The login is an exchange of its own, before the connection takes requests. The only other API
+//! that it answers is ApiVersions, so no handler can be reached without a login.
 
 use std::time::Duration;
 

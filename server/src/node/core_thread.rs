@@ -32,7 +32,8 @@ impl CoreThread {
         }
         let data_dir = self.data_dir.clone();
         RealDisk::run(shared.settings.io_backend, &data_dir, async |disk| {
-            // The future of `block_on` is polled at every turn of the runtime, and a task only when woken.
+            // The future of `block_on` is polled at every turn of the runtime, and a task only when
+            // woken.
             let task = spawn_local(async move {
                 tokio::select! {
                     outcome = self.run_on(disk) => outcome,

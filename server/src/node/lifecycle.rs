@@ -1,8 +1,9 @@
 //! The lifecycle of one core: recover, serve, close. Its disk, clock and network are handed in, so
 //! that the simulation can run it.
 //!
-//! No client is served before every core has recovered and the cluster has recorded the start. A start
-//! that fails closes no store, so the next start can still tell whether the last stop was clean.
+//! No client is served before every core has recovered and the cluster has recorded the start. A
+//! start that fails closes no store, so the next start can still tell whether the last stop was
+//! clean.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

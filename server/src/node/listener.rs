@@ -1,5 +1,5 @@
-//! Binds listeners, accepts connections, does their TLS handshakes, and assigns them to the cores in
-//! turn.
+//! Binds listeners, accepts connections, does their TLS handshakes, and assigns them to the cores
+//! in turn.
 
 use std::cell::Cell;
 use std::fmt::Display;

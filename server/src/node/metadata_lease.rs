@@ -1,7 +1,8 @@
 //! Bounds how long a node trusts users and ACLs that the quorum may have changed.
 //!
-//! A node that is cut off hears of no revocation. So it holds a lease of `security.metadata.max.age.ms`
-//! on its copy of the metadata, and renews the lease by catching up with the quorum.
+//! A node that is cut off hears of no revocation. So it holds a lease of
+//! `security.metadata.max.age.ms` on its copy of the metadata, and renews the lease by catching up
+//! with the quorum.
 
 use std::rc::Rc;
 use std::sync::Arc;

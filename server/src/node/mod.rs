@@ -1,7 +1,7 @@
 //! Starts a broker, takes it through its phases and stops it.
 //!
-//! The calling thread only accepts connections, serves the monitor and waits for signals. Each core has
-//! a thread of its own.
+//! The calling thread only accepts connections, serves the monitor and waits for signals. Each core
+//! has a thread of its own.
 
 mod core_thread;
 pub(crate) mod doctor;

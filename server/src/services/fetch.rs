@@ -192,17 +192,15 @@ impl Fetch<'_> {
     /// `arrivals`, if that is given.
     async fn read_available(&self, arrivals: Option<Arc<Arrivals>>) -> FetchResult {
         let mut fetched = self.survey(arrivals).await;
-        let behind: Vec<(usize, PartitionCursor, Offset)> = (self
-            .cursors
-            .iter()
-            .zip(&fetched.partitions))
-        .enumerate()
-        .filter_map(|(position, pair)| match pair {
-            (Ok(cursor), Ok((extent, _))) => Some((position, *cursor, extent.end(self.isolation))),
-            _ => None,
-        })
-        .filter(|(_, cursor, below)| cursor.from < *below)
-        .collect();
+        // The partitions that have records to read, each with the offset at which the read stops.
+        let mut behind = Vec::new();
+        for (position, pair) in self.cursors.iter().zip(&fetched.partitions).enumerate() {
+            if let (Ok(cursor), Ok((extent, _))) = pair
+                && cursor.from < extent.end(self.isolation)
+            {
+                behind.push((position, *cursor, extent.end(self.isolation)));
+            }
+        }
         let Some(&(first, first_cursor, _)) = behind.first() else { return fetched };
 
         let asked = behind.iter().map(|(_, cursor, _)| cursor.bytes_max).sum::<usize>();
@@ -210,8 +208,8 @@ impl Fetch<'_> {
         let cores = &self.service.cores;
         let mut shares = cores.shares();
         for &(position, PartitionCursor { partition, from, bytes_max, .. }, below) in &behind {
-            let (reservation, is_first) = (allowed / behind.len(), position == first);
-            let read = Read { partition, from, below, bytes_max, reservation, is_first };
+            let (allowance, is_first) = (allowed / behind.len(), position == first);
+            let read = Read { partition, from, below, bytes_max, allowance, is_first };
             shares.push(partition, position, read);
         }
         let isolation = self.isolation;

@@ -176,8 +176,8 @@ impl<'c> GroupHandle<'c> {
         self.group.delete().get()
     }
 
-    /// Commits offsets as part of the producer's open transaction (KIP-447). Each partition's outcome,
-    /// in order.
+    /// Commits offsets as part of the producer's open transaction (KIP-447). Each partition's
+    /// outcome, in order.
     pub(crate) async fn commit_in_transaction(
         self,
         request: &Request<'_>,

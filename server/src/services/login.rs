@@ -1,7 +1,7 @@
 //! Checks logins, and notices when a login no longer holds.
 //!
-//! These calls come before a [`Request`](super::Request) exists, or outlast it. Access ends when the
-//! user is deleted, or when this node's copy of the users and ACLs has become too old to trust.
+//! These calls come before a [`Request`](super::Request) exists, or outlast it. Access ends when
+//! the user is deleted, or when this node's copy of the users and ACLs has become too old to trust.
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Reserves memory for a request whose size is not known beforehand.
 //!
-//! Requests that hold memory and wait for more could deadlock. So every wait here has a timeout, and
-//! a request that already holds memory gets a short one.
+//! Requests that hold memory and wait for more could deadlock. So every wait here has a timeout,
+//! and a request that already holds memory gets a short one.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! This node's copy of the cluster metadata, and the ways to wait until it is fresh enough.
 //!
-//! The copy may lag behind the quorum. After [`MetadataCache::catch_up`], it shows every change that
-//! the quorum had committed when that call began.
+//! The copy may lag behind the quorum. After [`MetadataCache::catch_up`], it shows every change
+//! that the quorum had committed when that call began.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -34,7 +34,8 @@ impl MetadataCache {
         self.core.metadata()
     }
 
-    /// Waits until the node has joined its cluster. Until then it knows too little to serve clients.
+    /// Waits until the node has joined its cluster. Until then it knows too little to serve
+    /// clients.
     pub(crate) async fn ready(&self) {
         if !*self.has_joined.borrow() {
             let _ = self.has_joined.clone().wait_for(|&has_joined| has_joined).await;

@@ -1,7 +1,8 @@
 //! Gives a retriable error to the batches that follow a rejected batch of an idempotent producer.
 //!
 //! The log would reject them too, but with `OUT_OF_ORDER_SEQUENCE_NUMBER`, which makes some clients
-//! abort their transaction. The order of what is stored never depends on this table, so it may forget.
+//! abort their transaction. The order of what is stored never depends on this table, so it may
+//! forget.
 
 use std::hash::BuildHasher;
 
@@ -25,7 +26,8 @@ impl ProduceOrder {
     }
 
     /// Whether `batch` comes after a rejected batch that its producer has not sent again yet. A
-    /// producer retries from its oldest batch, so a sequence number that does not rise ends the wait.
+    /// producer retries from its oldest batch, so a sequence number that does not rise ends the
+    /// wait.
     pub(super) fn follows_rejected(&mut self, partition: (&str, i32), batch: &[u8]) -> bool {
         if self.0.is_empty() {
             return false;

@@ -196,7 +196,8 @@ impl Checker {
         }
     }
 
-    /// An offset near the end of what is committed, before which records may be missing from now on.
+    /// An offset near the end of what is committed, before which records may be missing from now
+    /// on.
     pub(super) fn give_up_records(&self) -> Option<Offset> {
         let &(offset, _) = self.commitments.borrow().keys().nth_back(2)?;
         self.given_up.set(self.given_up.get().max(offset));

@@ -111,7 +111,8 @@ impl Scenario {
         self.crash(leader, false);
     }
 
-    /// The registration of an earlier incarnation of the node arrives after that of the present one.
+    /// The registration of an earlier incarnation of the node arrives after that of the present
+    /// one.
     async fn register_late(&self, node: NodeId) {
         let Some(shared) = self.network.machine(node).shared() else { return };
         self.note(format_args!("an earlier run of node {node} registers"));
@@ -152,7 +153,8 @@ impl Scenario {
         }
     }
 
-    /// The setting costs the records of the partitions that the node leads meanwhile, and no others.
+    /// The setting costs the records of the partitions that the node leads meanwhile, and no
+    /// others.
     async fn run_with_wrong_retention(self: &Rc<Self>, node: NodeId) {
         self.crash(node, false);
         self.start_with(node, "log.retention.bytes=0");

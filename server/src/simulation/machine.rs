@@ -31,7 +31,8 @@ pub(super) struct Machine {
     /// A machine with power refuses connections when its process is down. One without is silent.
     pub(super) has_power: Cell<bool>,
     is_paused: Cell<bool>,
-    /// Its disk has been stalled, full or failing since its process started, so the process may exit.
+    /// Its disk has been stalled, full or failing since its process started, so the process may
+    /// exit.
     pub(super) has_bad_disk: Cell<bool>,
     /// Why its process has ended by itself, until the driver has dealt with that.
     exit: Rc<Cell<Option<String>>>,

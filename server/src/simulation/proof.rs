@@ -27,7 +27,8 @@ fn theme_for(rule: Rule) -> Theme {
     }
 }
 
-/// The rule that also stops each simulated schedule that `rule` stops, so that both must be dropped.
+/// The rule that also stops each simulated schedule that `rule` stops, so that both must be
+/// dropped.
 fn backup_of(rule: Rule) -> Option<Rule> {
     (rule == Rule::LogIsWhole).then_some(Rule::SharedRecords)
 }

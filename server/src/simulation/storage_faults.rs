@@ -57,8 +57,8 @@ impl Scenario {
         self.start(node);
     }
 
-    /// One replica of a pair stops. The other goes on alone, and then loses its latest records: by a
-    /// rollback to a snapshot, or by damage to the end of its journal and a repair.
+    /// One replica of a pair stops. The other goes on alone, and then loses its latest records: by
+    /// a rollback to a snapshot, or by damage to the end of its journal and a repair.
     pub(super) async fn roll_back_a_lone_replica(self: &Rc<Self>) {
         let Some(checker) = self.checkers.iter().find(|it| it.spec.commits_alone()) else { return };
         if !self.may_lose_a_disk.replace(false) {

@@ -1,6 +1,7 @@
 //! What a run is about: its topics, and the faults that it adds to crashes and a bad network.
 //!
-//! A theme keeps a rare schedule likely, and leaves an intact copy of each record that must survive.
+//! A theme keeps a rare schedule likely, and leaves an intact copy of each record that must
+//! survive.
 
 use std::time::Duration;
 

@@ -44,8 +44,8 @@ impl From<Result<Option<Found>, ApiError>> for Fields {
     }
 }
 
-/// The query that the timestamp field of a ListOffsets stands for. `None` asks for an offset that no
-/// partition has on this broker.
+/// The query that the timestamp field of a ListOffsets stands for. `None` asks for an offset that
+/// no partition has on this broker.
 fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, ApiError> {
     match (timestamp, version) {
         (0.., _) => Ok(Some(Query::Time(timestamp))),

@@ -1,5 +1,5 @@
-//! SaslHandshake and SaslAuthenticate on a listener that has no login, or after the login. The login
-//! itself is in `kafka::login`.
+//! SaslHandshake and SaslAuthenticate on a listener that has no login, or after the login. The
+//! login itself is in `kafka::login`.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 
 use crate::services::{Request, Services};
 
-pub(crate) async fn handshake(
+pub(in crate::kafka) async fn handshake(
     _: &Services,
     _: &Request<'_>,
     _: SaslHandshakeRequest,
@@ -16,7 +16,7 @@ pub(crate) async fn handshake(
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())
 }
 
-pub(crate) async fn authenticate(
+pub(in crate::kafka) async fn authenticate(
     _: &Services,
     _: &Request<'_>,
     _: SaslAuthenticateRequest,

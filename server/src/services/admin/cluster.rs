@@ -93,9 +93,7 @@ impl ClusterService {
         partitions: &[TopicPartition<'_>],
         time_max: Duration,
     ) -> Result<Outcomes, ApiError> {
-        self.authorizer
-            .authorize_change(|| self.authorizer.authorize_cluster(request, Action::Alter))
-            .await?;
+        self.authorize_alter(request).await?;
         let metadata = self.metadata.current();
         let plan = |named: &TopicPartition| {
             let id = named.find(&metadata)?;
@@ -116,6 +114,11 @@ impl ClusterService {
         Ok(plans.into_iter().map(|id| election.outcome_in(&metadata, id?)).collect())
     }
 
+    async fn authorize_alter(&self, request: &Request<'_>) -> Result<(), ApiError> {
+        let authorize = || self.authorizer.authorize_cluster(request, Action::Alter);
+        self.authorizer.authorize_change(authorize).await
+    }
+
     async fn hand_over(&self, due: Vec<PartitionId>, time_max: Duration) -> Result<(), ApiError> {
         propose(&self.proposer, Command::PreferLeaders(due.clone())).await?;
         let is_settled = |metadata: &Metadata| {
@@ -125,16 +128,15 @@ impl ClusterService {
         Ok(())
     }
 
-    /// Starts or cancels each reassignment, and returns the outcomes in order. Copying goes on afterwards.
+    /// Starts or cancels each reassignment, and returns the outcomes in order. Copying goes on
+    /// afterwards.
     pub(crate) async fn reassign(
         &self,
         request: &Request<'_>,
         reassignments: &[Reassignment<'_>],
         may_change_factor: bool,
     ) -> Result<Outcomes, ApiError> {
-        self.authorizer
-            .authorize_change(|| self.authorizer.authorize_cluster(request, Action::Alter))
-            .await?;
+        self.authorize_alter(request).await?;
         let metadata = self.metadata.current();
         let mut mentions = BTreeMap::<_, usize>::new();
         let ids: Vec<_> = reassignments.iter().map(|it| it.partition.find(&metadata)).collect();
@@ -169,8 +171,8 @@ impl ClusterService {
             let commands = topics.into_iter().map(|(id, targets)| Command::Reassign(id, targets));
             let applied = self.proposer.propose(commands.collect()).await;
             let applied: BTreeMap<_, _> = ids.into_iter().zip(applied).collect();
-            // One command covers a whole topic, and fails if a reassignment that it cancels has just
-            // finished. The next round rejects that partition, and proposes the others again.
+            // One command covers a whole topic, and fails if a reassignment that it cancels has
+            // just finished. The next round rejects that partition, and proposes the others again.
             due.retain(|&(position, id)| {
                 outcomes[position] = applied[&id.topic()].clone().map(drop);
                 matches!(outcomes[position], Err(ApiError::NoReassignment))
@@ -248,9 +250,7 @@ impl ClusterService {
         request: &Request<'_>,
         node: NodeId,
     ) -> Result<(), ApiError> {
-        self.authorizer
-            .authorize_change(|| self.authorizer.authorize_cluster(request, Action::Alter))
-            .await?;
+        self.authorize_alter(request).await?;
         self.proposer.unregister(node).await?;
         tracing::info!("unregistered node {node} for {}", request.client_address());
         Ok(())

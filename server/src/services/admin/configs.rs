@@ -26,8 +26,8 @@ use crate::services::request::Request;
 pub(crate) struct ConfigChange<'a> {
     /// Of the topic or broker.
     pub(crate) name: &'a str,
-    /// Whether the edits replace all of the topic's settings (AlterConfigs), or apply on top of them
-    /// (IncrementalAlterConfigs, KIP-339).
+    /// Whether the edits replace all of the topic's settings (AlterConfigs), or apply on top of
+    /// them (IncrementalAlterConfigs, KIP-339).
     pub(crate) replaces: bool,
     pub(crate) edits: Vec<Edit<'a>>,
 }
@@ -110,7 +110,8 @@ impl ConfigService {
         Ok(self.describe_settings(&topic.overrides, topic.partitions[0].factor()))
     }
 
-    /// The settings of a topic that the request has just created, if the client may see them (KIP-525).
+    /// The settings of a topic that the request has just created, if the client may see them
+    /// (KIP-525).
     pub(crate) fn describe_created(
         &self,
         request: &Request<'_>,

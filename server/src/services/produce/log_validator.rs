@@ -71,7 +71,8 @@ fn check_size(topic: &TopicConfig, batch: &[u8]) -> Result<(), ApiError> {
     if bytes > bytes_max { Err(ApiError::BatchTooLarge { bytes, bytes_max }) } else { Ok(()) }
 }
 
-/// Rejects a batch that has a record with a timestamp out of bounds, or without a key that it needs.
+/// Rejects a batch that has a record with a timestamp out of bounds, or without a key that it
+/// needs.
 fn check_records(topic: &TopicConfig, batch: &Batch, now_ms: i64) -> Result<(), ApiError> {
     let (before_ms, after_ms) = topic.timestamp_ms_max();
     let broken_bound = |timestamp: i64| match timestamp {
@@ -80,7 +81,8 @@ fn check_records(topic: &TopicConfig, batch: &Batch, now_ms: i64) -> Result<(), 
         _ if now_ms.saturating_sub(timestamp) > before_ms => Some(("before", before_ms)),
         _ => None,
     };
-    // The header has only the latest timestamp, so a bound on the earliest needs a pass over the records.
+    // The header has only the latest timestamp, so a bound on the earliest needs a pass over the
+    // records.
     let needs_reading = topic.is_compacted() && batch.has_keyless_record()
         || broken_bound(batch.header().max_timestamp()).is_some()
         || before_ms < i64::MAX && !topic.stamps_append_time();

@@ -1,4 +1,5 @@
-//! Validates a request's batches on the connection's core, and hands them to their partitions' cores.
+//! Validates a request's batches on the connection's core, and hands them to their partitions'
+//! cores.
 //!
 //! A produce has three steps: [`ProduceService::begin`] and [`ProduceBuilder::add`] collect the
 //! batches, [`ProduceBuilder::submit`] sends them on, and [`ProduceService::acknowledge`] waits for

@@ -1,7 +1,8 @@
 //! Aborts a hanging transaction at an operator's request (KIP-664).
 //!
-//! If a coordinator knows the producer, the abort goes through that coordinator. So a live transaction
-//! is aborted in all its partitions or in none. Success means that the partition has the abort marker.
+//! If a coordinator knows the producer, the abort goes through that coordinator. So a live
+//! transaction is aborted in all its partitions or in none. Success means that the partition has
+//! the abort marker.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -73,7 +74,8 @@ impl AbortService {
             return vec![Err(error); aborts.len()];
         }
         let (deadline, mut outcomes) = (Instant::now() + WAIT_MAX, Vec::new());
-        // Look all up first: aborting a live transaction in one partition ends it in the others too.
+        // Look all up first: aborting a live transaction in one partition ends it in the others
+        // too.
         let mut found = Vec::new();
         for &abort in aborts {
             let open = timeout_at(deadline, self.find_open(abort)).await;

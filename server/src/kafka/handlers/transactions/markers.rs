@@ -1,4 +1,5 @@
-//! WriteTxnMarkers, as `kafka-transactions abort` sends it. Nodes send markers in their own protocol.
+//! WriteTxnMarkers, as `kafka-transactions abort` sends it. Nodes send markers in their own
+//! protocol.
 
 use flushline_records::batch::Decision;
 use kafka_protocol::messages::write_txn_markers_response::{
