@@ -65,9 +65,10 @@ pub(crate) async fn serve(
     authenticator: &Authenticator,
     stop: impl Future<Output = ()>,
 ) {
-    match log_in_and_run(&mut input, &mut output, services, &mut connection, authenticator, stop)
-        .await
-    {
+    let served =
+        log_in_and_run(&mut input, &mut output, services, &mut connection, authenticator, stop)
+            .await;
+    match served {
         Ok(()) => {}
         Err(CloseReason::Socket(_)) => return,
         Err(reason) => {
@@ -177,11 +178,10 @@ impl<'c> Pipeline<'c> {
     fn admit(&self, api: &Api) -> Result<(), CloseReason> {
         match (api.audience, self.connection.info().role) {
             (Audience::Peers, None) => Err(CloseReason::NotForPeers),
-            (Audience::Peers, Some(_)) => self
-                .services
-                .authorizer
-                .authorize_node(self.connection.principal())
-                .map_err(CloseReason::Denied),
+            (Audience::Peers, Some(_)) => {
+                let principal = self.connection.principal();
+                self.services.authorizer.authorize_node(principal).map_err(CloseReason::Denied)
+            }
             (Audience::Clients, Some(ListenerRole::Controller)) => Err(CloseReason::NotForClients),
             (Audience::Clients, _) if self.has_stale_access() => Err(CloseReason::StaleAccess),
             (Audience::Clients | Audience::Anyone, _) => Ok(()),

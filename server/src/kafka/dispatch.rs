@@ -64,7 +64,7 @@ pub(super) async fn on_arrival<'c, B: Body + Checked, R: Response<Message = B::R
 }
 
 /// Runs `handler` once the replies to all earlier requests are ready.
-pub(super) async fn in_turn<'c, B: Body + Checked + 'c, R: Response<Message = B::Response>>(
+pub(super) async fn in_turn<'c, B: Body + Checked + 'c, R: Response<Message = B::Response> + 'c>(
     incoming: Incoming<'c>,
     handler: impl AsyncFnOnce(&'c Services, &Request<'c>, B) -> R + 'c,
 ) -> Result<Pending<'c>, CloseReason> {

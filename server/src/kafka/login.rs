@@ -101,12 +101,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SaslExchange<'_, R, W> {
             [acting_as, user, password] if ["", user].contains(&acting_as) => (user, password),
             _ => return Err(self.fail("").await),
         };
-        match self
-            .services
-            .logins
-            .check_password(self.authenticator, user, password.as_bytes())
-            .await
-        {
+        let logins = &self.services.logins;
+        match logins.check_password(self.authenticator, user, password.as_bytes()).await {
             Verdict::Right => {
                 self.answer(String::new()).await?;
                 Ok(Login { principal: Principal::user(user), scram_hash: None })
@@ -174,11 +170,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SaslExchange<'_, R, W> {
 fn api_versions(services: &Services, frame: Bytes) -> Result<Bytes, CloseReason> {
     let preamble = request::peek(&frame)?;
     if !api::API_VERSIONS_SERVED.contains(&preamble.version) {
-        return Ok(response::encode(
-            preamble.correlation_id,
-            0,
-            &api::unsupported_versions(services),
-        )?);
+        let versions = api::unsupported_versions(services);
+        return Ok(response::encode(preamble.correlation_id, 0, &versions)?);
     }
     let (header, _) = request::decode::<ApiVersionsRequest>(frame)?;
     encode(&header, &api::supported_versions(services))

@@ -294,14 +294,10 @@ impl<'c> GroupHandle<'c> {
         async move {
             let offsets = answer.get().await?;
             let metadata = self.service.metadata.current();
+            let authorizer = &self.service.authorizer;
             for (partition, mut committed) in offsets {
                 if let Some(topic) = metadata.topic_by_id(partition.topic())
-                    && self.service.authorizer.allows(
-                        &request,
-                        Action::Describe,
-                        Resource::Topic,
-                        &topic.name,
-                    )
+                    && authorizer.allows(&request, Action::Describe, Resource::Topic, &topic.name)
                 {
                     if let Ok(committed) = &mut committed {
                         committed.offset = groups::clamp(&metadata, partition, committed)?;

@@ -3,8 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::api_error::ApiError;
 use crate::cluster::metadata::Metadata;
-use crate::services::{Connection, ConnectionInfo, Principal, Request, Services};
+use crate::replica::manager::{Batches, Extent};
+use crate::services::{
+    Connection, ConnectionInfo, FetchLimits, FetchPartition, Principal, Request, Services,
+};
 
 pub(super) struct Caller {
     pub(super) services: Rc<Services>,
@@ -30,6 +34,16 @@ impl Caller {
 
     pub(super) fn metadata(&self) -> Arc<Metadata> {
         self.services.metadata.current()
+    }
+
+    pub(super) async fn fetch(
+        &self,
+        wanted: FetchPartition<'_>,
+        limits: FetchLimits,
+    ) -> Result<(Extent, Batches), ApiError> {
+        let request = self.request();
+        let mut fetched = self.services.fetch.fetch(&request, [wanted].into_iter(), limits).await;
+        fetched.partitions.remove(0)
     }
 
     pub(super) async fn ready(&self) {

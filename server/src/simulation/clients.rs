@@ -98,13 +98,8 @@ impl Client {
                 let outcome = self.call(async move |caller, named| {
                     let request = caller.request();
                     let mut produce = caller.services.produce.begin(&request, 1, acks);
-                    produce
-                        .add(
-                            &caller.services.produce.target(&request, named.topic)?,
-                            named.index,
-                            batch,
-                        )
-                        .await;
+                    let target = caller.services.produce.target(&request, named.topic)?;
+                    produce.add(&target, named.index, batch).await;
                     match caller.services.produce.acknowledge(produce.submit()).await.remove(0) {
                         Err(ApiError::Log(Error::OutOfOrderSequence))
                             if checker.has_sole_copy_lost() =>
@@ -137,14 +132,7 @@ impl Client {
                 let wanted = FetchPartition { partition, from, bytes_max: 1 << 16 };
                 let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, Isolation::Uncommitted);
                 let limits = FetchLimits { bytes_min: 1, bytes_max: 1 << 16, wait_max, isolation };
-                match caller
-                    .services
-                    .fetch
-                    .fetch(&caller.request(), [wanted].into_iter(), limits)
-                    .await
-                    .partitions
-                    .remove(0)
-                {
+                match caller.fetch(wanted, limits).await {
                     Err(ApiError::Log(Error::OffsetOutOfRange)) => {
                         let query = [(partition, Query::Earliest)].into_iter();
                         let start =
@@ -167,11 +155,9 @@ impl Client {
         let Some(start) = self.checker.give_up_records() else { return };
         for _ in 0..3 {
             let deleted = self.call(async move |caller, named| {
-                let outcome = caller
-                    .services
-                    .logs
-                    .delete_records(&caller.request(), [(named, Some(start))].into_iter())
-                    .await;
+                let (service, request) = (&caller.services.logs, caller.request());
+                let outcome =
+                    service.delete_records(&request, [(named, Some(start))].into_iter()).await;
                 let metadata = caller.metadata();
                 let state =
                     metadata.topic(named.topic).map(|it| &it.partitions[named.index as usize]);

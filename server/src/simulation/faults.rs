@@ -192,11 +192,8 @@ impl Scenario {
     ) {
         self.note(format_args!("{}-{} goes to {target:?}", partition.topic, partition.index));
         self.ask(node, async move |caller| {
-            caller
-                .services
-                .cluster
-                .reassign(&caller.request(), &[Reassignment { partition, target }], true)
-                .await
+            let (service, request) = (&caller.services.cluster, caller.request());
+            service.reassign(&request, &[Reassignment { partition, target }], true).await
         })
         .await;
     }
@@ -261,12 +258,8 @@ impl Scenario {
         self.network.machine(node).pause(true);
         sleep(Duration::from_millis(self.network.pick(0..2500))).await;
         let revoke = self.ask(other, async move |caller| {
-            caller
-                .services
-                .acls
-                .delete(&caller.request(), vec![|acl: &Acl| *acl == revoked])
-                .await
-                .remove(0)
+            let (service, request) = (&caller.services.acls, caller.request());
+            service.delete(&request, vec![|acl: &Acl| *acl == revoked]).await.remove(0)
         });
         let is_revoked = matches!(revoke.await, Some(Ok(_)));
         let admin = self.network.machine(node).log_in(&user).filter(|_| is_revoked);

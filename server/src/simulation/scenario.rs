@@ -236,13 +236,8 @@ impl Scenario {
                     settings: settings.collect(),
                     ..NewTopic::default()
                 };
-                caller
-                    .services
-                    .topics
-                    .create(&caller.request(), &[topic], false)
-                    .await
-                    .remove(0)
-                    .map(drop)
+                let (service, request) = (&caller.services.topics, caller.request());
+                service.create(&request, &[topic], false).await.remove(0).map(drop)
             });
             created.await.unwrap().unwrap();
         }

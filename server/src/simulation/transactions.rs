@@ -65,15 +65,8 @@ impl Jobs {
             };
             let settings = Vec::from_iter(has_window.then_some(("flush.ms", Some("5000"))));
             let topics = [topic("out", 2), NewTopic { settings, ..topic("side", 1) }];
-            assert!(
-                caller
-                    .services
-                    .topics
-                    .create(&caller.request(), &topics, false)
-                    .await
-                    .iter()
-                    .all(Result::is_ok)
-            );
+            let (service, request) = (&caller.services.topics, caller.request());
+            assert!(service.create(&request, &topics, false).await.iter().all(Result::is_ok));
             // Looking for a coordinator creates its internal topic.
             let request = caller.request();
             for kind in [CoordinatorType::Group, CoordinatorType::Transaction] {
@@ -174,12 +167,8 @@ impl Client {
         let (id, mut told, mut former) = (JOBS[job], 0, None);
         loop {
             let init_producer = async move |caller: Rc<Caller>| {
-                caller
-                    .services
-                    .transactions
-                    .with_id(&caller.request(), id)
-                    .init_producer(TIMEOUT_MS as i32, former)
-                    .await
+                let (service, request) = (&caller.services.transactions, caller.request());
+                service.with_id(&request, id).init_producer(TIMEOUT_MS as i32, former).await
             };
             former = self.ask_coordinator(id, init_producer).await.ok();
             let Some(producer) = former else { continue };
@@ -206,10 +195,9 @@ impl Client {
 
     async fn stable_count(&mut self, id: &'static str) -> i64 {
         let answer = self.call(Route::Coordinator(OFFSETS_TOPIC, id), async move |caller| {
-            let found = caller
-                .services
-                .groups
-                .group(&caller.request(), Action::Read, id)
+            let (service, request) = (&caller.services.groups, caller.request());
+            let found = service
+                .group(&request, Action::Read, id)
                 .await
                 .offsets(caller.request(), None, true)
                 .await
@@ -232,13 +220,8 @@ impl Client {
         for output in OUTPUTS {
             let add = async move |caller: Rc<Caller>| {
                 let partitions = [output].into_iter();
-                caller
-                    .services
-                    .transactions
-                    .with_id(&caller.request(), id)
-                    .add_partitions(producer, partitions)
-                    .await
-                    .remove(0)
+                let (service, request) = (&caller.services.transactions, caller.request());
+                service.with_id(&request, id).add_partitions(producer, partitions).await.remove(0)
             };
             self.ask_coordinator(id, add).await?;
             let builder = BatchBuilder::new(Codec::None);
@@ -279,13 +262,8 @@ impl Client {
             let request = caller.request();
             let mut produce = caller.services.produce.begin(&request, 1, Acks::ALL);
             produce.verify_transaction(id, [(output, &batch[..])].into_iter()).await.unwrap();
-            produce
-                .add(
-                    &caller.services.produce.target(&request, output.topic).ok()?,
-                    output.index,
-                    batch,
-                )
-                .await;
+            let target = caller.services.produce.target(&request, output.topic).ok()?;
+            produce.add(&target, output.index, batch).await;
             match caller.services.produce.acknowledge(produce.submit()).await.remove(0) {
                 Err(error) if is_retried(&error) => None,
                 outcome => Some(outcome),
@@ -335,14 +313,7 @@ impl Client {
                 let wanted = FetchPartition { partition, from, bytes_max: 1000 };
                 let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, Isolation::Committed);
                 let limits = FetchLimits { bytes_min: 1, bytes_max: 1000, wait_max, isolation };
-                caller
-                    .services
-                    .fetch
-                    .fetch(&caller.request(), [wanted].into_iter(), limits)
-                    .await
-                    .partitions
-                    .remove(0)
-                    .ok()
+                caller.fetch(wanted, limits).await.ok()
             });
             let (extent, batches) = fetched.await;
             let mut filter = AbortedTxnFilter::new(batches.aborted);
