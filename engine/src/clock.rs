@@ -11,7 +11,8 @@ pub trait Clock {
     /// Milliseconds since 1970, as in record timestamps.
     fn wall_ms(&self) -> i64;
 
-    /// The time by which records and producers expire. It lags while the wall clock is in doubt.
+    /// The time by which records and producers expire. After a suspicious jump of the wall clock it
+    /// may lag behind [`Self::wall_ms`], so that the jump deletes nothing.
     fn expiry_ms(&self) -> i64 {
         self.wall_ms()
     }

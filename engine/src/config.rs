@@ -1,7 +1,6 @@
 //! Sizes and limits of a store and of a log.
 
 use crate::disk::{BLOCK, align_down, align_up};
-use crate::rules::Rules;
 
 const MIB: u64 = 1 << 20;
 
@@ -12,13 +11,12 @@ pub struct Config {
     pub(crate) journal_bytes: u64,
     pub(crate) cache_bytes: usize,
     pub(crate) open_files: usize,
-    /// A log with this much to commit skips the journal. Below it, the extra sync would cost more
-    /// than writing the bytes twice.
-    pub(crate) run_bytes_min: usize,
+    /// A log with this many bytes to commit writes them directly to its segment. For fewer, the
+    /// extra sync would cost more than writing the bytes twice, first to the journal.
+    pub(crate) direct_write_bytes_min: usize,
     /// The most that one write carries, unless a single batch is larger.
     pub(crate) write_bytes_max: usize,
     pub(crate) index_interval_bytes: u64,
-    pub(crate) rules: Rules,
 }
 
 impl Config {
@@ -28,15 +26,14 @@ impl Config {
             journal_bytes: 128 * MIB,
             cache_bytes: 32 << 20,
             open_files: 128,
-            run_bytes_min: 128 << 10,
+            direct_write_bytes_min: 128 << 10,
             write_bytes_max: 4 << 20,
             index_interval_bytes: 64 << 10,
-            rules: Rules::default(),
         }
     }
 
-    /// The journal's size, from 128 KiB to 1 GiB. What it holds is also in memory until the next
-    /// checkpoint, and is what a restart has to replay.
+    /// The journal's size, from 128 KiB to 1 GiB. The journal's contents are also kept in memory
+    /// until the next checkpoint, and a restart has to replay them.
     #[must_use]
     pub fn journal_bytes(self, bytes: u64) -> Self {
         Self { journal_bytes: align_down(bytes.clamp(32 * BLOCK, 1024 * MIB)), ..self }
@@ -103,7 +100,8 @@ impl LogConfig {
         Self { segment_ms, ..self }
     }
 
-    /// With other replicas, a hole that a repair has left is not read past until it is mended.
+    /// In a log with other replicas, readers stop at a hole that a repair has left, until it is
+    /// mended.
     #[must_use]
     pub fn replicated(self, is_replicated: bool) -> Self {
         Self { is_replicated, ..self }

@@ -114,14 +114,3 @@ pub enum OpenError {
     #[error("cannot use {file}: {cause}")]
     Io { file: String, cause: String },
 }
-
-impl OpenError {
-    pub(crate) fn at(io: &crate::disk::Io, path: &str, fault: crate::disk::Fault) -> Self {
-        let file = io.disk.locate(path);
-        if fault.is_out_of_space() {
-            Self::NoSpace { file }
-        } else {
-            Self::Io { file, cause: fault.to_string() }
-        }
-    }
-}

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Aligned, Io};
-use crate::{Damage, OpenError};
+use crate::error::{Damage, OpenError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
@@ -40,7 +40,7 @@ pub(crate) enum Unreadable {
     Newer(u32),
 }
 
-/// What a file with two copies of its value held.
+/// The value in a file that holds two copies of it.
 pub(crate) struct Loaded {
     pub(crate) body: Bytes,
     version: u32,
@@ -80,8 +80,8 @@ impl Format {
         OpenError::NewerFormat { file, format: self.name, found, known: self.version }
     }
 
-    /// A file with `body` in each half. Nothing could rebuild it, so it is kept twice.
-    pub(crate) fn twice(self, body: &[u8]) -> Bytes {
+    /// A file with `body` in each half. It is for values that nothing else could rebuild.
+    pub(crate) fn two_copies(self, body: &[u8]) -> Bytes {
         let envelope = self.envelope(body);
         let mut file = Aligned::with_capacity(2 * (ENVELOPE_LEN + body.len() + 4096));
         for _ in 0..2 {
@@ -92,9 +92,9 @@ impl Format {
         file.freeze()
     }
 
-    /// Reads a file written by [`Self::twice`]; `None` if there is none.
+    /// Reads a file written by [`Self::two_copies`]; `None` if there is none.
     pub(crate) async fn load(self, io: &Io, path: &str) -> Result<Option<Loaded>, OpenError> {
-        let failed = |fault| OpenError::at(io, path, fault);
+        let failed = |fault| io.open_error(path, fault);
         let file = match io.open(path, Access::Existing).await {
             Err(fault) if fault.is_missing() => return Ok(None),
             opened => opened.map_err(failed)?,
@@ -136,7 +136,10 @@ impl Format {
     /// Writes a file again if one of its copies was wrong.
     pub(crate) async fn mend(self, io: &Io, path: &str, loaded: &Loaded) {
         let Some(damage) = &loaded.damage else { return };
-        match io.replace(path, Self { version: loaded.version, ..self }.twice(&loaded.body)).await {
+        match io
+            .replace(path, Self { version: loaded.version, ..self }.two_copies(&loaded.body))
+            .await
+        {
             Ok(()) => tracing::warn!("{damage}; rewritten from the other"),
             Err(fault) => tracing::warn!("{damage}, and it cannot be rewritten: {fault}"),
         }

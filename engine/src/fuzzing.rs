@@ -13,11 +13,16 @@ use flushline_records::batch::{self, Batch, BatchBuilder, Codec, HEADER_LEN, Hea
 use flushline_records::{Offset, PartitionId, TopicId, crc};
 use uuid::Uuid;
 
-use crate::commit::journal::{self, Entry, Journal, Mark, Table};
+use crate::config::{Config, LogConfig};
 use crate::disk::simulated::{Filesystem, Machine};
 use crate::disk::{Aligned, BLOCK};
-use crate::log::{Change, LogId, Place, stored};
-use crate::{Budget, Config, Layout, LogConfig, Offline, Store, View, format};
+use crate::format;
+use crate::journal::{self, EntryTable, Journal, ReplayPoint};
+use crate::layout::Layout;
+use crate::log::{Change, Entry, LogId, SegmentKey, stored};
+use crate::offline::{Offline, View};
+use crate::read::Budget;
+use crate::store::Store;
 
 const PARTITION: PartitionId = PartitionId::new(TopicId::new(Uuid::nil()), 0);
 const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;
@@ -43,35 +48,37 @@ pub fn batch(input: &[u8]) {
 /// The input is the table of a round that follows the checkpoint.
 pub fn journal(input: &[u8]) {
     let [flags, table @ ..] = input else { return };
-    let (machine, place, mark) = stored_log();
-    let mut ring = Journal::new(config().journal_bytes, mark.salt);
+    let (machine, key, replay_point) = stored_log();
+    let ring = Journal::new(config().journal_bytes);
+    ring.begin(replay_point.salt);
     let mut table = table.to_vec();
     let mut payload_len = 0;
-    if let Ok(mut decoded) = postcard::from_bytes::<Table>(&table) {
-        // Nor can it guess ids.
+    if let Ok(mut decoded) = postcard::from_bytes::<EntryTable>(&table) {
+        // A fuzzer cannot guess ids either, so about half of them are replaced by real ones.
         for Entry { log, change } in &mut decoded.entries {
-            *log = if log.0 % 2 == 0 { place.log } else { LogId(log.0 % 4) };
-            if let Change::Append(append) | Change::Run(append, _) = change
+            *log = if log.0 % 2 == 0 { key.log } else { LogId(log.0 % 4) };
+            if let Change::Append(append) | Change::DirectWrite(append, _) = change
                 && append.segment.nonce % 2 == 0
             {
-                append.segment = place.segment;
+                append.segment = key.segment;
             }
             payload_len = change.payload_len().saturating_add(payload_len);
         }
         table = format::encode(&decoded);
     }
     let payloads = vec![*flags; payload_len.min(8 * BLOCK) as usize];
-    let seal = format::encode(&Table::default());
-    // The first round may be missing, and a seal may vouch for the input.
+    let seal = format::encode(&EntryTable::default());
+    // The flags leave out the empty round before the input, or the one after it that proves it
+    // durable.
     let rounds =
         [(&seal, &[][..], flags & 1 == 0), (&table, &payloads, true), (&seal, &[], flags & 2 == 0)];
     for (table, payloads, written) in
         rounds.into_iter().filter(|(table, ..)| table.len() < 8 * BLOCK as usize)
     {
         let mut round = Aligned::with_capacity(0);
-        [&[0; journal::HEADER_LEN][..], table, payloads]
-            .into_iter()
-            .for_each(|part| round.extend(part));
+        for part in [&[0; journal::HEADER_LEN][..], table, payloads] {
+            round.extend(part);
+        }
         let (position, bytes) = ring.admit(round, table.len());
         if written {
             overwrite(&machine, ".journal", position as usize, &bytes);
@@ -83,10 +90,10 @@ pub fn journal(input: &[u8]) {
 /// The input is a position in a segment, and the bytes that are there instead.
 pub fn segment(mut input: &[u8]) {
     let (Ok(position), Ok(flags)) = (input.try_get_u16_le(), input.try_get_u8()) else { return };
-    let (machine, place, _) = stored_log();
+    let (machine, key, _) = stored_log();
     let mut bytes = input.to_vec();
     if let Some(mut valid) = with_valid_envelope(input).filter(|_| flags & 1 == 0) {
-        stored::toggle(place.seed(), position.into(), &mut valid);
+        stored::toggle_checksum(key.seed(), position.into(), &mut valid);
         bytes = valid;
     }
     overwrite(&machine, ".segment", position.into(), &bytes);
@@ -96,8 +103,8 @@ pub fn segment(mut input: &[u8]) {
 /// The input is the entries of an index's first page, or the raw start of its file.
 pub fn index(input: &[u8]) {
     let [flags, entries @ ..] = input else { return };
-    let (machine, place, _) = stored_log();
-    let body = [&place.seed().to_le_bytes(), entries].concat();
+    let (machine, key, _) = stored_log();
+    let body = [&key.seed().to_le_bytes(), entries].concat();
     let page = [&format::INDEX.envelope(&body)[..], &body].concat();
     overwrite(&machine, ".index", 0, if flags & 1 == 0 { &page } else { entries });
     exercise(&machine);
@@ -130,17 +137,18 @@ async fn open(machine: &Rc<Machine>) -> Option<Store> {
 }
 
 /// A killed broker's disk: one open segment with an index file, and an empty journal.
-fn stored_log() -> (Rc<Machine>, Place, Mark) {
-    thread_local!(static STORED: OnceCell<(Filesystem, Place, Mark)> = const { OnceCell::new() });
-    let (filesystem, place, mark) = STORED.with(|stored| stored.get_or_init(store_log).clone());
+fn stored_log() -> (Rc<Machine>, SegmentKey, ReplayPoint) {
+    thread_local!(static STORED: OnceCell<(Filesystem, SegmentKey, ReplayPoint)> = const { OnceCell::new() });
+    let (filesystem, key, replay_point) =
+        STORED.with(|stored| stored.get_or_init(store_log).clone());
     let machine = Machine::new(0);
     machine.filesystem.replace(filesystem);
-    (machine, place, mark)
+    (machine, key, replay_point)
 }
 
-fn store_log() -> (Filesystem, Place, Mark) {
+fn store_log() -> (Filesystem, SegmentKey, ReplayPoint) {
     let machine = Machine::new(0);
-    let (place, mark) = run(&machine, async {
+    let (key, replay_point) = run(&machine, async {
         let store = open(&machine).await.expect("an empty disk opens");
         store.create(PARTITION, "t", LogConfig::default()).expect("it is online");
         for timestamp in 0..200 {
@@ -157,18 +165,17 @@ fn store_log() -> (Filesystem, Place, Mark) {
                 .expect("it is online");
         };
         futures::join!(store.clone().run(), filled);
-        let log =
-            store.core().state.borrow_mut().log(PARTITION).expect("it was created").state.clone();
+        let log = store.logs().of(PARTITION).expect("it was created").state.clone();
         // A second stop records the index's page; a third start leaves the journal in force.
         let second = open(&machine).await.expect("it opens again");
         let _ = futures::join!(second.clone().run(), second.close());
         let third = open(&machine).await.expect("it opens again");
         (
-            Place { log: log.id, segment: log.segments[0].id },
-            third.core().state.borrow().journal.next,
+            SegmentKey { log: log.id, segment: log.segments[0].id },
+            third.parts().journal.next_round(),
         )
     });
-    (machine.filesystem.take(), place, mark)
+    (machine.filesystem.take(), key, replay_point)
 }
 
 fn overwrite(machine: &Machine, suffix: &str, position: usize, bytes: &[u8]) {

@@ -1,28 +1,66 @@
 //! The log under Flushline: segments, journal, group commit and recovery. No network.
 //!
 //! Lock a [`DataDir`], prepare its [`Layout`] once, and open a [`Store`] on each core. A record
-//! goes `store -> log (staged) -> commit -> disk`, and comes back through `read`.
+//! goes `store -> log (staged) -> commit -> journal -> checkpoint -> segments`, and comes back
+//! through `read`.
+//!
+//! # Layers
+//!
+//! A module imports only from the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `store`, `offline` | The broker's API, and the tools `inspect`, `verify` and `repair` |
+//! | `layout` | The manifest, and a change of the core count or the journal size |
+//! | `parts` | Builds one store's parts and connects them |
+//! | `cleanup`, `recovery`, `mending`, `scrub` | Removing records; replay; replacing and finding damage |
+//! | `checkpoint` | Moves journalled bytes to their segments, and frees the journal |
+//! | `commit`, `read`, `documents` | Group commit; fetches and searches; the user's small files |
+//! | `space` | What a filling disk still takes, and the reserve |
+//! | `journal`, `segments` | The two kinds of file that hold records |
+//! | `log` | One partition's state, and the table of all logs |
+//! | `env` | The disk, clock, sizes and signals of one store |
+//! | `config`, `format` | Sizes; the envelope of every file |
+//! | `disk` | All file operations |
+//! | `clock`, `error`, `paths`, `rules` | `rules` names each safety rule, with the crash that it prevents |
+//!
+//! # Terms
+//!
+//! - A *staged* batch has its offsets, and is only in memory.
+//! - A *round* is one group commit: a journal write and its sync.
+//! - A *direct write* takes a large append's whole blocks straight to its segment, within a round.
+//! - A segment's *tail* is the part of it that is kept in memory until a checkpoint has synced it.
+//! - *Mending* replaces damage with other replicas' records while the broker runs. A *repair* runs
+//!   offline, takes damaged records out, and leaves *holes*.
 
+mod checkpoint;
 mod cleanup;
 mod clock;
 mod commit;
 mod config;
 mod disk;
+mod documents;
+mod env;
 mod error;
 mod format;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod journal;
+mod layout;
 mod log;
 mod mending;
-mod names;
 mod offline;
+mod parts;
+mod paths;
 mod read;
 mod recovery;
 mod rules;
 mod scrub;
+mod segments;
 #[cfg(test)]
 mod simulation;
+mod space;
 mod store;
 
 pub use cleanup::{Compaction, Retention};
@@ -33,11 +71,11 @@ pub use config::{Config, LogConfig};
 pub use disk::simulated::timed::{DiskImage, SimulatedDisk};
 pub use disk::{Backend, DataDir, Disk, DiskSpace, RealDisk};
 pub use error::{Damage, Error, OpenError};
-pub use log::Appended;
+pub use layout::Layout;
+pub use log::{Appended, Changes, FirstBatch, Round};
 pub use mending::{Excerpt, MendError, Replicas, Wanted};
-pub use names::is_data_directory;
 pub use offline::{Findings, KeyOwner, Offline, ToolError, View};
+pub use paths::is_data_directory;
 pub use read::{Budget, Stamped};
-pub use recovery::Layout;
 pub use scrub::ScrubStats;
-pub use store::{Changes, FirstBatch, Offsets, ProducerState, Round, Stats, Store};
+pub use store::{Offsets, ProducerState, Stats, Store};

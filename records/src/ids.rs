@@ -6,7 +6,7 @@ use std::ops::{Add, Sub};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A record's place in its partition.
+/// A record's position in the order of its partition.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -47,7 +47,7 @@ impl fmt::Display for Offset {
     }
 }
 
-/// Counts the terms of a partition's leaders.
+/// Counts the terms of a partition's leaders (KIP-101).
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -69,7 +69,8 @@ impl fmt::Display for LeaderEpoch {
     }
 }
 
-/// Names one topic for good: a topic that is deleted and created again gets another.
+/// Identifies one topic for ever (KIP-516): a topic that is deleted and created again gets another
+/// id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(Uuid);
 
@@ -103,7 +104,8 @@ impl PartitionId {
         self.index
     }
 
-    /// The core, of `cores`, that owns this partition. A topic's partitions take turns.
+    /// The core, of `cores`, that owns this partition. A topic's partitions go round the cores in
+    /// order.
     ///
     /// Stored checkpoints depend on this function, and followers use it to find a leader's core. It
     /// is part of the storage format and of the protocol between nodes.

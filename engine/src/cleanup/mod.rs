@@ -1,20 +1,49 @@
-//! Taking records and files away.
+//! Takes records and files away: retention, compaction, truncation, and garbage collection.
 //!
-//! A removal is a journal entry first. Files go only once the durable state no longer names them.
+//! Every removal is a journal entry first. A file is deleted only once the durable state no longer
+//! names it.
 
 mod compaction;
-mod finishing;
 mod garbage;
-mod latest;
 mod markers;
-mod progress;
+mod offset_map;
+mod policy;
 mod retention;
+mod rolling;
 mod truncation;
 
-pub use compaction::Compaction;
-pub(crate) use compaction::compact;
-pub(crate) use finishing::finish_segments;
-pub(crate) use garbage::{Garbage, collect_garbage};
-pub(crate) use progress::Progress;
+use std::rc::Rc;
+
+pub(crate) use garbage::GarbageCollector;
+pub use policy::Compaction;
 pub use retention::Retention;
-pub(crate) use truncation::{restart, truncate};
+
+use crate::commit::CommitQueue;
+use crate::env::Env;
+use crate::journal::CheckpointSchedule;
+use crate::log::LogTable;
+use crate::read::Reader;
+use crate::space::Space;
+
+/// Takes records out of logs. It has no state of its own.
+pub(crate) struct Cleaner {
+    env: Rc<Env>,
+    logs: Rc<LogTable>,
+    queue: Rc<CommitQueue>,
+    schedule: Rc<CheckpointSchedule>,
+    space: Rc<Space>,
+    reader: Rc<Reader>,
+}
+
+impl Cleaner {
+    pub(crate) fn new(
+        env: Rc<Env>,
+        logs: Rc<LogTable>,
+        queue: Rc<CommitQueue>,
+        schedule: Rc<CheckpointSchedule>,
+        space: Rc<Space>,
+        reader: Rc<Reader>,
+    ) -> Self {
+        Self { env, logs, queue, schedule, space, reader }
+    }
+}

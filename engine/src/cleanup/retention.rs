@@ -2,7 +2,9 @@
 
 use flushline_records::Offset;
 
-use crate::log::{LogState, Segment};
+use super::Cleaner;
+use crate::error::Error;
+use crate::log::{LogId, LogState, Segment, Status};
 
 /// How much of a log to keep. The default keeps everything.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,7 +27,7 @@ impl Retention {
     }
 
     /// Where the log should start, given that records from `below` on must stay.
-    pub(crate) fn start(self, log: &LogState, below: Offset, now_ms: i64) -> Offset {
+    fn start(self, log: &LogState, below: Offset, now_ms: i64) -> Offset {
         let mut size = log.size();
         let outlived = |segment: &&Segment| {
             size -= segment.size;
@@ -34,5 +36,23 @@ impl Retention {
                 && (too_old || self.bytes.is_some_and(|bytes| size >= bytes))
         };
         log.segments.iter().take_while(outlived).last().map_or(log.start, |last| last.next_offset)
+    }
+}
+
+impl Cleaner {
+    /// Queues a new log start if `retention` lets a segment go that ends at or before `below`.
+    pub(crate) fn enforce_retention(
+        &self,
+        id: LogId,
+        retention: Retention,
+        below: Offset,
+    ) -> Result<(), Error> {
+        let log = self.logs.live(id)?;
+        let start = retention.start(&log.state, log.stable(below), self.env.clock.expiry_ms());
+        if start <= log.state.start || log.status != Status::Online {
+            return Ok(());
+        }
+        drop(log);
+        self.queue.move_start(id, start)
     }
 }

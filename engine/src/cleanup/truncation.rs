@@ -1,53 +1,59 @@
-//! Cuts a log's end off, at a batch boundary, or all of it. The log goes on in a new segment.
+//! Truncates a log at a batch boundary, or empties it. The log continues in a new segment.
 
 use flushline_records::Offset;
 
-use crate::log::{Change, LogId, Status};
-use crate::store::Core;
-use crate::{Error, read};
+use super::Cleaner;
+use crate::error::Error;
+use crate::log::{Change, LogId, LogTable, Status};
+use crate::read::TruncationPoint;
 
-pub(crate) async fn truncate(core: &Core, id: LogId, end: Offset) -> Result<Offset, Error> {
-    let _frozen = Frozen::begin(core, id)?;
-    core.wait_for(id, |log| log.staged.is_empty()).await?;
-    let (start, log_end) =
-        core.state.borrow_mut().live(id).map(|log| (log.state.start, log.state.end))?;
-    if end >= log_end {
-        return Ok(log_end);
-    } else if end < start {
-        return Err(Error::OffsetOutOfRange);
+impl Cleaner {
+    /// Returns the log's new end.
+    pub(crate) async fn truncate(&self, id: LogId, end: Offset) -> Result<Offset, Error> {
+        let _guard = TruncationGuard::begin(&self.logs, id)?;
+        self.queue.sync_until(id, |log| log.staged.is_empty()).await?;
+        let offsets = self.logs.live(id).map(|log| log.state.start..log.state.end)?;
+        if end >= offsets.end {
+            return Ok(offsets.end);
+        } else if end < offsets.start {
+            return Err(Error::OffsetOutOfRange);
+        }
+        let TruncationPoint { end, segment_end } = self.reader.truncation_point(id, end).await?;
+        self.queue.commit(id, Change::Truncate { end, last: segment_end }).await?;
+        Ok(end)
     }
-    let (end, last) = read::boundary(core, id, end).await?;
-    core.change(id, Change::Truncate { end, last }).await?;
-    Ok(end)
+
+    /// Empties the log, which then continues at `start`.
+    pub(crate) async fn restart(&self, id: LogId, start: Offset) -> Result<(), Error> {
+        let _guard = TruncationGuard::begin(&self.logs, id)?;
+        self.queue.sync_until(id, |log| log.staged.is_empty()).await?;
+        self.queue.commit(id, Change::Restart(start)).await
+    }
 }
 
-pub(crate) async fn restart(core: &Core, id: LogId, start: Offset) -> Result<(), Error> {
-    let _frozen = Frozen::begin(core, id)?;
-    core.wait_for(id, |log| log.staged.is_empty()).await?;
-    core.change(id, Change::Restart(start)).await
-}
-
-/// Refuses appends to a log for as long as it lives.
-struct Frozen<'a> {
-    core: &'a Core,
+/// Has a log refuse appends. If the guard is dropped while its truncation is staged, the log goes
+/// on refusing them until that is durable.
+struct TruncationGuard<'a> {
+    logs: &'a LogTable,
     id: LogId,
 }
 
-impl<'a> Frozen<'a> {
-    fn begin(core: &'a Core, id: LogId) -> Result<Self, Error> {
-        let mut state = core.state.borrow_mut();
-        let log = state.live(id)?;
+impl<'a> TruncationGuard<'a> {
+    fn begin(logs: &'a LogTable, id: LogId) -> Result<Self, Error> {
+        let mut log = logs.live(id)?;
         log.check_not_truncating()?;
         log.status = Status::Truncating;
-        log.compacting.iter_mut().for_each(|pass| pass.abandoned = true);
-        Ok(Self { core, id })
+        if let Some(rewrite) = &mut log.rewrite {
+            rewrite.is_abandoned = true;
+        }
+        Ok(Self { logs, id })
     }
 }
 
-impl Drop for Frozen<'_> {
+impl Drop for TruncationGuard<'_> {
     fn drop(&mut self) {
-        if let Ok(log) = self.core.state.borrow_mut().live(self.id)
-            && !log.is_cut_staged()
+        if let Ok(mut log) = self.logs.live(self.id)
+            && !log.is_truncation_staged()
         {
             log.status = Status::Online;
         }

@@ -8,7 +8,7 @@ use tokio::task::LocalSet;
 
 use super::pool;
 use super::ring::Ring;
-use crate::OpenError;
+use crate::error::OpenError;
 
 /// Both read and write the same files with O_DIRECT, and give the same guarantees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,8 @@ impl Backend {
                 let runtime = tokio::runtime::Builder::new_current_thread()
                     .enable_all()
                     .max_blocking_threads(pool::THREADS_MAX)
-                    // A pool with a thread left can do without more, if the process may start none.
+                    // Idle threads are kept, so that the pool still works if the process reaches
+                    // its thread limit.
                     .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
                     .thread_name("disk")
                     .on_thread_start(move || {
@@ -50,7 +51,8 @@ impl Backend {
                     })
                     .build()?;
                 let output = LocalSet::new().block_on(&runtime, future);
-                // A call that hangs must not hold up the stop. It keeps the directory locked.
+                // A system call that hangs must not hold up the stop. Its thread keeps the
+                // directory locked.
                 runtime.shutdown_background();
                 Ok(output)
             }

@@ -1,4 +1,5 @@
-//! Takes a data directory: one process at a time, never Kafka's, and only where O_DIRECT works.
+//! Locks a data directory for one process. It refuses one that holds Kafka's data or lacks
+//! O_DIRECT.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -12,7 +13,7 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{BLOCK, DIRECTORY_MODE, FILE_MODE};
-use crate::OpenError;
+use crate::error::OpenError;
 
 const LOCK_FILE: &str = "lock";
 const KAFKA_FILES: [&str; 4] = [
@@ -86,7 +87,7 @@ impl DataDir {
 
     /// Whether a broker has used the directory before.
     pub fn exists(path: &Path) -> bool {
-        [crate::names::MANIFEST, crate::names::JOURNALS].iter().any(|name| path.join(name).exists())
+        [crate::paths::MANIFEST, crate::paths::JOURNALS].iter().any(|name| path.join(name).exists())
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -103,7 +104,8 @@ impl DataDir {
         self.cpus
     }
 
-    /// The directory, and a share in its lock.
+    /// A descriptor of the directory, and a duplicate of the lock file's, which keeps the lock
+    /// held.
     pub(super) fn handles(&self) -> Result<(OwnedFd, OwnedFd), OpenError> {
         let handles = || Ok((File::open(&self.path)?.into(), self.lock.try_clone()?.into()));
         handles().map_err(|source| self.unusable(source))
@@ -135,7 +137,8 @@ impl DataDir {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        // Only a courtesy to the next process, so a full disk must not stop the start.
+        // The process id is only for the next process's error message, so a full disk must not stop
+        // the start.
         let _ = (&self.lock).write_all(format!("{:<10}\n", std::process::id()).as_bytes());
         Ok(())
     }

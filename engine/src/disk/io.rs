@@ -1,4 +1,4 @@
-//! The everyday file operations, spelled out as chains, with a count of what they cost.
+//! The common file operations, built from chains, with counts of syncs and written bytes.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
@@ -9,20 +9,38 @@ use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
 use super::{Access, Disk, Fault, File, Op, Outcome, Output, align_down, align_up};
-use crate::rules::{Rule, Rules};
+use crate::error::OpenError;
+use crate::rules::without_rule;
 
 const UNCHECKED_READ_BYTES_MAX: u64 = 16 << 20;
 
 pub(crate) struct Io {
     pub(crate) disk: Rc<dyn Disk>,
-    pub(crate) rules: Rules,
-    pub(crate) syncs: Cell<u64>,
-    pub(crate) written_bytes: Cell<u64>,
+    syncs: Cell<u64>,
+    written_bytes: Cell<u64>,
 }
 
 impl Io {
-    pub(crate) fn new(disk: Rc<dyn Disk>, rules: Rules) -> Self {
-        Self { disk, rules, syncs: Cell::new(0), written_bytes: Cell::new(0) }
+    pub(crate) fn new(disk: Rc<dyn Disk>) -> Self {
+        Self { disk, syncs: Cell::new(0), written_bytes: Cell::new(0) }
+    }
+
+    pub(crate) fn syncs(&self) -> u64 {
+        self.syncs.get()
+    }
+
+    pub(crate) fn written_bytes(&self) -> u64 {
+        self.written_bytes.get()
+    }
+
+    /// The error that stops a start when an operation on `path` has failed.
+    pub(crate) fn open_error(&self, path: &str, fault: Fault) -> OpenError {
+        let file = self.disk.locate(path);
+        if fault.is_out_of_space() {
+            OpenError::NoSpace { file }
+        } else {
+            OpenError::Io { file, cause: fault.to_string() }
+        }
     }
 
     pub(crate) fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
@@ -92,10 +110,9 @@ impl Io {
     }
 
     pub(crate) async fn sync_directory(&self, path: &str) -> Result<(), Fault> {
-        if self.rules.keep(Rule::DirectorySync) {
-            let file = self.open(path, Access::Directory).await?;
-            self.run(vec![Op::SyncDirectory { file }]).await?;
-        }
+        without_rule!(DirectorySync => return Ok(()));
+        let file = self.open(path, Access::Directory).await?;
+        self.run(vec![Op::SyncDirectory { file }]).await?;
         Ok(())
     }
 

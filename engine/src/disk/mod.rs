@@ -6,13 +6,13 @@ mod backend;
 mod buffer;
 mod directory;
 mod io;
-mod open_files;
 mod pool;
 mod real;
 mod ring;
 #[cfg(any(test, feature = "fuzzing", feature = "simulation"))]
 pub(crate) mod simulated;
 mod space;
+mod unreadable;
 
 use std::any::Any;
 use std::io::{Error, ErrorKind, Result};
@@ -26,7 +26,6 @@ use bytes::Bytes;
 pub use directory::DataDir;
 use futures::future::LocalBoxFuture;
 pub(crate) use io::Io;
-pub(crate) use open_files::OpenFiles;
 pub use real::RealDisk;
 use rustix::fs::{Mode, OFlags};
 pub use space::DiskSpace;
@@ -39,9 +38,9 @@ const DIRECTORY_MODE: Mode = Mode::RWXU;
 pub trait Disk {
     /// Starts all `chains` now, side by side, and resolves when the last has ended.
     ///
-    /// A chain runs in order and stops at its first fault; its outcome is that of its last
-    /// operation. A sync may only come last, since in a ring its failure stops nothing. Dropping
-    /// the future cancels nothing.
+    /// A chain runs in order and stops at its first fault. Its outcome is that of the last
+    /// operation that ran. A sync may only come last, since io_uring does not cancel the linked
+    /// operations after a failed sync. Dropping the future cancels nothing.
     #[doc(hidden)]
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>>;
 
@@ -87,7 +86,7 @@ impl File {
         Self(Rc::new(Arc::new(descriptor)))
     }
 
-    /// A simulated disk's file has none.
+    /// Fails for a file of the simulated disk, which has no descriptor.
     fn descriptor(&self) -> rustix::io::Result<&Arc<OwnedFd>> {
         self.0.downcast_ref().ok_or(rustix::io::Errno::BADF)
     }
@@ -141,8 +140,8 @@ pub enum Op {
         position: u64,
         bytes: Bytes,
     },
-    /// A write that is durable when it ends, without a second trip to the kernel. Unless it is
-    /// merely short, its failure counts as that of a sync.
+    /// A write that is durable when it ends (`RWF_DSYNC`). Any failure but a short write counts as
+    /// a failed sync.
     WriteSynced {
         file: File,
         position: u64,
@@ -201,10 +200,11 @@ pub struct Fault {
 impl Fault {
     /// Whether doing the same again may work. A failed sync never qualifies: the drive may have
     /// dropped the bytes, and would report success the second time.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_retriable(&self) -> bool {
         let out_of_files = matches!(self.error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
-        let passing = matches!(self.error.kind(), ErrorKind::WriteZero | ErrorKind::OutOfMemory);
-        !self.in_sync && (passing || out_of_files || self.is_out_of_space())
+        let is_transient =
+            matches!(self.error.kind(), ErrorKind::WriteZero | ErrorKind::OutOfMemory);
+        !self.in_sync && (is_transient || out_of_files || self.is_out_of_space())
     }
 
     pub(crate) fn is_out_of_space(&self) -> bool {
@@ -218,6 +218,12 @@ impl Fault {
             .raw_os_error()
             .map_or_else(|| self.error.kind().into(), Error::from_raw_os_error);
         Self { error, in_sync: self.in_sync }
+    }
+
+    /// Whether the drive or the filesystem says that it has lost the bytes.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        let codes = [libc::EIO, libc::ENODATA, libc::EILSEQ, libc::EBADMSG, libc::EUCLEAN];
+        self.error.raw_os_error().is_some_and(|code| codes.contains(&code))
     }
 
     pub(crate) fn is_missing(&self) -> bool {

@@ -17,8 +17,9 @@ use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::{Aligned, DIRECTORY_MODE, FILE_MODE, Fault, File, Op, Outcome, Output};
 
-/// For each core. It is above what a round, a checkpoint and the reads can have under way together,
-/// so a commit never queues for a thread. Each is started only when all others are busy.
+/// The limit for each core. It is more than a round, a checkpoint and the reads can have in flight
+/// together, so a commit never queues for a thread. A thread is started only when all others are
+/// busy.
 pub(super) const THREADS_MAX: usize = 256;
 const READS_MAX: usize = 32;
 const PAUSE_MAX: Duration = Duration::from_micros(100);
@@ -30,7 +31,7 @@ pub(super) struct Pool {
 
 struct Root {
     directory: OwnedFd,
-    /// No successor may start before the last chain has ended.
+    /// Keeps the directory locked against the next process until the last chain has ended.
     _lock: OwnedFd,
 }
 
@@ -76,7 +77,7 @@ impl Pool {
             .boxed_local()
     }
 
-    /// A read waits for its turn; all else starts now.
+    /// A read waits for one of [`READS_MAX`] permits. Every other chain starts at once.
     fn start(&self, chain: Vec<Op>) -> impl Future<Output = Result<Ended, JoinError>> + use<> {
         let is_read = matches!(chain[..], [Op::Read { .. }]);
         let (root, steps) = (self.root.clone(), Vec::from_iter(chain.into_iter().map(step)));
@@ -84,9 +85,9 @@ impl Pool {
         if !is_read {
             return spawn_blocking(work).left_future();
         }
-        let turn = self.reads.clone().acquire_owned();
+        let permit = self.reads.clone().acquire_owned();
         async {
-            let _turn = turn.await;
+            let _permit = permit.await;
             spawn_blocking(work).await
         }
         .right_future()
@@ -164,8 +165,8 @@ fn done(result: rustix::io::Result<()>) -> io::Result<Done> {
     Ok(result.map(|()| Done::Nothing)?)
 }
 
-/// The runtime's timers tick in milliseconds, which is too coarse for a mere pause between slices of
-/// work. That is spent looking at the sockets instead.
+/// Tokio's timers tick in milliseconds, which is too coarse for a pause between two slices of work.
+/// A short pause yields to the runtime instead, which then polls its sockets.
 pub(super) async fn sleep(duration: Duration) {
     if duration > PAUSE_MAX {
         return tokio::time::sleep(duration).await;

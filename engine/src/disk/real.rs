@@ -10,10 +10,14 @@ use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::backend::Backend;
+use super::directory::DataDir;
 use super::pool::{self, Pool};
 use super::ring::Ring;
-use super::{Backend, DataDir, Disk, DiskSpace, File, Op, Outcome};
-use crate::{Clock, OpenError};
+use super::space::DiskSpace;
+use super::{Disk, File, Op, Outcome};
+use crate::clock::Clock;
+use crate::error::OpenError;
 
 /// A data directory behind O_DIRECT.
 pub struct RealDisk {

@@ -23,12 +23,12 @@ use tokio::io::unix::AsyncFd;
 
 use super::{Aligned, DIRECTORY_MODE, FILE_MODE, Fault, File, Op, Outcome, Output};
 
-/// Holds a whole round: the journal's write and sync, and three operations for each direct run.
+/// Holds a whole round: the journal's write and sync, and three operations for each direct write.
 const SUBMISSION_ENTRIES: u32 = 256;
 const COMPLETION_ENTRIES: u32 = 1024;
 
 /// Tags a request whose completion nobody awaits.
-const UNHEEDED: u64 = u64::MAX;
+const UNAWAITED: u64 = u64::MAX;
 
 pub(super) struct Ring {
     root: OwnedFd,
@@ -81,8 +81,9 @@ impl Ring {
         if let Err(error) = uring.submitter().register_iowq_aff(&worker_cpus(cpus)) {
             tracing::debug!("io_uring workers keep their default CPUs: {error}");
         }
-        // The kernel finishes a killed process's writes after its exit. With the lock in the ring's
-        // hands, no successor starts before the last of them has landed.
+        // The kernel finishes a killed process's writes after its exit. The ring holds a reference
+        // to the lock file, so the next process cannot start before the last of those writes has
+        // ended.
         uring.submitter().register_files(&[lock.as_raw_fd()])?;
         let state = RefCell::new(State { uring, steps: Slab::new(), groups: Slab::new() });
         let ring = Rc::new(Self { root, state });
@@ -144,7 +145,7 @@ impl Ring {
     pub(super) fn cancel_timer(&self, key: u64) {
         self.state
             .borrow_mut()
-            .push(&[opcode::TimeoutRemove::new(key).build().user_data(UNHEEDED)]);
+            .push(&[opcode::TimeoutRemove::new(key).build().user_data(UNAWAITED)]);
     }
 
     fn reap(&self) {
@@ -152,7 +153,7 @@ impl Ring {
         loop {
             let next = state.uring.completion().next();
             match next {
-                Some(done) if done.user_data() == UNHEEDED => {}
+                Some(done) if done.user_data() == UNAWAITED => {}
                 Some(done) => state.complete(done.user_data() as usize, done.result()),
                 None if state.uring.submission().cq_overflow() => state.enter(),
                 None => return,

@@ -1,4 +1,5 @@
-//! The offset at which each leader's term began. Epochs rise, and their offsets never fall.
+//! The offset at which each leader epoch began (KIP-101). Epochs rise, and their offsets never
+//! fall.
 
 use std::ops::Range;
 
@@ -7,13 +8,13 @@ use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Epochs {
+pub(crate) struct LeaderEpochs {
     starts: Vec<(LeaderEpoch, Offset)>,
     /// The latest epoch before which acknowledged records may have been lost.
     last_loss: Option<LeaderEpoch>,
 }
 
-impl Clone for Epochs {
+impl Clone for LeaderEpochs {
     fn clone(&self) -> Self {
         Self { starts: self.starts.clone(), last_loss: self.last_loss }
     }
@@ -24,7 +25,7 @@ impl Clone for Epochs {
     }
 }
 
-impl Epochs {
+impl LeaderEpochs {
     pub(crate) fn current(&self) -> LeaderEpoch {
         self.starts.last().map_or(LeaderEpoch::default(), |(epoch, _)| *epoch)
     }
@@ -33,14 +34,16 @@ impl Epochs {
         self.last_loss
     }
 
-    /// Returns whether anything changed. An epoch older than one with records never begins.
+    /// Begins `epoch` at `start`, and returns whether anything changed. It refuses an epoch that is
+    /// older than one with records.
     pub(crate) fn begin(
         &mut self,
         epoch: LeaderEpoch,
         start: Offset,
         last_loss: Option<LeaderEpoch>,
     ) -> bool {
-        // Terms without a record give way: a deposed leader may have to follow an older one.
+        // Epochs without records are dropped: a deposed leader may have to follow a leader of an
+        // older epoch.
         let with_records = self.starts.partition_point(|(_, begun)| *begun < start);
         let before = self.starts[..with_records].last().map(|(known, _)| *known);
         let is_current =
@@ -80,7 +83,8 @@ impl Epochs {
         next.map_or(limit, |start| start.min(limit))
     }
 
-    /// Whether the batch has records of another epoch than this says, as after a lost round.
+    /// Whether the batch's own epoch differs from the one listed for its offset, as it can after
+    /// the repair of a lost round.
     pub(crate) fn disagrees_with(&self, header: Header<'_>) -> bool {
         header.record_count() > 0
             && StandIn::of(header).is_none()
@@ -120,7 +124,7 @@ mod tests {
     #[test]
     fn epoch_ends_where_the_next_known_one_began() {
         let (epoch, offset) = (LeaderEpoch::new, Offset::new);
-        let mut epochs = Epochs::default();
+        let mut epochs = LeaderEpochs::default();
         for (number, start) in [(1, 0), (2, 10), (4, 10), (6, 25)] {
             assert!(epochs.begin(epoch(number), offset(start), None));
         }
@@ -137,7 +141,7 @@ mod tests {
     #[test]
     fn correction_adds_a_lost_start_and_moves_one_that_was_too_early() {
         let (epoch, offset) = (LeaderEpoch::new, Offset::new);
-        let mut epochs = Epochs::default();
+        let mut epochs = LeaderEpochs::default();
         epochs.begin(epoch(1), offset(0), None);
         epochs.begin(epoch(5), offset(30), None);
         epochs.correct(epoch(3), offset(10)..offset(22));
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn deposed_leader_without_records_follows_an_older_epoch() {
         let (epoch, offset) = (LeaderEpoch::new, Offset::new);
-        let mut epochs = Epochs::default();
+        let mut epochs = LeaderEpochs::default();
         epochs.begin(epoch(3), offset(0), None);
         epochs.begin(epoch(5), offset(10), None);
         assert!(epochs.begin(epoch(3), offset(10), None));

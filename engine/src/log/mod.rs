@@ -1,14 +1,26 @@
-//! One partition's log: what is durable, and what is staged on top of it.
+//! One partition's log: what is durable, and what is staged on top of it. [`LogTable`] holds all
+//! logs of a store.
 //!
-//! Staged work has offsets but no place on disk yet. It reaches [`LogState`] only as a journal
-//! entry that has been synced, so a failed round leaves nothing to undo.
+//! Staged work has offsets but no position on disk yet. It reaches [`LogState`] only as a journal
+//! entry that has been synced, so a failed round leaves nothing to undo. In every log, start <=
+//! durable (`LogState::end`) <= appended.
 
+mod change;
+mod changes;
+mod compaction_progress;
+mod cursors;
+mod damage;
 mod epochs;
+mod garbage;
+mod ids;
 mod index;
 mod producers;
 mod segment;
+mod staged;
 mod state;
 pub(crate) mod stored;
+mod summary;
+mod table;
 mod tail;
 mod transactions;
 mod writer;
@@ -17,22 +29,34 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use epochs::Epochs;
+pub(crate) use change::{Append, Boundary, Change, DirectWrite, Entry};
+pub use changes::{Changes, Round};
+pub(crate) use cursors::Cursor;
+use cursors::Cursors;
+use damage::KnownDamage;
+pub(crate) use damage::{DamageKind, DamagedRange};
+pub(crate) use epochs::LeaderEpochs;
 use flushline_records::batch::Batch;
 use flushline_records::{LeaderEpoch, Offset};
+pub(crate) use garbage::DeletedLog;
+pub(crate) use ids::{LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
 pub(crate) use index::{Index, IndexEntry};
-pub(crate) use producers::Sequence;
-use producers::{Producers, Role, Verdict};
-pub(crate) use segment::{Place, SEGMENT_HEADER_LEN, Segment, SegmentId};
-pub(crate) use state::{Append, Change, Disconnected, LogId, LogState, Run, Summary};
-use transactions::Gate;
+pub use producers::FirstBatch;
+use producers::{BatchKind, Producers, SequenceCheck};
+pub(crate) use producers::{LastWrite, Sequence};
+pub(crate) use segment::Segment;
+pub(crate) use staged::{Staged, StagedBatch};
+pub(crate) use state::LogState;
+pub(crate) use summary::BatchSummary;
+pub(crate) use table::{LogTable, Phase};
 pub(crate) use transactions::Transactions;
-pub(crate) use writer::SegmentWriter;
+use transactions::TxnVerifier;
+use writer::Writer;
 
-use crate::read::{Cursors, Flaws};
-use crate::{Error, FirstBatch, LogConfig};
+use crate::config::LogConfig;
+use crate::error::Error;
 
-/// Room for this many staged items stays with an idle log.
+/// An idle log keeps capacity for this many staged items.
 const STAGED_CAPACITY_KEPT: usize = 16;
 
 pub(crate) struct Log {
@@ -42,62 +66,41 @@ pub(crate) struct Log {
     pub(crate) staged: VecDeque<Staged>,
     /// How many staged items have become durable since the log was opened.
     pub(crate) committed: u64,
-    /// The end, epochs and changed producers, as they will be once all that is staged is durable.
+    /// The next four fields are the end offset, the leader epochs, the producers with staged
+    /// batches and the open transactions, as they will be once all staged work is durable.
     pub(crate) appended: Offset,
-    pub(crate) epochs: Epochs,
+    pub(crate) epochs: LeaderEpochs,
     producers: Producers,
-    pub(crate) gate: Gate,
-    /// Whether the log is in the store's queue for a round.
-    pub(crate) queued: bool,
-    /// The last cut since which the journal holds a copy of the log's partial block.
-    pub(crate) copied_since_cut: Option<u64>,
-    /// The segment to which a direct run is in flight.
-    pub(crate) running: Option<SegmentId>,
-    /// Set by a failed run: its batches go through the journal next.
-    pub(crate) run_failed: bool,
-    /// Its latest append was large enough for a run, and went through the journal.
-    pub(crate) run_held_back: bool,
-    pub(crate) compacting: Option<Compacting>,
+    pub(crate) verifier: TxnVerifier,
+    /// Whether the log is in the commit queue.
+    pub(crate) is_queued: bool,
+    /// The number of the last checkpoint since whose start the journal has a copy of the log's
+    /// partial block (`Rule::BlockCopy`).
+    pub(crate) block_copied_in_checkpoint: Option<u64>,
+    pub(crate) writer: Writer,
+    /// The last direct write failed, so its batches go through the journal next.
+    pub(crate) has_direct_write_failed: bool,
+    /// The last append was large enough for a direct write, but had to go through the journal.
+    pub(crate) is_direct_write_deferred: bool,
+    pub(crate) rewrite: Option<Rewrite>,
     pub(crate) cursors: Cursors,
-    pub(crate) flaws: Flaws,
+    pub(crate) damage: KnownDamage,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Status {
     Online,
-    /// Takes no appends until the cut is durable.
+    /// Takes no appends until the truncation is durable.
     Truncating,
     Offline(Arc<str>),
 }
 
-/// A compaction pass or a mend that is under way. A log has one at a time.
+/// A compaction pass or a mend that is replacing the log's segments. A log has one at a time.
 #[derive(Default)]
-pub(crate) struct Compacting {
+pub(crate) struct Rewrite {
     pub(crate) writing: Option<SegmentId>,
-    /// The log is being cut, so the records that the pass takes for the latest may be going.
-    pub(crate) abandoned: bool,
-}
-
-pub(crate) enum Staged {
-    Batch(StagedBatch),
-    Change(Box<Change>),
-}
-
-pub(crate) struct StagedBatch {
-    pub(crate) batch: Batch,
-    pub(crate) base_offset: Offset,
-    pub(crate) epoch: LeaderEpoch,
-}
-
-impl StagedBatch {
-    pub(crate) fn next_offset(&self) -> Offset {
-        self.base_offset + (i64::from(self.batch.header().last_offset_delta()) + 1)
-    }
-
-    pub(crate) fn summary(&self, previous_end: Offset) -> Summary {
-        let summary = Summary::of(self.batch.header(), self.base_offset - previous_end);
-        Summary { sequence: Sequence::of(&self.batch), ..summary }
-    }
+    /// The log is being truncated, so what the rewrite knows about the latest records may be wrong.
+    pub(crate) is_abandoned: bool,
 }
 
 /// Where an append landed. It may be acknowledged once the durable offset reaches `next_offset`.
@@ -123,7 +126,8 @@ impl Appended {
         self.duplicate
     }
 
-    /// The producer used the one forward gap that it is allowed after a lost window.
+    /// The batch skipped sequence numbers. A producer may do so once after a crash has lost records
+    /// that a flush window had acknowledged.
     pub fn skipped_sequence(self) -> bool {
         self.skipped_sequence
     }
@@ -139,33 +143,33 @@ impl Log {
             appended: state.end,
             epochs: state.epochs.clone(),
             producers: Producers::default(),
-            gate: Gate::default(),
-            queued: false,
-            copied_since_cut: None,
-            running: None,
-            run_failed: false,
-            run_held_back: false,
-            compacting: None,
+            verifier: TxnVerifier::default(),
+            is_queued: false,
+            block_copied_in_checkpoint: None,
+            writer: Writer::Idle,
+            has_direct_write_failed: false,
+            is_direct_write_deferred: false,
+            rewrite: None,
             cursors: Cursors::default(),
-            flaws: Flaws::default(),
+            damage: KnownDamage::default(),
             state,
         }
     }
 
-    /// A new log is in the queue too, and needs no file until it has a record.
+    /// Whether the log is in the commit queue with records, and not only with changes. A log needs
+    /// no file until it has a record.
     pub(crate) fn has_queued_records(&self) -> bool {
-        self.queued && self.appended > self.state.end
+        self.is_queued && self.appended > self.state.end
     }
 
     pub(crate) fn is_offline(&self) -> bool {
         matches!(self.status, Status::Offline(_))
     }
 
-    pub(crate) fn unless_offline(&mut self) -> Result<&mut Self, Error> {
-        match &self.status {
-            Status::Offline(cause) => Err(Error::Offline(Arc::clone(cause))),
-            _ => Ok(self),
-        }
+    /// A damaged log is not compacted: the pass would stop at the damage, and meanwhile keep a mend
+    /// from starting.
+    pub(crate) fn is_compactable(&self) -> bool {
+        self.rewrite.is_none() && self.status == Status::Online && !self.is_damaged()
     }
 
     pub(crate) fn check_not_truncating(&self) -> Result<(), Error> {
@@ -191,14 +195,14 @@ impl Log {
             skipped_sequence: false,
         };
         if let Some(sequence) = Sequence::of(&batch) {
-            match self.judge(sequence, header.last_offset_delta())? {
-                Verdict::Next => {}
-                Verdict::First => admit(self.first_batch(sequence, true))?,
-                Verdict::Skip => {
+            match self.check_sequence(sequence, header.last_offset_delta())? {
+                SequenceCheck::Next => {}
+                SequenceCheck::First => admit(self.first_batch(sequence, true))?,
+                SequenceCheck::Skip => {
                     admit(self.first_batch(sequence, false))?;
                     appended.skipped_sequence = true;
                 }
-                Verdict::Duplicate(base_offset) => {
+                SequenceCheck::Duplicate(base_offset) => {
                     let next_offset = base_offset + records;
                     return Ok(Appended { base_offset, next_offset, duplicate: true, ..appended });
                 }
@@ -210,7 +214,7 @@ impl Log {
         Ok(appended)
     }
 
-    /// The store fills in the count of producers.
+    /// `producers` is left at zero: only the store knows that count.
     fn first_batch(&self, sequence: Sequence, is_new: bool) -> FirstBatch {
         let LogState { producers, start, end, .. } = &self.state;
         let is_complete = *end == Offset::ZERO || (producers.is_complete && *start == Offset::ZERO);
@@ -249,32 +253,37 @@ impl Log {
         Ok(())
     }
 
-    fn judge(&mut self, sequence: Sequence, last_offset_delta: i32) -> Result<Verdict, Error> {
+    fn check_sequence(
+        &mut self,
+        sequence: Sequence,
+        last_offset_delta: i32,
+    ) -> Result<SequenceCheck, Error> {
         let LogState { producers, transactions, .. } = &self.state;
         self.producers.adopt(sequence, producers);
-        let verdict = match sequence.role {
-            Role::Plain => {
+        let check = match sequence.kind {
+            BatchKind::Plain => {
                 return self.producers.check(sequence, last_offset_delta, self.epochs.last_loss());
             }
-            Role::Marker(_) => {
-                let earlier = self.gate.earlier(sequence, transactions);
-                return Ok(earlier.map_or(Verdict::Next, Verdict::Duplicate));
+            BatchKind::Marker(_) => {
+                let earlier = self.verifier.duplicate_of(sequence, transactions);
+                return Ok(earlier.map_or(SequenceCheck::Next, SequenceCheck::Duplicate));
             }
-            // No flush window has acknowledged these, so no loss excuses a gap.
+            // Transactional batches are never acknowledged before they are durable, so a lost flush
+            // window excuses no gap.
             _ if sequence.is_numbered() => {
                 self.producers.check(sequence, last_offset_delta, None)?
             }
-            Role::Transactional => Verdict::Next,
+            BatchKind::Transactional => SequenceCheck::Next,
         };
-        if matches!(verdict, Verdict::Next | Verdict::First) {
-            self.gate.check(sequence.producer, sequence.epoch, transactions)?;
+        if matches!(check, SequenceCheck::Next | SequenceCheck::First) {
+            self.verifier.check(sequence.producer, sequence.epoch, transactions)?;
         }
-        Ok(verdict)
+        Ok(check)
     }
 
     fn remember(&mut self, sequence: Sequence, offsets: Range<Offset>, epoch: LeaderEpoch) {
-        if sequence.role != Role::Plain {
-            self.gate.stage(sequence, offsets.clone(), &self.state.transactions);
+        if sequence.kind != BatchKind::Plain {
+            self.verifier.stage(sequence, offsets.clone(), &self.state.transactions);
         }
         if sequence.is_numbered() {
             self.producers.record(sequence, offsets, epoch, 0);
@@ -284,7 +293,7 @@ impl Log {
     /// The last stable offset under the high watermark `below`.
     pub(crate) fn stable(&self, below: Offset) -> Offset {
         let mut stable = self.state.transactions.stable(below);
-        if stable > self.state.end && self.gate.staged_end().is_some() {
+        if stable > self.state.end && self.verifier.staged_end().is_some() {
             let first = self.staged_batches().find(|it| it.batch.header().is_transactional());
             stable = first.map_or(stable, |first| stable.min(first.base_offset));
         }
@@ -295,7 +304,7 @@ impl Log {
         let LogState { producers, transactions, .. } = &mut self.state;
         producers.expire(written_before_ms, |producer| transactions.is_open(producer));
         transactions.expire(written_before_ms);
-        // A batch that was refused leaves a copy of its producer here.
+        // A refused batch leaves a copy of its producer's state among the staged producers.
         self.producers.keep_beyond(self.state.end);
     }
 
@@ -307,10 +316,12 @@ impl Log {
         self.producers.keep_beyond(self.state.end);
     }
 
-    /// A transactional producer is among both the producers and the participants, or only the latter.
+    /// A transactional producer is in `transactions`, and also in `producers` if it has sent
+    /// numbered batches. The larger count avoids counting it twice.
     pub(crate) fn producer_count(&self) -> usize {
         let LogState { producers, transactions, .. } = &self.state;
-        producers.len().max(transactions.participants().len()) + self.producers.count_new(producers)
+        producers.len().max(transactions.txn_producers().len())
+            + self.producers.count_new(producers)
     }
 
     pub(crate) fn staged_batches(&self) -> impl Iterator<Item = &StagedBatch> {
@@ -328,27 +339,33 @@ impl Log {
             }
             _ => None,
         });
-        let written = self.compacting.iter().filter_map(|pass| pass.writing).chain(self.running);
+        let rewritten = self.rewrite.iter().filter_map(|rewrite| rewrite.writing);
+        let written = rewritten.chain(self.writer.direct_segment());
         self.state.segments.iter().map(|segment| segment.id).chain(replacements).chain(written)
     }
 
-    pub(crate) fn is_cut_staged(&self) -> bool {
-        self.staged.iter().any(|staged| matches!(staged, Staged::Change(change) if matches!(**change, Change::Truncate { .. } | Change::Restart(_))))
+    pub(crate) fn is_truncation_staged(&self) -> bool {
+        self.staged.iter().any(|staged| match staged {
+            Staged::Change(change) => {
+                matches!(**change, Change::Truncate { .. } | Change::Restart(_))
+            }
+            Staged::Batch(_) => false,
+        })
     }
 
-    /// Lets go of the first `count` staged items, which [`Self::state`] now includes.
+    /// Drops the first `count` staged items, which [`Self::state`] now includes.
     pub(crate) fn retire(&mut self, count: usize) {
         self.committed += count as u64;
         let changed = matches!(self.staged.front(), Some(Staged::Change(_)));
-        let cutting = self.status == Status::Truncating && self.is_cut_staged();
+        let was_truncating = self.status == Status::Truncating && self.is_truncation_staged();
         self.staged.drain(..count.min(self.staged.len()));
-        if cutting && !self.is_cut_staged() {
+        if was_truncating && !self.is_truncation_staged() {
             self.status = Status::Online;
             self.appended = self.state.end;
             self.epochs.truncate(self.state.end);
-            self.gate.close();
+            self.verifier.forget_admitted();
         }
-        self.gate.retire(self.state.end);
+        self.verifier.retire(self.state.end);
         self.producers.keep_beyond(self.state.end);
         if self.staged.is_empty() {
             self.staged.shrink_to(STAGED_CAPACITY_KEPT);
@@ -358,11 +375,19 @@ impl Log {
         }
     }
 
+    /// start <= durable <= appended. Checked where a round is applied, and again where a read or an
+    /// acknowledgement relies on the offsets. It holds only while the log and its store are online:
+    /// going offline drops staged batches that a round in flight may still make durable.
+    pub(crate) fn debug_assert_invariants(&self) {
+        self.state.debug_assert_invariants();
+        debug_assert!(self.state.end <= self.appended, "more is durable than was appended");
+    }
+
     pub(crate) fn forget_staged(&mut self) {
         self.staged.clear();
         self.appended = self.state.end;
         self.epochs.clone_from(&self.state.epochs);
         self.producers = Producers::default();
-        self.gate.retire(Offset::MAX);
+        self.verifier.retire(Offset::MAX);
     }
 }

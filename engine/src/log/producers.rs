@@ -1,6 +1,7 @@
-//! What a log remembers of each idempotent producer, so that a retry is stored once.
+//! What a log remembers of each idempotent producer (KIP-98), so that a retry is stored once.
 //!
-//! [`Producers::record`] is the only way forward, for a live append and for replay alike.
+//! A batch changes this state only through [`Producers::record`], in a live append and in replay
+//! alike.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,24 +10,24 @@ use flushline_records::batch::{Batch, Decision, Header, Marker};
 use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Kafka's clients keep at most this many batches in flight for a partition.
 const BATCHES_REMEMBERED: usize = 5;
 
-/// A batch's place in its producer's stream.
+/// A batch's producer and first sequence number.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sequence {
     pub(super) producer: i64,
     pub(super) epoch: i16,
     /// For a marker, the number of its transaction.
     pub(super) first: i32,
-    pub(super) role: Role,
+    pub(super) kind: BatchKind,
 }
 
 /// The order of these variants is part of the journal's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Role {
+pub(super) enum BatchKind {
     Plain,
     Transactional,
     Marker(Decision),
@@ -37,29 +38,48 @@ impl Sequence {
     pub(crate) fn of(batch: &Batch) -> Option<Self> {
         let header = batch.header();
         let (producer, epoch) = (header.producer_id(), header.producer_epoch());
-        let (first, role) = match header.is_transactional() {
+        let (first, kind) = match header.is_transactional() {
             _ if producer < 0 => return None,
-            false => (header.base_sequence(), Role::Plain),
+            false => (header.base_sequence(), BatchKind::Plain),
             true => match Marker::read(batch.bytes()) {
-                None => (header.base_sequence(), Role::Transactional),
-                Some(marker) => (marker.transaction().number(), Role::Marker(marker.decision())),
+                None => (header.base_sequence(), BatchKind::Transactional),
+                Some(marker) => {
+                    (marker.transaction().number(), BatchKind::Marker(marker.decision()))
+                }
             },
         };
-        Some(Self { producer, epoch, first, role })
+        Some(Self { producer, epoch, first, kind })
     }
 
-    /// Whether the producer numbered the batch, rather than the broker writing it in its name.
+    /// Whether the batch has a producer's sequence number. Markers, and batches that the broker
+    /// writes for a producer, have none.
     pub(super) fn is_numbered(self) -> bool {
-        self.role == Role::Plain || (self.role == Role::Transactional && self.first >= 0)
+        self.kind == BatchKind::Plain || (self.kind == BatchKind::Transactional && self.first >= 0)
     }
 }
 
+/// A batch that does not continue a sequence which its log knows.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct FirstBatch {
+    pub producer: i64,
+    pub epoch: i16,
+    pub sequence: i32,
+    /// Whether the log does not know the producer. If false, the batch skips sequence numbers that
+    /// a crash may have lost.
+    pub is_new: bool,
+    /// The log has lost and forgotten nothing, so the producer has never written to it.
+    pub is_first_ever: bool,
+    /// About how many producers the logs of all cores know. Each counts once for each log.
+    pub producers: usize,
+}
+
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum SequenceCheck {
     Next,
     /// The log does not know the producer.
     First,
-    /// Ahead of its turn, which a lost window excuses once.
+    /// The sequence skips forward, which is allowed once after a crash has lost a flush window.
     Skip,
     Duplicate(Offset),
 }
@@ -67,7 +87,8 @@ pub(super) enum Verdict {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Producers {
     by_id: BTreeMap<i64, Producer>,
-    /// Every producer that ever wrote to the log is here. A checkpoint does not keep this.
+    /// Whether every producer that ever wrote to the log is here. A checkpoint does not store this,
+    /// so it is false after a restart.
     #[serde(skip)]
     pub(super) is_complete: bool,
 }
@@ -88,13 +109,20 @@ struct Producer {
     recent: Vec<(i32, Range<Offset>)>,
 }
 
+/// A producer's last record in a log.
+pub(crate) struct LastWrite {
+    pub(crate) epoch: i16,
+    pub(crate) sequence: i32,
+    pub(crate) written_ms: i64,
+}
+
 /// Sequence numbers wrap to 0 after `i32::MAX`.
 pub(super) fn wrap(sequence: i32) -> i32 {
     sequence & i32::MAX
 }
 
 impl Producers {
-    /// Copies a producer from `durable`, unless there is a newer state of it here.
+    /// Copies the producer's state from `durable`, unless this already has a newer one.
     pub(super) fn adopt(&mut self, sequence: Sequence, durable: &Self) {
         if let Some(known) = durable.by_id.get(&sequence.producer) {
             self.by_id.entry(sequence.producer).or_insert_with(|| known.clone());
@@ -106,11 +134,13 @@ impl Producers {
         sequence: Sequence,
         last_offset_delta: i32,
         last_loss: Option<LeaderEpoch>,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<SequenceCheck, Error> {
         if sequence.first < 0 {
             return Err(Error::OutOfOrderSequence);
         }
-        let Some(known) = self.by_id.get(&sequence.producer) else { return Ok(Verdict::First) };
+        let Some(known) = self.by_id.get(&sequence.producer) else {
+            return Ok(SequenceCheck::First);
+        };
         if sequence.epoch < known.epoch {
             return Err(Error::StaleProducerEpoch);
         }
@@ -121,13 +151,13 @@ impl Producers {
                 && offsets.end - offsets.start - 1 == last_offset_delta.into()
         };
         if let Some((_, offsets)) = known.recent.iter().find(same_batch) {
-            return Ok(Verdict::Duplicate(offsets.start));
+            return Ok(SequenceCheck::Duplicate(offsets.start));
         }
         let expected = if same_epoch { known.next_sequence } else { 0 };
         let may_skip = last_loss.is_some_and(|loss| known.leader_epoch < loss);
         match wrap(sequence.first.wrapping_sub(expected)) {
-            0 => Ok(Verdict::Next),
-            ahead if may_skip && ahead < i32::MAX / 2 => Ok(Verdict::Skip),
+            0 => Ok(SequenceCheck::Next),
+            ahead if may_skip && ahead < i32::MAX / 2 => Ok(SequenceCheck::Skip),
             _ => Err(Error::OutOfOrderSequence),
         }
     }
@@ -180,17 +210,17 @@ impl Producers {
         self.by_id.keys().copied()
     }
 
-    /// The epoch, sequence number and time of the producer's last record.
-    pub(crate) fn last_write(&self, producer: i64) -> Option<(i16, i32, i64)> {
+    pub(crate) fn last_write(&self, producer: i64) -> Option<LastWrite> {
         let known = self.by_id.get(&producer)?;
-        Some((known.epoch, wrap(known.next_sequence.wrapping_sub(1)), known.written_ms))
+        let sequence = wrap(known.next_sequence.wrapping_sub(1));
+        Some(LastWrite { epoch: known.epoch, sequence, written_ms: known.written_ms })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.by_id.len()
     }
 
-    /// How many of these `durable` does not have.
+    /// How many of these producers `durable` does not have.
     pub(super) fn count_new(&self, durable: &Self) -> usize {
         self.by_id.keys().filter(|id| !durable.by_id.contains_key(id)).count()
     }
@@ -220,7 +250,7 @@ mod tests {
     use super::*;
 
     fn sequence(epoch: i16, first: i32) -> Sequence {
-        Sequence { producer: 7, epoch, first, role: Role::Plain }
+        Sequence { producer: 7, epoch, first, kind: BatchKind::Plain }
     }
 
     /// Batches of ten records, the first at offset 0.
@@ -242,9 +272,9 @@ mod tests {
         let producers = after([0, 10, 20, 30, 40, 50]);
         assert_eq!(
             producers.check(sequence(1, 10), 9, None).unwrap(),
-            Verdict::Duplicate(Offset::new(10))
+            SequenceCheck::Duplicate(Offset::new(10))
         );
-        assert_eq!(producers.check(sequence(1, 60), 9, None).unwrap(), Verdict::Next);
+        assert_eq!(producers.check(sequence(1, 60), 9, None).unwrap(), SequenceCheck::Next);
         assert!(matches!(producers.check(sequence(1, 0), 9, None), Err(Error::OutOfOrderSequence)));
         assert!(matches!(
             producers.check(sequence(1, 61), 9, None),
@@ -255,7 +285,7 @@ mod tests {
     #[test]
     fn new_epoch_starts_at_zero_and_fences_the_old() {
         let producers = after([0]);
-        assert_eq!(producers.check(sequence(2, 0), 9, None).unwrap(), Verdict::Next);
+        assert_eq!(producers.check(sequence(2, 0), 9, None).unwrap(), SequenceCheck::Next);
         assert!(matches!(
             producers.check(sequence(2, 10), 9, None),
             Err(Error::OutOfOrderSequence)
@@ -268,14 +298,17 @@ mod tests {
 
     #[test]
     fn sequence_wraps_to_zero() {
-        assert_eq!(after([i32::MAX - 6]).check(sequence(1, 3), 0, None).unwrap(), Verdict::Next);
+        assert_eq!(
+            after([i32::MAX - 6]).check(sequence(1, 3), 0, None).unwrap(),
+            SequenceCheck::Next
+        );
     }
 
     #[test]
     fn lost_window_excuses_one_forward_gap() {
         let (mut producers, loss) = (after([100]), LeaderEpoch::new(1));
         assert!(producers.check(sequence(1, 50), 9, Some(loss)).is_err());
-        assert_eq!(producers.check(sequence(1, 150), 9, Some(loss)).unwrap(), Verdict::Skip);
+        assert_eq!(producers.check(sequence(1, 150), 9, Some(loss)).unwrap(), SequenceCheck::Skip);
         producers.record(sequence(1, 150), Offset::new(10)..Offset::new(20), loss, 0);
         assert!(producers.check(sequence(1, 200), 9, Some(loss)).is_err());
     }
@@ -284,6 +317,6 @@ mod tests {
     fn truncated_batch_is_stored_again() {
         let mut producers = after([0, 10, 20]);
         producers.truncate(Offset::new(10));
-        assert_eq!(producers.check(sequence(1, 10), 9, None).unwrap(), Verdict::Next);
+        assert_eq!(producers.check(sequence(1, 10), 9, None).unwrap(), SequenceCheck::Next);
     }
 }

@@ -1,67 +1,16 @@
 //! One file of a log: a header, then batches back to back.
 //!
-//! A position of a segment holds one value for good. A log that is cut or rewritten goes on in a
-//! segment with a new id, so replay, caches and readers can never mix two histories.
+//! The byte at a position of a segment never changes. A log that is truncated or rewritten
+//! continues in a segment with a new id, so replay, caches and readers can never mix two histories.
 
-use bytes::BufMut;
-use flushline_records::{Offset, crc};
+use flushline_records::Offset;
 use serde::{Deserialize, Serialize};
 
+use super::ids::{SEGMENT_HEADER_LEN, SegmentId};
+use super::index::{Index, IndexEntry};
+use super::summary::BatchSummary;
 use super::tail::Tail;
-use super::{Index, IndexEntry, LogId, Summary};
 use crate::disk::align_down;
-use crate::format::{self, ENVELOPE_LEN};
-
-const PLACE_LEN: usize = 20;
-pub(crate) const SEGMENT_HEADER_LEN: u64 = (ENVELOPE_LEN + PLACE_LEN) as u64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct SegmentId {
-    pub(crate) base_offset: Offset,
-    /// Random, to tell apart segments that begin at one offset.
-    pub(crate) nonce: u32,
-}
-
-impl SegmentId {
-    pub(crate) fn stem(self) -> String {
-        format!("{:020}-{:08x}", self.base_offset.get(), self.nonce)
-    }
-
-    pub(crate) fn path(self, directory: &str) -> String {
-        format!("{directory}/{}.segment", self.stem())
-    }
-
-    pub(crate) fn index_path(self, directory: &str) -> String {
-        format!("{directory}/{}.index", self.stem())
-    }
-}
-
-/// Names a segment among all logs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place {
-    pub(crate) log: LogId,
-    pub(crate) segment: SegmentId,
-}
-
-impl Place {
-    fn encode(self) -> [u8; PLACE_LEN] {
-        let mut bytes = [0; PLACE_LEN];
-        let mut fields = &mut bytes[..];
-        fields.put_u64_le(self.log.0);
-        fields.put_i64_le(self.segment.base_offset.get());
-        fields.put_u32_le(self.segment.nonce);
-        bytes
-    }
-
-    /// Starts the checksums of this segment's batches and index pages.
-    pub(crate) fn seed(self) -> u32 {
-        crc::of(&self.encode())
-    }
-
-    pub(crate) fn header(self) -> Vec<u8> {
-        [&format::SEGMENT.envelope(&self.encode())[..], &self.encode()].concat()
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -76,18 +25,19 @@ pub(crate) struct Segment {
     pub(crate) max_timestamp: i64,
     pub(crate) opened_ms: i64,
     pub(crate) written_ms: i64,
-    /// Direct runs may have left blocks allocated past its end.
+    /// Direct writes may have left blocks allocated past the end of the data.
     pub(crate) padded: bool,
     pub(crate) index: Index,
     #[serde(skip)]
     pub(crate) tail: Tail,
-    /// The file, and its name unless this is zero, are durable up to here.
+    /// The file is durable up to here. Unless this is zero, so is the file's directory entry.
     #[serde(skip)]
     pub(crate) synced: u64,
     /// The file has blocks up to here.
     #[serde(skip)]
     pub(crate) allocated: u64,
-    /// Bytes before this were there at the start, so even those in the tail came from the disk.
+    /// The size at the broker's start. Bytes before this came from the disk, even if they are in
+    /// the tail now, so a reader has to check them.
     #[serde(skip)]
     pub(crate) recovered: u64,
 }
@@ -115,7 +65,7 @@ impl Segment {
     /// Accounts for one more batch, and gives its offsets.
     pub(crate) fn push(
         &mut self,
-        batch: &Summary,
+        batch: &BatchSummary,
         index_interval_bytes: u64,
     ) -> std::ops::Range<Offset> {
         let (offset, position) = (self.next_offset, self.size);
@@ -158,8 +108,9 @@ impl Segment {
             .restart_with(if finished { self.size } else { align_down(self.synced) }..self.synced);
     }
 
-    /// A write that failed, or may have been torn, spoils all the blocks that it covered.
-    pub(crate) fn distrust_tail(&mut self) {
+    /// Marks the whole tail to be written again. A write that failed, or may have been torn, can
+    /// have garbled every block that it covered.
+    pub(crate) fn mark_tail_unsynced(&mut self) {
         self.synced = self.synced.min(self.tail_start());
     }
 

@@ -7,17 +7,14 @@
 use flushline_records::batch::{HEADER_LEN, Header};
 use flushline_records::crc;
 
-use super::StagedBatch;
-use crate::disk::Aligned;
-
 const CRC_AT: usize = 17;
 /// Kafka's CRC covers the batch from here on.
-const BODY_AT: usize = 21;
+pub(super) const BODY_AT: usize = 21;
 
 /// Why the bytes at a position are not a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Invalid {
-    /// They may be one, if this many were there.
+    /// The bytes may be the start of a batch, and this many are needed to tell.
     #[error("a batch runs past the end of the data")]
     Short(usize),
     #[error("a batch header is not valid")]
@@ -34,7 +31,7 @@ fn mask(seed: u32, position: u64, batch: &[u8]) -> u32 {
 }
 
 /// Turns a batch in wire form into stored form, or back. Returns the checksum that it now has.
-pub(crate) fn toggle(seed: u32, position: u64, batch: &mut [u8]) -> u32 {
+pub(crate) fn toggle_checksum(seed: u32, position: u64, batch: &mut [u8]) -> u32 {
     let mask = mask(seed, position, batch);
     let field = &mut batch[CRC_AT..BODY_AT];
     let checksum = u32::from_be_bytes([field[0], field[1], field[2], field[3]]) ^ mask;
@@ -56,25 +53,4 @@ pub(crate) fn check(seed: u32, position: u64, bytes: &[u8]) -> Result<Header<'_>
     let header = peek(bytes)?;
     let expected = crc::of(&bytes[BODY_AT..header.size()]) ^ mask(seed, position, bytes);
     if header.crc() == expected { Ok(header) } else { Err(Invalid::Checksum) }
-}
-
-impl StagedBatch {
-    /// The batch in wire form, in two parts: the fields that the broker sets, and the rest.
-    pub(crate) fn parts(&self) -> ([u8; BODY_AT], &[u8]) {
-        let (sent, body) = self.batch.bytes().split_at(BODY_AT);
-        let mut head = [0; BODY_AT];
-        head.copy_from_slice(sent);
-        head[..8].copy_from_slice(&self.base_offset.get().to_be_bytes());
-        head[12..16].copy_from_slice(&self.epoch.get().to_be_bytes());
-        (head, body)
-    }
-
-    /// Adds the batch in stored form, and returns its stored checksum.
-    pub(crate) fn store(&self, seed: u32, position: u64, out: &mut Aligned) -> u32 {
-        let (mut head, body) = self.parts();
-        let checksum = toggle(seed, position, &mut head);
-        out.extend(&head);
-        out.extend(body);
-        checksum
-    }
 }

@@ -19,7 +19,8 @@ impl Tail {
         self.0.back().map(|(position, piece)| position + piece.len() as u64)
     }
 
-    /// Adds what is new in `bytes`. If they do not reach back to the tail, they replace it.
+    /// Adds the part of `bytes` that the tail does not have yet. If `bytes` do not begin within the
+    /// tail or at its end, they replace the tail.
     pub(crate) fn extend(&mut self, position: u64, bytes: Bytes) {
         let known = match (self.start(), self.end()) {
             (Some(start), Some(end)) if (start..=end).contains(&position) => end - position,
@@ -55,8 +56,8 @@ impl Tail {
         self.slices(range).collect::<Vec<_>>().concat()
     }
 
-    /// Drops what lies before `kept`, and gives `kept` a buffer of its own, so that it does not
-    /// hold a whole round in memory.
+    /// Drops the bytes before `kept`, and copies `kept` into a buffer of its own, so that a small
+    /// slice does not hold a whole round in memory.
     pub(crate) fn restart_with(&mut self, kept: Range<u64>) {
         let start = kept.start.max(self.start().unwrap_or(0));
         let own = self.copy(start..kept.end);

@@ -1,83 +1,51 @@
-//! Writes a whole new segment from batches that have their offsets, for compaction and repair.
+//! Who is writing to a log's files.
 //!
-//! The file is no part of any log until a durable change names it; a crash leaves only garbage.
+//! A direct write and a checkpoint never write to the same segment at once (`Rule::OneWriter`). The
+//! planner starts no direct write while a checkpoint is writing, and a checkpoint postpones the
+//! segment that has a direct write in flight.
 
-use flushline_records::batch::Header;
+use super::ids::SegmentId;
 
-use super::{Index, LogId, Place, Segment, SegmentId, Summary, stored};
-use crate::disk::{Access, Aligned, Fault, File, align_down};
-use crate::store::Core;
-
-/// Each piece is synced at once. A commit's sync flushes the drive's whole cache, so it would
-/// otherwise pay for all that had piled up there.
-const PIECE_BYTES: usize = 128 << 10;
-
-pub(crate) struct SegmentWriter<'a> {
-    core: &'a Core,
-    place: Place,
-    directory: String,
-    file: File,
-    segment: Segment,
-    /// The bytes from `segment.synced` on.
-    pending: Aligned,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Writer {
+    Idle,
+    /// A round has a direct write to this segment in flight.
+    Direct(SegmentId),
+    /// A step of a checkpoint is writing segments or indexes.
+    Checkpoint,
+    /// A direct write to this segment was in flight when a checkpoint began on the log's other files.
+    DirectAndCheckpoint(SegmentId),
 }
 
-impl<'a> SegmentWriter<'a> {
-    pub(crate) async fn create(
-        core: &'a Core,
-        log: LogId,
-        directory: &str,
-        id: SegmentId,
-    ) -> Result<Self, Fault> {
-        let place = Place { log, segment: id };
-        let file = core.io.open(&id.path(directory), Access::Replace).await?;
-        let mut pending = Aligned::with_capacity(2 * PIECE_BYTES);
-        pending.extend(&place.header());
-        let segment = Segment { open: false, ..Segment::new(id, 0) };
-        Ok(Self { core, place, directory: directory.to_owned(), file, segment, pending })
+impl Writer {
+    pub(crate) fn direct_segment(self) -> Option<SegmentId> {
+        match self {
+            Self::Direct(segment) | Self::DirectAndCheckpoint(segment) => Some(segment),
+            Self::Idle | Self::Checkpoint => None,
+        }
     }
 
-    /// `batch` is in wire form, and comes after the previous one.
-    pub(crate) async fn push(&mut self, batch: &[u8], header: Header<'_>) -> Result<(), Fault> {
-        let at = self.pending.len();
-        self.pending.extend(batch);
-        stored::toggle(self.place.seed(), self.segment.size, &mut self.pending[at..]);
-        let summary = Summary::of(header, header.base_offset() - self.segment.next_offset);
-        self.segment.push(&summary, self.core.config.index_interval_bytes);
-        if self.pending.len() >= PIECE_BYTES.min(self.core.config.write_bytes_max) {
-            self.write(align_down(self.pending.len() as u64) as usize).await?;
-        }
-        Ok(())
+    pub(crate) fn has_checkpoint(self) -> bool {
+        matches!(self, Self::Checkpoint | Self::DirectAndCheckpoint(_))
     }
 
-    async fn write(&mut self, len: usize) -> Result<(), Fault> {
-        let mut rest = Aligned::with_capacity(2 * PIECE_BYTES);
-        rest.extend(self.pending.get(len..).unwrap_or_default());
-        let bytes = std::mem::replace(&mut self.pending, rest).freeze().slice(..len);
-        self.core.io.write_and_sync(&self.file, self.segment.synced, bytes).await?;
-        self.segment.synced += len as u64;
-        Ok(())
+    pub(crate) fn begin_direct(&mut self, segment: SegmentId) {
+        debug_assert_eq!(self.direct_segment(), None, "a log has one direct write at a time");
+        *self = match self {
+            Self::Idle | Self::Direct(_) => Self::Direct(segment),
+            Self::Checkpoint | Self::DirectAndCheckpoint(_) => Self::DirectAndCheckpoint(segment),
+        };
     }
 
-    /// The segment, durable with its index and its name; `None` if it got no batch.
-    pub(crate) async fn finish(
-        mut self,
-        opened_ms: i64,
-        written_ms: i64,
-    ) -> Result<Option<Segment>, Fault> {
-        if self.segment.batch_bytes_max == 0 {
-            return Ok(None);
-        }
-        self.pending.pad();
-        if !self.pending.is_empty() {
-            self.write(self.pending.len()).await?;
-        }
-        let (io, index) = (&self.core.io, &mut self.segment.index);
-        let paged: Vec<_> = index.loose.drain(..index.due(true)).collect();
-        if !paged.is_empty() {
-            index.pages = Index::write_pages(io, self.place, &self.directory, 0, &paged).await?;
-        }
-        io.sync_directory(&self.directory).await?;
-        Ok(Some(Segment { opened_ms, written_ms, synced: self.segment.size, ..self.segment }))
+    pub(crate) fn end_direct(&mut self) {
+        *self = if self.has_checkpoint() { Self::Checkpoint } else { Self::Idle };
+    }
+
+    pub(super) fn begin_checkpoint(&mut self) {
+        *self = self.direct_segment().map_or(Self::Checkpoint, Self::DirectAndCheckpoint);
+    }
+
+    pub(super) fn end_checkpoint(&mut self) {
+        *self = self.direct_segment().map_or(Self::Idle, Self::Direct);
     }
 }

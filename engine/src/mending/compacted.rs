@@ -4,8 +4,8 @@
 //! aborted records that this log has forgotten. Those are taken out of what it sends.
 //!
 //! A source that is more compacted may have dropped a tombstone or a marker from the damaged range,
-//! while this log still has the older records that it ruled out. That source becomes a *guide*: the
-//! values before the range that it has dropped are dropped here first.
+//! while this log still has the older records that the tombstone or marker ruled out. That source
+//! becomes a *reference*: the values before the range that it has dropped are dropped here first.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -14,11 +14,11 @@ use std::ops::Range;
 use flushline_records::Offset;
 use flushline_records::batch::{self, Header, Marker, Record, Records, StandIn};
 
-use super::sources::{Answer, Piece};
-use super::{Mend, MendError, Replicas, Stop};
-use crate::read::{self, STORED_BYTES_MAX, Stretch, Stretches};
-use crate::rules::Rule;
-use crate::{Budget, Error};
+use super::sources::{Answer, Piece, Replicas};
+use super::{Interruption, Mend, MendError};
+use crate::error::Error;
+use crate::read::{Budget, STORED_BYTES_MAX, SalvageReader, Salvaged};
+use crate::rules::without_rule;
 
 /// Two replicas can each need the other's damaged range to compare their logs. After this many
 /// mends that got no further, this log's own records count where the source has lost its own.
@@ -26,39 +26,44 @@ const STALLS_MAX: u32 = 5;
 
 const READ_BYTES: usize = 128 << 10;
 
-pub(super) struct Guide {
+pub(super) struct ReferenceReplica {
     pub(super) source: usize,
     /// How far its log was compacted. A later pass may drop more tombstones.
     clean_end: Offset,
-    /// It guides the offsets before this.
+    /// It is the reference for the offsets before this.
     below: Offset,
-    /// The offsets last asked about, and what it has of them; `None` if it cannot say.
-    known: (Range<Offset>, Option<Held>),
+    /// The offsets that the replica was last asked about.
+    asked: Range<Offset>,
+    /// What the replica has of `asked`; `None` if it cannot say.
+    held: Option<HeldOffsets>,
     pub(super) has_failed: bool,
 }
 
-impl Guide {
+impl ReferenceReplica {
     fn new(source: usize, clean_end: Offset, below: Offset) -> Self {
-        Self { source, clean_end, below, known: Default::default(), has_failed: false }
+        Self { source, clean_end, below, asked: Range::default(), held: None, has_failed: false }
     }
 }
 
-/// The offsets of a guide's records, and the base offsets of its batches.
+/// The offsets of a reference's records, and the base offsets of its batches.
 #[derive(Default)]
-struct Held {
+struct HeldOffsets {
     records: BTreeSet<Offset>,
     batches: BTreeSet<Offset>,
 }
 
-fn each_record(stored: &[u8], mut look: impl FnMut(&Record<'_>)) -> Result<(), Error> {
+fn each_record(stored: &[u8], mut visit: impl FnMut(&Record<'_>)) -> Result<(), Error> {
     for record in Records::new(stored, STORED_BYTES_MAX)?.iter() {
-        look(&record?);
+        visit(&record?);
     }
     Ok(())
 }
 
 /// The batch without the records that fail `stays`; `None` if all stay.
-fn thin(stored: &[u8], stays: impl Fn(&Record<'_>) -> bool) -> Result<Option<Vec<u8>>, Error> {
+fn filter_batch(
+    stored: &[u8],
+    stays: impl Fn(&Record<'_>) -> bool,
+) -> Result<Option<Vec<u8>>, Error> {
     let (header, mut kept, mut count) = (Header::new(stored)?, Vec::new(), 0);
     each_record(stored, |record| {
         if stays(record) {
@@ -70,16 +75,16 @@ fn thin(stored: &[u8], stays: impl Fn(&Record<'_>) -> bool) -> Result<Option<Vec
     Ok((count < header.record_count()).then(|| batch::with_records(stored, codec, &kept, count)))
 }
 
-/// Shows `look` each key and offset in `batches`, but not those of markers and aborted batches.
+/// Shows `visit` each key and offset in `batches`, but not those of markers and aborted batches.
 fn each_key(
     batches: &[u8],
     aborted: &[Offset],
-    mut look: impl FnMut(&[u8], Offset),
+    mut visit: impl FnMut(&[u8], Offset),
 ) -> Result<(), Error> {
     for stored in batch::split(batches) {
         let header = Header::new(stored)?;
         if !header.is_control() && !aborted.contains(&header.base_offset()) {
-            each_record(stored, |record| look(record.key().unwrap_or_default(), record.offset()))?;
+            each_record(stored, |record| visit(record.key().unwrap_or_default(), record.offset()))?;
         }
     }
     Ok(())
@@ -90,10 +95,11 @@ impl<R: Replicas> Mend<'_, R> {
         self.log(|log| self.replicas.is_compacted() || log.state.compacted.clean_end > Offset::ZERO)
     }
 
-    /// Whether to go on although the source lacks a part of its log that the comparison needs.
-    fn does_without(&mut self) -> Result<bool, MendError> {
+    /// Notes that the source lacks a part of its log that the comparison needs, and returns whether
+    /// mends have stalled often enough to go on without that part.
+    fn may_use_own_records(&mut self) -> Result<bool, MendError> {
         self.was_stalled = true;
-        self.log(|log| log.flaws.stalls >= STALLS_MAX)
+        self.log(|log| log.damage.stalls >= STALLS_MAX)
     }
 
     /// The batches to store for `piece`, which lies in a hole that ends at `below`; `None` if the
@@ -103,25 +109,33 @@ impl<R: Replicas> Mend<'_, R> {
         source: usize,
         piece: Piece,
         below: Offset,
-    ) -> Result<Option<Vec<Vec<u8>>>, Stop> {
-        let rules = self.core.config.rules;
+    ) -> Result<Option<Vec<Vec<u8>>>, Interruption> {
         let (end, clean_end) = self.log(|log| (log.state.end, log.state.compacted.clean_end))?;
         let is_within_ours = (piece.offsets.end..=clean_end).contains(&piece.clean_end);
-        if piece.has_gaps && !is_within_ours && rules.keep(Rule::MoreCompactedSource) {
-            let guide = self.guides.iter().find(|guide| guide.source == source);
+        let is_more_compacted = piece.has_gaps && !is_within_ours;
+        without_rule!(MoreCompactedSource => let is_more_compacted = false);
+        if is_more_compacted {
+            let reference = self.references.iter().find(|reference| reference.source == source);
             // The values that replaced the dropped ones have to be here first.
-            if end < piece.clean_end || guide.is_some_and(|guide| guide.has_failed) {
+            if end < piece.clean_end || reference.is_some_and(|reference| reference.has_failed) {
                 return Ok(None);
-            } else if guide.is_none_or(|it| it.clean_end != piece.clean_end || it.below < below) {
+            } else if reference.is_none_or(|it| it.clean_end != piece.clean_end || it.below < below)
+            {
                 let below = self.log(|log| {
                     log.state.segment_from(piece.offsets.start).map_or(below, |it| it.next_offset)
                 })?;
-                return Err(Stop::NeedsGuide(Guide::new(source, piece.clean_end, below)));
+                return Err(Interruption::NeedsReference(ReferenceReplica::new(
+                    source,
+                    piece.clean_end,
+                    below,
+                )));
             }
         }
 
         let compacted_end = self.compacted_end().await?;
-        if piece.offsets.start >= compacted_end || !rules.keep(Rule::LessCompactedSource) {
+        let may_be_less_compacted = piece.offsets.start < compacted_end;
+        without_rule!(LessCompactedSource => let may_be_less_compacted = false);
+        if !may_be_less_compacted {
             return Ok(Some(batch::split(&piece.batches).map(<[u8]>::to_vec).collect()));
         }
         let Some(latest) = self.latest_offsets(source, &piece, compacted_end).await? else {
@@ -138,7 +152,7 @@ impl<R: Replicas> Mend<'_, R> {
                     || record.offset() >= compacted_end
                     || !(is_aborted || is_outdated)
             };
-            let kept = thin(stored, stays)?.unwrap_or_else(|| stored.to_vec());
+            let kept = filter_batch(stored, stays)?.unwrap_or_else(|| stored.to_vec());
             if header.next_offset() > compacted_end || !self.has_outlived_its_marker(&kept).await? {
                 batches.push(kept);
             }
@@ -154,13 +168,14 @@ impl<R: Replicas> Mend<'_, R> {
             return Ok(false);
         }
         each_record(batch, |record| has_value |= record.value().is_some())?;
-        let participant = self
-            .log(|log| log.state.transactions.participants().get(&header.producer_id()).copied())?;
-        Ok(match participant.and_then(|it| it.ended) {
-            _ if has_value || participant.is_some_and(|it| it.open.is_some()) => false,
+        let txn_producer = self.log(|log| {
+            log.state.transactions.txn_producers().get(&header.producer_id()).copied()
+        })?;
+        Ok(match txn_producer.and_then(|it| it.ended) {
+            _ if has_value || txn_producer.is_some_and(|it| it.open.is_some()) => false,
             Some((_, at)) => {
                 let budget = Budget::at_least_one_batch(0);
-                let marker = read::batches(self.core, self.log, at..at + 1, budget).await;
+                let marker = self.mender.reader.batches(self.log, at..at + 1, budget).await;
                 marker.is_ok_and(|bytes| Marker::read(&bytes).is_none())
             }
             None => true,
@@ -180,14 +195,14 @@ impl<R: Replicas> Mend<'_, R> {
             (clean_end, clean_end.max(log.state.start))
         })?;
         while let Some(segment) = self.log(|log| log.state.segment_from(next).cloned())? {
-            let mut stretches = Stretches::of(self.core, self.log, &segment);
+            let mut salvage_reader = SalvageReader::of(&self.mender.reader, self.log, &segment);
             if segment.id.base_offset > next {
                 end = segment.id.base_offset;
             }
-            while let Some(stretch) = stretches.next().await? {
-                let bytes = match stretch {
-                    Stretch::Good(_, bytes) => bytes,
-                    Stretch::Hole(damage) => {
+            while let Some(salvaged) = salvage_reader.next().await? {
+                let bytes = match salvaged {
+                    Salvaged::Good(_, bytes) => bytes,
+                    Salvaged::Hole(damage) => {
                         next = damage.offsets.map_or(next, |offsets| offsets.end);
                         continue;
                     }
@@ -236,7 +251,7 @@ impl<R: Replicas> Mend<'_, R> {
                     later.offsets.end
                 }
                 Answer::GaveUp(end, _) => end,
-                Answer::Lacks(end) if self.does_without()? => {
+                Answer::Lacks(end) if self.may_use_own_records()? => {
                     self.each_own_key(from..end.min(below), &mut note).await?;
                     end
                 }
@@ -249,74 +264,79 @@ impl<R: Replicas> Mend<'_, R> {
     async fn each_own_key(
         &self,
         mut offsets: Range<Offset>,
-        mut look: impl FnMut(&[u8], Offset),
+        mut visit: impl FnMut(&[u8], Offset),
     ) -> Result<(), MendError> {
         while !offsets.is_empty() {
             let budget = Budget::at_least_one_batch(READ_BYTES);
-            offsets.start = match read::batches(self.core, self.log, offsets.clone(), budget).await
-            {
-                Ok(bytes) => {
-                    each_key(&bytes, &[], &mut look)?;
-                    let last = batch::split(&bytes).flat_map(Header::new).last();
-                    last.map_or(offsets.end, Header::next_offset)
-                }
-                Err(Error::Damaged(damage)) => {
-                    damage.offsets.as_ref().map_or(offsets.end, |it| it.end.max(offsets.start + 1))
-                }
-                Err(error) => return Err(error.into()),
-            };
+            offsets.start =
+                match self.mender.reader.batches(self.log, offsets.clone(), budget).await {
+                    Ok(bytes) => {
+                        each_key(&bytes, &[], &mut visit)?;
+                        let last = batch::split(&bytes).flat_map(Header::new).last();
+                        last.map_or(offsets.end, Header::next_offset)
+                    }
+                    Err(Error::Damaged(damage)) => damage
+                        .offsets
+                        .as_ref()
+                        .map_or(offsets.end, |it| it.end.max(offsets.start + 1)),
+                    Err(error) => return Err(error.into()),
+                };
         }
         Ok(())
     }
 
-    pub(super) fn reject_guide(&mut self, source: usize) {
-        for guide in self.guides.iter_mut().filter(|guide| guide.source == source) {
-            guide.has_failed = true;
+    pub(super) fn reject_reference(&mut self, source: usize) {
+        for reference in self.references.iter_mut().filter(|reference| reference.source == source) {
+            reference.has_failed = true;
         }
     }
 
-    /// One of this log's own batches, without the values that a guide has dropped. A transaction's
-    /// batch goes altogether if the guide's has, since its marker may have gone too.
-    pub(super) async fn follow_guides<'b>(
+    /// One of this log's own batches, without the values that a reference has dropped. A
+    /// transactional batch is dropped whole if the reference has dropped it, since its marker may
+    /// have gone too.
+    pub(super) async fn drop_as_references_did<'b>(
         &mut self,
         stored: &'b [u8],
-    ) -> Result<Option<Cow<'b, [u8]>>, Stop> {
+    ) -> Result<Option<Cow<'b, [u8]>>, Interruption> {
         let (header, mut kept) = (Header::new(stored).map_err(Error::from)?, Cow::from(stored));
-        if self.guides.is_empty() || header.is_control() {
+        if self.references.is_empty() || header.is_control() {
             return Ok(Some(kept));
         }
         let from = header.base_offset().max(self.log(|log| log.state.start)?);
-        for at in 0..self.guides.len() {
-            let guide = &self.guides[at];
-            if guide.has_failed || from >= guide.below.min(header.next_offset()) {
+        for at in 0..self.references.len() {
+            let reference = &self.references[at];
+            if reference.has_failed || from >= reference.below.min(header.next_offset()) {
                 continue;
-            } else if !guide.known.0.contains(&from) {
-                self.guides[at].known = self.consult(at, from).await?;
+            } else if !reference.asked.contains(&from) {
+                (self.references[at].asked, self.references[at].held) =
+                    self.ask_reference(at, from).await?;
             }
-            let (offsets, Some(held)) = &self.guides[at].known else { continue };
+            let ReferenceReplica { asked, held: Some(held), .. } = &self.references[at] else {
+                continue;
+            };
             if header.is_transactional() && !held.batches.contains(&header.base_offset()) {
                 return Ok(None);
             }
             let stays = |record: &Record<'_>| {
                 let offset = record.offset();
                 record.value().is_none()
-                    || !offsets.contains(&offset)
+                    || !asked.contains(&offset)
                     || held.records.contains(&offset)
             };
-            kept = thin(&kept, stays)?.map_or(kept, Cow::from);
+            kept = filter_batch(&kept, stays)?.map_or(kept, Cow::from);
         }
         Ok(Some(kept))
     }
 
-    async fn consult(
+    async fn ask_reference(
         &mut self,
         at: usize,
         from: Offset,
-    ) -> Result<(Range<Offset>, Option<Held>), Stop> {
-        let Guide { source, clean_end, below, .. } = self.guides[at];
+    ) -> Result<(Range<Offset>, Option<HeldOffsets>), Interruption> {
+        let ReferenceReplica { source, clean_end, below, .. } = self.references[at];
         match self.ask(source, from..below).await? {
             Answer::Has(piece) if piece.clean_end == clean_end => {
-                let mut held = Held::default();
+                let mut held = HeldOffsets::default();
                 for stored in batch::split(&piece.batches) {
                     held.batches.extend(Header::new(stored).map(Header::base_offset));
                     each_record(stored, |record| _ = held.records.insert(record.offset()))?;
@@ -324,8 +344,8 @@ impl<R: Replicas> Mend<'_, R> {
                 Ok((piece.offsets, Some(held)))
             }
             Answer::GaveUp(end, _) => Ok((from..end, None)),
-            Answer::Lacks(end) if self.does_without()? => Ok((from..end, None)),
-            _ => Err(Stop::BadGuide(source)),
+            Answer::Lacks(end) if self.may_use_own_records()? => Ok((from..end, None)),
+            _ => Err(Interruption::BadReference(source)),
         }
     }
 }

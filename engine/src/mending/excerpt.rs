@@ -10,10 +10,11 @@ use flushline_records::batch::{self, Header};
 use flushline_records::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
+use super::Mender;
+use crate::error::Error;
 use crate::log::{LogId, LogState};
-use crate::rules::Rule;
-use crate::store::Core;
-use crate::{Budget, Error, read};
+use crate::read::Budget;
+use crate::rules::without_rule;
 
 const EXCERPT_BYTES: usize = 1 << 20;
 const EPOCHS_MAX: usize = 64;
@@ -39,6 +40,7 @@ impl Wanted {
 
     /// The offset up to which `log` is known to have the asker's records.
     fn same_until(&self, log: &LogState) -> Offset {
+        without_rule!(SameHistory => return log.end);
         let shared_end = |(epoch, offsets): &(Option<LeaderEpoch>, Range<Offset>)| {
             let own_end = epoch.and_then(|epoch| log.epochs.end_of(epoch, log.end));
             let end = own_end.map_or(log.end, |(_, end)| end).min(log.end).min(offsets.end);
@@ -84,41 +86,41 @@ impl Excerpt {
     }
 }
 
-pub(crate) async fn excerpt(core: &Core, id: LogId, wanted: &Wanted) -> Result<Excerpt, Error> {
-    let from = wanted.offsets.start;
-    let view = |log: &LogState| {
-        let is_checked = core.config.rules.keep(Rule::SameHistory);
-        let same_until = if is_checked { wanted.same_until(log) } else { log.end };
-        (log.start, same_until.min(wanted.offsets.end), log.compacted.clean_end)
-    };
-    let (start, end, clean_end) = view(&core.state.borrow_mut().live(id)?.state);
-    if from >= end {
-        return Ok(Excerpt::nothing());
-    } else if from < start {
-        return Ok(Excerpt::lacking(start));
-    }
-    let budget = Budget::at_least_one_batch(EXCERPT_BYTES.min(core.config.write_bytes_max));
-    let bytes = match read::batches(core, id, from..Offset::MAX, budget).await {
-        Err(Error::Damaged(damage)) => {
-            return Ok(Excerpt::lacking(damage.offsets.as_ref().map_or(end, |it| it.end)));
+impl Mender {
+    pub(crate) async fn excerpt(&self, id: LogId, wanted: &Wanted) -> Result<Excerpt, Error> {
+        let from = wanted.offsets.start;
+        let view = |log: &LogState| {
+            let same_until = wanted.same_until(log);
+            (log.start, same_until.min(wanted.offsets.end), log.compacted.clean_end)
+        };
+        let (start, end, clean_end) = view(&self.logs.live(id)?.state);
+        if from >= end {
+            return Ok(Excerpt::nothing());
+        } else if from < start {
+            return Ok(Excerpt::lacking(start));
         }
-        read => read?,
-    };
-    let mut state = core.state.borrow_mut();
-    let log = &state.live(id)?.state;
-    let (start_now, end_now, clean_end_now) = view(log);
-    if from < start_now || end_now < end || clean_end_now != clean_end {
-        return Err(Error::Io("the log was cut or compacted during the read".into()));
-    }
-    let (mut len, mut through, mut aborted) = (0, end, Vec::new());
-    for header in batch::split(&bytes).flat_map(Header::new) {
-        through = header.next_offset().min(end);
-        if header.base_offset() >= end {
-            break;
-        } else if !header.is_control() && log.transactions.aborted_from(header).is_some() {
-            aborted.push(header.base_offset());
+        let budget = Budget::at_least_one_batch(EXCERPT_BYTES.min(self.env.config.write_bytes_max));
+        let bytes = match self.reader.batches(id, from..Offset::MAX, budget).await {
+            Err(Error::Damaged(damage)) => {
+                return Ok(Excerpt::lacking(damage.offsets.as_ref().map_or(end, |it| it.end)));
+            }
+            read => read?,
+        };
+        let log = &self.logs.live(id)?.state;
+        let (start_now, end_now, clean_end_now) = view(log);
+        if from < start_now || end_now < end || clean_end_now != clean_end {
+            return Err(Error::Io("the log was cut or compacted during the read".into()));
         }
-        len += header.size();
+        let (mut len, mut through, mut aborted) = (0, end, Vec::new());
+        for header in batch::split(&bytes).flat_map(Header::new) {
+            through = header.next_offset().min(end);
+            if header.base_offset() >= end {
+                break;
+            } else if !header.is_control() && log.transactions.aborted_from(header).is_some() {
+                aborted.push(header.base_offset());
+            }
+            len += header.size();
+        }
+        Ok(Excerpt { through, is_held: true, clean_end, aborted, batches: bytes.slice(..len) })
     }
-    Ok(Excerpt { through, is_held: true, clean_end, aborted, batches: bytes.slice(..len) })
 }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use flushline_records::Offset;
 use flushline_records::batch::{self, Header, Marker, StandIn};
 
-use super::{Excerpt, Mend, MendError, Wanted};
+use super::excerpt::{Excerpt, Wanted};
+use super::{Mend, MendError};
 
 /// All other replicas of one partition, numbered from 0.
 pub trait Replicas {
@@ -15,18 +16,18 @@ pub trait Replicas {
     /// Whether the topic is compacted, so that a replica may have dropped records for good reason.
     fn is_compacted(&self) -> bool;
 
-    /// What [`crate::Store::excerpt`] gives on that replica; `None` if it does not answer.
-    fn ask(&self, replica: usize, wanted: Wanted) -> impl Future<Output = Option<Excerpt>>;
+    /// What `Store::excerpt` gives on that replica; `None` if it does not answer.
+    fn ask(&self, replica: usize, wanted: Wanted) -> impl Future<Replacement = Option<Excerpt>>;
 }
 
 /// What a replica says of the first offsets of a range.
 pub(super) enum Answer {
     Has(Piece),
-    /// Up to this offset.
+    /// It lacks the records up to this offset.
     Lacks(Offset),
     /// It has given them up, up to this offset, and may have put a marker in their place.
     GaveUp(Offset, Option<Marker>),
-    Silent,
+    NoAnswer,
 }
 
 /// All that a replica has in `offsets`.
@@ -45,22 +46,22 @@ impl<R: Replicas> Mend<'_, R> {
         source: usize,
         offsets: Range<Offset>,
     ) -> Result<Answer, MendError> {
-        if self.silent.contains(&source) {
-            return Ok(Answer::Silent);
+        if self.unresponsive.contains(&source) {
+            return Ok(Answer::NoAnswer);
         }
         let wanted = self.log(|log| Wanted::new(&log.state, offsets.clone()))?;
         let (excerpt, is_compacted) =
             (self.replicas.ask(source, wanted).await, self.is_compacted()?);
-        let answer = excerpt.and_then(|excerpt| judge(excerpt, offsets, is_compacted));
+        let answer = excerpt.and_then(|excerpt| validate(excerpt, offsets, is_compacted));
         if answer.is_none() {
-            self.silent.push(source);
+            self.unresponsive.push(source);
         }
-        Ok(answer.unwrap_or(Answer::Silent))
+        Ok(answer.unwrap_or(Answer::NoAnswer))
     }
 }
 
 /// `None` if the excerpt is garbled. Any other answer covers at least one offset.
-fn judge(excerpt: Excerpt, wanted: Range<Offset>, is_compacted: bool) -> Option<Answer> {
+fn validate(excerpt: Excerpt, wanted: Range<Offset>, is_compacted: bool) -> Option<Answer> {
     let Excerpt { through, is_held, clean_end, aborted, batches } = excerpt;
     let (from, mut through) = (wanted.start, through.min(wanted.end));
     if !is_held {

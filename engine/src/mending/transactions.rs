@@ -6,28 +6,30 @@
 use flushline_records::Offset;
 use flushline_records::batch::Batch;
 
-use super::{Mend, MendError, Replicas};
+use super::sources::Replicas;
+use super::{Mend, MendError};
+use crate::error::Error;
 use crate::log::{Sequence, Transactions};
-use crate::{Budget, Error, read};
+use crate::read::Budget;
 
 const READ_BYTES: usize = 256 << 10;
 
 impl<R: Replicas> Mend<'_, R> {
     pub(super) async fn rebuild_transactions(&self) -> Result<(), MendError> {
-        let (core, mut rebuilt, mut from) = (self.core, Transactions::default(), Offset::ZERO);
+        let (mender, mut rebuilt, mut from) = (self.mender, Transactions::default(), Offset::ZERO);
         loop {
             let offsets = self.log(|log| from.max(log.state.start)..log.state.end)?;
             if offsets.is_empty() {
                 break;
             }
             let budget = Budget::at_least_one_batch(READ_BYTES);
-            let mut bytes = read::batches(core, self.log, offsets.clone(), budget).await?;
+            let mut bytes = mender.reader.batches(self.log, offsets.clone(), budget).await?;
             from = offsets.end;
             while !bytes.is_empty() {
                 let batch = Batch::take_stored(&mut bytes).map_err(Error::from)?;
                 let header = batch.header();
                 if let Some(sequence) = Sequence::of(&batch).filter(|_| header.is_transactional()) {
-                    rebuilt.record(sequence, header.base_offset(), core.clock.wall_ms());
+                    rebuilt.record(sequence, header.base_offset(), mender.env.clock.wall_ms());
                 }
                 from = header.next_offset();
             }
@@ -37,11 +39,9 @@ impl<R: Replicas> Mend<'_, R> {
             log.state.partition
         })?;
         // Until this checkpoint, a crash only has it done again.
-        let state = &mut *core.state.borrow_mut();
-        state.checkpoints.wanted = true;
-        state.changes.note(partition);
-        core.announce(state);
-        core.wake.commit.notify_one();
+        mender.logs.note_changed(partition);
+        mender.logs.announce();
+        mender.schedule.request();
         Ok(())
     }
 }

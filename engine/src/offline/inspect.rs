@@ -4,12 +4,11 @@ use std::io::Write;
 
 use flushline_records::batch::{self, Header};
 
-use super::{Offline, ToolError, survey};
-use crate::log::{Change, LogState};
-use crate::read::{Stretch, Stretches};
-use crate::recovery::Reading;
-use crate::store::Core;
-use crate::{Error, OpenError};
+use super::{Offline, ToolError, logs_by_name};
+use crate::error::{Error, OpenError};
+use crate::log::{Change, LogState, LogTable};
+use crate::read::{Reader, SalvageReader, Salvaged};
+use crate::recovery::Recovered;
 
 /// What [`Offline::inspect`] lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,35 +48,40 @@ impl Offline {
         writeln!(out, "{}", view.heading())?;
         let mut found = false;
         for number in 0..self.layout.config.cores {
-            let (core, reading) = self.read_core(number).await?.map_err(OpenError::Damaged)?;
-            for log in survey::logs(&core).filter(|log| only.is_none_or(|name| name == log.name()))
+            let (parts, recovered) = self.read_core(number).await?.map_err(OpenError::Damaged)?;
+            for log in
+                logs_by_name(&parts.logs).filter(|log| only.is_none_or(|name| name == log.name()))
             {
                 found = true;
                 match view {
-                    View::Partitions => partition(&core, &log, out)?,
+                    View::Partitions => partition(number, &log, out)?,
                     View::Segments => segments(&log, out)?,
-                    View::Batches => batches(&core, &log, out).await?,
+                    View::Batches => batches(&parts.reader, &log, out).await?,
                     View::Journal => {}
                 }
             }
             if view == View::Journal {
-                journal(&core, &reading, only, out)?;
+                journal(number, &parts.logs, &recovered, only, out)?;
             }
-            reading.lost.iter().try_for_each(|damage| writeln!(out, "# {damage}"))?;
+            for damage in &recovered.lost {
+                writeln!(out, "# {damage}")?;
+            }
         }
-        only.filter(|_| !found)
-            .map_or(Ok(()), |name| Err(ToolError::NoSuchPartition(name.to_owned())))
+        match only {
+            Some(name) if !found => Err(ToolError::NoSuchPartition(name.to_owned())),
+            _ => Ok(()),
+        }
     }
 }
 
-fn partition(core: &Core, log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
+fn partition(core_number: usize, log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
     let LogState { start, end, .. } = log;
     let (epoch, segments) = (log.epochs.current(), log.segments.len());
     writeln!(
         out,
         "{}\t{}\t{start}\t{end}\t{epoch}\t{segments}\t{}\t{}",
         log.name(),
-        core.files.core,
+        core_number,
         log.size(),
         log.directory()
     )
@@ -96,14 +100,15 @@ fn segments(log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
     })
 }
 
-async fn batches(core: &Core, log: &LogState, out: &mut dyn Write) -> Result<(), ToolError> {
+async fn batches(reader: &Reader, log: &LogState, out: &mut dyn Write) -> Result<(), ToolError> {
     let name = log.name();
     for segment in &log.segments {
-        let (mut stretches, stem) = (Stretches::of(core, log.id, segment), segment.id.stem());
-        while let Some(stretch) = stretches.next().await? {
-            let (mut position, bytes) = match stretch {
-                Stretch::Good(position, bytes) => (position, bytes),
-                Stretch::Hole(damage) => {
+        let (mut salvage_reader, stem) =
+            (SalvageReader::of(reader, log.id, segment), segment.id.stem());
+        while let Some(salvaged) = salvage_reader.next().await? {
+            let (mut position, bytes) = match salvaged {
+                Salvaged::Good(position, bytes) => (position, bytes),
+                Salvaged::Hole(damage) => {
                     writeln!(out, "# {damage}")?;
                     continue;
                 }
@@ -137,24 +142,21 @@ async fn batches(core: &Core, log: &LogState, out: &mut dyn Write) -> Result<(),
 }
 
 fn journal(
-    core: &Core,
-    reading: &Reading,
+    core_number: usize,
+    table: &LogTable,
+    recovered: &Recovered,
     only: Option<&str>,
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
-    let state = core.state.borrow();
-    for round in &reading.rounds {
-        let lead = format!(
-            "{}\t{}\t{}\t{:?}",
-            core.files.core, round.sequence, round.position, round.verdict
-        );
+    for round in &recovered.rounds {
+        let lead =
+            format!("{}\t{}\t{}\t{:?}", core_number, round.sequence, round.position, round.verdict);
         if round.table.entries.is_empty() && only.is_none() {
             writeln!(out, "{lead}\t-\t-")?;
         }
         for entry in &round.table.entries {
-            let name = state
-                .logs
-                .get(&entry.log)
+            let name = table
+                .get(entry.log)
                 .map_or_else(|| format!("{:016x}", entry.log.0), |log| log.state.name());
             if only.is_none_or(|only| only == name) {
                 writeln!(out, "{lead}\t{name}\t{}", describe(&entry.change))?;
@@ -168,8 +170,9 @@ fn describe(change: &Change) -> String {
     match change {
         Change::Create { .. } => "create".into(),
         Change::Delete => "delete".into(),
-        Change::Append(append) | Change::Run(append, _) => {
-            let kind = if matches!(change, Change::Run(..)) { "direct run" } else { "append" };
+        Change::Append(append) | Change::DirectWrite(append, _) => {
+            let kind =
+                if matches!(change, Change::DirectWrite(..)) { "direct run" } else { "append" };
             let (batches, bytes) = (append.batches.len(), append.end() - append.position);
             format!(
                 "{kind} of {batches} batches from offset {}, {bytes} bytes at {}",

@@ -6,8 +6,8 @@
 mod inspect;
 mod owners;
 mod repair;
-mod survey;
 mod transactions;
+mod verify;
 
 use std::io::Write;
 use std::rc::Rc;
@@ -15,11 +15,16 @@ use std::rc::Rc;
 pub use inspect::View;
 pub use owners::KeyOwner;
 
+use crate::clock::Clock;
+use crate::config::Config;
 use crate::disk::{Disk, Io};
-use crate::names::{DOCUMENTS, MANIFEST};
-use crate::recovery::{self, Reading};
-use crate::store::Core;
-use crate::{Clock, Config, Damage, Layout, OpenError, format};
+use crate::error::{Damage, Error, OpenError};
+use crate::format;
+use crate::layout::Layout;
+use crate::log::{LogState, LogTable};
+use crate::parts::Parts;
+use crate::paths::{DOCUMENTS, MANIFEST};
+use crate::recovery::Recovered;
 
 /// A data directory, opened for the tools.
 pub struct Offline {
@@ -30,7 +35,7 @@ pub struct Offline {
     key_owner: KeyOwner,
 }
 
-/// What a check or a repair came to.
+/// The result of a check or a repair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Findings {
     damaged: usize,
@@ -56,7 +61,7 @@ pub enum ToolError {
     #[error(transparent)]
     Open(#[from] OpenError),
     #[error(transparent)]
-    Read(#[from] crate::Error),
+    Read(#[from] Error),
     #[error("cannot print")]
     Output(#[from] std::io::Error),
     #[error("no partition is named {0}; `flushline inspect DIR` lists them")]
@@ -80,77 +85,36 @@ impl Offline {
         config: Config,
         seed: u64,
     ) -> Result<Self, OpenError> {
-        let io = Io::new(disk, config.rules);
+        let io = Io::new(disk);
         let missing =
             || OpenError::Damaged(Damage::new(io.disk.locate(MANIFEST), 0, "the file is missing"));
         let (layout, _) = Layout::load(&io, config).await?.ok_or_else(missing)?;
         Ok(Self { io, clock, layout, seed, key_owner: |_, _| None })
     }
 
-    /// Has a repair name those whose records it takes from an internal topic.
+    /// Has a repair report whose records it takes from an internal topic, such as which groups'.
     #[must_use]
     pub fn naming_key_owners(self, key_owner: KeyOwner) -> Self {
         Self { key_owner, ..self }
     }
 
-    /// What [`crate::Store::save`] last wrote as `name`, if that can still be read.
+    /// What `Store::save` last wrote as `name`, if that can still be read.
     pub async fn document(&self, name: &str) -> Option<Vec<u8>> {
         Some(format::document(u32::MAX).load(&self.io, name).await.ok()??.body.into())
     }
 
     /// One core's logs as recovery finds them; the damage, if they cannot be known at all.
-    async fn read_core(&self, number: usize) -> Result<Result<(Core, Reading), Damage>, OpenError> {
-        let core =
-            self.layout.core(Rc::clone(&self.io.disk), Rc::clone(&self.clock), number, self.seed);
-        match recovery::read(&core).await {
-            Ok(reading) => Ok(Ok((core, reading))),
+    async fn read_core(
+        &self,
+        number: usize,
+    ) -> Result<Result<(Parts, Recovered), Damage>, OpenError> {
+        let parts =
+            self.layout.parts(Rc::clone(&self.io.disk), Rc::clone(&self.clock), number, self.seed);
+        match parts.recovery.read().await {
+            Ok(recovered) => Ok(Ok((parts, recovered))),
             Err(OpenError::Damaged(damage)) => Ok(Err(damage)),
             Err(error) => Err(error),
         }
-    }
-
-    /// Checks every checksum, and prints a line for each damaged place.
-    ///
-    /// # Errors
-    /// If a file cannot be read, or has a newer format.
-    pub async fn verify(&self, out: &mut dyn Write) -> Result<Findings, ToolError> {
-        let mut findings = self.check_documents(false, out).await?;
-        let (mut logs, mut batches, mut bytes) = (0, 0, 0);
-        for number in 0..self.layout.config.cores {
-            let (core, reading) = match self.read_core(number).await? {
-                Ok(read) => read,
-                Err(damage) => {
-                    findings.hopeless(&damage, out)?;
-                    continue;
-                }
-            };
-            for torn in &reading.torn {
-                writeln!(out, "torn tail, never synced, which the next start cuts: {torn}")?;
-            }
-            reading
-                .lost
-                .iter()
-                .chain(&reading.damage)
-                .try_for_each(|damage| findings.note(damage, out))?;
-            for log in survey::logs(&core) {
-                logs += 1;
-                for segment in &log.segments {
-                    let survey = survey::check(&core, &log, segment, |_, _| ()).await?;
-                    (batches, bytes) = (batches + survey.batches, bytes + segment.size);
-                    survey
-                        .holes
-                        .iter()
-                        .chain(&survey.harmless)
-                        .try_for_each(|damage| findings.note(damage, out))?;
-                }
-            }
-        }
-        writeln!(
-            out,
-            "checked {batches} batches, {bytes} bytes, in {logs} partitions: {} damaged places",
-            findings.damaged
-        )?;
-        Ok(findings)
     }
 
     /// Checks the files that are kept in two copies, and rewrites a bad copy if `mend` is set.
@@ -164,13 +128,13 @@ impl Offline {
         for (path, format) in [(MANIFEST, format::MANIFEST)].into_iter().chain(documents) {
             match format.load(&self.io, path).await {
                 Ok(Some(loaded @ format::Loaded { damage: Some(_), .. })) => {
-                    loaded.damage.iter().try_for_each(|damage| findings.note(damage, out))?;
+                    findings.note_all(&loaded.damage, out)?;
                     if mend {
                         format.mend(&self.io, path, &loaded).await;
                     }
                 }
                 Ok(_) => {}
-                Err(OpenError::Damaged(damage)) => findings.hopeless(&damage, out)?,
+                Err(OpenError::Damaged(damage)) => findings.note_beyond_repair(&damage, out)?,
                 Err(error) => return Err(error.into()),
             }
         }
@@ -184,14 +148,25 @@ impl Findings {
         writeln!(out, "{damage}")
     }
 
-    fn hopeless(&mut self, damage: &Damage, out: &mut dyn Write) -> std::io::Result<()> {
+    fn note_all<'a>(
+        &mut self,
+        damage: impl IntoIterator<Item = &'a Damage>,
+        out: &mut dyn Write,
+    ) -> std::io::Result<()> {
+        damage.into_iter().try_for_each(|damage| self.note(damage, out))
+    }
+
+    fn note_beyond_repair(&mut self, damage: &Damage, out: &mut dyn Write) -> std::io::Result<()> {
         self.beyond_repair += 1;
         self.note(damage, out)?;
         writeln!(out, "  nothing here can rebuild that file")
     }
 }
 
-/// The first `len` bytes of a file; none if it is missing.
-async fn head(io: &Io, path: &str, len: u64) -> Result<bytes::Bytes, OpenError> {
-    io.head(path, len).await.map_err(|fault| OpenError::at(io, path, fault))
+/// A store's logs, by name. They are copies, so that the table is free while they are read.
+fn logs_by_name(table: &LogTable) -> impl Iterator<Item = LogState> {
+    let name = |log: &LogState| (log.topic.clone(), log.partition.index(), log.id);
+    let mut names = Vec::from_iter(table.all().values().map(|log| name(&log.state)));
+    names.sort();
+    names.into_iter().filter_map(|(_, _, id)| Some(table.get(id)?.state.clone()))
 }

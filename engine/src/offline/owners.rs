@@ -18,19 +18,20 @@ const KEYS_MAX: usize = 1 << 20;
 pub(super) struct Owners<'a> {
     topic: &'a str,
     owner_of: KeyOwner,
-    /// The keys since the last hole, with their owners, and those that have no record since.
-    sound: BTreeMap<Vec<u8>, String>,
+    /// Keys with their owners. `intact` has the keys seen since the last hole. `at_risk` has those
+    /// seen before or in a hole, with no later record.
+    intact: BTreeMap<Vec<u8>, String>,
     at_risk: BTreeMap<Vec<u8>, String>,
 }
 
 impl<'a> Owners<'a> {
     /// `None` for a topic that is not the broker's own.
     pub(super) fn new(topic: &'a str, owner_of: KeyOwner) -> Option<Self> {
-        let (sound, at_risk) = Default::default();
-        topic.starts_with("__").then_some(Self { topic, owner_of, sound, at_risk })
+        let (intact, at_risk) = Default::default();
+        topic.starts_with("__").then_some(Self { topic, owner_of, intact, at_risk })
     }
 
-    pub(super) fn pass_batch(&mut self, stored: &[u8], header: Header<'_>) {
+    pub(super) fn visit_batch(&mut self, stored: &[u8], header: Header<'_>) {
         let Ok(records) = Records::new(stored, STORED_BYTES_MAX) else { return };
         for key in records.iter().flatten().filter_map(|record| record.key()) {
             // A transaction's record may yet be aborted, and the key's earlier one count.
@@ -43,7 +44,7 @@ impl<'a> Owners<'a> {
 
     /// `damaged` is what is left of the hole's bytes. A record has its key's length, as a zigzag
     /// varint, just before the key.
-    pub(super) fn pass_hole(&mut self, damaged: &[u8]) {
+    pub(super) fn visit_hole(&mut self, damaged: &[u8]) {
         for at in 0..damaged.len() {
             let (len, rest) = match &damaged[at..] {
                 [low @ ..0x80, rest @ ..] => (usize::from(*low), rest),
@@ -56,15 +57,15 @@ impl<'a> Owners<'a> {
                 self.note(key);
             }
         }
-        self.at_risk.append(&mut self.sound);
+        self.at_risk.append(&mut self.intact);
     }
 
     fn note(&mut self, key: &[u8]) {
-        if self.sound.len() + self.at_risk.len() < KEYS_MAX
-            && !self.sound.contains_key(key)
+        if self.intact.len() + self.at_risk.len() < KEYS_MAX
+            && !self.intact.contains_key(key)
             && let Some(owner) = (self.owner_of)(self.topic, key)
         {
-            self.sound.insert(key.to_vec(), owner);
+            self.intact.insert(key.to_vec(), owner);
         }
     }
 

@@ -9,21 +9,22 @@ use std::ops::Range;
 
 use flushline_records::Offset;
 use flushline_records::batch::{self, Header, StandIn};
-use rand::Rng;
 
 use super::owners::Owners;
-use super::transactions::Outcomes;
-use super::{Findings, Offline, ToolError, survey};
-use crate::commit::checkpoint::Ending;
-use crate::disk::{Access, Fault, Io, Op};
-use crate::log::{Epochs, LogState, Segment, SegmentId, SegmentWriter};
+use super::transactions::TxnOutcomes;
+use super::{Findings, Offline, ToolError, logs_by_name, verify};
+use crate::checkpoint::Ending;
+use crate::disk::{Access, Aligned, Fault, Io, Op};
+use crate::error::Error;
+use crate::journal;
+use crate::log::{LeaderEpochs, LogState, LogTable, Segment, SegmentId};
 use crate::mending::stand_ins;
-use crate::names::LOGS;
-use crate::read::{Stretch, Stretches};
-use crate::recovery::{self, Reading, layout};
-use crate::rules::Rule;
-use crate::store::Core;
-use crate::{Error, OpenError};
+use crate::parts::Parts;
+use crate::paths::LOGS;
+use crate::read::{SalvageReader, Salvaged};
+use crate::recovery::Recovered;
+use crate::rules::without_rule;
+use crate::segments::SegmentWriter;
 
 const DAMAGED: &str = "damaged";
 const COPY_STEP_BYTES: u64 = 4 << 20;
@@ -37,13 +38,13 @@ impl Offline {
         let mut findings = self.check_documents(apply, out).await?;
         for number in 0..self.layout.config.cores {
             match self.read_core(number).await? {
-                Ok((core, reading)) => {
+                Ok((parts, recovered)) => {
                     let findings = &mut findings;
-                    Repair { offline: self, core: &core, reading, apply, findings, out }
+                    Repair { offline: self, parts: &parts, recovered, apply, findings, out }
                         .run()
                         .await?
                 }
-                Err(damage) => findings.hopeless(&damage, out)?,
+                Err(damage) => findings.note_beyond_repair(&damage, out)?,
             }
         }
         Ok(findings)
@@ -53,8 +54,8 @@ impl Offline {
 /// The repair of one core.
 struct Repair<'a> {
     offline: &'a Offline,
-    core: &'a Core,
-    reading: Reading,
+    parts: &'a Parts,
+    recovered: Recovered,
     apply: bool,
     findings: &'a mut Findings,
     out: &'a mut dyn Write,
@@ -62,31 +63,35 @@ struct Repair<'a> {
 
 impl Repair<'_> {
     async fn run(mut self) -> Result<(), ToolError> {
-        let (core, io, before) = (self.core, &self.core.io, self.findings.damaged);
-        for damage in self.reading.lost.iter().chain(&self.reading.damage) {
+        let (parts, io, before) = (self.parts, &self.parts.env.io, self.findings.damaged);
+        for damage in self.recovered.lost.iter().chain(&self.recovered.damage) {
             self.findings.note(damage, self.out)?;
         }
         if self.apply && self.findings.damaged > before {
-            set_aside(io, &core.files.journal(), self.out).await?;
+            set_aside(io, &parts.env.files.journal(), self.out).await?;
         }
-        let mut is_lossy = !self.reading.lost.is_empty();
-        for log in survey::logs(core) {
+        let mut is_lossy = !self.recovered.lost.is_empty();
+        for log in logs_by_name(&parts.logs) {
             is_lossy |= self.repair_log(&log).await?;
         }
         if self.apply && self.findings.damaged > before {
-            let clean = core.state.borrow().stopped_cleanly && !is_lossy;
-            recovery::settle(core, Some(if clean { Ending::Clean } else { Ending::Lossy })).await?;
-            let path = core.files.journal();
-            layout::write_journal(io, &path, core.config.journal_bytes)
+            let clean = parts.recovery.stopped_cleanly() && !is_lossy;
+            parts
+                .recovery
+                .write_back(Some(if clean { Ending::Clean } else { Ending::Lossy }))
+                .await?;
+            let path = parts.env.files.journal();
+            journal::file::create(io, &path, parts.env.config.journal_bytes)
                 .await
-                .map_err(|fault| OpenError::at(io, &path, fault))?;
+                .map_err(|fault| io.open_error(&path, fault))?;
         }
         Ok(())
     }
 
     /// Returns whether the log loses records, or may have.
     async fn repair_log(&mut self, log: &LogState) -> Result<bool, ToolError> {
-        let (core, name, has_lost_round) = (self.core, log.name(), !self.reading.lost.is_empty());
+        let (parts, name, has_lost_round) =
+            (self.parts, log.name(), !self.recovered.lost.is_empty());
         if has_lost_round {
             let end = log.end;
             writeln!(
@@ -94,18 +99,20 @@ impl Repair<'_> {
                 "  {name} is known up to offset {end}; any later record of it is lost"
             )?;
         }
-        let mut outcomes = Outcomes::new(&log.transactions, has_lost_round);
+        let mut outcomes = TxnOutcomes::new(&log.transactions, has_lost_round);
         let mut owners = Owners::new(&log.topic, self.offline.key_owner);
         let (mut damaged, mut has_holes) = (Vec::new(), false);
         let (mut epochs, mut known_end) = (log.epochs.clone(), log.start);
         for segment in &log.segments {
             let skipped = self.skipped_before(log, segment);
             if let Some(offsets) = skipped.clone() {
-                outcomes.pass_hole(offsets);
-                owners.iter_mut().for_each(|owners| owners.pass_hole(&[]));
+                outcomes.visit_hole(offsets);
+                if let Some(owners) = &mut owners {
+                    owners.visit_hole(&[]);
+                }
             }
-            let look = |stretch: &Stretch, damaged: &[u8]| match stretch {
-                Stretch::Good(_, bytes) => {
+            let visit = |salvaged: &Salvaged, damaged: &[u8]| match salvaged {
+                Salvaged::Good(_, bytes) => {
                     for stored in batch::split(bytes) {
                         let Ok(header) = Header::new(stored) else { continue };
                         let is_known = header.record_count() > 0 && StandIn::of(header).is_none();
@@ -113,18 +120,22 @@ impl Repair<'_> {
                             restore_epoch(&mut epochs, known_end, header);
                             known_end = header.next_offset();
                         }
-                        outcomes.pass_batch(header);
-                        owners.iter_mut().for_each(|owners| owners.pass_batch(stored, header));
+                        outcomes.visit_batch(header);
+                        if let Some(owners) = &mut owners {
+                            owners.visit_batch(stored, header);
+                        }
                     }
                 }
-                Stretch::Hole(damage) => {
-                    outcomes.pass_hole(damage.offsets.clone().unwrap_or_default());
-                    owners.iter_mut().for_each(|owners| owners.pass_hole(damaged));
+                Salvaged::Hole(damage) => {
+                    outcomes.visit_hole(damage.offsets.clone().unwrap_or_default());
+                    if let Some(owners) = &mut owners {
+                        owners.visit_hole(damaged);
+                    }
                 }
             };
-            let survey = survey::check(core, log, segment, look).await?;
-            survey.harmless.iter().try_for_each(|damage| self.findings.note(damage, self.out))?;
-            for hole in &survey.holes {
+            let report = verify::check(&parts.env.io, &parts.reader, log, segment, visit).await?;
+            self.findings.note_all(&report.harmless, self.out)?;
+            for hole in &report.holes {
                 self.findings.note(hole, self.out)?;
                 let lost = hole.offsets.as_ref().map_or(0, |offsets| offsets.end - offsets.start);
                 writeln!(
@@ -132,13 +143,15 @@ impl Repair<'_> {
                     "  {name} loses up to {lost} records there; those before and after keep their offsets"
                 )?;
             }
-            let has_hole = skipped.is_some() || !survey.holes.is_empty();
-            damaged.push(has_hole || !survey.harmless.is_empty());
+            let has_hole = skipped.is_some() || !report.holes.is_empty();
+            damaged.push(has_hole || !report.harmless.is_empty());
             has_holes |= has_hole;
         }
-        if has_lost_round && !self.reading.continued.contains(&log.id) {
-            outcomes.pass_unknown();
-            owners.iter_mut().for_each(|owners| owners.pass_hole(&[]));
+        if has_lost_round && !self.recovered.continued.contains(&log.id) {
+            outcomes.visit_unknown_end();
+            if let Some(owners) = &mut owners {
+                owners.visit_hole(&[]);
+            }
         }
         self.report(&name, &outcomes, owners.as_ref())?;
 
@@ -147,15 +160,16 @@ impl Repair<'_> {
                 offsets.start < segment.next_offset && segment.id.base_offset < offsets.end
             };
             if is_damaged || outcomes.unknown.iter().any(overlaps) {
-                set_aside(&core.io, &segment.id.path(&log.directory()), self.out).await?;
+                set_aside(&parts.env.io, &segment.id.path(&log.directory()), self.out).await?;
                 let skipped = self.skipped_before(log, segment);
-                salvage(core, log, &epochs, segment, skipped, &outcomes).await?;
+                salvage(parts, log, &epochs, segment, skipped, &outcomes).await?;
             }
         }
         if self.apply && has_lost_round {
-            set_aside_unlisted(core, log, self.out).await?;
+            set_aside_unlisted(&parts.env.io, &parts.logs, log, self.out).await?;
         }
-        if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id).map(|log| &mut log.state) {
+        if let Some(mut log) = parts.logs.get(log.id) {
+            let log = &mut log.state;
             log.is_repaired |= has_holes || has_lost_round;
             if has_lost_round {
                 log.epochs = epochs;
@@ -171,14 +185,14 @@ impl Repair<'_> {
 
     /// The offsets just before a segment that were in a lost round.
     fn skipped_before(&self, log: &LogState, segment: &Segment) -> Option<Range<Offset>> {
-        let file = self.core.io.disk.locate(&segment.id.path(&log.directory()));
-        self.reading.lost.iter().find(|damage| damage.file == file)?.offsets.clone()
+        let file = self.parts.env.io.disk.locate(&segment.id.path(&log.directory()));
+        self.recovered.lost.iter().find(|damage| damage.file == file)?.offsets.clone()
     }
 
     fn report(
         &mut self,
         name: &str,
-        outcomes: &Outcomes<'_>,
+        outcomes: &TxnOutcomes<'_>,
         owners: Option<&Owners<'_>>,
     ) -> std::io::Result<()> {
         for (offset, marker) in &outcomes.markers {
@@ -208,7 +222,7 @@ impl Repair<'_> {
 ///
 /// The hole between counts as the later epoch. Any log that has this epoch there has the same
 /// history, while one that has the earlier epoch may be a deposed leader's.
-fn restore_epoch(epochs: &mut Epochs, known_end: Offset, header: Header<'_>) {
+fn restore_epoch(epochs: &mut LeaderEpochs, known_end: Offset, header: Header<'_>) {
     if epochs.disagrees_with(header) {
         let (epoch, base) = (header.leader_epoch(), header.base_offset());
         let start = if epochs.at(base) < Some(epoch) { known_end } else { base };
@@ -219,34 +233,34 @@ fn restore_epoch(epochs: &mut Epochs, known_end: Offset, header: Header<'_>) {
 /// Gives the log a new segment with the good batches of `old`, and stand-ins for the rest and for
 /// the `skipped` offsets before it. The next start removes the old file.
 async fn salvage(
-    core: &Core,
+    parts: &Parts,
     log: &LogState,
-    epochs: &Epochs,
+    epochs: &LeaderEpochs,
     old: &Segment,
     skipped: Option<Range<Offset>>,
-    outcomes: &Outcomes<'_>,
+    outcomes: &TxnOutcomes<'_>,
 ) -> Result<(), ToolError> {
     let base_offset = skipped.as_ref().map_or(old.id.base_offset, |offsets| offsets.start);
-    let id = SegmentId { base_offset, nonce: core.state.borrow_mut().random.random() };
+    let id = SegmentId { base_offset, nonce: parts.env.random() };
     let directory = log.directory();
-    let failed = |fault| OpenError::at(&core.io, &id.path(&directory), fault);
-    core.io.create_directory(&directory).await.map_err(failed)?;
-    let mut writer = SegmentWriter::create(core, log.id, &directory, id).await.map_err(failed)?;
-    core.io.sync_directory(LOGS).await.map_err(failed)?;
-    let no_markers = Default::default();
-    let keeps_markers = core.config.rules.keep(Rule::MarkersSurviveRepair);
-    let markers = if keeps_markers { &outcomes.markers } else { &no_markers };
+    let failed = |fault| parts.env.io.open_error(&id.path(&directory), fault);
+    parts.env.io.create_directory(&directory).await.map_err(failed)?;
+    let mut writer =
+        SegmentWriter::create(&parts.env, log.id, &directory, id).await.map_err(failed)?;
+    parts.env.io.sync_directory(LOGS).await.map_err(failed)?;
+    let markers = &outcomes.markers;
+    without_rule!(MarkersSurviveRepair => let markers = const { &std::collections::BTreeMap::new() });
     let cover = |offsets| stand_ins(StandIn::Hole, offsets, markers, epochs);
     let mut batches = skipped.map(cover).unwrap_or_default();
-    let mut stretches = Stretches::of(core, log.id, old);
+    let mut salvage_reader = SalvageReader::of(&parts.reader, log.id, old);
     loop {
         for batch in batches.drain(..) {
             writer.push(&batch, Header::new(&batch).map_err(Error::from)?).await.map_err(failed)?;
         }
-        match stretches.next().await? {
+        match salvage_reader.next().await? {
             None => break,
-            Some(Stretch::Hole(damage)) => batches = cover(damage.offsets.unwrap_or_default()),
-            Some(Stretch::Good(_, bytes)) => {
+            Some(Salvaged::Hole(damage)) => batches = cover(damage.offsets.unwrap_or_default()),
+            Some(Salvaged::Good(_, bytes)) => {
                 for stored in batch::split(&bytes) {
                     let header = Header::new(stored).map_err(Error::from)?;
                     match outcomes.is_unknown(header) {
@@ -261,7 +275,7 @@ async fn salvage(
     // A search by time must not pass over the holes.
     let new =
         new.map(|new| Segment { max_timestamp: new.max_timestamp.max(old.max_timestamp), ..new });
-    if let Some(log) = core.state.borrow_mut().logs.get_mut(&log.id) {
+    if let Some(mut log) = parts.logs.get(log.id) {
         log.state.replace(&[(old.id, old.size)], new.as_ref());
     }
     Ok(())
@@ -269,24 +283,23 @@ async fn salvage(
 
 /// A lost round may have opened segments that the log now knows nothing of.
 async fn set_aside_unlisted(
-    core: &Core,
+    io: &Io,
+    table: &LogTable,
     log: &LogState,
     out: &mut dyn Write,
 ) -> Result<(), ToolError> {
     let directory = log.directory();
     let known: Vec<String> = {
-        let state = core.state.borrow();
-        let salvaged = state.logs.get(&log.id).into_iter().flat_map(|log| &log.state.segments);
+        let logs = table.all();
+        let salvaged = logs.get(&log.id).into_iter().flat_map(|log| &log.state.segments);
         log.segments.iter().chain(salvaged).map(|segment| segment.id.stem()).collect()
     };
-    for name in
-        core.io.list(&directory).map_err(|fault| OpenError::at(&core.io, &directory, fault))?
-    {
+    for name in io.list(&directory).map_err(|fault| io.open_error(&directory, fault))? {
         if name
             .strip_suffix(".segment")
             .is_some_and(|stem| !known.iter().any(|known| known == stem))
         {
-            set_aside(&core.io, &format!("{directory}/{name}"), out).await?;
+            set_aside(io, &format!("{directory}/{name}"), out).await?;
         }
     }
     Ok(())
@@ -295,7 +308,7 @@ async fn set_aside_unlisted(
 /// Copies a file, if it exists, into `damaged/` under a name that is still free.
 async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolError> {
     let copy = async {
-        let source = match io.open_patiently(path).await {
+        let source = match io.open_with_retries(path).await {
             Err(fault) if fault.is_missing() || fault.is_unreadable() => return Ok(None),
             opened => opened?,
         };
@@ -307,7 +320,7 @@ async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolE
         let file = io.open(&target, Access::Replace).await?;
         let len = io.disk.len(&source)?;
         for position in (0..len).step_by(COPY_STEP_BYTES as usize) {
-            let mut bytes = crate::disk::Aligned::with_capacity(COPY_STEP_BYTES.min(len) as usize);
+            let mut bytes = Aligned::with_capacity(COPY_STEP_BYTES.min(len) as usize);
             let step = position..len.min(position + COPY_STEP_BYTES);
             bytes.extend(&io.read_around(&source, step).await?.bytes);
             io.run(vec![Op::Write { file: file.clone(), position, bytes: bytes.freeze() }]).await?;
@@ -319,7 +332,7 @@ async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolE
         }
         Ok::<_, Fault>(Some(target))
     };
-    if let Some(target) = copy.await.map_err(|fault| OpenError::at(io, DAMAGED, fault))? {
+    if let Some(target) = copy.await.map_err(|fault| io.open_error(DAMAGED, fault))? {
         writeln!(out, "  set aside as {}", io.disk.locate(&target))?;
     }
     Ok(())

@@ -14,7 +14,7 @@ use flushline_records::batch::{Decision, Header, Marker, Transaction};
 use crate::log::Transactions;
 
 /// Follows one log from its start.
-pub(super) struct Outcomes<'a> {
+pub(super) struct TxnOutcomes<'a> {
     known: &'a Transactions,
     /// Whether `known` may lack what happened in a hole.
     has_lost_round: bool,
@@ -27,14 +27,14 @@ pub(super) struct Outcomes<'a> {
     pub(super) unknown: Vec<(i64, Range<Offset>)>,
 }
 
-impl<'a> Outcomes<'a> {
+impl<'a> TxnOutcomes<'a> {
     pub(super) fn new(known: &'a Transactions, has_lost_round: bool) -> Self {
         let (open, markers, unknown) = Default::default();
-        let has_transactions = !known.participants().is_empty();
+        let has_transactions = !known.txn_producers().is_empty();
         Self { known, has_lost_round, open, has_transactions, markers, unknown }
     }
 
-    pub(super) fn pass_batch(&mut self, batch: Header<'_>) {
+    pub(super) fn visit_batch(&mut self, batch: Header<'_>) {
         self.has_transactions |= batch.is_transactional();
         if batch.is_control() {
             self.open.remove(&batch.producer_id());
@@ -44,11 +44,12 @@ impl<'a> Outcomes<'a> {
         }
     }
 
-    pub(super) fn pass_hole(&mut self, hole: Range<Offset>) {
+    pub(super) fn visit_hole(&mut self, hole: Range<Offset>) {
         let known = self.known.markers_in(hole.clone());
         self.markers.extend(&known);
-        // Of commits, the state has only each producer's last. An earlier one in this hole matters
-        // if an abort follows it. Where it was not in the hole, one more commit changes nothing.
+        // The state remembers only each producer's last commit. An earlier commit in this hole
+        // matters if an abort follows it, so one is rebuilt in that case. If the real commit was
+        // not in the hole, the extra one changes nothing.
         let mut free = (hole.start.get()..hole.end.get()).map(Offset::new);
         for (producer, (epoch, offsets)) in std::mem::take(&mut self.open) {
             let aborted_from = self.known.next_aborted(producer, offsets.start);
@@ -67,7 +68,7 @@ impl<'a> Outcomes<'a> {
     }
 
     /// Any transaction that is open here may have ended in records that are lost.
-    pub(super) fn pass_unknown(&mut self) {
+    pub(super) fn visit_unknown_end(&mut self) {
         let open = std::mem::take(&mut self.open).into_iter();
         self.unknown.extend(open.map(|(producer, (_, offsets))| (producer, offsets)));
     }

@@ -8,15 +8,15 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use flushline_records::crc;
 
-use crate::commit::journal::{HEADER_LEN, Mark, RING_START, RoundHeader, Table};
 use crate::disk::BLOCK;
-use crate::rules::{Rule, Rules};
+use crate::journal::{EntryTable, HEADER_LEN, RING_START, ReplayPoint, RoundHeader};
+use crate::rules::without_rule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
-    /// Apply it, without the runs that the next round says have failed.
+    /// Apply it, without the direct writes that the next round says have failed.
     Proven,
-    /// Apply it, but only those of its runs that can be read back whole.
+    /// Apply it, but only those of its direct writes that read back whole.
     Last,
     /// It was never synced, so nothing in it was acknowledged as durable.
     Torn,
@@ -45,46 +45,49 @@ fn judge(condition: Condition, proven: bool) -> Verdict {
     }
 }
 
-pub(crate) struct Round {
+pub(crate) struct ScannedRound {
     pub(crate) sequence: u64,
     /// For a round without a header, where the one before it ended.
     pub(crate) position: u64,
     pub(crate) verdict: Verdict,
     /// Empty if it is unreadable.
-    pub(crate) table: Table,
+    pub(crate) table: EntryTable,
     pub(crate) payloads: Bytes,
     pub(crate) payloads_position: u64,
-    /// A bit for each of its runs that failed, if the next round is there to say so.
-    pub(crate) failed_runs: Option<u64>,
+    /// A bit for each of its direct writes that failed, if the next round is there to say so.
+    pub(crate) failed_direct_writes: Option<u64>,
 }
 
-/// The headers from `mark` on in `bytes`, which are the journal's from `start`, with their positions.
+/// The headers from `replay_point` on in `bytes`, which are the journal's from `start`, with their positions.
 pub(super) fn headers(
     bytes: &[u8],
     start: u64,
-    mark: Mark,
+    replay_point: ReplayPoint,
 ) -> impl Iterator<Item = (u64, RoundHeader)> {
     let blocks = (start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize));
     blocks
-        .filter_map(move |(at, block)| Some((at, RoundHeader::decode(block, mark.salt, at)?)))
-        .filter(move |(_, header)| header.sequence >= mark.sequence)
+        .filter_map(move |(at, block)| {
+            Some((at, RoundHeader::decode(block, replay_point.salt, at)?))
+        })
+        .filter(move |(_, header)| header.sequence >= replay_point.sequence)
 }
 
-/// The rounds of `journal` from `mark` on, in order. Lost ones in a row count as one.
-pub(crate) fn scan(journal: &Bytes, mark: Mark, rules: Rules) -> Vec<Round> {
+/// The rounds of `journal` from `replay_point` on, in order. Consecutive lost rounds count as one.
+pub(super) fn scan(journal: &Bytes, replay_point: ReplayPoint) -> Vec<ScannedRound> {
     let ring = journal.get(RING_START as usize..).unwrap_or_default();
     let headers: BTreeMap<_, _> =
-        headers(ring, RING_START, mark).map(|found| (found.1.sequence, found)).collect();
+        headers(ring, RING_START, replay_point).map(|found| (found.1.sequence, found)).collect();
     let last = headers.last_key_value().map(|(sequence, _)| *sequence);
-    let verdict = |condition, sequence| match condition {
-        Condition::Whole => judge(condition, Some(sequence) < last),
-        _ => judge(condition, Some(sequence) < last && rules.keep(Rule::DurableMark)),
+    let verdict = |condition, sequence| {
+        let is_proven = Some(sequence) < last;
+        without_rule!(DurableMark => let is_proven = is_proven && matches!(condition, Condition::Whole));
+        judge(condition, is_proven)
     };
     let mut rounds = Vec::new();
-    let (mut expected, mut previous_end) = (mark.sequence, RING_START);
+    let (mut expected, mut previous_end) = (replay_point.sequence, RING_START);
     for (&sequence, &(position, header)) in &headers {
         if sequence > expected {
-            rounds.push(Round::unreadable(
+            rounds.push(ScannedRound::unreadable(
                 expected,
                 previous_end,
                 verdict(Condition::Unreadable, expected),
@@ -92,21 +95,26 @@ pub(crate) fn scan(journal: &Bytes, mark: Mark, rules: Rules) -> Vec<Round> {
         }
         let payloads_position = position + HEADER_LEN as u64 + u64::from(header.table_len);
         rounds.push(match contents(journal, payloads_position, header) {
-            None => Round::unreadable(sequence, position, verdict(Condition::Unreadable, sequence)),
+            None => ScannedRound::unreadable(
+                sequence,
+                position,
+                verdict(Condition::Unreadable, sequence),
+            ),
             Some((table, payloads)) => {
                 let whole = crc::of(&payloads) == header.payload_checksum;
                 let verdict =
                     verdict(if whole { Condition::Whole } else { Condition::BadPayload }, sequence);
-                let failed_runs =
-                    headers.get(&sequence.wrapping_add(1)).map(|(_, next)| next.failed_runs);
-                Round {
+                let failed_direct_writes = headers
+                    .get(&sequence.wrapping_add(1))
+                    .map(|(_, next)| next.failed_direct_writes);
+                ScannedRound {
                     sequence,
                     position,
                     verdict,
                     table,
                     payloads,
                     payloads_position,
-                    failed_runs,
+                    failed_direct_writes,
                 }
             }
         });
@@ -122,12 +130,14 @@ fn contents(
     journal: &Bytes,
     payloads_position: u64,
     header: RoundHeader,
-) -> Option<(Table, Bytes)> {
+) -> Option<(EntryTable, Bytes)> {
     let at = payloads_position as usize;
     let payloads = journal.slice_ref(journal.get(at..at + header.payload_len as usize)?);
     let table = &journal[at - header.table_len as usize..at];
-    let table: Table =
-        (crc::of(table) == header.table_checksum).then(|| postcard::from_bytes(table).ok())??;
+    if crc::of(table) != header.table_checksum {
+        return None;
+    }
+    let table: EntryTable = postcard::from_bytes(table).ok()?;
     let claimed = table
         .entries
         .iter()
@@ -136,7 +146,7 @@ fn contents(
     (sane && claimed == Some(payloads.len() as u64)).then_some((table, payloads))
 }
 
-impl Round {
+impl ScannedRound {
     fn unreadable(sequence: u64, position: u64, verdict: Verdict) -> Self {
         let (table, payloads) = Default::default();
         Self {
@@ -146,7 +156,7 @@ impl Round {
             table,
             payloads,
             payloads_position: position,
-            failed_runs: None,
+            failed_direct_writes: None,
         }
     }
 }

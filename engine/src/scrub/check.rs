@@ -1,109 +1,126 @@
-//! Checks a log's stored bytes, one small read at a time, and notes each flaw in the log.
+//! Checks a log's stored bytes, one small read at a time, and lists all damage in the log.
 //!
 //! It reads from the disk even what is cached, and leaves nothing in any cache.
 
 use flushline_records::Offset;
 
+use super::{PAUSE_MIN, Scrubber};
 use crate::disk::{BLOCK, Fault};
+use crate::error::{Damage, Error};
 use crate::format::{self, Unreadable};
-use crate::log::{Index, LogId, Place, SEGMENT_HEADER_LEN, SegmentId};
-use crate::read::Walk;
-use crate::store::Core;
-use crate::{Budget, Damage, Error};
+use crate::log::{DamageKind, Index, LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
+use crate::read::{Budget, SegmentScanner};
 
 const STEP_BYTES: usize = 256 << 10;
 
-pub(super) struct Check<'a> {
-    core: &'a Core,
+pub(super) struct LogChecker<'a> {
+    scrubber: &'a Scrubber,
     log: LogId,
     /// The records before this have been checked.
     pub(super) offset: Offset,
     /// Where the log ended when the check began.
     end: Offset,
-    walk: Option<(SegmentId, Walk<'a>)>,
+    scanner: Option<(SegmentId, SegmentScanner<'a>)>,
 }
 
-impl<'a> Check<'a> {
-    pub(super) fn new(core: &'a Core, log: LogId, offset: Offset) -> Result<Self, Error> {
-        let end = core.state.borrow_mut().live(log)?.state.end;
-        Ok(Self { core, log, offset, end, walk: None })
+impl<'a> LogChecker<'a> {
+    pub(super) fn new(scrubber: &'a Scrubber, log: LogId, offset: Offset) -> Result<Self, Error> {
+        let end = scrubber.logs.live(log)?.state.end;
+        Ok(Self { scrubber, log, offset, end, scanner: None })
     }
 
     pub(super) fn until(self, end: Offset) -> Self {
         Self { end: end.min(self.end), ..self }
     }
 
+    pub(super) async fn run_to_end(mut self) -> Result<(), Error> {
+        while self.step().await?.is_some() {
+            self.scrubber.env.sleep(PAUSE_MIN).await;
+        }
+        Ok(())
+    }
+
     /// Returns how many bytes it has checked; `None` at the end of the log.
     pub(super) async fn step(&mut self) -> Result<Option<u64>, Error> {
         let found = {
-            let mut state = self.core.state.borrow_mut();
-            let log = &state.live(self.log)?.state;
+            let log = &self.scrubber.logs.live(self.log)?.state;
             let next = log.segment_from(self.offset).filter(|_| self.offset < self.end);
             next.map(|segment| (segment.id, segment.size, segment.next_offset))
         };
         let Some((segment, size, next_offset)) = found else { return Ok(None) };
-        let place = Place { log: self.log, segment };
-        let mut walk = match self.walk.take() {
-            Some((current, walk)) if current == segment => walk,
+        let key = SegmentKey { log: self.log, segment };
+        let mut scanner = match self.scanner.next_batches() {
+            Some((current, scanner)) if current == segment => scanner,
             _ => {
-                let Some(walk) = Walk::to_offset(self.core, place, self.offset).await? else {
+                let Some(scanner) =
+                    SegmentScanner::to_offset(&self.scrubber.reader, key, self.offset).await?
+                else {
                     return Ok(Some(0));
                 };
-                self.check_header_and_index(place, &walk).await?;
-                walk.for_scrubbing()
+                self.check_header_and_index(key, &scanner).await?;
+                scanner.for_scrubbing()
             }
         };
-        let (before, len) = (walk.position, STEP_BYTES.min(self.core.config.write_bytes_max));
-        match walk.take(walk.offset..Offset::MAX, Budget::at_least_one_batch(len)).await {
+        let (before, len) =
+            (scanner.position, STEP_BYTES.min(self.scrubber.env.config.write_bytes_max));
+        match scanner
+            .next_batches(scanner.offset..Offset::MAX, Budget::at_least_one_batch(len))
+            .await
+        {
             Ok(Some(_)) | Err(Error::Damaged(_)) => {}
             Ok(None) => return Ok(Some(0)),
             Err(error) => return Err(error),
         }
-        let bytes = walk.position - before;
-        self.core.scrub.stats.borrow_mut().checked_bytes += bytes;
-        self.offset = self.offset.max(walk.offset);
-        if walk.position >= size {
+        let bytes = scanner.position - before;
+        self.scrubber.checked_bytes.update(|total| total + bytes);
+        self.offset = self.offset.max(scanner.offset);
+        if scanner.position >= size {
             self.offset = self.offset.max(next_offset);
-            self.check_last_block(place).await?;
+            self.check_last_block(key).await?;
         }
-        self.walk = Some((segment, walk));
+        self.scanner = Some((segment, scanner));
         Ok(Some(bytes))
     }
 
-    fn note(&self, place: Place, path: &str, position: u64, cause: &str) {
-        let damage = Damage::new(self.core.io.disk.locate(path), position, cause);
-        self.core.note_flaw(place, damage, false);
+    fn note(&self, key: SegmentKey, path: &str, position: u64, cause: &str) {
+        let damage = Damage::new(self.scrubber.env.io.disk.locate(path), position, cause);
+        self.scrubber.reader.note_damage(key, damage, DamageKind::Corruption);
     }
 
     fn unreadable(&self, path: &str, fault: &Fault) -> Error {
-        Error::Io(format!("cannot read {}: {fault}", self.core.io.disk.locate(path)).into())
+        Error::Io(format!("cannot read {}: {fault}", self.scrubber.env.io.disk.locate(path)).into())
     }
 
-    async fn check_header_and_index(&self, place: Place, walk: &Walk<'_>) -> Result<(), Error> {
-        let (io, directory) = (&self.core.io, walk.directory());
-        let Some((stable, pages)) = walk.segment(|it| (it.tail_start(), it.index.pages)) else {
+    async fn check_header_and_index(
+        &self,
+        key: SegmentKey,
+        scanner: &SegmentScanner<'_>,
+    ) -> Result<(), Error> {
+        let (io, directory) = (&self.scrubber.env.io, scanner.directory());
+        let Some((file_end, pages)) = scanner.segment(|it| (it.tail_start(), it.index.pages))
+        else {
             return Ok(());
         };
-        if stable >= SEGMENT_HEADER_LEN {
-            let path = place.segment.path(&directory);
+        if file_end >= SEGMENT_HEADER_LEN {
+            let path = key.segment.path(&directory);
             let header = io.head(&path, SEGMENT_HEADER_LEN).await;
             let header = header.map_err(|fault| self.unreadable(&path, &fault))?;
             let is_newer = matches!(format::SEGMENT.unwrap(&header), Err(Unreadable::Newer(_)));
-            let is_wrong = !header.is_empty() && !is_newer && header != place.header();
-            if is_wrong && walk.segment(|_| ()).is_some() {
-                self.note(place, &path, 0, "its header is wrong, which costs no record");
+            let is_wrong = !header.is_empty() && !is_newer && header != key.header();
+            if is_wrong && scanner.has_segment() {
+                self.note(key, &path, 0, "its header is wrong, which costs no record");
             }
         }
         if pages > 0 {
-            let path = place.segment.index_path(&directory);
+            let path = key.segment.index_path(&directory);
             let file = io.head(&path, u64::from(pages) * BLOCK).await;
             let file = file.map_err(|fault| self.unreadable(&path, &fault))?;
-            if let Err(position) = Index::decode_pages(place, &file, pages)
-                && walk.segment(|segment| segment.index.pages) == Some(pages)
+            if let Err(position) = Index::decode_pages(key, &file, pages)
+                && scanner.segment(|segment| segment.index.pages) == Some(pages)
             {
-                self.core.scrub.stats.borrow_mut().damaged_places += 1;
+                self.scrubber.reader.count_damage();
                 let cause = format!("{} is not valid at byte {position}", io.disk.locate(&path));
-                walk.rebuild_index(pages, &cause).await?;
+                scanner.rebuild_index(pages, &cause).await?;
             }
         }
         Ok(())
@@ -111,14 +128,17 @@ impl<'a> Check<'a> {
 
     /// Readers get an open segment's last, partial block from memory. Its copy on the disk is what
     /// the next start would find.
-    async fn check_last_block(&self, place: Place) -> Result<(), Error> {
+    async fn check_last_block(&self, key: SegmentKey) -> Result<(), Error> {
         let at_rest = || {
-            let state = self.core.state.borrow();
-            let log = state.logs.get(&place.log).filter(|log| log.running.is_none())?;
-            let segment = log.state.segment(place.segment).filter(|it| !it.is_dirty())?;
+            let log = self
+                .scrubber
+                .logs
+                .get(key.log)
+                .filter(|log| log.writer.direct_segment().is_none())?;
+            let segment = log.state.segment(key.segment).filter(|it| !it.is_dirty())?;
             let range = segment.tail_start()..segment.size;
             Some((
-                place.segment.path(&log.state.directory()),
+                key.segment.path(&log.state.directory()),
                 segment.tail.copy(range.clone()),
                 range,
             ))
@@ -126,17 +146,19 @@ impl<'a> Check<'a> {
         let Some(before) = at_rest().filter(|(_, block, _)| !block.is_empty()) else {
             return Ok(());
         };
-        let (io, (path, block, range)) = (&self.core.io, &before);
-        let read = async { io.read_around(&io.open_patiently(path).await?, range.clone()).await };
+        let (io, (path, block, range)) = (&self.scrubber.env.io, &before);
+        let read =
+            async { io.read_around(&io.open_with_retries(path).await?, range.clone()).await };
         let is_same = match read.await {
             Ok(read) => read.bytes == block,
             Err(fault) if fault.is_missing() || fault.is_unreadable() => false,
             Err(fault) => return Err(self.unreadable(path, &fault)),
         };
         if !is_same && at_rest().as_ref() == Some(&before) {
-            // No batch begins at the last byte, so this flaw hides no other.
+            // Damage is listed by position. No batch begins at the last byte, so this entry
+            // replaces no other.
             let cause = "its last block differs from the copy in memory, which costs no record";
-            self.note(place, path, range.end - 1, cause);
+            self.note(key, path, range.end - 1, cause);
         }
         Ok(())
     }

@@ -15,8 +15,7 @@ use rand::Rng;
 
 use super::model::{index, offset};
 use super::world::{World, partition};
-use crate::read::{Stretch, Stretches};
-use crate::rules::Rules;
+use crate::read::{SalvageReader, Salvaged};
 use crate::{Budget, Clock, Compaction, Error, Excerpt, Offline, Replicas, Store, Wanted};
 
 const REPLICAS: usize = 3;
@@ -32,7 +31,7 @@ enum Sent {
     Marker,
 }
 
-struct Story {
+struct Scenario {
     world: World,
     sent: Vec<Sent>,
     is_compacted: bool,
@@ -73,52 +72,54 @@ struct Consumed {
     refused: BTreeSet<usize>,
 }
 
-pub(super) fn run(seed: u64, rules: Rules) {
-    let mut world = World::new(seed, rules);
+pub(super) fn run(seed: u64) {
+    let mut world = World::new(seed);
     let is_compacted = world.one_in(2);
-    let mut story = Story { world, sent: Vec::new(), is_compacted, fork: None, transactions: 0 };
-    story.start();
-    story.write_history();
-    let damaged_replicas = story.rot();
-    let refused = Vec::from_iter((0..REPLICAS).map(|number| story.consume(number).refused));
+    let mut scenario =
+        Scenario { world, sent: Vec::new(), is_compacted, fork: None, transactions: 0 };
+    scenario.start();
+    scenario.write_history();
+    let damaged_replicas = scenario.flip_bits();
+    let refused = Vec::from_iter((0..REPLICAS).map(|number| scenario.consume(number).refused));
     let is_lost = |at: &usize| {
-        let has_other = |number| number == REPLICAS - 1 && story.fork.is_some_and(|it| *at >= it);
+        let has_other =
+            |number| number == REPLICAS - 1 && scenario.fork.is_some_and(|it| *at >= it);
         (0..REPLICAS).all(|number| refused[number].contains(at) || has_other(number))
     };
-    let lost = BTreeSet::from_iter((0..story.sent.len()).filter(is_lost));
+    let lost = BTreeSet::from_iter((0..scenario.sent.len()).filter(is_lost));
 
-    let is_repaired = story.world.one_in(2);
+    let is_repaired = scenario.world.one_in(2);
     if is_repaired {
-        story.repair();
+        scenario.repair();
     }
-    story.scrub();
-    for number in story.in_sync() {
-        let is_damaged = story.world.store(number).is_damaged(partition(number));
+    scenario.scrub();
+    for number in scenario.in_sync() {
+        let is_damaged = scenario.world.store(number).is_damaged(partition(number));
         assert_eq!(
             is_damaged,
             !refused[number].is_empty(),
             "the scrubber misjudged replica {number}"
         );
-        story.judge(number, &BTreeSet::new(), false);
+        scenario.judge(number, &BTreeSet::new(), false);
     }
-    story.mend_under_faults();
+    scenario.mend_under_faults();
 
     let given_up = if is_repaired { lost.clone() } else { BTreeSet::new() };
-    for number in story.in_sync() {
+    for number in scenario.in_sync() {
         let (store, is_exact) =
-            (story.world.store(number), damaged_replicas == 1 && lost.is_empty());
-        let is_whole = story.world.finish(async move { store.verify(partition(number)).await });
+            (scenario.world.store(number), damaged_replicas == 1 && lost.is_empty());
+        let is_whole = scenario.world.finish(async move { store.verify(partition(number)).await });
         let is_whole = is_whole.unwrap();
         assert!(is_whole || !(is_repaired || lost.is_empty()), "replica {number} is still damaged");
-        story.judge(number, &given_up, is_exact);
+        scenario.judge(number, &given_up, is_exact);
         if is_whole {
-            story.copy_afresh(number);
-            story.judge(COPY, &given_up, is_exact);
+            scenario.copy_afresh(number);
+            scenario.judge(COPY, &given_up, is_exact);
         }
     }
 }
 
-impl Story {
+impl Scenario {
     fn in_sync(&self) -> std::ops::Range<usize> {
         0..REPLICAS - usize::from(self.fork.is_some())
     }
@@ -251,7 +252,7 @@ impl Story {
 
     /// Flips bits in a few batches, often in the same one on several replicas. Returns how many
     /// replicas it has hit.
-    fn rot(&mut self) -> usize {
+    fn flip_bits(&mut self) -> usize {
         let (mut flips, mut hit) = (Vec::new(), BTreeSet::new());
         let (only, rounds) = (self.world.pick(0..REPLICAS * 2), self.world.pick(1..4));
         for _ in 0..rounds {
@@ -280,10 +281,10 @@ impl Story {
     fn locate(&mut self, number: usize, at: Offset) -> Option<(String, std::ops::Range<usize>)> {
         let store = self.world.store(number);
         self.world.finish(async move {
-            let log = store.core().state.borrow_mut().log(partition(number)).unwrap().state.clone();
+            let log = store.logs().of(partition(number)).unwrap().state.clone();
             let segment = log.segment_from(at)?;
-            let mut stretches = Stretches::of(store.core(), log.id, segment);
-            while let Some(Stretch::Good(position, bytes)) = stretches.next().await.unwrap() {
+            let mut salvage_reader = SalvageReader::of(&store.parts().reader, log.id, segment);
+            while let Some(Salvaged::Good(position, bytes)) = salvage_reader.next().await.unwrap() {
                 let mut position = position as usize;
                 for stored in batch::split(&bytes) {
                     if Header::new(stored).unwrap().next_offset() > at {
@@ -379,12 +380,12 @@ impl Story {
                     }
                     read => read.unwrap(),
                 };
-                let mut sieve = AbortedTxnFilter::new(aborted);
+                let mut filter = AbortedTxnFilter::new(aborted);
                 from = end;
                 for stored in batch::split(&bytes) {
                     let header = Header::new(stored).unwrap();
                     from = header.next_offset();
-                    if sieve.passes(header) {
+                    if filter.passes(header) {
                         for record in Records::new(stored, 1 << 20).unwrap().iter().flatten() {
                             let value = record.value().map(Bytes::copy_from_slice);
                             let sent = Sent::Record(record.key().unwrap()[0], value);

@@ -12,7 +12,7 @@ mod world;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
-use crate::rules::{Rule, Rules};
+use crate::rules::{self, Rule};
 
 const FAILURES_SHOWN: usize = 20;
 
@@ -28,12 +28,15 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 }
 
 /// What the judge said, if it objected.
-fn failure(seed: u64, rules: Rules) -> Option<String> {
-    objection(scenario::run, seed, rules).or_else(|| objection(mending::run, seed, rules))
+fn failure(seed: u64, dropped: Option<Rule>) -> Option<String> {
+    objection(scenario::run, seed, dropped).or_else(|| objection(mending::run, seed, dropped))
 }
 
-fn objection(scenario: fn(u64, Rules), seed: u64, rules: Rules) -> Option<String> {
-    let panic = catch_unwind(|| scenario(seed, rules)).err()?;
+fn objection(scenario: fn(u64), seed: u64, dropped: Option<Rule>) -> Option<String> {
+    rules::set_dropped(dropped);
+    let outcome = catch_unwind(|| scenario(seed));
+    rules::set_dropped(None);
+    let panic = outcome.err()?;
     let text = panic
         .downcast_ref::<String>()
         .map(String::as_str)
@@ -41,13 +44,9 @@ fn objection(scenario: fn(u64, Rules), seed: u64, rules: Rules) -> Option<String
     Some(text.unwrap_or_default().to_owned())
 }
 
-fn assert_passes(scenario: fn(u64, Rules), default: Range<u64>) {
-    let failed = |seed| {
-        Some(format!(
-            "FLUSHLINE_SEEDS={seed} fails: {}",
-            objection(scenario, seed, Rules::default())?
-        ))
-    };
+fn assert_passes(scenario: fn(u64), default: Range<u64>) {
+    let failed =
+        |seed| Some(format!("FLUSHLINE_SEEDS={seed} fails: {}", objection(scenario, seed, None)?));
     let failures = seeds(default).filter_map(failed).inspect(|failure| println!("{failure}"));
     let failures: Vec<String> = failures.take(FAILURES_SHOWN).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
@@ -71,11 +70,10 @@ fn damaged_replicas_are_mended_from_each_other() {
 #[test]
 fn dropping_any_rule_is_caught() {
     for &rule in <Rule as strum::VariantArray>::VARIANTS {
-        let caught = (0..SEEDS_TO_CATCH)
-            .find_map(|seed| Some((seed, failure(seed, Rules { dropped: Some(rule) })?)));
+        let caught = (0..SEEDS_TO_CATCH).find_map(|seed| Some((seed, failure(seed, Some(rule))?)));
         let (seed, objection) =
             caught.unwrap_or_else(|| panic!("the simulation passes without {rule:?}"));
-        assert_eq!(failure(seed, Rules::default()), None, "seed {seed} fails with all rules, too");
+        assert_eq!(failure(seed, None), None, "seed {seed} fails with all rules, too");
         println!(
             "without {rule:?}, seed {seed} fails: {}",
             objection.lines().next().unwrap_or_default()
@@ -90,8 +88,8 @@ fn segment_that_is_too_old_is_compacted_in_the_sweep_that_closes_it() {
 
     use crate::{Compaction, LogConfig};
 
-    let run = |seed, rules| {
-        let (mut world, log) = (world::World::new(seed, rules), world::partition(0));
+    let run = |seed| {
+        let (mut world, log) = (world::World::new(seed), world::partition(0));
         world.start(None).unwrap().unwrap();
         let (store, policy) = (world.store(0), Compaction::default().lag_ms(0, 0));
         store.create(log, "t", LogConfig::default()).unwrap();

@@ -19,18 +19,18 @@ pub(super) struct Sent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Life {
+pub(super) enum Lifecycle {
     /// Its creation may not be durable yet.
     New,
     Established,
     /// Its deletion may not be durable yet.
-    Doomed,
+    Deleting,
     Deleted,
 }
 
 pub(super) struct LogModel {
     pub(super) partition: usize,
-    pub(super) life: Life,
+    pub(super) lifecycle: Lifecycle,
     /// The record at each offset.
     pub(super) records: Vec<Sent>,
     /// Each batch with its base offset.
@@ -39,9 +39,9 @@ pub(super) struct LogModel {
     /// The log starts no lower than was acknowledged, and no higher than was asked.
     pub(super) start: Range<usize>,
     /// A truncation to here that may or may not have happened.
-    pub(super) cut: Option<usize>,
+    pub(super) truncation: Option<usize>,
     /// Counts truncations: a read that overlaps one may show either side of it.
-    pub(super) cuts: u32,
+    pub(super) truncations: u32,
     /// The log may have forgotten its producer's batches before this offset.
     pub(super) remembers_from: usize,
     pub(super) epoch: LeaderEpoch,
@@ -60,13 +60,13 @@ impl LogModel {
         let (records, batches, epoch) = Default::default();
         Self {
             partition,
-            life: Life::New,
+            lifecycle: Lifecycle::New,
             records,
             batches,
             acknowledged: 0,
             start: 0..0,
-            cut: None,
-            cuts: 0,
+            truncation: None,
+            truncations: 0,
             remembers_from: 0,
             epoch,
         }
@@ -84,7 +84,7 @@ impl LogModel {
     }
 
     pub(super) fn acknowledge(&mut self, offsets: Offsets) {
-        if self.cut.is_none() {
+        if self.truncation.is_none() {
             assert!(index(offsets.durable()) >= self.acknowledged, "the durable offset went back");
         }
         self.acknowledged = self.acknowledged.max(index(offsets.durable()));
@@ -93,8 +93,8 @@ impl LogModel {
             index(offsets.start()) <= self.start.end,
             "records that nobody gave up were deleted"
         );
-        if self.acknowledged > 0 && self.life == Life::New {
-            self.life = Life::Established;
+        if self.acknowledged > 0 && self.lifecycle == Lifecycle::New {
+            self.lifecycle = Lifecycle::Established;
         }
     }
 
@@ -103,21 +103,24 @@ impl LogModel {
         self.batches.retain(|(base, _)| *base < end);
         self.acknowledged = end;
         self.start.start = self.start.start.min(end);
-        self.cuts += 1;
+        self.truncations += 1;
     }
 
     /// Judges a log's offsets after a restart, and takes them as the new truth.
     pub(super) fn reopen(&mut self, offsets: Offsets) {
         let (start, end) = (index(offsets.start()), index(offsets.durable()));
-        let was_cut = self.cut.take().is_some_and(|cut| end <= cut && self.fits_cut(end, cut));
+        let was_truncated = self
+            .truncation
+            .take()
+            .is_some_and(|truncation| end <= truncation && self.fits_truncation(end, truncation));
         assert!(
-            was_cut || end >= self.acknowledged,
+            was_truncated || end >= self.acknowledged,
             "records {end}..{} were acknowledged and lost",
             self.acknowledged
         );
         assert!(end <= self.records.len(), "the log ends at {end}, past all that was sent");
         assert_eq!(self.boundary(end), end, "half a batch survived");
-        if was_cut || self.remembers_from > end {
+        if was_truncated || self.remembers_from > end {
             self.remembers_from = end;
         }
         self.shorten(end);
@@ -127,14 +130,17 @@ impl LogModel {
             self.start
         );
         self.start = start..start;
-        self.life = Life::Established;
+        self.lifecycle = Lifecycle::Established;
     }
 
-    /// A cut lands on the start of its batch, or anywhere in one that compaction has removed.
-    pub(super) fn fits_cut(&self, end: usize, cut: usize) -> bool {
-        end == self.boundary(cut)
-            || (end == cut
-                && self.records[self.boundary(cut)..cut].iter().all(|sent| sent.expendable))
+    /// A truncation lands on the start of its batch, or anywhere in one that compaction has
+    /// removed.
+    pub(super) fn fits_truncation(&self, end: usize, truncation: usize) -> bool {
+        end == self.boundary(truncation)
+            || (end == truncation
+                && self.records[self.boundary(truncation)..truncation]
+                    .iter()
+                    .all(|sent| sent.expendable))
     }
 
     /// Compaction may now drop what the records before `below` have made needless.

@@ -1,5 +1,5 @@
-//! The course of one seed: a stormy stretch, then calm, in which everything must work again, and
-//! then one last ordeal.
+//! The course of one seed: crashes and disk faults, then a phase without faults in which everything
+//! must work again, and last a full disk, a flipped bit or a clean stop.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,22 +11,21 @@ use rand::seq::IndexedRandom;
 use super::model::{index, offset};
 use super::workload::Client;
 use super::world::World;
-use crate::rules::Rules;
 use crate::{Clock, Disk, Error, LogConfig, Offline};
 
-pub(super) fn run(seed: u64, rules: Rules) {
-    let mut world = World::new(seed, rules);
-    world.storm();
-    world.calm();
+pub(super) fn run(seed: u64) {
+    let mut world = World::new(seed);
+    world.run_with_faults();
+    world.run_without_faults();
     match world.pick(0..3) {
         0 => world.full_disk(),
         1 => world.bit_rot(),
-        _ => world.tidy_stop(),
+        _ => world.clean_stop(),
     }
 }
 
 impl World {
-    fn storm(&mut self) {
+    fn run_with_faults(&mut self) {
         let fault_rate = *[0.0, 0.0, 0.002, 0.01, 0.04].choose(&mut self.random).unwrap();
         for _ in 0..self.pick(2..6) {
             if self.one_in(4) {
@@ -46,7 +45,7 @@ impl World {
                 self.machine.fault_rate.set(fault_rate);
                 self.serve();
                 if self.one_in(6) {
-                    self.ambush_recovery();
+                    self.cut_power_during_recovery();
                 }
             }
             let cut_power = !self.one_in(3);
@@ -79,20 +78,20 @@ impl World {
 
     /// A schedule too rare to leave to chance: the process dies with the first round after a
     /// checkpoint in the drive's cache, and the power fails as recovery writes that to a segment.
-    fn ambush_recovery(&mut self) {
+    fn cut_power_during_recovery(&mut self) {
         self.machine.fault_rate.set(0.0);
         for store in &self.stores {
             store.request_sync();
-            store.core().state.borrow_mut().checkpoints.wanted = true;
+            store.parts().schedule.mark_wanted();
         }
         self.step_while(|world| {
             world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0)
         });
         for number in 0..self.partitions {
-            let serving = self.store(number).core().state.borrow().check_serving().is_ok();
+            let serving = self.store(number).logs().check_serving().is_ok();
             let client = self
                 .client(number)
-                .filter(|client| serving && client.model(|model| model.cut.is_none()));
+                .filter(|client| serving && client.model(|model| model.truncation.is_none()));
             if let Some(client) = client {
                 let _ = self.append(&client, false);
             }
@@ -125,7 +124,7 @@ impl World {
             .collect()
     }
 
-    fn calm(&mut self) {
+    fn run_without_faults(&mut self) {
         self.machine.fault_rate.set(0.0);
         self.machine.capacity.set(u64::MAX);
         self.restart();
@@ -175,16 +174,7 @@ impl World {
         for client in self.clients() {
             let (present, error) = self.read_all(client.clone());
             assert!(error.is_none(), "{} cannot be read: {error:?}", client.topic);
-            let clean_end = client
-                .store
-                .core()
-                .state
-                .borrow_mut()
-                .log(client.id)
-                .unwrap()
-                .state
-                .compacted
-                .clean_end;
+            let clean_end = client.store.logs().of(client.id).unwrap().state.compacted.clean_end;
             client.model(|model| model.check_compacted(&present, index(clean_end)));
         }
     }
@@ -197,7 +187,7 @@ impl World {
     }
 
     /// Compaction runs to its end, all garbage goes, and a clean stop leaves nothing to report.
-    fn tidy_stop(&mut self) {
+    fn clean_stop(&mut self) {
         for client in self.clients().into_iter().skip(1).step_by(2) {
             let passes = (0..1000).take_while(|_| {
                 let pass = self.compaction(&client);
@@ -208,14 +198,7 @@ impl World {
         self.check_all();
         self.step_until("garbage is gone", |world| {
             let state = |store: &crate::Store| {
-                store
-                    .core()
-                    .state
-                    .borrow()
-                    .logs
-                    .values()
-                    .map(|log| log.state.segments.len())
-                    .sum::<usize>()
+                store.logs().all().values().map(|log| log.state.segments.len()).sum::<usize>()
             };
             let files = world
                 .machine
@@ -226,9 +209,9 @@ impl World {
                 .count();
             let busy = world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0);
             let spare = world.stores.iter().any(|store| {
-                let state = store.core().state.borrow();
-                state
-                    .logs
+                store
+                    .logs()
+                    .all()
                     .values()
                     .flat_map(|log| &log.state.segments)
                     .any(|segment| segment.padded && !segment.open)
@@ -402,10 +385,10 @@ impl World {
                 }
             }
             if lost_round
-                && model.life == super::model::Life::Established
+                && model.lifecycle == super::model::Lifecycle::Established
                 && !report.contains(&format!(" {name} is known"))
             {
-                model.life = super::model::Life::New;
+                model.lifecycle = super::model::Lifecycle::New;
             }
         }
     }

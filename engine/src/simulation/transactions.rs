@@ -1,8 +1,8 @@
-//! Transactions on a leader's log and on a follower's copy of it, under crashes, cuts, retention
-//! and compaction.
+//! Transactions on a leader's log and on a follower's copy of it, under crashes, truncations,
+//! retention and compaction.
 //!
 //! The scenario plays the coordinator and the replication: it writes a marker until that is below
-//! the high watermark, and never cuts below that.
+//! the high watermark, and never truncates below the high watermark.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,7 +14,6 @@ use flushline_records::batch::{
 };
 
 use super::world::{World, partition};
-use crate::rules::Rules;
 use crate::{Budget, Clock, Compaction, Error, Retention};
 
 const LEADER: usize = 0;
@@ -40,8 +39,8 @@ struct Scenario {
     is_compacted: bool,
 }
 
-pub(super) fn run(seed: u64, rules: Rules) {
-    let mut world = World::new(seed, rules);
+pub(super) fn run(seed: u64) {
+    let mut world = World::new(seed);
     let is_compacted = world.one_in(2);
     let (written, transactions, latest) = Default::default();
     let mut it = Scenario {
@@ -82,7 +81,7 @@ impl Scenario {
                 self.replicate(fully);
             }
             75..85 => drop(self.judge(log)),
-            85..88 => self.cut(),
+            85..88 => self.truncate(),
             88..90 => {
                 let cut_power = self.world.one_in(2);
                 self.world.kill(cut_power);
@@ -171,10 +170,10 @@ impl Scenario {
         let Some(index) = self.latest[producer] else { return };
         let decision = if self.world.one_in(3) { Decision::Abort } else { Decision::Commit };
         self.transactions[index].1.get_or_insert(decision);
-        self.mark(index);
+        self.write_marker(index);
     }
 
-    fn mark(&mut self, index: usize) {
+    fn write_marker(&mut self, index: usize) {
         let (transaction, decision) = self.transactions[index];
         let batch = Marker::new(transaction, decision.unwrap()).batch(self.world.machine.wall_ms());
         let appended = self.world.store(LEADER).append(partition(LEADER), batch).unwrap();
@@ -184,7 +183,8 @@ impl Scenario {
         }
     }
 
-    /// The coordinator's word, a batch and a marker all arrive again after their transaction's end.
+    /// The coordinator's confirmation, a batch and a marker all arrive again after their
+    /// transaction's end.
     fn replay_late(&mut self) {
         let index = self.world.pick(0..=self.transactions.len());
         if self.marker_of(index).is_some() {
@@ -194,7 +194,7 @@ impl Scenario {
             if self.latest.contains(&Some(index)) {
                 assert!(self.append_in(index).is_err(), "a batch was stored after its marker");
             }
-            self.mark(index);
+            self.write_marker(index);
         }
     }
 
@@ -243,7 +243,7 @@ impl Scenario {
     }
 
     /// Both logs lose a tail, as under a new leader that never had it.
-    fn cut(&mut self) {
+    fn truncate(&mut self) {
         let end = self.world.pick(self.high_watermark..=self.written.len());
         for log in [FOLLOWER, LEADER] {
             let (store, end) = (self.world.store(log), Offset::new(end as i64));
@@ -288,11 +288,11 @@ impl Scenario {
                 Err(Error::OffsetOutOfRange) => return self.consume(log, below),
                 read => read.unwrap(),
             };
-            let mut sieve = AbortedTxnFilter::new(aborted);
+            let mut filter = AbortedTxnFilter::new(aborted);
             from = below;
             for stored in batch::split(&bytes) {
                 let header = Header::new(stored).unwrap();
-                if sieve.passes(header) {
+                if filter.passes(header) {
                     let records = Records::new(stored, 1000).unwrap();
                     shown.extend(records.iter().map(|it| it.unwrap().offset().get() as usize));
                 }

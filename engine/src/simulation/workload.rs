@@ -8,7 +8,7 @@ use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::model::{Life, LogModel, Sent, index, offset};
+use super::model::{Lifecycle, LogModel, Sent, index, offset};
 use super::world::{Models, World, partition, topic_of};
 use crate::{Budget, Clock, Compaction, Error, Retention, Store};
 
@@ -29,8 +29,9 @@ impl Client {
     /// Changes whenever the log loses records that a read under way may have seen.
     fn history(&self) -> Option<u32> {
         self.model(|model| {
-            (model.cut.is_none() && matches!(model.life, Life::New | Life::Established))
-                .then_some(model.cuts)
+            (model.truncation.is_none()
+                && matches!(model.lifecycle, Lifecycle::New | Lifecycle::Established))
+            .then_some(model.truncations)
         })
     }
 
@@ -94,17 +95,20 @@ impl Client {
         }
     }
 
-    async fn truncate(self, cut: usize) {
-        let outcome = self.store.truncate(self.id, offset(cut)).await;
+    async fn truncate(self, truncation: usize) {
+        let outcome = self.store.truncate(self.id, offset(truncation)).await;
         let online = self.store.offsets(self.id).is_ok()
             && topic_of(&self.store, self.id).as_ref() == Some(&self.topic);
         self.model(|model| match outcome {
             Ok(end) if online => {
-                assert!(model.fits_cut(index(end), cut), "a cut at {cut} landed at {end}");
+                assert!(
+                    model.fits_truncation(index(end), truncation),
+                    "a truncation at {truncation} landed at {end}"
+                );
                 model.shorten(index(end));
-                (model.cut, model.remembers_from) = (None, index(end));
+                (model.truncation, model.remembers_from) = (None, index(end));
             }
-            Err(Error::Io(_) | Error::OffsetOutOfRange) if online => model.cut = None,
+            Err(Error::Io(_) | Error::OffsetOutOfRange) if online => model.truncation = None,
             _ => {}
         });
     }
@@ -126,7 +130,7 @@ impl World {
         let Some(client) = self.client(number) else { return self.create(number) };
         let (start, end, acknowledged) =
             client.model(|model| (model.start.end, model.records.len(), model.acknowledged));
-        if client.model(|model| model.cut.is_some()) {
+        if client.model(|model| model.truncation.is_some()) {
             return;
         }
         let somewhere = self.pick(start.min(end)..=end);
@@ -164,20 +168,19 @@ impl World {
                 client.store.enforce_retention(client.id, retention, offset(below)).unwrap();
             }
             87..89 if start < end && somewhere < end => {
-                let cut = client.model(|model| model.boundary(somewhere).max(start));
-                if client.model(|model| model.start.start == start && model.boundary(cut) == cut) {
-                    client.model(|model| model.cut = Some(cut));
-                    self.spawn(client.truncate(cut));
+                let truncation = client.model(|model| model.boundary(somewhere).max(start));
+                if client.model(|model| {
+                    model.start.start == start && model.boundary(truncation) == truncation
+                }) {
+                    client.model(|model| model.truncation = Some(truncation));
+                    self.spawn(client.truncate(truncation));
                 }
             }
             89..95 if number % 2 == 1 => {
                 let task = self.compaction(&client);
                 self.spawn(async move { drop(task.await) });
             }
-            95..97 => {
-                client.store.core().state.borrow_mut().checkpoints.wanted = true;
-                client.store.core().wake.commit.notify_one();
-            }
+            95..97 => client.store.parts().schedule.request(),
             97 => self.machine.pass(Duration::from_millis(1 << self.random.random_range(0..13))),
             _ => client.store.request_sync(),
         }
@@ -213,7 +216,7 @@ impl World {
     fn delete(&mut self, number: usize) {
         let (store, id) = (self.store(number), partition(number));
         if let Some(topic) = topic_of(&store, id).filter(|_| !store.stats().is_offline()) {
-            self.models.borrow_mut().get_mut(&topic).unwrap().life = Life::Doomed;
+            self.models.borrow_mut().get_mut(&topic).unwrap().lifecycle = Lifecycle::Deleting;
             store.delete(id);
             if self.one_in(2) {
                 self.create(number);

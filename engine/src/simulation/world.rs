@@ -13,9 +13,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use uuid::Uuid;
 
-use super::model::{Life, LogModel};
+use super::model::{Lifecycle, LogModel};
 use crate::disk::simulated::Machine;
-use crate::rules::Rules;
+
 use crate::{Config, Layout, LogConfig, OpenError, Store};
 
 /// Anything that is still not done after this many steps is stuck.
@@ -43,21 +43,20 @@ pub(super) fn partition(number: usize) -> PartitionId {
 
 /// The name of the topic whose log the partition has now.
 pub(super) fn topic_of(store: &Store, partition: PartitionId) -> Option<String> {
-    let state = store.core().state.borrow();
-    Some(state.logs.get(state.partitions.get(&partition)?)?.state.topic.clone())
+    let logs = store.logs();
+    Some(logs.all().get(logs.partitions().get(&partition)?)?.state.topic.clone())
 }
 
 impl World {
     /// Sizes are tiny, so that a short run wraps the journal and rolls segments many times.
-    pub(super) fn new(seed: u64, rules: Rules) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let config = Config {
-            run_bytes_min: random.random_range(8 << 10..20 << 10),
+            direct_write_bytes_min: random.random_range(8 << 10..20 << 10),
             write_bytes_max: random.random_range(12 << 10..64 << 10),
             index_interval_bytes: 1 << random.random_range(0..13),
             cache_bytes: random.random_range(0..300 << 10),
             open_files: random.random_range(1..8),
-            rules,
             ..Config::new(random.random_range(1..=2)).journal_bytes(128 << 10)
         };
         let mut noise = vec![0; 32 << 10];
@@ -128,17 +127,19 @@ impl World {
     }
 
     fn note_deletions(&mut self) {
-        for (topic, model) in
-            self.models.borrow_mut().iter_mut().filter(|(_, model)| model.life == Life::Doomed)
+        for (topic, model) in self
+            .models
+            .borrow_mut()
+            .iter_mut()
+            .filter(|(_, model)| model.lifecycle == Lifecycle::Deleting)
         {
             let Some(store) = (!self.stores.is_empty()).then(|| self.store(model.partition)) else {
                 return;
             };
-            let state = store.core().state.borrow();
-            if state.check_online().is_ok()
-                && state.logs.values().all(|log| log.state.topic != *topic)
+            if !store.logs().is_offline()
+                && store.logs().all().values().all(|log| log.state.topic != *topic)
             {
-                model.life = Life::Deleted;
+                model.lifecycle = Lifecycle::Deleted;
             }
         }
     }
@@ -171,20 +172,24 @@ impl World {
             if store.stats().is_offline() {
                 continue;
             } else if topic_of(&store, id).as_ref() != Some(topic) {
-                assert_ne!(model.life, Life::Established, "log {topic} has vanished");
-                model.life = Life::Deleted;
+                assert_ne!(model.lifecycle, Lifecycle::Established, "log {topic} has vanished");
+                model.lifecycle = Lifecycle::Deleted;
                 continue;
             }
-            assert_ne!(model.life, Life::Deleted, "log {topic} is back after its deletion");
+            assert_ne!(
+                model.lifecycle,
+                Lifecycle::Deleted,
+                "log {topic} is back after its deletion"
+            );
             if let Ok(offsets) = store.offsets(id) {
                 let whole = super::model::index(offsets.durable()) == model.records.len()
-                    || model.cut.is_some();
+                    || model.truncation.is_some();
                 assert!(
-                    whole || !store.stopped_cleanly() || model.life == Life::Doomed,
+                    whole || !store.stopped_cleanly() || model.lifecycle == Lifecycle::Deleting,
                     "a clean stop lost records of {topic}"
                 );
                 model.reopen(offsets);
-                model.epoch = store.core().state.borrow_mut().log(id).unwrap().epochs.current();
+                model.epoch = store.logs().of(id).unwrap().epochs.current();
                 store.create(id, topic, self.log_config()).unwrap();
             }
         }

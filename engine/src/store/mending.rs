@@ -5,17 +5,24 @@ use std::time::Duration;
 use flushline_records::PartitionId;
 
 use super::Store;
-use crate::{Error, Excerpt, MendError, Replicas, ScrubStats, Wanted, mending, scrub};
+use crate::error::Error;
+use crate::mending::{Excerpt, MendError, Replicas, Wanted};
+use crate::scrub::ScrubStats;
 
 impl Store {
     /// Checks every stored byte at least once in each `interval`, in the background of commits.
     /// Spawn it once; it never returns.
     pub async fn scrub(&self, interval: Duration) {
-        scrub::run(self.core(), interval).await;
+        self.parts().scrubber.run(interval).await;
     }
 
     pub fn scrub_stats(&self) -> ScrubStats {
-        self.core().scrub.stats(self.core().clock.now())
+        let mender = &self.parts().mender;
+        ScrubStats {
+            mended_segments: mender.mended_segments(),
+            given_up_offsets: mender.given_up_offsets(),
+            ..self.parts().scrubber.stats()
+        }
     }
 
     /// Reads the whole log from the disk now, notes any damage, and returns whether it is whole.
@@ -23,16 +30,14 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline, or a read fails for another cause than damage.
     pub async fn verify(&self, partition: PartitionId) -> Result<bool, Error> {
-        scrub::verify(self.core(), self.id(partition)?).await
+        self.parts().scrubber.verify(self.id(partition)?).await
     }
 
     /// The partitions for which [`Self::mend`] has work, in order.
     pub fn damaged_partitions(&self) -> Vec<PartitionId> {
-        let state = self.core().state.borrow();
-        let damaged = state
-            .logs
-            .values()
-            .filter(|log| log.is_damaged() || log.state.transactions.are_in_doubt());
+        let logs = self.logs().all();
+        let damaged =
+            logs.values().filter(|log| log.is_damaged() || log.state.transactions.are_in_doubt());
         let mut partitions = Vec::from_iter(damaged.map(|log| log.state.partition));
         partitions.sort_unstable();
         partitions
@@ -40,7 +45,7 @@ impl Store {
 
     /// Waits until damage has been found since the previous call. A store has one such listener.
     pub async fn damage_found(&self) {
-        self.core().scrub.flaw_found.notified().await;
+        self.parts().reader.damage_found().await;
     }
 
     /// Replaces the log's damaged segments, with the help of its other replicas. Reads and appends
@@ -53,7 +58,7 @@ impl Store {
         partition: PartitionId,
         replicas: &impl Replicas,
     ) -> Result<(), MendError> {
-        mending::mend(self.core(), self.id(partition)?, replicas).await
+        self.parts().mender.mend(self.id(partition)?, replicas).await
     }
 
     /// What this log has of a range that another replica wants for its [`Self::mend`].
@@ -61,6 +66,6 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline, or cannot say now.
     pub async fn excerpt(&self, partition: PartitionId, wanted: &Wanted) -> Result<Excerpt, Error> {
-        mending::excerpt(self.core(), self.id(partition)?, wanted).await
+        self.parts().mender.excerpt(self.id(partition)?, wanted).await
     }
 }

@@ -1,49 +1,50 @@
-//! One core's logs, as the server sees them.
+//! One core's logs, as the server sees them. [`Store`] is a facade: it finds a partition's log, and
+//! hands each call to the part that does the work.
 //!
 //! Appending is not acknowledging: an append gets its offsets at once, and is safe only when the
-//! durable offset has passed it. The caller decides when to ask for that, and bounds how much it
-//! has staged; the store holds a batch's bytes until then.
+//! durable offset has passed it. The caller decides when to ask for a sync, and bounds how much it
+//! has staged. The store holds a batch's bytes in memory until they are durable.
 
+mod background;
+mod cleanup;
 mod documents;
 mod health;
 mod mending;
 mod producers;
-mod reading;
-mod removing;
+mod read;
 mod report;
-mod state;
 mod transactions;
-mod upkeep;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use flushline_records::batch::{Batch, Marker};
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
-pub use producers::FirstBatch;
-pub(crate) use producers::ProducerCount;
-use rand::Rng;
-pub use report::{Changes, Offsets, Round, Stats};
-pub(crate) use state::{Core, Phase, State};
+use producers::ProducerCount;
+pub use report::{Offsets, Stats};
 pub use transactions::ProducerState;
 
-use crate::commit::debt::Debt;
-use crate::commit::journal::Entry;
-use crate::commit::space;
+use crate::clock::Clock;
+use crate::config::LogConfig;
 use crate::disk::{Disk, File};
-use crate::log::{Change, Log, LogId, LogState};
-use crate::rules::Rule;
-use crate::{Appended, Clock, Error, Layout, LogConfig, OpenError, recovery};
+use crate::error::{Error, OpenError};
+use crate::layout::Layout;
+use crate::log::{Appended, Change, Changes, Log, LogId, LogTable, Phase};
+use crate::parts::Parts;
+use crate::space::Debt;
 
 /// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
 #[derive(Clone)]
 pub struct Store(Rc<Shared>);
 
 struct Shared {
-    core: Core,
-    /// Missing if the store was offline from the start.
-    journal: Option<File>,
+    parts: Parts,
+    /// `None` if the store was offline from the start.
+    journal_file: Option<File>,
+    producer_count: ProducerCount,
+    /// Set when [`Store::run`] ends.
     outcome: OnceCell<Result<(), Error>>,
 }
 
@@ -60,39 +61,41 @@ impl Store {
         core: usize,
         seed: u64,
     ) -> Result<Self, OpenError> {
-        let core = layout.core(disk, clock, core, seed);
-        let journal = match recovery::recover(&core).await {
-            Ok(journal) => Some(journal),
+        let parts = layout.parts(disk, clock, core, seed);
+        let journal_file = match parts.recovery.recover().await {
+            Ok(file) => Some(file),
             Err(error @ (OpenError::Damaged(_) | OpenError::Io { .. })) => {
-                core.go_offline(&mut core.state.borrow_mut(), error.to_string());
+                parts.logs.go_offline(error.to_string());
                 None
             }
             Err(error) => return Err(error),
         };
-        Ok(Self(Rc::new(Shared { core, journal, outcome: OnceCell::new() })))
+        let producer_count = ProducerCount::new(Arc::clone(&layout.producers));
+        Ok(Self(Rc::new(Shared { parts, journal_file, producer_count, outcome: OnceCell::new() })))
     }
 
-    pub(crate) fn core(&self) -> &Core {
-        &self.0.core
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.0.parts
+    }
+
+    pub(crate) fn logs(&self) -> &LogTable {
+        &self.0.parts.logs
     }
 
     fn id(&self, partition: PartitionId) -> Result<LogId, Error> {
-        Ok(self.core().state.borrow_mut().log(partition)?.state.id)
+        Ok(self.logs().of(partition)?.state.id)
     }
 
-    /// Commits, checkpoints and tidies until the store has closed or failed. Spawn it once.
+    /// Commits, takes checkpoints and removes old files, until the store has closed or failed. Spawn it
+    /// once.
     pub async fn run(self) {
-        let core = self.core();
-        let outcome = match &self.0.journal {
-            Some(journal) => upkeep::run(core, journal).await,
-            None => core.state.borrow().check_online(),
+        let outcome = match &self.0.journal_file {
+            Some(file) => background::run(self.parts(), file).await,
+            None => self.logs().check_online(),
         };
-        let state = &mut *core.state.borrow_mut();
-        if state.phase == Phase::Drained {
-            state.phase = Phase::Closed;
-        }
+        self.logs().advance(&Phase::Drained, Phase::Closed);
         let _ = self.0.outcome.set(outcome);
-        core.announce(state);
+        self.logs().announce();
     }
 
     /// Commits all that is staged and takes a last checkpoint. [`Self::run`] must be running.
@@ -100,28 +103,27 @@ impl Store {
     /// # Errors
     /// If the store is offline or the checkpoint failed. What was durable stays so.
     pub async fn close(&self) -> Result<(), Error> {
-        let core = self.core();
-        if core.state.borrow().phase == Phase::Serving {
-            let state = &mut *core.state.borrow_mut();
-            (state.phase, state.checkpoints.failures) = (Phase::Closing, 0);
-            core.wake.commit.notify_one();
+        let Parts { env, logs, schedule, .. } = self.parts();
+        if logs.advance(&Phase::Serving, Phase::Closing) {
+            schedule.reset_failures();
+            env.wake.committer.notify_one();
         }
         loop {
             if let Some(outcome) = self.0.outcome.get() {
                 return outcome.clone();
             }
-            core.wake.progress.notified().await;
+            env.wake.progress.notified().await;
         }
     }
 
     /// Whether the previous run made everything that it had appended durable.
     pub fn stopped_cleanly(&self) -> bool {
-        self.core().state.borrow().stopped_cleanly
+        self.parts().recovery.stopped_cleanly()
     }
 
     /// Every partition with a log here, offline ones too.
     pub fn partitions(&self) -> Vec<PartitionId> {
-        self.core().state.borrow().partitions.keys().copied().collect()
+        self.logs().partitions().keys().copied().collect()
     }
 
     /// Gives `partition` a log if it has none, and sets its configuration.
@@ -134,21 +136,12 @@ impl Store {
         topic: &str,
         config: LogConfig,
     ) -> Result<(), Error> {
-        let core = self.core();
-        let state = &mut *core.state.borrow_mut();
-        state.check_serving()?;
-        if !state.partitions.contains_key(&partition) {
-            let fresh = core.config.rules.keep(Rule::Incarnation);
-            let log = LogId(if fresh { state.random.random() } else { partition.index().into() });
-            state.insert(LogState::new(log, partition, topic.to_owned()));
-            state.uncreated.insert(log);
-            state.lifecycle.push_back(Entry {
-                log,
-                change: Change::Create { partition, topic: topic.to_owned() },
-            });
-            core.request_sync(state);
+        let Parts { logs, queue, .. } = self.parts();
+        logs.check_serving()?;
+        if !logs.partitions().contains_key(&partition) {
+            queue.push_lifecycle(logs.create(partition, topic));
         }
-        if let Ok(log) = state.log(partition) {
+        if let Ok(mut log) = logs.of(partition) {
             log.config = config;
         }
         Ok(())
@@ -156,26 +149,22 @@ impl Store {
 
     /// Deletes a partition's log, offline or not. A crash may bring it back, until the next round.
     pub fn delete(&self, partition: PartitionId) {
-        let core = self.core();
-        let state = &mut *core.state.borrow_mut();
-        if let Some(log) = state.partitions.remove(&partition) {
-            state.lifecycle.push_back(Entry { log, change: Change::Delete });
-            core.request_sync(state);
-            core.announce(state);
+        if let Some(entry) = self.logs().delete(partition) {
+            self.parts().queue.push_lifecycle(entry);
+            self.logs().announce();
         }
     }
 
     /// Whether no crash can bring back a log that has been deleted.
     pub fn deletions_are_durable(&self) -> bool {
-        let state = self.core().state.borrow();
-        state.check_online().is_ok() && state.logs.len() == state.partitions.len()
+        self.logs().are_deletions_durable()
     }
 
     /// Stages a batch at the log's end. A batch that its producer sent before is not staged again.
     ///
     /// # Errors
-    /// If the log is unknown or offline, the disk is full, or the batch is too large, out of turn,
-    /// or transactional and not [admitted](Self::admit).
+    /// If the log is unknown or offline, the disk is full, or the batch is too large, out of
+    /// sequence, or transactional and not [admitted](Self::admit).
     pub fn append(&self, partition: PartitionId, batch: Batch) -> Result<Appended, Error> {
         self.append_if(partition, batch, |_| Ok(()))
     }
@@ -198,47 +187,42 @@ impl Store {
         batch: Batch,
         stage: impl FnOnce(&mut Log, Batch) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let core = self.core();
-        let state = &mut *core.state.borrow_mut();
-        state.check_serving()?;
-        let (bytes, log) = (batch.bytes().len(), state.log(partition)?);
-        let (id, mut debt) = (log.state.id, Debt::of_bytes(bytes as u64));
-        if !log.has_queued_records() {
-            debt += Debt::of_staged(log);
-        }
-        // An open transaction holds retention back, so its marker must not wait for space.
-        let is_exempt = |state: &State| {
-            Marker::read(batch.bytes()).is_some()
-                || state.space.exempt_topics.contains(&state.logs[&id].state.topic)
+        let Parts { env, logs, queue, space, .. } = self.parts();
+        logs.check_serving()?;
+        let bytes = batch.bytes().len();
+        let (id, debt) = {
+            let log = logs.of(partition)?;
+            let overhead =
+                if log.has_queued_records() { Debt::default() } else { Debt::of_staged(&log) };
+            (log.state.id, overhead + Debt::of_bytes(bytes as u64))
         };
-        if bytes > core.config.batch_bytes_max() {
+        // An open transaction holds retention back, so its marker must not wait for space.
+        let is_exempt = || {
+            Marker::read(batch.bytes()).is_some() || space.is_exempt(&logs.all()[&id].state.topic)
+        };
+        if bytes > env.config.batch_bytes_max() {
             return Err(Error::BatchTooLarge);
-        } else if !space::admit(core, state, debt, is_exempt) {
+        } else if !space.admit(debt, || queue.staged_debt(), is_exempt) {
             return Err(Error::DiskFull);
         }
-        let log = state.logs.get_mut(&id).ok_or(Error::UnknownLog)?;
+        let mut log = logs.get(id).ok_or(Error::UnknownLog)?;
         let before = log.appended;
-        let outcome = stage(log, batch)?;
+        let outcome = stage(&mut log, batch)?;
+        debug_assert!(log.appended >= before, "an append moved the log's end back");
         if log.appended > before {
-            if !std::mem::replace(&mut log.queued, true) {
-                state.queue.push_back(id);
-            }
-            state.staged_bytes += bytes as u64;
-            if state.staged_bytes >= core.config.write_bytes_max as u64 {
-                core.request_sync(state);
-            }
+            queue.note_staged(&mut log, bytes as u64);
         }
         Ok(outcome)
     }
 
     /// Lets a topic's logs take records on a full disk, until the reserves are nearly spent.
     pub fn keep_writable(&self, topic: &str) {
-        self.core().state.borrow_mut().space.exempt_topics.push(topic.to_owned());
+        self.parts().space.exempt(topic);
     }
 
     /// Has the next round commit all that this core has staged.
     pub fn request_sync(&self) {
-        self.core().request_sync(&mut self.core().state.borrow_mut());
+        self.parts().queue.request_sync();
     }
 
     /// Waits until the records before `through` are durable.
@@ -250,9 +234,8 @@ impl Store {
             return Err(Error::OffsetOutOfRange);
         }
         // A truncation may take the records away first.
-        self.core()
-            .wait_for(self.id(partition)?, |log| log.state.end >= through || log.appended < through)
-            .await?;
+        let is_settled = |log: &Log| log.state.end >= through || log.appended < through;
+        self.parts().queue.sync_until(self.id(partition)?, is_settled).await?;
         if self.offsets(partition)?.durable < through {
             Err(Error::OffsetOutOfRange)
         } else {
@@ -260,22 +243,16 @@ impl Store {
         }
     }
 
-    /// Waits for news of commits and failures. A store has one such listener.
+    /// Waits until a round has committed or a log has gone offline. A store has one such listener.
     pub async fn changes(&self) -> Changes {
-        loop {
-            let changes = std::mem::take(&mut self.core().state.borrow_mut().changes);
-            if !changes.is_empty() {
-                return changes;
-            }
-            self.core().wake.changes.notified().await;
-        }
+        self.logs().next_changes().await
     }
 
     /// # Errors
     /// If the log is unknown or offline.
     pub fn offsets(&self, partition: PartitionId) -> Result<Offsets, Error> {
-        let mut state = self.core().state.borrow_mut();
-        let log = state.log(partition)?;
+        let log = self.logs().of(partition)?;
+        log.debug_assert_invariants();
         let (start, durable) = (log.state.start, log.state.end);
         Ok(Offsets { start, durable, appended: log.appended })
     }
@@ -285,7 +262,7 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline.
     pub fn size(&self, partition: PartitionId) -> Result<u64, Error> {
-        Ok(self.core().state.borrow_mut().log(partition)?.state.size())
+        Ok(self.logs().of(partition)?.state.size())
     }
 
     /// Stamps later batches with `epoch`, unless the log has records of a newer one. `last_loss` is
@@ -300,41 +277,39 @@ impl Store {
         epoch: LeaderEpoch,
         last_loss: Option<LeaderEpoch>,
     ) -> Result<(), Error> {
-        let begun = {
-            let mut state = self.core().state.borrow_mut();
-            let log = state.log(partition)?;
-            log.check_not_truncating()?;
-            log.epochs.begin(epoch, log.appended, last_loss).then_some(log.appended)
-        };
-        if let Some(start) = begun {
-            self.core().stage(self.id(partition)?, Change::Epoch { epoch, start, last_loss })?;
+        let mut log = self.logs().of(partition)?;
+        log.check_not_truncating()?;
+        let (id, start) = (log.state.id, log.appended);
+        if log.epochs.begin(epoch, start, last_loss) {
+            drop(log);
+            self.parts().queue.stage(id, Change::Epoch { epoch, start, last_loss })?;
         }
         Ok(())
     }
 
     /// Whether damage has been found in the log, and is not mended yet.
     pub fn is_damaged(&self, partition: PartitionId) -> bool {
-        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.is_damaged())
+        self.logs().of(partition).is_ok_and(|log| log.is_damaged())
     }
 
-    /// Whether a repair has given up records of the log, which has been neither led nor emptied since.
+    /// Whether a repair has taken records out of the log, and since then no leader epoch has begun
+    /// in it and it has not been emptied.
     pub fn is_repaired(&self, partition: PartitionId) -> bool {
-        self.core().state.borrow_mut().log(partition).is_ok_and(|log| log.state.is_repaired)
+        self.logs().of(partition).is_ok_and(|log| log.state.is_repaired)
     }
 
     pub fn stats(&self) -> Stats {
-        let core = self.core();
-        let state = core.state.borrow();
-        let offline = state.check_online().is_err();
+        let Parts { env, logs, journal, schedule, space, .. } = self.parts();
+        let (offline, logs) = (logs.is_offline(), logs.all());
         Stats {
-            syncs: core.io.syncs.get(),
-            written_bytes: core.io.written_bytes.get(),
-            checkpoints: state.checkpoints.completed,
-            journal_used_bytes: state.journal.used(),
-            offline_logs: state.logs.values().filter(|log| offline || log.is_offline()).count(),
-            damaged_logs: state.logs.values().filter(|log| log.is_damaged()).count(),
+            syncs: env.io.syncs(),
+            written_bytes: env.io.written_bytes(),
+            checkpoints: schedule.completed(),
+            journal_used_bytes: journal.used(),
+            offline_logs: logs.values().filter(|log| offline || log.is_offline()).count(),
+            damaged_logs: logs.values().filter(|log| log.is_damaged()).count(),
             offline,
-            disk_full: state.space.is_full(),
+            disk_full: space.is_full(),
         }
     }
 }

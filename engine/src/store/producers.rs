@@ -1,8 +1,9 @@
-//! Lets a store's user decide which producers its logs come to know, and counts them.
+//! Counts the producers that the logs know, and lets the store's user refuse new ones.
 //!
 //! A log forgets no producer that could still send a batch again, and a follower takes all that its
 //! leader took. So the only way to bound them is to refuse new ones.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,40 +11,23 @@ use flushline_records::PartitionId;
 use flushline_records::batch::Batch;
 
 use super::Store;
-use crate::log::Log;
-use crate::{Appended, Error};
-
-/// A batch that continues no sequence which its log knows.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct FirstBatch {
-    pub producer: i64,
-    pub epoch: i16,
-    pub sequence: i32,
-    /// The log does not know the producer. Otherwise the batch skips what a crash may have lost.
-    pub is_new: bool,
-    /// The log has lost and forgotten nothing, so the producer has never written to it.
-    pub is_first_ever: bool,
-    /// About how many producers the logs of all cores know. Each counts once for each log.
-    pub producers: usize,
-}
+use crate::error::Error;
+use crate::log::{Appended, FirstBatch, Log};
 
 /// One core's part in the count of all cores' producers.
-#[derive(Default)]
-pub(crate) struct ProducerCount {
-    own: usize,
+pub(super) struct ProducerCount {
+    own: Cell<usize>,
     all: Arc<AtomicUsize>,
 }
 
 impl ProducerCount {
-    pub(crate) fn within(all: Arc<AtomicUsize>) -> Self {
-        Self { own: 0, all }
+    pub(super) fn new(all: Arc<AtomicUsize>) -> Self {
+        Self { own: Cell::new(0), all }
     }
 
-    fn set(&mut self, own: usize) {
+    fn set(&self, own: usize) {
         // Adding a difference that has wrapped around subtracts.
-        self.all.fetch_add(own.wrapping_sub(self.own), Ordering::Relaxed);
-        self.own = own;
+        self.all.fetch_add(own.wrapping_sub(self.own.replace(own)), Ordering::Relaxed);
     }
 
     fn all(&self) -> usize {
@@ -52,7 +36,7 @@ impl ProducerCount {
 }
 
 impl Store {
-    /// As [`Self::append`], but a [`FirstBatch`] is staged only if `admit` agrees. That must not
+    /// As [`Self::append`], but a [`FirstBatch`] is staged only if `admit` agrees. `admit` must not
     /// call the store.
     ///
     /// # Errors
@@ -63,34 +47,31 @@ impl Store {
         batch: Batch,
         admit: impl FnOnce(FirstBatch) -> Result<(), Error>,
     ) -> Result<Appended, Error> {
-        let (state, mut is_new) = (&self.core().state, false);
-        let producers = state.borrow().producers.all();
+        let (count, mut is_new) = (&self.0.producer_count, false);
+        let producers = count.all();
         let admit = |first: FirstBatch| {
             is_new = first.is_new;
             admit(FirstBatch { producers, ..first })
         };
         let appended = self.stage_batch(partition, batch, |log, batch| log.append(batch, admit))?;
         if is_new {
-            let count = &mut state.borrow_mut().producers;
-            count.set(count.own + 1);
+            count.set(count.own.get() + 1);
         }
         Ok(appended)
     }
 
-    /// Counts this core's producers afresh, and returns the count of all cores. Only this notices
-    /// those that were copied from a leader, or have gone.
+    /// Counts this core's producers again, and returns the count of all cores. Only this call
+    /// notices producers that were copied from a leader, or have expired.
     pub fn count_producers(&self) -> usize {
-        let state = &mut *self.core().state.borrow_mut();
-        state.producers.set(state.logs.values().map(Log::producer_count).sum());
-        state.producers.all()
+        let count = &self.0.producer_count;
+        count.set(self.logs().all().values().map(Log::producer_count).sum());
+        count.all()
     }
 
     /// Forgets the transactional producers whose last transaction ended long ago. No retry of their
     /// batches can be stored: it would belong to no open transaction.
     pub fn expire_finished_producers(&self) {
-        let now_ms = self.core().clock.expiry_ms();
-        for log in self.core().state.borrow_mut().logs.values_mut() {
-            log.expire_finished_producers(now_ms);
-        }
+        let now_ms = self.parts().env.clock.expiry_ms();
+        self.logs().update_all(|log| log.expire_finished_producers(now_ms));
     }
 }

@@ -1,11 +1,6 @@
-//! What a store tells its user: offsets, news of commits, and counts.
+//! The offsets and counts that a store reports.
 
-use std::time::Duration;
-
-use flushline_records::{Offset, PartitionId};
-
-/// News that nobody collects is thinned out past this many items.
-const NEWS_MAX: usize = 1 << 18;
+use flushline_records::Offset;
 
 /// A log's offsets. Records from `start` up to `durable` survive a power cut; those from there up
 /// to `appended` are only in memory.
@@ -27,67 +22,6 @@ impl Offsets {
 
     pub fn appended(self) -> Offset {
         self.appended
-    }
-}
-
-/// What has happened since the previous [`super::Store::changes`].
-#[derive(Debug, Default)]
-pub struct Changes {
-    partitions: Vec<PartitionId>,
-    rounds: Vec<Round>,
-}
-
-impl Changes {
-    /// Partitions whose offsets may have moved, or that went offline. One may be named twice.
-    pub fn partitions(&self) -> &[PartitionId] {
-        &self.partitions
-    }
-
-    /// The rounds that committed records.
-    pub fn rounds(&self) -> &[Round] {
-        &self.rounds
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.partitions.is_empty() && self.rounds.is_empty()
-    }
-
-    pub(crate) fn note(&mut self, partition: PartitionId) {
-        if self.partitions.len() >= NEWS_MAX && self.partitions.len() == self.partitions.capacity()
-        {
-            self.partitions.sort_unstable();
-            self.partitions.dedup();
-        }
-        self.partitions.push(partition);
-    }
-
-    pub(crate) fn note_round(&mut self, round: Round) {
-        if self.rounds.len() < NEWS_MAX {
-            self.rounds.push(round);
-        }
-    }
-}
-
-/// One group commit.
-#[derive(Clone, Copy, Debug)]
-pub struct Round {
-    pub(crate) duration: Duration,
-    pub(crate) records: u64,
-    pub(crate) bytes: u64,
-}
-
-impl Round {
-    /// From the submission of its writes to the end of its last sync.
-    pub fn duration(self) -> Duration {
-        self.duration
-    }
-
-    pub fn records(self) -> u64 {
-        self.records
-    }
-
-    pub fn bytes(self) -> u64 {
-        self.bytes
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a store tells of transactions, and how it learns that one may write.
+//! A store's view of transactions: which may write, which are open, and which were aborted.
 //!
 //! A marker is appended like any other batch. One that the log has seen before is a duplicate.
 
@@ -9,20 +9,20 @@ use flushline_records::batch::{self, Aborted, Decision, Header, Transaction};
 use flushline_records::{Offset, PartitionId};
 
 use super::Store;
-use crate::log::{LogState, Transactions};
-use crate::{Budget, Error, read};
+use crate::error::Error;
+use crate::log::{LastWrite, LogState, Transactions};
+use crate::read::Budget;
 
 impl Store {
-    /// Takes the coordinator's word that `transaction` is open and includes `partition`. Its
-    /// batches are accepted from now until its marker.
+    /// Notes the coordinator's confirmation that `transaction` is open and includes `partition`.
+    /// Its batches are accepted from now until its marker.
     ///
     /// # Errors
     /// If that marker or a newer epoch came first, or the log is unknown or offline.
     pub fn admit(&self, partition: PartitionId, transaction: Transaction) -> Result<(), Error> {
-        let mut state = self.core().state.borrow_mut();
-        let log = state.log(partition)?;
+        let log = &mut *self.logs().of(partition)?;
         log.check_not_truncating()?;
-        log.gate.admit(transaction, &log.state.transactions)
+        log.verifier.admit(transaction, &log.state.transactions)
     }
 
     /// Whether the producer's next transactional batch would be accepted.
@@ -35,9 +35,8 @@ impl Store {
         producer: i64,
         epoch: i16,
     ) -> Result<(), Error> {
-        let mut state = self.core().state.borrow_mut();
-        let log = state.log(partition)?;
-        log.gate.check(producer, epoch, &log.state.transactions)
+        let log = self.logs().of(partition)?;
+        log.verifier.check(producer, epoch, &log.state.transactions)
     }
 
     /// The end of the last transactional batch or marker that is not yet durable, if there is one.
@@ -45,7 +44,7 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline.
     pub fn unsynced_transactional(&self, partition: PartitionId) -> Result<Option<Offset>, Error> {
-        Ok(self.core().state.borrow_mut().log(partition)?.gate.staged_end())
+        Ok(self.logs().of(partition)?.verifier.staged_end())
     }
 
     /// The last stable offset: before it, each transaction has its marker below `high_watermark`.
@@ -57,7 +56,7 @@ impl Store {
         partition: PartitionId,
         high_watermark: Offset,
     ) -> Result<Offset, Error> {
-        Ok(self.core().state.borrow_mut().log(partition)?.stable(high_watermark))
+        Ok(self.logs().of(partition)?.stable(high_watermark))
     }
 
     /// As [`Self::read`], with the aborted transactions among the batches. `below` is no more than
@@ -72,14 +71,14 @@ impl Store {
         below: Offset,
         budget: Budget,
     ) -> Result<(Bytes, Vec<Aborted>), Error> {
-        let (core, id) = (self.core(), self.id(partition)?);
+        let id = self.id(partition)?;
         let cleaned = |log: &LogState| (from < log.start, log.compacted.clean_end);
         loop {
-            let before = cleaned(&core.state.borrow_mut().live(id)?.state);
-            let bytes = read::batches(core, id, from..below, budget).await?;
-            let mut state = core.state.borrow_mut();
-            let log = &state.live(id)?.state;
-            // Cleaning forgets the transactions whose records it takes, which these may be.
+            let before = cleaned(&self.logs().live(id)?.state);
+            let bytes = self.parts().reader.batches(id, from..below, budget).await?;
+            let log = &self.logs().live(id)?.state;
+            // Retention and compaction forget the aborts whose records they remove. If either got
+            // here during the read, read again.
             if cleaned(log) == before {
                 let aborted = aborted_among(&bytes, &log.transactions);
                 return Ok((bytes, aborted));
@@ -92,10 +91,9 @@ impl Store {
     /// # Errors
     /// If the log is unknown or offline.
     pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerState>, Error> {
-        let mut state = self.core().state.borrow_mut();
-        let log = &state.log(partition)?.state;
-        let participants = log.transactions.participants().keys().copied();
-        let ids: BTreeSet<_> = log.producers.ids().chain(participants).collect();
+        let log = &self.logs().of(partition)?.state;
+        let txn_producers = log.transactions.txn_producers().keys().copied();
+        let ids: BTreeSet<_> = log.producers.ids().chain(txn_producers).collect();
         Ok(ids.into_iter().filter_map(|id| describe(log, id)).collect())
     }
 
@@ -108,11 +106,11 @@ impl Store {
         partition: PartitionId,
         id: i64,
     ) -> Result<Option<ProducerState>, Error> {
-        Ok(describe(&self.core().state.borrow_mut().log(partition)?.state, id))
+        Ok(describe(&self.logs().of(partition)?.state, id))
     }
 
     /// How the producer's transaction that began at `first` has ended, or `None` while it is open.
-    /// Ask soon after it was seen open: cleaning forgets aborts.
+    /// Ask soon after it was seen open: retention and compaction forget aborts.
     ///
     /// # Errors
     /// If the log is unknown or offline.
@@ -122,9 +120,8 @@ impl Store {
         producer: i64,
         first: Offset,
     ) -> Result<Option<Decision>, Error> {
-        let mut state = self.core().state.borrow_mut();
-        let transactions = &state.log(partition)?.state.transactions;
-        let open = transactions.participants().get(&producer).and_then(|known| known.open);
+        let transactions = &self.logs().of(partition)?.state.transactions;
+        let open = transactions.txn_producers().get(&producer).and_then(|known| known.open);
         Ok(if open == Some(first) {
             None
         } else if transactions.next_aborted(producer, first) == Some(first) {
@@ -136,20 +133,21 @@ impl Store {
 }
 
 fn describe(log: &LogState, id: i64) -> Option<ProducerState> {
-    let (last_write, participant) =
-        (log.producers.last_write(id), log.transactions.participants().get(&id));
-    if id < 0 || (last_write.is_none() && participant.is_none()) {
+    let (last_write, txn_producer) =
+        (log.producers.last_write(id), log.transactions.txn_producers().get(&id));
+    if id < 0 || (last_write.is_none() && txn_producer.is_none()) {
         return None;
     }
-    let (epoch, last_sequence, written_ms) = last_write.unwrap_or((0, -1, 0));
-    let participant = participant.copied().unwrap_or_default();
+    let LastWrite { epoch, sequence: last_sequence, written_ms } =
+        last_write.unwrap_or(LastWrite { epoch: 0, sequence: -1, written_ms: 0 });
+    let txn_producer = txn_producer.copied().unwrap_or_default();
     Some(ProducerState {
         id,
-        epoch: epoch.max(participant.epoch),
-        last_sequence: if participant.epoch > epoch { -1 } else { last_sequence },
-        written_ms: written_ms.max(participant.written_ms),
-        open_from: participant.open,
-        last_ended: participant.ended.map(|(number, _)| number),
+        epoch: epoch.max(txn_producer.epoch),
+        last_sequence: if txn_producer.epoch > epoch { -1 } else { last_sequence },
+        written_ms: written_ms.max(txn_producer.written_ms),
+        open_from: txn_producer.open,
+        last_ended: txn_producer.ended.map(|(number, _)| number),
     })
 }
 
@@ -183,7 +181,7 @@ impl ProducerState {
         self.epoch
     }
 
-    /// That of its last record in this epoch, or -1.
+    /// The sequence number of its last record in this epoch, or -1.
     pub fn last_sequence(self) -> i32 {
         self.last_sequence
     }

@@ -35,15 +35,15 @@ impl BatchBuilder {
         self
     }
 
-    /// Makes the batch part of its producer's transaction. With sequence -1 it is one that the
-    /// broker writes for the producer, outside that sequence.
+    /// Makes the batch part of its producer's transaction. Sequence -1 marks a batch that the
+    /// broker writes on the producer's behalf, which has no sequence number.
     #[must_use]
     pub fn transactional(mut self) -> Self {
         header::set_transactional(&mut self.bytes);
         self
     }
 
-    pub(super) fn counting_time_from(self, base_timestamp: i64) -> Self {
+    pub(super) fn with_base_timestamp(self, base_timestamp: i64) -> Self {
         Self { base_timestamp: Some(base_timestamp), ..self }
     }
 
@@ -63,7 +63,9 @@ impl BatchBuilder {
         let deltas = [timestamp_ms.wrapping_sub(base_timestamp), self.records.into()];
         let encode = |sink: &mut dyn FnMut(&[u8])| {
             sink(&[0]); // Records have no attributes yet.
-            deltas.iter().for_each(|&delta| put_zigzag(sink, delta));
+            for delta in deltas {
+                put_zigzag(sink, delta);
+            }
             put_nullable(sink, key);
             put_nullable(sink, value);
             put_zigzag(sink, headers.len() as i64);
@@ -105,7 +107,7 @@ impl BatchBuilder {
         }
         header::describe(&mut bytes, self.codec, self.records, self.base_timestamp.unwrap_or(-1));
         header::set_max_timestamp(&mut bytes, self.max_timestamp);
-        header::seal(&mut bytes);
+        header::write_crc(&mut bytes);
         Batch { bytes: bytes.into(), has_keyless_record: self.has_keyless_record }
     }
 }

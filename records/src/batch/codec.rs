@@ -64,10 +64,10 @@ impl Codec {
     ) -> Result<Cow<'_, [u8]>, BatchError> {
         let plain = match self {
             Self::None => return Ok(Cow::Borrowed(input)),
-            Self::Snappy => return unsnap(input, bytes_max).map(Cow::Owned),
+            Self::Snappy => return decompress_snappy(input, bytes_max).map(Cow::Owned),
             Self::Gzip => read_up_to(flate2::bufread::MultiGzDecoder::new(&mut input), bytes_max),
             Self::Lz4 => read_up_to(lz4_flex::frame::FrameDecoder::new(&mut input), bytes_max),
-            Self::Zstd => unzstd(&mut input, bytes_max),
+            Self::Zstd => decompress_zstd(&mut input, bytes_max),
         }?;
         if input.is_empty() { Ok(Cow::Owned(plain)) } else { Err(DAMAGED) }
     }
@@ -80,7 +80,7 @@ fn read_up_to(decoder: impl Read, bytes_max: usize) -> Result<Vec<u8>, BatchErro
     if plain.len() > bytes_max { Err(BatchError::TooLarge { bytes_max }) } else { Ok(plain) }
 }
 
-fn unzstd(input: &mut &[u8], bytes_max: usize) -> Result<Vec<u8>, BatchError> {
+fn decompress_zstd(input: &mut &[u8], bytes_max: usize) -> Result<Vec<u8>, BatchError> {
     let declared = zstd::zstd_safe::get_frame_content_size(input).map_err(|_| DAMAGED)?;
     if declared.is_some_and(|bytes| bytes > bytes_max as u64) {
         return Err(BatchError::TooLarge { bytes_max });
@@ -90,7 +90,7 @@ fn unzstd(input: &mut &[u8], bytes_max: usize) -> Result<Vec<u8>, BatchError> {
     read_up_to(decoder, bytes_max)
 }
 
-fn unsnap(input: &[u8], bytes_max: usize) -> Result<Vec<u8>, BatchError> {
+fn decompress_snappy(input: &[u8], bytes_max: usize) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::new();
     let mut append = |block: &[u8]| {
         let start = plain.len();

@@ -108,7 +108,7 @@ impl<'a> Header<'a> {
         self.attributes() & CONTROL_BIT != 0
     }
 
-    /// When compaction may drop this marker, if it has said.
+    /// The time after which compaction may drop this marker, if a pass has set one (KIP-534).
     pub fn delete_horizon_ms(self) -> Option<i64> {
         (self.attributes() & DELETE_HORIZON_BIT != 0).then(|| self.base_timestamp())
     }
@@ -182,7 +182,7 @@ pub(super) fn set_records(batch: &mut [u8], codec: Codec, records: i32) {
 }
 
 /// Sets the fields that are the broker's to fill in. The CRC does not cover them.
-pub(super) fn set_place(batch: &mut [u8], base_offset: Offset, epoch: LeaderEpoch) {
+pub(super) fn set_offset_and_epoch(batch: &mut [u8], base_offset: Offset, epoch: LeaderEpoch) {
     put(batch, BASE_OFFSET, &base_offset.get().to_be_bytes());
     put(batch, LEADER_EPOCH, &epoch.get().to_be_bytes());
 }
@@ -200,7 +200,7 @@ pub(super) fn set_control(batch: &mut [u8]) {
     set_attribute(batch, CONTROL_BIT);
 }
 
-/// Says that the base timestamp is the horizon.
+/// Says that the base timestamp holds the delete horizon.
 pub(super) fn set_has_delete_horizon(batch: &mut [u8]) {
     set_attribute(batch, DELETE_HORIZON_BIT);
 }
@@ -229,7 +229,7 @@ pub(super) fn checksum(batch: &[u8]) -> u32 {
 }
 
 /// Writes the CRC, once nothing else will change.
-pub(super) fn seal(batch: &mut [u8]) {
+pub(super) fn write_crc(batch: &mut [u8]) {
     let crc = checksum(batch);
     put(batch, CRC, &crc.to_be_bytes());
 }

@@ -1,4 +1,5 @@
-//! The control batches that end transactions, and what a consumer makes of them.
+//! The control batches that end transactions, and the filter with which a `read_committed` consumer
+//! drops aborted batches.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +18,8 @@ pub struct Transaction {
 
 impl Transaction {
     /// `number` counts the producer's transactions across its epochs, and wraps to 0 after
-    /// `i32::MAX`. By it a log tells a late message from one about the present transaction.
+    /// `i32::MAX`. A log uses it to tell a delayed batch or marker from one of the current
+    /// transaction.
     pub const fn new(producer: i64, epoch: i16, number: i32) -> Self {
         Self { producer, epoch, number }
     }
@@ -62,7 +64,7 @@ impl Marker {
         self.decision
     }
 
-    /// The marker that the batch at the start of `batch` is, if it is one.
+    /// Decodes the batch at the start of `batch`, if that is a transaction marker.
     pub fn read(batch: &[u8]) -> Option<Self> {
         let header = Header::new(batch).ok().filter(|header| header.is_control())?;
         let records = Records::new(batch, batch.len()).ok()?;
@@ -82,13 +84,13 @@ impl Marker {
         self.build(BatchBuilder::new(Codec::None), now_ms).with_header(header::set_control)
     }
 
-    /// The stored marker `original` again, saying when compaction may drop it.
+    /// A copy of the stored marker `original` that says when compaction may drop it.
     pub fn with_delete_horizon(self, original: Header<'_>, horizon_ms: i64) -> Batch {
-        let builder = BatchBuilder::new(Codec::None).counting_time_from(horizon_ms);
+        let builder = BatchBuilder::new(Codec::None).with_base_timestamp(horizon_ms);
         self.build(builder, original.max_timestamp()).with_header(|batch| {
             header::set_control(batch);
             header::set_has_delete_horizon(batch);
-            header::set_place(batch, original.base_offset(), original.leader_epoch());
+            header::set_offset_and_epoch(batch, original.base_offset(), original.leader_epoch());
         })
     }
 
@@ -123,11 +125,12 @@ impl Aborted {
     }
 }
 
-/// Tells which batches of one fetch a consumer hands on.
+/// Tells which batches of one fetch a `read_committed` consumer passes to its application.
 #[derive(Debug)]
 pub struct AbortedTxnFilter {
-    /// The latest first.
+    /// The aborted transactions that begin after the last batch seen, the latest first.
     ahead: Vec<Aborted>,
+    /// The producers that are inside an aborted transaction.
     aborting: BTreeSet<i64>,
 }
 

@@ -1,4 +1,4 @@
-//! Kafka v2 record batches: reading, validating and building them.
+//! Kafka v2 record batches (KIP-98): reading, validating and building them.
 //!
 //! A batch is stored and served as the bytes that its producer sent. A [`Batch`] exists only for
 //! bytes that every consumer can decode, and no input makes this module panic or allocate more
@@ -83,10 +83,11 @@ impl Batch {
         Ok(batch.with_header(|batch| header::set_max_timestamp(batch, max_timestamp)))
     }
 
-    /// The first batch of `run`, which a leader has validated and stored: only its CRC is checked.
-    pub fn take_stored(run: &mut Bytes) -> Result<Self, BatchError> {
-        verify_crc(run)?;
-        let bytes = run.split_to(Header::new(run)?.size());
+    /// Takes the first batch off `batches`. A leader has validated it already, so only its CRC is
+    /// checked.
+    pub fn take_stored(batches: &mut Bytes) -> Result<Self, BatchError> {
+        verify_crc(batches)?;
+        let bytes = batches.split_to(Header::new(batches)?.size());
         Ok(Self { bytes, has_keyless_record: false })
     }
 
@@ -154,7 +155,7 @@ pub fn verify_crc(bytes: &[u8]) -> Result<(), BatchError> {
 
 const CUT_SHORT: BatchError = BatchError::Corrupt("it is cut short");
 
-/// The whole batches at the start of a fetched run, which may end in part of one.
+/// The whole batches at the start of a fetch response's bytes, which may end in part of a batch.
 pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (batch, rest) = bytes.split_at_checked(Header::new(bytes).ok()?.size())?;
@@ -172,5 +173,5 @@ pub fn restamp(batch: &mut [u8], timestamp_ms: i64, producer: (i64, i16), base_s
     header::set_base_timestamp(batch, timestamp_ms);
     header::set_max_timestamp(batch, timestamp_ms);
     header::set_producer(batch, producer.0, producer.1, base_sequence);
-    header::seal(batch);
+    header::write_crc(batch);
 }

@@ -4,22 +4,23 @@ use bytes::Bytes;
 
 use super::{Batch, BatchError, Codec, HEADER_LEN, Header, header};
 
-/// `original`'s header over `count` encoded records. A batch without any is never compressed.
+/// A batch with the header of `original` and the `count` encoded records in `plain`. A batch
+/// without records is never compressed.
 pub fn with_records(original: &[u8], codec: Codec, plain: &[u8], count: i32) -> Vec<u8> {
     let codec = if count == 0 { Codec::None } else { codec };
     let mut batch = original[..HEADER_LEN].to_vec();
     codec.compress(plain, &mut batch).expect("compressing in memory");
     header::set_records(&mut batch, codec, count);
     if count == 0 && Header::of_valid(&batch).base_timestamp() < 0 {
-        // It would pass for a stand-in.
+        // An empty batch with a negative base timestamp would be taken for a `StandIn`.
         header::set_base_timestamp(&mut batch, 0);
     }
-    header::seal(&mut batch);
+    header::write_crc(&mut batch);
     batch
 }
 
-/// A changed batch holds on to the bytes that it came from, and so to their share of the memory
-/// budget, which is what slows a producer down.
+/// A changed batch keeps the original's bytes alive. Those are charged to the broker's memory
+/// budget, and that charge is what slows a producer down.
 struct Changed {
     bytes: Vec<u8>,
     _original: Bytes,
@@ -39,7 +40,7 @@ impl Batch {
     pub(super) fn with_header(self, change: impl FnOnce(&mut [u8])) -> Self {
         let mut bytes = self.bytes.to_vec();
         change(&mut bytes);
-        header::seal(&mut bytes);
+        header::write_crc(&mut bytes);
         self.changed_to(bytes)
     }
 

@@ -36,14 +36,14 @@ impl StandIn {
 
     pub fn marker(self, marker: Marker, offset: Offset, epoch: LeaderEpoch) -> Vec<u8> {
         let mut batch = marker.batch(NO_TIMESTAMP).bytes().to_vec();
-        header::set_place(&mut batch, offset, epoch);
+        header::set_offset_and_epoch(&mut batch, offset, epoch);
         self.label(batch)
     }
 
     fn label(self, mut batch: Vec<u8>) -> Vec<u8> {
         header::set_base_timestamp(&mut batch, self as i64);
         header::set_max_timestamp(&mut batch, NO_TIMESTAMP);
-        header::seal(&mut batch);
+        header::write_crc(&mut batch);
         batch
     }
 }
@@ -52,7 +52,7 @@ impl StandIn {
 pub fn gap(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
     let mut batch = vec![0; HEADER_LEN];
     header::describe(&mut batch, Codec::None, (offsets.end - offsets.start) as i32, 0);
-    header::set_place(&mut batch, offsets.start, epoch);
+    header::set_offset_and_epoch(&mut batch, offsets.start, epoch);
     header::set_max_timestamp(&mut batch, NO_TIMESTAMP);
     header::set_producer(&mut batch, -1, -1, -1);
     with_records(&batch, Codec::None, &[], 0)

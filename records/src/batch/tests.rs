@@ -16,7 +16,7 @@ fn two_records(codec: Codec) -> Vec<u8> {
 }
 
 fn resealed(mut bytes: Vec<u8>) -> Result<Batch, BatchError> {
-    header::seal(&mut bytes);
+    header::write_crc(&mut bytes);
     Batch::validate(bytes.into(), LIMIT)
 }
 

@@ -20,7 +20,7 @@ use futures::future::LocalBoxFuture;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::Clock;
+use crate::clock::Clock;
 use crate::disk::{Access, Aligned, BLOCK, Disk, Fault, File, Op, Outcome, Output};
 
 const EPOCH_MS: i64 = 1_800_000_000_000;

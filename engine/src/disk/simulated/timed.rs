@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{EPOCH_MS, Filesystem, Machine};
-use crate::Clock;
+use crate::clock::Clock;
 use crate::disk::{Disk, File, Op, Outcome};
 
 /// The most operations that end within one tick of tokio's timer.

@@ -1,4 +1,5 @@
-//! What a repair needs of a log's transactions, and the doubt in which a lost round leaves them.
+//! What a repair needs of a log's transactions. After a lost journal round they are *in doubt*: the
+//! state may lack markers, until a mend has rebuilt it from the batches.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,7 +7,7 @@ use std::ops::Range;
 use flushline_records::Offset;
 use flushline_records::batch::{Decision, Marker, Transaction};
 
-use super::{Participant, Transactions, wrap};
+use super::{Transactions, TxnProducer, wrap};
 
 /// No producer has this id. Its open transaction holds the last stable offset back, and with it
 /// compaction and retention.
@@ -17,11 +18,11 @@ impl Transactions {
     pub(crate) fn markers_in(&self, offsets: Range<Offset>) -> BTreeMap<Offset, Marker> {
         let mut markers = BTreeMap::new();
         for &(producer, at) in self.aborted.keys().filter(|(_, at)| offsets.contains(at)) {
-            let epoch = self.participants.get(&producer).map_or(0, |known| known.epoch);
+            let epoch = self.txn_producers.get(&producer).map_or(0, |known| known.epoch);
             let transaction = Transaction::new(producer, epoch, self.earlier_number(producer));
             markers.insert(at, Marker::new(transaction, Decision::Abort));
         }
-        for (&producer, known) in &self.participants {
+        for (&producer, known) in &self.txn_producers {
             if let Some((number, at)) = known.ended.filter(|(_, at)| offsets.contains(at)) {
                 let decision = markers.get(&at).map_or(Decision::Commit, |it| it.decision());
                 markers.insert(
@@ -35,7 +36,7 @@ impl Transactions {
 
     /// A number for a rebuilt marker that comes before the producer's last.
     pub(crate) fn earlier_number(&self, producer: i64) -> i32 {
-        let last = self.participants.get(&producer).and_then(|known| known.ended);
+        let last = self.txn_producers.get(&producer).and_then(|known| known.ended);
         last.map_or(0, |(number, _)| wrap(number.wrapping_sub(1)))
     }
 
@@ -49,19 +50,20 @@ impl Transactions {
 
     /// Keeps readers of committed records at `start`, until [`Self::replace_with`].
     pub(crate) fn put_in_doubt(&mut self, start: Offset) {
-        self.participants
-            .insert(DOUBT, Participant { open: Some(start), ..Participant::default() });
+        self.txn_producers
+            .insert(DOUBT, TxnProducer { open: Some(start), ..TxnProducer::default() });
         self.open.insert(start);
     }
 
     pub(crate) fn are_in_doubt(&self) -> bool {
-        self.participants.contains_key(&DOUBT)
+        self.txn_producers.contains_key(&DOUBT)
     }
 
-    /// Takes what the log's batches say. Producers without any keep their epochs and numbers.
+    /// Replaces the state by one that was rebuilt from the log's batches. Producers without any
+    /// batch keep their epochs and transaction numbers.
     pub(crate) fn replace_with(&mut self, mut rebuilt: Self) {
-        for (&producer, &known) in self.participants.range(0..) {
-            rebuilt.participants.entry(producer).or_insert(Participant { open: None, ..known });
+        for (&producer, &known) in self.txn_producers.range(0..) {
+            rebuilt.txn_producers.entry(producer).or_insert(TxnProducer { open: None, ..known });
         }
         *self = rebuilt;
     }

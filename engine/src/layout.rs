@@ -1,0 +1,194 @@
+//! The manifest, which says which journals a data directory has, and the switch to a new set.
+//!
+//! The first start, and a change of the core count or journal size, are one procedure: empty the
+//! old journals, write the new ones with their checkpoints, and only then replace the manifest.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{Checkpoint, Ending};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::disk::{Disk, Fault, Io};
+use crate::env::Env;
+use crate::error::{Damage, OpenError};
+use crate::log::LogState;
+use crate::parts::Parts;
+use crate::paths::{CoreFiles, JOURNALS, LOGS, MANIFEST};
+use crate::rules::without_rule;
+use crate::space::Accounts;
+use crate::{format, journal};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Manifest {
+    generation: u64,
+    /// Zero until the first start has written its journals.
+    cores: u32,
+    journal_bytes: u64,
+}
+
+/// A data directory whose journals fit the configuration. Each core opens its store from it.
+#[derive(Clone)]
+pub struct Layout {
+    pub(crate) config: Config,
+    generation: u64,
+    accounts: Arc<Accounts>,
+    /// How many producers the logs of all cores know.
+    pub(crate) producers: Arc<AtomicUsize>,
+}
+
+impl Layout {
+    /// Call it once, before any store is opened.
+    ///
+    /// # Errors
+    /// If the manifest is damaged or newer than this build, or new journals are needed and either
+    /// cannot be written or would replace a damaged one.
+    pub async fn prepare(
+        disk: Rc<dyn Disk>,
+        clock: Rc<dyn Clock>,
+        config: Config,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let io = Io::new(disk);
+        // After `kill -9`, the manifest's name may be only in the drive's cache.
+        io.sync_directory(".").await.map_err(|fault| io.open_error(".", fault))?;
+        let current = match Self::load(&io, config).await? {
+            Some((layout, loaded)) => {
+                format::MANIFEST.mend(&io, MANIFEST, &loaded).await;
+                layout
+            }
+            None => {
+                write_manifest(&io, Manifest::default()).await?;
+                Self::of(Manifest::default(), config)
+            }
+        };
+        let fits = (current.config.cores, current.config.journal_bytes)
+            == (config.cores, config.journal_bytes);
+        let layout = if fits { current } else { current.switch(&io, clock, config, seed).await? };
+        layout
+            .remove_other_generations(&io)
+            .await
+            .map_err(|fault| io.open_error(JOURNALS, fault))?;
+        Ok(layout)
+    }
+
+    /// The layout that the manifest describes; `None` if no broker has stored anything here.
+    pub(crate) async fn load(
+        io: &Io,
+        config: Config,
+    ) -> Result<Option<(Self, format::Loaded)>, OpenError> {
+        if let Some(loaded) = format::MANIFEST.load(io, MANIFEST).await? {
+            return Ok(Some((Self::of(loaded.decode(io, MANIFEST)?, config), loaded)));
+        }
+        for directory in [JOURNALS, LOGS] {
+            if !io.list(directory).map_err(|fault| io.open_error(directory, fault))?.is_empty() {
+                let cause = format!("the file is missing, though {directory}/ has files");
+                return Err(OpenError::Damaged(Damage::new(io.disk.locate(MANIFEST), 0, cause)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn of(manifest: Manifest, config: Config) -> Self {
+        let config = Config {
+            cores: manifest.cores as usize,
+            ..config.journal_bytes(manifest.journal_bytes)
+        };
+        let (accounts, producers) = Default::default();
+        Self { config, generation: manifest.generation, accounts, producers }
+    }
+
+    /// The parts of the store of core number `core`, with no logs yet.
+    pub(crate) fn parts(
+        &self,
+        disk: Rc<dyn Disk>,
+        clock: Rc<dyn Clock>,
+        core: usize,
+        seed: u64,
+    ) -> Parts {
+        let files = CoreFiles { generation: self.generation, core };
+        Parts::new(Env::new(disk, clock, self.config, files, seed), Arc::clone(&self.accounts))
+    }
+
+    async fn switch(
+        self,
+        io: &Io,
+        clock: Rc<dyn Clock>,
+        config: Config,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let (mut logs, mut deleted, mut ending) =
+            (Vec::<LogState>::new(), Vec::new(), Ending::Clean);
+        for number in 0..self.config.cores {
+            let parts = self.parts(Rc::clone(&io.disk), Rc::clone(&clock), number, seed);
+            parts.recovery.read().await?.report()?;
+            let own = if parts.recovery.stopped_cleanly() { Ending::Clean } else { Ending::Lossy };
+            if let Ending::Lossy = own {
+                ending = own;
+            }
+            parts.recovery.write_back(Some(own)).await?;
+            parts.space.give_up_reserve().await;
+            deleted.extend(parts.logs.garbage().deleted().map(|log| log.directory.clone()));
+            logs.extend(parts.logs.take_all());
+        }
+
+        let manifest = Manifest {
+            generation: self.generation + 1,
+            cores: config.cores as u32,
+            journal_bytes: config.journal_bytes,
+        };
+        without_rule!(ManifestLast => write_manifest(io, manifest).await?);
+        let directories = async {
+            self.remove_other_generations(io).await?;
+            io.create_directory(JOURNALS).await?;
+            io.create_directory(LOGS).await?;
+            io.sync_directory(".").await
+        };
+        directories.await.map_err(|fault| io.open_error(JOURNALS, fault))?;
+        try_join_all((0..config.cores).map(|core| {
+            let owned = logs.iter().filter(|log| log.partition.owner(config.cores) == core);
+            let checkpoint =
+                Checkpoint::of(ending, owned.map(|log| (log, true)), std::mem::take(&mut deleted))
+                    .file();
+            async move {
+                let files = CoreFiles { generation: manifest.generation, core };
+                let (journal, path) = (files.journal(), files.checkpoint());
+                journal::file::create(io, &journal, config.journal_bytes)
+                    .await
+                    .map_err(|fault| io.open_error(&journal, fault))?;
+                io.replace(&path, checkpoint).await.map_err(|fault| io.open_error(&path, fault))
+            }
+        }))
+        .await?;
+        write_manifest(io, manifest).await?;
+        if self.config.cores > 0 {
+            tracing::info!(
+                "moved {} logs from {} journals to {}",
+                logs.len(),
+                self.config.cores,
+                config.cores
+            );
+        }
+        Ok(Self::of(manifest, config))
+    }
+
+    async fn remove_other_generations(&self, io: &Io) -> Result<(), Fault> {
+        let mut names = io.list(JOURNALS)?;
+        names.retain(|name| {
+            CoreFiles::generation_of(name).is_some_and(|generation| generation != self.generation)
+        });
+        for name in &names {
+            io.remove(&format!("{JOURNALS}/{name}"), false).await?;
+        }
+        if names.is_empty() { Ok(()) } else { io.sync_directory(JOURNALS).await }
+    }
+}
+
+async fn write_manifest(io: &Io, manifest: Manifest) -> Result<(), OpenError> {
+    let file = format::MANIFEST.two_copies(&format::encode(&manifest));
+    io.replace(MANIFEST, file).await.map_err(|fault| io.open_error(MANIFEST, fault))
+}

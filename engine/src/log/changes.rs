@@ -1,0 +1,69 @@
+//! The commits and failures that the store's user has not collected yet.
+
+use std::time::Duration;
+
+use flushline_records::PartitionId;
+
+/// Past this many uncollected items, partitions are deduplicated and further rounds are dropped.
+const ITEMS_MAX: usize = 1 << 18;
+
+/// The commits and failures since the previous `Store::changes`.
+#[derive(Debug, Default)]
+pub struct Changes {
+    partitions: Vec<PartitionId>,
+    rounds: Vec<Round>,
+}
+
+impl Changes {
+    /// Partitions whose offsets may have moved, or that went offline. One may be named twice.
+    pub fn partitions(&self) -> &[PartitionId] {
+        &self.partitions
+    }
+
+    /// The rounds that committed records.
+    pub fn rounds(&self) -> &[Round] {
+        &self.rounds
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.partitions.is_empty() && self.rounds.is_empty()
+    }
+
+    pub(super) fn note(&mut self, partition: PartitionId) {
+        if self.partitions.len() >= ITEMS_MAX && self.partitions.len() == self.partitions.capacity()
+        {
+            self.partitions.sort_unstable();
+            self.partitions.dedup();
+        }
+        self.partitions.push(partition);
+    }
+
+    pub(super) fn note_round(&mut self, round: Round) {
+        if self.rounds.len() < ITEMS_MAX {
+            self.rounds.push(round);
+        }
+    }
+}
+
+/// One group commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    pub(crate) duration: Duration,
+    pub(crate) records: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Round {
+    /// From the submission of its writes to the end of its last sync.
+    pub fn duration(self) -> Duration {
+        self.duration
+    }
+
+    pub fn records(self) -> u64 {
+        self.records
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.bytes
+    }
+}

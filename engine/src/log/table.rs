@@ -1,0 +1,340 @@
+//! All logs of one store, and whether the store is serving.
+//!
+//! A durable change reaches a log only through [`LogTable::apply`], after a round's sync and again
+//! in replay. The table lives on one thread: never hold one of its guards across an await, or
+//! across another call that reaches a log.
+
+use std::cell::{Ref, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use flushline_records::PartitionId;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::change::{Change, Entry};
+use super::changes::{Changes, Round};
+use super::garbage::{DeletedLog, Garbage};
+use super::ids::{LogId, SegmentKey};
+use super::segment::Segment;
+use super::state::{Discontinuity, LogState};
+use super::{Log, Status};
+use crate::disk::Fault;
+use crate::env::Env;
+use crate::error::Error;
+use crate::rules::without_rule;
+
+/// A store goes through these in order, or from any of them to `Offline`.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Serving,
+    /// Takes nothing new, and commits what is staged.
+    Closing,
+    /// The last round is committed, and the last checkpoint is under way.
+    Drained,
+    Closed,
+    Offline(Arc<str>),
+}
+
+pub(crate) struct LogTable {
+    env: Rc<Env>,
+    phase: RefCell<Phase>,
+    /// A deleted log leaves `partitions` at once, and `logs` when its deletion is durable.
+    partitions: RefCell<FxHashMap<PartitionId, LogId>>,
+    logs: RefCell<FxHashMap<LogId, Log>>,
+    /// The logs whose `Create` entry is not durable yet.
+    uncreated: RefCell<FxHashSet<LogId>>,
+    /// The logs of the running checkpoint step. A log stays here even if it is deleted meanwhile.
+    checkpoint_step: RefCell<Vec<LogId>>,
+    garbage: RefCell<Garbage>,
+    changes: RefCell<Changes>,
+}
+
+impl LogTable {
+    pub(crate) fn new(env: Rc<Env>) -> Self {
+        Self {
+            env,
+            phase: RefCell::new(Phase::Serving),
+            partitions: RefCell::default(),
+            logs: RefCell::default(),
+            uncreated: RefCell::default(),
+            checkpoint_step: RefCell::default(),
+            garbage: RefCell::default(),
+            changes: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn is_in(&self, phase: &Phase) -> bool {
+        *self.phase.borrow() == *phase
+    }
+
+    /// Moves on to the phase `to` if the store is in `from`, and returns whether it was.
+    pub(crate) fn advance(&self, from: &Phase, to: Phase) -> bool {
+        let is_due = self.is_in(from);
+        if is_due {
+            self.phase.replace(to);
+        }
+        is_due
+    }
+
+    pub(crate) fn check_online(&self) -> Result<(), Error> {
+        match &*self.phase.borrow() {
+            Phase::Offline(cause) => Err(Error::Offline(Arc::clone(cause))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_serving(&self) -> Result<(), Error> {
+        self.check_online()?;
+        if self.is_in(&Phase::Serving) { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Offline(_))
+    }
+
+    pub(crate) fn partitions(&self) -> Ref<'_, FxHashMap<PartitionId, LogId>> {
+        self.partitions.borrow()
+    }
+
+    /// Every log, including those that are offline or whose deletion is not durable yet.
+    pub(crate) fn all(&self) -> Ref<'_, FxHashMap<LogId, Log>> {
+        self.logs.borrow()
+    }
+
+    pub(crate) fn update_all(&self, update: impl FnMut(&mut Log)) {
+        self.logs.borrow_mut().values_mut().for_each(update);
+    }
+
+    /// One of [`Self::all`].
+    pub(crate) fn get(&self, id: LogId) -> Option<RefMut<'_, Log>> {
+        RefMut::filter_map(self.logs.borrow_mut(), |logs| logs.get_mut(&id)).ok()
+    }
+
+    /// As [`Self::get`], but `None` once the log's deletion has been asked for.
+    pub(crate) fn undeleted(&self, id: LogId) -> Option<RefMut<'_, Log>> {
+        self.get(id).filter(|log| self.partitions.borrow().get(&log.state.partition) == Some(&id))
+    }
+
+    /// The partition's current log, unless that or the store is offline.
+    pub(crate) fn of(&self, partition: PartitionId) -> Result<RefMut<'_, Log>, Error> {
+        self.check_online()?;
+        let log = self.partitions.borrow().get(&partition).and_then(|id| self.get(*id));
+        unless_offline(log)
+    }
+
+    /// As [`Self::of`], by id. A call that waits keeps the id and not the partition, so that it
+    /// never continues in a log that has replaced its own.
+    pub(crate) fn live(&self, id: LogId) -> Result<RefMut<'_, Log>, Error> {
+        self.check_online()?;
+        unless_offline(self.undeleted(id))
+    }
+
+    pub(crate) fn segment(&self, key: SegmentKey) -> Option<RefMut<'_, Segment>> {
+        RefMut::filter_map(self.get(key.log)?, |log| log.state.segment_mut(key.segment)).ok()
+    }
+
+    pub(crate) fn garbage(&self) -> RefMut<'_, Garbage> {
+        self.garbage.borrow_mut()
+    }
+
+    /// Adds a log that is durable already.
+    pub(crate) fn insert(&self, log: LogState) {
+        self.partitions.borrow_mut().insert(log.partition, log.id);
+        self.logs.borrow_mut().insert(log.id, Log::new(log));
+    }
+
+    /// Adds an empty log, and returns the entry that will make it durable.
+    pub(crate) fn create(&self, partition: PartitionId, topic: &str) -> Entry {
+        let log = self.new_log(partition, topic.to_owned());
+        let id = log.id;
+        self.insert(log);
+        self.uncreated.borrow_mut().insert(id);
+        Entry { log: id, change: Change::Create { partition, topic: topic.to_owned() } }
+    }
+
+    fn new_log(&self, partition: PartitionId, topic: String) -> LogState {
+        without_rule!(Incarnation => {
+            return LogState::new(LogId(partition.index().into()), partition, topic)
+        });
+        LogState::new(LogId(self.env.random()), partition, topic)
+    }
+
+    pub(crate) fn is_creation_durable(&self, id: LogId) -> bool {
+        !self.uncreated.borrow().contains(&id)
+    }
+
+    /// Takes the log from its partition, and returns the entry that will make that durable.
+    pub(crate) fn delete(&self, partition: PartitionId) -> Option<Entry> {
+        let log = self.partitions.borrow_mut().remove(&partition)?;
+        Some(Entry { log, change: Change::Delete })
+    }
+
+    pub(crate) fn are_deletions_durable(&self) -> bool {
+        !self.is_offline() && self.all().len() == self.partitions().len()
+    }
+
+    /// Empties the table, and returns the durable state of each log.
+    pub(crate) fn take_all(&self) -> impl Iterator<Item = LogState> + use<> {
+        self.partitions.take();
+        self.logs.take().into_values().map(|log| log.state)
+    }
+
+    /// Applies one durable journal entry.
+    pub(crate) fn apply(
+        &self,
+        entry: &Entry,
+        payload: Bytes,
+        wall_ms: i64,
+    ) -> Result<(), Discontinuity> {
+        match &entry.change {
+            Change::Create { partition, topic } => {
+                let is_replay = !self.uncreated.borrow_mut().remove(&entry.log);
+                if is_replay {
+                    self.insert(LogState::new(entry.log, *partition, topic.clone()));
+                }
+            }
+            Change::Delete => {
+                let log = self.logs.borrow_mut().remove(&entry.log).ok_or(Discontinuity)?.state;
+                let mut partitions = self.partitions.borrow_mut();
+                if partitions.get(&log.partition) == Some(&log.id) {
+                    partitions.remove(&log.partition);
+                }
+                self.garbage()
+                    .add_deleted(DeletedLog { id: Some(log.id), directory: log.directory() });
+            }
+            change => {
+                let log = &mut self.get(entry.log).ok_or(Discontinuity)?.state;
+                let segments = log.segments.len();
+                log.apply(change, payload, wall_ms, self.env.config.index_interval_bytes)?;
+                if log.segments.len() < segments || matches!(change, Change::Replace { .. }) {
+                    self.garbage().sweep(log.id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps new direct writes and the garbage collector away from these logs, until
+    /// [`Self::end_checkpoint_step`].
+    pub(crate) fn begin_checkpoint_step(&self, logs: impl Iterator<Item = LogId>) {
+        let mut step = self.checkpoint_step.borrow_mut();
+        debug_assert!(step.is_empty(), "a store runs one checkpoint step at a time");
+        for id in logs {
+            step.push(id);
+            if let Some(mut log) = self.get(id) {
+                log.writer.begin_checkpoint();
+            }
+        }
+    }
+
+    pub(crate) fn end_checkpoint_step(&self) {
+        for id in self.checkpoint_step.borrow_mut().drain(..) {
+            if let Some(mut log) = self.get(id) {
+                log.writer.end_checkpoint();
+            }
+        }
+    }
+
+    pub(crate) fn is_in_checkpoint_step(&self, id: LogId) -> bool {
+        self.checkpoint_step.borrow().contains(&id)
+    }
+
+    /// Notes for the store's user that the partition's offsets may have moved.
+    pub(crate) fn note_changed(&self, partition: PartitionId) {
+        self.changes.borrow_mut().note(partition);
+    }
+
+    pub(crate) fn note_round(&self, round: Round) {
+        self.changes.borrow_mut().note_round(round);
+    }
+
+    /// Waits until something has been noted, and takes all of it.
+    pub(crate) async fn next_changes(&self) -> Changes {
+        loop {
+            let changes = self.changes.take();
+            if !changes.is_empty() {
+                return changes;
+            }
+            self.env.wake.changes.notified().await;
+        }
+    }
+
+    /// Wakes every task that may be waiting for what has just changed in the table.
+    pub(crate) fn announce(&self) {
+        let wake = &self.env.wake;
+        wake.progress.notify_waiters();
+        if !self.changes.borrow().is_empty() {
+            wake.changes.notify_one();
+        }
+        if !self.garbage.borrow().is_empty() {
+            wake.garbage_collector.notify_one();
+        }
+    }
+
+    /// Takes the store offline because its journal or checkpoint, at `path`, cannot be written.
+    pub(crate) fn store_write_failed(&self, path: &str, fault: &Fault) {
+        self.go_offline(format!("cannot write {}: {fault}", self.env.io.disk.locate(path)));
+    }
+
+    pub(crate) fn go_offline(&self, cause: String) {
+        if !self.is_offline() {
+            tracing::error!(
+                "all partitions of core {} are offline until a restart: {cause}",
+                self.env.files.core
+            );
+            self.phase.replace(Phase::Offline(cause.into()));
+            self.update_all(|log| {
+                log.forget_staged();
+                self.note_changed(log.state.partition);
+            });
+        }
+        self.announce();
+        self.env.wake.committer.notify_one();
+        self.env.wake.checkpointer.notify_one();
+    }
+
+    /// Notes a failed write to a segment. Unless the fault is retriable, the log goes offline.
+    pub(crate) fn segment_write_failed(&self, key: SegmentKey, fault: &Fault) {
+        let Some(mut log) = self.get(key.log) else { return };
+        match log.state.segment_mut(key.segment) {
+            Some(segment) => segment.mark_tail_unsynced(),
+            None => self.garbage().sweep(key.log),
+        }
+        if fault.is_retriable() || log.is_offline() {
+            return;
+        }
+        let file = self.env.io.disk.locate(&key.segment.path(&log.state.directory()));
+        let cause = format!("cannot write {file}: {fault}");
+        let remedy = if fault.is_missing() { "`flushline repair`" } else { "a restart" };
+        tracing::error!("{} is offline until {remedy}: {cause}", log.state.name());
+        log.status = Status::Offline(cause.into());
+        log.forget_staged();
+        self.note_changed(log.state.partition);
+        for segment in log.state.segments.iter_mut().filter(|segment| segment.is_dirty()) {
+            segment.tail.restart_with(0..segment.size);
+        }
+        drop(log);
+        if self.unwritten_offline_bytes() > self.env.config.journal_bytes {
+            self.go_offline(
+                "its offline partitions hold more than a journal of unwritten bytes".into(),
+            );
+        }
+    }
+
+    /// The bytes that every checkpoint has to carry (`Rule::SetAside`).
+    fn unwritten_offline_bytes(&self) -> u64 {
+        let logs = self.all();
+        let segments =
+            logs.values().filter(|log| log.is_offline()).flat_map(|log| &log.state.segments);
+        segments.map(|segment| segment.size - segment.synced).sum()
+    }
+}
+
+fn unless_offline(log: Option<RefMut<'_, Log>>) -> Result<RefMut<'_, Log>, Error> {
+    let log = log.ok_or(Error::UnknownLog)?;
+    match &log.status {
+        Status::Offline(cause) => Err(Error::Offline(Arc::clone(cause))),
+        Status::Online | Status::Truncating => Ok(log),
+    }
+}

@@ -1,0 +1,126 @@
+//! Builds the parts of one store, and hands each the parts that it uses.
+//!
+//! The fields are in the order of the layers: a part holds only parts that come before it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::checkpoint::Checkpointer;
+use crate::cleanup::{Cleaner, GarbageCollector};
+use crate::commit::{CommitQueue, Committer};
+use crate::documents::Documents;
+use crate::env::Env;
+use crate::journal::{CheckpointSchedule, Journal};
+use crate::log::LogTable;
+use crate::mending::Mender;
+use crate::read::Reader;
+use crate::recovery::Recovery;
+use crate::scrub::Scrubber;
+use crate::segments::Segments;
+use crate::space::{Accounts, Space};
+
+pub(crate) struct Parts {
+    pub(crate) env: Rc<Env>,
+    pub(crate) logs: Rc<LogTable>,
+    pub(crate) journal: Rc<Journal>,
+    pub(crate) schedule: Rc<CheckpointSchedule>,
+    pub(crate) segments: Rc<Segments>,
+    pub(crate) space: Rc<Space>,
+    pub(crate) documents: Rc<Documents>,
+    pub(crate) queue: Rc<CommitQueue>,
+    pub(crate) committer: Committer,
+    pub(crate) reader: Rc<Reader>,
+    pub(crate) checkpointer: Rc<Checkpointer>,
+    pub(crate) cleaner: Cleaner,
+    pub(crate) garbage_collector: GarbageCollector,
+    pub(crate) recovery: Recovery,
+    pub(crate) mender: Mender,
+    pub(crate) scrubber: Scrubber,
+}
+
+impl Parts {
+    /// The parts of a store that has no logs yet.
+    pub(crate) fn new(env: Env, accounts: Arc<Accounts>) -> Self {
+        let env = Rc::new(env);
+        let logs = Rc::new(LogTable::new(env.clone()));
+        let journal = Rc::new(Journal::new(env.config.journal_bytes));
+        let schedule = Rc::new(CheckpointSchedule::new(env.clone(), journal.clone()));
+        let segments = Rc::new(Segments::new(env.clone()));
+        let space = Rc::new(Space::new(env.clone(), schedule.clone(), accounts));
+        let documents = Rc::new(Documents::new(env.clone(), space.clone()));
+        let queue = Rc::new(CommitQueue::new(env.clone(), logs.clone()));
+        let committer = Committer::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            journal.clone(),
+            schedule.clone(),
+            segments.clone(),
+            space.clone(),
+        );
+        let reader =
+            Rc::new(Reader::new(env.clone(), logs.clone(), schedule.clone(), segments.clone()));
+        let checkpointer = Rc::new(Checkpointer::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            journal.clone(),
+            schedule.clone(),
+            segments.clone(),
+            space.clone(),
+        ));
+        let cleaner = Cleaner::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            schedule.clone(),
+            space.clone(),
+            reader.clone(),
+        );
+        let garbage_collector =
+            GarbageCollector::new(env.clone(), logs.clone(), segments.clone(), space.clone());
+        let recovery = Recovery::new(
+            env.clone(),
+            logs.clone(),
+            journal.clone(),
+            segments.clone(),
+            space.clone(),
+            checkpointer.clone(),
+        );
+        let mender = Mender::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            schedule.clone(),
+            space.clone(),
+            reader.clone(),
+        );
+        let scrubber = Scrubber::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            schedule.clone(),
+            space.clone(),
+            reader.clone(),
+            documents.clone(),
+        );
+        Self {
+            env,
+            logs,
+            journal,
+            schedule,
+            segments,
+            space,
+            documents,
+            queue,
+            committer,
+            reader,
+            checkpointer,
+            cleaner,
+            garbage_collector,
+            recovery,
+            mender,
+            scrubber,
+        }
+    }
+}

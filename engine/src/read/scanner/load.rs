@@ -1,0 +1,191 @@
+//! Gets a segment's bytes for a scanner: from the segment's tail in memory, from the cache, or from
+//! its file. It also reads ahead for a consumer that goes through the log in order.
+
+use std::ops::Range;
+
+use futures::FutureExt;
+
+use super::SegmentScanner;
+use crate::disk::{Fault, File, align_down};
+use crate::error::Error;
+use crate::format::{self, Unreadable};
+use crate::log::SEGMENT_HEADER_LEN;
+
+/// A sequential reader has this many windows read ahead, or this many reads of its own size if that
+/// is more, so that its next read does not wait for the disk.
+const WINDOWS_AHEAD: u64 = 3;
+const READS_AHEAD: u64 = 2;
+const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
+
+/// Some bytes of the segment.
+pub(super) struct LoadedBytes {
+    pub(super) bytes: Vec<u8>,
+    /// Whether the bytes have been in memory ever since they were appended, and so need no check.
+    pub(super) is_trusted: bool,
+    /// The positions of the blocks that the disk cannot read. They hold filler.
+    pub(super) unreadable: Vec<u64>,
+}
+
+impl SegmentScanner<'_> {
+    /// Up to `len` bytes from `start`; fewer at the end of the segment or of its file.
+    pub(super) async fn load(&self, start: u64, len: usize) -> Result<Option<LoadedBytes>, Error> {
+        let Some((size, file_end, end, in_memory)) = self.segment(|segment| {
+            let end = segment.size.min(start + len as u64).max(start);
+            (segment.size, segment.tail_start(), end, segment.tail.copy(start..end))
+        }) else {
+            return Ok(None);
+        };
+        if start >= file_end {
+            return Ok(Some(LoadedBytes {
+                bytes: in_memory,
+                is_trusted: self.segment(|segment| start >= segment.recovered) == Some(true),
+                unreadable: Vec::new(),
+            }));
+        }
+        let mut bytes = Vec::with_capacity((end - start) as usize);
+        let outcome = self.load_from_file(start..end.min(file_end), file_end, &mut bytes).await;
+        if self.segment(|segment| segment.size < size).unwrap_or(true) {
+            return Ok(None);
+        }
+        match outcome {
+            Err(LoadError::Disk(fault)) if fault.is_missing() || fault.is_unreadable() => {
+                Ok(Some(LoadedBytes { bytes, is_trusted: false, unreadable: Vec::new() }))
+            }
+            Err(LoadError::Disk(fault)) => {
+                Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
+            }
+            Err(LoadError::Newer(version)) => {
+                Err(Error::Io(format::SEGMENT.newer(self.file_name(), version).to_string().into()))
+            }
+            Ok(unreadable) => {
+                if start + bytes.len() as u64 == file_end {
+                    bytes.extend_from_slice(&in_memory);
+                }
+                Ok(Some(LoadedBytes { bytes, is_trusted: false, unreadable }))
+            }
+        }
+    }
+
+    /// Adds `range` to `out`, from the cache or the file, and returns the positions of the
+    /// unreadable blocks. The file has valid bytes up to `file_end`.
+    async fn load_from_file(
+        &self,
+        range: Range<u64>,
+        file_end: u64,
+        out: &mut Vec<u8>,
+    ) -> Result<Vec<u64>, LoadError> {
+        let mut position = range.start;
+        if position == SEGMENT_HEADER_LEN
+            && self.reader.segments.cache().window(self.key, position).is_none()
+        {
+            let header =
+                self.reader.env.io.read_around(&self.open().await?, 0..SEGMENT_HEADER_LEN).await?;
+            // A damaged segment header costs nothing: each batch's checksum covers the segment's
+            // id.
+            if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header.bytes) {
+                return Err(LoadError::Newer(version));
+            }
+        }
+        if self.is_sequential {
+            self.read_ahead(range.clone(), file_end).await?;
+        }
+        while position < range.end && !self.is_uncached {
+            let cached = self.reader.segments.cache().window(self.key, position);
+            let Some((covered, window)) = cached else { break };
+            let Some(bytes) =
+                window.await.filter(|bytes| bytes.len() as u64 == covered.end - covered.start)
+            else {
+                break;
+            };
+            let end = covered.end.min(range.end);
+            out.extend_from_slice(
+                &bytes[(position - covered.start) as usize..(end - covered.start) as usize],
+            );
+            position = end;
+        }
+        if position >= range.end {
+            return Ok(Vec::new());
+        }
+        let read = self.reader.env.io.read_around(&self.open().await?, position..range.end).await?;
+        out.extend_from_slice(&read.bytes);
+        Ok(read.unreadable)
+    }
+
+    /// Starts reads of `range`, and of the ranges that are likely to follow it.
+    async fn read_ahead(&self, range: Range<u64>, file_end: u64) -> Result<(), Fault> {
+        let len = range.end - range.start;
+        let step = len.next_power_of_two().clamp(WINDOW_BYTES.start, WINDOW_BYTES.end);
+        let horizon = file_end.min(range.end + (WINDOWS_AHEAD * step).max(READS_AHEAD * len));
+        let mut position = range.start;
+        while position < horizon {
+            if let Some((covered, _)) = self.reader.segments.cache().window(self.key, position) {
+                position = covered.end;
+                continue;
+            }
+            let file = self.open().await?;
+            let window = position..file_end.min(align_down(position) + step);
+            let read = || {
+                self.reader
+                    .env
+                    .io
+                    .read(&file, window.clone())
+                    .map(Result::ok)
+                    .boxed_local()
+                    .shared()
+            };
+            let len = (window.end - window.start) as usize;
+            if !self.reader.segments.cache().read_ahead(
+                (self.key, position),
+                len,
+                self.reader.env.clock.now(),
+                read,
+            ) {
+                break;
+            }
+            position = window.end;
+        }
+        Ok(())
+    }
+
+    pub(in crate::read) async fn bytes_at(
+        &self,
+        position: u64,
+        len: usize,
+    ) -> Result<Vec<u8>, Error> {
+        Ok(self.load(position, len).await?.map(|loaded| loaded.bytes).unwrap_or_default())
+    }
+
+    pub(crate) fn directory(&self) -> String {
+        self.reader.logs.get(self.key.log).map(|log| log.state.directory()).unwrap_or_default()
+    }
+
+    pub(super) fn file_name(&self) -> String {
+        self.reader.env.io.disk.locate(&self.key.segment.path(&self.directory()))
+    }
+
+    async fn open(&self) -> Result<File, Fault> {
+        let cached = self.reader.segments.get_open(self.key).filter(|_| !self.is_uncached);
+        if let Some(file) = cached {
+            return Ok(file);
+        }
+        let file =
+            self.reader.env.io.open_with_retries(&self.key.segment.path(&self.directory())).await?;
+        // If the segment has been deleted, the garbage collector may already have closed its files,
+        // and would never close this one.
+        if !self.is_uncached && self.has_segment() {
+            self.reader.segments.keep_open(self.key, file.clone());
+        }
+        Ok(file)
+    }
+}
+
+enum LoadError {
+    Disk(Fault),
+    Newer(u32),
+}
+
+impl From<Fault> for LoadError {
+    fn from(fault: Fault) -> Self {
+        Self::Disk(fault)
+    }
+}

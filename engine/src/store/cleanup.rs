@@ -1,0 +1,83 @@
+//! Taking records and idle producers out of a log: from its start, its middle or its end.
+
+use flushline_records::{Offset, PartitionId};
+
+use super::Store;
+use crate::cleanup::{Compaction, Retention};
+use crate::error::Error;
+
+impl Store {
+    /// Deletes the records before `start`, durably. It works on a full disk.
+    ///
+    /// # Errors
+    /// If `start` is past the appended records, or the log is unknown or offline.
+    pub async fn advance_start(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        self.sync(partition, start).await?;
+        if start <= self.offsets(partition)?.start {
+            return Ok(());
+        }
+        let id = self.id(partition)?;
+        self.parts().queue.move_start(id, start)?;
+        self.parts().queue.sync_until(id, |log| log.state.start >= start.min(log.state.end)).await
+    }
+
+    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`, short
+    /// of any open transaction. It returns at once; the log's start moves with the next round.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn enforce_retention(
+        &self,
+        partition: PartitionId,
+        retention: Retention,
+        below: Offset,
+    ) -> Result<(), Error> {
+        self.parts().cleaner.enforce_retention(self.id(partition)?, retention, below)
+    }
+
+    /// Closes the segments of these logs that are too old to stay open, and waits up to 5 s for
+    /// their closed segments to reach the disk. [`Self::compact`] works only on such segments.
+    pub async fn finish_segments(&self, logs: &[(PartitionId, Compaction)]) {
+        let logs = logs.iter().filter_map(|&(it, policy)| Some((self.id(it).ok()?, policy)));
+        self.parts().cleaner.finish_segments(logs).await;
+    }
+
+    /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did
+    /// not all fit in memory, it is due again at once.
+    ///
+    /// # Errors
+    /// If the log cannot be read or the disk is full. The log is whole either way.
+    pub async fn compact(
+        &self,
+        partition: PartitionId,
+        policy: Compaction,
+        below: Offset,
+    ) -> Result<bool, Error> {
+        self.parts().cleaner.compact(self.id(partition)?, policy, below).await
+    }
+
+    /// Forgets the producers that have not written for `idle_ms` and have no transaction open. They
+    /// may resume at any sequence.
+    pub fn expire_producers(&self, idle_ms: i64) {
+        let before_ms = self.parts().env.clock.expiry_ms().saturating_sub(idle_ms);
+        self.logs().update_all(|log| log.expire_producers(before_ms));
+    }
+
+    /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.
+    /// Appends are refused meanwhile.
+    ///
+    /// # Errors
+    /// As [`Self::read`].
+    pub async fn truncate(&self, partition: PartitionId, end: Offset) -> Result<Offset, Error> {
+        self.parts().cleaner.truncate(self.id(partition)?, end).await
+    }
+
+    /// Empties the log, durably, and has it continue at `start`. It forgets its producers and
+    /// epochs.
+    ///
+    /// # Errors
+    /// If the log is unknown, offline or being truncated.
+    pub async fn restart_at(&self, partition: PartitionId, start: Offset) -> Result<(), Error> {
+        self.parts().cleaner.restart(self.id(partition)?, start).await
+    }
+}
