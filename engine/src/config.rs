@@ -56,7 +56,8 @@ impl Config {
         (self.journal_bytes / 4) as usize
     }
 
-    /// Clients' records are refused when less than this is free, after all that is yet to be written.
+    /// Clients' records are refused when less than this is free, after all that is yet to be
+    /// written.
     pub fn floor_bytes(&self) -> u64 {
         self.journal_bytes / 2
     }

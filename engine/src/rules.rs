@@ -162,7 +162,8 @@ pub(crate) enum Rule {
     /// the source    e1  e1  e2   e2     a deposed leader, not truncated yet
     /// ```
     ///
-    /// The source's offset 10 is valid, and is another record. Copying it changes this log's history.
+    /// The source's offset 10 is valid, and is another record. Copying it changes this log's
+    /// history.
     SameHistory,
 
     /// A damaged segment is replaced only by one that has all its records.
@@ -197,7 +198,8 @@ pub(crate) enum Rule {
     /// Copying the source's offset 3 brings the deleted key back, with no tombstone after it.
     LessCompactedSource,
 
-    /// Before a mend takes a gap from a source, it drops the older values that the source has dropped.
+    /// Before a mend takes a gap from a source, it drops the older values that the source has
+    /// dropped.
     ///
     /// ```text
     /// offset        3      7

@@ -85,7 +85,8 @@ impl Checkpointer {
         }
     }
 
-    /// Writes the checkpoints that [`Self::begin_if_due`] captures, until the committer has stopped.
+    /// Writes the checkpoints that [`Self::begin_if_due`] captures, until the committer has
+    /// stopped.
     pub(crate) async fn run(&self) {
         loop {
             let Some(pending) = self.pending.take() else {

@@ -146,13 +146,13 @@ impl GarbageCollector {
         Ok(())
     }
 
-    /// On a filesystem that discards freed blocks, freeing a large file at once stalls every commit. So
-    /// the blocks go in steps, each followed by a pause as long as the step took.
+    /// On a filesystem that discards freed blocks, freeing a large file at once stalls every
+    /// commit. So the blocks go in steps, each followed by a pause as long as the step took.
     async fn remove_file(&self, path: &str) -> Result<(), Fault> {
         let step = self.env.config.write_bytes_max as u64 / 2;
         let deallocate_in_steps = async {
             let file = self.env.io.open(path, Access::Existing).await?;
-            for position in (step..core.env.io.disk.len(&file)?).step_by(step as usize) {
+            for position in (step..self.env.io.disk.len(&file)?).step_by(step as usize) {
                 if self.space.is_full() {
                     break;
                 }

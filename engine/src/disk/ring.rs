@@ -253,7 +253,8 @@ impl State {
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => {
-                    // The kernel is short of memory. The entries are queued and cannot be taken back.
+                    // The kernel is short of memory. The entries are queued and cannot be taken
+                    // back.
                     tracing::warn!("io_uring refused a submission, trying again: {error}");
                     std::thread::sleep(Duration::from_millis(10));
                 }

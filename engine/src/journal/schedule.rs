@@ -74,8 +74,8 @@ impl CheckpointSchedule {
 
     /// The largest round of appends that the journal takes now.
     ///
-    /// A sixteenth of the journal is kept for deletes, which are the way out of a full disk. Up to a
-    /// quarter more is held back, and released as the running checkpoint advances. Under overload
+    /// A sixteenth of the journal is kept for deletes, which are the way out of a full disk. Up to
+    /// a quarter more is held back, and released as the running checkpoint advances. Under overload
     /// every append then waits a little, instead of a few waiting for the whole checkpoint.
     pub(crate) fn append_room(&self) -> u64 {
         let capacity = self.journal.capacity();

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-
 use std::time::Duration;
 
 use flushline_records::Offset;

@@ -6,7 +6,6 @@
 //! durable (`LogState::end`) <= appended.
 
 mod change;
-mod changes;
 mod compaction_progress;
 mod cursors;
 mod damage;
@@ -14,6 +13,7 @@ mod epochs;
 mod garbage;
 mod ids;
 mod index;
+mod notifications;
 mod producers;
 mod segment;
 mod staged;
@@ -30,7 +30,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use change::{Append, Boundary, Change, DirectWrite, Entry};
-pub use changes::{Changes, Round};
 pub(crate) use cursors::Cursor;
 use cursors::Cursors;
 use damage::KnownDamage;
@@ -41,6 +40,7 @@ use flushline_records::{LeaderEpoch, Offset};
 pub(crate) use garbage::DeletedLog;
 pub(crate) use ids::{LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
 pub(crate) use index::{Index, IndexEntry};
+pub use notifications::{Changes, Round};
 pub use producers::FirstBatch;
 use producers::{BatchKind, Producers, SequenceCheck};
 pub(crate) use producers::{LastWrite, Sequence};

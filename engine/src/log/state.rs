@@ -5,7 +5,6 @@
 //! state that clients saw.
 
 use bytes::Bytes;
-
 use flushline_records::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 

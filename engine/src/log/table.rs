@@ -13,9 +13,9 @@ use flushline_records::PartitionId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Entry};
-use super::changes::{Changes, Round};
 use super::garbage::{DeletedLog, Garbage};
 use super::ids::{LogId, SegmentKey};
+use super::notifications::{Changes, Round};
 use super::segment::Segment;
 use super::state::{Discontinuity, LogState};
 use super::{Log, Status};

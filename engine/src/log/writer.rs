@@ -13,7 +13,8 @@ pub(crate) enum Writer {
     Direct(SegmentId),
     /// A step of a checkpoint is writing segments or indexes.
     Checkpoint,
-    /// A direct write to this segment was in flight when a checkpoint began on the log's other files.
+    /// A direct write to this segment was in flight when a checkpoint began on the log's other
+    /// files.
     DirectAndCheckpoint(SegmentId),
 }
 

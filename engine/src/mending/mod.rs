@@ -19,13 +19,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use compacted::ReferenceReplica;
-
 pub use excerpt::{Excerpt, Wanted};
 use flushline_records::Offset;
-
 pub(crate) use replacement::stand_ins;
 use replacement::{Hole, Replacement};
-
 pub use sources::Replicas;
 
 use crate::commit::CommitQueue;

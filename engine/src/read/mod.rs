@@ -56,6 +56,7 @@ impl Budget {
     }
 }
 
+/// Serves a store's reads, and lists the damage that they meet.
 pub(crate) struct Reader {
     env: Rc<Env>,
     logs: Rc<LogTable>,

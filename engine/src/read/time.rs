@@ -98,8 +98,8 @@ impl Reader {
         let Some(bound) = bound else { return Ok(None) };
         let mut found = self.first_at_or_after(id, bound, below).await?;
         if found.is_none() {
-            // The record with that timestamp was deleted, or is not before `below`, so every record has
-            // to be looked at.
+            // The record with that timestamp was deleted, or is not before `below`, so every record
+            // has to be looked at.
             let mut visit = |stamped: Stamped| {
                 found = Some(stamped);
                 stamped.timestamp.checked_add(1)

@@ -209,8 +209,8 @@ impl Recovery {
     }
 
     /// How much of the journal has to be in memory: up to the end of the furthest round from
-    /// `replay_point` on. The rest of the file is searched in small steps, since allocating memory for
-    /// all of it would take longer than the reading.
+    /// `replay_point` on. The rest of the file is searched in small steps, since allocating memory
+    /// for all of it would take longer than the reading.
     async fn len_in_use(
         &self,
         journal: &File,

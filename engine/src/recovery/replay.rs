@@ -127,7 +127,8 @@ impl Recovery {
         }
     }
 
-    /// After `kill -9`, a direct write that reads back whole may still be only in the drive's cache.
+    /// After `kill -9`, a direct write that reads back whole may still be only in the drive's
+    /// cache.
     async fn sync_direct_write(
         &self,
         file: &File,
@@ -143,7 +144,8 @@ impl Recovery {
         Ok(())
     }
 
-    /// Whether a direct write of the last round is whole on the disk. If it is, it has now been synced.
+    /// Whether a direct write of the last round is whole on the disk. If it is, it has now been
+    /// synced.
     async fn is_direct_write_whole(
         &self,
         entry: &Entry,
@@ -189,8 +191,9 @@ impl Recovery {
         (segment.base_offset > log.end).then(|| damage.affecting(log.end..segment.base_offset))
     }
 
-    /// After a lost round, fills the hole before an append with whatever its segment's file has there,
-    /// so that the append finds its place. Only repair keeps the result, and it checks every batch.
+    /// After a lost round, fills the hole before an append with whatever its segment's file has
+    /// there, so that the append finds its place. Only repair keeps the result, and it checks every
+    /// batch.
     async fn fill_lost_range(&self, entry: &Entry, wall_ms: i64) {
         let Some(append) = entry.change.append().filter(|append| append.position > 0) else {
             return;

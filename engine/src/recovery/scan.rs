@@ -58,7 +58,8 @@ pub(crate) struct ScannedRound {
     pub(crate) failed_direct_writes: Option<u64>,
 }
 
-/// The headers from `replay_point` on in `bytes`, which are the journal's from `start`, with their positions.
+/// The headers from `replay_point` on in `bytes`, which are the journal's from `start`, with their
+/// positions.
 pub(super) fn headers(
     bytes: &[u8],
     start: u64,

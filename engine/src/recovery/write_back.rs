@@ -14,8 +14,8 @@ use crate::rules::without_rule;
 const READS_AT_ONCE: usize = 32;
 
 impl Recovery {
-    /// Call it after [`Self::read`]. The checkpoint says `ending`, or with `None` that the broker is
-    /// running.
+    /// Call it after [`Self::read`]. The checkpoint says `ending`, or with `None` that the broker
+    /// is running.
     pub(crate) async fn write_back(&self, ending: Option<Ending>) -> Result<(), OpenError> {
         self.load_partial_blocks().await?;
         self.journal.begin(self.new_salt());

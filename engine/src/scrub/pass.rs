@@ -15,7 +15,7 @@ use crate::paths::{DOCUMENTS, MANIFEST};
 /// After each read the scrubber pauses for this many times as long as the read took.
 const PAUSE_FACTOR_BUSY: u32 = 32;
 const PAUSE_FACTOR_IDLE: u32 = 1;
-/// A scrubber counts as busy for this long after a commit.
+/// The store counts as busy for this long after a commit.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
 /// A pass aims to end after this share of its time.
@@ -265,7 +265,6 @@ impl ScrubTask<'_> {
     /// Checks the files that hold two copies, and has a bad one written again.
     async fn check_documents(&self) {
         let (scrubber, io) = (self.scrubber, &self.scrubber.env.io);
-
         let damage = match format::CHECKPOINT.load(io, &scrubber.env.files.checkpoint()).await {
             Ok(loaded) => loaded.and_then(|loaded| loaded.damage),
             Err(OpenError::Damaged(damage)) => Some(damage),

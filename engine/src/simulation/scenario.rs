@@ -256,7 +256,8 @@ impl World {
         if self.one_in(2) {
             let cut_power = self.one_in(2);
             self.kill(cut_power);
-            // A power cut can undo a removal, whose blocks no real filesystem would have given away.
+            // A power cut can undo a removal, whose blocks no real filesystem would have given
+            // away.
             self.machine
                 .capacity
                 .update(|bytes| bytes.max(self.machine.filesystem.borrow().used_bytes()));
@@ -340,7 +341,8 @@ impl World {
         in_use.into_iter().for_each(|position| filesystem.flip(inode, position, self.pick(0..8)));
     }
 
-    /// Runs `repair --apply` or `verify`. Returns the count of damage, and the report if there is any.
+    /// Runs `repair --apply` or `verify`. Returns the count of damage, and the report if there is
+    /// any.
     fn use_tools(&mut self, repair: bool) -> (usize, String) {
         let (machine, config, seed) = (Rc::clone(&self.machine), self.config, self.random.random());
         self.finish(async move {

@@ -15,7 +15,6 @@ use uuid::Uuid;
 
 use super::model::{Lifecycle, LogModel};
 use crate::disk::simulated::Machine;
-
 use crate::{Config, Layout, LogConfig, OpenError, Store};
 
 /// Anything that is still not done after this many steps is stuck.

@@ -219,7 +219,8 @@ impl Space {
         let free = Debt { bytes: free_bytes, files: disk.free_files().unwrap_or(u64::MAX) };
         let left = free - (all.journalled + all.staged);
 
-        // Writes resume somewhat above where they stopped, so that leaders do not change back and forth.
+        // Writes resume somewhat above where they stopped, so that leaders do not change back and
+        // forth.
         let floor = config.floor_bytes();
         let wanted = if state.is_below_floor { floor + floor / 4 } else { floor };
         state.is_below_floor = left.bytes < wanted || left.files < FILES_FLOOR;

@@ -21,8 +21,9 @@ impl Store {
         self.parts().queue.sync_until(id, |log| log.state.start >= start.min(log.state.end)).await
     }
 
-    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`, short
-    /// of any open transaction. It returns at once; the log's start moves with the next round.
+    /// Deletes the oldest segments that `retention` lets go and that end at or before `below`,
+    /// short of any open transaction. It returns at once; the log's start moves with the next
+    /// round.
     ///
     /// # Errors
     /// If the log is unknown or offline.

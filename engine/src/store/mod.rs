@@ -86,8 +86,8 @@ impl Store {
         Ok(self.logs().of(partition)?.state.id)
     }
 
-    /// Commits, takes checkpoints and removes old files, until the store has closed or failed. Spawn it
-    /// once.
+    /// Commits, takes checkpoints and removes old files, until the store has closed or failed.
+    /// Spawn it once.
     pub async fn run(self) {
         let outcome = match &self.0.journal_file {
             Some(file) => background::run(self.parts(), file).await,
@@ -266,8 +266,8 @@ impl Store {
     }
 
     /// Stamps later batches with `epoch`, unless the log has records of a newer one. `last_loss` is
-    /// the latest epoch before which acknowledged records may be missing; each producer that has not
-    /// written since may skip forward once.
+    /// the latest epoch before which acknowledged records may be missing; each producer that has
+    /// not written since may skip forward once.
     ///
     /// # Errors
     /// If the log is unknown, offline or being truncated.
