@@ -13,7 +13,7 @@
 //! | `store`, `offline` | The broker's API, and the tools `inspect`, `verify` and `repair` |
 //! | `layout` | The manifest, and a change of the core count or the journal size |
 //! | `parts` | Builds one store's parts and connects them |
-//! | `cleanup`, `recovery`, `mending`, `scrub` | Removing records; replay; replacing and finding damage |
+//! | `cleanup`, `recovery`, `mending`, `scrub` | Removal; replay; fixing and finding damage |
 //! | `checkpoint` | Moves journalled bytes to their segments, and frees the journal |
 //! | `commit`, `read`, `documents` | Group commit; fetches and searches; the user's small files |
 //! | `space` | What a filling disk still takes, and the reserve |
@@ -22,7 +22,7 @@
 //! | `env` | The disk, clock, sizes and signals of one store |
 //! | `config`, `format` | Sizes; the envelope of every file |
 //! | `disk` | All file operations |
-//! | `clock`, `error`, `paths`, `rules` | `rules` names each safety rule, with the crash that it prevents |
+//! | `clock`, `error`, `paths`, `rules` | `rules` has each safety rule, with a worked crash |
 //!
 //! # Terms
 //!

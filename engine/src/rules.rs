@@ -101,7 +101,7 @@ pub(crate) enum Rule {
 
     /// Recovery syncs what it reads: after `kill -9`, that may be only in the drive's cache.
     ///
-    /// 1. Round 9 is written, with the copy of a partial block. The process is killed before the sync.
+    /// 1. Round 9 is written, with the copy of a partial block. `kill -9` comes before the sync.
     /// 2. The next start reads round 9, relies on the copy, and rewrites the block in its segment.
     /// 3. The power fails. The block is garbled, and round 9 with the copy was never durable.
     RecoverySync,
@@ -142,8 +142,8 @@ pub(crate) enum Rule {
     ///
     /// 1. Thousands of new logs get one tiny record each, which takes little of the journal.
     /// 2. Another process takes every free byte.
-    /// 3. The checkpoint needs a directory, a file and a block for each log. The reserve runs out, and
-    ///    the store is stuck as it is without [`Self::Reserve`].
+    /// 3. The checkpoint needs a directory, a file and a block for each log. The reserve runs out,
+    ///    and the store is stuck as it is without [`Self::Reserve`].
     DebtWithinReserve,
 
     /// A checkpoint carries an offline log's unwritten bytes, so that the journal can move on.
@@ -182,7 +182,7 @@ pub(crate) enum Rule {
 
     /// A hole is given up only when every other replica has answered that it lacks the records.
     ///
-    /// 1. Replica B answers that it lacks the hole's records. Replica C, which has them, is restarting.
+    /// 1. Replica B answers that it lacks the hole's records. Replica C has them, but is down.
     /// 2. The mend takes C's silence for a no, and marks the hole as given up.
     /// 3. Readers pass over acknowledged records that still exist, and no mend asks for them again.
     EveryReplicaHeard,

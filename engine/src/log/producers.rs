@@ -105,8 +105,14 @@ struct Producer {
     next_sequence: i32,
     leader_epoch: LeaderEpoch,
     written_ms: i64,
-    /// First sequence number and offsets of the latest batches, oldest first.
-    recent: Vec<(i32, Range<Offset>)>,
+    /// The latest batches, oldest first.
+    recent: Vec<RecentBatch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct RecentBatch {
+    first_sequence: i32,
+    offsets: Range<Offset>,
 }
 
 /// A producer's last record in a log.
@@ -145,13 +151,13 @@ impl Producers {
             return Err(Error::StaleProducerEpoch);
         }
         let same_epoch = sequence.epoch == known.epoch;
-        let same_batch = |(first, offsets): &&(i32, Range<Offset>)| {
+        let same_batch = |RecentBatch { first_sequence, offsets }: &&RecentBatch| {
             same_epoch
-                && *first == sequence.first
+                && *first_sequence == sequence.first
                 && offsets.end - offsets.start - 1 == last_offset_delta.into()
         };
-        if let Some((_, offsets)) = known.recent.iter().find(same_batch) {
-            return Ok(SequenceCheck::Duplicate(offsets.start));
+        if let Some(batch) = known.recent.iter().find(same_batch) {
+            return Ok(SequenceCheck::Duplicate(batch.offsets.start));
         }
         let expected = if same_epoch { known.next_sequence } else { 0 };
         let may_skip = last_loss.is_some_and(|loss| known.leader_epoch < loss);
@@ -180,27 +186,26 @@ impl Producers {
             wrap(sequence.first.wrapping_add((offsets.end - offsets.start) as i32));
         known.leader_epoch = leader_epoch;
         known.written_ms = written_ms;
-        known.recent.push((sequence.first, offsets));
+        known.recent.push(RecentBatch { first_sequence: sequence.first, offsets });
     }
 
     /// Whether this is its producer's last batch, from which a new replica learns the sequence.
     pub(crate) fn is_latest(&self, header: Header<'_>) -> bool {
         let latest = self.by_id.get(&header.producer_id()).and_then(|known| known.recent.last());
-        latest.is_some_and(|(_, offsets)| offsets.start == header.base_offset())
+        latest.is_some_and(|batch| batch.offsets.start == header.base_offset())
     }
 
     /// Keeps the producers that have a batch at or after `offset`.
     pub(super) fn keep_beyond(&mut self, offset: Offset) {
-        self.by_id.retain(|_, known| {
-            known.recent.last().is_some_and(|(_, offsets)| offsets.end > offset)
-        });
+        self.by_id
+            .retain(|_, known| known.recent.last().is_some_and(|batch| batch.offsets.end > offset));
     }
 
     /// Forgets the batches at or after `end`, so that their retries are stored again.
     pub(super) fn truncate(&mut self, end: Offset) {
         self.retain(|_, known| {
-            while let Some((first, _)) = known.recent.pop_if(|(_, offsets)| offsets.end > end) {
-                known.next_sequence = first;
+            while let Some(batch) = known.recent.pop_if(|batch| batch.offsets.end > end) {
+                known.next_sequence = batch.first_sequence;
             }
             !known.recent.is_empty()
         });
@@ -232,7 +237,7 @@ impl Producers {
     /// Forgets a producer, unless it has a batch at or after `offset`.
     pub(super) fn forget_if_before(&mut self, producer: i64, offset: Offset) {
         let last = self.by_id.get(&producer).and_then(|known| known.recent.last());
-        if last.is_some_and(|(_, offsets)| offsets.end <= offset) {
+        if last.is_some_and(|batch| batch.offsets.end <= offset) {
             self.by_id.remove(&producer);
             self.is_complete = false;
         }

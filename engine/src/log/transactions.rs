@@ -24,6 +24,8 @@ use super::producers::{BatchKind, Sequence, wrap};
 /// marker keeps out a delayed batch or marker of the same transaction.
 const ENDED_KEPT_MS: i64 = 15 * 60 * 1000;
 
+const UNKNOWN_OFFSET: Offset = Offset::new(-1);
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Transactions {
     txn_producers: BTreeMap<i64, TxnProducer>,
@@ -41,24 +43,34 @@ pub(crate) struct TxnProducer {
     pub(crate) epoch: i16,
     /// The first offset of its open transaction.
     pub(crate) open: Option<Offset>,
-    /// The number of the last transaction that it ended, and the offset of the marker, or -1.
-    pub(crate) ended: Option<(i32, Offset)>,
+    pub(crate) last_marker: Option<LastMarker>,
     pub(crate) written_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct LastMarker {
+    /// The number of the transaction that the marker ended.
+    pub(crate) number: i32,
+    /// [`UNKNOWN_OFFSET`] after a truncation has removed the marker that followed this one.
+    pub(crate) offset: Offset,
 }
 
 impl TxnProducer {
     fn record(&mut self, sequence: Sequence, at: Offset) {
         self.epoch = self.epoch.max(sequence.epoch);
         match sequence.kind {
-            BatchKind::Marker(_) => (self.open, self.ended) = (None, Some((sequence.first, at))),
+            BatchKind::Marker(_) => {
+                self.open = None;
+                self.last_marker = Some(LastMarker { number: sequence.first, offset: at });
+            }
             _ => self.open = self.open.or(Some(at)),
         }
     }
 
     /// The offset of the last marker, if that ended transaction `number` or a later one.
     fn end_of(&self, number: i32) -> Option<Offset> {
-        let (last, at) = self.ended?;
-        (wrap(last.wrapping_sub(number)) < i32::MAX / 2).then_some(at)
+        let last = self.last_marker?;
+        (wrap(last.number.wrapping_sub(number)) < i32::MAX / 2).then_some(last.offset)
     }
 }
 
@@ -72,8 +84,8 @@ impl Transactions {
         self.open.extend(txn_producer.open);
 
         let BatchKind::Marker(decision) = sequence.kind else { return };
-        if let Some((_, earlier)) = before.ended {
-            self.last_ended.remove(&earlier);
+        if let Some(earlier) = before.last_marker {
+            self.last_ended.remove(&earlier.offset);
         }
         if let Some(first) = before.open {
             self.open.remove(&first);
@@ -115,11 +127,13 @@ impl Transactions {
     pub(super) fn truncate(&mut self, end: Offset) {
         for txn_producer in self.txn_producers.values_mut() {
             txn_producer.open = txn_producer.open.filter(|&first| first < end);
-            if let Some((number, at)) = txn_producer.ended.filter(|&(_, at)| at >= end) {
-                txn_producer.open = self.last_ended.remove(&at).filter(|&first| first < end);
+            if let Some(last) = txn_producer.last_marker.filter(|last| last.offset >= end) {
+                txn_producer.open =
+                    self.last_ended.remove(&last.offset).filter(|&first| first < end);
                 // The truncated marker will be written again, and earlier ones must still count as
                 // duplicates.
-                txn_producer.ended = Some((wrap(number.wrapping_sub(1)), Offset::new(-1)));
+                let number = wrap(last.number.wrapping_sub(1));
+                txn_producer.last_marker = Some(LastMarker { number, offset: UNKNOWN_OFFSET });
             }
         }
         self.aborted.retain(|&(producer, marker), &mut first| {
@@ -136,13 +150,14 @@ impl Transactions {
     }
 
     /// Forgets the producers that have been idle for long, and have no transaction open. Returns
-    /// each with the offset of its last marker, or -1.
+    /// each with the offset of its last marker, or [`UNKNOWN_OFFSET`].
     pub(super) fn expire(&mut self, written_before_ms: i64) -> Vec<(i64, Offset)> {
         let written_before_ms = written_before_ms.saturating_sub(ENDED_KEPT_MS);
         let is_idle =
             |known: &TxnProducer| known.open.is_none() && known.written_ms < written_before_ms;
         let idle = self.txn_producers.iter().filter(|(_, known)| is_idle(known));
-        let marker = |known: &TxnProducer| known.ended.map_or(Offset::new(-1), |(_, at)| at);
+        let marker =
+            |known: &TxnProducer| known.last_marker.map_or(UNKNOWN_OFFSET, |last| last.offset);
         let idle: Vec<_> = idle.map(|(&producer, known)| (producer, marker(known))).collect();
         for &(producer, _) in &idle {
             self.forget(producer);
@@ -151,8 +166,9 @@ impl Transactions {
     }
 
     fn forget(&mut self, producer: i64) {
-        if let Some((_, at)) = self.txn_producers.remove(&producer).and_then(|known| known.ended) {
-            self.last_ended.remove(&at);
+        if let Some(last) = self.txn_producers.remove(&producer).and_then(|known| known.last_marker)
+        {
+            self.last_ended.remove(&last.offset);
         }
     }
 }

@@ -171,10 +171,10 @@ impl<R: Replicas> Mend<'_, R> {
         let txn_producer = self.log(|log| {
             log.state.transactions.txn_producers().get(&header.producer_id()).copied()
         })?;
-        Ok(match txn_producer.and_then(|it| it.ended) {
+        Ok(match txn_producer.and_then(|it| it.last_marker) {
             _ if has_value || txn_producer.is_some_and(|it| it.open.is_some()) => false,
-            Some((_, at)) => {
-                let budget = Budget::at_least_one_batch(0);
+            Some(last) => {
+                let (at, budget) = (last.offset, Budget::at_least_one_batch(0));
                 let marker = self.mender.reader.batches(self.log, at..at + 1, budget).await;
                 marker.is_ok_and(|bytes| Marker::read(&bytes).is_none())
             }

@@ -147,7 +147,7 @@ fn describe(log: &LogState, id: i64) -> Option<ProducerState> {
         last_sequence: if txn_producer.epoch > epoch { -1 } else { last_sequence },
         written_ms: written_ms.max(txn_producer.written_ms),
         open_from: txn_producer.open,
-        last_ended: txn_producer.ended.map(|(number, _)| number),
+        last_ended: txn_producer.last_marker.map(|last| last.number),
     })
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use flushline_records::Offset;
 use flushline_records::batch::{Decision, Marker, Transaction};
 
-use super::{Transactions, TxnProducer, wrap};
+use super::{LastMarker, Transactions, TxnProducer, wrap};
 
 /// No producer has this id. Its open transaction holds the last stable offset back, and with it
 /// compaction and retention.
@@ -23,7 +23,9 @@ impl Transactions {
             markers.insert(at, Marker::new(transaction, Decision::Abort));
         }
         for (&producer, known) in &self.txn_producers {
-            if let Some((number, at)) = known.ended.filter(|(_, at)| offsets.contains(at)) {
+            if let Some(LastMarker { number, offset: at }) =
+                known.last_marker.filter(|last| offsets.contains(&last.offset))
+            {
                 let decision = markers.get(&at).map_or(Decision::Commit, |it| it.decision());
                 markers.insert(
                     at,
@@ -36,8 +38,8 @@ impl Transactions {
 
     /// A number for a rebuilt marker that comes before the producer's last.
     pub(crate) fn earlier_number(&self, producer: i64) -> i32 {
-        let last = self.txn_producers.get(&producer).and_then(|known| known.ended);
-        last.map_or(0, |(number, _)| wrap(number.wrapping_sub(1)))
+        let last = self.txn_producers.get(&producer).and_then(|known| known.last_marker);
+        last.map_or(0, |last| wrap(last.number.wrapping_sub(1)))
     }
 
     /// Where the producer's first aborted transaction begins that ends at or after `offset`.
