@@ -113,7 +113,7 @@ impl Change {
     }
 
     /// Whether the change has positions and sizes that a commit can produce. Replay refuses any
-    /// other, so that no damaged entry reaches [`LogState::apply`](super::LogState::apply).
+    /// other, and relies on that when it applies the change.
     pub(crate) fn is_sane(&self) -> bool {
         if let Self::Replace { new: Some(new), .. } = self {
             let within = |position| (SEGMENT_HEADER_LEN..new.size).contains(&position);

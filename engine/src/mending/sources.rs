@@ -17,7 +17,7 @@ pub trait Replicas {
     fn is_compacted(&self) -> bool;
 
     /// What `Store::excerpt` gives on that replica; `None` if it does not answer.
-    fn ask(&self, replica: usize, wanted: Wanted) -> impl Future<Replacement = Option<Excerpt>>;
+    fn ask(&self, replica: usize, wanted: Wanted) -> impl Future<Output = Option<Excerpt>>;
 }
 
 /// What a replica says of the first offsets of a range.

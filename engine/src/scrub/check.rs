@@ -49,7 +49,7 @@ impl<'a> LogChecker<'a> {
         };
         let Some((segment, size, next_offset)) = found else { return Ok(None) };
         let key = SegmentKey { log: self.log, segment };
-        let mut scanner = match self.scanner.next_batches() {
+        let mut scanner = match self.scanner.take() {
             Some((current, scanner)) if current == segment => scanner,
             _ => {
                 let Some(scanner) =
