@@ -149,7 +149,7 @@ impl<R: Replicas> Mend<'_, R> {
                         (until, may_give_up) = (until.min(end), true);
                         hole.markers.extend(marker.map(|marker| (from, marker)));
                     }
-                    Answer::NoAnswer => is_answer_missing = true,
+                    Answer::Unresponsive => is_answer_missing = true,
                 }
             }
             without_rule!(EveryReplicaHeard => is_answer_missing = false);

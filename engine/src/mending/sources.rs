@@ -27,7 +27,7 @@ pub(super) enum Answer {
     Lacks(Offset),
     /// It has given them up, up to this offset, and may have put a marker in their place.
     GaveUp(Offset, Option<Marker>),
-    NoAnswer,
+    Unresponsive,
 }
 
 /// All that a replica has in `offsets`.
@@ -47,7 +47,7 @@ impl<R: Replicas> Mend<'_, R> {
         offsets: Range<Offset>,
     ) -> Result<Answer, MendError> {
         if self.unresponsive.contains(&source) {
-            return Ok(Answer::NoAnswer);
+            return Ok(Answer::Unresponsive);
         }
         let wanted = self.log(|log| Wanted::new(&log.state, offsets.clone()))?;
         let (excerpt, is_compacted) =
@@ -56,7 +56,7 @@ impl<R: Replicas> Mend<'_, R> {
         if answer.is_none() {
             self.unresponsive.push(source);
         }
-        Ok(answer.unwrap_or(Answer::NoAnswer))
+        Ok(answer.unwrap_or(Answer::Unresponsive))
     }
 }
 
