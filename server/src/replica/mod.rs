@@ -1,5 +1,29 @@
 //! This node's replicas: appending to them, reading them, and copying them from their leaders.
+//!
+//! Each partition belongs to one core, and only that core's thread touches its replica. A module
+//! imports only from the rows below its own.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `replication` | Fetches from leaders, answers followers, proposes ISR changes, mends damage |
+//! | `topic_metrics` | The metrics of topics and partitions |
+//! | `router`, `report` | Brings work to a partition's core; a core's metrics and faults |
+//! | `core` | Bundles one core's parts with its clock, links, metrics and settings |
+//! | `cleaner` | Retention, compaction and DeleteRecords |
+//! | `manager` | Owns a core's replicas, appends and reads, and follows the metadata |
+//! | `replication_state`, `sync_scheduler` | The work that the manager leaves for replication; when to sync |
+//! | `partition`, `placement`, `counters` | One replica's state machine; a partition's core; a core's counts |
 
+mod cleaner;
+mod core;
+mod counters;
+mod forwarding;
 pub(crate) mod manager;
 pub(crate) mod partition;
+mod placement;
 pub(crate) mod replication;
+mod replication_state;
+mod report;
+mod router;
+mod sync_scheduler;
+mod topic_metrics;

@@ -1,243 +1,236 @@
-//! Brings work to the core that owns its partition.
+//! Owns one core's replicas, as Kafka's `ReplicaManager` owns a broker's.
 //!
-//! Work for the caller's own core runs at once, on its stack. Work for another core crosses in
-//! one message, and runs there in the order in which it was sent. Mailboxes need no limit of their
-//! own: each connection's requests in flight are bounded.
+//! The manager looks for a newer metadata snapshot before each piece of work, so it never knows
+//! less than the core that sent the work. Each change that can complete a produce goes through
+//! [`ReplicaManager::update_replica`].
 
-mod admission;
 mod append;
-mod census;
-mod cleanup;
-mod core;
-mod ends;
+mod fetch_budget;
+mod leadership;
+mod pending_produces;
+mod producer_admission;
 mod read;
-mod report;
-mod roles;
-mod tenure;
+mod reconcile;
+mod replicate;
 mod transactions;
-mod waves;
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use append::{Append, AppendResult, Stored};
-pub(crate) use census::TopicMetrics;
-use flushline_records::PartitionId;
-pub(crate) use read::{Batches, Extent, Found, Isolation, Query};
-pub(crate) use report::{CoreCounters, Report};
-pub(crate) use roles::Followed;
-use tokio::sync::{mpsc, oneshot};
-pub(crate) use waves::Read;
+pub(crate) use append::Append;
+pub(crate) use fetch_budget::PartitionRead;
+use flushline_engine::{Clock, Store};
+use flushline_records::{LeaderEpoch, PartitionId};
+use pending_produces::PendingProduces;
+pub(crate) use pending_produces::{AppendInfo, AppendResult};
+use producer_admission::ProducerAdmission;
+pub(crate) use read::{FetchedBatches, FoundOffset, IsolationLevel, OffsetSnapshot, OffsetSpec};
+use reconcile::ReconcileState;
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
 
-pub(crate) use self::core::{Core, Parts};
+pub(crate) use super::counters::CoreCounters;
+pub(crate) use super::forwarding::manager_paths::*;
+use super::partition::{Complete, Replica};
+use super::placement::Placement;
+use super::replication_state::ReplicationState;
+use super::sync_scheduler::SyncScheduler;
 use crate::api_error::ApiError;
+use crate::cluster::controller::Watermarks;
+use crate::cluster::metadata::{Metadata, NodeId};
+use crate::config::Settings;
+use crate::metrics::Metrics;
 
-/// How many partitions a core is asked about at once, between its other work.
-const SLICE_PARTITIONS: usize = 256;
-
-type Job = Box<dyn FnOnce(&Rc<Core>) + Send>;
-
-/// The receiving end of one core's mailbox.
-pub(crate) struct Inbox(mpsc::UnboundedReceiver<Job>);
-
-/// The way to every core, from any thread.
-#[derive(Clone)]
-pub(crate) struct Mailboxes(Arc<[mpsc::UnboundedSender<Job>]>);
-
-impl Mailboxes {
-    pub(crate) fn new(cores: usize) -> (Self, Vec<Inbox>) {
-        let (senders, receivers): (Vec<_>, Vec<_>) =
-            (0..cores).map(|_| mpsc::unbounded_channel()).unzip();
-        (Self(senders.into()), receivers.into_iter().map(Inbox).collect())
-    }
-
-    /// What `question` gives on each core, or nothing if a core has stopped.
-    pub(crate) async fn ask_all<T: Send + 'static>(
-        &self,
-        question: fn(&Core) -> T,
-    ) -> Option<Vec<T>> {
-        let answers = (0..self.0.len()).map(|core| {
-            let (reply, answer) = oneshot::channel();
-            self.send(core, Box::new(move |core| drop(reply.send(question(core)))));
-            answer
-        });
-        futures::future::try_join_all(answers).await.ok()
-    }
-
-    /// What `question` gives for each item, on the core that owns its partition, in no order.
-    /// Commits go on meanwhile, however many items there are. A core that has stopped gives nothing.
-    async fn ask_owners<I: Copy + Send + 'static, T: Send + 'static>(
-        &self,
-        items: impl IntoIterator<Item = (PartitionId, I)>,
-        question: fn(&Core, PartitionId, I) -> Option<T>,
-    ) -> Vec<T> {
-        let mut shares = vec![Vec::new(); self.0.len()];
-        items.into_iter().for_each(|item| shares[item.0.owner(self.0.len())].push(item));
-        let ask = async |(owner, share): (usize, Vec<(PartitionId, I)>)| {
-            let mut answers = Vec::with_capacity(share.len());
-            for slice in share.chunks(SLICE_PARTITIONS).map(<[_]>::to_vec) {
-                let (reply, answer) = oneshot::channel::<Vec<T>>();
-                let job = move |core: &Rc<Core>| {
-                    core.reconcile();
-                    let found = slice.into_iter().filter_map(|(id, item)| question(core, id, item));
-                    drop(reply.send(found.collect()));
-                };
-                self.send(owner, Box::new(job));
-                answers.extend(answer.await.unwrap_or_default());
-            }
-            answers
-        };
-        let answers = futures::future::join_all(shares.into_iter().enumerate().map(ask)).await;
-        answers.into_iter().flatten().collect()
-    }
-
-    /// Runs `work` as a task on one core. The answer fails if that has stopped, or does not exist.
-    pub(crate) fn spawn<R, F, W>(&self, core: usize, work: F) -> oneshot::Receiver<R>
-    where
-        R: Send + 'static,
-        F: FnOnce(Rc<Core>) -> W + Send + 'static,
-        W: Future<Output = R> + 'static,
-    {
-        let (reply, answer) = oneshot::channel();
-        let job = move |core: &Rc<Core>| {
-            let result = work(core.clone());
-            tokio::task::spawn_local(async move { drop(reply.send(result.await)) });
-        };
-        self.send(core, Box::new(job));
-        answer
-    }
-
-    /// A core that has stopped drops the job, and with it the job's reply.
-    fn send(&self, core: usize, job: Job) {
-        let _ = self.0.get(core).map(|mailbox| mailbox.send(job));
-    }
+/// What a manager is made from.
+pub(super) struct ManagerParts {
+    pub(super) core: usize,
+    pub(super) incarnation_id: u64,
+    pub(super) settings: Arc<Settings>,
+    pub(super) clock: Rc<dyn Clock>,
+    pub(super) metrics: Metrics,
+    pub(super) counters: Rc<RefCell<CoreCounters>>,
+    pub(super) store: Store,
+    pub(super) syncs: SyncScheduler,
+    pub(super) replication: Rc<ReplicationState>,
+    pub(super) snapshots: watch::Receiver<Arc<Metadata>>,
+    pub(super) saved_watermarks: Arc<Watermarks>,
 }
 
-/// All cores, as seen from one of them.
-pub(crate) struct Cores {
-    local: Rc<Core>,
-    mailboxes: Mailboxes,
-}
-
-/// A core's share of a request's items, and the place that each has in the request.
-struct Share<T> {
+pub(crate) struct ReplicaManager {
+    node: NodeId,
     core: usize,
-    places: Vec<usize>,
-    items: Vec<T>,
+    settings: Arc<Settings>,
+    clock: Rc<dyn Clock>,
+    metrics: Metrics,
+    counters: Rc<RefCell<CoreCounters>>,
+    store: Store,
+    syncs: SyncScheduler,
+
+    replicas: RefCell<FxHashMap<PartitionId, Replica>>,
+    pending: PendingProduces,
+    admission: RefCell<ProducerAdmission>,
+    unsynced: Cell<UnsyncedRecords>,
+    reconciled: ReconcileState,
+    replication: Rc<ReplicationState>,
 }
 
-/// A request's items, sorted by the core that owns their partition.
-pub(crate) struct Shares<T> {
-    cores: usize,
-    /// Only the cores that have items, in order.
-    shares: Vec<Share<T>>,
+/// Counts the records that flush windows have acknowledged and that are not yet durable.
+#[derive(Clone, Copy, Default)]
+pub(super) struct UnsyncedRecords {
+    total: i64,
+    pub(super) total_peak: i64,
+    /// The most that any one partition has had.
+    pub(super) partition_peak: i64,
 }
 
-impl<T> Shares<T> {
-    pub(crate) fn push(&mut self, partition: PartitionId, place: usize, item: T) {
-        let core = partition.owner(self.cores);
-        let at = self.shares.binary_search_by_key(&core, |share| share.core).unwrap_or_else(|at| {
-            self.shares.insert(at, Share { core, places: Vec::new(), items: Vec::new() });
-            at
-        });
-        self.shares[at].places.push(place);
-        self.shares[at].items.push(item);
-    }
-
-    /// The shares, that of core `local` last, so that the others are on their way while it runs.
-    fn local_last(mut self, local: usize) -> Vec<Share<T>> {
-        let after = self.shares.partition_point(|share| share.core <= local);
-        self.shares.rotate_left(after);
-        self.shares
-    }
-}
-
-/// A share that has been handed to its core.
-pub(crate) struct Sent<R> {
-    pub(crate) places: Vec<usize>,
-    /// Fails only if the core has stopped.
-    pub(crate) answer: oneshot::Receiver<R>,
-}
-
-impl Cores {
-    pub(crate) fn new(local: Rc<Core>, mailboxes: Mailboxes) -> Self {
-        Self { local, mailboxes }
-    }
-
-    pub(crate) fn local(&self) -> &Rc<Core> {
-        &self.local
-    }
-
-    pub(crate) fn mailboxes(&self) -> &Mailboxes {
-        &self.mailboxes
-    }
-
-    pub(crate) fn shares<T>(&self) -> Shares<T> {
-        Shares { cores: self.mailboxes.0.len(), shares: Vec::new() }
-    }
-
-    /// Runs `work` on one core after another. Gives nothing if a core has stopped.
-    pub(crate) async fn visit_each<R, F, W>(&self, work: F) -> Option<Vec<R>>
-    where
-        R: Send + 'static,
-        F: FnOnce(Rc<Core>) -> W + Clone + Send + 'static,
-        W: Future<Output = R> + 'static,
-    {
-        let mut results = Vec::new();
-        for core in 0..self.mailboxes.0.len() {
-            results.push(self.mailboxes.spawn(core, work.clone()).await.ok()?);
+impl UnsyncedRecords {
+    /// The counts after one partition has gone from `before` unsynced records to `after`.
+    fn changed(self, before: i64, after: i64) -> Self {
+        let total = self.total + after - before;
+        debug_assert!(total >= after, "a partition has more unsynced records than its core");
+        Self {
+            total,
+            total_peak: self.total_peak.max(total),
+            partition_peak: self.partition_peak.max(after),
         }
-        Some(results)
+    }
+}
+
+impl ReplicaManager {
+    pub(super) fn new(parts: ManagerParts) -> Rc<Self> {
+        let ManagerParts { settings, clock, metrics, snapshots, .. } = parts;
+        let hold_seconds = metrics.acknowledgement_hold_seconds.clone();
+        Rc::new(Self {
+            replicas: RefCell::default(),
+            pending: PendingProduces::new(clock.clone(), hold_seconds),
+            admission: RefCell::new(ProducerAdmission::new(settings.security.producers_max)),
+            unsynced: Cell::default(),
+            reconciled: ReconcileState::new(
+                parts.incarnation_id,
+                snapshots,
+                parts.saved_watermarks,
+            ),
+            replication: parts.replication,
+            node: settings.node_id,
+            core: parts.core,
+            settings,
+            clock,
+            metrics,
+            counters: parts.counters,
+            store: parts.store,
+            syncs: parts.syncs,
+        })
     }
 
-    /// Has `work` started on each share's core before anything that is sent later.
-    pub(crate) fn scatter<T, R, F>(&self, shares: Shares<T>, work: F) -> Vec<Sent<R>>
-    where
-        T: Send + 'static,
-        R: Send + 'static,
-        F: FnOnce(&Rc<Core>, Vec<T>, oneshot::Sender<R>) + Clone + Send + 'static,
-    {
-        let send = |Share { core, places, items }| {
-            let (reply, answer) = oneshot::channel();
-            let work = work.clone();
-            if core == self.local.index() {
-                work(&self.local, items, reply);
-            } else {
-                self.mailboxes.send(core, Box::new(move |core| work(core, items, reply)));
-            }
-            Sent { places, answer }
-        };
-        shares.local_last(self.local.index()).into_iter().map(send).collect()
+    /// Whether the partition is placed on this core. The node may have no replica of it.
+    pub(crate) fn owns(&self, partition: PartitionId) -> bool {
+        Placement::local(self.settings.budget.cores).core_of(partition) == self.core
     }
 
-    /// Runs `work` for each share on its core, all at once, and hands each item's result to
-    /// `collect` with the item's place. The work may wait; its order among others is not kept.
-    pub(crate) async fn gather<T, R, F, W>(
+    /// Runs `work` on the partition's replica. A replica that is missing or has no role is first
+    /// reconciled again, since the store may have failed the last attempt.
+    pub(super) fn with_replica<T>(
         &self,
-        shares: Shares<T>,
-        work: F,
-        mut collect: impl FnMut(usize, Result<R, ApiError>),
-    ) where
-        T: Send + 'static,
-        R: Send + 'static,
-        F: FnOnce(Rc<Core>, Vec<T>) -> W + Clone + Send + 'static,
-        W: Future<Output = Vec<Result<R, ApiError>>> + 'static,
-    {
-        let mut remote = Vec::new();
-        for Share { core, places, items } in shares.local_last(self.local.index()) {
-            let work = work.clone();
-            if core == self.local.index() {
-                let results = work(self.local.clone(), items).await;
-                places.into_iter().zip(results).for_each(|(place, result)| collect(place, result));
-                continue;
-            }
-            remote.push((places, self.mailboxes.spawn(core, move |core| work(core, items))));
+        id: PartitionId,
+        work: impl FnOnce(&mut Replica) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id).filter(|it| !it.is_idle()) {
+            return work(replica);
         }
-        for (places, answer) in remote {
-            let mut results = answer.await.unwrap_or_default().into_iter();
-            for place in places {
-                collect(place, results.next().unwrap_or(Err(ApiError::Stopping)));
+        self.reconcile_again(id)?;
+        work(self.replicas.borrow_mut().get_mut(&id).ok_or(ApiError::UnknownPartition)?)
+    }
+
+    /// As [`Self::with_replica`], if the replica leads, and does so in `epoch` if that is given.
+    pub(crate) fn with_leader<T>(
+        &self,
+        id: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        work: impl FnOnce(&mut Replica) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        self.with_replica(id, |replica| {
+            replica.check_leader(epoch)?;
+            work(replica)
+        })
+    }
+
+    /// Runs `work` on the partition's replica as it is, if this core has one.
+    pub(crate) fn with_existing<T>(
+        &self,
+        id: PartitionId,
+        work: impl FnOnce(&mut Replica) -> T,
+    ) -> Option<T> {
+        self.replicas.borrow_mut().get_mut(&id).map(work)
+    }
+
+    pub(super) fn partitions_where(&self, wanted: impl Fn(&Replica) -> bool) -> Vec<PartitionId> {
+        let replicas = self.replicas.borrow();
+        replicas.iter().filter(|(_, replica)| wanted(replica)).map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn replica_count(&self) -> usize {
+        self.replicas.borrow().len()
+    }
+
+    pub(super) fn unsynced_records(&self) -> UnsyncedRecords {
+        self.unsynced.get()
+    }
+
+    /// Lets `change` alter a replica, and answers each produce that this completes.
+    fn update_replica<T>(
+        &self,
+        replica: &mut Replica,
+        change: impl FnOnce(&mut Replica, Complete) -> T,
+    ) -> T {
+        let (unsynced, high_watermark) = (replica.unsynced_records(), replica.high_watermark());
+        let result = change(replica, &mut |waiter, outcome| self.pending.complete(waiter, outcome));
+        debug_assert!(
+            !replica.is_leader() || replica.high_watermark() >= high_watermark,
+            "a leader's high watermark fell from {high_watermark} to {}",
+            replica.high_watermark()
+        );
+        replica.debug_assert_watermark_is_held();
+        self.unsynced.set(self.unsynced.get().changed(unsynced, replica.unsynced_records()));
+        result
+    }
+
+    /// After each commit round, answers the produces that were waiting for it.
+    pub(crate) async fn run_acknowledgements(self: Rc<Self>) {
+        loop {
+            let changes = self.store.changes().await;
+            self.on_synced(changes.partitions());
+            for round in changes.rounds() {
+                self.syncs.record_sync(round.duration());
+                self.metrics.sync_duration_seconds.record(round.duration());
+                self.metrics.commit_records.record(round.records() as f64);
+                self.metrics.commit_bytes.record(round.bytes() as f64);
+                let mut counters = self.counters.borrow_mut();
+                counters.committed_records += round.records();
+                counters.disk_wait += round.duration();
             }
         }
+    }
+
+    /// Starts the syncs that flush windows have put off, and applies each metadata snapshot even if
+    /// no request arrives.
+    pub(crate) async fn run_timers(self: Rc<Self>) {
+        let mut shortages = self.syncs.memory_shortages();
+        let mut snapshots = self.snapshots();
+        loop {
+            tokio::select! {
+                () = self.syncs.deadline_reached() => self.syncs.sync_now(),
+                Ok(()) = shortages.changed() => self.syncs.sync_now(),
+                () = self.syncs.deadline_moved() => {}
+                Ok(()) = snapshots.changed() => self.reconcile(),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+impl ReplicaManager {
+    pub(crate) fn borrow(&self) -> std::cell::Ref<'_, FxHashMap<PartitionId, Replica>> {
+        self.replicas.borrow()
     }
 }

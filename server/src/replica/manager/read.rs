@@ -1,4 +1,6 @@
-//! Looks into one core's partitions. Nothing at or above a high watermark is ever shown.
+//! Reads records and looks up offsets in one core's partitions.
+//!
+//! A consumer is never shown a record at or above the high watermark.
 
 use std::sync::Arc;
 
@@ -8,59 +10,61 @@ use flushline_records::batch::Aborted;
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use futures::TryFutureExt;
 
-use super::Core;
-use super::waves::{Read, read_in_waves};
+use super::ReplicaManager;
+use super::fetch_budget::{PartitionRead, read_within_budget};
 use crate::api_error::ApiError;
-use crate::replica::partition::{Arrivals, Replica};
+use crate::replica::partition::{DelayedFetch, Replica};
 
-/// The offsets that a consumer may read.
+/// The bounds of what a consumer may read from a partition, at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
+pub(crate) struct OffsetSnapshot {
+    /// The log start offset.
     pub(crate) start: Offset,
-    /// Where the oldest open transaction begins, if that is below the high watermark.
+    /// Where the oldest open transaction begins, or the high watermark if that is lower.
     pub(crate) stable: Offset,
     pub(crate) high_watermark: Offset,
-    /// Whether an earlier leader may have shown a later end.
+    /// Whether an earlier leader may have shown a higher high watermark.
     pub(crate) may_be_short: bool,
 }
 
-/// Whether a consumer is shown transactions that are open or aborted.
+/// A consumer's `isolation.level`: whether it is shown open and aborted transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Isolation {
+pub(crate) enum IsolationLevel {
     #[default]
     Uncommitted,
     Committed,
 }
 
-impl Extent {
-    pub(crate) fn end(self, isolation: Isolation) -> Offset {
+impl OffsetSnapshot {
+    /// The offset at which a consumer's reads stop.
+    pub(crate) fn end(self, isolation: IsolationLevel) -> Offset {
         match isolation {
-            Isolation::Uncommitted => self.high_watermark,
-            Isolation::Committed => self.stable,
+            IsolationLevel::Uncommitted => self.high_watermark,
+            IsolationLevel::Committed => self.stable,
         }
     }
 }
 
-/// What one read gave.
+/// What one read of one partition returned.
 #[derive(Clone, Default)]
-pub(crate) struct Batches {
+pub(crate) struct FetchedBatches {
     pub(crate) bytes: Bytes,
-    /// The transactions among them that a consumer of committed records skips.
+    /// The aborted transactions among the batches, which a `read_committed` consumer skips.
     pub(crate) aborted: Vec<Aborted>,
 }
 
-impl AsRef<[u8]> for Batches {
+impl AsRef<[u8]> for FetchedBatches {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-/// Which offset of a partition is wanted.
+/// Which offset ListOffsets or OffsetForLeaderEpoch asks for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Query {
+pub(crate) enum OffsetSpec {
     Earliest,
     Latest,
-    /// That of the first record with this timestamp or a later one.
+    /// The offset of the first record with this timestamp or a later one.
     Time(i64),
     MaxTimestamp,
     /// Where the latest leader epoch up to this one ended.
@@ -68,100 +72,126 @@ pub(crate) enum Query {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Found {
+pub(crate) struct FoundOffset {
     pub(crate) offset: Offset,
     pub(crate) timestamp: Option<i64>,
     pub(crate) epoch: Option<LeaderEpoch>,
 }
 
-impl Core {
-    /// Checks that a consumer may read from `from`, and has later records counted in `arrivals`.
-    pub(crate) fn survey(
+impl ReplicaManager {
+    /// Checks that a consumer may fetch from `from`, and returns how far it may read. Records that
+    /// are committed from now on count towards `delayed`.
+    pub(crate) fn prepare_fetch(
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
         from: Offset,
-        arrivals: Option<&Arc<Arrivals>>,
-    ) -> Result<Extent, ApiError> {
+        delayed: Option<&Arc<DelayedFetch>>,
+    ) -> Result<OffsetSnapshot, ApiError> {
         self.reconcile();
         self.with_leader(partition, epoch, |replica| {
             let offsets = self.store.offsets(partition)?;
             if from < offsets.start() || from > offsets.appended() {
                 return Err(Error::OffsetOutOfRange.into());
             }
-            if let Some(arrivals) = arrivals {
-                replica.watch(arrivals);
+            if let Some(delayed) = delayed {
+                replica.add_delayed_fetch(delayed);
             }
-            self.extent(partition, replica)
+            self.offset_snapshot(partition, replica)
         })
     }
 
-    fn extent(&self, partition: PartitionId, replica: &Replica) -> Result<Extent, ApiError> {
+    fn offset_snapshot(
+        &self,
+        partition: PartitionId,
+        replica: &Replica,
+    ) -> Result<OffsetSnapshot, ApiError> {
         let (start, high_watermark) =
             (self.store.offsets(partition)?.start(), replica.high_watermark());
         let stable = self.store.stable_offset(partition, high_watermark)?;
-        Ok(Extent { start, stable, high_watermark, may_be_short: !replica.knows_end() })
+        debug_assert!(
+            stable <= high_watermark,
+            "the last stable offset is past the high watermark"
+        );
+        Ok(OffsetSnapshot {
+            start,
+            stable,
+            high_watermark,
+            may_be_short: !replica.is_watermark_current(),
+        })
     }
 
-    /// Serves the reads in order until their joint allowance is spent.
-    pub(crate) async fn read(&self, reads: Vec<Read>) -> Vec<Result<Bytes, ApiError>> {
-        let read_one = |read: &Read, bytes| {
+    /// Serves the reads in order until their joint budget is spent. The caller says where each
+    /// stops.
+    pub(crate) async fn read(&self, reads: Vec<PartitionRead>) -> Vec<Result<Bytes, ApiError>> {
+        let read_one = |read: &PartitionRead, bytes| {
             self.store.read(read.partition, read.from, read.below, read.budget(bytes)).err_into()
         };
-        read_in_waves(&reads, read_one).await
+        read_within_budget(&reads, read_one).await
     }
 
-    /// As [`Self::read`], for a consumer.
-    pub(crate) async fn read_as(
+    /// As [`Self::read`], with the aborted transactions that a `read_committed` consumer needs.
+    pub(crate) async fn read_for_consumer(
         &self,
-        reads: Vec<Read>,
-        isolation: Isolation,
-    ) -> Vec<Result<Batches, ApiError>> {
-        let read_one = async |read: &Read, bytes| {
-            let (Read { partition, from, below, .. }, budget) = (*read, read.budget(bytes));
+        reads: Vec<PartitionRead>,
+        isolation: IsolationLevel,
+    ) -> Vec<Result<FetchedBatches, ApiError>> {
+        let read_one = async |read: &PartitionRead, bytes| {
+            let (PartitionRead { partition, from, below, .. }, budget) =
+                (*read, read.budget(bytes));
             let (bytes, aborted) = match isolation {
-                Isolation::Uncommitted => {
+                IsolationLevel::Uncommitted => {
                     (self.store.read(partition, from, below, budget).await?, Vec::new())
                 }
-                Isolation::Committed => {
+                IsolationLevel::Committed => {
                     self.store.read_committed(partition, from, below, budget).await?
                 }
             };
-            Ok(Batches { bytes, aborted })
+            Ok(FetchedBatches { bytes, aborted })
         };
-        read_in_waves(&reads, read_one).await
+        read_within_budget(&reads, read_one).await
     }
 
+    pub(crate) fn log_size(&self, partition: PartitionId) -> Result<u64, ApiError> {
+        self.reconcile();
+        Ok(self.store.size(partition)?)
+    }
+
+    /// Returns `None` if no record or epoch matches `spec`.
     pub(crate) async fn find_offset(
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
-        query: Query,
-        isolation: Isolation,
-    ) -> Result<Option<Found>, ApiError> {
+        spec: OffsetSpec,
+        isolation: IsolationLevel,
+    ) -> Result<Option<FoundOffset>, ApiError> {
         self.reconcile();
-        let (current, below) = self.with_leader(partition, epoch, |replica| {
-            // An end that goes back would look like a loss.
-            if !replica.knows_end() && !matches!(query, Query::Earliest | Query::EndOfEpoch(_)) {
+        let (leader_epoch, below) = self.with_leader(partition, epoch, |replica| {
+            // To a client, a latest offset below an earlier leader's would look like lost records.
+            if !replica.is_watermark_current()
+                && !matches!(spec, OffsetSpec::Earliest | OffsetSpec::EndOfEpoch(_))
+            {
                 return Err(ApiError::EndUnknown);
             }
-            Ok((replica.epoch(), self.extent(partition, replica)?.end(isolation)))
+            Ok((replica.epoch(), self.offset_snapshot(partition, replica)?.end(isolation)))
         })?;
         let start = self.store.offsets(partition)?.start();
-        let plain = |offset, epoch| Found { offset, timestamp: None, epoch };
-        let stamped = match query {
-            Query::Earliest => {
-                return Ok(Some(plain(start, self.store.epoch_at(partition, start)?)));
+        let without_timestamp = |offset, epoch| FoundOffset { offset, timestamp: None, epoch };
+        let record = match spec {
+            OffsetSpec::Earliest => {
+                return Ok(Some(without_timestamp(start, self.store.epoch_at(partition, start)?)));
             }
-            Query::Latest => return Ok(Some(plain(below, Some(current)))),
-            Query::EndOfEpoch(epoch) => {
+            OffsetSpec::Latest => return Ok(Some(without_timestamp(below, Some(leader_epoch)))),
+            OffsetSpec::EndOfEpoch(epoch) => {
                 let end = self.store.end_of_epoch(partition, epoch)?;
-                return Ok(end.map(|(epoch, offset)| plain(offset, Some(epoch))));
+                return Ok(end.map(|(epoch, offset)| without_timestamp(offset, Some(epoch))));
             }
-            Query::Time(time) => self.store.offset_for_time(partition, time, below).await?,
-            Query::MaxTimestamp => self.store.offset_of_max_timestamp(partition, below).await?,
+            OffsetSpec::Time(time) => self.store.offset_for_time(partition, time, below).await?,
+            OffsetSpec::MaxTimestamp => {
+                self.store.offset_of_max_timestamp(partition, below).await?
+            }
         };
-        Ok(stamped.map(|record| Found {
+        Ok(record.map(|record| FoundOffset {
             offset: record.offset(),
             timestamp: Some(record.timestamp()),
             epoch: Some(record.epoch()),

@@ -1,13 +1,16 @@
-//! What a replica knows of its producers, and how a leader lets a transaction in.
+//! Reads a partition's producer state, and admits transactions to its log.
+//!
+//! A leader accepts a transactional batch only after the transaction coordinator has confirmed that
+//! the transaction includes the partition (KIP-890).
 
 use flushline_engine::ProducerState;
 use flushline_records::batch::{Decision, Transaction};
 use flushline_records::{Offset, PartitionId};
 
-use super::Core;
+use super::ReplicaManager;
 use crate::api_error::ApiError;
 
-impl Core {
+impl ReplicaManager {
     /// See [`flushline_engine::Store::check_admitted`].
     pub(crate) fn check_admitted(
         &self,
@@ -31,7 +34,7 @@ impl Core {
         self.with_replica(id, |_| Ok(self.store.producers(id)?))
     }
 
-    /// The leader's state of one producer.
+    /// One producer's state on the leader.
     pub(crate) fn producer(
         &self,
         id: PartitionId,

@@ -1,8 +1,9 @@
-//! What a leader knows of its followers in one epoch, and what it proposes about them.
+//! What a leader knows of its followers in one epoch, and which ISR changes it proposes.
 //!
-//! The high watermark waits for every follower that is in the in-sync set or may be about to be:
-//! one that is proposed counts at once, and one that is to go counts until the controller agrees.
-//! One that the controller takes out holds it still, until the leader proposes to go on without it.
+//! The high watermark waits for every follower that is in the ISR or may be about to be, like the
+//! maximal ISR of KIP-497: a follower counts as soon as its addition is proposed, and until the
+//! controller has agreed to its removal. After a removal the high watermark stands still, until the
+//! controller has accepted the leader's proposal to go on without that replica.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,43 +11,95 @@ use std::time::Duration;
 
 use flushline_records::{Offset, PartitionId};
 
-use super::Feed;
+use super::fetch_session::FetchSession;
 use crate::cluster::metadata::{BrokerEpoch, Brokers, InSyncChange, NodeId, Partition};
 use crate::rules::Rule;
 
-/// A follower that reaches the log's end of a moment ago within this time is waited for, so that
-/// it can join however busy the partition is.
+/// The high watermark also waits for a follower outside the ISR that catches up within this time.
+/// Otherwise the follower of a busy partition might never reach the high watermark, and never join.
 const CLOSE_BEHIND: Duration = Duration::from_millis(500);
 
-/// A follower's word on its log, which matches the leader's.
+/// What a follower has reported of its log, which is known to match the leader's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Holding {
+pub(crate) struct FollowerOffsets {
     pub(crate) broker_epoch: BrokerEpoch,
-    pub(crate) start: Offset,
+    pub(crate) log_start: Offset,
     pub(crate) durable: Offset,
-    /// It holds all before this under the topic's flush rule.
-    pub(crate) end: Offset,
+    /// The follower holds every record before this under the topic's flush rule.
+    pub(crate) log_end: Offset,
+}
+
+/// What a review of the ISR goes by.
+pub(crate) struct IsrContext<'a> {
+    pub(crate) brokers: &'a Brokers,
+    pub(crate) now: Duration,
+    /// `replica.lag.time.max.ms`.
+    pub(crate) lag_max: Duration,
+    /// The leader's log start offset.
+    pub(crate) log_start: Offset,
+}
+
+/// What to send a follower next.
+pub(crate) struct NextFetch {
+    pub(crate) offset: Offset,
+    /// Whether a reassignment is adding the follower, and it is not yet in the ISR.
+    pub(crate) may_be_throttled: bool,
+}
+
+/// When a follower should learn of a change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// Its waiting fetch is answered.
+    Now,
+    WithNextResponse,
+}
+
+/// A log end offset that the leader had at one time, and that a follower has yet to reach.
+#[derive(Clone, Copy)]
+struct CatchUpTarget {
+    offset: Offset,
+    since: Duration,
 }
 
 struct Follower {
     node: NodeId,
-    /// Missing until it has reported in this epoch.
-    holding: Option<Holding>,
-    /// An end that the log had and the follower has yet to reach, and since when.
-    owes: Option<(Offset, Duration)>,
+    /// `None` until it has fetched in this epoch.
+    offsets: Option<FollowerOffsets>,
+    /// `None` while it is caught up.
+    target: Option<CatchUpTarget>,
+    /// See [`CLOSE_BEHIND`].
     is_close_behind: bool,
-    feed: Option<Rc<Feed>>,
+    session: Option<Rc<FetchSession>>,
+    /// Whether the partition is in the session's queue.
     is_queued: bool,
+}
+
+impl Follower {
+    fn enqueue(&mut self, partition: PartitionId, urgency: Urgency) {
+        let Some(session) = &self.session else { return };
+        if !self.is_queued {
+            self.is_queued = true;
+            session.push(partition);
+        }
+        if urgency == Urgency::Now {
+            session.wake();
+        }
+    }
+
+    fn uses(&self, session: &Rc<FetchSession>) -> bool {
+        self.session.as_ref().is_some_and(|own| Rc::ptr_eq(own, session))
+    }
 }
 
 pub(super) struct Followers {
     id: PartitionId,
     state: Arc<Partition>,
-    in_sync_min: usize,
+    min_isr: usize,
+    /// Every assigned replica but the leader.
     all: Vec<Follower>,
-    /// The log's start when the followers were last told of it.
-    start_told: Offset,
-    /// It stands until the partition has another version.
+    /// The leader's log start offset at the last review.
+    reviewed_log_start: Offset,
+    /// It stands until the partition's metadata has another version.
     proposal: Option<InSyncChange>,
 }
 
@@ -55,180 +108,204 @@ impl Followers {
         Self {
             id,
             state,
-            in_sync_min: 1,
+            min_isr: 1,
             all: Vec::new(),
-            start_told: Offset::ZERO,
+            reviewed_log_start: Offset::ZERO,
             proposal: None,
         }
     }
 
-    pub(super) fn update(&mut self, state: Arc<Partition>, in_sync_min: usize, now: Duration) {
-        self.proposal.take_if(|proposal| proposal.version != state.version);
+    pub(super) fn update_state(&mut self, state: Arc<Partition>, min_isr: usize, now: Duration) {
+        if self.proposal.as_ref().is_some_and(|proposal| proposal.version != state.version) {
+            self.proposal = None;
+        }
         self.all.retain(|follower| state.replicas.contains(&follower.node));
         for &node in state.replicas.iter().filter(|&&node| Some(node) != state.leader) {
             match self.all.iter_mut().find(|follower| follower.node == node) {
                 Some(follower) => follower.is_close_behind = false,
                 None => self.all.push(Follower {
                     node,
-                    holding: None,
-                    owes: Some((Offset::ZERO, now)),
+                    offsets: None,
+                    target: Some(CatchUpTarget { offset: Offset::ZERO, since: now }),
                     is_close_behind: false,
-                    feed: None,
+                    session: None,
                     is_queued: false,
                 }),
             }
         }
-        (self.state, self.in_sync_min) = (state, in_sync_min);
+        self.state = state;
+        self.min_isr = min_isr;
     }
 
-    /// Nothing that was reported in the last epoch counts any more.
-    pub(super) fn start_over(&mut self, state: Arc<Partition>, now: Duration) {
+    /// Forgets all that the followers have reported, for a new epoch.
+    pub(super) fn reset(&mut self, state: Arc<Partition>, now: Duration) {
         self.all.clear();
-        self.update(state, self.in_sync_min, now);
+        self.update_state(state, self.min_isr, now);
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 
-    pub(super) fn awaits_report(&self) -> bool {
-        self.all.iter().any(|follower| follower.holding.is_none())
+    pub(super) fn awaits_first_fetch(&self) -> bool {
+        self.all.iter().any(|follower| follower.offsets.is_none())
     }
 
-    pub(super) fn are_enough(&self) -> bool {
-        self.state.in_sync.len() >= self.in_sync_min
+    pub(super) fn has_min_isr(&self) -> bool {
+        self.state.in_sync.len() >= self.min_isr
     }
 
+    /// Whether the leader is giving way to a successor, and so takes no writes.
     pub(super) fn is_handing_over(&self) -> bool {
         self.state.successor.is_some()
     }
 
-    /// The offset before which all who count hold every record, if the high watermark may move.
-    pub(super) fn held(&self) -> Option<Offset> {
-        let mut counted = self.all.iter().filter(|follower| self.counts(follower));
+    /// The lowest log end offset in the maximal ISR, or `None` if the high watermark may not move.
+    pub(super) fn watermark_limit(&self) -> Option<Offset> {
+        let is_frozen = !self.has_min_isr() || self.state.departed().next().is_some();
+        if is_frozen && Rule::FrozenWatermark.holds() {
+            return None;
+        }
+        let mut counted = self.all.iter().filter(|follower| self.is_in_maximal_isr(follower));
         if !Rule::AllInSyncHold.holds() {
             counted.next();
         }
-        let held = counted.try_fold(Offset::MAX, |held, it| Some(held.min(it.holding?.end)));
-        let is_frozen = !self.are_enough() || self.state.departed().next().is_some();
-        held.filter(|_| !is_frozen || !Rule::FrozenWatermark.holds())
+        counted.try_fold(Offset::MAX, |limit, it| Some(limit.min(it.offsets?.log_end)))
     }
 
-    /// The partition's version, if the metadata has yet to say where the committed records end.
-    pub(super) fn lacks_committed(&self, high_watermark: Offset) -> Option<u32> {
+    /// The partition's version, if the ISR is below its minimum and the metadata has yet to record
+    /// `high_watermark`.
+    pub(super) fn version_lacking_watermark(&self, high_watermark: Offset) -> Option<u32> {
         let is_recorded =
             self.state.committed.as_ref().is_some_and(|it| it.high_watermark >= high_watermark);
-        (!self.are_enough() && !is_recorded).then_some(self.state.version)
+        (!self.has_min_isr() && !is_recorded).then_some(self.state.version)
     }
 
-    /// The offset before which every assigned replica has all records on its disk.
-    pub(super) fn durable_everywhere(&self) -> Offset {
-        let durable = self.all.iter().map(|it| it.holding.map_or(Offset::ZERO, |it| it.durable));
+    /// The offset before which every follower, in the ISR or not, has synced all records.
+    pub(super) fn min_durable(&self) -> Offset {
+        let durable = self.all.iter().map(|it| it.offsets.map_or(Offset::ZERO, |it| it.durable));
         durable.min().unwrap_or(Offset::MAX)
     }
 
-    /// The lowest start among the followers that could be elected.
-    pub(super) fn start(&self) -> Offset {
-        let counted = self.all.iter().filter(|it| self.counts(it) || self.state.relies_on(it.node));
-        let starts = counted.map(|it| it.holding.map_or(Offset::ZERO, |it| it.start));
+    /// The lowest log start offset among the followers that could be elected.
+    pub(super) fn low_watermark(&self) -> Offset {
+        let is_electable =
+            |it: &&Follower| self.is_in_maximal_isr(it) || self.state.relies_on(it.node);
+        let electable = self.all.iter().filter(is_electable);
+        let starts = electable.map(|it| it.offsets.map_or(Offset::ZERO, |it| it.log_start));
         starts.min().unwrap_or(Offset::MAX)
     }
 
-    /// How many records the slowest follower lacks. One that has not reported in this epoch lacks
-    /// at least all that were written in it.
-    pub(super) fn lag(&self, inherited: Offset, end: Offset) -> i64 {
-        let held = self.all.iter().map(|it| it.holding.map_or(inherited, |holding| holding.end));
-        held.min().map_or(0, |least| end - least)
+    /// How many records the slowest follower lacks. A follower that has not fetched in this epoch
+    /// is taken to be at `inherited_end`.
+    pub(super) fn max_lag(&self, inherited_end: Offset, log_end: Offset) -> i64 {
+        let ends = self.all.iter().map(|it| it.offsets.map_or(inherited_end, |it| it.log_end));
+        ends.min().map_or(0, |slowest| log_end - slowest)
     }
 
-    pub(super) fn appended(&mut self, end: Offset, now: Duration) {
+    pub(super) fn on_append(&mut self, log_end: Offset, now: Duration) {
         for follower in &mut self.all {
-            follower.owes.get_or_insert((end, now));
-            follower.queue(self.id, true);
+            if follower.target.is_none() {
+                follower.target = Some(CatchUpTarget { offset: log_end, since: now });
+            }
+            follower.enqueue(self.id, Urgency::Now);
         }
     }
 
-    /// Has every follower told of the log's marks: at once, or with the next records.
-    pub(super) fn tell(&mut self, is_urgent: bool) {
-        self.all.iter_mut().for_each(|follower| follower.queue(self.id, is_urgent));
+    /// Has the leader's log start offset and high watermark sent to every follower.
+    pub(super) fn notify(&mut self, urgency: Urgency) {
+        for follower in &mut self.all {
+            follower.enqueue(self.id, urgency);
+        }
     }
 
-    /// Returns whether `node` is a follower.
-    pub(super) fn report(
+    /// Takes the offsets in a follower's fetch. Returns false if `node` is not a follower.
+    pub(super) fn on_fetch(
         &mut self,
         node: NodeId,
-        holding: Holding,
-        feed: &Rc<Feed>,
-        (end, now): (Offset, Duration),
+        offsets: FollowerOffsets,
+        session: &Rc<FetchSession>,
+        log_end: Offset,
+        now: Duration,
     ) -> bool {
         let Some(follower) = self.all.iter_mut().find(|it| it.node == node) else { return false };
-        if follower.owes.is_none_or(|(owed, _)| holding.end >= owed) {
-            let is_quick = follower.owes.is_none_or(|(_, since)| now < since + CLOSE_BEHIND);
-            follower.is_close_behind = holding.end >= end || is_quick && follower.holding.is_some();
-            follower.owes = (holding.end < end).then_some((end, now));
+        let is_behind = offsets.log_end < log_end;
+        if follower.target.is_none_or(|target| offsets.log_end >= target.offset) {
+            let was_quick = follower.target.is_none_or(|target| now < target.since + CLOSE_BEHIND);
+            follower.is_close_behind = !is_behind || was_quick && follower.offsets.is_some();
+            follower.target = is_behind.then_some(CatchUpTarget { offset: log_end, since: now });
         }
-        follower.holding = Some(holding);
-        if follower.feed.replace(feed.clone()).is_none_or(|old| !Rc::ptr_eq(&old, feed)) {
+        follower.offsets = Some(offsets);
+        if !follower.uses(session) {
+            follower.session = Some(session.clone());
             follower.is_queued = false;
         }
-        follower.queue(self.id, holding.end < end);
+        follower.enqueue(self.id, if is_behind { Urgency::Now } else { Urgency::WithNextResponse });
         true
     }
 
-    /// Where the follower's next records begin, and whether a throttle applies to them.
-    pub(super) fn dequeue(&mut self, feed: &Rc<Feed>) -> Option<(Offset, bool)> {
-        let is_fed = |it: &&mut Follower| it.feed.as_ref().is_some_and(|it| Rc::ptr_eq(it, feed));
-        let follower = self.all.iter_mut().find(is_fed)?;
+    /// Notes that the partition has left the queue of `session`, and says what to send in it.
+    pub(super) fn dequeue(&mut self, session: &Rc<FetchSession>) -> Option<NextFetch> {
+        let follower = self.all.iter_mut().find(|follower| follower.uses(session))?;
         follower.is_queued = false;
-        let is_new =
+        let may_be_throttled =
             self.state.is_adding(follower.node) && !self.state.in_sync.contains(&follower.node);
-        Some((follower.holding?.end, is_new))
+        Some(NextFetch { offset: follower.offsets?.log_end, may_be_throttled })
     }
 
     pub(super) fn proposal(&self) -> Option<&InSyncChange> {
         self.proposal.as_ref()
     }
 
-    /// The partition's version, if all that is proposed is for the leader to commit by itself.
-    pub(super) fn goes_on_alone(&self) -> Option<u32> {
+    /// The partition's version, if the leader is alone in the ISR and its proposal adds nobody.
+    pub(super) fn version_if_going_alone(&self) -> Option<u32> {
         let proposal = self.proposal.as_ref().filter(|it| it.joining.is_empty())?;
         (self.state.in_sync.len() == 1).then_some(proposal.version)
     }
 
-    /// Makes a proposal if the in-sync set is due for one, and returns whether one stands.
-    /// `committed` is at or above every offset that any leader has acknowledged.
-    pub(super) fn review(&mut self, view: &View, committed: Offset, end: Offset) -> bool {
+    /// Makes a proposal if the ISR should change and none stands. Returns whether one stands.
+    /// `committed` is at or above the high watermark of every leader so far.
+    pub(super) fn review(
+        &mut self,
+        context: &IsrContext,
+        committed: Offset,
+        log_end: Offset,
+    ) -> bool {
+        let &IsrContext { brokers, now, lag_max, log_start } = context;
         let (mut joining, mut lagging) = (Vec::new(), Vec::new());
         for follower in &mut self.all {
-            let waited = follower.owes.map_or(Duration::ZERO, |(_, since)| view.now - since);
-            let active = view.brokers.active_epoch(follower.node);
-            let has_deleted = follower.holding.is_none_or(|it| it.start >= view.start);
-            if !has_deleted && view.start > self.start_told {
-                follower.queue(self.id, true);
+            let lag = follower.target.map_or(Duration::ZERO, |target| now - target.since);
+            let has_deleted = follower.offsets.is_none_or(|it| it.log_start >= log_start);
+            if !has_deleted && log_start > self.reviewed_log_start {
+                follower.enqueue(self.id, Urgency::Now);
             }
-            let is_admitted = self.state.admits(follower.node, view.brokers, self.in_sync_min);
-            let holding =
-                follower.holding.filter(|it| Some(it.broker_epoch) == active && is_admitted);
-            let may_join = |holding: Holding| {
-                (holding.end >= committed || !Rule::JoinCaughtUp.holds())
-                    && (has_deleted || !Rule::DeleteEverywhere.holds())
-            };
-            follower.is_close_behind &= holding.is_some() && waited <= CLOSE_BEHIND;
-            match (self.state.in_sync.contains(&follower.node), holding) {
-                (true, _) if waited > view.lag_max => lagging.push(follower.node),
-                (false, Some(holding)) if waited <= view.lag_max && may_join(holding) => {
-                    joining.push((follower.node, holding.broker_epoch));
+            // Offsets from before the follower's last restart say nothing of its log (KIP-903).
+            let broker_epoch = brokers.active_epoch(follower.node);
+            let is_admitted = self.state.admits(follower.node, brokers, self.min_isr);
+            let offsets =
+                follower.offsets.filter(|it| Some(it.broker_epoch) == broker_epoch && is_admitted);
+            follower.is_close_behind &= offsets.is_some() && lag <= CLOSE_BEHIND;
+
+            if self.state.in_sync.contains(&follower.node) {
+                if lag > lag_max {
+                    lagging.push(follower.node);
                 }
-                _ => {}
+            } else if let Some(offsets) = offsets
+                && lag <= lag_max
+                && (offsets.log_end >= committed || !Rule::JoinCaughtUp.holds())
+                && (has_deleted || !Rule::DeleteEverywhere.holds())
+            {
+                joining.push((follower.node, offsets.broker_epoch));
             }
         }
-        self.start_told = view.start;
-        let has_all = |it: &Follower| it.holding.is_some_and(|holding| holding.end >= end);
+        self.reviewed_log_start = log_start;
+
+        let is_caught_up = |it: &Follower| it.offsets.is_some_and(|it| it.log_end >= log_end);
         let hands_over =
-            self.all.iter().any(|it| Some(it.node) == self.state.successor && has_all(it));
-        let goes_on = self.are_enough() && self.state.departed().next().is_some();
+            self.all.iter().any(|it| Some(it.node) == self.state.successor && is_caught_up(it));
+        let forgets_departed = self.has_min_isr() && self.state.departed().next().is_some();
         if self.proposal.is_none()
-            && (hands_over || goes_on || !joining.is_empty() || !lagging.is_empty())
+            && (hands_over || forgets_departed || !joining.is_empty() || !lagging.is_empty())
         {
             let (partition, version) = (self.id, self.state.version);
             self.proposal = Some(InSyncChange { partition, version, joining, lagging, hands_over });
@@ -236,31 +313,10 @@ impl Followers {
         self.proposal.is_some()
     }
 
-    fn counts(&self, follower: &Follower) -> bool {
+    fn is_in_maximal_isr(&self, follower: &Follower) -> bool {
         let mut joining = self.proposal.iter().flat_map(|proposal| &proposal.joining);
         self.state.in_sync.contains(&follower.node)
             || follower.is_close_behind
             || joining.any(|(node, _)| *node == follower.node)
-    }
-}
-
-/// What a review of the followers goes by.
-pub(crate) struct View<'a> {
-    pub(crate) brokers: &'a Brokers,
-    pub(crate) now: Duration,
-    pub(crate) lag_max: Duration,
-    /// Where the leader's log starts.
-    pub(crate) start: Offset,
-}
-
-impl Follower {
-    fn queue(&mut self, partition: PartitionId, is_urgent: bool) {
-        let Some(feed) = &self.feed else { return };
-        if !std::mem::replace(&mut self.is_queued, true) {
-            feed.push(partition);
-        }
-        if is_urgent {
-            feed.hurry();
-        }
     }
 }

@@ -1,125 +1,139 @@
-//! One replica of one partition: its flush rule, its high watermark and who waits on them.
+//! One replica of one partition: its role, its flush window and its high watermark. It does no I/O.
 //!
-//! An append passes two gates. The flush window says when this node holds it, which answers
-//! `acks=1`. The high watermark says when every in-sync replica does, which answers `acks=all` and
-//! shows it to consumers. A leader that is deposed fails all that has not passed.
+//! A replica *holds* a record once its topic's flush rule is met: the record is durable, or it is
+//! within the bounds of a flush window.
+//!
+//! ```text
+//! high watermark  <=  held offset  <=  log end offset
+//! ```
+//!
+//! An append that the leader holds is acknowledged for `acks=1`. Once every replica in the ISR
+//! holds it, the high watermark passes it, which acknowledges it for `acks=all` and shows it to
+//! consumers. A leader's high watermark never falls. A leader that resigns fails every append that
+//! still waits.
 
-mod arrivals;
-mod feed;
+mod delayed_fetch;
+mod fetch_session;
+mod flush_window;
 mod followers;
+mod leader;
 #[cfg(test)]
 mod simulation;
-mod window;
 
-use std::cmp::Ordering;
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use arrivals::Arrivals;
-use arrivals::Watchers;
-pub(crate) use feed::{Feed, FeedSession};
-use flushline_records::{LeaderEpoch, Offset, PartitionId};
-use followers::Followers;
-pub(crate) use followers::{Holding, View};
-use window::Window;
-pub(crate) use window::{Released, SyncDue};
+pub(crate) use delayed_fetch::DelayedFetch;
+pub(crate) use fetch_session::FetchSession;
+use flush_window::FlushWindow;
+pub(crate) use flush_window::SyncDue;
+use flushline_records::{LeaderEpoch, Offset};
+pub(crate) use followers::{FollowerOffsets, IsrContext};
+pub(crate) use leader::CommittedBound;
+use leader::Leader;
 
+pub(crate) use self::DelayedFetch as Arrivals;
 use crate::api_error::ApiError;
-use crate::cluster::metadata::{InSyncChange, NodeId, Partition};
+use crate::cluster::metadata::{NodeId, Partition};
 use crate::config::FlushRule;
 
-/// Who must hold an append before its producer is told.
+/// Who must hold an append before it is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Acks {
     Leader,
-    /// Every in-sync replica, within this time.
+    /// Every replica in the ISR, within this timeout.
     All(Duration),
 }
 
 impl Acks {
-    /// For a writer that names no time.
+    /// For a writer that names no timeout.
     pub(crate) const ALL: Self = Self::All(Duration::from_secs(30));
 }
 
 /// An append that waits to be acknowledged.
 pub(crate) struct Waiter {
-    /// The request's share on this core, and the append's place in that.
-    pub(crate) ticket: usize,
-    pub(crate) place: usize,
+    /// The key of its delayed produce.
+    pub(crate) produce: usize,
+    /// Its index among the appends of that produce.
+    pub(crate) index: usize,
+    /// The offset after its last record.
     pub(crate) end: Offset,
-    /// If it waits for the followers too: until when.
+    /// Set only for `acks=all`: when the append times out.
     pub(crate) deadline: Option<Duration>,
 }
 
-/// Learns how each wait ends: with [`Released::expires`], or a refusal.
-pub(crate) type Answer<'a> = &'a mut dyn FnMut(&Waiter, Result<Option<Duration>, ApiError>);
+/// How an append's wait ends: with [`flush_window::Released::expires`], or with an error.
+pub(crate) type Outcome = Result<Option<Duration>, ApiError>;
 
-/// What has been appended since the start, without duplicates.
+/// Is called once for each waiter, when its wait ends.
+pub(crate) type Complete<'a> = &'a mut dyn FnMut(&Waiter, Outcome);
+
+/// What producers have appended, without duplicates.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Intake {
+pub(crate) struct AppendTotals {
     pub(crate) records: u64,
     pub(crate) bytes: u64,
 }
 
-/// Where a follower's records come from.
+impl AppendTotals {
+    pub(crate) fn add(&mut self, records: u64, bytes: u64) {
+        self.records += records;
+        self.bytes += bytes;
+    }
+}
+
+/// The leader's node, and the core that owns the partition there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Source {
+pub(crate) struct FetchSource {
     pub(crate) node: NodeId,
     pub(crate) core: usize,
 }
 
 pub(crate) struct Replica {
-    pub(crate) intake: Intake,
-    /// Its log is being cut, so it neither leads nor says what it holds.
+    pub(super) totals: AppendTotals,
+    /// While its log is being truncated, the replica takes no new role and reports no position.
     pub(crate) is_cutting: bool,
-    /// The last epoch in which it told a leader what it holds.
-    pub(crate) reported_in: Option<LeaderEpoch>,
-    /// The last epoch in which its log was empty, and so was copied from one leader alone.
-    pub(crate) emptied_in: Option<LeaderEpoch>,
+    /// The last epoch in which it reported its position to a leader.
+    pub(super) reported_in: Option<LeaderEpoch>,
+    /// The last epoch in which its log was empty. All of the log then came from that epoch's
+    /// leader.
+    pub(super) emptied_in: Option<LeaderEpoch>,
     epoch: LeaderEpoch,
     role: Role,
-    window: Window<Waiter>,
+    window: FlushWindow<Waiter>,
     high_watermark: Offset,
     /// The epoch in which the high watermark was last known to be right.
     watermark_epoch: LeaderEpoch,
-    /// As the leader last said: every assigned replica has synced the records before this.
+    /// On a follower: [`Self::durable_everywhere`] as the leader last sent it.
     durable_everywhere: Offset,
 }
 
 enum Role {
     Idle,
-    Follower(Source),
+    Follower(FetchSource),
     Leader(Box<Leader>),
 }
 
-struct Leader {
-    followers: Followers,
-    /// In earlier epochs, all before this may have been acknowledged.
-    inherited: Offset,
-    end: Offset,
-    /// Appends that this node holds, and that wait for the high watermark.
-    unreplicated: VecDeque<Released<Waiter>>,
-    watchers: Watchers,
-    /// Appended, and not yet announced to the watchers.
-    hidden_bytes: usize,
-}
-
 impl Replica {
-    pub(crate) fn new(epoch: LeaderEpoch, rule: FlushRule, start: Offset, durable: Offset) -> Self {
-        Self {
-            intake: Intake::default(),
+    pub(crate) fn new(
+        epoch: LeaderEpoch,
+        rule: FlushRule,
+        log_start: Offset,
+        durable: Offset,
+    ) -> Self {
+        let replica = Self {
+            totals: AppendTotals::default(),
             is_cutting: false,
             reported_in: None,
             emptied_in: None,
             epoch,
             role: Role::Idle,
-            window: Window::new(rule, durable),
-            high_watermark: start,
+            window: FlushWindow::new(rule, durable),
+            high_watermark: log_start,
             watermark_epoch: epoch,
             durable_everywhere: Offset::ZERO,
-        }
+        };
+        replica.debug_assert_watermark_is_held();
+        replica
     }
 
     pub(crate) fn epoch(&self) -> LeaderEpoch {
@@ -131,42 +145,50 @@ impl Replica {
         matches!(self.role, Role::Idle)
     }
 
-    pub(crate) fn rule(&self) -> FlushRule {
+    pub(crate) fn flush_rule(&self) -> FlushRule {
         self.window.rule()
     }
 
-    pub(crate) fn set_rule(&mut self, rule: FlushRule) {
+    pub(crate) fn set_flush_rule(&mut self, rule: FlushRule) {
         self.window.set_rule(rule);
     }
 
-    /// No window applies to the records before `end`.
+    /// The records before `end` count as held only once they are durable, whatever the flush rule.
     pub(crate) fn require_sync(&mut self, end: Offset) {
         self.window.require_sync(end);
     }
 
     pub(crate) fn high_watermark(&self) -> Offset {
+        self.debug_assert_watermark_is_held();
         self.high_watermark
     }
 
-    /// The high watermark, less what an election is on record as having lost since.
-    pub(crate) fn committed(&self, state: &Partition) -> Offset {
+    pub(crate) fn debug_assert_watermark_is_held(&self) {
+        let (high_watermark, held) = (self.high_watermark, self.held_offset());
+        debug_assert!(high_watermark <= held, "high watermark {high_watermark} is past {held}");
+    }
+
+    /// The high watermark, lowered if `state` records a later election that lost records below it.
+    pub(crate) fn committed_offset(&self, state: &Partition) -> Offset {
         state.clamp(self.high_watermark, self.watermark_epoch)
     }
 
-    /// Takes an offset below which this log is known to hold only committed records.
+    /// Raises the high watermark towards `committed`, below which this log is known to have only
+    /// committed records.
     pub(crate) fn raise_watermark(&mut self, committed: Offset) {
-        self.high_watermark = self.high_watermark.max(committed.min(self.held()));
+        self.high_watermark = self.high_watermark.max(committed.min(self.held_offset()));
     }
 
-    /// The end of what this node holds under the flush rule.
-    pub(crate) fn held(&self) -> Offset {
+    /// The offset after the last record that this replica holds under the flush rule.
+    pub(crate) fn held_offset(&self) -> Offset {
         self.window.acknowledged()
     }
 
-    /// Below this, no replica will ever ask for a tombstone again.
+    /// The offset below which records are committed, and durable on every assigned replica.
+    /// Compaction stops here, so that no replica misses a tombstone.
     pub(crate) fn durable_everywhere(&self) -> Offset {
-        let known = self.leader().map(|leader| leader.followers.durable_everywhere());
-        known.unwrap_or(self.durable_everywhere).min(self.high_watermark)
+        let durable = self.leader().map_or(self.durable_everywhere, Leader::durable_on_followers);
+        durable.min(self.high_watermark)
     }
 
     pub(crate) fn unsynced_records(&self) -> i64 {
@@ -177,23 +199,22 @@ impl Replica {
         self.window.unsynced_age(now)
     }
 
-    /// Notes a sync, and answers each append that it sets free.
-    pub(crate) fn synced(&mut self, durable: Offset, now: Duration, answer: Answer) {
-        self.window.synced(durable);
+    /// Notes that the log is durable below `durable`, and completes the appends that waited for
+    /// that.
+    pub(crate) fn on_synced(&mut self, durable: Offset, now: Duration, complete: Complete) {
+        self.window.on_synced(durable);
         while let Some(released) = self.window.release(now) {
-            self.pass_window(released, answer);
+            self.on_held(released, complete);
         }
-        self.advance(answer);
+        self.advance_watermark(complete);
     }
 
-    /// Stops leading or following, and fails every wait with `refusal`.
-    pub(crate) fn stand_down(&mut self, epoch: LeaderEpoch, refusal: &ApiError, answer: Answer) {
+    /// Stops leading or following, and fails every waiting append with `error`.
+    pub(crate) fn resign(&mut self, epoch: LeaderEpoch, error: &ApiError, complete: Complete) {
         self.epoch = epoch;
-        if let Role::Leader(mut leader) = std::mem::replace(&mut self.role, Role::Idle) {
-            leader.watchers.dismiss();
-            let unreplicated = leader.unreplicated.into_iter().map(|released| released.waiter);
-            for waiter in unreplicated.chain(self.window.abandon()) {
-                answer(&waiter, Err(refusal.clone()));
+        if let Role::Leader(leader) = std::mem::replace(&mut self.role, Role::Idle) {
+            for waiter in leader.resign().chain(self.window.abandon()) {
+                complete(&waiter, Err(error.clone()));
             }
         }
     }
@@ -209,228 +230,42 @@ impl Replica {
 
 /// As a follower.
 impl Replica {
-    pub(crate) fn follow(&mut self, source: Source) {
+    pub(crate) fn become_follower(&mut self, source: FetchSource) {
+        debug_assert!(!self.is_leader(), "a leader must resign first, to fail its waiting appends");
         self.role = Role::Follower(source);
     }
 
-    pub(crate) fn source(&self) -> Option<Source> {
+    pub(crate) fn source(&self) -> Option<FetchSource> {
         if let Role::Follower(source) = self.role { Some(source) } else { None }
     }
 
-    /// Counts the records before `end` as held if the flush rule allows, and says when to sync them.
-    pub(crate) fn copied(&mut self, end: Offset, now: Duration, sync_time: Duration) -> SyncDue {
-        self.window.offer(end, now, sync_time)
+    /// Whether it follows `source`, and is not being truncated.
+    pub(crate) fn fetches_from(&self, source: FetchSource) -> bool {
+        self.source() == Some(source) && !self.is_cutting
     }
 
-    pub(crate) fn learn(&mut self, high_watermark: Offset, durable_everywhere: Offset) {
+    /// Counts the records before `log_end` as held if the flush rule allows, and says when to sync.
+    pub(crate) fn on_follower_append(
+        &mut self,
+        log_end: Offset,
+        now: Duration,
+        sync_time: Duration,
+    ) -> SyncDue {
+        self.window.append_without_waiter(log_end, now, sync_time)
+    }
+
+    /// Takes the offsets that the leader has sent in a fetch response.
+    pub(crate) fn on_leader_offsets(&mut self, high_watermark: Offset, durable_everywhere: Offset) {
         self.raise_watermark(high_watermark);
-        (self.watermark_epoch, self.durable_everywhere) = (self.epoch, durable_everywhere);
-    }
-
-    /// The log now holds `start..end`, all of it durable.
-    pub(crate) fn was_cut(&mut self, start: Offset, end: Offset) {
-        self.window = Window::new(self.rule(), end);
-        self.high_watermark = self.high_watermark.min(end).max(start);
-    }
-}
-
-/// As a leader.
-impl Replica {
-    pub(crate) fn is_leader(&self) -> bool {
-        self.leader().is_some()
-    }
-
-    /// Begins to lead a log that ends at `end`. Follow it with [`Self::update`].
-    pub(crate) fn lead(&mut self, id: PartitionId, state: Arc<Partition>, end: Offset) {
         self.watermark_epoch = self.epoch;
-        self.role = Role::Leader(Box::new(Leader {
-            followers: Followers::new(id, state),
-            inherited: end,
-            end,
-            unreplicated: VecDeque::new(),
-            watchers: Watchers::default(),
-            hidden_bytes: 0,
-        }));
+        self.durable_everywhere = durable_everywhere;
     }
 
-    /// Whether it leads in the epoch just before `epoch`, so that nobody can have led in between.
-    pub(crate) fn leads_up_to(&self, epoch: LeaderEpoch) -> bool {
-        self.is_leader() && self.epoch.get().checked_add(1) == Some(epoch.get())
-    }
-
-    /// Goes on leading in the next epoch. Its appends wait on, for the followers' new reports.
-    pub(crate) fn lead_on(&mut self, state: Arc<Partition>, now: Duration) {
-        let Role::Leader(leader) = &mut self.role else { return };
-        self.epoch = state.leader_epoch;
-        leader.inherited = leader.inherited.max(self.high_watermark);
-        leader.followers.start_over(state, now);
-    }
-
-    pub(crate) fn update(
-        &mut self,
-        state: Arc<Partition>,
-        in_sync_min: usize,
-        now: Duration,
-        answer: Answer,
-    ) {
-        let Some(leader) = self.leader_mut() else { return };
-        leader.followers.update(state, in_sync_min, now);
-        if !leader.followers.are_enough() {
-            for Released { waiter, .. } in leader.unreplicated.drain(..) {
-                answer(&waiter, Err(ApiError::TooFewReplicasAfterAppend));
-            }
-        }
-        self.advance(answer);
-    }
-
-    /// Refuses a client that believes in another epoch than ours, or in the wrong leader.
-    pub(crate) fn check_leader(&self, believed: Option<LeaderEpoch>) -> Result<(), ApiError> {
-        match believed.map_or(Ordering::Equal, |believed| believed.cmp(&self.epoch)) {
-            Ordering::Less => Err(ApiError::FencedEpoch),
-            Ordering::Equal => self.leader().map(drop).ok_or(ApiError::NotLeader),
-            Ordering::Greater => Err(ApiError::UnknownEpoch),
-        }
-    }
-
-    pub(crate) fn check_writable(&self, acks: Acks) -> Result<(), ApiError> {
-        let leader = self.leader().filter(|leader| !leader.followers.is_handing_over());
-        match leader.ok_or(ApiError::NotLeader)?.followers.are_enough() || acks == Acks::Leader {
-            true => Ok(()),
-            false => Err(ApiError::TooFewReplicas),
-        }
-    }
-
-    /// Whether the high watermark is known to be no lower than any that an earlier leader showed.
-    pub(crate) fn knows_end(&self) -> bool {
-        self.leader().is_some_and(|leader| self.high_watermark >= leader.inherited)
-    }
-
-    /// Counts what passes the high watermark from now on towards `arrivals`.
-    pub(crate) fn watch(&mut self, arrivals: &Arc<Arrivals>) {
-        self.leader_mut().into_iter().for_each(|leader| leader.watchers.add(arrivals));
-    }
-
-    /// Takes an append of `bytes`, which are none for a duplicate. Says when to sync it, and
-    /// whether the window has held it back.
-    pub(crate) fn appended(
-        &mut self,
-        waiter: Waiter,
-        bytes: usize,
-        (now, sync_time): (Duration, Duration),
-        answer: Answer,
-    ) -> (SyncDue, bool) {
-        if let Some(leader) = self.leader_mut().filter(|_| bytes > 0) {
-            (leader.end, leader.hidden_bytes) = (waiter.end, leader.hidden_bytes + bytes);
-            leader.followers.appended(waiter.end, now);
-        }
-        let (released, due) = self.window.append(waiter.end, waiter, now, sync_time);
-        let Some(released) = released else { return (due, true) };
-        self.pass_window(released, answer);
-        self.advance(answer);
-        (due, false)
-    }
-
-    /// Takes a follower's word, and returns whether it is a follower.
-    pub(crate) fn report(
-        &mut self,
-        (node, holding): (NodeId, Holding),
-        feed: &Rc<Feed>,
-        now: Duration,
-    ) -> bool {
-        self.leader_mut().is_some_and(|it| it.followers.report(node, holding, feed, (it.end, now)))
-    }
-
-    /// Acts on what the followers have done and not done. Returns whether a proposal stands.
-    pub(crate) fn review(&mut self, view: &View, answer: Answer) -> bool {
-        let high_watermark = self.high_watermark;
-        let Some(leader) = self.leader_mut().filter(|it| !it.followers.is_empty()) else {
-            return false;
-        };
-        let committed = high_watermark.max(leader.inherited);
-        let has_proposal = leader.followers.review(view, committed, leader.end);
-        while let Some(late) =
-            leader.unreplicated.pop_front_if(|it| it.waiter.deadline < Some(view.now))
-        {
-            answer(&late.waiter, Err(ApiError::ReplicationTimedOut));
-        }
-        self.advance(answer);
-        has_proposal || self.lacks_committed().is_some()
-    }
-
-    /// Fails the appends that are past their time and still wait for this node's own disk.
-    pub(crate) fn expire_unsynced(&mut self, now: Duration, answer: Answer) {
-        for late in self.window.expire(|it| it.deadline.is_some_and(|deadline| deadline < now)) {
-            answer(&late, Err(ApiError::SyncTimedOut));
-        }
-    }
-
-    /// If the metadata should say where the committed records end, and does not: the partition's
-    /// version, and an offset from which on no record is committed.
-    pub(crate) fn lacks_committed(&self) -> Option<(u32, Offset)> {
-        let leader = self.leader()?;
-        let version = leader.followers.lacks_committed(self.high_watermark)?;
-        Some((version, self.high_watermark.max(leader.inherited)))
-    }
-
-    /// As [`Self::lacks_committed`], if the leader proposes to commit by itself from now on.
-    pub(crate) fn goes_on_alone(&self) -> Option<(u32, Offset)> {
-        let leader = self.leader()?;
-        Some((leader.followers.goes_on_alone()?, self.high_watermark.max(leader.inherited)))
-    }
-
-    /// Whether a follower has yet to report in this epoch.
-    pub(crate) fn awaits_report(&self) -> bool {
-        self.leader().is_some_and(|leader| leader.followers.awaits_report())
-    }
-
-    pub(crate) fn proposal(&self) -> Option<&InSyncChange> {
-        self.leader()?.followers.proposal()
-    }
-
-    /// See [`Followers::dequeue`].
-    pub(crate) fn dequeue(&mut self, feed: &Rc<Feed>) -> Option<(Offset, bool)> {
-        self.leader_mut()?.followers.dequeue(feed)
-    }
-
-    pub(crate) fn tell_followers(&mut self) {
-        self.leader_mut().into_iter().for_each(|leader| leader.followers.tell(true));
-    }
-
-    pub(crate) fn followers_start(&self) -> Offset {
-        self.leader().map_or(Offset::ZERO, |leader| leader.followers.start())
-    }
-
-    pub(crate) fn follower_lag(&self) -> i64 {
-        self.leader().map_or(0, |leader| leader.followers.lag(leader.inherited, leader.end))
-    }
-
-    fn pass_window(&mut self, released: Released<Waiter>, answer: Answer) {
-        let waits = released.waiter.deadline.is_some() && released.waiter.end > self.high_watermark;
-        match self.leader_mut().filter(|leader| waits && !leader.followers.is_empty()) {
-            Some(leader) if leader.followers.are_enough() => {
-                leader.unreplicated.push_back(released)
-            }
-            Some(_) => answer(&released.waiter, Err(ApiError::TooFewReplicasAfterAppend)),
-            None => answer(&released.waiter, Ok(released.expires)),
-        }
-    }
-
-    fn advance(&mut self, answer: Answer) {
-        let Role::Leader(leader) = &mut self.role else { return };
-        let (old, held) = (self.high_watermark, self.window.acknowledged());
-        let Some(new) = leader.followers.held().map(|it| it.min(held)).filter(|new| *new > old)
-        else {
-            return;
-        };
-        self.high_watermark = new;
-        while let Some(released) = leader.unreplicated.pop_front_if(|it| it.waiter.end <= new) {
-            answer(&released.waiter, Ok(released.expires));
-        }
-        // Records are taken to be of one size, so that nothing has to be kept for each append.
-        let share = (new - old) as f64 / (leader.end.max(new) - old) as f64;
-        let bytes = (leader.hidden_bytes as f64 * share) as usize;
-        leader.hidden_bytes -= bytes;
-        leader.watchers.announce(bytes.max(1));
-        leader.followers.tell(false);
+    /// The log has been truncated to `log_start..log_end`, all of which is durable. This is the
+    /// only way in which a high watermark falls.
+    pub(crate) fn on_truncated(&mut self, log_start: Offset, log_end: Offset) {
+        debug_assert!(!self.is_leader(), "a leader's log is never truncated");
+        self.window = FlushWindow::new(self.flush_rule(), log_end);
+        self.high_watermark = self.high_watermark.min(log_end).max(log_start);
     }
 }

@@ -1,4 +1,4 @@
-//! Drives the real [`Window`] against a seeded disk that is quick, slow or stalled, and judges
+//! Drives the real [`FlushWindow`] against a seeded disk that is quick, slow or stalled, and judges
 //! after every step what a crash at that moment would lose.
 
 use std::collections::VecDeque;
@@ -9,16 +9,17 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::window::{Released, SyncDue, Window};
+use super::flush_window::{FlushWindow, Released, SyncDue};
 use crate::config::FlushRule;
 
 const MS: Duration = Duration::from_millis(1);
 
-/// One partition, its core's timer and a disk with one sync in flight. A waiter is its own end.
-struct World {
+/// One partition, its core's timer and a disk with one sync in flight. A waiter is just the end
+/// offset of its append.
+struct Model {
     seed: u64,
     random: SmallRng,
-    window: Window<Offset>,
+    window: FlushWindow<Offset>,
     now: Duration,
     appended: Offset,
     durable: Offset,
@@ -30,18 +31,18 @@ struct World {
     syncing: Option<(Duration, Offset)>,
     /// The ends of the appends that have had no answer.
     unanswered: VecDeque<Offset>,
-    /// The acknowledgements that a crash would betray, with their times.
+    /// The acknowledgements whose records a crash would lose, with their times.
     at_risk: Vec<(Offset, Duration)>,
     syncs: u32,
     holds: u32,
 }
 
-impl World {
+impl Model {
     fn new(seed: u64, rule: FlushRule, sync_time: Duration, stall_chance: f64) -> Self {
         Self {
             seed,
             random: SmallRng::seed_from_u64(seed),
-            window: Window::new(rule, Offset::ZERO),
+            window: FlushWindow::new(rule, Offset::ZERO),
             now: Duration::ZERO,
             appended: Offset::ZERO,
             durable: Offset::ZERO,
@@ -104,7 +105,7 @@ impl World {
     fn finish_sync(&mut self, covered: Offset) {
         self.durable = covered;
         self.at_risk.retain(|&(end, _)| end > covered);
-        self.window.synced(covered);
+        self.window.on_synced(covered);
         while let Some(released) = self.window.release(self.now) {
             self.acknowledge(&released);
         }
@@ -148,17 +149,17 @@ fn no_crash_loses_more_than_the_bound_and_every_append_is_answered() {
         let sync_time = *[MS / 4, 5 * MS, 300 * MS].choose(&mut random).unwrap();
         let pause = *[MS / 20, MS, 50 * MS].choose(&mut random).unwrap();
         let batch_max = *[1, 5, 2000].choose(&mut random).unwrap();
-        let mut world = World::new(seed, any_rule(&mut random), sync_time, 0.05);
+        let mut model = Model::new(seed, any_rule(&mut random), sync_time, 0.05);
         for _ in 0..400 {
-            world.append(random.random_range(0..=batch_max));
-            world.pass(pause.mul_f64(random.random()));
+            model.append(random.random_range(0..=batch_max));
+            model.pass(pause.mul_f64(random.random()));
             if random.random_bool(0.002) {
-                world.window.set_rule(any_rule(&mut random));
+                model.window.set_rule(any_rule(&mut random));
             }
         }
-        world.pass(Duration::from_secs(3600));
-        assert!(world.unanswered.is_empty(), "seed {seed}: an append waits for good");
-        assert_eq!(world.durable, world.appended, "seed {seed}: records stay unsynced");
+        model.pass(Duration::from_secs(3600));
+        assert!(model.unanswered.is_empty(), "seed {seed}: an append waits for good");
+        assert_eq!(model.durable, model.appended, "seed {seed}: records stay unsynced");
     }
 }
 
@@ -166,24 +167,24 @@ fn no_crash_loses_more_than_the_bound_and_every_append_is_answered() {
 fn quick_disk_holds_nothing_back_and_syncs_about_once_a_window() {
     // Ten seconds of a record each millisecond: a sync for each 0.6 T, and for each N/2 records.
     for (rule, syncs_max) in [(window(100, None), 170), (window(1000, Some(99)), 200 + 17)] {
-        let mut world = World::new(0, rule, 2 * MS, 0.0);
+        let mut model = Model::new(0, rule, 2 * MS, 0.0);
         for _ in 0..10_000 {
-            world.append(1);
-            world.pass(MS);
+            model.append(1);
+            model.pass(MS);
         }
-        assert_eq!(world.holds, 0, "{rule:?}");
-        assert!(world.syncs <= syncs_max, "{rule:?} took {} syncs", world.syncs);
+        assert_eq!(model.holds, 0, "{rule:?}");
+        assert!(model.syncs <= syncs_max, "{rule:?} took {} syncs", model.syncs);
     }
 }
 
 #[test]
 fn stalled_disk_stops_acknowledgements_at_the_bound() {
     for (rule, acknowledged) in [(window(100, None), 90), (window(100, Some(9)), 9)] {
-        let mut world = World::new(0, rule, 10 * MS, 1.0);
+        let mut model = Model::new(0, rule, 10 * MS, 1.0);
         for _ in 0..1000 {
-            world.append(1);
-            world.pass(MS);
+            model.append(1);
+            model.pass(MS);
         }
-        assert_eq!(world.window.acknowledged(), Offset::new(acknowledged), "{rule:?}");
+        assert_eq!(model.window.acknowledged(), Offset::new(acknowledged), "{rule:?}");
     }
 }

@@ -1,102 +1,75 @@
 //! Copies records from leaders to followers.
 //!
-//! A follower's core pulls from each core of each leader, for all their common partitions at once.
-//! It appends what comes, waits until it holds that under the flush rule, and says so in its next
-//! pull. So one sync on the follower commits any number of partitions, and the round trip clocks
-//! the next batch, as the disk does on the leader.
+//! A follower's core fetches from each core of each leader, for all their common partitions at
+//! once. It appends the records, waits until it holds them under the flush rule, and reports its
+//! new log end offsets in its next fetch. So one sync on the follower covers any number of
+//! partitions, and what the leader appends during one round trip makes up the next response.
 
 mod disk_health;
-mod follower;
-mod in_sync;
-mod leader;
+mod fetch_handler;
+mod fetcher;
+mod follower_log;
+mod isr;
+mod log_ends;
 mod mending;
 mod messages;
-mod puller;
 mod throttle;
-mod watermarks;
+mod watermark_checkpoint;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use flushline_engine::Excerpt;
-use flushline_records::{Offset, PartitionId};
-use futures::future::join_all;
-use messages::{Pulled, Request};
+pub(crate) use log_ends::{high_watermarks, log_ends};
+use messages::{FetchResponse, Request};
 pub(crate) use throttle::Throttle;
-pub(crate) use watermarks::keep_saved;
+pub(crate) use watermark_checkpoint::checkpoint_watermarks;
 
+pub(crate) use self::{checkpoint_watermarks as keep_saved, handle_request as answer};
+use super::core::Core;
+use super::router::Mailboxes;
 use crate::cluster::controller::Proposer;
-use crate::cluster::metadata::{Metadata, NodeId};
-use crate::cluster::peers::{Message, Service, Unreachable};
-use crate::replica::manager::{Core, Mailboxes};
+use crate::cluster::peers::{Message, Unreachable};
 
-const WATERMARKS_WAIT_MAX: Duration = Duration::from_secs(1);
-
-/// Follows one core's leaders, keeps the in-sync sets of the partitions that it leads, and finds and
-/// mends damage in its logs.
-pub(crate) async fn run(core: Rc<Core>, cores: Mailboxes, proposer: Proposer) {
+/// Fetches from one core's leaders, maintains the ISRs of the partitions that the core leads, and
+/// finds and mends damage in its logs.
+pub(crate) async fn run(core: Rc<Core>, mailboxes: Mailboxes, proposer: Proposer) {
     let for_all_cores = async {
         if core.is_first() {
-            disk_health::report(&core, &cores, &proposer).await;
+            disk_health::run(&core, &mailboxes, &proposer).await;
         }
     };
     futures::join!(
         for_all_cores,
-        puller::run_all(&core),
-        in_sync::review(&core),
-        in_sync::verify_before_shrinking(&core, &proposer),
-        in_sync::propose(&core, &proposer),
-        in_sync::withdraw_offline(&core, &proposer),
+        fetcher::run_all(&core),
+        isr::check_timeouts(&core),
+        isr::verify_before_shrinking(&core, &proposer),
+        isr::send_proposals(&core, &proposer),
+        isr::withdraw_offline(&core, &proposer),
         mending::run(&core),
         core.store.scrub(core.settings.cleaner.scrub_interval),
     );
 }
 
-/// Answers another node.
-pub(crate) async fn answer(
-    cores: &Mailboxes,
+/// Answers another node, on any thread.
+pub(crate) async fn handle_request(
+    mailboxes: &Mailboxes,
     throttle: &Throttle,
     request: Message,
 ) -> Result<Message, Unreachable> {
     Ok(match request.decode()? {
-        Request::Pull(pull) => {
-            let throttle = throttle.clone();
-            let answer = cores.spawn(pull.leader_core, |core| leader::serve(core, throttle, pull));
-            answer.await.unwrap_or_else(|_| Message::encode(&Pulled::SessionOver))
+        Request::Fetch(fetch) => {
+            let (leader_core, throttle) = (fetch.leader_core, throttle.clone());
+            let response =
+                mailboxes.spawn(leader_core, |core| fetch_handler::handle(core, throttle, fetch));
+            response.await.unwrap_or_else(|_| Message::encode(&FetchResponse::SessionEnded))
         }
-        Request::HighWatermarks(wanted) => Message::encode(&cores.high_watermarks(wanted).await),
+        Request::HighWatermarks(wanted) => {
+            Message::encode(&log_ends::local_high_watermarks(mailboxes, wanted).await)
+        }
         Request::Excerpt { source_core, partition, wanted } => {
-            let answer =
-                cores.spawn(source_core, move |core| mending::serve(core, partition, wanted));
-            answer.await.unwrap_or_else(|_| Message::encode(&None::<Excerpt>))
+            let response =
+                mailboxes.spawn(source_core, move |core| mending::serve(core, partition, wanted));
+            response.await.unwrap_or_else(|_| Message::encode(&None::<Excerpt>))
         }
     })
-}
-
-/// Asks each partition's leader. Leaves out those that do not answer soon.
-pub(crate) async fn high_watermarks(
-    cores: &Mailboxes,
-    metadata: &Metadata,
-    wanted: impl IntoIterator<Item = PartitionId>,
-) -> BTreeMap<PartitionId, Offset> {
-    let mut by_leader = BTreeMap::<NodeId, Vec<_>>::new();
-    for id in wanted {
-        if let Some(leader) = metadata.partition(id).and_then(|partition| partition.leader) {
-            by_leader.entry(leader).or_default().push(id);
-        }
-    }
-    let answers = by_leader.into_iter().map(|(leader, wanted)| {
-        let here = cores.clone();
-        cores.spawn(0, move |core| async move {
-            if leader == core.node {
-                return here.high_watermarks(wanted).await;
-            }
-            let request = Message::encode(&Request::HighWatermarks(wanted));
-            let answer =
-                core.call(leader, Service::Replication, request, WATERMARKS_WAIT_MAX).await;
-            answer.and_then(|answer| answer.decode()).unwrap_or_default()
-        })
-    });
-    join_all(answers).await.into_iter().flatten().flatten().collect()
 }

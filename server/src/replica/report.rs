@@ -1,71 +1,55 @@
 //! A core's state at one moment, for the metrics and the readiness check.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flushline_engine::{ScrubStats, Stats};
-use flushline_records::TopicId;
-use rustc_hash::FxHashMap;
 
-use super::Core;
+use super::core::Core;
+use super::counters::CoreCounters;
+use super::manager::UnsyncedRecords;
 use crate::cluster::metadata::{Metadata, NodeId};
 use crate::metrics::{Family, Metrics, Page};
 
-/// What a core counts for itself, with no lock and no atomic.
-#[derive(Clone, Default)]
-pub(crate) struct CoreCounters {
-    /// By response and error code.
-    pub(crate) errors: BTreeMap<(&'static str, i16), u64>,
-    /// Sent on this core's connections, whichever core read them.
-    pub(crate) bytes_out: FxHashMap<TopicId, u64>,
-    pub(super) committed_records: u64,
-    pub(super) disk_wait: Duration,
-}
-
-pub(crate) struct Report {
+pub(crate) struct CoreReport {
     pub(crate) metadata: Arc<Metadata>,
     pub(crate) tally: CoreCounters,
     stats: Stats,
     scrub: ScrubStats,
     scrub_interval: Duration,
     partitions: usize,
-    unsynced_records_peak: i64,
-    partition_unsynced_records_peak: i64,
+    unsynced: UnsyncedRecords,
 }
 
-impl Core {
-    pub(crate) fn report(&self) -> Report {
-        let metadata = self.metadata();
-        let ledger = self.ledger.borrow();
-        Report {
-            metadata,
-            tally: self.tally.borrow().clone(),
-            stats: self.store.stats(),
-            scrub: self.store.scrub_stats(),
-            scrub_interval: self.settings.cleaner.scrub_interval,
-            partitions: self.replicas.borrow().len(),
-            unsynced_records_peak: ledger.unsynced_records_peak,
-            partition_unsynced_records_peak: ledger.partition_unsynced_records_peak,
+impl CoreReport {
+    pub(crate) fn take(core: &Core) -> Self {
+        Self {
+            metadata: core.metadata(),
+            tally: core.tally.borrow().clone(),
+            stats: core.store.stats(),
+            scrub: core.store.scrub_stats(),
+            scrub_interval: core.settings.cleaner.scrub_interval,
+            partitions: core.replicas().replica_count(),
+            unsynced: core.replicas().unsynced_records(),
         }
     }
 
-    /// What keeps this core from serving all of its partitions, if anything does.
-    pub(crate) fn fault(&self) -> Option<String> {
-        let stats = self.store.stats();
-        let fault = match (stats.is_offline(), stats.offline_logs(), stats.damaged_logs()) {
-            (true, ..) => "its journal has failed".into(),
-            (false, 0, 0) if self.store.is_stalled() => {
-                return Some(format!("core {}: its disk is stalled", self.index()));
-            }
-            (false, 0, 0) => return None,
-            (false, offline, damaged) => format!("{offline} log(s) offline, {damaged} damaged"),
+    /// What keeps the core from serving all of its partitions, if anything does.
+    pub(crate) fn fault(core: &Core) -> Option<String> {
+        let (index, stats) = (core.index(), core.store.stats());
+        let (offline, damaged) = (stats.offline_logs(), stats.damaged_logs());
+        let fault = if stats.is_offline() {
+            "its journal has failed".into()
+        } else if offline > 0 || damaged > 0 {
+            format!("{offline} log(s) offline, {damaged} damaged")
+        } else if core.store.is_stalled() {
+            return Some(format!("core {index}: its disk is stalled"));
+        } else {
+            return None;
         };
-        Some(format!("core {}: {fault}; the broker's log has the cause", self.index()))
+        Some(format!("core {index}: {fault}; the broker's log has the cause"))
     }
-}
 
-impl Report {
     /// Sets the metrics from the reports of all cores.
     pub(crate) fn publish(reports: &[Self], metrics: &Metrics) {
         let sum = |of: fn(&Self) -> f64| reports.iter().map(of).sum::<f64>();
@@ -89,27 +73,27 @@ impl Report {
         metrics.offline_cores.set(sum(|core| core.stats.is_offline().into()));
         metrics.disk_full.set(max(|core| core.stats.is_disk_full().into()));
         metrics.partitions.set(sum(|core| core.partitions as f64));
-        metrics.unsynced_records_peak.set(sum(|core| core.unsynced_records_peak as f64));
-        let partition_peak = max(|core| core.partition_unsynced_records_peak as f64);
+        metrics.unsynced_records_peak.set(sum(|core| core.unsynced.total_peak as f64));
+        let partition_peak = max(|core| core.unsynced.partition_peak as f64);
         metrics.partition_unsynced_records_peak.set(partition_peak);
     }
 
     /// Sets the metrics of the cluster, as `node` knows it.
     pub(crate) fn publish_cluster(metadata: &Metadata, node: NodeId, metrics: &Metrics) {
-        let (mut led, mut under_replicated, mut under_min, mut offline) = (0, 0, 0, 0);
+        let (mut led, mut under_replicated, mut under_min_isr, mut offline) = (0, 0, 0, 0);
         for topic in metadata.topics() {
             let rules = metadata.election_rules_of(topic);
             offline += topic.partitions.iter().filter(|it| it.leader.is_none()).count() as u32;
             for partition in topic.partitions.iter().filter(|it| it.leader == Some(node)) {
                 led += 1;
                 under_replicated += u32::from(partition.is_under_replicated());
-                under_min +=
+                under_min_isr +=
                     u32::from(partition.in_sync.len() < partition.in_sync_min(rules.in_sync_min));
             }
         }
         metrics.leader_partitions.set(led);
         metrics.under_replicated_partitions.set(under_replicated);
-        metrics.under_min_isr_partitions.set(under_min);
+        metrics.under_min_isr_partitions.set(under_min_isr);
         metrics.offline_partitions.set(offline);
         metrics.cluster_partitions.set(metadata.partition_count() as f64);
         let brokers = metadata.brokers();

@@ -1,19 +1,26 @@
-//! Keeps the high watermarks and the time in the data directory.
+//! Saves the high watermarks and the time in the data directory, like Kafka's
+//! `replication-offset-checkpoint`.
 //!
-//! With the watermarks, a replica that restarts serves what was committed without waiting for others,
-//! notices that its log has become shorter, and refuses to cut off what was committed.
+//! A saved high watermark may lag, and is never past what is durable. With it, a replica that
+//! restarts serves the committed records without waiting for other replicas, notices that its log
+//! has become shorter, and refuses to truncate committed records.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cluster::controller::{RunRecord, Watermarks};
-use crate::replica::manager::{Core, Mailboxes};
+use crate::replica::core::Core;
+use crate::replica::router::Mailboxes;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Lasts until `closing`, and saves once more then.
-pub(crate) async fn keep_saved(core: &Core, cores: &Mailboxes, closing: impl Future<Output = ()>) {
+pub(crate) async fn checkpoint_watermarks(
+    core: &Core,
+    mailboxes: &Mailboxes,
+    closing: impl Future<Output = ()>,
+) {
     let mut closing = std::pin::pin!(closing);
     let (mut saved, mut is_closing) = (None, false);
     while !is_closing {
@@ -28,17 +35,21 @@ pub(crate) async fn keep_saved(core: &Core, cores: &Mailboxes, closing: impl Fut
             () = core.sleep(HOUR) => {}
         }
         let metadata = core.metadata();
-        if core.broker_epoch(&metadata).is_none() || is_closing && !metadata.has_peers() {
+        if !core.replicas().is_registered(&metadata) || is_closing && !metadata.has_peers() {
             continue;
         }
-        let Some(by_core) = cores.ask_all(Core::watermarks).await else { continue };
+        let Some(by_core) = mailboxes.ask_all(|core| core.replicas().durable_watermarks()).await
+        else {
+            continue;
+        };
         let watermarks: Watermarks = by_core.into_iter().flatten().collect();
         // In whole hours, so that an idle node seldom writes.
         let hour_ms = HOUR.as_millis() as i64;
         let time_ms = Some(core.expiry_ms() / hour_ms * hour_ms).filter(|&ms| ms > 0);
+        let incarnation_id = core.replicas().incarnation_id();
         let record =
-            RunRecord { runs: [core.run].into(), watermarks: Arc::new(watermarks), time_ms };
-        // After a failure the file only lags further, until the next turn.
+            RunRecord { runs: [incarnation_id].into(), watermarks: Arc::new(watermarks), time_ms };
+        // After a failure the file only lags further, until the next save.
         if saved.as_ref() != Some(&record) && record.save(&core.store).await.is_ok() {
             saved = Some(record);
         }

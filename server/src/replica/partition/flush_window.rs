@@ -1,4 +1,5 @@
-//! Decides when each append of one partition may be acknowledged, and when to sync.
+//! Applies `flush.ms` and `flush.messages` to one partition: decides when each append may be
+//! acknowledged, and when to sync.
 //!
 //! Appends are acknowledged in order. One that is not yet durable is acknowledged only if all the
 //! acknowledged, unsynced records then stay within the flush rule's bounds. That check does not
@@ -21,11 +22,33 @@ pub(crate) enum SyncDue {
     By(Duration),
 }
 
-/// An append whose wait is over.
-pub(crate) struct Released<W> {
-    pub(crate) waiter: W,
-    /// If it is not durable yet: the time from which telling its producer would break the bound.
-    pub(crate) expires: Option<Duration>,
+/// An append that the flush rule allows to be acknowledged.
+pub(super) struct Released<W> {
+    pub(super) waiter: W,
+    /// Set if the append is not durable yet: the time from which an acknowledgement would break the
+    /// bound of `flush.ms`.
+    pub(super) expires: Option<Duration>,
+}
+
+/// What the flush rule says of an append.
+enum Admission {
+    Durable,
+    /// It may be acknowledged before its sync, until this time.
+    WithinWindow {
+        expires: Duration,
+    },
+    MustWait,
+}
+
+impl Admission {
+    /// Gives the waiter back as the error if it must wait.
+    fn release<W>(self, waiter: W) -> Result<Released<W>, W> {
+        match self {
+            Self::Durable => Ok(Released { waiter, expires: None }),
+            Self::WithinWindow { expires } => Ok(Released { waiter, expires: Some(expires) }),
+            Self::MustWait => Err(waiter),
+        }
+    }
 }
 
 /// The time at which the records from `first` on began to be acknowledged.
@@ -34,7 +57,7 @@ struct Mark {
     at: Duration,
 }
 
-pub(crate) struct Window<W> {
+pub(super) struct FlushWindow<W> {
     rule: FlushRule,
     durable: Offset,
     acknowledged: Offset,
@@ -48,69 +71,81 @@ pub(crate) struct Window<W> {
     waiters: VecDeque<(Offset, W)>,
 }
 
-impl<W> Window<W> {
-    pub(crate) fn new(rule: FlushRule, durable: Offset) -> Self {
+impl<W> FlushWindow<W> {
+    pub(super) fn new(rule: FlushRule, durable: Offset) -> Self {
         let (marks, waiters) = Default::default();
         let (acknowledged, requested, strict_before) = (durable, durable, durable);
         Self { rule, durable, acknowledged, requested, strict_before, marks, waiters }
     }
 
-    pub(crate) fn rule(&self) -> FlushRule {
+    pub(super) fn rule(&self) -> FlushRule {
         self.rule
     }
 
-    /// The new rule binds every acknowledgement from now on.
-    pub(crate) fn set_rule(&mut self, rule: FlushRule) {
+    /// The new rule applies to every later acknowledgement.
+    pub(super) fn set_rule(&mut self, rule: FlushRule) {
         self.rule = rule;
     }
 
-    pub(crate) fn require_sync(&mut self, end: Offset) {
+    pub(super) fn require_sync(&mut self, end: Offset) {
         self.strict_before = self.strict_before.max(end);
     }
 
     /// The offset after the last record that may be acknowledged.
-    pub(crate) fn acknowledged(&self) -> Offset {
+    pub(super) fn acknowledged(&self) -> Offset {
         self.acknowledged
     }
 
-    pub(crate) fn unsynced_records(&self) -> i64 {
+    pub(super) fn unsynced_records(&self) -> i64 {
+        debug_assert!(self.durable <= self.acknowledged);
+        debug_assert_eq!(self.marks.is_empty(), self.durable == self.acknowledged);
         self.acknowledged - self.durable
     }
 
     /// How long ago the oldest unsynced record was acknowledged.
-    pub(crate) fn unsynced_age(&self, now: Duration) -> Duration {
+    pub(super) fn unsynced_age(&self, now: Duration) -> Duration {
         self.marks.front().map_or(Duration::ZERO, |mark| now.saturating_sub(mark.at))
     }
 
     /// Takes an append that ends before `end`, and says when to sync it, given that a sync
     /// takes about `sync_time`. The waiter comes back here or from [`Self::release`].
-    pub(crate) fn append(
+    pub(super) fn append(
         &mut self,
         end: Offset,
         waiter: W,
         now: Duration,
         sync_time: Duration,
     ) -> (Option<Released<W>>, SyncDue) {
-        if self.waiters.is_empty()
-            && let Some(expires) = self.admit(end, now)
-        {
-            return (Some(Released { waiter, expires }), self.sync_due(end, now, sync_time));
+        // Appends are acknowledged in order.
+        let admission =
+            if self.waiters.is_empty() { self.admit(end, now) } else { Admission::MustWait };
+        match admission.release(waiter) {
+            Ok(released) => (Some(released), self.sync_due(end, now, sync_time)),
+            Err(waiter) => {
+                self.waiters.push_back((end, waiter));
+                self.requested = self.requested.max(end);
+                (None, SyncDue::Now)
+            }
         }
-        self.waiters.push_back((end, waiter));
-        self.requested = self.requested.max(end);
-        (None, SyncDue::Now)
     }
 
-    /// As [`Self::append`] with nobody to wait: [`Self::acknowledged`] shows the outcome.
-    pub(crate) fn offer(&mut self, end: Offset, now: Duration, sync_time: Duration) -> SyncDue {
+    /// As [`Self::append`], for a follower. [`Self::acknowledged`] shows the outcome.
+    pub(super) fn append_without_waiter(
+        &mut self,
+        end: Offset,
+        now: Duration,
+        sync_time: Duration,
+    ) -> SyncDue {
         match self.admit(end, now) {
-            Some(_) => self.sync_due(end, now, sync_time),
-            None => SyncDue::Now,
+            Admission::Durable | Admission::WithinWindow { .. } => {
+                self.sync_due(end, now, sync_time)
+            }
+            Admission::MustWait => SyncDue::Now,
         }
     }
 
     /// Notes that everything before `durable` is on disk. Follow it with [`Self::release`].
-    pub(crate) fn synced(&mut self, durable: Offset) {
+    pub(super) fn on_synced(&mut self, durable: Offset) {
         self.durable = self.durable.max(durable);
         if self.durable >= self.acknowledged {
             self.acknowledged = self.durable;
@@ -122,13 +157,17 @@ impl<W> Window<W> {
     }
 
     /// The next waiter, if it may be acknowledged. Its sync was asked for when it began to wait.
-    pub(crate) fn release(&mut self, now: Duration) -> Option<Released<W>> {
-        let expires = self.admit(self.waiters.front()?.0, now)?;
-        self.waiters.pop_front().map(|(_, waiter)| Released { waiter, expires })
+    pub(super) fn release(&mut self, now: Duration) -> Option<Released<W>> {
+        let admission = self.admit(self.waiters.front()?.0, now);
+        if matches!(admission, Admission::MustWait) {
+            return None;
+        }
+        let (_, waiter) = self.waiters.pop_front()?;
+        admission.release(waiter).ok()
     }
 
-    /// Gives up on the waiters for which `is_late` holds. Their records are still committed.
-    pub(crate) fn expire(&mut self, is_late: impl Fn(&W) -> bool) -> Vec<W> {
+    /// Gives up on the waiters for which `is_late` holds. Their records stay in the log.
+    pub(super) fn expire(&mut self, is_late: impl Fn(&W) -> bool) -> Vec<W> {
         if !self.waiters.iter().any(|(_, waiter)| is_late(waiter)) {
             return Vec::new();
         }
@@ -138,20 +177,22 @@ impl<W> Window<W> {
     }
 
     /// Gives up on every waiter.
-    pub(crate) fn abandon(&mut self) -> impl Iterator<Item = W> {
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = W> {
         self.waiters.drain(..).map(|(_, waiter)| waiter)
     }
 
-    /// Acknowledges up to `end` if the rule allows, and gives [`Released::expires`].
-    fn admit(&mut self, end: Offset, now: Duration) -> Option<Option<Duration>> {
+    /// Counts the records before `end` as acknowledged, if the rule allows.
+    fn admit(&mut self, end: Offset, now: Duration) -> Admission {
         if end <= self.durable {
-            return Some(None);
+            return Admission::Durable;
         }
-        let FlushRule::Window { age_max, records_max } = self.rule else { return None };
+        let FlushRule::Window { age_max, records_max } = self.rule else {
+            return Admission::MustWait;
+        };
         let expires = self.marks.front().map_or(now, |mark| mark.at) + usable(age_max);
         let is_full = now >= expires || records_max.is_some_and(|max| end - self.durable > max);
         if is_full || self.durable < self.strict_before {
-            return None;
+            return Admission::MustWait;
         }
         if end > self.acknowledged {
             if self.marks.back().is_none_or(|last| now >= last.at + age_max / MARKS_PER_WINDOW) {
@@ -159,17 +200,19 @@ impl<W> Window<W> {
             }
             self.acknowledged = end;
         }
-        Some(Some(expires))
+        Admission::WithinWindow { expires }
     }
 
     fn sync_due(&mut self, end: Offset, now: Duration, sync_time: Duration) -> SyncDue {
-        let FlushRule::Window { age_max, records_max } = self.rule else { return SyncDue::Now };
+        let FlushRule::Window { age_max, records_max } = self.rule else {
+            return SyncDue::Now;
+        };
         // Half of the records may gather while the other half is being synced.
         if records_max.is_some_and(|max| end - self.requested.max(self.durable) >= (max + 1) / 2) {
             self.requested = end;
             return SyncDue::Now;
         }
-        // A sync may have to wait for the one before it; the third allows for their spread.
+        // Leave time for three syncs: one that is under way, this one, and one more as a margin.
         match usable(age_max).saturating_sub((3 * sync_time).max(age_max / 4)) {
             Duration::ZERO => SyncDue::Now,
             delay => SyncDue::By(now + delay),

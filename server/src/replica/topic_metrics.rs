@@ -9,18 +9,26 @@ use flushline_engine::Offsets;
 use flushline_records::{Offset, PartitionId, TopicId};
 use rustc_hash::FxHashMap;
 
-use super::{Core, Mailboxes, Report};
+use super::core::Core;
+use super::partition::AppendTotals;
+use super::report::CoreReport;
+use super::router::Mailboxes;
 use crate::cluster::metadata::{Metadata, Topic};
 use crate::config::FlushRule;
 use crate::metrics::{Family, Metrics, Page};
-use crate::replica::partition::Intake;
+
+#[derive(Clone, Copy)]
+struct LogSample {
+    size_bytes: u64,
+    offsets: Offsets,
+}
 
 /// One partition at one moment.
 struct Sample {
     index: u32,
-    intake: Intake,
-    /// Its size and offsets, unless it is offline.
-    log: Option<(u64, Offsets)>,
+    totals: AppendTotals,
+    /// `None` if the log is offline.
+    log: Option<LogSample>,
     high_watermark: Offset,
     unsynced_records: i64,
     unsynced_age: Duration,
@@ -30,51 +38,60 @@ struct Sample {
 }
 
 impl Sample {
-    /// The bounds in time and in records; zero where there is none.
-    fn window(&self) -> (Duration, i64) {
-        match self.rule {
-            FlushRule::Strict => (Duration::ZERO, 0),
-            FlushRule::Window { age_max, records_max } => (age_max, records_max.unwrap_or(0)),
-        }
-    }
-
-    /// How far it has come towards the nearer of its bounds.
-    fn window_used(&self) -> f64 {
-        let share = |used: f64, bound: f64| if bound > 0.0 { used / bound } else { 0.0 };
-        let (age_max, records_max) = self.window();
-        share(self.unsynced_age.as_secs_f64(), age_max.as_secs_f64())
-            .max(share(self.unsynced_records as f64, records_max as f64))
-    }
-}
-
-impl Core {
-    fn sample(&self, partition: PartitionId, now: Duration) -> Option<Sample> {
-        let replicas = self.replicas.borrow();
-        let replica = replicas.get(&partition)?;
-        Some(Sample {
+    fn take(core: &Core, partition: PartitionId) -> Option<Self> {
+        let (now, store) = (core.now(), &core.store);
+        let log = || {
+            let (size_bytes, offsets) =
+                (store.size(partition).ok()?, store.offsets(partition).ok()?);
+            Some(LogSample { size_bytes, offsets })
+        };
+        core.replicas().with_existing(partition, |replica| Self {
             index: partition.index(),
-            intake: replica.intake,
-            log: self.store.size(partition).ok().zip(self.store.offsets(partition).ok()),
+            totals: replica.totals,
+            log: log(),
             high_watermark: replica.high_watermark(),
             unsynced_records: replica.unsynced_records(),
             unsynced_age: replica.unsynced_age(now),
-            rule: replica.rule(),
+            rule: replica.flush_rule(),
             lag: replica.is_leader().then(|| replica.follower_lag()),
         })
     }
+
+    /// The flush window's bound in time, or zero if there is none.
+    fn window_seconds(&self) -> f64 {
+        match self.rule {
+            FlushRule::Strict => 0.0,
+            FlushRule::Window { age_max, .. } => age_max.as_secs_f64(),
+        }
+    }
+
+    /// The flush window's bound in records, or zero if there is none.
+    fn window_records(&self) -> f64 {
+        match self.rule {
+            FlushRule::Strict => 0.0,
+            FlushRule::Window { records_max, .. } => records_max.unwrap_or(0) as f64,
+        }
+    }
+
+    /// How far the partition has come towards the nearer bound of its flush window.
+    fn window_used(&self) -> f64 {
+        let ratio = |used: f64, bound: f64| if bound > 0.0 { used / bound } else { 0.0 };
+        ratio(self.unsynced_age.as_secs_f64(), self.window_seconds())
+            .max(ratio(self.unsynced_records as f64, self.window_records()))
+    }
 }
 
-/// Every partition of every topic. Each was looked at in its own moment.
+/// Every partition of every topic. The samples are not all from the same moment.
 pub(crate) struct TopicMetrics(Vec<(Arc<Topic>, Vec<Sample>)>);
 
 impl TopicMetrics {
-    pub(crate) async fn take(cores: &Mailboxes, metadata: &Metadata) -> Self {
+    pub(crate) async fn take(mailboxes: &Mailboxes, metadata: &Metadata) -> Self {
         let partitions = metadata.topics().flat_map(|topic| topic.partition_ids());
         let sample = |core: &Core, partition: PartitionId, ()| {
-            Some((partition.topic(), core.sample(partition, core.now())?))
+            Some((partition.topic(), Sample::take(core, partition)?))
         };
         let mut samples = FxHashMap::<TopicId, Vec<Sample>>::default();
-        for (topic, sample) in cores.ask_owners(partitions.map(|id| (id, ())), sample).await {
+        for (topic, sample) in mailboxes.ask_owners(partitions.map(|id| (id, ())), sample).await {
             samples.entry(topic).or_default().push(sample);
         }
         let topics = metadata.topics();
@@ -89,25 +106,27 @@ impl TopicMetrics {
         metrics.replica_lag_records.set(max(|it| it.lag.unwrap_or(0) as f64));
         let waiting = all()
             .filter(|it| it.lag.is_some())
-            .filter_map(|it| Some(it.log?.1.appended() - it.high_watermark));
+            .filter_map(|it| Some(it.log?.offsets.appended() - it.high_watermark));
         metrics.waiting_records.set(waiting.sum::<i64>() as f64);
         metrics.unsynced_age_seconds.set(max(|it| it.unsynced_age.as_secs_f64()));
-        metrics.flush_window_seconds.set(max(|it| it.window().0.as_secs_f64()));
-        metrics.flush_window_records.set(max(|it| it.window().1 as f64));
+        metrics.flush_window_seconds.set(max(Sample::window_seconds));
+        metrics.flush_window_records.set(max(Sample::window_records));
     }
 
-    pub(crate) fn describe_topics(&self, page: &mut Page, reports: &[Report]) {
+    pub(crate) fn describe_topics(&self, page: &mut Page, reports: &[CoreReport]) {
         let sums = |mut family: Family, of: fn(&Sample) -> u64| {
             for (topic, samples) in &self.0 {
                 family.add(&[("topic", &topic.name)], samples.iter().map(of).sum::<u64>());
             }
         };
         let help = "Records appended to a topic, without duplicates.";
-        sums(page.counter("flushline_topic_records_in_total", help), |it| it.intake.records);
+        sums(page.counter("flushline_topic_records_in_total", help), |it| it.totals.records);
         let help = "Bytes of the batches appended to a topic.";
-        sums(page.counter("flushline_topic_bytes_in_total", help), |it| it.intake.bytes);
+        sums(page.counter("flushline_topic_bytes_in_total", help), |it| it.totals.bytes);
         let help = "Bytes of a topic's durable batches.";
-        sums(page.gauge("flushline_topic_size_bytes", help), |it| it.log.map_or(0, |log| log.0));
+        sums(page.gauge("flushline_topic_size_bytes", help), |it| {
+            it.log.map_or(0, |log| log.size_bytes)
+        });
         sums(page.gauge("flushline_topic_partitions", "A topic's partitions."), |_| 1);
         let help = "A topic's records that are acknowledged and not yet durable.";
         sums(page.gauge("flushline_topic_unsynced_records", help), |it| it.unsynced_records as u64);
@@ -132,7 +151,7 @@ impl TopicMetrics {
         };
         let help = "The time bound of a topic's flush window.";
         let family = page.gauge("flushline_topic_flush_window_seconds", help);
-        maxima(family, |it| it.window().0.as_secs_f64());
+        maxima(family, Sample::window_seconds);
         let help = "Time since a topic's oldest record that is not yet durable was acknowledged.";
         let family = page.gauge("flushline_topic_unsynced_age_seconds", help);
         maxima(family, |it| it.unsynced_age.as_secs_f64());
@@ -149,10 +168,12 @@ impl TopicMetrics {
             }
         };
         let help = "Bytes of a partition's durable batches.";
-        each(page.gauge("flushline_partition_size_bytes", help), |it| Some(it.log?.0 as i64));
+        each(page.gauge("flushline_partition_size_bytes", help), |it| {
+            Some(it.log?.size_bytes as i64)
+        });
         let help = "A partition's first offset.";
         each(page.gauge("flushline_partition_start_offset", help), |it| {
-            Some(it.log?.1.start().get())
+            Some(it.log?.offsets.start().get())
         });
         let help = "The offset after the last record that consumers may read.";
         each(page.gauge("flushline_partition_end_offset", help), |it| {

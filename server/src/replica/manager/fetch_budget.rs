@@ -1,7 +1,8 @@
-//! Shares one allowance of bytes among the reads of many partitions.
+//! Shares one fetch's budget of bytes among the reads of many partitions.
 //!
-//! Reads go to the disk together, in waves whose claims fit what is left, so the allowance is never
-//! passed but by a first batch. The work grows with what is returned, not with what is asked for.
+//! Reads go to the disk in concurrent groups, each of which fits what is left of the budget. So the
+//! budget is exceeded only by the first batch of a fetch, which is returned whatever its size
+//! (KIP-74). The work grows with what is returned, and not with what is asked for.
 
 use flushline_engine::Budget;
 use flushline_records::{Offset, PartitionId};
@@ -9,33 +10,35 @@ use futures::future::join_all;
 
 use crate::api_error::ApiError;
 
-const WAVE_READS_MAX: usize = 32;
-const CLAIM_BYTES_MIN: usize = 64 << 10;
+const CONCURRENT_READS_MAX: usize = 32;
+/// The least that a read is expected to return, however small the earlier ones were.
+const ESTIMATE_BYTES_MIN: usize = 64 << 10;
 /// Once this many reads have found no batch that fits, the rest wait for the next fetch.
 const MISSES_MAX: usize = 8;
 
+/// A read of the offsets `from..below` of one partition.
 #[derive(Clone, Copy)]
-pub(crate) struct Read {
+pub(crate) struct PartitionRead {
     pub(crate) partition: PartitionId,
     pub(crate) from: Offset,
     pub(crate) below: Offset,
     pub(crate) bytes_max: usize,
-    /// What this partition adds to the bytes that its core may read in all.
+    /// What this read adds to the budget that it shares with the other reads on its core.
     pub(crate) allowance: usize,
     /// Whether its first batch is returned whatever its size.
     pub(crate) is_first: bool,
 }
 
-impl Read {
+impl PartitionRead {
     pub(super) fn budget(&self, bytes: usize) -> Budget {
         if self.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
     }
 }
 
 /// The result of each read, in order. `read_one` is given the bytes that it may return.
-pub(super) async fn read_in_waves<'a, F, T>(
-    reads: &'a [Read],
-    read_one: impl Fn(&'a Read, usize) -> F,
+pub(super) async fn read_within_budget<'a, F, T>(
+    reads: &'a [PartitionRead],
+    read_one: impl Fn(&'a PartitionRead, usize) -> F,
 ) -> Vec<Result<T, ApiError>>
 where
     F: Future<Output = Result<T, ApiError>>,
@@ -51,20 +54,22 @@ where
         && (left > 0 || next.is_first)
         && misses < MISSES_MAX
     {
-        // Most partitions hold far less than they may return; judge by those read so far.
-        let guess = largest.map_or(left, |largest: usize| CLAIM_BYTES_MIN.max(2 * largest));
-        let claim = |read: &Read| read.bytes_max.min(guess).min(left);
+        // Most partitions have far less than they may return, so the reads so far give the
+        // estimate.
+        let estimate = largest.map_or(left, |largest: usize| ESTIMATE_BYTES_MIN.max(2 * largest));
+        let claim = |read: &PartitionRead| read.bytes_max.min(estimate).min(left);
         let mut claimed = 0;
-        let fits = |read: &&Read| {
+        let fits = |read: &&PartitionRead| {
             claimed += claim(read);
             claimed <= left
         };
-        let wave = rest.iter().take(WAVE_READS_MAX).take_while(fits);
-        let wave = join_all(wave.map(|read| read_one(read, claim(read)))).await;
-        left = left.saturating_sub(wave.iter().map(size).sum());
+        let group = rest.iter().take(CONCURRENT_READS_MAX).take_while(fits);
+        let group = join_all(group.map(|read| read_one(read, claim(read)))).await;
+        left = left.saturating_sub(group.iter().map(size).sum());
 
-        for (read, mut result) in rest.iter().zip(wave) {
-            if is_miss(&result) && read.bytes_max.min(left) > guess {
+        for (read, mut result) in rest.iter().zip(group) {
+            // The next batch may be larger than the estimate, and still fit the budget.
+            if is_miss(&result) && read.bytes_max.min(left) > estimate {
                 result = read_one(read, read.bytes_max.min(left)).await;
                 left = left.saturating_sub(size(&result));
             }
@@ -72,7 +77,7 @@ where
             largest = largest.max(Some(size(&result)));
             results.push(result);
         }
-        // Cached reads never wait, and must not keep a commit from its turn.
+        // Cached reads never wait, so without this they could keep the commit task from running.
         tokio::task::coop::consume_budget().await;
     }
     results.resize(reads.len(), Ok(T::default()));
@@ -89,9 +94,10 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    /// Partitions with one batch each, of these sizes: the bytes returned, and the reads made.
+    /// Fetches from partitions that have one batch each, of these sizes. Returns the bytes that
+    /// each gave, and the number of reads.
     async fn fetch(batches: &[usize], allowance: usize) -> (Vec<usize>, usize) {
-        let read = |index| Read {
+        let read = |index| PartitionRead {
             partition: PartitionId::new(TopicId::new(uuid::Uuid::nil()), index),
             from: Offset::ZERO,
             below: Offset::MAX,
@@ -101,7 +107,7 @@ mod tests {
         };
         let reads: Vec<_> = (0..batches.len() as u32).map(read).collect();
         let count = Cell::new(0);
-        let results = read_in_waves(&reads, |read, bytes| {
+        let results = read_within_budget(&reads, |read, bytes| {
             count.set(count.get() + 1);
             let batch = batches[read.partition.index() as usize];
             let size = if batch <= bytes || read.is_first { batch } else { 0 };
@@ -111,7 +117,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn reading_stops_soon_after_the_allowance_is_spent() {
+    async fn reading_stops_soon_after_the_budget_is_spent() {
         let (sizes, reads) = fetch(&[1000; 10_000], 100_500).await;
         assert_eq!((sizes.len(), sizes.iter().sum()), (10_000, 100_000));
         assert_eq!(reads, 100 + MISSES_MAX);
@@ -124,7 +130,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn first_batch_is_returned_with_no_allowance() {
+    async fn first_batch_is_returned_with_no_budget() {
         assert_eq!(fetch(&[2 * MIB, 100], 0).await.0, [2 * MIB, 0]);
     }
 }

@@ -1,20 +1,26 @@
-//! Decides whether a log takes a batch that continues no sequence which it knows.
+//! Decides whether a log takes an idempotent producer's batch that continues no known sequence.
 //!
-//! A batch may overtake an earlier one that another broker, or this one a moment ago, has refused.
-//! If it were stored, the earlier one never could be. So a producer begins at sequence 0. But it
-//! cannot if its earlier batches were in a deleted topic or a lost flush window, or have expired,
-//! and librdkafka stops for good when it is told that a batch is out of order. So any other first
-//! batch gets a retriable error. A client retries from its oldest batch, so the sequence that begins
-//! two attempts in a row has nothing before it. A log that has forgotten nothing waits longer for
-//! sequence 0, as only a topic that was deleted and created again can excuse another.
+//! Such a batch may have overtaken an earlier one that a broker refused. If the later batch were
+//! stored, the earlier one never could be. So a new producer should begin at sequence 0.
+//!
+//! A producer cannot do that if its earlier batches have expired, or were in a deleted topic or a
+//! lost flush window. And librdkafka stops for good when it is told that a batch is out of order.
+//! So any other first batch gets a retriable error. A client retries from its oldest batch, so a
+//! sequence that begins two attempts in a row has nothing before it, and is taken:
+//!
+//! ```text
+//! sent:    6  7    5  6  7    5
+//! taken:   no no   no no no   yes
+//! ```
+//!
+//! A log that has lost and forgotten nothing waits longer for sequence 0. There, only a topic that
+//! was deleted and created again explains any other.
 
 use std::time::Duration;
 
-use flushline_engine::{Error, FirstBatch};
+use flushline_engine::{Clock, Error, FirstBatch};
 use flushline_records::PartitionId;
 use rustc_hash::FxHashMap;
-
-use super::Core;
 
 /// A core remembers the attempts of at least this many producers, and at most twice as many. To
 /// forget one costs its producer another retry.
@@ -26,7 +32,7 @@ const ZERO_WAIT: Duration = Duration::from_secs(3);
 /// A partition, and a producer's id and epoch.
 type Key = (PartitionId, i64, i16);
 
-/// The first and the last sequence that a producer has sent since it last went back.
+/// The first and the last sequence that a producer has sent since it last retried.
 #[derive(Clone, Copy)]
 struct Attempt {
     first: i32,
@@ -34,16 +40,16 @@ struct Attempt {
     began: Duration,
 }
 
+/// Two generations, so that the older can be dropped at once.
 #[derive(Default)]
-pub(super) struct Attempts {
+struct Attempts {
     recent: FxHashMap<Key, Attempt>,
     older: FxHashMap<Key, Attempt>,
-    /// Batches refused for `producer.id.max.count` that the log has yet to mention.
-    over_limit: u64,
 }
 
 impl Attempts {
-    /// Notes a batch, and returns whether the producer's attempts have begun with it for `wait`.
+    /// Notes a batch. Returns whether it also began the producer's previous attempt, and first did
+    /// so at least `wait` ago.
     fn is_oldest(&mut self, key: Key, sequence: i32, now: Duration, wait: Duration) -> bool {
         let attempt = match self.recent.remove(&key).or_else(|| self.older.remove(&key)) {
             Some(known) if known.first == sequence && now >= known.began + wait => return true,
@@ -59,32 +65,44 @@ impl Attempts {
     }
 }
 
-impl Core {
-    /// The store calls it in the middle of an append, so it must not call the store.
-    pub(super) fn admit_producer(
-        &self,
+pub(super) struct ProducerAdmission {
+    /// `producer.id.max.count`.
+    producers_max: usize,
+    attempts: Attempts,
+    /// The batches refused for `producers_max` since [`Self::take_over_limit`].
+    over_limit: u64,
+}
+
+impl ProducerAdmission {
+    pub(super) fn new(producers_max: usize) -> Self {
+        Self { producers_max, attempts: Attempts::default(), over_limit: 0 }
+    }
+
+    /// The store calls this in the middle of an append, so it must not call the store.
+    pub(super) fn check(
+        &mut self,
         partition: PartitionId,
         batch: FirstBatch,
+        clock: &dyn Clock,
     ) -> Result<(), Error> {
-        let attempts = &mut self.ledger.borrow_mut().attempts;
-        if batch.is_new && batch.producers >= self.settings.security.producers_max {
-            attempts.over_limit += 1;
+        if batch.is_new && batch.producers >= self.producers_max {
+            self.over_limit += 1;
             return Err(Error::TooManyProducers);
-        } else if batch.is_new && batch.sequence == 0 {
+        }
+        if batch.is_new && batch.sequence == 0 {
             return Ok(());
         }
         let key = (partition, batch.producer, batch.epoch);
         let wait = if batch.is_first_ever { ZERO_WAIT } else { Duration::ZERO };
-        if attempts.is_oldest(key, batch.sequence, self.now(), wait) {
+        if self.attempts.is_oldest(key, batch.sequence, clock.now(), wait) {
             Ok(())
         } else {
             Err(Error::UnconfirmedSequence)
         }
     }
 
-    /// How many batches were refused for `producer.id.max.count` since the last call.
-    pub(crate) fn take_refused_producers(&self) -> u64 {
-        std::mem::take(&mut self.ledger.borrow_mut().attempts.over_limit)
+    pub(super) fn take_over_limit(&mut self) -> u64 {
+        std::mem::take(&mut self.over_limit)
     }
 }
 
