@@ -1,15 +1,17 @@
 //! Flushline started for a run, as one node or as a cluster: on free ports, in new directories.
 
-use std::ffi::OsString;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use flushline_client::Dialer;
+use flushline_launcher::NodeSettings;
 use flushline_wire::tls;
+use futures::future::LocalBoxFuture;
 
 use crate::OwnBroker;
-use crate::node::{self, Node};
+use crate::node::{self, Node, Ports};
 use crate::process::Scratch;
 
 /// The settings that keep a run away from real data, real clients and real clusters.
@@ -25,7 +27,7 @@ const CONFINED: [&str; 8] = [
 ];
 const KEY_STORE: &str = "keystore.pem";
 
-/// What is unusual about a start.
+/// How a start differs from the usual one.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Launch<'a> {
     /// A command that ends by executing its remaining arguments.
@@ -36,12 +38,23 @@ pub(crate) struct Launch<'a> {
     pub(crate) has_tls: bool,
 }
 
-/// Running nodes. Dropping it kills them and removes their data.
+impl Launch<'_> {
+    fn command(&self, program: &Path) -> Command {
+        let Some((wrapper, arguments)) = self.wrapper.split_first() else {
+            return Command::new(program);
+        };
+        let mut command = Command::new(wrapper);
+        command.args(arguments).arg(program);
+        command
+    }
+}
+
+/// Running nodes. Dropping this kills them and removes their data.
 pub struct Broker {
     /// Never empty.
     pub(crate) nodes: Vec<Node>,
     pub(crate) dialer: Dialer,
-    /// From the latest start until all had said that they were ready.
+    /// From the latest start until every node was ready.
     pub(crate) start_time: Duration,
 }
 
@@ -54,58 +67,52 @@ impl Broker {
         Self::launch(Launch::default(), options, count).await
     }
 
-    pub(crate) async fn launch(
-        launch: Launch<'_>,
-        options: &OwnBroker,
+    pub(crate) fn launch<'a>(
+        launch: Launch<'a>,
+        options: &'a OwnBroker,
         count: u16,
-    ) -> anyhow::Result<Self> {
-        for setting in &options.overrides {
-            let key = setting.split('=').next().unwrap_or_default().trim();
-            ensure!(
-                !CONFINED.contains(&key),
-                "cannot override {key}: this broker has its own ports, and its own directory under --dir"
-            );
-        }
-        let program = launch.program.map_or_else(std::env::current_exe, Path::canonicalize)?;
-        let (key_store, dialer) = launch.has_tls.then(self_signed).transpose()?.unzip();
-        let protocol = if launch.has_tls { "SSL" } else { "PLAINTEXT" };
+    ) -> LocalBoxFuture<'a, anyhow::Result<Self>> {
+        Box::pin(async move {
+            for setting in &options.overrides {
+                let key = setting.split('=').next().unwrap_or_default().trim();
+                ensure!(
+                    !CONFINED.contains(&key),
+                    "cannot override {key}: this broker has its own ports, and its own directory under --dir"
+                );
+            }
+            let program = launch.program.map_or_else(std::env::current_exe, Path::canonicalize)?;
+            let (key_store, dialer) = launch.has_tls.then(self_signed).transpose()?.unzip();
+            let protocol = if launch.has_tls { "SSL" } else { "PLAINTEXT" };
 
-        let (ports, voters) = node::reserve_ports(count)?;
-        let mut nodes = Vec::new();
-        for (index, ports) in ports.into_iter().enumerate() {
-            let (scratch, [kafka, quorum]) = (Scratch::new(&options.dir)?, &ports);
-            let cpus = options.cpus(index, count);
-            let mut settings = vec![format!("num.cores={}", cpus.len())];
-            settings.extend(options.overrides.clone());
-            settings.extend([
-                "log.dirs=data".into(),
-                "metrics.listener=127.0.0.1:0".into(),
-                "http.listener=127.0.0.1:0".into(),
-            ]);
-            if count == 1 {
-                settings.push(format!("listeners={protocol}://{kafka}"));
-            } else {
+            let (ports, voters) = Ports::reserve(count)?;
+            let mut nodes = Vec::new();
+            for (index, ports) in ports.into_iter().enumerate() {
+                let scratch = Scratch::new(&options.dir)?;
+                let cpus = options.cpus(index, count);
+                let mut settings = vec![format!("num.cores={}", cpus.len())];
+                settings.extend(options.overrides.clone());
                 settings.extend([
-                    format!("listeners={protocol}://{kafka},CONTROLLER://{quorum}"),
-                    format!("node.id={}", index + 1),
-                    format!("controller.quorum.voters={voters}"),
-                    "controller.listener.names=CONTROLLER".into(),
+                    "metrics.listener=127.0.0.1:0".into(),
+                    "http.listener=127.0.0.1:0".into(),
                 ]);
+                let voter = (count > 1).then(|| ports.voter(index, &voters));
+                let client_address = ports.client.address();
+                let node = NodeSettings { protocol, client_address, data_dir: "data", voter };
+                settings.extend(node.pairs().iter().map(|(name, value)| format!("{name}={value}")));
+                if let Some(pem) = &key_store {
+                    std::fs::write(scratch.path().join(KEY_STORE), pem)?;
+                    settings.push(format!("ssl.keystore.location={KEY_STORE}"));
+                }
+                let mut command = launch.command(&program);
+                flushline_launcher::serve(&mut command, None, &settings);
+                let cpus = (count > 1 || options.is_confined).then_some(cpus);
+                nodes.push(Node::new(command, cpus, scratch, ports));
             }
-            if let Some(pem) = &key_store {
-                std::fs::write(scratch.path().join(KEY_STORE), pem)?;
-                settings.push(format!("ssl.keystore.location={KEY_STORE}"));
-            }
-            let mut command: Vec<OsString> = launch.wrapper.iter().map(Into::into).collect();
-            command.extend([program.clone().into(), "serve".into()]);
-            command.extend(settings.iter().map(|setting| format!("--override={setting}").into()));
-            let cpus = (count > 1 || options.is_confined).then_some(cpus);
-            nodes.push(Node::new(command, cpus, scratch, ports));
-        }
-        let mut broker =
-            Self { nodes, dialer: dialer.unwrap_or_default(), start_time: Duration::ZERO };
-        broker.restart().await?;
-        Ok(broker)
+            let mut broker =
+                Self { nodes, dialer: dialer.unwrap_or_default(), start_time: Duration::ZERO };
+            broker.restart().await?;
+            Ok(broker)
+        })
     }
 
     /// Sends SIGKILL to all nodes at once, and does not wait.
@@ -117,18 +124,24 @@ impl Broker {
     ///
     /// # Errors
     /// One does not start.
-    pub async fn restart(&mut self) -> anyhow::Result<()> {
-        self.kill()?;
-        self.nodes.iter_mut().for_each(Node::end);
-        let started = Instant::now();
-        // None gets ready without the others.
-        self.nodes.iter_mut().try_for_each(Node::spawn)?;
-        futures::future::try_join_all(self.nodes.iter_mut().map(Node::ready)).await?;
-        self.start_time = started.elapsed();
-        if self.nodes.len() > 1 {
-            node::meet(&self.nodes, &self.dialer).await?;
-        }
-        Ok(())
+    pub fn restart(&mut self) -> LocalBoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(async move {
+            self.kill()?;
+            for node in &mut self.nodes {
+                node.end();
+            }
+            let started = Instant::now();
+            // A voter needs a quorum to get ready, so all are spawned before any is awaited.
+            for node in &mut self.nodes {
+                node.spawn()?;
+            }
+            futures::future::try_join_all(self.nodes.iter_mut().map(Node::ready)).await?;
+            self.start_time = started.elapsed();
+            if self.nodes.len() > 1 {
+                node::meet(&self.nodes, &self.dialer).await?;
+            }
+            Ok(())
+        })
     }
 
     /// Each node's Kafka listener, as `host:port` with commas between.
@@ -137,7 +150,7 @@ impl Broker {
     }
 
     pub(crate) fn http_address(&self) -> anyhow::Result<String> {
-        self.nodes[0].listener("http")
+        self.nodes[0].process()?.listener("http")
     }
 }
 

@@ -6,7 +6,6 @@
 mod broker;
 mod command;
 mod cpu_time;
-mod cpus;
 mod http;
 mod kafka;
 mod load;
@@ -21,7 +20,6 @@ mod usage;
 use anyhow::bail;
 pub use broker::Broker;
 pub use command::Command;
-pub use cpus::on_cpus;
 use indicatif::{ProgressBar, ProgressStyle};
 pub use kafka::{Consumers, Loss, Target};
 pub use load::{Ending, Latency, Measurement, Peer, Plan};

@@ -1,50 +1,45 @@
-//! One process of a broker that was started for a run, through all its starts.
+//! One node of a broker that was started for a run. It keeps its ports and directory across restarts.
 
-use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use flushline_client::{Client, Dialer};
+use flushline_launcher::{ReservedPort, Voter, voter_list};
+use futures::future::LocalBoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::cpu_time::Watched;
-use crate::process::{Process, Scratch};
+use crate::process::{Process, Readiness, Scratch};
 
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-const MEETING_TIME_MAX: Duration = Duration::from_secs(60);
+const DISCOVERY_TIME_MAX: Duration = Duration::from_secs(60);
 
-/// A loopback port that is bound and never listens, so that nothing else is given it between starts.
-pub(crate) struct Port {
-    address: SocketAddr,
-    _socket: TcpSocket,
+/// A node's ports, which stay reserved between its starts.
+pub(crate) struct Ports {
+    pub(crate) client: ReservedPort,
+    controller: ReservedPort,
 }
 
-impl Port {
-    fn reserve() -> std::io::Result<Self> {
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        Ok(Self { address: socket.local_addr()?, _socket: socket })
+impl Ports {
+    /// The ports of `count` nodes, and their `controller.quorum.voters`. Node ids start at 1.
+    pub(crate) fn reserve(count: u16) -> std::io::Result<(Vec<Self>, String)> {
+        let mut nodes = Vec::new();
+        for _ in 0..count {
+            let (client, controller) = (ReservedPort::on_loopback()?, ReservedPort::on_loopback()?);
+            nodes.push(Self { client, controller });
+        }
+        let voters = voter_list((1..).zip(nodes.iter().map(|ports| ports.controller.address())));
+        Ok((nodes, voters))
     }
-}
 
-impl std::fmt::Display for Port {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.address.fmt(f)
+    /// The quorum membership of the node at `index` in the result of [`Self::reserve`].
+    pub(crate) fn voter<'a>(&self, index: usize, voters: &'a str) -> Voter<'a> {
+        Voter { id: index as i32 + 1, controller_address: self.controller.address(), voters }
     }
-}
-
-/// For each of `count` nodes a port for clients and one for the quorum, and the list of voters.
-pub(crate) fn reserve_ports(count: u16) -> std::io::Result<(Vec<[Port; 2]>, String)> {
-    let ports = (0..count).map(|_| Ok([Port::reserve()?, Port::reserve()?]));
-    let ports: Vec<_> = ports.collect::<std::io::Result<_>>()?;
-    let voters = (1..).zip(&ports).map(|(id, [_, quorum])| format!("{id}@{quorum}"));
-    let voters = voters.collect::<Vec<_>>().join(",");
-    Ok((ports, voters))
 }
 
 /// Each node's Kafka listener, as `host:port` with commas between.
@@ -53,23 +48,28 @@ pub(crate) fn addresses(nodes: &[Node]) -> String {
 }
 
 /// Waits until each node lists all of them as brokers.
-pub(crate) async fn meet(nodes: &[Node], dialer: &Dialer) -> anyhow::Result<()> {
-    let started = Instant::now();
-    for node in nodes {
-        let mut client = Client::new(&node.address(), dialer.clone());
-        loop {
-            let listed = client.brokers().await;
-            if listed.as_ref().is_ok_and(|brokers| brokers.len() >= nodes.len()) {
-                break;
+pub(crate) fn meet<'a>(
+    nodes: &'a [Node],
+    dialer: &'a Dialer,
+) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+    Box::pin(async move {
+        let started = Instant::now();
+        for node in nodes {
+            let mut client = Client::new(&node.address(), dialer.clone());
+            loop {
+                let listed = client.brokers().await;
+                if listed.as_ref().is_ok_and(|brokers| brokers.len() >= nodes.len()) {
+                    break;
+                }
+                if started.elapsed() > DISCOVERY_TIME_MAX {
+                    listed?;
+                    bail!("the nodes never came to know of each other");
+                }
+                tokio::time::sleep(POLL_PERIOD).await;
             }
-            if started.elapsed() > MEETING_TIME_MAX {
-                listed?;
-                bail!("the nodes never came to know of each other");
-            }
-            tokio::time::sleep(POLL_PERIOD).await;
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 pub(crate) fn watch(nodes: &[Node]) -> anyhow::Result<Watched> {
@@ -83,45 +83,43 @@ pub(crate) fn room_bytes(nodes: &[Node]) -> std::io::Result<u64> {
 }
 
 pub(crate) struct Node {
-    // Declared before `scratch`, so that it ends before its directory goes.
+    // Declared before `scratch`, so that the process is killed before its directory is removed.
     process: Option<Process>,
     pub(crate) scratch: Scratch,
-    command: Vec<OsString>,
-    /// Its share of the machine, if other nodes run there too.
+    command: Command,
+    /// The node's share of the CPUs, if it is confined.
     cpus: Option<Range<usize>>,
-    /// For clients, and for the quorum.
-    ports: [Port; 2],
+    ports: Ports,
 }
 
 impl Node {
     pub(crate) fn new(
-        command: Vec<OsString>,
+        command: Command,
         cpus: Option<Range<usize>>,
         scratch: Scratch,
-        ports: [Port; 2],
+        ports: Ports,
     ) -> Self {
         Self { process: None, scratch, command, cpus, ports }
     }
 
     pub(crate) fn spawn(&mut self) -> anyhow::Result<()> {
-        let spawn = || Process::spawn(&self.command[0], &self.command[1..], &self.scratch);
         self.process = Some(match self.cpus.clone() {
-            Some(cpus) => crate::on_cpus(cpus, spawn)??,
-            None => spawn()?,
+            Some(cpus) => Process::spawn_on(cpus, &mut self.command, &self.scratch)?,
+            None => Process::spawn(&mut self.command, &self.scratch)?,
         });
         Ok(())
     }
 
+    /// Waits for Flushline's start message.
     pub(crate) async fn ready(&mut self) -> anyhow::Result<()> {
         let process = self.process.as_mut().context("the broker has ended")?;
-        process.ready(|output| output.lines().any(|line| line.starts_with("ready"))).await
+        process.ready(Readiness::StartMessage).await
     }
 
-    /// Waits until its Kafka listener takes connections, for a broker that prints nothing.
+    /// Waits until the Kafka listener takes connections, for a broker that prints nothing.
     pub(crate) async fn listening(&mut self) -> anyhow::Result<()> {
-        let address = self.ports[0].address;
         let process = self.process.as_mut().context("the broker has ended")?;
-        process.ready(|_| std::net::TcpStream::connect(address).is_ok()).await
+        process.ready(Readiness::Listening(self.ports.client.address())).await
     }
 
     /// Sends SIGKILL if it runs, and does not wait.
@@ -129,7 +127,7 @@ impl Node {
         Ok(self.process.as_ref().map_or(Ok(()), Process::kill)?)
     }
 
-    /// Sends SIGKILL if it runs, and waits until its files are closed.
+    /// Kills and reaps the process if it runs, so that its files are closed.
     pub(crate) fn end(&mut self) {
         self.process = None;
     }
@@ -138,30 +136,24 @@ impl Node {
         self.process.as_ref().context("the broker has ended")
     }
 
-    /// Its Kafka listener, as `host:port`.
+    /// The Kafka listener, as `host:port`.
     pub(crate) fn address(&self) -> String {
-        self.ports[0].to_string()
+        self.ports.client.to_string()
     }
 
-    /// The `host:port` that its start message gives for `name`.
-    pub(crate) fn listener(&self, name: &str) -> anyhow::Result<String> {
-        let output = self.process()?.output();
-        let mut urls = output.lines().filter_map(|line| line.strip_prefix(name));
-        let address = urls.find_map(|url| url.split_once("://")?.1.split(['/', ' ']).next());
-        address.map(str::to_owned).with_context(|| format!("no {name} address in: {output}"))
-    }
-
-    pub(crate) async fn metrics(&self) -> anyhow::Result<Metrics> {
-        let scrape = async {
-            let mut stream = TcpStream::connect(self.listener("metrics")?).await?;
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-            let mut page = String::new();
-            stream.read_to_string(&mut page).await?;
-            anyhow::Ok(Metrics(page))
-        };
-        tokio::time::timeout(SCRAPE_TIME_MAX, scrape)
-            .await?
-            .context("cannot read the broker's metrics")
+    pub(crate) fn metrics(&self) -> LocalBoxFuture<'_, anyhow::Result<Metrics>> {
+        Box::pin(async move {
+            let scrape = async {
+                let mut stream = TcpStream::connect(self.process()?.listener("metrics")?).await?;
+                stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+                let mut page = String::new();
+                stream.read_to_string(&mut page).await?;
+                anyhow::Ok(Metrics(page))
+            };
+            tokio::time::timeout(SCRAPE_TIME_MAX, scrape)
+                .await?
+                .context("cannot read the broker's metrics")
+        })
     }
 }
 

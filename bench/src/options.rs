@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::value_parser;
+use flushline_launcher::cpus;
 use flushline_records::batch::Codec;
 use serde::{Serialize, Serializer};
 
@@ -197,7 +198,7 @@ impl OwnBroker {
         });
         let cores = match overridden.map(|cores| cores.get().into()).or(self.cores) {
             Some(cores) => cores as usize,
-            None => ((crate::cpus::count() - 1) / usize::from(count)).max(1),
+            None => ((cpus::count() - 1) / usize::from(count)).max(1),
         };
         index * cores..(index + 1) * cores
     }

@@ -1,42 +1,42 @@
-//! The directory of a local cluster: one for each node, with its `server.properties`.
+//! The directory of a local cluster, with a subdirectory and a `server.properties` for each node.
 //!
-//! A file that is there already keeps what its user has changed, and only gains overrides.
+//! An existing settings file keeps the user's edits, and only gains overrides.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use flushline_launcher::{NodeSettings, Voter, voter_list};
 use flushline_server::{Machine, Settings, Sources};
 
 use super::Options;
 
-/// The first node's ports, unless they are moved. Each further node's are one higher.
+/// The first node's ports, unless `--port` moves them. Each further node's are one higher.
 pub(super) const KAFKA_PORT: u16 = 9092;
 const QUORUM_PORT: u16 = 9192;
 const HTTP_PORT: u16 = 8082;
 const METRICS_PORT: u16 = 9644;
 
-/// Other ways to say what [`Home::identity`] does.
+/// Synonyms of the settings in [`Home::identity`], which cannot be overridden either.
 const ALSO_FIXED: [&str; 3] = ["broker.id", "log.dir", "advertised.listeners"];
 
 type Pairs = Vec<(String, String)>;
 
-/// Where one node lives.
+/// One node's directory, address and CPUs.
 pub(super) struct Home {
     pub(super) id: u16,
     /// Absolute.
     pub(super) dir: PathBuf,
-    /// `host:port`.
-    pub(super) kafka: String,
-    /// Its share of the machine.
+    pub(super) kafka: SocketAddr,
     pub(super) cpus: Range<usize>,
 }
 
-/// Writes nothing unless all nodes' settings are valid. The directory is this process's for as
-/// long as the returned file is open.
+/// Writes each node's settings, or none unless all are valid. The returned file holds a lock on the
+/// cluster's directory.
 pub(super) fn prepare(options: &Options) -> anyhow::Result<(Vec<Home>, File)> {
     let root = std::path::absolute(&options.dir).context("--dir is empty; name a directory")?;
     let cores = (std::thread::available_parallelism()?.get() / usize::from(options.nodes)).max(1);
@@ -63,9 +63,9 @@ pub(super) fn prepare(options: &Options) -> anyhow::Result<(Vec<Home>, File)> {
 }
 
 impl Options {
-    fn address(&self, id: u16, usual_port: u16) -> String {
+    fn address(&self, id: u16, usual_port: u16) -> SocketAddr {
         let port = (self.port + id - 1).wrapping_add(usual_port).wrapping_sub(KAFKA_PORT);
-        format!("127.0.0.1:{port}")
+        (Ipv4Addr::LOCALHOST, port).into()
     }
 }
 
@@ -78,7 +78,7 @@ impl Home {
         self.dir.join("server.log")
     }
 
-    /// What its `server.properties` is to hold.
+    /// The new contents of the node's `server.properties`.
     fn text(&self, options: &Options) -> anyhow::Result<String> {
         let (path, identity) = (self.settings(), self.identity(options)?);
         let unreadable = |why: String| anyhow!("cannot read {}: {why}", path.display());
@@ -90,7 +90,8 @@ impl Home {
             Err(error) => return Err(unreadable(error.to_string())),
         };
         let pairs = flushline_wire::properties::read(text.as_bytes()).map_err(unreadable)?;
-        let mut present: BTreeMap<_, _> = pairs.into_iter().collect();
+        let mut present = BTreeMap::new();
+        present.extend(pairs);
         if let Some((name, _)) = identity.iter().find(|(name, it)| present.get(name) != Some(it)) {
             bail!(
                 "{} has another {name}; give the --nodes, --port and --dir of its first start, or \
@@ -110,43 +111,43 @@ impl Home {
             }
         }
         let mut sources = Sources::default();
-        present
-            .iter()
-            .try_for_each(|(name, value)| sources.assignment(&format!("{name}={value}")))?;
+        for (name, value) in &present {
+            sources.assignment(&format!("{name}={value}"))?;
+        }
         Settings::new(&sources, Machine::detect()).with_context(|| format!("node {}", self.id))?;
         Ok(text)
     }
 
-    /// The settings that make it this node of this cluster.
+    /// The settings that fix the node's place in the cluster.
     fn identity(&self, options: &Options) -> anyhow::Result<Pairs> {
         let quorum = |id| options.address(id, QUORUM_PORT);
-        let voters: Vec<_> = (1..=options.nodes).map(|id| format!("{id}@{}", quorum(id))).collect();
+        let voters = voter_list((1..=options.nodes).map(|id| (id.into(), quorum(id))));
         let data = self.dir.join("data");
         let data = data.to_str().filter(|path| !path.contains(','));
         let data = data.context("--dir must lead to a path in UTF-8 with no comma")?;
-        Ok(pairs([
-            ("node.id", self.id.to_string()),
-            ("controller.quorum.voters", voters.join(",")),
-            ("controller.listener.names", "CONTROLLER".into()),
-            ("listeners", format!("PLAINTEXT://{},CONTROLLER://{}", self.kafka, quorum(self.id))),
-            ("log.dirs", data.into()),
-        ]))
+        let voter =
+            Voter { id: self.id.into(), controller_address: quorum(self.id), voters: &voters };
+        let node = NodeSettings {
+            protocol: "PLAINTEXT",
+            client_address: self.kafka,
+            data_dir: data,
+            voter: Some(voter),
+        };
+        Ok(node.pairs())
     }
 
+    /// What a new file holds besides, and the user may change.
     fn presets(&self, options: &Options) -> Pairs {
-        pairs([
-            ("http.listener", options.address(self.id, HTTP_PORT)),
-            ("metrics.listener", options.address(self.id, METRICS_PORT)),
+        let presets = [
+            ("http.listener", options.address(self.id, HTTP_PORT).to_string()),
+            ("metrics.listener", options.address(self.id, METRICS_PORT).to_string()),
             ("num.cores", self.cpus.len().to_string()),
-            // Each journal is written in full before its node starts, and these share a disk.
+            // Each journal is written in full before its node starts, and the nodes share a disk.
             ("journal.bytes", (16 << 20).to_string()),
             ("default.replication.factor", options.nodes.min(3).to_string()),
-        ])
+        ];
+        presets.map(|(name, value)| (name.into(), value)).into()
     }
-}
-
-fn pairs<const N: usize>(pairs: [(&str, String); N]) -> Pairs {
-    pairs.map(|(name, value)| (name.into(), value)).into()
 }
 
 fn line((name, value): &(String, String)) -> String {

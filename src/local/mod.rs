@@ -1,7 +1,7 @@
 //! `flushline cluster`: runs a cluster on this machine, for trying it out.
 //!
-//! Each node is an ordinary `flushline serve` in a process group of its own. Ctrl-C so reaches only
-//! this process, which stops them one by one while the others can still take over.
+//! Each node is an ordinary `flushline serve` in a process group of its own. Ctrl-C therefore reaches
+//! only this process, which stops the nodes one by one while the others can still take over.
 
 mod files;
 mod node;
@@ -56,14 +56,15 @@ impl Options {
     }
 }
 
-/// Ends only if the start fails, or no node is left. `nodes` are those that run.
+/// Starts the nodes and reports each exit. Returns only if the start fails or no node is left.
+/// `nodes` always holds the nodes that are running.
 async fn supervise<'a>(homes: &'a [Home], nodes: &mut Vec<Node<'a>>) -> anyhow::Result<()> {
     for home in homes {
         nodes.push(Node::spawn(home)?);
     }
     try_join_all(nodes.iter_mut().map(Node::ready)).await?;
     for home in homes {
-        let mut client = Client::new(&home.kafka, Dialer::default());
+        let mut client = Client::new(&home.kafka.to_string(), Dialer::default());
         while client.brokers().await?.len() < homes.len() {
             tokio::time::sleep(POLL_PERIOD).await;
         }
@@ -71,8 +72,8 @@ async fn supervise<'a>(homes: &'a [Home], nodes: &mut Vec<Node<'a>>) -> anyhow::
     say(&start_message(nodes)?);
 
     while !nodes.is_empty() {
-        let (status, place, _) = select_all(nodes.iter_mut().map(|it| Box::pin(it.ended()))).await;
-        let home = nodes.remove(place).home;
+        let (status, index, _) = select_all(nodes.iter_mut().map(|it| Box::pin(it.exited()))).await;
+        let home = nodes.remove(index).home;
         say(&format!(
             "node {} has ended ({}); its log is {}\nto start it again, in another terminal: {}",
             home.id,
@@ -102,20 +103,21 @@ fn start_message(nodes: &[Node]) -> Result<String, std::fmt::Error> {
         let Home { id, kafka, dir, .. } = node.home;
         let [http, metrics] = ["http", "metrics"].map(|name| node.listener(name));
         let files = dir.display().to_string();
-        [id.to_string(), node.id.to_string(), kafka.clone(), http, metrics, files]
+        [id.to_string(), node.pid().to_string(), kafka.to_string(), http, metrics, files]
     }));
     let mut text = columns(&rows.into_iter().map(Vec::from).collect::<Vec<_>>());
-    let servers: Vec<_> = nodes.iter().map(|node| &*node.home.kafka).collect();
+    let servers: Vec<_> = nodes.iter().map(|node| node.home.kafka.to_string()).collect();
     write!(text, "ready with bootstrap.servers={}; Ctrl-C stops all nodes", servers.join(","))?;
     Ok(text)
 }
 
-/// The nodes are looked after even if nobody reads this.
+/// Ignores a failed write: the nodes need supervising even if standard output is closed.
 fn say(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-/// Each stops the nodes. If one ended this process instead, they would be left running.
+/// The signals that stop the cluster. Each one's default action would end this process and leave
+/// the nodes running.
 struct Signals(Vec<Signal>);
 
 impl Signals {

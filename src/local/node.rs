@@ -1,92 +1,95 @@
-//! One process of a local cluster. It is killed if it still runs when its handle drops.
+//! One node of a local cluster. Its process is killed if it still runs when the handle drops.
 
 use std::fs::{self, File};
 use std::io;
-use std::process::{ExitStatus, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use flushline_launcher::{LoggedProcess, StartMessage, StartState, Stdout, cpus};
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::POLL_PERIOD;
 use super::files::Home;
 
 pub(super) struct Node<'a> {
     pub(super) home: &'a Home,
-    pub(super) id: u32,
-    child: Child,
-    start_message: Vec<String>,
-    is_ready: bool,
+    child: LoggedProcess,
+    /// Set once the node is ready.
+    start_message: Option<StartMessage>,
 }
 
 impl<'a> Node<'a> {
     pub(super) fn spawn(home: &'a Home) -> anyhow::Result<Self> {
-        // The last run's log may tell why it ended.
+        // Keep the previous log, which may say why the node exited.
         let log = home.log();
         let _ = fs::rename(&log, log.with_extension("log.1"));
         let log = File::create(&log).with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("serve").arg(home.settings()).process_group(0).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
-        // Settings in the environment would win over the file, and are meant for another broker.
-        for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"KAFKA_") {
-                command.env_remove(name);
-            }
-        }
-        let child = flushline_bench::on_cpus(home.cpus.clone(), || command.spawn())?;
+        flushline_launcher::serve(&mut command, Some(&home.settings()), None::<&str>);
+        flushline_launcher::remove_kafka_environment(&mut command);
+        command.process_group(0);
+        let spawn = || LoggedProcess::spawn(&mut command, log, Stdout::Separate);
+        let child = cpus::with_affinity(home.cpus.clone(), spawn)?;
         let child = child.with_context(|| format!("cannot start node {}", home.id))?;
-        let id = child.id().unwrap_or_default();
-        Ok(Self { home, id, child, start_message: Vec::new(), is_ready: false })
+        Ok(Self { home, child, start_message: None })
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.child.process.id()
     }
 
     pub(super) async fn ready(&mut self) -> anyhow::Result<()> {
-        let output = self.child.stdout.as_mut().context("the node's output is closed")?;
-        let mut lines = BufReader::new(output).lines();
-        while let Some(line) = lines.next_line().await? {
-            if line.starts_with("ready") {
-                self.is_ready = true;
-                return Ok(());
+        let status = loop {
+            match self.child.poll_start()? {
+                StartState::Starting => tokio::time::sleep(POLL_PERIOD).await,
+                StartState::Ready(message) => {
+                    self.start_message = Some(message);
+                    return Ok(());
+                }
+                StartState::Exited(status) => break status,
             }
-            self.start_message.push(line);
-        }
-        let (status, log) = (self.ended().await?, fs::read_to_string(self.home.log())?);
+        };
+        let log = fs::read_to_string(self.home.log())?;
         let cause = log.lines().last().unwrap_or_default().trim_start_matches("flushline: ");
-        let remedy = match cause.contains("cannot listen") {
-            true => "\nto move all ports of a new cluster, give --port and another --dir",
-            false => "",
+        let remedy = if cause.contains("cannot listen") {
+            "\nto move all ports of a new cluster, give --port and another --dir"
+        } else {
+            ""
         };
         bail!("node {} did not start ({status}): {cause}{remedy}", self.home.id)
     }
 
-    /// What its start message says of a listener.
-    pub(super) fn listener(&self, name: &str) -> String {
-        let url = self.start_message.iter().find_map(|line| line.strip_prefix(name));
-        url.map_or("off", str::trim).into()
+    /// The URL of the `http` or `metrics` listener, or `off`.
+    pub(super) fn listener(&self, label: &str) -> String {
+        self.start_message.as_ref().and_then(|message| message.url(label)).unwrap_or("off").into()
     }
 
-    pub(super) async fn ended(&mut self) -> io::Result<ExitStatus> {
-        self.child.wait().await
-    }
-
-    pub(super) async fn stop(&mut self) -> anyhow::Result<()> {
-        // It has an id until it has been waited for, so this is never another process's.
-        if let Some(id) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            kill_process(id, Signal::TERM)?;
-            kill_process(id, Signal::CONT)?;
+    pub(super) async fn exited(&mut self) -> io::Result<ExitStatus> {
+        // Listen before the first check, so that no exit falls between the two.
+        let mut child_changed = signal(SignalKind::child())?;
+        loop {
+            if let Some(status) = self.child.process.try_wait()? {
+                return Ok(status);
+            }
+            child_changed.recv().await;
         }
-        let (status, log) = (self.ended().await?, self.home.log());
-        let id = self.home.id;
+    }
+
+    /// A node that was not ready yet may exit with any status.
+    pub(super) async fn stop(&mut self) -> anyhow::Result<()> {
+        self.child.process.terminate()?;
+        let (status, id) = (self.exited().await?, self.home.id);
         ensure!(
-            status.success() || !self.is_ready,
+            status.success() || self.start_message.is_none(),
             "node {id} did not stop cleanly ({status}); see {}",
-            log.display()
+            self.home.log().display()
         );
         Ok(())
     }
 }
 
-/// What starts the node from a shell.
+/// The shell command that starts the node.
 pub(super) fn command_line(home: &Home) -> io::Result<String> {
     let words = [std::env::current_exe()?, "serve".into(), home.settings()];
     let quote = |word: String| {

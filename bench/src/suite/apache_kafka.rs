@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use flushline_client::{Client, ClientError, Dialer, Edge, Patience};
-use futures::future::try_join_all;
+use flushline_launcher::{NodeSettings, cpus};
+use futures::future::{LocalBoxFuture, try_join_all};
 
 use super::java::Jars;
 use super::kafka_files;
 use crate::kafka::admin;
-use crate::node::{self, Node};
+use crate::node::{self, Node, Ports};
 use crate::process::{Process, Scratch};
 use crate::{OwnBroker, Target, Workload};
 
@@ -57,18 +58,23 @@ impl Kafka {
         count: u16,
         settings: &'static [&'static str],
     ) -> anyhow::Result<Self> {
-        let (ports, voters) = node::reserve_ports(count)?;
+        let (ports, voters) = Ports::reserve(count)?;
         let mut nodes = Vec::new();
         for (index, ports) in ports.into_iter().enumerate() {
-            let (scratch, [kafka, quorum]) = (Scratch::new(&options.dir)?, &ports);
-            // The last two let a deleted topic's space come back at once, from the first second on.
-            let lines = format!(
-                "process.roles=broker,controller\nnode.id={}\nlog.dirs=data\n\
-                 listeners=PLAINTEXT://{kafka},CONTROLLER://{quorum}\n\
-                 controller.listener.names=CONTROLLER\ncontroller.quorum.voters={voters}\n\
+            let scratch = Scratch::new(&options.dir)?;
+            let node = NodeSettings {
+                protocol: "PLAINTEXT",
+                client_address: ports.client.address(),
+                data_dir: "data",
+                voter: Some(ports.voter(index, &voters)),
+            };
+            let mut lines: String =
+                node.pairs().iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+            // The two delays free a deleted topic's space at once, from the first second on.
+            lines += &format!(
+                "process.roles=broker,controller\n\
                  offsets.topic.replication.factor={count}\nauto.create.topics.enable=false\n{}\n\
                  log.segment.delete.delay.ms=100\nlog.initial.task.delay.ms=100\n",
-                index + 1,
                 settings.join("\n")
             );
             std::fs::write(scratch.path().join(SETTINGS_FILE), lines)?;
@@ -77,13 +83,15 @@ impl Kafka {
         }
 
         let format = format!("kafka.tools.StorageTool format -t {CLUSTER_ID} -c {SETTINGS_FILE}");
-        let format = jars.tool(&format);
         let formatting = nodes.iter().map(async |node| {
-            let spawn = || Process::spawn(&format[0], &format[1..], &node.scratch);
-            crate::on_cpus(0..crate::cpus::count(), spawn)??.finish().await
+            Process::spawn_on(0..cpus::count(), &mut jars.tool(&format), &node.scratch)?
+                .finish()
+                .await
         });
         try_join_all(formatting).await?;
-        nodes.iter_mut().try_for_each(Node::spawn)?;
+        for node in &mut nodes {
+            node.spawn()?;
+        }
         try_join_all(nodes.iter_mut().map(Node::listening)).await?;
         node::meet(&nodes, &Dialer::default()).await?;
         Ok(Self { nodes, settings, topics: RefCell::default(), topics_made: Cell::new(0) })

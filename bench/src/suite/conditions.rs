@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use flushline_launcher::cpus;
+
 use super::trials::Terms;
 use crate::summary::figure;
 
@@ -31,7 +33,7 @@ pub(super) fn describe(terms: Terms<'_>, repeats: u32) -> String {
         "{brokers}, on {} of {} CPU(s) ({model}), {memory} memory, Linux {kernel}. {repeats} \
          repeat(s) of {} s after {} s of warm-up; the fixed rate is {} records/s.",
         terms.broker.cpus(0, 1).len(),
-        crate::cpus::count(),
+        cpus::count(),
         terms.timing.duration.as_secs_f64(),
         terms.timing.warm_up.as_secs_f64(),
         figure(terms.rate.into()),

@@ -1,8 +1,10 @@
 //! The disk's own limits, as fio finds them with O_DIRECT. It may use every CPU.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
+use flushline_launcher::cpus;
 use serde_json::Value;
 
 use super::figures::{Figures, Quantity};
@@ -79,8 +81,9 @@ impl Report {
             "--output-format=json --output=fio.json --name=global --filename=data --thread \
              --direct=1 --ioengine=psync --group_reporting {jobs}"
         );
-        let spawn = || Process::spawn("fio", arguments.split(' '), scratch);
-        crate::on_cpus(0..crate::cpus::count(), spawn)??.finish().await?;
+        let mut command = Command::new("fio");
+        command.args(arguments.split(' '));
+        Process::spawn_on(0..cpus::count(), &mut command, scratch)?.finish().await?;
         let report = std::fs::read_to_string(scratch.path().join("fio.json"))?;
         // fio puts its notices before the JSON.
         Ok(Self(serde_json::from_str(&report[report.find('{').unwrap_or(0)..])?))

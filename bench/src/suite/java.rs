@@ -1,7 +1,7 @@
 //! Runs the classes in Apache Kafka's jars.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, ensure};
 
@@ -30,7 +30,7 @@ impl Jars {
                 given.display()
             )
         })?;
-        let java = std::process::Command::new("java").arg("-version").output();
+        let java = Command::new("java").arg("-version").output();
         ensure!(
             java.is_ok_and(|output| output.status.success()),
             "--kafka needs Java 17 or later, as java on the PATH"
@@ -47,21 +47,20 @@ impl Jars {
     }
 
     /// The command for a broker, with its settings in the file `settings`.
-    pub(super) fn broker(&self, settings: &str) -> Vec<OsString> {
+    pub(super) fn broker(&self, settings: &str) -> Command {
         self.command(BROKER_OPTIONS, &format!("kafka.Kafka {settings}"))
     }
 
     /// The command for a class and its arguments, which have spaces between them and none inside.
-    pub(super) fn tool(&self, words: &str) -> Vec<OsString> {
+    pub(super) fn tool(&self, words: &str) -> Command {
         self.command(TOOL_OPTIONS, words)
     }
 
-    fn command(&self, options: &str, words: &str) -> Vec<OsString> {
+    fn command(&self, options: &str, words: &str) -> Command {
         // A JVM that is killed would leave its performance data in /tmp.
-        let start = format!("java {options} -XX:-UsePerfData -cp");
-        let mut command: Vec<_> = start.split_whitespace().map(OsString::from).collect();
-        command.push(self.directory.join("*").into());
-        command.extend(words.split_whitespace().map(OsString::from));
+        let mut command = Command::new("java");
+        command.args(options.split_whitespace()).arg("-XX:-UsePerfData");
+        command.arg("-cp").arg(self.directory.join("*")).args(words.split_whitespace());
         command
     }
 }

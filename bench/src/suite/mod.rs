@@ -36,6 +36,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{ValueEnum, value_parser};
+use flushline_launcher::cpus;
 use java::Jars;
 use report::{Line, Verdict};
 use rows::Group;
@@ -44,7 +45,7 @@ use trials::{Bench, Terms};
 
 use crate::page::{check_writable, save};
 use crate::process::Scratch;
-use crate::{OwnBroker, Timing, cpus};
+use crate::{OwnBroker, Timing};
 
 const MEASURING_ONLY: [&str; 12] = [
     "only",

@@ -2,8 +2,9 @@
 //! from bytes encoded once. A request is as many pipelined commands as a batch has records.
 
 use std::collections::VecDeque;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{bail, ensure};
@@ -13,7 +14,7 @@ use tokio::net::TcpStream;
 
 use crate::load::payload::Payload;
 use crate::load::{self, Lane, Meter, Share};
-use crate::process::{Process, Scratch};
+use crate::process::{Process, Readiness, Scratch};
 use crate::{Measurement, Plan, Target, Timing, Workload};
 
 /// Redis keeps its streams in memory as well.
@@ -107,8 +108,8 @@ async fn serve(
     cpus: Range<usize>,
 ) -> anyhow::Result<Process> {
     let mut server =
-        crate::on_cpus(cpus, || Process::spawn(program, arguments.split(' '), scratch))??;
-    server.ready(|_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await?;
+        Process::spawn_on(cpus, Command::new(program).args(arguments.split(' ')), scratch)?;
+    server.ready(Readiness::Listening((Ipv4Addr::LOCALHOST, port).into())).await?;
     Ok(server)
 }
 

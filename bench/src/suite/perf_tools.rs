@@ -35,11 +35,11 @@ pub(super) async fn run(
     let values: Vec<_> = (0..256).map(|_| payload.next_value().to_vec()).collect();
     std::fs::write(scratch.path().join(PAYLOAD_FILE), values.join(&b'\n'))?;
     let tool = async |class: &str, options: &str| {
-        let command = jars.tool(&format!(
+        let mut command = jars.tool(&format!(
             "org.apache.kafka.tools.{class} --bootstrap-server {address} --topic {topic} \
              --num-records {records} {options}"
         ));
-        let running = Process::spawn(&command[0], &command[1..], scratch)?.finish();
+        let running = Process::spawn(&mut command, scratch)?.finish();
         tokio::time::timeout(TIME_MAX, running).await.with_context(|| format!("{class} hangs"))?
     };
     subject.settle().await?;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use aligned_vec::{AVec, ConstAlign};
 use anyhow::Context;
+use flushline_launcher::cpus::with_affinity;
 use rustix::fs::{Mode, OFlags};
 
 use super::figures::{Figures, Quantity};
@@ -42,7 +43,7 @@ pub(super) async fn run(
     let wanted = Arc::downgrade(&is_wanted);
     let probing = tokio::task::spawn_blocking(move || {
         let is_wanted = || wanted.strong_count() > 0;
-        crate::on_cpus(cpus, || write(&file.into(), request_bytes, period, timing, is_wanted))
+        with_affinity(cpus, || write(&file.into(), request_bytes, period, timing, is_wanted))
     });
     let latency = probing.await???;
     Ok(Figures::from([

@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use flushline_launcher::cpus::with_affinity;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -64,7 +65,7 @@ pub(super) async fn round_trip(duration: Duration) -> anyhow::Result<Figures> {
 fn spawn_on_brokers_cpu<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<io::Result<T>> {
-    spawn_blocking(|| crate::on_cpus(0..1, work))
+    spawn_blocking(|| with_affinity(0..1, work))
 }
 
 fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
