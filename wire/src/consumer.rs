@@ -1,6 +1,6 @@
-//! What consumers tell each other through their group: subscriptions and assignments.
+//! Kafka's consumer protocol: the subscriptions and assignments inside JoinGroup and SyncGroup.
 //!
-//! Every version of either starts with the same fields, and only those are read.
+//! Every version of each message starts with the same fields, and only those are read.
 
 use bytes::Buf;
 

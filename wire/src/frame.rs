@@ -1,4 +1,4 @@
-//! Frames: each message travels behind its length. A length is judged before memory is taken.
+//! Frames: each message follows its 4-byte length, which is checked before any allocation.
 
 use std::io::{self, IoSlice};
 

@@ -1,7 +1,7 @@
 //! The private API in which nodes call each other. It is never advertised.
 //!
-//! It only carries bytes, whose meaning is the server's business. Being a Kafka API, it gets a
-//! listener's encryption, authentication and frame limits like any other.
+//! It carries opaque bytes, which the server interprets. It is framed as a Kafka API, so a
+//! listener's encryption, authentication and frame limits apply to it.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
@@ -19,7 +19,7 @@ pub const VERSION: i16 = 0;
 
 const LENGTH_LEN: usize = size_of::<i32>();
 
-/// A frame's first bytes, up to this many, name its service.
+/// A request's `service` field lies within this many bytes of the start of its frame.
 pub const SERVICE_WITHIN_BYTES: usize = 32;
 
 /// The service that a request names, from the start of its frame.
@@ -31,7 +31,7 @@ pub fn service_of(start: &[u8]) -> Option<i8> {
 /// A call on another node. Decoding shares the frame's memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerRequest {
-    /// Which part of that node handles it.
+    /// The part of the called node that handles the request.
     pub service: i8,
     pub head: Bytes,
     pub records: Vec<Bytes>,
@@ -141,7 +141,10 @@ fn size(head: &Bytes, records: &[Bytes]) -> usize {
 fn put(out: &mut impl BufMut, head: &Bytes, records: &[Bytes]) -> Result<(), WireError> {
     put_field(out, head)?;
     out.put_slice(&frame::prefix(records.len())?);
-    records.iter().try_for_each(|records| put_field(out, records))
+    for field in records {
+        put_field(out, field)?;
+    }
+    Ok(())
 }
 
 fn put_field(out: &mut impl BufMut, field: &[u8]) -> Result<(), WireError> {

@@ -5,7 +5,7 @@ use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 
 pub use crate::layout::requests::decode_any;
-use crate::layout::{self, Walk};
+use crate::layout::{BoundsCheck, Layout};
 use crate::{Checked, WireError, frame};
 
 /// The most array elements and tagged fields in one request. Each takes a byte or more on the wire
@@ -36,20 +36,27 @@ pub fn peek(mut frame: &[u8]) -> Result<Preamble, WireError> {
 /// Bytes after the request are ignored, as Kafka ignores them: librdkafka sends some.
 ///
 /// # Errors
-/// The frame is not a well-formed `R` of a known version, or passes [`ELEMENTS_MAX`].
+/// The frame is not a well-formed `R` of a known version, or exceeds [`ELEMENTS_MAX`].
 pub fn decode<R: Request + Checked>(mut frame: Bytes) -> Result<(RequestHeader, R), WireError> {
-    let Preamble { api_key, version, .. } = peek(&frame)?;
-    if api_key != R::KEY {
+    let api = Api::of::<R>(peek(&frame)?.version);
+    let header = check_and_take_header(&mut frame, api, R::LAYOUT)?;
+    Ok((header, R::decode(&mut frame, api.version).map_err(WireError::decode)?))
+}
+
+/// The part of [`decode`] that is compiled once for all kinds of request.
+fn check_and_take_header(
+    frame: &mut Bytes,
+    api: Api,
+    layout: Layout,
+) -> Result<RequestHeader, WireError> {
+    let api_key = peek(frame)?.api_key;
+    if api_key != api.key {
         return Err(WireError::UnsupportedApi(api_key));
     }
-    let mut walk =
-        Walk::new::<R>(&frame, version, layout::is_flexible::<R>(version), ELEMENTS_MAX)?;
-    walk.request_header()?;
-    walk.body()?;
-
-    let header = RequestHeader::decode(&mut frame, R::header_version(version));
-    let header = header.map_err(WireError::decode)?;
-    Ok((header, R::decode(&mut frame, version).map_err(WireError::decode)?))
+    let mut check = BoundsCheck::new(layout, frame, api.version, api.is_flexible(), ELEMENTS_MAX)?;
+    check.request_header()?;
+    check.body()?;
+    RequestHeader::decode(frame, api.header_version).map_err(WireError::decode)
 }
 
 /// Encodes a whole frame, with its length.
@@ -62,7 +69,7 @@ pub fn encode<R: Request>(
     request: &R,
 ) -> Result<Bytes, WireError> {
     let body = encode_body(version, request)?;
-    let mut frame = encode_head::<R>(correlation_id, version, body.len())?;
+    let mut frame = Api::of::<R>(version).encode_head(correlation_id, body.len())?;
     frame.unsplit(body);
     Ok(frame.freeze())
 }
@@ -78,20 +85,35 @@ pub fn encode_body<R: Request>(version: i16, request: &R) -> Result<BytesMut, Wi
     Ok(body)
 }
 
-/// The length and header that go before a body of `body_len` bytes.
-pub fn encode_head<R: Request>(
-    correlation_id: i32,
-    version: i16,
-    body_len: usize,
-) -> Result<BytesMut, WireError> {
-    let header = RequestHeader::default()
-        .with_request_api_key(R::KEY)
-        .with_request_api_version(version)
-        .with_correlation_id(correlation_id)
-        .with_client_id(Some(StrBytes::from_static_str("flushline")));
-    let header_len = header.compute_size(R::header_version(version)).map_err(WireError::encode)?;
-    let mut head = BytesMut::with_capacity(frame::PREFIX_LEN + header_len);
-    head.extend_from_slice(&frame::prefix(header_len + body_len)?);
-    header.encode(&mut head, R::header_version(version)).map_err(WireError::encode)?;
-    Ok(head)
+/// One version of one API: all that a request's header needs to know of the request's type.
+#[derive(Clone, Copy)]
+pub struct Api {
+    key: i16,
+    pub version: i16,
+    header_version: i16,
+}
+
+impl Api {
+    pub fn of<R: Request>(version: i16) -> Self {
+        Self { key: R::KEY, version, header_version: R::header_version(version) }
+    }
+
+    /// Whether the request and its response have compact lengths and tagged fields (KIP-482).
+    pub(crate) fn is_flexible(self) -> bool {
+        self.header_version >= 2
+    }
+
+    /// The length and header that go before a body of `body_len` bytes.
+    pub fn encode_head(self, correlation_id: i32, body_len: usize) -> Result<BytesMut, WireError> {
+        let header = RequestHeader::default()
+            .with_request_api_key(self.key)
+            .with_request_api_version(self.version)
+            .with_correlation_id(correlation_id)
+            .with_client_id(Some(StrBytes::from_static_str("flushline")));
+        let header_len = header.compute_size(self.header_version).map_err(WireError::encode)?;
+        let mut head = BytesMut::with_capacity(frame::PREFIX_LEN + header_len);
+        head.extend_from_slice(&frame::prefix(header_len + body_len)?);
+        header.encode(&mut head, self.header_version).map_err(WireError::encode)?;
+        Ok(head)
+    }
 }

@@ -4,7 +4,8 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use crate::layout::{self, Walk};
+use crate::layout::{self, BoundsCheck, Layout};
+use crate::request::Api;
 use crate::{Checked, WireError, frame};
 
 /// The most array elements and tagged fields in one response: metadata for 500,000 partitions.
@@ -21,16 +22,25 @@ pub fn encode<R: Encodable + HeaderVersion>(
     version: i16,
     response: &R,
 ) -> Result<Bytes, WireError> {
+    let body_len = response.compute_size(version).map_err(WireError::encode)?;
+    let mut frame = start_frame(correlation_id, R::header_version(version), body_len)?;
+    response.encode(&mut frame, version).map_err(WireError::encode)?;
+    Ok(frame.freeze())
+}
+
+/// A frame's length and header, with capacity for a body of `body_len` bytes.
+fn start_frame(
+    correlation_id: i32,
+    header_version: i16,
+    body_len: usize,
+) -> Result<BytesMut, WireError> {
     let header = ResponseHeader::default().with_correlation_id(correlation_id);
-    let header_version = R::header_version(version);
-    let len = header.compute_size(header_version).map_err(WireError::encode)?
-        + response.compute_size(version).map_err(WireError::encode)?;
+    let len = header.compute_size(header_version).map_err(WireError::encode)? + body_len;
     let prefix = frame::prefix(len)?;
     let mut frame = BytesMut::with_capacity(prefix.len() + len);
     frame.put_slice(&prefix);
     header.encode(&mut frame, header_version).map_err(WireError::encode)?;
-    response.encode(&mut frame, version).map_err(WireError::encode)?;
-    Ok(frame.freeze())
+    Ok(frame)
 }
 
 /// Encodes the same frame as [`encode`], in chunks that share the memory of large records.
@@ -53,13 +63,14 @@ pub fn encode_chunks(
         return Ok(vec![skeleton]);
     }
     let skeleton = skeleton.slice(frame::PREFIX_LEN..);
-    let flexible = layout::is_flexible::<FetchRequest>(version);
-    let mut walk = Walk::new::<FetchResponse>(&skeleton, version, flexible, usize::MAX)?;
-    walk.response_header(flexible)?;
+    let flexible = Api::of::<FetchRequest>(version).is_flexible();
+    let mut check =
+        BoundsCheck::new(FetchResponse::LAYOUT, &skeleton, version, flexible, usize::MAX)?;
+    check.response_header(flexible)?;
 
     let mut chunks = vec![Bytes::new()];
     let mut sent = 0;
-    for (field, records) in walk.bytes_fields()?.into_iter().zip(held_back) {
+    for (field, records) in check.bytes_fields()?.into_iter().zip(held_back) {
         let Some(records) = records else { continue };
         let length = bytes_length(records.len(), flexible)?;
         chunks.extend([skeleton.slice(sent..field.start), length, records]);
@@ -88,14 +99,22 @@ pub fn decode<R: Request<Response: Checked>>(
     mut frame: Bytes,
     version: i16,
 ) -> Result<(ResponseHeader, R::Response), WireError> {
-    let header_version = R::Response::header_version(version);
-    let flexible = layout::is_flexible::<R>(version);
-    let mut walk = Walk::new::<R::Response>(&frame, version, flexible, ELEMENTS_MAX)?;
-    walk.response_header(header_version >= 1)?;
-    walk.body()?;
-
-    let header = ResponseHeader::decode(&mut frame, header_version).map_err(WireError::decode)?;
+    let (api, header_version) = (Api::of::<R>(version), R::Response::header_version(version));
+    let header = check_and_take_header(&mut frame, api, header_version, R::Response::LAYOUT)?;
     Ok((header, R::Response::decode(&mut frame, version).map_err(WireError::decode)?))
+}
+
+/// The part of [`decode`] that is compiled once for all kinds of response.
+fn check_and_take_header(
+    frame: &mut Bytes,
+    api: Api,
+    header_version: i16,
+    layout: Layout,
+) -> Result<ResponseHeader, WireError> {
+    let mut check = BoundsCheck::new(layout, frame, api.version, api.is_flexible(), ELEMENTS_MAX)?;
+    check.response_header(header_version >= 1)?;
+    check.body()?;
+    ResponseHeader::decode(frame, header_version).map_err(WireError::decode)
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
-//! Where each message keeps its counts and lengths, and the walk that checks them.
+//! Where each message keeps its counts and lengths, and the bounds check that reads them.
 //!
-//! A layout must step through a frame exactly as `kafka-protocol` does: the tests hold every
-//! version of each against the real decoder.
+//! A layout must step through a frame exactly as `kafka-protocol` does: the tests compare every
+//! version of each layout with the real decoder.
 
+mod bounds;
 pub(crate) mod requests;
 mod responses;
 #[cfg(test)]
 mod tests;
-mod walk;
 
-use kafka_protocol::protocol::{Message, Request};
-pub(crate) use walk::Walk;
+pub(crate) use bounds::BoundsCheck;
+use kafka_protocol::protocol::{Message, VersionRange};
 
 /// Every message that may have a layout: Kafka's, and our own.
 mod messages {
@@ -25,10 +25,11 @@ pub trait Checked: Message {
     const LAYOUT: Layout;
 }
 
-/// A message's name and fields.
+/// A message's name, versions and fields.
 #[doc(hidden)]
 pub struct Layout {
     pub message: &'static str,
+    pub versions: VersionRange,
     fields: &'static [Field],
 }
 
@@ -36,8 +37,8 @@ struct Field {
     name: &'static str,
     kind: Kind,
     is_in: fn(version: i16) -> bool,
-    /// Set for a tagged field that the decoder knows. It reads those in place, whatever size they
-    /// claim, so the walk has to follow it inside.
+    /// Set for a tagged field that the decoder knows. The decoder reads such a field in place,
+    /// whatever size it claims, so the check has to look inside it too.
     tag: Option<u32>,
 }
 
@@ -47,11 +48,6 @@ enum Kind {
     Bytes,
     Array(&'static Kind),
     Struct(&'static [Field]),
-}
-
-/// Whether this version of `R`, and of its response, has compact lengths and tagged fields.
-pub(crate) fn is_flexible<R: Request>(version: i16) -> bool {
-    R::header_version(version) >= 2
 }
 
 pub(crate) fn put_varint(out: &mut Vec<u8>, mut number: usize) {
@@ -94,7 +90,11 @@ macro_rules! fields {
 macro_rules! layout {
     ($message:ty, $name:expr, $fields:tt) => {
         impl Checked for $message {
-            const LAYOUT: Layout = Layout { message: $name, fields: fields!($fields) };
+            const LAYOUT: Layout = Layout {
+                message: $name,
+                versions: <$message as kafka_protocol::protocol::Message>::VERSIONS,
+                fields: fields!($fields),
+            };
         }
     };
 }

@@ -14,6 +14,8 @@ macro_rules! requests {
         ///
         /// # Errors
         /// Those of [`decode`](request::decode).
+        // Inline, so that only the fuzz target compiles this second copy of every decoder.
+        #[inline]
         pub fn decode_any(frame: Bytes) -> Result<(), WireError> {
             match request::peek(&frame)?.api_key {
                 $(messages::$request::KEY => request::decode::<messages::$request>(frame).map(drop),)*

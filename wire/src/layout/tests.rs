@@ -1,4 +1,4 @@
-//! Holds each layout against the real decoder. A frame that the check wrongly passes aborts the
+//! Compares each layout with the real decoder. A frame that the check wrongly passes aborts the
 //! test run; the last line printed then names its message, version and seed.
 
 use bytes::{BufMut, Bytes};
@@ -96,7 +96,7 @@ fn try_message<R: Request, M: Checked + Decodable>(
     for version in M::VERSIONS.min..=M::VERSIONS.max {
         for seed in 0..SEEDS {
             println!("{} v{version} seed {seed}", M::LAYOUT.message);
-            let flexible = is_flexible::<R>(version);
+            let flexible = request::Api::of::<R>(version).is_flexible();
             let mut generator = Generator { rng: SmallRng::seed_from_u64(seed), version, flexible };
             let mut body = Vec::new();
             generator.structure(M::LAYOUT.fields, &mut body);
@@ -117,7 +117,7 @@ fn try_message<R: Request, M: Checked + Decodable>(
 
 pub(super) fn try_request<R: Request + Checked>() {
     try_message::<R, R>(
-        |version| request::encode_head::<R>(1, version, 0).unwrap()[4..].to_vec(),
+        |version| request::Api::of::<R>(version).encode_head(1, 0).unwrap()[4..].to_vec(),
         |frame, _| request::decode_any(frame),
     );
 }

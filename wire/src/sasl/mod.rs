@@ -8,7 +8,7 @@ use std::str::FromStr;
 use regex_lite::Regex;
 use scram::Hash;
 
-/// A way to prove a password.
+/// A SASL mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mechanism {
     Plain,
@@ -37,7 +37,7 @@ impl FromStr for Mechanism {
     }
 }
 
-/// A user's name and password. It prints without the password.
+/// A user's name and password. `Debug` hides the password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Account {
     pub user: String,

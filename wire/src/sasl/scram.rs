@@ -1,4 +1,4 @@
-//! Both sides of SCRAM (RFC 5802), without channel binding. As in Kafka, names and passwords are
+//! Both sides of SCRAM (RFC 5802, KIP-84), without channel binding. As in Kafka, names and passwords are
 //! taken as their UTF-8 bytes, with no normalisation.
 
 use std::fmt;
@@ -37,7 +37,7 @@ impl Hash {
         self.algorithm().digest_algorithm().output_len()
     }
 
-    /// The slow step: it takes milliseconds.
+    /// PBKDF2, which takes milliseconds.
     pub fn salt_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
         let algorithm = match self {
             Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
@@ -65,7 +65,7 @@ impl Hash {
     }
 }
 
-/// What a server keeps of a password. It cannot be used to log in, and prints as nothing.
+/// What a server keeps of a password. It cannot be used to log in, and `Debug` hides it.
 #[derive(Clone, PartialEq, Eq, std::hash::Hash, serde::Serialize, serde::Deserialize)]
 pub struct Credential {
     pub iterations: u32,
@@ -87,7 +87,7 @@ impl Credential {
         Self { iterations, salt, stored_key, server_key: hash.sign(salted, b"Server Key") }
     }
 
-    /// Whether it was made from this salted password. It compares in constant time.
+    /// Whether the credential was made from this salted password. Compares in constant time.
     pub fn admits(&self, hash: Hash, salted: &[u8]) -> bool {
         hash.digest(&hash.sign(salted, b"Client Key")).ct_eq(&self.stored_key).into()
     }
@@ -115,11 +115,11 @@ impl Client {
         format!("n,,{}", self.first)
     }
 
-    /// The last message, and what a server that knows the password answers to it.
+    /// The client-final message, and the server-final message that must come in reply.
     /// `salt_password` is given the salt and the iterations.
     ///
     /// # Errors
-    /// The challenge is malformed, or asks for a weak or an endless hash.
+    /// The challenge is malformed, or its iteration count is outside [`ITERATIONS`].
     pub fn prove(
         self,
         challenge: &[u8],
@@ -185,7 +185,7 @@ impl Server {
     /// The answer to the client's last message, which proves that the server knows the password.
     ///
     /// # Errors
-    /// The client does not know it.
+    /// The client does not know the password.
     pub fn verify(&self, hash: Hash, keys: &Credential, last: &[u8]) -> Result<String, Failed> {
         let (last, proof) = text(last)?.rsplit_once(",p=").ok_or(Failed)?;
         let transcript = [&self.transcript, last].concat().into_bytes();
@@ -193,9 +193,10 @@ impl Server {
         let is_proved: bool = hash.digest(&client_key).ct_eq(&keys.stored_key).into();
         // Before 2.6.1, librdkafka puts its own nonce in front a second time.
         let is_fresh = field(last, "r=")?.ends_with(&self.nonce);
-        match is_proved && is_fresh && decode(field(last, "c=")?)? == self.header.as_bytes() {
-            true => Ok(format!("v={}", BASE64.encode(hash.sign(&keys.server_key, &transcript)))),
-            false => Err(Failed),
+        if is_proved && is_fresh && decode(field(last, "c=")?)? == self.header.as_bytes() {
+            Ok(format!("v={}", BASE64.encode(hash.sign(&keys.server_key, &transcript))))
+        } else {
+            Err(Failed)
         }
     }
 }

@@ -24,12 +24,14 @@ const FILE_BYTES_MAX: u64 = 16 << 20;
 /// The ciphers, with AES-128 first: it is the fastest of them.
 #[expect(
     deprecated,
-    reason = "ring has no post-quantum key exchange; its rival needs minutes to build"
+    reason = "ring has no post-quantum key exchange; aws-lc needs minutes to build"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
     let mut provider = ring::default_provider();
     let fastest = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;
-    provider.cipher_suites.sort_by_key(|suite| suite.suite() != fastest);
+    if let Some(index) = provider.cipher_suites.iter().position(|suite| suite.suite() == fastest) {
+        provider.cipher_suites[..=index].rotate_right(1);
+    }
     Arc::new(provider)
 }
 
@@ -41,7 +43,7 @@ pub fn read_store(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
     read.map_err(|error| format!("cannot read it: {error}"))?;
-    // Each result gets a name of its own, and only its owner may read it.
+    // The suggested commands write new files, which only their owner may read.
     let file = |suffix| format!("'{}{suffix}'", path.display().to_string().replace('\'', r"'\''"));
     let (store, p12, pem) = (file(""), file(".p12"), file(".plain.pem"));
     let to_pem = |from: &str| format!("openssl pkcs12 -legacy -nodes -in {from} -out {pem}");
@@ -67,7 +69,7 @@ pub fn read_store(path: &Path) -> Result<Vec<u8>, String> {
 /// The private key in `pem`, with its certificate chain.
 ///
 /// # Errors
-/// One of them is missing, or they do not belong together.
+/// The key or the certificate is missing, or they do not match.
 pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
     let key = PrivateKeyDer::from_pem_slice(pem);
     let key = key.or(Err("it holds no private key; put the key and its certificate in it"))?;
@@ -78,12 +80,12 @@ pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
     ))?;
     let pair = CertifiedKey::new(chain, key);
     // rustls cannot read a certificate of version 1.
-    let verdict = match trust::key_of_version_1(&pair.cert[0]).and_then(|it| it.to_der().ok()) {
+    let outcome = match trust::key_of_version_1(&pair.cert[0]).and_then(|it| it.to_der().ok()) {
         Some(certified) if pair.key.public_key().is_some_and(|it| *it == *certified) => Ok(()),
         Some(_) => Err(InconsistentKeys::KeyMismatch.into()),
         None => pair.keys_match(),
     };
-    verdict.map_err(|error| match error {
+    outcome.map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => {
             "its key and first certificate are no pair; put the key's own certificate first".into()
         }
@@ -95,20 +97,20 @@ pub fn identity(pem: &[u8]) -> Result<Arc<SingleCertAndKey>, String> {
 /// The authorities in `pem`, or without it those that the system trusts.
 ///
 /// # Errors
-/// There is none.
+/// No certificate can be read.
 pub fn authorities(pem: Option<&[u8]>) -> Result<Arc<Trust>, String> {
     let system = || Ok(rustls_native_certs::load_native_certs().certs);
     let trust = Trust::new(pem.map_or_else(system, certificates)?);
     Ok(Arc::new(trust.ok_or("no authority is trusted; name a PEM file of certificates")?))
 }
 
-/// For the end that dials. With `checks_name`, a certificate must name the host that was dialled.
+/// A client's configuration. With `checks_name`, a certificate must name the host that was dialled.
 pub fn client_config(
     authorities: Arc<Trust>,
     identity: Option<Arc<SingleCertAndKey>>,
     checks_name: bool,
 ) -> Arc<ClientConfig> {
-    let verifier = Arc::new(trust::Servers { trust: authorities, checks_name });
+    let verifier = Arc::new(trust::ServerVerifier { trust: authorities, checks_name });
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
     let builder = builder.dangerous().with_custom_certificate_verifier(verifier);

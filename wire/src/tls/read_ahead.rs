@@ -1,3 +1,5 @@
+//! A read buffer under TLS.
+//!
 //! rustls reads 4 KiB at a time, which in bulk costs more in system calls than the cipher does.
 
 use std::io::{self, IoSlice};
@@ -25,7 +27,7 @@ impl ReadAhead {
         Self { socket, buffer: Vec::new(), start: 0, is_busy: false }
     }
 
-    /// Has the calling thread's runtime watch the socket from now on.
+    /// Registers the socket with the calling thread's runtime.
     ///
     /// # Errors
     /// The process has no descriptor left.
@@ -46,7 +48,7 @@ impl AsyncRead for ReadAhead {
             *start = 0;
             buffer.clear();
             buffer.reserve_exact(BUFFER_BYTES);
-            // Whatever keeps this from reading shows in the plain read below.
+            // If this read fails, the plain read below reports the error or waits.
             *is_busy = socket.try_read_buf(buffer).is_ok_and(|read| read > 0);
         }
         if *start == buffer.len() {

@@ -2,7 +2,7 @@
 //!
 //! webpki checks every chain of version 3 certificates. Java accepts two more kinds, and so does
 //! this: a certificate that is itself in the store, and one of version 1 that an authority in the
-//! store has signed. As in Java, a stored certificate that is no authority vouches for no other.
+//! store has signed. As in Java, a stored certificate that is no authority cannot sign for another.
 
 use std::sync::Arc;
 
@@ -33,13 +33,13 @@ const CLIENT_AUTH: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.
 pub struct Trust {
     authorities: Arc<RootCertStore>,
     stored: Vec<Certificate>,
-    /// Of all stored certificates. A client chooses its own by them.
+    /// The subjects of all stored certificates, by which a client chooses the certificate to send.
     subjects: Vec<DistinguishedName>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
-    /// Nothing if none of `certificates` can be read.
+    /// `None` if none of `certificates` can be read.
     pub(super) fn new(certificates: Vec<CertificateDer<'static>>) -> Option<Self> {
         let (mut all, mut authorities) = (RootCertStore::empty(), RootCertStore::empty());
         let mut stored = Vec::new();
@@ -60,22 +60,22 @@ impl Trust {
     pub fn client_verifier(self: Arc<Self>, is_required: bool) -> Arc<dyn ClientCertVerifier> {
         let chains =
             WebPkiClientVerifier::builder_with_provider(self.authorities.clone(), provider());
-        Arc::new(Clients { chains: chains.build().ok(), trust: self, is_required })
+        Arc::new(ClientVerifier { chains: chains.build().ok(), trust: self, is_required })
     }
 
-    /// Judges a certificate that webpki has refused with `refusal`.
+    /// Judges a certificate that webpki has rejected with `rejection`.
     fn reconsider(
         &self,
         leaf: &CertificateDer,
         purpose: ObjectIdentifier,
         now: UnixTime,
-        refusal: Error,
+        rejection: Error,
     ) -> Result<TbsCertificate, Error> {
-        let Ok(leaf) = Certificate::from_der(leaf) else { return Err(refusal) };
+        let Ok(leaf) = Certificate::from_der(leaf) else { return Err(rejection) };
         let fields = &leaf.tbs_certificate;
         if !self.stored.contains(&leaf) {
             if !is_version_1(fields) {
-                return Err(refusal);
+                return Err(rejection);
             }
             if !self.stored.iter().any(|it| self.has_signed(&it.tbs_certificate, &leaf)) {
                 return Err(Error::General(
@@ -154,7 +154,7 @@ fn is_version_1(fields: &TbsCertificate) -> bool {
     fields.version == Version::V1 && fields.extensions.is_none()
 }
 
-/// Version 1 has no field that says so; there, a certificate that signs itself is an authority.
+/// Version 1 has no basic constraints, so there a self-signed certificate counts as an authority.
 fn is_authority(fields: &TbsCertificate) -> bool {
     match fields.get::<BasicConstraints>() {
         Ok(Some((_, constraints))) => constraints.ca,
@@ -201,14 +201,14 @@ fn verify_common_name(fields: &TbsCertificate, host: &ServerName) -> Result<(), 
     }
 }
 
-/// For the end that dials.
+/// A client's check of a server's certificate.
 #[derive(Debug)]
-pub(super) struct Servers {
+pub(super) struct ServerVerifier {
     pub(super) trust: Arc<Trust>,
     pub(super) checks_name: bool,
 }
 
-impl ServerCertVerifier for Servers {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -218,11 +218,11 @@ impl ServerCertVerifier for Servers {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Trust { authorities, algorithms, .. } = &*self.trust;
-        let verdict = ParsedCertificate::try_from(leaf).and_then(|it| {
+        let outcome = ParsedCertificate::try_from(leaf).and_then(|it| {
             verify_server_cert_signed_by_trust_anchor(&it, authorities, chain, now, algorithms.all)
         });
-        let reconsider = |refusal| self.trust.reconsider(leaf, SERVER_AUTH, now, refusal);
-        let reconsidered = verdict.err().map(reconsider).transpose()?;
+        let reconsider = |rejection| self.trust.reconsider(leaf, SERVER_AUTH, now, rejection);
+        let reconsidered = outcome.err().map(reconsider).transpose()?;
         if self.checks_name {
             match reconsidered.filter(|it| matches!(it.get::<SubjectAltName>(), Ok(None))) {
                 Some(fields) => verify_common_name(&fields, host)?,
@@ -255,15 +255,16 @@ impl ServerCertVerifier for Servers {
     }
 }
 
+/// A listener's check of a client's certificate.
 #[derive(Debug)]
-struct Clients {
+struct ClientVerifier {
     trust: Arc<Trust>,
-    /// Missing if the store holds no authority.
+    /// `None` if the store holds no authority.
     chains: Option<Arc<dyn ClientCertVerifier>>,
     is_required: bool,
 }
 
-impl ClientCertVerifier for Clients {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.is_required
     }
@@ -278,12 +279,12 @@ impl ClientCertVerifier for Clients {
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let verdict = match &self.chains {
+        let outcome = match &self.chains {
             Some(chains) => chains.verify_client_cert(leaf, chain, now),
             None => Err(CertificateError::UnknownIssuer.into()),
         };
-        if let Err(refusal) = verdict {
-            self.trust.reconsider(leaf, CLIENT_AUTH, now, refusal)?;
+        if let Err(rejection) = outcome {
+            self.trust.reconsider(leaf, CLIENT_AUTH, now, rejection)?;
         }
         Ok(ClientCertVerified::assertion())
     }

@@ -1,12 +1,12 @@
-//! Steps through a frame by its layout. A walk that succeeds has seen every element that the frame
-//! announces, and takes time in proportion to those and no memory.
+//! The bounds check: steps through a frame by its layout. If it succeeds, every element that the
+//! frame announces is there. It takes time in proportion to the elements, and allocates nothing.
 
 use std::ops::Range;
 
-use super::{Checked, Field, Kind, Layout};
+use super::{Field, Kind, Layout};
 use crate::WireError;
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct BoundsCheck<'a> {
     layout: Layout,
     version: i16,
     flexible: bool,
@@ -19,18 +19,19 @@ pub(crate) struct Walk<'a> {
     bytes_fields: Option<Vec<Range<usize>>>,
 }
 
-impl<'a> Walk<'a> {
-    pub(crate) fn new<M: Checked>(
+impl<'a> BoundsCheck<'a> {
+    pub(crate) fn new(
+        layout: Layout,
         frame: &'a [u8],
         version: i16,
         flexible: bool,
         elements_max: usize,
     ) -> Result<Self, WireError> {
-        if !(M::VERSIONS.min..=M::VERSIONS.max).contains(&version) {
-            return Err(WireError::UnsupportedVersion { message: M::LAYOUT.message, version });
+        if !(layout.versions.min..=layout.versions.max).contains(&version) {
+            return Err(WireError::UnsupportedVersion { message: layout.message, version });
         }
         Ok(Self {
-            layout: M::LAYOUT,
+            layout,
             version,
             flexible,
             frame_len: frame.len(),
@@ -43,27 +44,27 @@ impl<'a> Walk<'a> {
     }
 
     pub(crate) fn request_header(&mut self) -> Result<(), WireError> {
-        self.run(|walk| {
-            walk.skip(8)?;
+        self.run(|check| {
+            check.skip(8)?;
             // The client id keeps its old encoding in flexible versions.
-            let client_id_len = i16::from_be_bytes(walk.take()?);
-            walk.skip(null_as_empty(client_id_len.into())?)?;
-            walk.structure(&[])
+            let client_id_len = i16::from_be_bytes(check.take()?);
+            check.skip(null_as_empty(client_id_len.into())?)?;
+            check.structure(&[])
         })
     }
 
     pub(crate) fn response_header(&mut self, has_tags: bool) -> Result<(), WireError> {
-        self.run(|walk| {
-            walk.skip(4)?;
-            if has_tags { walk.tagged_fields(&[]) } else { Some(()) }
+        self.run(|check| {
+            check.skip(4)?;
+            if has_tags { check.tagged_fields(&[]) } else { Some(()) }
         })
     }
 
     pub(crate) fn body(&mut self) -> Result<(), WireError> {
-        self.run(|walk| walk.structure(walk.layout.fields))
+        self.run(|check| check.structure(check.layout.fields))
     }
 
-    /// Walks the body, and tells where each field of bytes lies in the frame, with its length.
+    /// Checks the body, and returns the range of each `bytes` field in the frame, its length included.
     pub(crate) fn bytes_fields(mut self) -> Result<Vec<Range<usize>>, WireError> {
         self.bytes_fields = Some(Vec::new());
         self.body()?;
@@ -94,7 +95,7 @@ impl<'a> Walk<'a> {
     fn tagged_fields(&mut self, fields: &[Field]) -> Option<()> {
         self.field = "tagged fields";
         let count = self.varint()? as usize;
-        self.admit(count)?;
+        self.count_elements(count)?;
         for _ in 0..count {
             let (tag, size) = (self.varint()?, self.varint()? as usize);
             let left_after = self.rest.len().checked_sub(size)?;
@@ -128,15 +129,18 @@ impl<'a> Walk<'a> {
             }
             Kind::Array(element) => {
                 let count = self.length(i32::from_be_bytes)?;
-                self.admit(count)?;
-                (0..count).try_for_each(|_| self.value(element))
+                self.count_elements(count)?;
+                for _ in 0..count {
+                    self.value(element)?;
+                }
+                Some(())
             }
             Kind::Struct(fields) => self.structure(fields),
         }
     }
 
     /// Counts `count` more elements, each of which needs at least a byte.
-    fn admit(&mut self, count: usize) -> Option<()> {
+    fn count_elements(&mut self, count: usize) -> Option<()> {
         if count > self.rest.len() {
             return None;
         }
