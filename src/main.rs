@@ -1,6 +1,6 @@
 //! The `flushline` command: parses its arguments and hands them to the part that does the work.
 
-mod client;
+mod commands;
 mod local;
 mod offline;
 mod serve;
@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-/// It keeps freed buffers for reuse and puts them in huge pages. O_DIRECT from such pages takes far
-/// fewer segments for each request, and no page faults.
+/// mimalloc keeps freed buffers for reuse and puts them in huge pages. An O_DIRECT write from such
+/// pages needs far fewer scatter-gather segments, and takes no page faults.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -23,7 +23,7 @@ enum Command {
     #[command(flatten)]
     Serve(serve::Command),
     #[command(flatten)]
-    Client(client::Command),
+    Client(commands::Command),
     #[command(flatten)]
     Offline(offline::Command),
     /// Print a script that makes a shell complete these commands and their options
@@ -31,8 +31,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // Memory that has gone back to the kernel must be cleared before its next use. Where a
-    // hypervisor has taken it meanwhile, that stalls a core for tens of milliseconds.
+    // Never return memory to the kernel. It would be cleared before its next use, and if a
+    // hypervisor has reclaimed it meanwhile, that stalls a core for tens of milliseconds.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
     let outcome = match Command::try_parse() {
         Ok(Command::Serve(command)) => command.run(),

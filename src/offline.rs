@@ -52,7 +52,7 @@ impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         let (Self::Inspect { dir, .. } | Self::Verify { dir } | Self::Repair { dir, .. }) = &self;
         let directory = DataDir::lock_existing(dir)?;
-        // These tools wait for the disk, whichever way they reach it, and this way works anywhere.
+        // These tools are bound by the disk on either backend, and threads work on any kernel.
         RealDisk::run(Backend::Threads, &directory, async |disk| {
             let offline = match Offline::open(disk.clone(), disk, rand::random()).await {
                 Err(OpenError::Damaged(damage)) => anyhow::bail!("{damage}; {}", last_resort(None)),
@@ -62,7 +62,7 @@ impl Command {
                 Err(ToolError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {
                     Ok(ExitCode::FAILURE)
                 }
-                sound => Ok(if sound? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+                is_sound => Ok(if is_sound? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
             }
         })?
     }
@@ -94,20 +94,20 @@ impl Command {
             Self::Repair { apply, .. } => {
                 let findings = offline.repair(*apply, &mut out).await?;
                 advise(offline, findings, &mut out).await?;
-                let (damaged, hopeless) = (findings.damaged(), findings.beyond_repair());
+                let (damaged, unrepairable) = (findings.damaged(), findings.beyond_repair());
                 match (damaged, apply) {
                     (0, _) => writeln!(out, "nothing to repair")?,
                     (_, true) => writeln!(
                         out,
                         "repaired {} of {damaged} damaged places",
-                        damaged - hopeless
+                        damaged - unrepairable
                     )?,
                     (_, false) => writeln!(
                         out,
                         "nothing was changed; to accept this, run it again with --apply"
                     )?,
                 }
-                Ok(damaged == 0 || (*apply && hopeless == 0))
+                Ok(damaged == 0 || (*apply && unrepairable == 0))
             }
         }
     }

@@ -17,7 +17,7 @@ pub(crate) enum Command {
     /// have Kafka's names and come from FILE, then KAFKA_* variables, then --override; later wins.
     Serve {
         #[command(flatten)]
-        given: Given,
+        args: SettingsArgs,
         /// Only check the settings
         #[arg(long)]
         check: bool,
@@ -26,11 +26,11 @@ pub(crate) enum Command {
     ///
     /// Give it the broker's settings, and run it as the broker's user. It changes nothing, and exits
     /// with 1 if a broker would not start or could lose records.
-    Doctor(Given),
+    Doctor(SettingsArgs),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Given {
+pub(crate) struct SettingsArgs {
     /// A server.properties file
     file: Option<PathBuf>,
     /// Set one setting, such as log.dirs=/var/lib/flushline
@@ -46,22 +46,22 @@ impl Command {
             .with_target(false)
             .log_internal_errors(false)
             .finish()
-            // Libraries report each retry and each vote. What matters of that, the broker says.
+            // Only Flushline's own messages: libraries would log every retry and every vote.
             .with(Targets::new().with_target("flushline", Level::INFO))
             .init();
 
         match self {
-            Self::Serve { given, check: false } => {
+            Self::Serve { args, check: false } => {
                 // A broker whose standard output is closed serves all the same.
                 let announce = |started: &_| drop(writeln!(io::stdout(), "{started}"));
-                flushline_server::run(given.settings()?, announce)?;
+                flushline_server::run(args.settings()?, announce)?;
             }
-            Self::Serve { given, check: true } => {
-                flushline_server::check(&given.settings()?)?;
+            Self::Serve { args, check: true } => {
+                flushline_server::check(&args.settings()?)?;
                 writeln!(io::stdout(), "the settings are valid")?;
             }
-            Self::Doctor(given) => {
-                let checkup = Checkup::of(&given.settings()?);
+            Self::Doctor(args) => {
+                let checkup = Checkup::of(&args.settings()?);
                 write!(io::stdout(), "{checkup}")?;
                 if checkup.has_problems() {
                     return Ok(ExitCode::FAILURE);
@@ -72,7 +72,7 @@ impl Command {
     }
 }
 
-impl Given {
+impl SettingsArgs {
     fn settings(&self) -> anyhow::Result<Settings> {
         let mut sources = Sources::default();
         if let Some(file) = &self.file {
@@ -80,9 +80,13 @@ impl Given {
         }
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         sources.environment(std::env::vars_os().map(|(name, value)| (text(name), text(value))));
-        self.overrides.iter().try_for_each(|assignment| sources.assignment(assignment))?;
+        for assignment in &self.overrides {
+            sources.assignment(assignment)?;
+        }
         let settings = Settings::new(&sources, Machine::detect())?;
-        settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in settings.warnings() {
+            tracing::warn!("{warning}");
+        }
         Ok(settings)
     }
 }

@@ -10,9 +10,9 @@ use flushline_launcher::NodeSettings;
 use flushline_wire::tls;
 use futures::future::LocalBoxFuture;
 
-use crate::OwnBroker;
+use crate::BrokerOptions;
 use crate::node::{self, Node, Ports};
-use crate::process::Scratch;
+use crate::process::ScratchDir;
 
 /// The settings that keep a run away from real data, real clients and real clusters.
 const CONFINED: [&str; 8] = [
@@ -63,13 +63,13 @@ impl Broker {
     ///
     /// # Errors
     /// The directory cannot be written, or a node refuses to start.
-    pub async fn start(options: &OwnBroker, count: u16) -> anyhow::Result<Self> {
+    pub async fn start(options: &BrokerOptions, count: u16) -> anyhow::Result<Self> {
         Self::launch(Launch::default(), options, count).await
     }
 
     pub(crate) fn launch<'a>(
         launch: Launch<'a>,
-        options: &'a OwnBroker,
+        options: &'a BrokerOptions,
         count: u16,
     ) -> LocalBoxFuture<'a, anyhow::Result<Self>> {
         Box::pin(async move {
@@ -87,7 +87,7 @@ impl Broker {
             let (ports, voters) = Ports::reserve(count)?;
             let mut nodes = Vec::new();
             for (index, ports) in ports.into_iter().enumerate() {
-                let scratch = Scratch::new(&options.dir)?;
+                let scratch = ScratchDir::new(&options.dir)?;
                 let cpus = options.cpus(index, count);
                 let mut settings = vec![format!("num.cores={}", cpus.len())];
                 settings.extend(options.overrides.clone());
@@ -138,7 +138,7 @@ impl Broker {
             futures::future::try_join_all(self.nodes.iter_mut().map(Node::ready)).await?;
             self.start_time = started.elapsed();
             if self.nodes.len() > 1 {
-                node::meet(&self.nodes, &self.dialer).await?;
+                node::await_discovery(&self.nodes, &self.dialer).await?;
             }
             Ok(())
         })

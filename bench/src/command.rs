@@ -4,14 +4,15 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use clap::builder::ArgPredicate::IsPresent;
 use flushline_client::Dialer;
 use serde::Serialize;
 
 use crate::summary::{MIB, columns, figure};
 use crate::{
-    Acks, Broker, Consumers, Measurement, OwnBroker, Plan, Target, Timing, Workload, http, suite,
+    Acks, Broker, BrokerOptions, Consumers, Measurement, Plan, Target, Timing, Workload, http,
+    suite,
 };
 
 const KAFKA_ONLY: [&str; 8] = [
@@ -59,7 +60,7 @@ pub struct Command {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    broker: OwnBroker,
+    broker: BrokerOptions,
 }
 
 #[derive(clap::Subcommand)]
@@ -101,10 +102,8 @@ impl Command {
             self.http.as_ref().is_none_or(|http| http.is_some() == self.bootstrap_server.is_some()),
             "--http HOST:PORT and --bootstrap-server go together, and name the same broker"
         );
-        let dialer = self.command_config.as_ref().map(|path| {
-            Dialer::from_file(path).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
-        });
-        let dialer = dialer.transpose()?.unwrap_or_default();
+        let dialer = Dialer::from_command_config(self.command_config.as_deref())
+            .map_err(anyhow::Error::msg)?;
         let progress = crate::progress_bar(1 + u64::from(*verify));
         let (broker, address) = match &self.bootstrap_server {
             Some(address) => (None, address.clone()),

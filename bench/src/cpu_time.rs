@@ -8,12 +8,12 @@ use anyhow::Context;
 
 /// The `stat` files of a broker's processes, and of a JVM's compiler threads among them.
 #[derive(Default)]
-pub(crate) struct Watched {
+pub(crate) struct WatchedProcesses {
     processes: Vec<PathBuf>,
     compilers: Vec<PathBuf>,
 }
 
-impl Watched {
+impl WatchedProcesses {
     pub(crate) fn new(ids: impl IntoIterator<Item = u32>) -> anyhow::Result<Self> {
         let mut watched = Self::default();
         for id in ids {
@@ -32,7 +32,7 @@ impl Watched {
 }
 
 /// The counters behind a [`CpuTime`] at one moment, in clock ticks.
-pub(crate) struct Ticks {
+pub(crate) struct CpuTicks {
     taken: Instant,
     broker: u64,
     compilers: u64,
@@ -57,8 +57,8 @@ pub(crate) struct CpuTime {
     pub(crate) steal_share: f64,
 }
 
-impl Ticks {
-    pub(crate) fn take(watched: &Watched) -> anyhow::Result<Self> {
+impl CpuTicks {
+    pub(crate) fn take(watched: &WatchedProcesses) -> anyhow::Result<Self> {
         // The machine's first line has eight states: the fifth is I/O wait, and the last steal.
         let machine = numbers(&fs::read_to_string("/proc/stat")?, 1, 8)?;
         Ok(Self {

@@ -12,7 +12,7 @@ use flushline_client::{Dial, Stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::load::payload::Payload;
-use crate::load::{self, Lane, Meter, Share};
+use crate::load::{self, Counts, Meter, Pipeline};
 use crate::{Measurement, Plan, Target, Workload};
 
 /// A log event, whose message is as long as the record's size needs.
@@ -22,7 +22,7 @@ const EVENT_END: &[u8] = br#""}"#;
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 
-struct Poster<'a> {
+struct HttpPipeline<'a> {
     stream: Box<dyn Stream>,
     /// A whole header line, or nothing.
     authorization: &'a str,
@@ -42,8 +42,8 @@ pub(crate) async fn post(
     plan: Plan<'_>,
 ) -> anyhow::Result<Measurement> {
     let (workload, topic) = (plan.workload, target.topic_name());
-    assert_eq!(workload.in_flight, 1, "a poster holds one request");
-    let (body, mut posters) = (json_lines(workload), Vec::new());
+    assert_eq!(workload.in_flight, 1, "an HTTP connection holds one request");
+    let (body, mut pipelines) = (json_lines(workload), Vec::new());
     let account = target.dialer().login().map(|login| login.account());
     let secret = account.map(|it| STANDARD.encode(format!("{}:{}", it.user, it.password)));
     let authorization =
@@ -52,7 +52,7 @@ pub(crate) async fn post(
         let stream = target.dialer().dial(address).await;
         let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
 
-        posters.push(Poster {
+        pipelines.push(HttpPipeline {
             stream,
             address,
             authorization: &authorization,
@@ -65,7 +65,7 @@ pub(crate) async fn post(
         });
     }
     let meter = Meter::default();
-    let measurement = load::measure(posters, plan, &meter).await?;
+    let measurement = load::measure(pipelines, plan, &meter).await?;
     let (stored, acknowledged) = (target.growth().await?, meter.total().records);
     ensure!(
         stored >= acknowledged,
@@ -87,9 +87,9 @@ fn json_lines(workload: &Workload) -> Bytes {
     lines.join(&b'\n').into()
 }
 
-impl Lane for Poster<'_> {
-    fn share(&self) -> Share {
-        Share { records: self.workload.records_per_batch().into(), batches: 1 }
+impl Pipeline for HttpPipeline<'_> {
+    fn per_request(&self) -> Counts {
+        Counts { records: self.workload.records_per_batch().into(), batches: 1 }
     }
 
     fn send(&mut self) {

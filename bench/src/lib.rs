@@ -2,6 +2,9 @@
 //!
 //! Everything runs on one thread, so that the rest of the machine is the broker's. Whatever is
 //! started or written here is ended and removed when its handle drops, on Ctrl-C too.
+//!
+//! Steps that many callers await return boxed futures, because the body of an `async fn` is compiled
+//! again in each codegen unit that awaits it. The loops that send the load are not boxed.
 
 mod broker;
 mod command;
@@ -20,10 +23,11 @@ mod usage;
 use anyhow::bail;
 pub use broker::Broker;
 pub use command::Command;
+use futures::future::LocalBoxFuture;
 use indicatif::{ProgressBar, ProgressStyle};
 pub use kafka::{Consumers, Loss, Target};
 pub use load::{Ending, Latency, Measurement, Peer, Plan};
-pub use options::{Acks, OwnBroker, Timing, Workload};
+pub use options::{Acks, BrokerOptions, Timing, Workload};
 use tokio::signal::unix::{SignalKind, signal};
 pub use usage::Usage;
 
@@ -34,6 +38,13 @@ pub use usage::Usage;
 pub fn run_until_interrupted<T>(
     work: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
+    let mut result = None;
+    block_on_until_interrupted(Box::pin(async { result = Some(work.await) }))?;
+    result.unwrap_or_else(|| bail!("interrupted"))
+}
+
+/// Not generic, so that the runtime's code is compiled once, and without a copy of `work`'s.
+fn block_on_until_interrupted(work: LocalBoxFuture<'_, ()>) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -44,9 +55,9 @@ pub fn run_until_interrupted<T>(
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
             _ = hangup.recv() => {}
-            outcome = work => return outcome,
+            () = work => {}
         }
-        bail!("interrupted")
+        Ok(())
     });
     runtime.shutdown_background();
     outcome

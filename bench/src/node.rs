@@ -11,8 +11,8 @@ use futures::future::LocalBoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::cpu_time::Watched;
-use crate::process::{Process, Readiness, Scratch};
+use crate::cpu_time::WatchedProcesses;
+use crate::process::{Process, Readiness, ScratchDir};
 
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -48,7 +48,7 @@ pub(crate) fn addresses(nodes: &[Node]) -> String {
 }
 
 /// Waits until each node lists all of them as brokers.
-pub(crate) fn meet<'a>(
+pub(crate) fn await_discovery<'a>(
     nodes: &'a [Node],
     dialer: &'a Dialer,
 ) -> LocalBoxFuture<'a, anyhow::Result<()>> {
@@ -72,20 +72,20 @@ pub(crate) fn meet<'a>(
     })
 }
 
-pub(crate) fn watch(nodes: &[Node]) -> anyhow::Result<Watched> {
+pub(crate) fn watch(nodes: &[Node]) -> anyhow::Result<WatchedProcesses> {
     let ids = nodes.iter().map(|node| Ok(node.process()?.id()));
-    Watched::new(ids.collect::<anyhow::Result<Vec<_>>>()?)
+    WatchedProcesses::new(ids.collect::<anyhow::Result<Vec<_>>>()?)
 }
 
 /// The most that a run may send, if each node stores all of it.
-pub(crate) fn room_bytes(nodes: &[Node]) -> std::io::Result<u64> {
-    nodes.first().map_or(Ok(u64::MAX), |node| Ok(node.scratch.room_bytes()? / nodes.len() as u64))
+pub(crate) fn usable_bytes(nodes: &[Node]) -> std::io::Result<u64> {
+    nodes.first().map_or(Ok(u64::MAX), |node| Ok(node.scratch.usable_bytes()? / nodes.len() as u64))
 }
 
 pub(crate) struct Node {
     // Declared before `scratch`, so that the process is killed before its directory is removed.
     process: Option<Process>,
-    pub(crate) scratch: Scratch,
+    pub(crate) scratch: ScratchDir,
     command: Command,
     /// The node's share of the CPUs, if it is confined.
     cpus: Option<Range<usize>>,
@@ -96,7 +96,7 @@ impl Node {
     pub(crate) fn new(
         command: Command,
         cpus: Option<Range<usize>>,
-        scratch: Scratch,
+        scratch: ScratchDir,
         ports: Ports,
     ) -> Self {
         Self { process: None, scratch, command, cpus, ports }

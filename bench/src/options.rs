@@ -74,7 +74,7 @@ pub enum Acks {
 }
 
 impl Workload {
-    /// Of a broker that is started for it.
+    /// How many nodes a broker gets that is started for this workload.
     pub fn nodes(&self) -> u16 {
         self.replication_factor.unwrap_or(1)
     }
@@ -165,7 +165,7 @@ pub struct Timing {
 /// The broker to start for a run.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The broker that is started")]
-pub struct OwnBroker {
+pub struct BrokerOptions {
     /// A directory on the disk to measure. Data goes in a new subdirectory, removed afterwards
     #[arg(long, default_value = ".")]
     pub dir: PathBuf,
@@ -180,7 +180,7 @@ pub struct OwnBroker {
     pub(crate) is_confined: bool,
 }
 
-impl OwnBroker {
+impl BrokerOptions {
     /// The same broker with more settings.
     #[must_use]
     pub fn with(&self, settings: impl IntoIterator<Item: Into<String>>) -> Self {

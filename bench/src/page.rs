@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 pub use html_escape::encode_text;
 
 pub const STYLE: &str = include_str!("page.css");
-/// Told apart with any kind of colour blindness.
+/// Distinguishable with any kind of colour blindness.
 pub const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
 
 /// The inside of an HTML table. The first row is the headings.

@@ -16,9 +16,9 @@ const POLL_PERIOD: Duration = Duration::from_millis(2);
 const START_TIME_MAX: Duration = Duration::from_secs(120);
 
 /// A new directory on the disk under test.
-pub(crate) struct Scratch(TempDir);
+pub(crate) struct ScratchDir(TempDir);
 
-impl Scratch {
+impl ScratchDir {
     pub(crate) fn new(parent: &Path) -> anyhow::Result<Self> {
         let made = fs::canonicalize(parent).and_then(|parent| {
             tempfile::Builder::new().prefix("flushline-bench-").tempdir_in(parent)
@@ -36,7 +36,7 @@ impl Scratch {
     }
 
     /// The most that a run may write here: half of what is free.
-    pub(crate) fn room_bytes(&self) -> io::Result<u64> {
+    pub(crate) fn usable_bytes(&self) -> io::Result<u64> {
         Ok(flushline_engine::DiskSpace::at(self.path())?.free_bytes / 2)
     }
 }
@@ -53,7 +53,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn spawn(command: &mut Command, scratch: &Scratch) -> anyhow::Result<Self> {
+    pub(crate) fn spawn(command: &mut Command, scratch: &ScratchDir) -> anyhow::Result<Self> {
         let name = command.get_program().display().to_string();
         let log = scratch.path().join("output.log");
         let log = File::options().read(true).write(true).create(true).truncate(true).open(log)?;
@@ -72,7 +72,7 @@ impl Process {
     pub(crate) fn spawn_on(
         share: Range<usize>,
         command: &mut Command,
-        scratch: &Scratch,
+        scratch: &ScratchDir,
     ) -> anyhow::Result<Self> {
         cpus::with_affinity(share, || Self::spawn(command, scratch))?
     }

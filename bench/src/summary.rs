@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// Bytes in a mebibyte.
 pub(crate) const MIB: f64 = (1 << 20) as f64;
 
-/// The middle and the extremes of some repeats.
+/// The median and the extremes of some repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,
@@ -17,7 +17,7 @@ impl Spread {
     /// `None` for no values.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<_> = values.into_iter().collect();
-        values.sort_by(f64::total_cmp);
+        values.sort_unstable_by(f64::total_cmp);
         let (min, max) = (*values.first()?, *values.last()?);
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         Some(Self { median, min, max })

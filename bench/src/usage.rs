@@ -29,7 +29,7 @@ pub struct Usage {
 
 /// The counters behind a [`Usage`] at one moment.
 #[derive(Default)]
-pub(crate) struct Reading {
+pub(crate) struct UsageCounters {
     syncs: f64,
     written_bytes: f64,
     peak_rss_bytes: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Reading {
     pub(crate) journal_bytes: u64,
 }
 
-impl Reading {
+impl UsageCounters {
     pub(crate) async fn take(broker: &Broker) -> anyhow::Result<Self> {
         let mut sum = Self { peak_rss_bytes: peak_rss_bytes(broker)?, ..Self::default() };
         for node in &broker.nodes {

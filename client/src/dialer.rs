@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use flushline_wire::sasl::{Account, Jaas};
 use flushline_wire::tls::{self, ReadAhead};
+use futures::future::BoxFuture;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{Dial, Login};
+use crate::Login;
 
-/// Properties that ask for what this client cannot do, so that passing over them would mislead.
+/// Properties that ask for what this client cannot do, so ignoring them would mislead.
 const UNSUPPORTED: [&str; 6] = [
     "ssl.cipher.suites",
     "ssl.crl.location",
@@ -30,6 +31,19 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
+/// Opens streams to brokers.
+pub trait Dial {
+    type Stream: Into<Box<dyn Stream>>;
+
+    /// `address` is `host:port`.
+    fn dial(&self, address: &str) -> impl Future<Output = io::Result<Self::Stream>>;
+
+    /// How each connection logs in, if it does.
+    fn login(&self) -> Option<&Login> {
+        None
+    }
+}
+
 /// The default dials plain TCP, and does not log in.
 #[derive(Clone, Default)]
 pub struct Dialer {
@@ -42,8 +56,17 @@ impl Dialer {
         Self { tls, login: login.map(Arc::new) }
     }
 
+    /// From the file of a `--command-config` option, or the default without one.
+    ///
+    /// # Errors
+    /// Those of [`Self::from_file`], with the file's path.
+    pub fn from_command_config(path: Option<&Path>) -> Result<Self, String> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        Self::from_file(path).map_err(|why| format!("cannot use {}: {why}", path.display()))
+    }
+
     /// From a file of client properties, under the names of Kafka's Java client or librdkafka.
-    /// Those that are not about security are passed over.
+    /// Those that are not about security are ignored.
     ///
     /// # Errors
     /// What is wrong in the file. It never quotes a password.
@@ -51,7 +74,8 @@ impl Dialer {
         let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
         let pairs = flushline_wire::properties::read(file)?.into_iter();
         let pairs = pairs.map(|(name, value)| (name.to_lowercase(), value.trim().into()));
-        let given = Properties(pairs.collect());
+        let mut given = Properties(BTreeMap::new());
+        given.0.extend(pairs);
         let protocol = given.get(&["security.protocol"]).unwrap_or("PLAINTEXT").to_uppercase();
         let (has_tls, has_sasl) = match &*protocol {
             "PLAINTEXT" => (false, false),
@@ -72,22 +96,32 @@ impl Dialer {
 impl Dial for Dialer {
     type Stream = Box<dyn Stream>;
 
-    async fn dial(&self, address: &str) -> io::Result<Self::Stream> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let Some(config) = self.tls.clone() else { return Ok(Box::new(socket)) };
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-        let name = name.map_err(io::Error::other)?;
-        match TlsConnector::from(config).connect(name, ReadAhead::new(socket)).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error)),
-        }
+    fn dial(&self, address: &str) -> impl Future<Output = io::Result<Self::Stream>> {
+        connect(self.tls.clone(), address)
     }
 
     fn login(&self) -> Option<&Login> {
         self.login.as_deref()
     }
+}
+
+fn connect(
+    tls: Option<Arc<ClientConfig>>,
+    address: &str,
+) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+    Box::pin(async move {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let Some(config) = tls else { return Ok(Box::new(socket) as Box<dyn Stream>) };
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+        let name = name.map_err(io::Error::other)?;
+        match TlsConnector::from(config).connect(name, ReadAhead::new(socket)).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            // `Connection::open` tells a failed handshake from a failed connect by this kind.
+            Err(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error)),
+        }
+    })
 }
 
 struct Properties(BTreeMap<String, String>);

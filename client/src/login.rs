@@ -9,19 +9,19 @@ use flushline_wire::sasl::{Account, Mechanism};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{ClientError, Connection};
+use crate::{ClientError, Connection};
 
 const SALTS_MAX: usize = 64;
 
 /// A salt and an iteration count.
 type Salting = (Vec<u8>, u32);
 
-/// Who a client says that it is, and how it proves that.
+/// A SASL mechanism, and the account to log in as.
 pub struct Login {
     mechanism: Mechanism,
     account: Account,
-    /// The password under each salt and iteration count, as a broker's core cannot spare the
-    /// milliseconds for each link that it opens.
+    /// Caches the salted password for each salt and iteration count. Salting takes milliseconds,
+    /// which a broker's core cannot spare for each connection that it opens.
     salted: Mutex<BTreeMap<Salting, Vec<u8>>>,
 }
 
@@ -51,12 +51,12 @@ impl Login {
         let Mechanism::Scram(hash) = self.mechanism else {
             return exchange(format!("\0{user}\0{password}")).await.map(drop);
         };
-        let impostor = || ClientError::Incomplete("its proof that it knows the password");
+        let unproven = || ClientError::Incomplete("its proof that it knows the password");
         let client = scram::Client::new(hash, user, scram::nonce());
         let challenge = exchange(client.first()).await?;
         let proved = client.prove(&challenge, |salt, count| self.salt_password(hash, salt, count));
-        let (proof, verifier) = proved.map_err(|_| impostor())?;
-        if exchange(proof).await? == verifier { Ok(()) } else { Err(impostor()) }
+        let (proof, verifier) = proved.map_err(|_| unproven())?;
+        if exchange(proof).await? == verifier { Ok(()) } else { Err(unproven()) }
     }
 
     pub fn account(&self) -> &Account {

@@ -1,5 +1,5 @@
-//! Follows some partitions of a topic, with at most one fetch in flight for each leader. It goes on
-//! across a broker's restart or a change of leader, and moves only when its caller says so.
+//! Follows some partitions of a topic, with at most one fetch in flight for each leader. It retries
+//! across a broker's restart or a change of leader. Only [`Reader::seek`] advances a position.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::{Client, ClientError, Dial, Dialer, Topic};
+use crate::{Call, Client, ClientError, Topic};
 
 const WAIT_MS_MAX: i32 = 500;
 const FETCH_BYTES_MAX: i32 = 16 << 20;
@@ -20,15 +20,16 @@ const PARTITION_BYTES_MAX: i32 = 4 << 20;
 type Fetch = BoxFuture<'static, (Arc<str>, Result<FetchResponse, ClientError>)>;
 
 /// Reads partitions from given offsets on.
-pub struct Reader<D = Dialer> {
-    client: Client<D>,
+pub struct Reader {
+    client: Client,
     topic: Topic,
     positions: BTreeMap<i32, i64>,
     fetches: FuturesUnordered<Fetch>,
-    /// The leaders that `fetches` wait for.
-    asked: HashSet<Arc<str>>,
-    /// A full answer leaves the last partitions out, so the next fetch starts with those.
-    first_in_line: i32,
+    /// The leaders that have a fetch in `fetches`.
+    busy_leaders: HashSet<Arc<str>>,
+    /// Where the next fetch starts its list of partitions. A full response leaves out the last
+    /// ones, so the list rotates (KIP-74).
+    first_partition: i32,
 }
 
 /// Batches of one partition. The first may begin before `position`; the last may be cut short.
@@ -41,11 +42,11 @@ pub struct Fetched {
     pub aborted: Vec<(i64, i64)>,
 }
 
-impl<D: Dial> Reader<D> {
+impl Reader {
     /// Follows no partition until [`Self::seek`] names one.
-    pub fn new(client: Client<D>, topic: Topic) -> Self {
-        let (positions, fetches, asked) = Default::default();
-        Self { client, topic, positions, fetches, asked, first_in_line: 0 }
+    pub fn new(client: Client, topic: Topic) -> Self {
+        let (positions, fetches, busy_leaders) = Default::default();
+        Self { client, topic, positions, fetches, busy_leaders, first_partition: 0 }
     }
 
     /// Reads `partition` from `offset` next.
@@ -54,7 +55,7 @@ impl<D: Dial> Reader<D> {
     }
 
     /// Stops following `partition`.
-    pub fn leave(&mut self, partition: i32) {
+    pub fn unassign(&mut self, partition: i32) {
         self.positions.remove(&partition);
     }
 
@@ -66,24 +67,26 @@ impl<D: Dial> Reader<D> {
     /// The next answer of any leader, which is empty if nothing came within half a second.
     ///
     /// # Errors
-    /// A refusal that is final, or a fault that outlasts the client's timeout.
-    pub async fn fetch(&mut self) -> Result<Vec<Fetched>, ClientError> {
-        let mut patience = self.client.patience();
-        loop {
-            match self.try_fetch().await {
-                Err(error) => patience.after(error).await?,
-                fetched => return fetched,
+    /// An error that is not retriable, or that outlasts the client's timeout.
+    pub fn fetch(&mut self) -> Call<'_, Vec<Fetched>> {
+        Box::pin(async move {
+            let mut backoff = self.client.backoff();
+            loop {
+                match self.try_fetch().await {
+                    Err(error) => backoff.wait(error).await?,
+                    fetched => return fetched,
+                }
+                (self.fetches, self.busy_leaders) = Default::default();
+                // If this fails, so does the next fetch, and that error is the one to report.
+                if let Ok(topic) = self.client.topic(&self.topic.name, false).await {
+                    self.topic = topic;
+                }
             }
-            (self.fetches, self.asked) = Default::default();
-            // If this fails, so does the next fetch, and that error is the one to report.
-            if let Ok(topic) = self.client.topic(&self.topic.name, false).await {
-                self.topic = topic;
-            }
-        }
+        })
     }
 
     async fn try_fetch(&mut self) -> Result<Vec<Fetched>, ClientError> {
-        for (leader, partitions) in self.unasked()? {
+        for (leader, partitions) in self.next_fetches()? {
             let topic = FetchTopic::default()
                 .with_topic(self.topic.name.clone())
                 .with_topic_id(self.topic.id)
@@ -95,11 +98,11 @@ impl<D: Dial> Reader<D> {
                 .with_max_bytes(FETCH_BYTES_MAX)
                 .with_topics(vec![topic]);
             let answer = self.client.connection(&leader).await?.send(&request);
-            self.asked.insert(leader.clone());
+            self.busy_leaders.insert(leader.clone());
             self.fetches.push(Box::pin(async { (leader, answer.await) }));
         }
         let Some((leader, answer)) = self.fetches.next().await else { return Ok(Vec::new()) };
-        self.asked.remove(&leader);
+        self.busy_leaders.remove(&leader);
         let answer = answer?;
         ClientError::check(answer.error_code, None, || "a fetch".into())?;
 
@@ -110,7 +113,7 @@ impl<D: Dial> Reader<D> {
             let subject = || format!("offset {position} of {}", self.topic.describe(partition));
             ClientError::check(data.error_code, None, subject)?;
             if let Some(batches) = data.records.filter(|batches| !batches.is_empty()) {
-                self.first_in_line = partition.saturating_add(1);
+                self.first_partition = partition.saturating_add(1);
                 let aborted = data.aborted_transactions.into_iter().flatten();
                 let aborted = aborted.map(|it| (it.producer_id.0, it.first_offset)).collect();
                 fetched.push(Fetched { partition, position, batches, aborted });
@@ -120,20 +123,20 @@ impl<D: Dial> Reader<D> {
     }
 
     /// What to ask of each leader that has no fetch in flight.
-    fn unasked(&self) -> Result<BTreeMap<Arc<str>, Vec<FetchPartition>>, ClientError> {
-        let mut unasked = BTreeMap::<_, Vec<_>>::new();
-        let (early, late) = (self.first_in_line.., ..self.first_in_line);
+    fn next_fetches(&self) -> Result<BTreeMap<Arc<str>, Vec<FetchPartition>>, ClientError> {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        let (early, late) = (self.first_partition.., ..self.first_partition);
         for (&partition, &offset) in self.positions.range(early).chain(self.positions.range(late)) {
             let leader = self.topic.leaders.get(partition as usize);
             let leader = leader.ok_or(ClientError::Incomplete("a partition"))?;
-            if !self.asked.contains(leader) {
+            if !self.busy_leaders.contains(leader) {
                 let wanted = FetchPartition::default()
                     .with_partition(partition)
                     .with_fetch_offset(offset)
                     .with_partition_max_bytes(PARTITION_BYTES_MAX);
-                unasked.entry(leader.clone()).or_default().push(wanted);
+                by_leader.entry(leader.clone()).or_default().push(wanted);
             }
         }
-        Ok(unasked)
+        Ok(by_leader)
     }
 }

@@ -1,7 +1,6 @@
-//! The connection against scripted peers, over streams in memory.
+//! The connection and the client against scripted peers.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::io;
 
 use flushline_wire::{frame, request, response};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
@@ -9,6 +8,7 @@ use kafka_protocol::messages::{
     ApiVersionsResponse, FetchRequest, MetadataRequest, MetadataResponse,
 };
 use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::net::TcpListener;
 
 use super::*;
 
@@ -16,21 +16,21 @@ use super::*;
 struct Peer<F>(F);
 
 impl<F: Fn(DuplexStream) -> S, S: Future<Output = ()> + Send + 'static> Dial for Peer<F> {
-    type Stream = DuplexStream;
+    type Stream = Box<dyn Stream>;
 
-    async fn dial(&self, _: &str) -> io::Result<DuplexStream> {
+    async fn dial(&self, _: &str) -> io::Result<Self::Stream> {
         let (near, far) = tokio::io::duplex(64);
         tokio::spawn(self.0(far));
-        Ok(near)
+        Ok(Box::new(near))
     }
 }
 
-async fn next_request(stream: &mut DuplexStream) -> request::Preamble {
+async fn next_request(stream: &mut impl Stream) -> request::Preamble {
     request::peek(&frame::read(stream, 1000).await.unwrap().unwrap()).unwrap()
 }
 
 /// Advertises Metadata up to version 7, and nothing else.
-async fn shake_hands(stream: &mut DuplexStream) {
+async fn shake_hands(stream: &mut impl Stream) {
     let id = next_request(stream).await.correlation_id;
     let metadata = ApiVersion::default().with_api_key(3).with_max_version(7);
     let versions = ApiVersionsResponse::default().with_api_keys(vec![metadata]);
@@ -97,17 +97,16 @@ async fn other_protocols_are_named_as_not_kafka() {
 
 #[tokio::test]
 async fn broken_handshake_is_final_only_for_a_client_that_never_got_in() {
-    let turn = AtomicUsize::new(0);
-    let peer = Peer(|mut stream| {
-        let is_well = turn.fetch_add(1, Relaxed) == 1;
-        async move {
-            if is_well {
-                shake_hands(&mut stream).await;
-            }
-        }
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let other_listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let [a, b] = [&listener, &other_listener].map(|it| it.local_addr().unwrap().to_string());
+    tokio::spawn(async move {
+        drop(listener.accept().await.unwrap());
+        shake_hands(&mut listener.accept().await.unwrap().0).await;
+        drop(other_listener.accept().await.unwrap());
     });
-    let mut client = Client::with_dial(peer, "", DEFAULT_TIMEOUT);
-    assert!(!client.connection("a:1").await.err().unwrap().is_retriable());
-    client.connection("a:1").await.unwrap();
-    assert!(client.connection("b:1").await.err().unwrap().is_retriable());
+    let mut client = Client::new("", Dialer::default());
+    assert!(!client.connection(&a).await.err().unwrap().is_retriable());
+    client.connection(&a).await.unwrap();
+    assert!(client.connection(&b).await.err().unwrap().is_retriable());
 }

@@ -21,13 +21,13 @@ const QUORUM_PORT: u16 = 9192;
 const HTTP_PORT: u16 = 8082;
 const METRICS_PORT: u16 = 9644;
 
-/// Synonyms of the settings in [`Home::identity`], which cannot be overridden either.
+/// Synonyms of the settings in [`NodeDir::identity`], which cannot be overridden either.
 const ALSO_FIXED: [&str; 3] = ["broker.id", "log.dir", "advertised.listeners"];
 
 type Pairs = Vec<(String, String)>;
 
 /// One node's directory, address and CPUs.
-pub(super) struct Home {
+pub(super) struct NodeDir {
     pub(super) id: u16,
     /// Absolute.
     pub(super) dir: PathBuf,
@@ -37,29 +37,30 @@ pub(super) struct Home {
 
 /// Writes each node's settings, or none unless all are valid. The returned file holds a lock on the
 /// cluster's directory.
-pub(super) fn prepare(options: &Options) -> anyhow::Result<(Vec<Home>, File)> {
+pub(super) fn prepare(options: &Options) -> anyhow::Result<(Vec<NodeDir>, File)> {
     let root = std::path::absolute(&options.dir).context("--dir is empty; name a directory")?;
     let cores = (std::thread::available_parallelism()?.get() / usize::from(options.nodes)).max(1);
-    let homes = (1..=options.nodes).map(|id| Home {
+    let node_dirs = (1..=options.nodes).map(|id| NodeDir {
         id,
         dir: root.join(format!("node-{id}")),
         kafka: options.address(id, KAFKA_PORT),
         cpus: usize::from(id - 1) * cores..usize::from(id) * cores,
     });
-    let homes: Vec<_> = homes.collect();
-    let texts = homes.iter().map(|home| home.text(options)).collect::<Result<Vec<_>, _>>()?;
+    let node_dirs: Vec<_> = node_dirs.collect();
+    let texts =
+        node_dirs.iter().map(|node_dir| node_dir.text(options)).collect::<Result<Vec<_>, _>>()?;
 
     let unwritable = || format!("cannot write in {}; give another --dir", root.display());
     fs::create_dir_all(&root).with_context(unwritable)?;
     let lock = File::open(&root).with_context(unwritable)?;
     let is_ours = lock.try_lock().is_ok();
     ensure!(is_ours, "a cluster is running in {}; stop it, or give another --dir", root.display());
-    for (home, text) in homes.iter().zip(texts) {
-        let draft = home.settings().with_extension("new");
-        let written = fs::create_dir_all(&home.dir).and_then(|()| fs::write(&draft, text));
-        written.and_then(|()| fs::rename(draft, home.settings())).with_context(unwritable)?;
+    for (node_dir, text) in node_dirs.iter().zip(texts) {
+        let draft = node_dir.settings().with_extension("new");
+        let written = fs::create_dir_all(&node_dir.dir).and_then(|()| fs::write(&draft, text));
+        written.and_then(|()| fs::rename(draft, node_dir.settings())).with_context(unwritable)?;
     }
-    Ok((homes, lock))
+    Ok((node_dirs, lock))
 }
 
 impl Options {
@@ -69,7 +70,7 @@ impl Options {
     }
 }
 
-impl Home {
+impl NodeDir {
     pub(super) fn settings(&self) -> PathBuf {
         self.dir.join("server.properties")
     }

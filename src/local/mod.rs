@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::value_parser;
-use files::Home;
+use files::NodeDir;
 use flushline_bench::summary::columns;
 use flushline_client::{Client, Dialer};
 use futures::future::{select_all, try_join_all};
@@ -41,12 +41,12 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut signals = Signals::listen()?;
-        let (homes, _lock) = files::prepare(&self)?;
+        let (node_dirs, _lock) = files::prepare(&self)?;
         let mut nodes = Vec::new();
         let outcome = tokio::select! {
             biased;
             () = signals.next() => Ok(()),
-            failure = supervise(&homes, &mut nodes) => failure,
+            failure = supervise(&node_dirs, &mut nodes) => failure,
         };
         tokio::select! {
             stopped = stop(&mut nodes) => outcome.and(stopped),
@@ -58,14 +58,14 @@ impl Options {
 
 /// Starts the nodes and reports each exit. Returns only if the start fails or no node is left.
 /// `nodes` always holds the nodes that are running.
-async fn supervise<'a>(homes: &'a [Home], nodes: &mut Vec<Node<'a>>) -> anyhow::Result<()> {
-    for home in homes {
-        nodes.push(Node::spawn(home)?);
+async fn supervise<'a>(node_dirs: &'a [NodeDir], nodes: &mut Vec<Node<'a>>) -> anyhow::Result<()> {
+    for node_dir in node_dirs {
+        nodes.push(Node::spawn(node_dir)?);
     }
     try_join_all(nodes.iter_mut().map(Node::ready)).await?;
-    for home in homes {
-        let mut client = Client::new(&home.kafka.to_string(), Dialer::default());
-        while client.brokers().await?.len() < homes.len() {
+    for node_dir in node_dirs {
+        let mut client = Client::new(&node_dir.kafka.to_string(), Dialer::default());
+        while client.brokers().await?.len() < node_dirs.len() {
             tokio::time::sleep(POLL_PERIOD).await;
         }
     }
@@ -73,13 +73,13 @@ async fn supervise<'a>(homes: &'a [Home], nodes: &mut Vec<Node<'a>>) -> anyhow::
 
     while !nodes.is_empty() {
         let (status, index, _) = select_all(nodes.iter_mut().map(|it| Box::pin(it.exited()))).await;
-        let home = nodes.remove(index).home;
+        let node_dir = nodes.remove(index).node_dir;
         say(&format!(
             "node {} has ended ({}); its log is {}\nto start it again, in another terminal: {}",
-            home.id,
+            node_dir.id,
             status?,
-            home.log().display(),
-            node::command_line(home)?
+            node_dir.log().display(),
+            node::command_line(node_dir)?
         ));
     }
     bail!("every node that this command started has ended")
@@ -89,7 +89,7 @@ async fn stop(nodes: &mut [Node<'_>]) -> anyhow::Result<()> {
     let mut failures = Vec::new();
     for node in nodes.iter_mut().rev() {
         match node.stop().await {
-            Ok(()) => say(&format!("node {} has stopped", node.home.id)),
+            Ok(()) => say(&format!("node {} has stopped", node.node_dir.id)),
             Err(failure) => failures.push(failure.to_string()),
         }
     }
@@ -100,13 +100,13 @@ async fn stop(nodes: &mut [Node<'_>]) -> anyhow::Result<()> {
 fn start_message(nodes: &[Node]) -> Result<String, std::fmt::Error> {
     let mut rows = vec![["node", "process", "kafka", "http", "metrics", "files"].map(String::from)];
     rows.extend(nodes.iter().map(|node| {
-        let Home { id, kafka, dir, .. } = node.home;
+        let NodeDir { id, kafka, dir, .. } = node.node_dir;
         let [http, metrics] = ["http", "metrics"].map(|name| node.listener(name));
         let files = dir.display().to_string();
         [id.to_string(), node.pid().to_string(), kafka.to_string(), http, metrics, files]
     }));
     let mut text = columns(&rows.into_iter().map(Vec::from).collect::<Vec<_>>());
-    let servers: Vec<_> = nodes.iter().map(|node| node.home.kafka.to_string()).collect();
+    let servers: Vec<_> = nodes.iter().map(|node| node.node_dir.kafka.to_string()).collect();
     write!(text, "ready with bootstrap.servers={}; Ctrl-C stops all nodes", servers.join(","))?;
     Ok(text)
 }

@@ -10,29 +10,29 @@ use flushline_launcher::{LoggedProcess, StartMessage, StartState, Stdout, cpus};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::POLL_PERIOD;
-use super::files::Home;
+use super::files::NodeDir;
 
 pub(super) struct Node<'a> {
-    pub(super) home: &'a Home,
+    pub(super) node_dir: &'a NodeDir,
     child: LoggedProcess,
     /// Set once the node is ready.
     start_message: Option<StartMessage>,
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn spawn(home: &'a Home) -> anyhow::Result<Self> {
+    pub(super) fn spawn(node_dir: &'a NodeDir) -> anyhow::Result<Self> {
         // Keep the previous log, which may say why the node exited.
-        let log = home.log();
+        let log = node_dir.log();
         let _ = fs::rename(&log, log.with_extension("log.1"));
         let log = File::create(&log).with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = Command::new(std::env::current_exe()?);
-        flushline_launcher::serve(&mut command, Some(&home.settings()), None::<&str>);
+        flushline_launcher::serve(&mut command, Some(&node_dir.settings()), None::<&str>);
         flushline_launcher::remove_kafka_environment(&mut command);
         command.process_group(0);
         let spawn = || LoggedProcess::spawn(&mut command, log, Stdout::Separate);
-        let child = cpus::with_affinity(home.cpus.clone(), spawn)?;
-        let child = child.with_context(|| format!("cannot start node {}", home.id))?;
-        Ok(Self { home, child, start_message: None })
+        let child = cpus::with_affinity(node_dir.cpus.clone(), spawn)?;
+        let child = child.with_context(|| format!("cannot start node {}", node_dir.id))?;
+        Ok(Self { node_dir, child, start_message: None })
     }
 
     pub(super) fn pid(&self) -> u32 {
@@ -50,14 +50,14 @@ impl<'a> Node<'a> {
                 StartState::Exited(status) => break status,
             }
         };
-        let log = fs::read_to_string(self.home.log())?;
+        let log = fs::read_to_string(self.node_dir.log())?;
         let cause = log.lines().last().unwrap_or_default().trim_start_matches("flushline: ");
         let remedy = if cause.contains("cannot listen") {
             "\nto move all ports of a new cluster, give --port and another --dir"
         } else {
             ""
         };
-        bail!("node {} did not start ({status}): {cause}{remedy}", self.home.id)
+        bail!("node {} did not start ({status}): {cause}{remedy}", self.node_dir.id)
     }
 
     /// The URL of the `http` or `metrics` listener, or `off`.
@@ -79,19 +79,19 @@ impl<'a> Node<'a> {
     /// A node that was not ready yet may exit with any status.
     pub(super) async fn stop(&mut self) -> anyhow::Result<()> {
         self.child.process.terminate()?;
-        let (status, id) = (self.exited().await?, self.home.id);
+        let (status, id) = (self.exited().await?, self.node_dir.id);
         ensure!(
             status.success() || self.start_message.is_none(),
             "node {id} did not stop cleanly ({status}); see {}",
-            self.home.log().display()
+            self.node_dir.log().display()
         );
         Ok(())
     }
 }
 
 /// The shell command that starts the node.
-pub(super) fn command_line(home: &Home) -> io::Result<String> {
-    let words = [std::env::current_exe()?, "serve".into(), home.settings()];
+pub(super) fn command_line(node_dir: &NodeDir) -> io::Result<String> {
+    let words = [std::env::current_exe()?, "serve".into(), node_dir.settings()];
     let quote = |word: String| {
         let is_plain = word.chars().all(|it| it.is_alphanumeric() || "/._-".contains(it));
         if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }

@@ -1,4 +1,4 @@
-//! Chooses a setting. Loss goals are held against what a setting guarantees, never against what one
+//! Chooses a setting. Loss goals are compared with what a setting guarantees, never with what one
 //! crash happened to lose, and no window is recommended for a gain within the noise.
 
 use flushline_bench::summary::figure;
@@ -36,31 +36,31 @@ impl Goals {
             && self.max_loss_records.is_none_or(is_within)
     }
 
-    fn is_fast(&self, outcome: &Outcome) -> bool {
+    fn meets_throughput(&self, outcome: &Outcome) -> bool {
         self.min_throughput.is_none_or(|min| outcome.records_per_second.median >= min)
     }
 
-    fn is_prompt(&self, outcome: &Outcome) -> bool {
+    fn meets_p99(&self, outcome: &Outcome) -> bool {
         self.max_p99_ms.is_none_or(|max| outcome.acknowledgement.p99_ms.median <= max)
     }
 
     /// Whether `window` gains on `default` beyond the noise, for each goal that `default` misses.
-    /// Its worst repeat must beat the default's best, and by more than a few repeats differ by luck.
+    /// The window's worst repeat must beat the default's best, by a margin for chance.
     fn is_clear_gain(&self, window: &Outcome, default: &Outcome) -> bool {
         const MARGIN: f64 = 1.05;
         let is_faster = window.records_per_second.min > MARGIN * default.records_per_second.max;
-        let is_prompter =
+        let has_lower_p99 =
             MARGIN * window.acknowledgement.p99_ms.max < default.acknowledgement.p99_ms.min;
-        (self.is_fast(default) || is_faster) && (self.is_prompt(default) || is_prompter)
+        (self.meets_throughput(default) || is_faster) && (self.meets_p99(default) || has_lower_p99)
     }
 
     /// What keeps `outcome` from being recommended, in a word or two.
     pub(crate) fn objection(&self, outcome: &Outcome, default: &Outcome) -> Option<&'static str> {
         if !self.allow(outcome.setting) {
             Some("may lose too much")
-        } else if !self.is_fast(outcome) {
+        } else if !self.meets_throughput(outcome) {
             Some("throughput too low")
-        } else if !self.is_prompt(outcome) {
+        } else if !self.meets_p99(outcome) {
             Some("p99 too high")
         } else if !self.is_clear_gain(outcome, default) {
             Some(WITHIN_NOISE)
@@ -86,8 +86,8 @@ impl Advice {
     pub(crate) fn new(outcomes: &[Outcome], goals: &Goals) -> Self {
         let objection = |outcome| goals.objection(outcome, &outcomes[0]);
         let recommended = outcomes.iter().find(|outcome| objection(outcome).is_none());
-        let doubtful = outcomes.iter().find(|outcome| objection(outcome) == Some(WITHIN_NOISE));
-        let reason = match (recommended.map(|outcome| outcome.setting), doubtful) {
+        let within_noise = outcomes.iter().find(|outcome| objection(outcome) == Some(WITHIN_NOISE));
+        let reason = match (recommended.map(|outcome| outcome.setting), within_noise) {
             (Some(_), _) if goals.max_p99_ms.or(goals.min_throughput).is_none() => {
                 "Keep the default, which loses nothing acknowledged. To see whether a loss window is \
                  worth it, state a need with --min-throughput or --max-p99-ms."

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use advice::{Advice, Goals};
 use anyhow::ensure;
 use flushline_bench::page::{check_writable, save};
-use flushline_bench::{Acks, OwnBroker, Timing, Workload};
+use flushline_bench::{Acks, BrokerOptions, Timing, Workload};
 use serde::Serialize;
 use setting::Setting;
 use sweep::Outcome;
@@ -47,7 +47,7 @@ pub struct Command {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    broker: OwnBroker,
+    broker: BrokerOptions,
 }
 
 /// All that a sweep found.

@@ -6,7 +6,7 @@
 use anyhow::{Context, ensure};
 use flushline_bench::summary::Spread;
 use flushline_bench::{
-    Broker, Consumers, Ending, Latency, Loss, Measurement, OwnBroker, Plan, Target, Timing,
+    Broker, BrokerOptions, Consumers, Ending, Latency, Loss, Measurement, Plan, Target, Timing,
     Workload,
 };
 use serde::Serialize;
@@ -45,7 +45,7 @@ pub(crate) async fn run(
     settings: &[Setting],
     workload: &Workload,
     timing: Timing,
-    broker: &OwnBroker,
+    broker: &BrokerOptions,
     repeats: u32,
 ) -> anyhow::Result<Vec<Outcome>> {
     let progress = flushline_bench::progress_bar(u64::from(repeats) * settings.len() as u64);
@@ -67,7 +67,7 @@ pub(crate) async fn run(
     let mut outcomes: Vec<_> = outcomes
         .collect::<Option<_>>()
         .context("the consumer saw nothing in a run; raise --max-mib")?;
-    // One rate for all, or noise would decide between two settings with the same bound on records.
+    // Use one rate for all settings, or noise would decide between two settings with the same bound on records.
     let rate = outcomes.iter().map(|outcome| outcome.records_per_second.median).fold(0.0, f64::max);
     for outcome in &mut outcomes {
         outcome.window_ms = outcome.setting.window_ms(rate / f64::from(workload.partitions));
@@ -82,14 +82,14 @@ pub(crate) async fn run(
 async fn measure(
     setting: Setting,
     plan: Plan<'_>,
-    options: &OwnBroker,
+    options: &BrokerOptions,
 ) -> anyhow::Result<(Measurement, Loss)> {
     let mut broker =
         Broker::start(&options.with(setting.broker_lines()), plan.workload.nodes()).await?;
     let mut target = Target::on(&broker, plan.workload).await?;
     let measurement = target.produce(Plan { broker: Some(&broker), ..plan }).await?;
     broker.restart().await?;
-    target.follow().await?;
+    target.reconnect().await?;
     let loss = target.loss().await?;
     let lost = loss.records_of_one_partition_max;
     ensure!(

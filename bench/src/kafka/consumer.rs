@@ -6,12 +6,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use flushline_client::{Client, Reader};
+use flushline_client::{Client, GroupMember, Reader};
 use flushline_records::batch::{self, Header};
-use futures::future::{pending, try_join_all};
+use futures::future::{LocalBoxFuture, pending, try_join_all};
 
 use super::Target;
-use super::group::Member;
 use crate::load::Meter;
 
 const COMMIT_PERIOD: Duration = Duration::from_secs(1);
@@ -51,60 +50,69 @@ pub(super) struct Consumer<'a> {
     target: &'a Target,
     client: Client,
     partitions: Range<usize>,
-    member: Option<Member>,
-    /// Of every partition of the topic.
+    member: Option<GroupMember>,
+    /// The next offset to read, for every partition of the topic.
     positions: Vec<i64>,
 }
 
 impl<'a> Consumer<'a> {
-    /// Each has joined its group, and will start at the end of what has been acknowledged.
-    pub(super) async fn all(target: &'a Target, kind: Consumers) -> anyhow::Result<Vec<Self>> {
-        let assignments = kind.assignments(target.topic.leaders.len());
-        let start = async |partitions| {
-            let (mut client, mut member) = (target.new_client(), None);
-            if let Consumers::Groups(_) = kind {
-                let group = format!("bench-{}", GROUPS_MADE.fetch_add(1, Ordering::Relaxed));
-                member = Some(Member::join(&mut client, &group, &target.topic).await?);
-            }
-            let positions = target.acknowledged_ends();
-            Ok(Self { target, client, partitions, member, positions })
-        };
-        try_join_all(assignments.into_iter().map(start)).await
+    /// Each consumer has joined its group, if it has one, and will start at the end of what has been acknowledged.
+    pub(super) fn all(
+        target: &'a Target,
+        kind: Consumers,
+    ) -> LocalBoxFuture<'a, anyhow::Result<Vec<Self>>> {
+        Box::pin(async move {
+            let assignments = kind.assignments(target.topic.leaders.len());
+            let start = async |partitions| {
+                let (mut client, mut member) = (target.new_client(), None);
+                if let Consumers::Groups(_) = kind {
+                    let group = format!("bench-{}", GROUPS_MADE.fetch_add(1, Ordering::Relaxed));
+                    member = Some(GroupMember::join(&mut client, &group, &target.topic).await?);
+                }
+                let positions = target.acknowledged_ends();
+                Ok(Self { target, client, partitions, member, positions })
+            };
+            try_join_all(assignments.into_iter().map(start)).await
+        })
     }
 
-    pub(super) async fn follow(self, meter: &Meter) -> anyhow::Result<Infallible> {
-        let Self { target, client, partitions, member, positions } = self;
-        let mut reader = Reader::new(client, target.topic.clone());
-        partitions.for_each(|index| reader.seek(index as i32, positions[index]));
-        let positions = RefCell::new(positions);
-        let read = async {
-            loop {
-                for fetched in reader.fetch().await? {
-                    let partition = fetched.partition;
-                    for bytes in batch::split(&fetched.batches) {
-                        let header = Header::new(bytes)?;
-                        target.ledger.borrow_mut().consumed(partition, header, meter);
-                        let next = header.next_offset().get();
-                        reader.seek(partition, next);
-                        positions.borrow_mut()[partition as usize] = next;
+    pub(super) fn follow(self, meter: &'a Meter) -> LocalBoxFuture<'a, anyhow::Result<Infallible>> {
+        Box::pin(async move {
+            let Self { target, client, partitions, member, positions } = self;
+            let mut reader = Reader::new(client, target.topic.clone());
+            for index in partitions {
+                reader.seek(index as i32, positions[index]);
+            }
+            let positions = RefCell::new(positions);
+            let read = async {
+                loop {
+                    for fetched in reader.fetch().await? {
+                        let partition = fetched.partition;
+                        for bytes in batch::split(&fetched.batches) {
+                            let header = Header::new(bytes)?;
+                            target.acked.borrow_mut().consumed(partition, header, meter);
+                            let next = header.next_offset().get();
+                            reader.seek(partition, next);
+                            positions.borrow_mut()[partition as usize] = next;
+                        }
                     }
                 }
+            };
+            let commit = async {
+                let Some(member) = member else { return pending().await };
+                // Real groups do not commit in step.
+                tokio::time::sleep(COMMIT_PERIOD.mul_f64(rand::random())).await;
+                loop {
+                    let offsets = positions.borrow().clone();
+                    member.commit(&target.topic, &offsets).await?;
+                    tokio::time::sleep(COMMIT_PERIOD).await;
+                }
+            };
+            tokio::select! {
+                failed = read => failed,
+                failed = commit => failed,
             }
-        };
-        let commit = async {
-            let Some(member) = member else { return pending().await };
-            // Real groups do not commit in step.
-            tokio::time::sleep(COMMIT_PERIOD.mul_f64(rand::random())).await;
-            loop {
-                let offsets = positions.borrow().clone();
-                member.commit(&target.topic, &offsets).await?;
-                tokio::time::sleep(COMMIT_PERIOD).await;
-            }
-        };
-        tokio::select! {
-            failed = read => failed,
-            failed = commit => failed,
-        }
+        })
     }
 }
 

@@ -9,17 +9,16 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use bytes::{Bytes, BytesMut};
-use flushline_client::{Client, ClientError, Connection, Topic};
+use flushline_client::{Client, ClientError, Connection, DEFAULT_TIMEOUT_MS, Topic};
 use flushline_records::batch::{self, BatchBuilder, Header};
 use flushline_wire::request;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryFutureExt};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
-use super::ledger::Ledger;
+use super::acked::AckedLog;
 use crate::load::payload::Payload;
-use crate::load::{Lane, Meter, Share};
+use crate::load::{Counts, Meter, Pipeline};
 use crate::{Acks, Workload};
 
 /// The last version with fixed-width lengths. Its body ends with each batch behind its partition
@@ -33,22 +32,23 @@ pub(super) struct Producer<'a> {
     version: i16,
     topic: &'a Topic,
     acks: Acks,
-    share: Share,
-    /// The partitions that this connection's broker leads, which take turns.
+    per_request: Counts,
+    /// The partitions that this connection's broker leads, which get batches round-robin.
     partitions: Rc<[i32]>,
-    turn: usize,
+    /// An index into `partitions`.
+    next_partition: usize,
     /// The producer's id and epoch, and its next sequence for each of `partitions`.
     idempotence: Option<((i64, i16), Vec<i32>)>,
     idle: Vec<Encoded>,
     in_flight: VecDeque<(Encoded, Answer)>,
-    ledger: &'a RefCell<Ledger>,
+    acked: &'a RefCell<AckedLog>,
     meter: &'a Meter,
 }
 
 /// Resolves to `None` with `acks=0`.
 type Answer = LocalBoxFuture<'static, Result<Option<ProduceResponse>, ClientError>>;
 
-/// A request's body, and each batch's partition and place in it.
+/// A request's body, and each batch's partition and byte range in it.
 struct Encoded {
     body: Bytes,
     batches: Vec<(i32, Range<usize>)>,
@@ -60,7 +60,7 @@ impl<'a> Producer<'a> {
         client: &mut Client,
         topic: &'a Topic,
         workload: &Workload,
-        ledger: &'a RefCell<Ledger>,
+        acked: &'a RefCell<AckedLog>,
         meter: &'a Meter,
     ) -> anyhow::Result<Vec<Self>> {
         let mut payload = Payload::new(workload.record_size);
@@ -76,19 +76,19 @@ impl<'a> Producer<'a> {
                     .map(|_| Encoded::new(version, topic, batches, workload, &mut payload))
                     .collect::<anyhow::Result<_>>()?;
                 let id =
-                    if workload.idempotent { Some(client.new_producer().await?) } else { None };
+                    if workload.idempotent { Some(client.init_producer_id().await?) } else { None };
                 producers.push(Self {
                     connection,
                     version,
                     topic,
                     acks: workload.acks,
-                    share: Share { records, batches: batches as u64 },
-                    turn: index * partitions.len() / workload.connections as usize,
+                    per_request: Counts { records, batches: batches as u64 },
+                    next_partition: index * partitions.len() / workload.connections as usize,
                     idempotence: id.map(|id| (id, vec![0; partitions.len()])),
                     partitions: partitions.clone(),
                     idle,
                     in_flight: VecDeque::new(),
-                    ledger,
+                    acked,
                     meter,
                 });
             }
@@ -96,30 +96,31 @@ impl<'a> Producer<'a> {
         Ok(producers)
     }
 
-    /// Points each batch of `request` at the partition whose turn it is.
-    fn address(&mut self, request: &mut Encoded) {
+    /// Points each batch of `request` at the next partition.
+    fn assign_partitions(&mut self, request: &mut Encoded) {
         // The connection has let go of the body, so this takes it back without a copy.
         let mut body = BytesMut::from(std::mem::take(&mut request.body));
-        let stamps = self.idempotence.is_some() || self.ledger.borrow().stamps_batches;
+        let stamps = self.idempotence.is_some() || self.acked.borrow().stamps_batches;
         let stamp = stamps.then(now_ms);
-        let records_per_batch = (self.share.records / self.share.batches) as i32;
-        for (partition, place) in &mut request.batches {
-            *partition = self.partitions[self.turn];
-            body[place.start - BATCH_PREFIX_LEN..][..4].copy_from_slice(&partition.to_be_bytes());
+        let records_per_batch = (self.per_request.records / self.per_request.batches) as i32;
+        for (partition, range) in &mut request.batches {
+            *partition = self.partitions[self.next_partition];
+            body[range.start - BATCH_PREFIX_LEN..][..4].copy_from_slice(&partition.to_be_bytes());
             if let Some(now_ms) = stamp {
                 let (mut producer, mut sequence) = (NO_PRODUCER, -1);
                 if let Some((id, sequences)) = &mut self.idempotence {
-                    (producer, sequence) = (*id, sequences[self.turn]);
-                    sequences[self.turn] = sequence.wrapping_add(records_per_batch) & i32::MAX;
+                    (producer, sequence) = (*id, sequences[self.next_partition]);
+                    sequences[self.next_partition] =
+                        sequence.wrapping_add(records_per_batch) & i32::MAX;
                 }
-                batch::restamp(&mut body[place.clone()], now_ms, producer, sequence);
+                batch::restamp(&mut body[range.clone()], now_ms, producer, sequence);
             }
-            self.turn = (self.turn + 1) % self.partitions.len();
+            self.next_partition = (self.next_partition + 1) % self.partitions.len();
         }
         request.body = body.freeze();
     }
 
-    fn settle(
+    fn record_answer(
         &self,
         request: &mut Encoded,
         answer: ProduceResponse,
@@ -135,28 +136,28 @@ impl<'a> Producer<'a> {
         results.sort_by_key(|result| result.index);
         request.batches.sort_by_key(|(partition, _)| *partition);
 
-        let mut ledger = self.ledger.borrow_mut();
-        for (result, (partition, place)) in results.iter().zip(&request.batches) {
+        let mut acked = self.acked.borrow_mut();
+        for (result, (partition, range)) in results.iter().zip(&request.batches) {
             ensure!(result.index == *partition, "the broker answered for other partitions");
             let subject = || format!("a batch for {}", self.topic.describe(*partition));
             ClientError::check(result.error_code, result.error_message.as_ref(), subject)?;
-            let header = Header::new(&request.body[place.clone()])?;
-            ledger.accounts[*partition as usize].enter(result.base_offset, header);
-            ledger.produced(*partition, result.base_offset, due, self.meter);
+            let header = Header::new(&request.body[range.clone()])?;
+            acked.partitions[*partition as usize].add_batch(result.base_offset, header);
+            acked.produced(*partition, result.base_offset, due, self.meter);
         }
-        request.batches.sort_by_key(|(_, place)| place.start);
+        request.batches.sort_by_key(|(_, range)| range.start);
         Ok(())
     }
 }
 
-impl Lane for Producer<'_> {
-    fn share(&self) -> Share {
-        self.share
+impl Pipeline for Producer<'_> {
+    fn per_request(&self) -> Counts {
+        self.per_request
     }
 
     fn send(&mut self) {
         let mut request = self.idle.pop().expect("there is a request for each place in flight");
-        self.address(&mut request);
+        self.assign_partitions(&mut request);
         let (connection, version, body) = (&self.connection, self.version, request.body.clone());
         let answer = if self.acks == Acks::None {
             connection
@@ -174,7 +175,7 @@ impl Lane for Producer<'_> {
         let answer = answer.await?;
         let (mut request, _) = self.in_flight.pop_front().context("nothing is in flight")?;
         if let Some(answer) = answer {
-            self.settle(&mut request, answer, due)?;
+            self.record_answer(&mut request, answer, due)?;
         }
         self.idle.push(request);
         Ok(())
@@ -204,16 +205,8 @@ impl Encoded {
             batch.finish().bytes().clone()
         };
         let built: Vec<_> = (0..batch_count).map(|_| build()).collect();
-        let data = built
-            .iter()
-            .map(|batch| PartitionProduceData::default().with_records(Some(batch.clone())));
-        let data = TopicProduceData::default()
-            .with_name(topic.name.clone())
-            .with_partition_data(data.collect());
-        let request = ProduceRequest::default()
-            .with_acks(workload.acks as i16)
-            .with_timeout_ms(30_000)
-            .with_topic_data(vec![data]);
+        let request = topic.produce_request(built.iter().map(|batch| (0, batch.clone())).collect());
+        let request = request.with_acks(workload.acks as i16).with_timeout_ms(DEFAULT_TIMEOUT_MS);
         let body = request::encode_body(version, &request)?.freeze();
 
         let mut end =

@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::Share;
+use super::Counts;
 
 /// Percentiles of a latency.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -66,8 +66,8 @@ pub(crate) enum Phase {
 pub(crate) struct Meter {
     phase: Cell<Phase>,
     phase_changed: Notify,
-    total: Cell<Share>,
-    measured: Cell<Share>,
+    total: Cell<Counts>,
+    measured: Cell<Counts>,
     consumed_records: Cell<u64>,
     pub(super) acknowledgement: Latencies,
     pub(super) produce_to_consume: Latencies,
@@ -92,23 +92,23 @@ impl Meter {
     }
 
     /// All that has been acknowledged.
-    pub(crate) fn total(&self) -> Share {
+    pub(crate) fn total(&self) -> Counts {
         self.total.get()
     }
 
-    pub(super) fn measured(&self) -> Share {
+    pub(super) fn measured(&self) -> Counts {
         self.measured.get()
     }
 
-    /// Whether an acknowledgement has been timed, and a delivery if those are `consumed`.
+    /// Whether an acknowledgement has been timed, and also a delivery if `consumed` is set.
     pub(super) fn has_samples(&self, consumed: bool) -> bool {
         self.measured().records > 0 && !(consumed && self.produce_to_consume.0.borrow().is_empty())
     }
 
-    pub(super) fn acknowledged(&self, share: Share, due: Instant) {
-        self.total.set(self.total() + share);
+    pub(super) fn acknowledged(&self, counts: Counts, due: Instant) {
+        self.total.set(self.total() + counts);
         if self.phase() == Phase::Measuring {
-            self.measured.set(self.measured() + share);
+            self.measured.set(self.measured() + counts);
             self.acknowledgement.record(due.elapsed());
         }
     }

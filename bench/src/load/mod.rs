@@ -3,25 +3,25 @@
 //! Only acknowledgements that arrive inside the measured span count. At a fixed rate a request's
 //! latency runs from when it was due, so a stall is charged to every request that it held up.
 
-mod lane;
 mod meter;
 pub(crate) mod payload;
+mod pipeline;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use futures::future::try_join_all;
+use futures::future::{LocalBoxFuture, try_join_all};
 use indicatif::ProgressBar;
-pub(crate) use lane::{Lane, Share};
 pub use meter::Latency;
 pub(crate) use meter::{Latencies, Meter, Phase};
+pub(crate) use pipeline::{Counts, Pipeline};
 use serde::Serialize;
 
-use crate::cpu_time::{CpuTime, Ticks};
+use crate::cpu_time::{CpuTicks, CpuTime};
 use crate::node::{self, Node};
 use crate::summary::{MIB, figure};
-use crate::usage::Reading;
+use crate::usage::UsageCounters;
 use crate::{Broker, Consumers, Timing, Usage, Workload};
 
 const TICK: Duration = Duration::from_millis(20);
@@ -95,85 +95,93 @@ pub struct Measurement {
     pub(crate) cpu: CpuTime,
 }
 
-/// Keeps `lanes` busy for as long as `plan` says, and counts into `meter`.
+/// Keeps `pipelines` busy for as long as `plan` says, and counts into `meter`.
 pub(crate) async fn measure(
-    lanes: Vec<impl Lane>,
+    pipelines: Vec<impl Pipeline>,
     plan: Plan<'_>,
     meter: &Meter,
 ) -> anyhow::Result<Measurement> {
-    let (start, count) = (Instant::now(), lanes.len());
-    let driven = lanes.into_iter().enumerate().map(|(index, lane)| async move {
+    let (start, count) = (Instant::now(), pipelines.len());
+    let driven = pipelines.into_iter().enumerate().map(|(index, pipeline)| async move {
         let schedule = plan.workload.rate.map(|rate| {
-            let gap = Duration::from_secs_f64(lane.share().records as f64 / f64::from(rate));
-            lane::Schedule { next: start + gap * index as u32, period: gap * count as u32 }
+            let gap =
+                Duration::from_secs_f64(pipeline.per_request().records as f64 / f64::from(rate));
+            pipeline::Schedule { next: start + gap * index as u32, period: gap * count as u32 }
         });
-        let outcome = lane::drive(lane, plan.workload.in_flight as usize, schedule, meter).await;
+        let outcome =
+            pipeline::drive(pipeline, plan.workload.in_flight as usize, schedule, meter).await;
         if meter.phase() == Phase::Crashed { Ok(()) } else { outcome }
     });
-    Ok(tokio::try_join!(conduct(plan, meter), try_join_all(driven))?.0)
+    Ok(tokio::try_join!(run_phases(plan, meter), try_join_all(driven))?.0)
 }
 
 /// Takes a run through its phases.
-async fn conduct(plan: Plan<'_>, meter: &Meter) -> anyhow::Result<Measurement> {
-    let nodes = plan.broker.map_or(plan.peer.0, |broker| &broker.nodes);
-    let watched = node::watch(nodes)?;
-    let bytes_max = node::room_bytes(nodes)?.min(u64::from(plan.timing.max_mib) << 20);
-    let record_size = u64::from(plan.workload.record_size);
-    let spent_share = || meter.total().stored_bytes(record_size) as f64 / bytes_max as f64;
-    let reading = async || match plan.broker {
-        Some(broker) => Reading::take(broker).await.map(Some),
-        None => Ok(None),
-    };
+fn run_phases<'a>(
+    plan: Plan<'a>,
+    meter: &'a Meter,
+) -> LocalBoxFuture<'a, anyhow::Result<Measurement>> {
+    Box::pin(async move {
+        let nodes = plan.broker.map_or(plan.peer.0, |broker| &broker.nodes);
+        let watched = node::watch(nodes)?;
+        let bytes_max = node::usable_bytes(nodes)?.min(u64::from(plan.timing.max_mib) << 20);
+        let record_size = u64::from(plan.workload.record_size);
+        let spent_share = || meter.total().stored_bytes(record_size) as f64 / bytes_max as f64;
+        let reading = async || match plan.broker {
+            Some(broker) => UsageCounters::take(broker).await.map(Some),
+            None => Ok(None),
+        };
 
-    plan.progress.set_message("warming up");
-    let warm = Instant::now() + plan.timing.warm_up;
-    while spent_share() < 0.25 && Instant::now() < warm {
-        tokio::time::sleep(TICK).await;
-    }
+        plan.progress.set_message("warming up");
+        let warm = Instant::now() + plan.timing.warm_up;
+        while spent_share() < 0.25 && Instant::now() < warm {
+            tokio::time::sleep(TICK).await;
+        }
 
-    let before = reading().await?;
-    let (ticks, start) = (Ticks::take(&watched)?, Instant::now());
-    meter.enter(Phase::Measuring);
-    let mut after = None;
-    let is_due = || plan.until.map_or(start.elapsed() >= plan.timing.duration, Cell::get);
-    // A slow disk or a low rate can leave a short run with nothing to report; it then goes on.
-    while spent_share() < 1.0 && !(is_due() && meter.has_samples(plan.consumers != Consumers::None))
-    {
-        tokio::time::sleep(TICK).await;
-        let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
-        plan.progress.set_message(format!("{} records/s", figure(rate)));
-        if let Ending::KillAtJournalBytes(bytes) = plan.ending {
-            after = reading().await?.filter(|reading| reading.journal_bytes >= bytes);
-            if after.is_some() {
-                break;
+        let before = reading().await?;
+        let (ticks, start) = (CpuTicks::take(&watched)?, Instant::now());
+        meter.enter(Phase::Measuring);
+        let mut after = None;
+        let is_due = || plan.until.map_or(start.elapsed() >= plan.timing.duration, Cell::get);
+        // A slow disk or a low rate can leave a short run with nothing to report; it then goes on.
+        while spent_share() < 1.0
+            && !(is_due() && meter.has_samples(plan.consumers != Consumers::None))
+        {
+            tokio::time::sleep(TICK).await;
+            let rate = meter.measured().records as f64 / start.elapsed().as_secs_f64();
+            plan.progress.set_message(format!("{} records/s", figure(rate)));
+            if let Ending::KillAtJournalBytes(bytes) = plan.ending {
+                after = reading().await?.filter(|reading| reading.journal_bytes >= bytes);
+                if after.is_some() {
+                    break;
+                }
             }
         }
-    }
-    let ended_early = spent_share() >= 1.0;
-    let after = if after.is_some() { after } else { reading().await? };
-    let seconds = start.elapsed().as_secs_f64();
-    let cpu = Ticks::take(&watched)?.since(&ticks);
-    if plan.ending == Ending::Drain {
-        meter.enter(Phase::Draining);
-    } else {
-        meter.enter(Phase::Crashed);
-        plan.broker.context("only a broker started here can be killed")?.kill()?;
-    }
+        let ended_early = spent_share() >= 1.0;
+        let after = if after.is_some() { after } else { reading().await? };
+        let seconds = start.elapsed().as_secs_f64();
+        let cpu = CpuTicks::take(&watched)?.since(&ticks);
+        if plan.ending == Ending::Drain {
+            meter.enter(Phase::Draining);
+        } else {
+            meter.enter(Phase::Crashed);
+            plan.broker.context("only a broker started here can be killed")?.kill()?;
+        }
 
-    let Share { records, batches } = meter.measured();
-    ensure!(records > 0, "the warm-up used up the limit on bytes; raise --max-mib");
-    Ok(Measurement {
-        seconds,
-        ended_early,
-        records,
-        batches,
-        bytes: records * record_size,
-        records_per_second: records as f64 / seconds,
-        mib_per_second: (records * record_size) as f64 / MIB / seconds,
-        acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
-        produce_to_consume: meter.produce_to_consume.summary(),
-        broker: after.zip(before).map(|(after, before)| after.since(&before, cpu)),
-        consumed_bytes: meter.consumed_records() * record_size,
-        cpu,
+        let Counts { records, batches } = meter.measured();
+        ensure!(records > 0, "the warm-up used up the limit on bytes; raise --max-mib");
+        Ok(Measurement {
+            seconds,
+            ended_early,
+            records,
+            batches,
+            bytes: records * record_size,
+            records_per_second: records as f64 / seconds,
+            mib_per_second: (records * record_size) as f64 / MIB / seconds,
+            acknowledgement: meter.acknowledgement.summary().context("no latency was recorded")?,
+            produce_to_consume: meter.produce_to_consume.summary(),
+            broker: after.zip(before).map(|(after, before)| after.since(&before, cpu)),
+            consumed_bytes: meter.consumed_records() * record_size,
+            cpu,
+        })
     })
 }

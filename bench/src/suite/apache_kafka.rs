@@ -8,16 +8,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use flushline_client::{Client, ClientError, Dialer, Edge, Patience};
+use flushline_client::{Backoff, Client, ClientError, Dialer, OffsetSpec, admin};
 use flushline_launcher::{NodeSettings, cpus};
 use futures::future::{LocalBoxFuture, try_join_all};
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 
 use super::java::Jars;
 use super::kafka_files;
-use crate::kafka::admin;
+use super::subject::set_topic_configs;
 use crate::node::{self, Node, Ports};
-use crate::process::{Process, Scratch};
-use crate::{OwnBroker, Target, Workload};
+use crate::process::{Process, ScratchDir};
+use crate::{BrokerOptions, Target, Workload};
 
 const SETTINGS_FILE: &str = "server.properties";
 /// Any 16 bytes, in base64.
@@ -28,20 +30,20 @@ const CHANGE_TIME_MAX: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Form {
+pub(super) enum KafkaMode {
     /// It acknowledges from the page cache.
     Defaults,
     /// `flush.messages=1`: it syncs before it acknowledges.
     Synced,
 }
 
-impl Form {
+impl KafkaMode {
     fn config(self) -> (&'static str, &'static str) {
         ("flush.messages", if self == Self::Synced { "1" } else { "9223372036854775807" })
     }
 }
 
-/// Running nodes. Dropping it kills them and removes their data.
+/// Running nodes. Dropping this kills them and removes their data.
 pub(super) struct Kafka {
     pub(super) nodes: Vec<Node>,
     pub(super) settings: &'static [&'static str],
@@ -52,106 +54,123 @@ pub(super) struct Kafka {
 
 impl Kafka {
     /// Each node is a broker and a controller, as Flushline's are.
-    pub(super) async fn start(
-        jars: &Jars,
-        options: &OwnBroker,
+    pub(super) fn start<'a>(
+        jars: &'a Jars,
+        options: &'a BrokerOptions,
         count: u16,
         settings: &'static [&'static str],
-    ) -> anyhow::Result<Self> {
-        let (ports, voters) = Ports::reserve(count)?;
-        let mut nodes = Vec::new();
-        for (index, ports) in ports.into_iter().enumerate() {
-            let scratch = Scratch::new(&options.dir)?;
-            let node = NodeSettings {
-                protocol: "PLAINTEXT",
-                client_address: ports.client.address(),
-                data_dir: "data",
-                voter: Some(ports.voter(index, &voters)),
-            };
-            let mut lines: String =
-                node.pairs().iter().map(|(name, value)| format!("{name}={value}\n")).collect();
-            // The two delays free a deleted topic's space at once, from the first second on.
-            lines += &format!(
-                "process.roles=broker,controller\n\
+    ) -> LocalBoxFuture<'a, anyhow::Result<Self>> {
+        Box::pin(async move {
+            let (ports, voters) = Ports::reserve(count)?;
+            let mut nodes = Vec::new();
+            for (index, ports) in ports.into_iter().enumerate() {
+                let scratch = ScratchDir::new(&options.dir)?;
+                let node = NodeSettings {
+                    protocol: "PLAINTEXT",
+                    client_address: ports.client.address(),
+                    data_dir: "data",
+                    voter: Some(ports.voter(index, &voters)),
+                };
+                let mut lines: String =
+                    node.pairs().iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+                // The two delays free a deleted topic's space at once, from the first second on.
+                lines += &format!(
+                    "process.roles=broker,controller\n\
                  offsets.topic.replication.factor={count}\nauto.create.topics.enable=false\n{}\n\
                  log.segment.delete.delay.ms=100\nlog.initial.task.delay.ms=100\n",
-                settings.join("\n")
-            );
-            std::fs::write(scratch.path().join(SETTINGS_FILE), lines)?;
-            let cpus = Some(options.cpus(index, count));
-            nodes.push(Node::new(jars.broker(SETTINGS_FILE), cpus, scratch, ports));
-        }
+                    settings.join("\n")
+                );
+                std::fs::write(scratch.path().join(SETTINGS_FILE), lines)?;
+                let cpus = Some(options.cpus(index, count));
+                nodes.push(Node::new(jars.broker(SETTINGS_FILE), cpus, scratch, ports));
+            }
 
-        let format = format!("kafka.tools.StorageTool format -t {CLUSTER_ID} -c {SETTINGS_FILE}");
-        let formatting = nodes.iter().map(async |node| {
-            Process::spawn_on(0..cpus::count(), &mut jars.tool(&format), &node.scratch)?
-                .finish()
-                .await
-        });
-        try_join_all(formatting).await?;
-        for node in &mut nodes {
-            node.spawn()?;
-        }
-        try_join_all(nodes.iter_mut().map(Node::listening)).await?;
-        node::meet(&nodes, &Dialer::default()).await?;
-        Ok(Self { nodes, settings, topics: RefCell::default(), topics_made: Cell::new(0) })
+            let format =
+                format!("kafka.tools.StorageTool format -t {CLUSTER_ID} -c {SETTINGS_FILE}");
+            let formatting = nodes.iter().map(async |node| {
+                Process::spawn_on(0..cpus::count(), &mut jars.tool(&format), &node.scratch)?
+                    .finish()
+                    .await
+            });
+            try_join_all(formatting).await?;
+            for node in &mut nodes {
+                node.spawn()?;
+            }
+            try_join_all(nodes.iter_mut().map(Node::listening)).await?;
+            node::await_discovery(&nodes, &Dialer::default()).await?;
+            Ok(Self { nodes, settings, topics: RefCell::default(), topics_made: Cell::new(0) })
+        })
     }
 
     /// A topic for `workload`: a new one, or with `kept_as` the one that an earlier run left.
-    pub(super) async fn topic(
-        &self,
-        kept_as: Option<&str>,
-        workload: &Workload,
-        form: Form,
-        configs: &[(&'static str, &'static str)],
-    ) -> anyhow::Result<Target> {
-        let serial = self.topics_made.replace(self.topics_made.get() + 1);
-        let name = kept_as.map_or_else(|| format!("run{serial}"), str::to_owned);
-        let (mut client, configs) = (self.client(), [configs, &[form.config()]].concat());
-        if self.topics.borrow().iter().any(|(known, _)| *known == name) {
-            admin::set_configs(&mut client, &name, &configs).await?;
-        } else {
-            self.topics.borrow_mut().push((name.clone(), kept_as.is_some()));
-            let mut partitions = workload.partitions.min(PARTITIONS_PER_STEP);
-            let factor = Some(workload.nodes().try_into()?);
-            client.create_topic(&name, partitions.try_into()?, factor, &configs).await?;
-            serving(&mut client, &name, partitions).await?;
-            while partitions < workload.partitions {
-                partitions = workload.partitions.min(partitions + PARTITIONS_PER_STEP);
-                admin::grow(&mut client, &name, partitions.try_into()?).await?;
-                serving(&mut client, &name, partitions).await?;
+    pub(super) fn topic<'a>(
+        &'a self,
+        kept_as: Option<&'a str>,
+        workload: &'a Workload,
+        mode: KafkaMode,
+        configs: &'a [(&'static str, &'static str)],
+    ) -> LocalBoxFuture<'a, anyhow::Result<Target>> {
+        Box::pin(async move {
+            let serial = self.topics_made.replace(self.topics_made.get() + 1);
+            let name = kept_as.map_or_else(|| format!("run{serial}"), str::to_owned);
+            let (mut client, configs) = (self.client(), [configs, &[mode.config()]].concat());
+            if self.topics.borrow().iter().any(|(known, _)| *known == name) {
+                set_topic_configs(&mut client, &name, &configs).await?;
+            } else {
+                self.topics.borrow_mut().push((name.clone(), kept_as.is_some()));
+                let mut partitions = workload.partitions.min(PARTITIONS_PER_STEP);
+                let factor = Some(workload.nodes().try_into()?);
+                client.create_topic(&name, partitions.try_into()?, factor, &configs).await?;
+                await_serving(&mut client, &name, partitions).await?;
+                while partitions < workload.partitions {
+                    partitions = workload.partitions.min(partitions + PARTITIONS_PER_STEP);
+                    grow(&mut client, &name, partitions.try_into()?).await?;
+                    await_serving(&mut client, &name, partitions).await?;
+                }
             }
-        }
-        Target::open(&node::addresses(&self.nodes), Dialer::default(), &name, workload).await
+            Target::open(&node::addresses(&self.nodes), Dialer::default(), &name, workload).await
+        })
     }
 
     /// Deletes the topics that are not kept, and the kept ones too unless they hold less than
     /// `kept_bytes_max`. Returns when their files are gone.
-    pub(super) async fn delete_topics(&self, kept_bytes_max: u64) -> anyhow::Result<()> {
-        let mut kept_bytes = 0;
-        for (name, is_kept) in self.topics.take() {
-            if is_kept {
-                kept_bytes += self.stored_bytes(&name)?;
-                if kept_bytes < kept_bytes_max {
-                    self.topics.borrow_mut().push((name, true));
-                    continue;
+    pub(super) fn delete_topics(
+        &self,
+        kept_bytes_max: u64,
+    ) -> LocalBoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(async move {
+            let mut kept_bytes = 0;
+            for (name, is_kept) in self.topics.take() {
+                if is_kept {
+                    kept_bytes += self.stored_bytes(&name)?;
+                    if kept_bytes < kept_bytes_max {
+                        self.topics.borrow_mut().push((name, true));
+                        continue;
+                    }
+                }
+                let names = vec![TopicName(name.clone().into())];
+                admin::delete_topics(&self.client().any_connection().await?, names).await?;
+                let started = Instant::now();
+                for data in self.data_directories() {
+                    while !kafka_files::partitions(&data, &name)?.is_empty() {
+                        ensure!(
+                            started.elapsed() < CHANGE_TIME_MAX,
+                            "Kafka does not delete its files"
+                        );
+                        tokio::time::sleep(POLL_PERIOD).await;
+                    }
                 }
             }
-            admin::delete(&mut self.client(), &name).await?;
-            let started = Instant::now();
-            for data in self.data_directories() {
-                while !kafka_files::partitions(&data, &name)?.is_empty() {
-                    ensure!(started.elapsed() < CHANGE_TIME_MAX, "Kafka does not delete its files");
-                    tokio::time::sleep(POLL_PERIOD).await;
-                }
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Drops a topic from the page cache.
     pub(super) fn evict(&self, topic: &str) -> std::io::Result<()> {
-        self.data_directories().try_for_each(|data| kafka_files::evict(&data, topic))
+        for data in self.data_directories() {
+            kafka_files::evict(&data, topic)?;
+        }
+        Ok(())
     }
 
     fn stored_bytes(&self, topic: &str) -> std::io::Result<u64> {
@@ -173,20 +192,30 @@ impl Kafka {
     }
 }
 
-/// Waits until a topic has so many partitions, and each leader answers for its own.
-async fn serving(client: &mut Client, name: &str, partitions: u32) -> anyhow::Result<()> {
-    let mut patience = Patience::new(CHANGE_TIME_MAX);
+/// Adds partitions until there are `count`.
+async fn grow(client: &mut Client, name: &str, count: i32) -> Result<(), ClientError> {
+    let topic = CreatePartitionsTopic::default()
+        .with_name(TopicName(name.to_owned().into()))
+        .with_count(count)
+        .with_assignments(None);
+    let subject = |name: &str| format!("more partitions for topic {name:?}");
+    admin::create_partitions(&client.any_connection().await?, vec![topic], &subject).await
+}
+
+/// Waits until a topic has this many partitions, and each partition's leader serves it.
+async fn await_serving(client: &mut Client, name: &str, partitions: u32) -> anyhow::Result<()> {
+    let mut backoff = Backoff::new(CHANGE_TIME_MAX);
     let started = Instant::now();
     loop {
         let answered = async {
             let topic = client.topic(name, false).await?;
-            client.offsets(&topic, Edge::Latest).await
+            client.offsets(&topic, OffsetSpec::Latest).await
         };
         let answered: Result<_, ClientError> = answered.await;
         match answered {
             Ok(ends) if ends.len() >= partitions as usize => return Ok(()),
             Ok(_) => ensure!(started.elapsed() < CHANGE_TIME_MAX, "Kafka adds no partitions"),
-            Err(error) => patience.after(error).await?,
+            Err(error) => backoff.wait(error).await?,
         }
         // Asking takes the CPU that Kafka needs to make the partitions.
         tokio::time::sleep(POLL_PERIOD * (partitions / 500)).await;

@@ -49,7 +49,7 @@ async fn read(mut reader: Reader, ends: &[i64]) -> anyhow::Result<f64> {
                 let next = Header::new(bytes)?.next_offset().get();
                 (bytes_read, last_batch) = (bytes_read + bytes.len(), Instant::now());
                 if next >= ends[fetched.partition as usize] {
-                    reader.leave(fetched.partition);
+                    reader.unassign(fetched.partition);
                     break;
                 }
                 reader.seek(fetched.partition, next);

@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use flushline_client::{Client, ClientError, Connection, Reader, Topic};
 use flushline_records::batch::{self, BatchBuilder, Codec, Header, Record, Records};
+use futures::future::LocalBoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 use super::figures::{Figures, Missing, Quantity};
-use crate::kafka::admin;
+use super::subject::set_topic_configs;
 use crate::summary::MIB;
 use crate::{Broker, Plan, Target, usage};
 
@@ -28,12 +27,12 @@ const DISK_MIB: u32 = 1536;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const TIME_MAX: Duration = Duration::from_secs(600);
-/// The lag makes the newest segment due too.
+/// The lag makes the active segment eligible too.
 const COMPACTED: [(&str, &str); 2] =
     [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
 
-/// Every key once, then keys at random. The last record replaces the one before it, so that one
-/// going shows that compaction has reached the end.
+/// Every key once, then keys at random. The last record replaces the one before it, so the
+/// removal of that one shows that compaction has reached the end.
 fn key_at(offset: i64) -> i64 {
     match offset.min(RECORDS - 2) {
         first @ ..KEYS => first,
@@ -44,39 +43,44 @@ fn key_at(offset: i64) -> i64 {
 }
 
 /// `probe` is the load whose latency is measured.
-pub(super) async fn run(broker: &Broker, probe: Plan<'_>) -> anyhow::Result<Figures> {
-    ensure!(DISK_MIB <= probe.timing.max_mib, Missing::Room(DISK_MIB));
-    let mut client = Client::new(&broker.address(), broker.dialer.clone());
-    client.create_topic("table", 1, None, &[]).await?;
-    let topic = client.topic("table", false).await?;
-    let connection = client.any_connection().await?;
-    let write = |first| write(&connection, &topic, first..first + BATCH_RECORDS);
-    let batches = stream::iter((0..RECORDS).step_by(BATCH_RECORDS as usize));
-    batches.map(write).buffered(BATCHES_IN_FLIGHT).try_collect::<()>().await?;
+pub(super) fn run<'a>(
+    broker: &'a Broker,
+    probe: Plan<'a>,
+) -> LocalBoxFuture<'a, anyhow::Result<Figures>> {
+    Box::pin(async move {
+        ensure!(DISK_MIB <= probe.timing.max_mib, Missing::Room(DISK_MIB));
+        let mut client = Client::new(&broker.address(), broker.dialer.clone());
+        client.create_topic("table", 1, None, &[]).await?;
+        let topic = client.topic("table", false).await?;
+        let connection = client.any_connection().await?;
+        let write = |first| write(&connection, &topic, first..first + BATCH_RECORDS);
+        let batches = stream::iter((0..RECORDS).step_by(BATCH_RECORDS as usize));
+        batches.map(write).buffered(BATCHES_IN_FLIGHT).try_collect::<()>().await?;
 
-    let mut target = Target::on(broker, probe.workload).await?;
-    let is_done = Cell::new(false);
-    let compact = async {
-        tokio::time::sleep(probe.timing.warm_up).await;
-        let start = Instant::now();
-        admin::set_configs(&mut client, "table", &COMPACTED).await?;
-        let mut reader = Reader::new(client, topic.clone());
-        while count(&mut reader, RECORDS - 2, |_| Ok(())).await? > 1 {
-            ensure!(start.elapsed() < TIME_MAX, "compaction did not end in {TIME_MAX:?}");
-            tokio::time::sleep(POLL_PERIOD).await;
-        }
-        is_done.set(true);
-        Ok((start.elapsed(), reader))
-    };
-    let probe = target.produce(Plan { until: Some(&is_done), ..probe });
-    let (measured, (took, mut reader)) = tokio::try_join!(probe, compact)?;
+        let mut target = Target::on(broker, probe.workload).await?;
+        let is_done = Cell::new(false);
+        let compact = async {
+            tokio::time::sleep(probe.timing.warm_up).await;
+            let start = Instant::now();
+            set_topic_configs(&mut client, "table", &COMPACTED).await?;
+            let mut reader = Reader::new(client, topic.clone());
+            while count(&mut reader, RECORDS - 2, |_| Ok(())).await? > 1 {
+                ensure!(start.elapsed() < TIME_MAX, "compaction did not end in {TIME_MAX:?}");
+                tokio::time::sleep(POLL_PERIOD).await;
+            }
+            is_done.set(true);
+            Ok((start.elapsed(), reader))
+        };
+        let probe = target.produce(Plan { until: Some(&is_done), ..probe });
+        let (measured, (took, mut reader)) = tokio::try_join!(probe, compact)?;
 
-    verify(&mut reader).await?;
-    Ok(Figures::from([
-        (Quantity::Seconds, took.as_secs_f64()),
-        (Quantity::P99Ms, measured.acknowledgement.p99_ms),
-        (Quantity::PeakMib, usage::peak_rss_bytes(broker)? as f64 / MIB),
-    ]))
+        verify(&mut reader).await?;
+        Ok(Figures::from([
+            (Quantity::Seconds, took.as_secs_f64()),
+            (Quantity::P99Ms, measured.acknowledgement.p99_ms),
+            (Quantity::PeakMib, usage::peak_rss_bytes(broker)? as f64 / MIB),
+        ]))
+    })
 }
 
 /// The request leaves at once, so batches keep their order.
@@ -91,12 +95,7 @@ fn write(
         value[..8].copy_from_slice(&offset.to_be_bytes());
         builder.push(now_ms, Some(&key_at(offset).to_be_bytes()), Some(&value), &[]);
     }
-    let batch =
-        PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
-    let data = TopicProduceData::default().with_name(topic.name.clone());
-    let request = ProduceRequest::default().with_acks(-1);
-    let sent =
-        connection.send(&request.with_topic_data(vec![data.with_partition_data(vec![batch])]));
+    let sent = connection.send(&topic.produce_request(vec![(0, builder.finish().bytes().clone())]));
     async move {
         let topic = sent.await?.responses.pop();
         let stored = topic.and_then(|mut topic| topic.partition_responses.pop());
@@ -109,7 +108,9 @@ fn write(
 
 async fn verify(reader: &mut Reader) -> anyhow::Result<()> {
     let mut latest = vec![0; KEYS as usize];
-    (0..RECORDS).for_each(|offset| latest[key_at(offset) as usize] = offset);
+    for offset in 0..RECORDS {
+        latest[key_at(offset) as usize] = offset;
+    }
     let check = |record: &Record| {
         let (offset, value) = (record.offset().get(), record.value().unwrap_or_default());
         let key = key_at(offset);

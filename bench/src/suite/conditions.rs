@@ -4,10 +4,10 @@ use std::fs;
 
 use flushline_launcher::cpus;
 
-use super::trials::Terms;
+use super::trials::SuiteOptions;
 use crate::summary::figure;
 
-pub(super) fn describe(terms: Terms<'_>, repeats: u32) -> String {
+pub(super) fn describe(suite: SuiteOptions<'_>, repeats: u32) -> String {
     let field = |path: &str, name: &str| {
         let text = fs::read_to_string(path).ok()?;
         let line = text.lines().find(|line| line.starts_with(name))?;
@@ -22,20 +22,20 @@ pub(super) fn describe(terms: Terms<'_>, repeats: u32) -> String {
 
     let build = if cfg!(debug_assertions) { " (debug build)" } else { "" };
     let mut brokers = format!("Flushline {}{build}", env!("CARGO_PKG_VERSION"));
-    if !terms.broker.overrides.is_empty() {
-        brokers += &format!(" with {}", terms.broker.overrides.join(", "));
+    if !suite.broker.overrides.is_empty() {
+        brokers += &format!(" with {}", suite.broker.overrides.join(", "));
     }
-    if let Some(jars) = terms.jars {
-        let seconds = terms.jit_warm_up.as_secs_f64();
+    if let Some(jars) = suite.jars {
+        let seconds = suite.jit_warm_up.as_secs_f64();
         brokers += &format!(" and Kafka {} (warmed up for {seconds} s)", jars.version);
     }
     format!(
         "{brokers}, on {} of {} CPU(s) ({model}), {memory} memory, Linux {kernel}. {repeats} \
          repeat(s) of {} s after {} s of warm-up; the fixed rate is {} records/s.",
-        terms.broker.cpus(0, 1).len(),
+        suite.broker.cpus(0, 1).len(),
         cpus::count(),
-        terms.timing.duration.as_secs_f64(),
-        terms.timing.warm_up.as_secs_f64(),
-        figure(terms.rate.into()),
+        suite.timing.duration.as_secs_f64(),
+        suite.timing.warm_up.as_secs_f64(),
+        figure(suite.rate.into()),
     )
 }

@@ -1,6 +1,7 @@
 //! What one run of one trial gives.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 
 use crate::Measurement;
 use crate::summary::MIB;
@@ -71,9 +72,33 @@ impl Quantity {
     }
 }
 
-pub(super) type Figures = BTreeMap<Quantity, f64>;
+#[derive(Clone, Debug, Default)]
+pub(super) struct Figures(BTreeMap<Quantity, f64>);
 
-/// What a trial lacks, as the command was given. This is no failure.
+/// `BTreeMap::from` would compile a stable sort for each `N`.
+impl<const N: usize> From<[(Quantity, f64); N]> for Figures {
+    fn from(pairs: [(Quantity, f64); N]) -> Self {
+        let mut figures = Self::default();
+        figures.extend(pairs);
+        figures
+    }
+}
+
+impl Deref for Figures {
+    type Target = BTreeMap<Quantity, f64>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Figures {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+/// An option that a trial needs and did not get. The trial is skipped, and does not fail.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Missing {
     #[error("needs --max-mib {0}, and twice that free")]

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::figures::{Figures, Quantity};
 use crate::Timing;
-use crate::process::{Process, Scratch};
+use crate::process::{Process, ScratchDir};
 use crate::summary::MIB;
 
 const SWEEP_WRITE_MIB: [u32; 4] = [1, 2, 4, 8];
@@ -20,7 +20,7 @@ const SWEEP_FILE_STEP_MIB: u32 = 32;
 
 /// The best of a sweep of sequential writes over written blocks, each followed by fdatasync. With
 /// several in flight, each writer has a part of the file.
-pub(super) async fn sweep(scratch: &Scratch, timing: Timing) -> anyhow::Result<Figures> {
+pub(super) async fn sweep(scratch: &ScratchDir, timing: Timing) -> anyhow::Result<Figures> {
     let file_mib = SWEEP_FILE_MIB.min(timing.max_mib).next_multiple_of(SWEEP_FILE_STEP_MIB);
     let patterns =
         SWEEP_WRITE_MIB.map(|mib| SWEEP_IN_FLIGHT.map(|writers| (mib, writers))).concat();
@@ -50,7 +50,7 @@ pub(super) async fn sweep(scratch: &Scratch, timing: Timing) -> anyhow::Result<F
 
 /// 4 KiB synced writes over blocks that are already written, which is the fastest kind. With
 /// O_DSYNC fio times a write and its sync as one; percentiles of the two apart would not add up.
-pub(super) async fn small_write(scratch: &Scratch, timing: Timing) -> anyhow::Result<Figures> {
+pub(super) async fn small_write(scratch: &ScratchDir, timing: Timing) -> anyhow::Result<Figures> {
     let (mib, runtime) = (timing.max_mib.min(64), runtime(timing.duration));
     let job = format!(
         "--name=small --rw=write --bs=4k --sync=dsync --overwrite=1 --time_based --size={mib}m {runtime}"
@@ -63,7 +63,7 @@ pub(super) async fn small_write(scratch: &Scratch, timing: Timing) -> anyhow::Re
 }
 
 /// 1 MiB reads, one at a time, once through a file that fio writes first.
-pub(super) async fn read(scratch: &Scratch, mib: u32) -> anyhow::Result<Figures> {
+pub(super) async fn read(scratch: &ScratchDir, mib: u32) -> anyhow::Result<Figures> {
     let report =
         Report::of(scratch, &format!("--name=read --rw=read --bs=1m --size={mib}m")).await?;
     Ok([(Quantity::MibPerSecond, report.number(0, "read/bw_bytes")? / MIB)].into())
@@ -76,7 +76,7 @@ fn runtime(time: Duration) -> String {
 struct Report(Value);
 
 impl Report {
-    async fn of(scratch: &Scratch, jobs: &str) -> anyhow::Result<Self> {
+    async fn of(scratch: &ScratchDir, jobs: &str) -> anyhow::Result<Self> {
         let arguments = format!(
             "--output-format=json --output=fio.json --name=global --filename=data --thread \
              --direct=1 --ioengine=psync --group_reporting {jobs}"

@@ -11,7 +11,7 @@ use super::figures::{Figures, Missing, Quantity, figures};
 use super::workloads::{BULK, KIB, spread, workload};
 use crate::broker::Launch;
 use crate::summary::MIB;
-use crate::{Broker, Ending, OwnBroker, Plan, Target, Timing, Workload, http, usage};
+use crate::{Broker, BrokerOptions, Ending, Plan, Target, Timing, Workload, http, usage};
 
 /// Batches small enough for the journal, so that checkpoints run.
 const PEAK: Workload = spread(100, 16 * KIB);
@@ -21,7 +21,7 @@ const FAN_OUT: Workload = workload(1000, 0, 2, 5);
 const FILL: Workload = workload(1000, 512 * KIB, 2, 5);
 
 pub(super) struct Flushline<'a> {
-    pub(super) options: &'a OwnBroker,
+    pub(super) options: &'a BrokerOptions,
     pub(super) timing: Timing,
     pub(super) progress: &'a ProgressBar,
 }
@@ -72,7 +72,7 @@ impl<'a> Flushline<'a> {
         let mut target = Target::on(&broker, &BULK).await?;
         target.produce(self.filling(&BULK, mib)).await?;
         broker.restart().await?;
-        target.follow().await?;
+        target.reconnect().await?;
 
         let (start, target) = (Instant::now(), &target);
         let consumers = (0..BULK.partitions as usize).map(|partition| async move {
@@ -130,7 +130,7 @@ impl<'a> Flushline<'a> {
 
         let killed = Instant::now();
         broker.restart().await?;
-        target.follow().await?;
+        target.reconnect().await?;
         let lost = target.loss().await?.records;
         target.produce_once(&FAN_OUT).await?;
         let seconds = killed.elapsed().as_secs_f64();

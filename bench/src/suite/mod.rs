@@ -41,11 +41,11 @@ use java::Jars;
 use report::{Line, Verdict};
 use rows::Group;
 use schedule::{Results, Schedule};
-use trials::{Bench, Terms};
+use trials::{SuiteOptions, TrialRunner};
 
 use crate::page::{check_writable, save};
-use crate::process::Scratch;
-use crate::{OwnBroker, Timing};
+use crate::process::ScratchDir;
+use crate::{BrokerOptions, Timing};
 
 const MEASURING_ONLY: [&str; 12] = [
     "only",
@@ -105,7 +105,7 @@ pub(crate) struct Command {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    broker: OwnBroker,
+    broker: BrokerOptions,
 }
 
 impl Command {
@@ -161,19 +161,20 @@ impl Command {
 
     async fn measure(&self, old: Option<&[Line]>) -> anyhow::Result<Vec<Line>> {
         let jars = self.kafka.as_deref().map(Jars::find).transpose()?;
-        let room_mib = Scratch::new(&self.broker.dir)?.room_bytes()? >> 20;
-        let max_mib = room_mib.min(self.timing.max_mib.into()) as u32;
+        let usable_mib = ScratchDir::new(&self.broker.dir)?.usable_bytes()? >> 20;
+        let max_mib = usable_mib.min(self.timing.max_mib.into()) as u32;
         let is_chosen = |group: &&Group| self.only.is_empty() || self.only.contains(group);
         let groups = Group::value_variants().iter().filter(is_chosen);
-        let mut results: BTreeMap<_, _> = groups.map(|&group| (group, Results::new())).collect();
+        let mut results = BTreeMap::new();
+        results.extend(groups.map(|&group| (group, Results::new())));
         let runs = results.keys().map(|group| group.runs().len() as u64).sum::<u64>()
             * u64::from(self.repeats);
 
         let (broker, progress) =
-            (OwnBroker { is_confined: true, ..self.broker.clone() }, crate::progress_bar(runs));
+            (BrokerOptions { is_confined: true, ..self.broker.clone() }, crate::progress_bar(runs));
         // The load comes from the CPUs that a single broker leaves, or else from the last.
         cpus::confine(broker.cpus(0, 1).end.min(cpus::count() - 1)..cpus::count())?;
-        let terms = Terms {
+        let suite = SuiteOptions {
             broker: &broker,
             baseline: self.baseline.as_deref(),
             jars: jars.as_ref(),
@@ -182,8 +183,8 @@ impl Command {
             timing: Timing { max_mib, ..self.timing },
             progress: &progress,
         };
-        let conditions = conditions::describe(terms, self.repeats);
-        let mut schedule = Schedule::new(Bench::new(terms), self.repeats, runs);
+        let conditions = conditions::describe(suite, self.repeats);
+        let mut schedule = Schedule::new(TrialRunner::new(suite), self.repeats, runs);
         let mut lines = Vec::new();
         for group in results.keys().copied().collect::<Vec<_>>() {
             results.insert(group, schedule.measure(group).await?);

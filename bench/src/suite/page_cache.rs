@@ -18,9 +18,9 @@ const FREE_BYTES_LEFT: u64 = 256 << 20;
 const STEP_BYTES: u64 = 64 << 20;
 
 /// A sparse file without a name. Reading it takes memory and no disk; dropping it frees the memory.
-pub(super) struct Ballast(File);
+pub(super) struct PageCacheFiller(File);
 
-impl Ballast {
+impl PageCacheFiller {
     pub(super) fn new(dir: &Path) -> io::Result<Self> {
         tempfile::tempfile_in(dir).map(Self)
     }

@@ -13,8 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::load::payload::Payload;
-use crate::load::{self, Lane, Meter, Share};
-use crate::process::{Process, Readiness, Scratch};
+use crate::load::{self, Counts, Meter, Pipeline};
+use crate::process::{Process, Readiness, ScratchDir};
 use crate::{Measurement, Plan, Target, Timing, Workload};
 
 /// Redis keeps its streams in memory as well.
@@ -23,7 +23,7 @@ const ANSWER_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// NATS JetStream with `sync_interval: always`, one file-backed stream.
 pub(super) async fn nats(
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     cpus: Range<usize>,
     plan: Plan<'_>,
 ) -> anyhow::Result<Measurement> {
@@ -34,28 +34,28 @@ pub(super) async fn nats(
     std::fs::write(scratch.path().join("nats.conf"), settings)?;
     let _server = serve("nats-server", "--config nats.conf", port, scratch, cpus).await?;
 
-    let mut lanes = Vec::new();
+    let mut pipelines = Vec::new();
     for index in 0..plan.workload.connections {
         let publish = |subject: &str, value: &[u8]| {
             [format!("PUB {subject} acks.{index} {}\r\n", value.len()).as_bytes(), value, b"\r\n"]
                 .concat()
         };
-        let mut lane =
-            Commands::connect(port, plan.workload, |value| publish("log", value), nats_reply)
+        let mut pipeline =
+            LinePipeline::connect(port, plan.workload, |value| publish("log", value), nats_reply)
                 .await?;
         // Creating the stream again with the same settings succeeds.
         let stream = br#"{"name":"log","subjects":["log"],"storage":"file"}"#;
         let hello = format!("CONNECT {{\"verbose\":false}}\r\nSUB acks.{index} 1\r\n");
-        lane.unsent.extend([hello.into(), publish("$JS.API.STREAM.CREATE.log", stream).into()]);
-        lane.replies(1).await?;
-        lanes.push(lane);
+        pipeline.unsent.extend([hello.into(), publish("$JS.API.STREAM.CREATE.log", stream).into()]);
+        pipeline.replies(1).await?;
+        pipelines.push(pipeline);
     }
-    load::measure(lanes, plan, &Meter::default()).await
+    load::measure(pipelines, plan, &Meter::default()).await
 }
 
 /// Redis Streams with `appendfsync always`, and no snapshots or rewrites to slow it.
 pub(super) async fn redis(
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     cpus: Range<usize>,
     plan: Plan<'_>,
 ) -> anyhow::Result<Measurement> {
@@ -72,17 +72,17 @@ pub(super) async fn redis(
             format!("*5\r\n$4\r\nXADD\r\n$3\r\nlog\r\n$1\r\n*\r\n$1\r\nv\r\n${}\r\n", value.len());
         [head.as_bytes(), value, b"\r\n"].concat()
     };
-    let mut lanes = Vec::new();
+    let mut pipelines = Vec::new();
     for _ in 0..plan.workload.connections {
-        lanes.push(Commands::connect(port, plan.workload, add, redis_reply).await?);
+        pipelines.push(LinePipeline::connect(port, plan.workload, add, redis_reply).await?);
     }
     let timing = Timing { max_mib: plan.timing.max_mib.min(REDIS_MIB_MAX), ..plan.timing };
-    load::measure(lanes, Plan { timing, ..plan }, &Meter::default()).await
+    load::measure(pipelines, Plan { timing, ..plan }, &Meter::default()).await
 }
 
 /// Tansu on SQLite, through the same Kafka producer as Flushline.
 pub(super) async fn tansu(
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     cpus: Range<usize>,
     plan: Plan<'_>,
 ) -> anyhow::Result<Measurement> {
@@ -104,7 +104,7 @@ async fn serve(
     program: &str,
     arguments: &str,
     port: u16,
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     cpus: Range<usize>,
 ) -> anyhow::Result<Process> {
     let mut server =
@@ -143,7 +143,7 @@ fn redis_reply(line: &[u8]) -> Reply {
 }
 
 /// A connection to a server that takes one command for each record, and replies in lines.
-struct Commands {
+struct LinePipeline {
     stream: TcpStream,
     request: Bytes,
     records: u64,
@@ -154,7 +154,7 @@ struct Commands {
     stored: u64,
 }
 
-impl Commands {
+impl LinePipeline {
     async fn connect(
         port: u16,
         workload: &Workload,
@@ -206,9 +206,9 @@ impl Commands {
     }
 }
 
-impl Lane for Commands {
-    fn share(&self) -> Share {
-        Share { records: self.records, batches: 1 }
+impl Pipeline for LinePipeline {
+    fn per_request(&self) -> Counts {
+        Counts { records: self.records, batches: 1 }
     }
 
     fn send(&mut self) {

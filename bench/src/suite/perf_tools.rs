@@ -8,10 +8,10 @@ use anyhow::{Context, ensure};
 use super::backlog;
 use super::figures::{Figures, Quantity, figures};
 use super::java::Jars;
-use super::subject::Subject;
+use super::subject::BrokerUnderTest;
 use super::workloads::JAVA_PRODUCER;
 use crate::load::payload::Payload;
-use crate::process::{Process, Scratch};
+use crate::process::{Process, ScratchDir};
 
 /// The tools take a count of records and not a time, so a second stands for this many.
 const RECORDS_PER_SECOND: f64 = 50_000.0;
@@ -19,9 +19,9 @@ const PAYLOAD_FILE: &str = "values";
 const TIME_MAX: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(
-    subject: &Subject<'_>,
+    subject: &BrokerUnderTest<'_>,
     jars: &Jars,
-    scratch: &Scratch,
+    scratch: &ScratchDir,
 ) -> anyhow::Result<Figures> {
     let mut target = subject.topic(None, &JAVA_PRODUCER, &[]).await?;
     let (address, topic) = (crate::node::addresses(subject.nodes()), target.topic_name());

@@ -13,7 +13,7 @@ pub(super) fn bars(line: &Line) -> String {
     const LEFT: f64 = 98.0;
     const LENGTH: f64 = 130.0;
     let mut bars = vec![("Flushline", COLOURS[0], line.flushline, &line.verdict)];
-    for (name, colour, cell) in kafka_forms(line) {
+    for (name, colour, cell) in kafka_modes(line) {
         bars.push((name, colour, cell.figure, &cell.verdict));
     }
     if line.baseline_name.is_some() {
@@ -55,7 +55,7 @@ pub(super) fn leads<'a>(lines: impl Iterator<Item = &'a Line>) -> Option<String>
         Some(if line.is_speed() { ratio } else { ratio.recip() })
     };
     let leads = |line: &'a Line| {
-        kafka_forms(line).filter_map(move |(_, colour, cell)| Some((colour, lead(line, cell)?)))
+        kafka_modes(line).filter_map(move |(_, colour, cell)| Some((colour, lead(line, cell)?)))
     };
     let lines: Vec<_> = lines.filter(|line| leads(line).next().is_some()).collect();
     let powers = || lines.iter().flat_map(|line| leads(line)).map(|(_, lead)| lead.log10());
@@ -93,7 +93,7 @@ pub(super) fn leads<'a>(lines: impl Iterator<Item = &'a Line>) -> Option<String>
 }
 
 /// Each form's name, colour and cell.
-fn kafka_forms(line: &Line) -> impl Iterator<Item = (&'static str, &'static str, &PeerCell)> {
+fn kafka_modes(line: &Line) -> impl Iterator<Item = (&'static str, &'static str, &PeerCell)> {
     let forms = KAFKA_NAMES.into_iter().zip(&COLOURS[1..]).zip([&line.kafka, &line.kafka_synced]);
     forms.filter_map(|((name, colour), cell)| Some((name, *colour, cell.as_ref()?)))
 }

@@ -18,7 +18,7 @@ use rustix::fs::{Mode, OFlags};
 use super::figures::{Figures, Quantity};
 use crate::load::Latencies;
 use crate::load::payload::Payload;
-use crate::process::Scratch;
+use crate::process::ScratchDir;
 use crate::{Latency, Timing, Workload};
 
 const BLOCK_BYTES: usize = 4096;
@@ -27,7 +27,7 @@ const FILE_BYTES: usize = 64 << 20;
 
 /// The requests of `workload`, which has a rate, from a thread on `cpus`.
 pub(super) async fn run(
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     workload: &Workload,
     timing: Timing,
     cpus: Range<usize>,

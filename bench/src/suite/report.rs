@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::apache_kafka::Form;
+use super::apache_kafka::KafkaMode;
 use super::compare::Change;
 use super::figures::Quantity;
 use super::rows::Row;
@@ -24,7 +24,7 @@ const TEXT_BYTES_MAX: usize = 32 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verdict", content = "reason", rename_all = "snake_case")]
 pub(super) enum Verdict {
-    /// The first release judged rows against targets.
+    /// The aliases are verdicts in the first release's files.
     #[serde(alias = "met", alias = "missed")]
     Measured,
     NotRun(String),
@@ -83,14 +83,14 @@ impl Line {
             let ratio = ours.as_ref().ok()?.median / other.as_ref().ok()?.median;
             ratio.is_finite().then_some(ratio)
         };
-        let mut peer = |name, form| {
-            let theirs = column(name, vec![row.run(Some(form))]);
+        let mut peer = |name, mode| {
+            let theirs = column(name, vec![row.run(Some(mode))]);
             let (ratio, figure) = (ratio(&theirs), theirs.as_ref().ok().copied());
             PeerCell { figure, ratio, verdict: theirs.err().unwrap_or(Verdict::Measured) }
         };
-        let kafka = row.has_kafka.then(|| peer("kafka", Form::Defaults));
-        let kafka_synced = row.has_kafka.then(|| peer("kafka_synced", Form::Synced));
-        let obstacle = ours.clone().err().or(baseline.clone().and_then(Result::err));
+        let kafka = row.has_kafka.then(|| peer("kafka", KafkaMode::Defaults));
+        let kafka_synced = row.has_kafka.then(|| peer("kafka_synced", KafkaMode::Synced));
+        let failure = ours.clone().err().or(baseline.clone().and_then(Result::err));
         Self {
             group: row.group.name(),
             work: row.work.into(),
@@ -99,7 +99,7 @@ impl Line {
             flushline: ours.ok(),
             baseline_name: row.baseline.map(|(name, _)| name.into()),
             baseline: baseline.and_then(Result::ok),
-            verdict: obstacle.unwrap_or(Verdict::Measured),
+            verdict: failure.unwrap_or(Verdict::Measured),
             kafka,
             kafka_synced,
             runs,
@@ -225,8 +225,8 @@ mod tests {
         };
         let mut results = Results::from([
             (row.run(None), repeats([10.0, 80.0, 500.0])),
-            (row.run(Some(Form::Defaults)), repeats([160.0; 3])),
-            (row.run(Some(Form::Synced)), Err(Verdict::Failed("it died".into()))),
+            (row.run(Some(KafkaMode::Defaults)), repeats([160.0; 3])),
+            (row.run(Some(KafkaMode::Synced)), Err(Verdict::Failed("it died".into()))),
         ]);
         let line = Line::new(row, &results, "");
         assert!(matches!((line.ratio, &line.verdict), (None, Verdict::NotRun(_))));

@@ -1,6 +1,6 @@
 //! Every figure that the suite reports, as one table.
 
-use super::apache_kafka::Form;
+use super::apache_kafka::KafkaMode;
 use super::figures::Quantity::{self, *};
 use super::trials::Run;
 use super::trials::Trial::{self, *};
@@ -224,7 +224,7 @@ impl Row {
         Self { baseline: Some((name, trials)), ..self }
     }
 
-    pub(super) fn run(&self, kafka: Option<Form>) -> Run {
+    pub(super) fn run(&self, kafka: Option<KafkaMode>) -> Run {
         Run { trial: self.trial, kafka }
     }
 
@@ -234,7 +234,7 @@ impl Row {
     }
 
     fn runs(&self) -> impl Iterator<Item = Run> {
-        let forms = [Form::Defaults, Form::Synced].into_iter().filter(|_| self.has_kafka);
+        let forms = [KafkaMode::Defaults, KafkaMode::Synced].into_iter().filter(|_| self.has_kafka);
         let brokers = std::iter::once(None).chain(forms.map(Some));
         brokers.map(|kafka| self.run(kafka)).chain(self.baseline_runs())
     }

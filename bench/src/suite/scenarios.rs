@@ -1,19 +1,21 @@
-//! What Flushline and Kafka both go through. Nothing here favours either: the few places that ask
-//! which broker it is give each what the other has by its nature.
+//! The scenarios that run against both Flushline and Kafka. They differ by broker in two places,
+//! both for fairness: Kafka's backlog is evicted from the page cache, and Flushline's memory is
+//! touched before the run.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use flushline_client::{Client, Edge, Topic};
+use flushline_client::{Client, OffsetSpec, Topic};
+use futures::future::LocalBoxFuture;
 
 use super::backlog;
 use super::figures::{Figures, Quantity, figures};
-use super::subject::{Server, Subject};
+use super::subject::{BrokerUnderTest, Server};
 use super::workloads::{self, BACKLOG, BULK, CONNECTIONS, KEYED, KIB, SMALL, workload};
 use crate::{Consumers, Plan, Target, Timing, Workload};
 
-/// From here on, Kafka takes seconds to make a topic.
+/// Kafka takes seconds to create a topic with this many partitions, so such a topic is reused.
 const KEPT_PARTITIONS_MIN: u32 = 1000;
 const TAIL_PARTITIONS: u32 = 100;
 const TAIL_CONSUMERS: Consumers = Consumers::Sharing(4);
@@ -25,17 +27,22 @@ const RETAINED: [(&str, &str); 2] = [("segment.bytes", "1048576"), ("retention.b
 const RETENTION_POLL_PERIOD: Duration = Duration::from_millis(250);
 const RETENTION_TIME_MAX: Duration = Duration::from_secs(60);
 
-/// As fast as the broker takes it.
-pub(super) async fn ingest(subject: &Subject<'_>, workload: &Workload) -> anyhow::Result<Figures> {
-    let kept_as = format!("partitions{}", workload.partitions);
-    let kept_as = (workload.partitions >= KEPT_PARTITIONS_MIN).then_some(kept_as.as_str());
-    let mut target = subject.topic(kept_as, workload, &[]).await?;
-    if workload.nodes() > 1 {
-        // The answer comes once the followers have begun to fetch.
-        target.produce_once(workload).await?;
-    }
-    subject.settle().await?;
-    target.produce(subject.plan(workload)).await.map(figures)
+/// Writes as fast as the broker acknowledges.
+pub(super) fn ingest<'a>(
+    subject: &'a BrokerUnderTest<'a>,
+    workload: &'a Workload,
+) -> LocalBoxFuture<'a, anyhow::Result<Figures>> {
+    Box::pin(async move {
+        let kept_as = format!("partitions{}", workload.partitions);
+        let kept_as = (workload.partitions >= KEPT_PARTITIONS_MIN).then_some(kept_as.as_str());
+        let mut target = subject.topic(kept_as, workload, &[]).await?;
+        if workload.nodes() > 1 {
+            // The answer comes once the followers have begun to fetch.
+            target.produce_once(workload).await?;
+        }
+        subject.settle().await?;
+        target.produce(subject.plan(workload)).await.map(figures)
+    })
 }
 
 /// The traffic of [`tail`], [`retention`] and [`backlog`].
@@ -48,31 +55,33 @@ pub(super) fn groups_workload(rate: u32) -> Workload {
     workloads::paced(GROUP_PARTITIONS, rate.div_ceil(8))
 }
 
-pub(super) async fn tail(subject: &Subject<'_>, rate: u32) -> anyhow::Result<Figures> {
+pub(super) async fn tail(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
     follow(subject, &tail_workload(rate), TAIL_CONSUMERS).await
 }
 
 pub(super) async fn groups(
-    subject: &Subject<'_>,
+    subject: &BrokerUnderTest<'_>,
     rate: u32,
     count: u32,
 ) -> anyhow::Result<Figures> {
     follow(subject, &groups_workload(rate), Consumers::Groups(count)).await
 }
 
-async fn follow(
-    subject: &Subject<'_>,
-    workload: &Workload,
+fn follow<'a>(
+    subject: &'a BrokerUnderTest<'a>,
+    workload: &'a Workload,
     consumers: Consumers,
-) -> anyhow::Result<Figures> {
-    touch_memory(subject).await?;
-    let mut target = subject.topic(None, workload, &[]).await?;
-    subject.settle().await?;
-    target.produce(Plan { consumers, ..subject.plan(workload) }).await.map(figures)
+) -> LocalBoxFuture<'a, anyhow::Result<Figures>> {
+    Box::pin(async move {
+        touch_memory(subject).await?;
+        let mut target = subject.topic(None, workload, &[]).await?;
+        subject.settle().await?;
+        target.produce(Plan { consumers, ..subject.plan(workload) }).await.map(figures)
+    })
 }
 
 /// The run goes on until every partition has lost a segment during it.
-pub(super) async fn retention(subject: &Subject<'_>, rate: u32) -> anyhow::Result<Figures> {
+pub(super) async fn retention(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
     touch_memory(subject).await?;
     let load = tail_workload(rate);
     let mut target = subject.topic(None, &load, &RETAINED).await?;
@@ -87,7 +96,7 @@ pub(super) async fn retention(subject: &Subject<'_>, rate: u32) -> anyhow::Resul
     let is_done = Cell::new(false);
     let watching = await_deletion(target.new_client(), target.topic().clone(), subject.timing);
     let plan = Plan { consumers: TAIL_CONSUMERS, until: Some(&is_done), ..subject.plan(&load) };
-    let (run, ()) = tokio::try_join!(outlast(&mut target, plan), async {
+    let (run, ()) = tokio::try_join!(produce_until_done(&mut target, plan), async {
         watching.await.map(|()| is_done.set(true))
     })?;
     Ok(run)
@@ -95,10 +104,10 @@ pub(super) async fn retention(subject: &Subject<'_>, rate: u32) -> anyhow::Resul
 
 async fn await_deletion(mut client: Client, topic: Topic, timing: Timing) -> anyhow::Result<()> {
     tokio::time::sleep(timing.warm_up).await;
-    let (started, before) = (Instant::now(), client.offsets(&topic, Edge::Earliest).await?);
+    let (started, before) = (Instant::now(), client.offsets(&topic, OffsetSpec::Earliest).await?);
     tokio::time::sleep(timing.duration).await;
     loop {
-        let now = client.offsets(&topic, Edge::Earliest).await?;
+        let now = client.offsets(&topic, OffsetSpec::Earliest).await?;
         if now.iter().zip(&before).all(|(now, before)| now > before) {
             return Ok(());
         }
@@ -111,7 +120,7 @@ async fn await_deletion(mut client: Client, topic: Topic, timing: Timing) -> any
 }
 
 /// The run lasts as long as another topic takes to be read from the disk.
-pub(super) async fn backlog(subject: &Subject<'_>, rate: u32) -> anyhow::Result<Figures> {
+pub(super) async fn backlog(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
     touch_memory(subject).await?;
     let mut behind = subject.topic(Some("backlog"), &BACKLOG, &[]).await?;
     if behind.acknowledged_ends().iter().all(|&end| end == 0) {
@@ -131,13 +140,14 @@ pub(super) async fn backlog(subject: &Subject<'_>, rate: u32) -> anyhow::Result<
         backlog::drain(&behind, behind.acknowledged_ends()).await.inspect(|_| is_done.set(true))
     };
     let plan = Plan { consumers: TAIL_CONSUMERS, until: Some(&is_done), ..subject.plan(&load) };
-    let (mut run, mib_per_second) = tokio::try_join!(outlast(&mut target, plan), draining)?;
+    let (mut run, mib_per_second) =
+        tokio::try_join!(produce_until_done(&mut target, plan), draining)?;
     run.insert(Quantity::ReadMibPerSecond, mib_per_second);
     Ok(run)
 }
 
-/// A run that means nothing unless it lasts until its plan says.
-async fn outlast(target: &mut Target, plan: Plan<'_>) -> anyhow::Result<Figures> {
+/// Fails if the limit on bytes ends the run before `plan.until` does.
+async fn produce_until_done(target: &mut Target, plan: Plan<'_>) -> anyhow::Result<Figures> {
     let run = target.produce(plan).await?;
     ensure!(!run.ended_early, "the run reached its limit on bytes too soon; raise --max-mib");
     Ok(figures(run))
@@ -145,17 +155,22 @@ async fn outlast(target: &mut Target, plan: Plan<'_>) -> anyhow::Result<Figures>
 
 /// A new Flushline uses its memory once, as Kafka's JVM did when it started. At a low rate the
 /// first use of each page would otherwise fall into the measurement.
-async fn touch_memory(subject: &Subject<'_>) -> anyhow::Result<()> {
-    if let Server::Flushline(_) = subject.server {
-        let filler = workloads::spread(16, 16 * KIB);
-        let mut target = subject.topic(Some("warm-up"), &filler, &[]).await?;
-        subject.fill(&mut target, &filler, 384).await?;
-    }
-    Ok(())
+fn touch_memory<'a>(subject: &'a BrokerUnderTest<'a>) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+    Box::pin(async move {
+        if let Server::Flushline(_) = subject.server {
+            let filler = workloads::spread(16, 16 * KIB);
+            let mut target = subject.topic(Some("warm-up"), &filler, &[]).await?;
+            subject.fill(&mut target, &filler, 384).await?;
+        }
+        Ok(())
+    })
 }
 
 /// Takes a new Kafka through the paths that runs use, so that its JIT compiles them.
-pub(super) async fn exercise(subject: &Subject<'_>, time: Duration) -> anyhow::Result<()> {
+pub(super) async fn warm_up_jit(
+    subject: &BrokerUnderTest<'_>,
+    time: Duration,
+) -> anyhow::Result<()> {
     let loads = [
         (CONNECTIONS, Consumers::Sharing(4)),
         (KEYED, Consumers::None),

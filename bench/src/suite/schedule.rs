@@ -1,5 +1,5 @@
 //! Runs a group's trials in turn, again and again, so that a drift of the machine falls on both
-//! sides of each ratio. A run is repeated only for how it went, never for what it found.
+//! sides of each ratio. A run is retried only for CPU steal or JIT activity, never for its result.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,42 +7,42 @@ use std::time::{Duration, Instant};
 use super::figures::{Figures, Missing, Quantity};
 use super::report::Verdict;
 use super::rows::Group;
-use super::trials::{Bench, Run, Trial};
-use crate::cpu_time::{Ticks, Watched};
+use super::trials::{Run, Trial, TrialRunner};
+use crate::cpu_time::{CpuTicks, WatchedProcesses};
 use crate::process::NotInstalled;
 
 pub(super) const STEAL_PERCENT_MAX: f64 = 10.0;
 const STEAL_RETRIES_MAX: u32 = 2;
-/// Of one CPU. A JVM that compiles more than this is not yet at its speed.
+/// In percent of one CPU. A JVM that compiles more than this is still warming up.
 const JIT_PERCENT_MAX: f64 = 5.0;
 
 /// The repeats of each run of one group, or why there are none.
 pub(super) type Results = BTreeMap<Run, Result<Vec<Figures>, Verdict>>;
 
 pub(super) struct Schedule<'a> {
-    bench: Bench<'a>,
+    runner: TrialRunner<'a>,
     repeats: u32,
-    /// For the whole suite, so that a machine which is always stolen from does not triple its time.
+    /// For the whole suite, so that constant CPU steal does not triple its time.
     steal_retries_left: u64,
     /// The time of the runs that were only a warm-up for Kafka's JIT.
     warming: BTreeMap<Trial, Duration>,
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(bench: Bench<'a>, repeats: u32, runs: u64) -> Self {
+    pub(super) fn new(runner: TrialRunner<'a>, repeats: u32, runs: u64) -> Self {
         let steal_retries_left = u64::from(STEAL_RETRIES_MAX).max(runs / 10);
-        Self { bench, repeats, steal_retries_left, warming: BTreeMap::new() }
+        Self { runner, repeats, steal_retries_left, warming: BTreeMap::new() }
     }
 
     pub(super) async fn measure(&mut self, group: Group) -> anyhow::Result<Results> {
-        self.bench.enter(group).await?;
-        let (progress, mut results) = (self.bench.terms.progress, Results::new());
+        self.runner.enter(group).await?;
+        let (progress, mut results) = (self.runner.suite.progress, Results::new());
         for repeat in 1..=self.repeats {
             for run in group.runs() {
                 let outcome = results.entry(run).or_insert(Ok(Vec::new()));
                 if let Ok(repeats) = outcome {
                     crate::announce(progress, format!("{}: {run}, repeat {repeat}", group.name()));
-                    match self.undisturbed(run).await {
+                    match self.run_without_steal(run).await {
                         Ok(figures) => repeats.push(figures),
                         Err(error) if error.is::<NotInstalled>() || error.is::<Missing>() => {
                             *outcome = Err(Verdict::NotRun(error.to_string()));
@@ -59,11 +59,11 @@ impl<'a> Schedule<'a> {
         Ok(results)
     }
 
-    async fn undisturbed(&mut self, run: Run) -> anyhow::Result<Figures> {
+    async fn run_without_steal(&mut self, run: Run) -> anyhow::Result<Figures> {
         let mut attempts = Attempts::default();
         loop {
             if let Some(figures) =
-                attempts.add(self.warmed(run).await?, &mut self.steal_retries_left)
+                attempts.add(self.run_warm(run).await?, &mut self.steal_retries_left)
             {
                 return Ok(figures);
             }
@@ -71,17 +71,17 @@ impl<'a> Schedule<'a> {
     }
 
     /// A run in which the JIT was busy counts as warm-up, for half of `--jit-warm-up` in each trial.
-    async fn warmed(&mut self, run: Run) -> anyhow::Result<Figures> {
+    async fn run_warm(&mut self, run: Run) -> anyhow::Result<Figures> {
         loop {
-            self.bench.prepare(run).await?;
-            let (before, started) = (Ticks::take(&Watched::default())?, Instant::now());
-            let mut figures = self.bench.run(run).await?;
-            let whole_run = Ticks::take(&Watched::default())?.since(&before);
+            self.runner.prepare(run).await?;
+            let (before, started) = (CpuTicks::take(&WatchedProcesses::default())?, Instant::now());
+            let mut figures = self.runner.run(run).await?;
+            let whole_run = CpuTicks::take(&WatchedProcesses::default())?.since(&before);
             figures.entry(Quantity::StealPercent).or_insert(100.0 * whole_run.steal_share);
 
             let is_cold = figures.get(&Quantity::JitPercent) > Some(&JIT_PERCENT_MAX);
             let spent = self.warming.entry(run.trial).or_default();
-            if !is_cold || *spent >= self.bench.terms.jit_warm_up / 2 {
+            if !is_cold || *spent >= self.runner.suite.jit_warm_up / 2 {
                 return Ok(figures);
             }
             *spent += started.elapsed();

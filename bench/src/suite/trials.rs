@@ -4,20 +4,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::LocalBoxFuture;
 use indicatif::ProgressBar;
 
-use super::apache_kafka::{Form, Kafka};
+use super::apache_kafka::{Kafka, KafkaMode};
 use super::figures::{Figures, Missing, figures};
 use super::flushline_only::Flushline;
 use super::java::Jars;
-use super::page_cache::Ballast;
+use super::page_cache::PageCacheFiller;
 use super::rows::Group;
-use super::subject::{self, Server, Subject};
+use super::subject::{self, BrokerUnderTest, Server};
 use super::workloads::{self, *};
 use super::{compaction, fio, peers, perf_tools, probe, scenarios, socket};
 use crate::broker::Launch;
-use crate::process::Scratch;
-use crate::{Broker, OwnBroker, Plan, Timing, Workload};
+use crate::process::ScratchDir;
+use crate::{Broker, BrokerOptions, Plan, Timing, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trial {
@@ -72,15 +73,15 @@ pub(super) enum Trial {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Run {
     pub(super) trial: Trial,
-    pub(super) kafka: Option<Form>,
+    pub(super) kafka: Option<KafkaMode>,
 }
 
 impl std::fmt::Display for Run {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let broker = match self.kafka {
             None => "",
-            Some(Form::Defaults) => " on Kafka",
-            Some(Form::Synced) => " on Kafka with flush.messages=1",
+            Some(KafkaMode::Defaults) => " on Kafka",
+            Some(KafkaMode::Synced) => " on Kafka with flush.messages=1",
         };
         write!(f, "{:?}{broker}", self.trial)
     }
@@ -102,10 +103,10 @@ impl Trial {
 const CLEANING: [&str; 2] = ["num.cores=1", "log.cleaner.backoff.ms=100"];
 const THREADS: &str = "io.backend=threads";
 
-/// What every run is given.
+/// The suite's options, which every run gets.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
-    pub(super) broker: &'a OwnBroker,
+pub(super) struct SuiteOptions<'a> {
+    pub(super) broker: &'a BrokerOptions,
     /// Another build to compare with.
     pub(super) baseline: Option<&'a Path>,
     pub(super) jars: Option<&'a Jars>,
@@ -117,26 +118,26 @@ pub(super) struct Terms<'a> {
 }
 
 /// Runs trials, and holds what outlasts one of them.
-pub(super) struct Bench<'a> {
-    pub(super) terms: Terms<'a>,
-    /// Of the present group, for both brokers.
+pub(super) struct TrialRunner<'a> {
+    pub(super) suite: SuiteOptions<'a>,
+    /// The current group's broker settings, for both brokers.
     settings: &'static [&'static str],
     kafka: Option<Kafka>,
-    ballast: Option<Ballast>,
+    cache_filler: Option<PageCacheFiller>,
     /// What the latest [`Trial::HalfLoad`] sent.
     half_load: Option<Workload>,
 }
 
-impl<'a> Bench<'a> {
-    pub(super) fn new(terms: Terms<'a>) -> Self {
-        Self { terms, settings: &[], kafka: None, ballast: None, half_load: None }
+impl<'a> TrialRunner<'a> {
+    pub(super) fn new(suite: SuiteOptions<'a>) -> Self {
+        Self { suite, settings: &[], kafka: None, cache_filler: None, half_load: None }
     }
 
     /// Keeps the running Kafka, without its topics, if `group` can use it.
     pub(super) async fn enter(&mut self, group: Group) -> anyhow::Result<()> {
         self.settings = group.broker_settings();
         let on_kafka = group.runs().into_iter().find(|run| run.kafka.is_some());
-        let nodes = on_kafka.filter(|_| self.terms.jars.is_some()).map(|run| run.trial.nodes());
+        let nodes = on_kafka.filter(|_| self.suite.jars.is_some()).map(|run| run.trial.nodes());
         if let Some(kafka) = self.kafka.take() {
             let fits = Some(kafka.nodes.len() as u16) == nodes && kafka.settings == self.settings;
             if fits && kafka.delete_topics(0).await.is_ok() {
@@ -144,102 +145,112 @@ impl<'a> Bench<'a> {
             }
         }
         if nodes.is_none() {
-            self.ballast = None;
-        } else if self.ballast.is_none() {
-            self.ballast = Some(Ballast::new(&self.terms.broker.dir)?);
+            self.cache_filler = None;
+        } else if self.cache_filler.is_none() {
+            self.cache_filler = Some(PageCacheFiller::new(&self.suite.broker.dir)?);
         }
         Ok(())
     }
 
-    /// Starts Kafka if `run` needs it, and otherwise lets a running one come to rest.
-    pub(super) async fn prepare(&mut self, run: Run) -> anyhow::Result<()> {
-        match (&self.kafka, run.kafka) {
-            (None, Some(_)) => self.kafka = Some(self.start_kafka(run.trial.nodes()).await?),
-            (Some(kafka), None) if subject::become_idle(&kafka.nodes).await.is_err() => {
-                self.kafka = None;
+    /// Starts Kafka if `run` needs it, and otherwise waits for a running Kafka to become idle.
+    pub(super) fn prepare(&mut self, run: Run) -> LocalBoxFuture<'_, anyhow::Result<()>> {
+        Box::pin(async move {
+            match (&self.kafka, run.kafka) {
+                (None, Some(_)) => self.kafka = Some(self.start_kafka(run.trial.nodes()).await?),
+                (Some(kafka), None) if subject::become_idle(&kafka.nodes).await.is_err() => {
+                    self.kafka = None;
+                }
+                _ => {}
             }
-            _ => {}
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    pub(super) async fn run(&mut self, run: Run) -> anyhow::Result<Figures> {
-        // What the last run wrote or deleted is still on its way to the disk.
-        let scratch = Scratch::new(&self.terms.broker.dir)?;
-        rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
-        match run.kafka {
-            Some(form) => self.on_kafka(run.trial, form, &scratch).await,
-            None => self.without_kafka(run.trial, &scratch).await,
-        }
+    pub(super) fn run(&mut self, run: Run) -> LocalBoxFuture<'_, anyhow::Result<Figures>> {
+        Box::pin(async move {
+            // What the last run wrote or deleted is still on its way to the disk.
+            let scratch = ScratchDir::new(&self.suite.broker.dir)?;
+            rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
+            match run.kafka {
+                Some(mode) => self.on_kafka(run.trial, mode, &scratch).await,
+                None => self.without_kafka(run.trial, &scratch).await,
+            }
+        })
     }
 
     /// A Kafka that has failed a run is not used again.
     async fn on_kafka(
         &mut self,
         trial: Trial,
-        form: Form,
-        scratch: &Scratch,
+        mode: KafkaMode,
+        scratch: &ScratchDir,
     ) -> anyhow::Result<Figures> {
         let kafka = self.kafka.take().context("Kafka is not running")?;
-        let subject = self.subject(Server::Kafka(&kafka, form), trial);
+        let subject = self.subject(Server::Kafka(&kafka, mode), trial);
         let figures = self.scenario(trial, &subject, scratch).await?;
-        kafka.delete_topics(u64::from(self.terms.timing.max_mib) << 20).await?;
-        // What the deletion freed is quickest to take while it is still warm.
-        if let Some(ballast) = &self.ballast {
-            ballast.fill(self.terms.timing).await?;
+        kafka.delete_topics(u64::from(self.suite.timing.max_mib) << 20).await?;
+        // Refill the page cache now, before a hypervisor reclaims the pages that the deletion freed.
+        if let Some(cache_filler) = &self.cache_filler {
+            cache_filler.fill(self.suite.timing).await?;
         }
         self.kafka = Some(kafka);
         Ok(figures)
     }
 
     async fn start_kafka(&self, nodes: u16) -> anyhow::Result<Kafka> {
-        let Terms { jars, broker, jit_warm_up, progress, .. } = self.terms;
+        let SuiteOptions { jars, broker, jit_warm_up, progress, .. } = self.suite;
         let jars = jars.ok_or(Missing::Kafka)?;
         progress.set_message("starting Kafka");
         let kafka = Kafka::start(jars, broker, nodes, self.settings).await?;
         if !jit_warm_up.is_zero() {
-            let subject = self.subject(Server::Kafka(&kafka, Form::Defaults), Trial::Bulk);
-            scenarios::exercise(&subject, jit_warm_up).await.context("warming Kafka up")?;
+            let subject = self.subject(Server::Kafka(&kafka, KafkaMode::Defaults), Trial::Bulk);
+            scenarios::warm_up_jit(&subject, jit_warm_up).await.context("warming Kafka up")?;
             kafka.delete_topics(0).await?;
         }
         Ok(kafka)
     }
 
-    fn subject<'b>(&'b self, server: Server<'b>, trial: Trial) -> Subject<'b> {
-        let (timing, progress) = (trial.timing(self.terms.timing), self.terms.progress);
-        Subject { server, ballast: self.ballast.as_ref(), timing, progress }
+    fn subject<'b>(&'b self, server: Server<'b>, trial: Trial) -> BrokerUnderTest<'b> {
+        let (timing, progress) = (trial.timing(self.suite.timing), self.suite.progress);
+        BrokerUnderTest { server, cache_filler: self.cache_filler.as_ref(), timing, progress }
     }
 
-    async fn scenario(
-        &self,
+    fn scenario<'b>(
+        &'b self,
         trial: Trial,
-        subject: &Subject<'_>,
-        scratch: &Scratch,
-    ) -> anyhow::Result<Figures> {
-        let (rate, ingest) =
-            (self.terms.rate, async |load| scenarios::ingest(subject, &load).await);
-        match trial {
-            Trial::Bulk => ingest(BULK).await,
-            Trial::Keyed => ingest(KEYED).await,
-            Trial::Connections => ingest(CONNECTIONS).await,
-            Trial::Small => ingest(SMALL).await,
-            Trial::Replicated => ingest(REPLICATED).await,
-            Trial::Spread(partitions, kib) => {
-                ingest(workloads::spread(partitions, kib * KIB)).await
+        subject: &'b BrokerUnderTest<'b>,
+        scratch: &'b ScratchDir,
+    ) -> LocalBoxFuture<'b, anyhow::Result<Figures>> {
+        Box::pin(async move {
+            let (rate, ingest) =
+                (self.suite.rate, async |load| scenarios::ingest(subject, &load).await);
+            match trial {
+                Trial::Bulk => ingest(BULK).await,
+                Trial::Keyed => ingest(KEYED).await,
+                Trial::Connections => ingest(CONNECTIONS).await,
+                Trial::Small => ingest(SMALL).await,
+                Trial::Replicated => ingest(REPLICATED).await,
+                Trial::Spread(partitions, kib) => {
+                    ingest(workloads::spread(partitions, kib * KIB)).await
+                }
+                Trial::Tail => scenarios::tail(subject, rate).await,
+                Trial::Retention => scenarios::retention(subject, rate).await,
+                Trial::Backlog => scenarios::backlog(subject, rate).await,
+                Trial::Groups(count) => scenarios::groups(subject, rate, count).await,
+                Trial::PerfTools => {
+                    perf_tools::run(subject, self.suite.jars.ok_or(Missing::Kafka)?, scratch).await
+                }
+                _ => anyhow::bail!("{trial:?} is no trial for both brokers"),
             }
-            Trial::Tail => scenarios::tail(subject, rate).await,
-            Trial::Retention => scenarios::retention(subject, rate).await,
-            Trial::Backlog => scenarios::backlog(subject, rate).await,
-            Trial::Groups(count) => scenarios::groups(subject, rate, count).await,
-            Trial::PerfTools => {
-                perf_tools::run(subject, self.terms.jars.ok_or(Missing::Kafka)?, scratch).await
-            }
-            _ => anyhow::bail!("{trial:?} is no trial for both brokers"),
-        }
+        })
     }
 
-    async fn without_kafka(&mut self, trial: Trial, scratch: &Scratch) -> anyhow::Result<Figures> {
-        let Terms { broker, timing, progress, rate, .. } = self.terms;
+    async fn without_kafka(
+        &mut self,
+        trial: Trial,
+        scratch: &ScratchDir,
+    ) -> anyhow::Result<Figures> {
+        let SuiteOptions { broker, timing, progress, rate, .. } = self.suite;
         let own = Flushline { options: broker, timing, progress };
         let (cpus, stream) = (broker.cpus(0, 1), Plan::new(&STREAM, timing, progress));
         let backlog_mib = scenarios::BACKLOG_MIB.min(timing.max_mib);
@@ -295,7 +306,7 @@ impl<'a> Bench<'a> {
             }
 
             Trial::Previous => {
-                let program = Some(self.terms.baseline.ok_or(Missing::Baseline)?);
+                let program = Some(self.suite.baseline.ok_or(Missing::Baseline)?);
                 ingest(Launch { program, ..plain }, BULK, &[]).await
             }
             Trial::DiskSweep => fio::sweep(scratch, timing).await,

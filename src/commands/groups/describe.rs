@@ -1,18 +1,20 @@
 //! The three views of `flushline groups --describe`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use flushline_client::Edge;
+use flushline_client::{ByPartition, Client, OffsetSpec};
 use flushline_wire::consumer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 
-use super::calls::{Admin, ByPartition, missing};
-use super::{Command, print, printable, table};
+use super::errors::missing;
+use super::{Command, table};
+use crate::commands::output::{print, printable};
+use crate::commands::set_of;
 
 impl Command {
-    pub(super) async fn describe(&self, admin: &mut Admin, name: &str) -> anyhow::Result<()> {
-        let group = admin.describe(name).await?.ok_or_else(|| missing(name))?;
+    pub(super) async fn describe(&self, client: &mut Client, name: &str) -> anyhow::Result<()> {
+        let group = client.describe_group(name).await?.ok_or_else(|| missing(name))?;
         match &*group.group_state {
             "Stable" => {}
             "Empty" => eprintln!("\nConsumer group '{}' has no active members.", printable(name)),
@@ -21,30 +23,32 @@ impl Command {
         let table = if self.members {
             members(&group, self.verbose)
         } else if self.state.is_some() {
-            state(admin, &group).await?
+            state(client, &group).await?
         } else {
-            offsets(admin, &group).await?
+            offsets(client, &group).await?
         };
         print(&format!("\n{table}"))
     }
 }
 
-async fn offsets(admin: &mut Admin, group: &DescribedGroup) -> anyhow::Result<String> {
-    let committed = admin.offsets(&group.group_id).await?;
+async fn offsets(client: &mut Client, group: &DescribedGroup) -> anyhow::Result<String> {
+    let committed = client.committed_offsets(&group.group_id).await?;
     let mut owners = ByPartition::new();
     for member in &group.members {
         for (topic, indexes) in assignment(group, member) {
             owners.extend(indexes.into_iter().map(|index| ((topic.into(), index), member)));
         }
     }
-    let partitions: BTreeSet<_> = committed.keys().chain(owners.keys()).collect();
+    let partitions = set_of(committed.keys().chain(owners.keys()));
 
     let mut ends = BTreeMap::new();
-    for name in partitions.iter().map(|(topic, _)| topic).collect::<BTreeSet<_>>() {
-        match admin.client.topic(name, false).await {
+    for name in set_of(partitions.iter().map(|(topic, _)| topic)) {
+        match client.topic(name, false).await {
             // An assignment outlives its topic until the next rebalance.
-            Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {}
-            topic => drop(ends.insert(name, admin.client.offsets(&topic?, Edge::Latest).await?)),
+            Err(error) if error.broker_error() == Some(ResponseError::UnknownTopicOrPartition) => {}
+            topic => {
+                ends.insert(name, client.offsets(&topic?, OffsetSpec::Latest).await?);
+            }
         }
     }
 
@@ -68,9 +72,13 @@ async fn offsets(admin: &mut Admin, group: &DescribedGroup) -> anyhow::Result<St
 fn members(group: &DescribedGroup, verbose: bool) -> String {
     let has_instances = group.members.iter().any(|member| member.group_instance_id.is_some());
     let mut heads = vec!["GROUP", "CONSUMER-ID"];
-    heads.extend(has_instances.then_some("GROUP-INSTANCE-ID"));
+    if has_instances {
+        heads.push("GROUP-INSTANCE-ID");
+    }
     heads.extend(["HOST", "CLIENT-ID", "#PARTITIONS"]);
-    heads.extend(verbose.then_some("ASSIGNMENT"));
+    if verbose {
+        heads.push("ASSIGNMENT");
+    }
 
     let rows = group.members.iter().map(|member| {
         let topics = assignment(group, member);
@@ -81,17 +89,21 @@ fn members(group: &DescribedGroup, verbose: bool) -> String {
         });
         let instance = member.group_instance_id.as_deref().unwrap_or_default();
         let mut row = vec![group.group_id.to_string(), member.member_id.to_string()];
-        row.extend(has_instances.then(|| instance.into()));
+        if has_instances {
+            row.push(instance.into());
+        }
         row.extend([member.client_host.to_string(), member.client_id.to_string()]);
         row.push(count.to_string());
-        row.extend(verbose.then(|| listed.collect::<Vec<_>>().join(";")));
+        if verbose {
+            row.push(listed.collect::<Vec<_>>().join(";"));
+        }
         row
     });
     table(&heads, rows)
 }
 
-async fn state(admin: &mut Admin, group: &DescribedGroup) -> anyhow::Result<String> {
-    let (node, address) = admin.client.coordinator(&group.group_id).await?;
+async fn state(client: &mut Client, group: &DescribedGroup) -> anyhow::Result<String> {
+    let (node, address) = client.coordinator(&group.group_id).await?;
     let row = vec![
         group.group_id.to_string(),
         format!("{address} ({node})"),
@@ -103,7 +115,7 @@ async fn state(admin: &mut Admin, group: &DescribedGroup) -> anyhow::Result<Stri
     Ok(table(&heads, [row].into_iter()))
 }
 
-/// Nothing for a member that is not a consumer.
+/// Empty for a member that is not a consumer.
 fn assignment<'a>(
     group: &DescribedGroup,
     member: &'a DescribedGroupMember,

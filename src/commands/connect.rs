@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use flushline_client::{Client, Connection, Dialer};
 
 #[derive(clap::Args)]
@@ -17,10 +16,8 @@ pub(crate) struct Connect {
 
 impl Connect {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
-        let dialer = self.command_config.as_ref().map(|path| {
-            Dialer::from_file(path).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
-        });
-        Ok(Client::new(&self.bootstrap_server, dialer.transpose()?.unwrap_or_default()))
+        let dialer = Dialer::from_command_config(self.command_config.as_deref());
+        Ok(Client::new(&self.bootstrap_server, dialer.map_err(anyhow::Error::msg)?))
     }
 
     pub(crate) async fn connection(&self) -> anyhow::Result<Connection> {

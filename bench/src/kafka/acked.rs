@@ -13,57 +13,59 @@ use crate::load::Meter;
 /// not timed until it has caught up a little.
 const DELIVERIES_MAX: usize = 1 << 20;
 
-pub(super) struct Ledger {
-    pub(super) accounts: Vec<Account>,
+pub(super) struct AckedLog {
+    pub(super) partitions: Vec<PartitionDigest>,
     pub(super) stamps_batches: bool,
     /// How many consumers read each partition.
     readers: Vec<u32>,
-    /// By partition and offset, the batches that the producer or a consumer has yet to hear of.
+    /// By partition and offset, the batches that are not yet both acknowledged and read by every consumer.
     deliveries: HashMap<(i32, i64), Delivery>,
 }
 
 /// A batch on its way. A consumer may get it before the producer gets the acknowledgement.
 #[derive(Default)]
 struct Delivery {
-    /// When the producer was to send it, once it is acknowledged.
+    /// When the batch was due to be sent. Known once it is acknowledged.
     due: Option<Instant>,
-    /// When consumers got it, while `due` was unknown.
+    /// When consumers got the batch, while `due` was unknown.
     untimed: Vec<Instant>,
     arrivals: u32,
 }
 
-/// The batches of one partition.
+/// One partition's range of offsets, and a digest of the batches in that range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Account {
+pub(super) struct PartitionDigest {
     pub(super) start: i64,
     pub(super) end: i64,
-    /// Covers each batch's offset and CRC, in whatever order they were entered.
+    /// Covers each batch's offset and CRC, in whatever order they were added.
     digest: u64,
 }
 
-impl Account {
+impl PartitionDigest {
     pub(super) fn at(offset: i64) -> Self {
         Self { start: offset, end: offset, digest: 0 }
     }
 
-    pub(super) fn enter(&mut self, offset: i64, batch: Header<'_>) {
+    pub(super) fn add_batch(&mut self, offset: i64, batch: Header<'_>) {
         self.end = self.end.max(offset.saturating_add(batch.record_count().into()));
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((offset, batch.crc()));
         self.digest = self.digest.wrapping_add(hash);
     }
 }
 
-impl Ledger {
+impl AckedLog {
     pub(super) fn new(ends: &[i64]) -> Self {
-        let accounts = ends.iter().copied().map(Account::at).collect();
-        Self { accounts, stamps_batches: false, readers: Vec::new(), deliveries: HashMap::new() }
+        let partitions = ends.iter().copied().map(PartitionDigest::at).collect();
+        Self { partitions, stamps_batches: false, readers: Vec::new(), deliveries: HashMap::new() }
     }
 
     /// From now on, times the batches of each consumer's partitions.
     pub(super) fn time_deliveries(&mut self, assignments: Vec<Range<usize>>) {
         self.deliveries.clear();
-        self.readers = vec![0; self.accounts.len()];
-        assignments.into_iter().flatten().for_each(|partition| self.readers[partition] += 1);
+        self.readers = vec![0; self.partitions.len()];
+        for partition in assignments.into_iter().flatten() {
+            self.readers[partition] += 1;
+        }
     }
 
     /// Notes that the batch at `offset` was due at `due`.
@@ -88,7 +90,9 @@ impl Ledger {
         let delivery = self.deliveries.entry(batch).or_default();
         change(delivery);
         if let Some(due) = delivery.due {
-            delivery.untimed.drain(..).for_each(|arrival| meter.time_consumed(arrival - due));
+            for arrival in delivery.untimed.drain(..) {
+                meter.time_consumed(arrival - due);
+            }
             if delivery.arrivals >= readers {
                 self.deliveries.remove(&batch);
             }
@@ -101,33 +105,33 @@ fn batch_is_forgotten_once_the_producer_and_every_consumer_have_heard_of_it() {
     let mut batch =
         flushline_records::batch::BatchBuilder::new(flushline_records::batch::Codec::None);
     batch.push(0, None, Some(b"a"), &[]);
-    let (batch, meter, mut ledger) = (batch.finish(), Meter::default(), Ledger::new(&[0, 0]));
-    ledger.time_deliveries(vec![0..1, 0..1]);
+    let (batch, meter, mut acked) = (batch.finish(), Meter::default(), AckedLog::new(&[0, 0]));
+    acked.time_deliveries(vec![0..1, 0..1]);
 
-    ledger.produced(1, 0, Instant::now(), &meter);
-    assert!(ledger.deliveries.is_empty(), "nobody reads that partition");
-    ledger.consumed(0, batch.header(), &meter);
-    ledger.produced(0, 0, Instant::now(), &meter);
-    assert!(ledger.deliveries[&(0, 0)].untimed.is_empty());
-    ledger.consumed(0, batch.header(), &meter);
-    assert!(ledger.deliveries.is_empty());
+    acked.produced(1, 0, Instant::now(), &meter);
+    assert!(acked.deliveries.is_empty(), "nobody reads that partition");
+    acked.consumed(0, batch.header(), &meter);
+    acked.produced(0, 0, Instant::now(), &meter);
+    assert!(acked.deliveries[&(0, 0)].untimed.is_empty());
+    acked.consumed(0, batch.header(), &meter);
+    assert!(acked.deliveries.is_empty());
 }
 
 #[test]
-fn accounts_agree_on_the_same_batches_at_the_same_offsets_only() {
+fn digests_agree_on_the_same_batches_at_the_same_offsets_only() {
     use flushline_records::batch::{BatchBuilder, Codec};
 
-    let account = |entries: &[(i64, &[u8])]| {
-        let mut account = Account::at(0);
+    let digest = |entries: &[(i64, &[u8])]| {
+        let mut digest = PartitionDigest::at(0);
         for &(offset, value) in entries {
             let mut batch = BatchBuilder::new(Codec::None);
             batch.push(0, None, Some(value), &[]);
-            account.enter(offset, batch.finish().header());
+            digest.add_batch(offset, batch.finish().header());
         }
-        account
+        digest
     };
-    let sent = account(&[(0, b"a"), (1, b"b")]);
-    assert_eq!(sent, account(&[(1, b"b"), (0, b"a")]));
-    assert_ne!(sent, account(&[(0, b"b"), (1, b"a")]));
-    assert_ne!(sent, account(&[(1, b"b")]));
+    let sent = digest(&[(0, b"a"), (1, b"b")]);
+    assert_eq!(sent, digest(&[(1, b"b"), (0, b"a")]));
+    assert_ne!(sent, digest(&[(0, b"b"), (1, b"a")]));
+    assert_ne!(sent, digest(&[(1, b"b")]));
 }

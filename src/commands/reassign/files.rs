@@ -10,25 +10,27 @@ use kafka_protocol::messages::TopicName;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::commands::set_of;
+
 const FILE_BYTES_MAX: u64 = 64 << 20;
 const VERSION: u32 = 1;
 const ANY_DIRECTORY: &str = "any";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub(in crate::client) struct Partition {
-    pub(in crate::client) topic: String,
-    pub(in crate::client) partition: i32,
+pub(in crate::commands) struct Partition {
+    pub(in crate::commands) topic: String,
+    pub(in crate::commands) partition: i32,
 }
 
 /// Each partition's replicas, the preferred leader first.
 pub(super) type Assignment = BTreeMap<Partition, Vec<i32>>;
 
 impl Partition {
-    pub(in crate::client) fn new(topic: &str, partition: i32) -> Self {
+    pub(in crate::commands) fn new(topic: &str, partition: i32) -> Self {
         Self { topic: topic.into(), partition }
     }
 
-    pub(in crate::client) fn topic_name(&self) -> TopicName {
+    pub(in crate::commands) fn topic_name(&self) -> TopicName {
         TopicName(self.topic.clone().into())
     }
 }
@@ -65,10 +67,10 @@ pub(super) fn read_topics(path: &Path) -> anyhow::Result<BTreeSet<String>> {
     }
     let Topics { topics } = read(path, r#"{"version":1,"topics":[{"topic":"foo"}]}"#)?;
     ensure!(!topics.is_empty(), "{} names no topic", path.display());
-    Ok(topics.into_iter().map(|it| it.topic).collect())
+    Ok(set_of(topics.into_iter().map(|it| it.topic)))
 }
 
-pub(in crate::client) fn read_partitions(path: &Path) -> anyhow::Result<Vec<Partition>> {
+pub(in crate::commands) fn read_partitions(path: &Path) -> anyhow::Result<Vec<Partition>> {
     read_list(path, r#"{"partitions":[{"topic":"foo","partition":0}]}"#)
 }
 
@@ -79,7 +81,7 @@ pub(super) fn read_assignment(path: &Path) -> anyhow::Result<Assignment> {
         let partition = Partition { topic, partition };
         ensure!(!assignment.contains_key(&partition), "{file} names {partition} twice");
         ensure!(
-            !replicas.is_empty() && BTreeSet::from_iter(&replicas).len() == replicas.len(),
+            !replicas.is_empty() && set_of(&replicas).len() == replicas.len(),
             "{file} gives {partition} the replicas {replicas:?}; name one broker or more, each once"
         );
         ensure!(

@@ -1,43 +1,39 @@
-//! The requests behind a reassignment.
+//! The requests behind a reassignment (KIP-455).
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
-use flushline_client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection, DEFAULT_TIMEOUT_MS, admin};
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
 use kafka_protocol::messages::list_partition_reassignments_response::OngoingPartitionReassignment;
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, BrokerId, IncrementalAlterConfigsRequest,
-    ListPartitionReassignmentsRequest, MetadataRequest,
+    AlterPartitionReassignmentsRequest, BrokerId, ListPartitionReassignmentsRequest,
 };
 
 use super::files::{Assignment, Partition};
-use crate::client::configs::{DELETE, Entity, NAMES_PER_REQUEST, TIMEOUT_MS};
+use crate::commands::configs::NAMES_PER_REQUEST;
 
 const THROTTLE: &str = "reassignment.throttle.bytes.per.second";
 
 /// The reassignments under way.
-pub(in crate::client) type Moves = BTreeMap<Partition, OngoingPartitionReassignment>;
+pub(in crate::commands) type Reassignments = BTreeMap<Partition, OngoingPartitionReassignment>;
 
-/// Where partitions live now.
-pub(in crate::client) struct Layout {
+/// The current replicas of some partitions.
+pub(in crate::commands) struct ReplicaLayout {
     /// The running brokers, each with its rack.
     pub(super) brokers: BTreeMap<i32, Option<String>>,
-    pub(in crate::client) replicas: Assignment,
+    pub(in crate::commands) replicas: Assignment,
 }
 
-impl Layout {
-    /// Of these topics, which must exist, or of all.
-    pub(in crate::client) async fn of(
+impl ReplicaLayout {
+    /// For `topics`, which must exist, or for all topics.
+    pub(in crate::commands) async fn of(
         connection: &Connection,
         topics: Option<BTreeSet<String>>,
     ) -> anyhow::Result<Self> {
-        let metadata = connection.send(&MetadataRequest::default().with_topics(None)).await?;
+        let metadata = admin::all_metadata(connection).await?;
         let (mut replicas, mut missing) = (Assignment::new(), topics);
         for topic in metadata.topics {
             let name = topic.name.unwrap_or_default();
@@ -52,14 +48,16 @@ impl Layout {
         if let Some(topic) = missing.iter().flatten().next() {
             bail!("topic {topic:?} does not exist; `flushline topics --list` shows those that do");
         }
-        let brokers = metadata.brokers.into_iter();
-        let brokers = brokers.map(|it| (it.node_id.0, it.rack.map(|rack| rack.to_string())));
-        Ok(Self { brokers: brokers.collect(), replicas })
+        let mut brokers = BTreeMap::new();
+        for broker in metadata.brokers {
+            brokers.insert(broker.node_id.0, broker.rack.map(|rack| rack.to_string()));
+        }
+        Ok(Self { brokers, replicas })
     }
 
     /// Leaves out the replicas that reassignments have yet to add.
-    pub(super) fn before(mut self, moves: &Moves) -> Self {
-        for (partition, moving) in moves {
+    pub(super) fn before(mut self, reassignments: &Reassignments) -> Self {
+        for (partition, moving) in reassignments {
             if let Some(replicas) = self.replicas.get_mut(partition) {
                 replicas.retain(|&id| !moving.adding_replicas.contains(&BrokerId(id)));
             }
@@ -81,19 +79,24 @@ pub(super) fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
 }
 
-pub(in crate::client) async fn moves(connection: &Connection) -> Result<Moves, ClientError> {
-    let request = ListPartitionReassignmentsRequest::default().with_timeout_ms(TIMEOUT_MS);
+pub(in crate::commands) async fn reassignments(
+    connection: &Connection,
+) -> Result<Reassignments, ClientError> {
+    let request = ListPartitionReassignmentsRequest::default().with_timeout_ms(DEFAULT_TIMEOUT_MS);
     let answer = connection.send(&request).await?;
     let subject = || "to list the reassignments".into();
     ClientError::check(answer.error_code, answer.error_message.as_ref(), subject)?;
-    let moves = answer.topics.into_iter().flat_map(|topic| {
-        let partitions = topic.partitions.into_iter();
-        partitions.map(move |it| (Partition::new(&topic.name, it.partition_index), it))
-    });
-    Ok(moves.collect())
+    let mut reassignments = Reassignments::new();
+    for topic in answer.topics {
+        for ongoing in topic.partitions {
+            reassignments.insert(Partition::new(&topic.name, ongoing.partition_index), ongoing);
+        }
+    }
+    Ok(reassignments)
 }
 
-/// Moves each partition, or with no replicas cancels its move. Gives each one's outcome.
+/// Reassigns each partition, or cancels its reassignment if the replicas are `None`. Returns each
+/// partition's outcome.
 pub(super) async fn alter(
     connection: &Connection,
     targets: &[(&Partition, Option<&Vec<i32>>)],
@@ -111,7 +114,7 @@ pub(super) async fn alter(
             topic.with_partitions(partitions.collect())
         });
         let request = AlterPartitionReassignmentsRequest::default()
-            .with_timeout_ms(TIMEOUT_MS)
+            .with_timeout_ms(DEFAULT_TIMEOUT_MS)
             .with_allow_replication_factor_change(may_change_factor)
             .with_topics(topics.collect());
         let answer = connection.send(&request).await?;
@@ -130,29 +133,27 @@ pub(super) async fn alter(
     Ok(outcomes)
 }
 
-/// `None` takes the topics' own limit away.
+/// Sets the topics' throttle, or with `None` removes it.
 pub(super) async fn throttle(
     connection: &Connection,
     topics: &BTreeSet<String>,
     bytes_per_second: Option<i64>,
 ) -> Result<(), ClientError> {
-    let config = AlterableConfig::default().with_name(THROTTLE.into());
-    let config = match bytes_per_second {
-        Some(rate) => config.with_value(Some(rate.to_string().into())),
-        None => config.with_config_operation(DELETE),
+    let change = match bytes_per_second {
+        Some(rate) => admin::set_config(THROTTLE.into(), rate.to_string().into()),
+        None => admin::delete_config(THROTTLE.into()),
     };
+    let subject = |topic: &str| format!("to change the throttle of {topic}");
     for topics in Vec::from_iter(topics).chunks(NAMES_PER_REQUEST) {
-        let resources = topics.iter().map(|&topic| {
-            AlterConfigsResource::default()
-                .with_resource_type(Entity::Topics as i8)
-                .with_resource_name(topic.clone().into())
-                .with_configs(vec![config.clone()])
-        });
-        let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
-        for answer in connection.send(&request).await?.responses {
-            let subject = || format!("to change the throttle of {}", answer.resource_name);
-            ClientError::check(answer.error_code, answer.error_message.as_ref(), subject)?;
-        }
+        let names = topics.iter().map(|&topic| topic.clone().into()).collect();
+        admin::alter_configs(
+            connection,
+            admin::TOPIC_RESOURCE,
+            names,
+            vec![change.clone()],
+            &subject,
+        )
+        .await?;
     }
     Ok(())
 }

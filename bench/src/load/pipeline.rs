@@ -14,8 +14,9 @@ use tokio::io::unix::AsyncFd;
 use super::Meter;
 
 /// One pipelined connection that sends the same amount in every request.
-pub(crate) trait Lane {
-    fn share(&self) -> Share;
+pub(crate) trait Pipeline {
+    /// What each request carries.
+    fn per_request(&self) -> Counts;
 
     /// Queues a request.
     fn send(&mut self);
@@ -24,14 +25,14 @@ pub(crate) trait Lane {
     async fn acknowledged(&mut self, due: Instant) -> anyhow::Result<()>;
 }
 
-/// An amount of work.
+/// A count of records, and of the batches that hold them.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Share {
+pub(crate) struct Counts {
     pub(crate) records: u64,
     pub(crate) batches: u64,
 }
 
-impl Share {
+impl Counts {
     /// About what a log grows by, uncompressed. Framing outweighs small records.
     pub(super) fn stored_bytes(self, record_size: u64) -> u64 {
         self.records * (record_size + 9)
@@ -39,7 +40,7 @@ impl Share {
     }
 }
 
-impl std::ops::Add for Share {
+impl std::ops::Add for Counts {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {
@@ -47,14 +48,14 @@ impl std::ops::Add for Share {
     }
 }
 
-/// When a lane's requests are due. It never slips, however late they leave.
+/// When a pipeline's requests are due. A late request does not delay the due times after it.
 pub(super) struct Schedule {
     pub(super) next: Instant,
     pub(super) period: Duration,
 }
 
 pub(super) async fn drive(
-    mut lane: impl Lane,
+    mut pipeline: impl Pipeline,
     in_flight_max: usize,
     mut schedule: Option<Schedule>,
     meter: &Meter,
@@ -72,16 +73,16 @@ pub(super) async fn drive(
                 }
                 (due, *next) = (*next, *next + *period);
             }
-            lane.send();
+            pipeline.send();
             in_flight.push_back(due);
         }
         let oldest = in_flight.front().copied();
         tokio::select! {
             biased;
-            Some((outcome, due)) = async { Some((lane.acknowledged(oldest?).await, oldest?)) } => {
+            Some((outcome, due)) = async { Some((pipeline.acknowledged(oldest?).await, oldest?)) } => {
                 outcome?;
                 in_flight.pop_front();
-                meter.acknowledged(lane.share(), due);
+                meter.acknowledged(pipeline.per_request(), due);
             }
             Some(slept) = async { Some(timer.as_ref()?.sleep(pause?).await) } => slept?,
             () = meter.phase_changed(), if oldest.is_none() => {}
@@ -120,9 +121,9 @@ mod tests {
     /// Answers at once, and notes when each request was due.
     struct Recorder<'a>(&'a Meter, &'a mut Vec<Instant>);
 
-    impl Lane for Recorder<'_> {
-        fn share(&self) -> Share {
-            Share { records: 1, batches: 1 }
+    impl Pipeline for Recorder<'_> {
+        fn per_request(&self) -> Counts {
+            Counts { records: 1, batches: 1 }
         }
 
         fn send(&mut self) {}

@@ -1,4 +1,5 @@
-//! `flushline configs --entity-type users`. A password is salted here, and never leaves.
+//! `flushline configs --entity-type users`. Passwords are salted here, and only the result
+//! is sent (KIP-554).
 
 use anyhow::{Context, bail, ensure};
 use flushline_client::{ClientError, Connection};
@@ -13,8 +14,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::configs::print;
-use super::groups::printable;
+use super::output::{print, printable};
 
 const FORM: &str = "write SCRAM-SHA-512=[password=WORD], or [iterations=8192,password=WORD]";
 

@@ -1,20 +1,18 @@
-//! `flushline cluster status`: the brokers as one node knows them, and the quorum as its leader does.
-
-use std::collections::BTreeSet;
+//! `flushline cluster status`: one node's view of the brokers, and the quorum leader's of the quorum.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use flushline_bench::summary::columns;
-use flushline_client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection, admin};
 use kafka_protocol::messages::describe_quorum_response::{PartitionData, ReplicaState};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
-    BrokerId, DescribeQuorumRequest, MetadataRequest, MetadataResponse, TopicName,
-    describe_quorum_request as asked,
+    BrokerId, DescribeQuorumRequest, MetadataResponse, TopicName, describe_quorum_request,
 };
 
-use crate::client::configs::print;
-use crate::client::reassign::{Moves, Partition, moves};
+use crate::commands::output::print;
+use crate::commands::reassign::{Partition, Reassignments, reassignments};
+use crate::commands::set_of;
 
 const HEADINGS: [&str; 10] = [
     "NODE",
@@ -30,11 +28,11 @@ const HEADINGS: [&str; 10] = [
 ];
 const NONE: &str = "-";
 
-/// Without a quorum it shows what there is, and then fails.
+/// Without a quorum, prints what the node knows and then fails.
 pub(super) async fn show(connection: &Connection) -> anyhow::Result<()> {
-    let metadata = connection.send(&MetadataRequest::default().with_topics(None)).await?;
-    let moves = moves(connection).await?;
-    // Last, as a node without a quorum may close the connection after its refusal.
+    let metadata = admin::all_metadata(connection).await?;
+    let reassignments = reassignments(connection).await?;
+    // Last, as a node without a quorum may close the connection after its error.
     let quorum = quorum(connection).await;
     let controller = quorum.as_ref().map_or("unknown".into(), |quorum| {
         format!("node {}, in term {}", quorum.leader_id.0, quorum.leader_epoch)
@@ -42,16 +40,16 @@ pub(super) async fn show(connection: &Connection) -> anyhow::Result<()> {
     print(&format!(
         "cluster     {}\ncontroller  {controller}\npartitions  {}\n\n{}",
         metadata.cluster_id.as_deref().unwrap_or(NONE),
-        health(&metadata, &moves),
+        health(&metadata, &reassignments),
         columns(&rows(&metadata, quorum.as_ref().ok()))
     ))?;
     Ok(quorum.map(drop)?)
 }
 
 async fn quorum(connection: &Connection) -> Result<PartitionData, ClientError> {
-    let topic = asked::TopicData::default()
+    let topic = describe_quorum_request::TopicData::default()
         .with_topic_name(TopicName("__cluster_metadata".into()))
-        .with_partitions(vec![asked::PartitionData::default()]);
+        .with_partitions(vec![describe_quorum_request::PartitionData::default()]);
     let mut answer =
         connection.send(&DescribeQuorumRequest::default().with_topics(vec![topic])).await?;
     let subject = || "to describe the quorum".into();
@@ -61,12 +59,12 @@ async fn quorum(connection: &Connection) -> Result<PartitionData, ClientError> {
     ClientError::check(log.error_code, log.error_message.as_ref(), subject).map(|()| log)
 }
 
-fn health(metadata: &MetadataResponse, moves: &Moves) -> String {
+fn health(metadata: &MetadataResponse, reassignments: &Reassignments) -> String {
     let (mut all, mut offline, mut under_replicated) = (0, 0, 0);
     for topic in &metadata.topics {
         let name = topic.name.clone().unwrap_or_default();
         for state in &topic.partitions {
-            let moving = moves.get(&Partition::new(&name, state.partition_index));
+            let moving = reassignments.get(&Partition::new(&name, state.partition_index));
             let adding = moving.map_or(0, |it| it.adding_replicas.len());
             all += 1;
             offline += usize::from(state.leader_id.0 < 0);
@@ -76,7 +74,7 @@ fn health(metadata: &MetadataResponse, moves: &Moves) -> String {
     }
     format!(
         "{all}: {offline} offline, {under_replicated} under-replicated, {} being reassigned",
-        moves.len()
+        reassignments.len()
     )
 }
 
@@ -84,7 +82,7 @@ fn health(metadata: &MetadataResponse, moves: &Moves) -> String {
 fn rows(metadata: &MetadataResponse, quorum: Option<&PartitionData>) -> Vec<Vec<String>> {
     let partitions = || metadata.topics.iter().flat_map(|topic| &topic.partitions);
     let members = quorum.map(members).unwrap_or_default();
-    let mut ids: BTreeSet<_> = metadata.brokers.iter().map(|broker| broker.node_id).collect();
+    let mut ids = set_of(metadata.brokers.iter().map(|broker| broker.node_id));
     ids.extend(members.iter().map(|(id, _)| *id));
     ids.extend(partitions().flat_map(|it| &it.replica_nodes));
 
@@ -104,9 +102,9 @@ fn rows(metadata: &MetadataResponse, quorum: Option<&PartitionData>) -> Vec<Vec<
         ];
         let mut as_member: Vec<_> =
             members.iter().filter(|it| it.0 == id).map(|it| &it.1).collect();
-        let stranger = [NONE; 4].map(String::from);
+        let non_member = [NONE; 4].map(String::from);
         if as_member.is_empty() {
-            as_member.push(&stranger);
+            as_member.push(&non_member);
         }
         rows.extend(as_member.into_iter().map(|cells| [&as_broker[..], cells].concat()));
     }
@@ -114,7 +112,7 @@ fn rows(metadata: &MetadataResponse, quorum: Option<&PartitionData>) -> Vec<Vec<
 }
 
 fn members(quorum: &PartitionData) -> Vec<(BrokerId, [String; 4])> {
-    // The leader has just heard from itself, so this is the time on the clock that they all go by.
+    // All timestamps are by the leader's clock, and the leader's own entry is the current time.
     let now_ms = quorum.current_voters.iter().map(|it| it.last_fetch_timestamp).max().unwrap_or(0);
     let cells = |member: &ReplicaState, role: &str| {
         let lag = quorum.high_watermark.saturating_sub(member.log_end_offset.max(0)).max(0);

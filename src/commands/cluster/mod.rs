@@ -1,4 +1,4 @@
-//! `flushline cluster`: its subcommands run a cluster's affairs, and with none it starts a local one.
+//! `flushline cluster`: its subcommands administer a cluster. With none, it starts a local cluster.
 
 mod elect;
 mod status;
@@ -7,7 +7,7 @@ use flushline_client::ClientError;
 use kafka_protocol::messages::{BrokerId, UnregisterBrokerRequest};
 
 use super::Connect;
-use super::configs::print;
+use super::output::print;
 
 /// Start a cluster on this machine; or show a cluster's status, elect leaders or forget a node
 #[derive(clap::Args)]

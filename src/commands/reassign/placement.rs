@@ -13,7 +13,9 @@ type Counts = BTreeMap<i32, usize>;
 
 pub(super) fn propose(current: &Assignment, racks: &Racks) -> anyhow::Result<Assignment> {
     let mut all: Vec<_> = current.values().cloned().collect();
-    all.iter_mut().for_each(|replicas| replicas.retain(|id| racks.contains_key(id)));
+    for replicas in &mut all {
+        replicas.retain(|id| racks.contains_key(id));
+    }
     let mut held = count(racks, all.iter().flatten());
     for ((partition, present), replicas) in current.iter().zip(&mut all) {
         let (factor, brokers) = (present.len(), racks.len());
@@ -21,13 +23,14 @@ pub(super) fn propose(current: &Assignment, racks: &Racks) -> anyhow::Result<Ass
             factor <= brokers,
             "{partition} has {factor} replicas, and --broker-list only {brokers} broker(s); list more"
         );
-        while let Some(id) = newcomer(racks, &held, replicas).filter(|_| replicas.len() < factor) {
+        while let Some(id) = best_broker(racks, &held, replicas).filter(|_| replicas.len() < factor)
+        {
             *held.entry(id).or_default() += 1;
             replicas.push(id);
         }
     }
 
-    // First each topic by itself, since one topic's partitions are alike in size and load.
+    // Balance each topic by itself before all together, since one topic's partitions are alike in size and load.
     let partitions: Vec<_> = current.keys().collect();
     let mut topics = Vec::new();
     for topic in partitions.chunk_by(|a, b| a.topic == b.topic) {
@@ -35,26 +38,37 @@ pub(super) fn propose(current: &Assignment, racks: &Racks) -> anyhow::Result<Ass
         topics.push(start..start + topic.len());
     }
     topics.push(0..all.len());
-    topics.iter().for_each(|span| even_out_replicas(racks, &mut all[span.clone()]));
-    topics.iter().for_each(|span| even_out_leaders(racks, &mut all[span.clone()]));
-    Ok(current.keys().cloned().zip(all).collect())
+    for span in &topics {
+        even_out_replicas(racks, &mut all[span.clone()]);
+    }
+    for span in topics {
+        even_out_leaders(racks, &mut all[span]);
+    }
+    let mut proposed = Assignment::new();
+    proposed.extend(current.keys().cloned().zip(all));
+    Ok(proposed)
 }
 
 fn count<'a>(racks: &Racks, ids: impl Iterator<Item = &'a i32>) -> Counts {
-    let mut counts: Counts = racks.keys().map(|&id| (id, 0)).collect();
-    ids.for_each(|&id| *counts.entry(id).or_default() += 1);
+    let mut counts = Counts::new();
+    for &id in racks.keys() {
+        counts.insert(id, 0);
+    }
+    for &id in ids {
+        *counts.entry(id).or_default() += 1;
+    }
     counts
 }
 
 /// How many of `replicas` are in the rack of broker `id`.
-fn crowding(racks: &Racks, replicas: &[i32], id: i32) -> usize {
+fn replicas_in_rack(racks: &Racks, replicas: &[i32], id: i32) -> usize {
     replicas.iter().filter(|other| racks[other] == racks[&id]).count()
 }
 
 /// The best broker to join `replicas`.
-fn newcomer(racks: &Racks, held: &Counts, replicas: &[i32]) -> Option<i32> {
+fn best_broker(racks: &Racks, held: &Counts, replicas: &[i32]) -> Option<i32> {
     let others = racks.keys().copied().filter(|id| !replicas.contains(id));
-    others.min_by_key(|&id| (crowding(racks, replicas, id), held[&id]))
+    others.min_by_key(|&id| (replicas_in_rack(racks, replicas, id), held[&id]))
 }
 
 /// A pass moves at most one replica of each partition, so that the copying is spread.
@@ -62,15 +76,15 @@ fn even_out_replicas(racks: &Racks, all: &mut [Vec<i32>]) {
     let (mut held, mut has_moved) = (count(racks, all.iter().flatten()), true);
     while std::mem::take(&mut has_moved) {
         for replicas in all.iter_mut() {
-            let gain = |place: usize| {
+            let gain = |index: usize| {
                 let mut rest = replicas.clone();
-                let old = rest.remove(place);
-                let new = newcomer(racks, &held, &rest)?;
-                let cost = |id, extra| (crowding(racks, &rest, id), held[&id] + extra);
-                (cost(new, 1) < cost(old, 0)).then_some((cost(old, 0), place, old, new))
+                let old = rest.remove(index);
+                let new = best_broker(racks, &held, &rest)?;
+                let cost = |id, extra| (replicas_in_rack(racks, &rest, id), held[&id] + extra);
+                (cost(new, 1) < cost(old, 0)).then_some((cost(old, 0), index, old, new))
             };
-            if let Some((_, place, old, new)) = (0..replicas.len()).filter_map(gain).max() {
-                (replicas[place], has_moved) = (new, true);
+            if let Some((_, index, old, new)) = (0..replicas.len()).filter_map(gain).max() {
+                (replicas[index], has_moved) = (new, true);
                 held.entry(old).and_modify(|count| *count -= 1);
                 held.entry(new).and_modify(|count| *count += 1);
             }
@@ -82,11 +96,11 @@ fn even_out_leaders(racks: &Racks, all: &mut [Vec<i32>]) {
     let (mut led, mut has_moved) = (count(racks, all.iter().filter_map(|it| it.first())), true);
     while std::mem::take(&mut has_moved) {
         for replicas in all.iter_mut() {
-            let idlest = (0..replicas.len()).min_by_key(|&place| led[&replicas[place]]);
-            if let Some(place) = idlest.filter(|&it| led[&replicas[it]] + 1 < led[&replicas[0]]) {
+            let idlest = (0..replicas.len()).min_by_key(|&index| led[&replicas[index]]);
+            if let Some(index) = idlest.filter(|&it| led[&replicas[it]] + 1 < led[&replicas[0]]) {
                 led.entry(replicas[0]).and_modify(|count| *count -= 1);
-                led.entry(replicas[place]).and_modify(|count| *count += 1);
-                replicas.swap(0, place);
+                led.entry(replicas[index]).and_modify(|count| *count += 1);
+                replicas.swap(0, index);
                 has_moved = true;
             }
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use clap::{ArgGroup, value_parser};
-use flushline_client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection, DEFAULT_TIMEOUT_MS, admin};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
@@ -14,19 +14,16 @@ use kafka_protocol::messages::create_partitions_request::{
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{
-    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
-    TopicName,
-};
+use kafka_protocol::messages::{BrokerId, TopicName};
 
 use super::Connect;
-use super::configs::{self, Entity, NAMES_PER_REQUEST, Source, TIMEOUT_MS};
-use super::reassign::{self, Moves, Partition};
+use super::configs::{self, Entity, NAMES_PER_REQUEST, Source};
+use super::output::{comma_separated, print};
+use super::reassign::{self, Partition, Reassignments};
 
 /// Create, list, describe, grow or delete topics
 #[derive(clap::Args)]
@@ -122,15 +119,13 @@ impl Command {
         }
         for topics in self.select(&connection).await?.chunks(NAMES_PER_REQUEST) {
             if self.list {
-                configs::print(&String::from_iter(
-                    topics.iter().map(|t| format!("{}\n", *name(t))),
-                ))?;
+                print(&String::from_iter(topics.iter().map(|t| format!("{}\n", *name(t)))))?;
             } else if self.describe {
                 self.describe(&connection, topics).await?;
             } else if self.alter {
                 self.grow(&connection, topics).await?;
             } else {
-                delete(&connection, topics).await?;
+                admin::delete_topics(&connection, topics.iter().map(name).collect()).await?;
             }
         }
         Ok(())
@@ -152,25 +147,22 @@ impl Command {
             .with_replication_factor(self.replication_factor.unwrap_or(-1))
             .with_assignments(assignments.collect())
             .with_configs(configs.collect::<Result<_, _>>()?);
-        let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-        let mut response = connection.send(&request.with_timeout_ms(TIMEOUT_MS)).await?;
-        let created = response.topics.pop().ok_or(ClientError::Incomplete("the topic"))?;
-        if self.if_not_exists && created.error_code == ResponseError::TopicAlreadyExists.code() {
-            return Ok(());
+        let exists =
+            |error: &ClientError| error.broker_error() == Some(ResponseError::TopicAlreadyExists);
+        match admin::create_topic(connection, topic, DEFAULT_TIMEOUT_MS).await {
+            Ok(()) => print(&format!("Created topic {name}.\n")),
+            Err(error) if self.if_not_exists && exists(&error) => Ok(()),
+            Err(error) => Err(error.into()),
         }
-        let subject = || format!("to create topic {name:?}");
-        ClientError::check(created.error_code, created.error_message.as_ref(), subject)?;
-        configs::print(&format!("Created topic {name}.\n"))
     }
 
-    /// The topics that the command is about, by name.
+    /// The topics that the command is about, sorted by name.
     async fn select(&self, connection: &Connection) -> anyhow::Result<Vec<MetadataResponseTopic>> {
-        let mut topics =
-            connection.send(&MetadataRequest::default().with_topics(None)).await?.topics;
+        let mut topics = admin::all_metadata(connection).await?.topics;
         topics.retain(|topic| !(self.exclude_internal && topic.is_internal));
-        topics.sort_by_key(name);
+        topics.sort_unstable_by_key(name);
         let wanted = match (&self.topic, &self.topic_id) {
-            // A dot in a name must not take other topics with it.
+            // An exact name wins: read as a pattern, a dot in it would match other topics too.
             (Some(exact), _) if topics.iter().any(|topic| name(topic).as_str() == exact) => {
                 topics.retain(|topic| name(topic).as_str() == exact);
                 exact
@@ -203,16 +195,18 @@ impl Command {
     ) -> anyhow::Result<()> {
         let names: Vec<_> = topics.iter().map(|topic| name(topic).0).collect();
         let settings = configs::describe(connection, Entity::Topics, &names).await?;
-        let moves = match reassign::moves(connection).await {
+        let reassignments = match reassign::reassignments(connection).await {
             // As with Kafka's script, whoever may not see reassignments still sees the topics.
-            Err(ClientError::Unsupported { .. } | ClientError::Refused { .. }) => Moves::new(),
-            moves => moves?,
+            Err(ClientError::Unsupported { .. } | ClientError::Refused { .. }) => {
+                Reassignments::new()
+            }
+            reassignments => reassignments?,
         };
         let mut text = String::new();
         for (topic, settings) in topics.iter().zip(settings) {
-            self.only.write(&mut text, topic, &settings, &moves)?;
+            self.only.write(&mut text, topic, &settings, &reassignments)?;
         }
-        configs::print(&text)
+        print(&text)
     }
 
     async fn grow(
@@ -229,28 +223,9 @@ impl Command {
             let growth = CreatePartitionsTopic::default().with_name(name(topic)).with_count(count);
             growth.with_assignments((!self.replica_assignment.is_empty()).then(|| new.collect()))
         });
-        let request = CreatePartitionsRequest::default().with_topics(growths.collect());
-        for grown in connection.send(&request.with_timeout_ms(TIMEOUT_MS)).await?.results {
-            let subject = || format!("to grow topic {:?}", grown.name.as_str());
-            ClientError::check(grown.error_code, grown.error_message.as_ref(), subject)?;
-        }
-        Ok(())
+        let subject = |name: &str| format!("to grow topic {name:?}");
+        Ok(admin::create_partitions(connection, growths.collect(), &subject).await?)
     }
-}
-
-async fn delete(connection: &Connection, topics: &[MetadataResponseTopic]) -> anyhow::Result<()> {
-    let mut request = DeleteTopicsRequest::default().with_timeout_ms(TIMEOUT_MS);
-    if connection.version::<DeleteTopicsRequest>()? >= 6 {
-        let named = |topic| DeleteTopicState::default().with_name(Some(name(topic)));
-        request.topics = topics.iter().map(named).collect();
-    } else {
-        request.topic_names = topics.iter().map(name).collect();
-    }
-    for deleted in connection.send(&request).await?.responses {
-        let subject = || format!("to delete topic {:?}", deleted.name.unwrap_or_default().as_str());
-        ClientError::check(deleted.error_code, deleted.error_message.as_ref(), subject)?;
-    }
-    Ok(())
 }
 
 impl Filters {
@@ -259,7 +234,7 @@ impl Filters {
         text: &mut String,
         topic: &MetadataResponseTopic,
         settings: &[DescribeConfigsResourceResult],
-        moves: &Moves,
+        reassignments: &Reassignments,
     ) -> std::fmt::Result {
         let value =
             |setting: &DescribeConfigsResourceResult| setting.value.clone().unwrap_or_default();
@@ -267,17 +242,17 @@ impl Filters {
             settings.iter().find(|setting| setting.name.as_str() == "min.insync.replicas");
         let min_isr = min_isr.and_then(|setting| value(setting).parse().ok()).unwrap_or(1);
         let has_own = settings.iter().any(|setting| Source::of(setting) == Source::Topic);
-        let is_wanted = self.partitions(min_isr);
         let name = name(topic).0;
-        let moving =
-            |it: &MetadataResponsePartition| moves.get(&Partition::new(&name, it.partition_index));
-        // A replica that is still being added is not missed.
+        let moving = |it: &MetadataResponsePartition| {
+            reassignments.get(&Partition::new(&name, it.partition_index))
+        };
+        // A replica that is still being added does not count towards the replication factor.
         let factor = |it: &MetadataResponsePartition| {
             let adding = moving(it).map_or(0, |moving| moving.adding_replicas.len());
             it.replica_nodes.len().saturating_sub(adding)
         };
 
-        if is_wanted.is_none() && (has_own || !self.topics_with_overrides) {
+        if !self.limits_partitions() && (has_own || !self.topics_with_overrides) {
             let set = settings.iter().filter(|setting| Source::of(setting) != Source::Default);
             let set: Vec<_> = set.map(|one| format!("{}={}", one.name, value(one))).collect();
             writeln!(
@@ -290,10 +265,8 @@ impl Filters {
             )?;
         }
         let mut partitions: Vec<_> = topic.partitions.iter().collect();
-        partitions.retain(|one| {
-            !self.topics_with_overrides && is_wanted.as_ref().is_none_or(|is| is(one, factor(one)))
-        });
-        partitions.sort_by_key(|partition| partition.partition_index);
+        partitions.retain(|one| self.shows(one, factor(one), min_isr));
+        partitions.sort_unstable_by_key(|partition| partition.partition_index);
         for partition in partitions {
             let changes = moving(partition).map(|it| {
                 let [adding, removing] =
@@ -314,23 +287,27 @@ impl Filters {
         Ok(())
     }
 
-    /// The test for a partition and its replication factor, if only some are wanted.
-    fn partitions(
-        &self,
-        min_isr: usize,
-    ) -> Option<impl Fn(&MetadataResponsePartition, usize) -> bool> {
-        let flags = [
-            self.unavailable_partitions,
-            self.under_replicated_partitions,
-            self.under_min_isr_partitions,
-            self.at_min_isr_partitions,
-        ];
-        let chosen = flags.into_iter().position(|is_set| is_set)?;
-        Some(move |partition: &MetadataResponsePartition, factor| {
-            let in_sync = partition.isr_nodes.len();
-            [partition.leader_id.0 < 0, in_sync < factor, in_sync < min_isr, in_sync == min_isr]
-                [chosen]
-        })
+    fn limits_partitions(&self) -> bool {
+        self.unavailable_partitions
+            || self.under_replicated_partitions
+            || self.under_min_isr_partitions
+            || self.at_min_isr_partitions
+    }
+
+    /// At most one filter is set.
+    fn shows(&self, partition: &MetadataResponsePartition, factor: usize, min_isr: usize) -> bool {
+        let in_sync = partition.isr_nodes.len();
+        if self.unavailable_partitions {
+            partition.leader_id.0 < 0
+        } else if self.under_replicated_partitions {
+            in_sync < factor
+        } else if self.under_min_isr_partitions {
+            in_sync < min_isr
+        } else if self.at_min_isr_partitions {
+            in_sync == min_isr
+        } else {
+            !self.topics_with_overrides
+        }
     }
 }
 
@@ -343,5 +320,5 @@ fn id(topic: &MetadataResponseTopic) -> String {
 }
 
 fn ids(brokers: &[BrokerId]) -> String {
-    brokers.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(",")
+    comma_separated(brokers.iter().map(|id| id.0))
 }

@@ -1,11 +1,11 @@
 //! `flushline produce`: each line of standard input becomes one record.
 
 use anyhow::{Context, ensure};
+use flushline_client::Producer;
 use flushline_records::batch::Codec;
 use tokio::io::AsyncReadExt;
 
 use super::TopicOptions;
-use super::producer::Producer;
 use super::properties::Properties;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -54,15 +54,15 @@ async fn send_lines(
         unsent.reserve(READ_BYTES);
         let searched = unsent.len();
         let mut chunk = (&mut input).take(READ_BYTES as u64);
-        let read = match producer.meanwhile(chunk.read_buf(&mut unsent)).await? {
+        let read = match producer.drive_until(chunk.read_buf(&mut unsent)).await? {
             Ok(read) => read,
             Err(error) => return Ok(Err(error).context("cannot read standard input")),
         };
         let last_line_end = unsent[searched..].iter().rposition(|&byte| byte == b'\n');
-        let is_due = read == 0 || last_line_end.is_none() && unsent.len() > LINE_BYTES_MAX;
-        let whole =
-            if is_due { unsent.len() } else { last_line_end.map_or(0, |at| searched + at + 1) };
-        for line in unsent[..whole].split_inclusive(|&byte| byte == b'\n') {
+        let takes_all = read == 0 || last_line_end.is_none() && unsent.len() > LINE_BYTES_MAX;
+        let complete_len =
+            if takes_all { unsent.len() } else { last_line_end.map_or(0, |at| searched + at + 1) };
+        for line in unsent[..complete_len].split_inclusive(|&byte| byte == b'\n') {
             line_number += 1;
             let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
             let line =
@@ -77,7 +77,7 @@ async fn send_lines(
         if read == 0 {
             return Ok(Ok(()));
         }
-        unsent.drain(..whole);
+        unsent.drain(..complete_len);
         producer.flush().await?;
     }
 }

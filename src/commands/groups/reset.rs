@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
-use flushline_client::Edge;
+use flushline_client::{ByPartition, Client, OffsetSpec};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
-use super::calls::{Admin, ByPartition, in_use};
-use super::{Command, Selection, print, table};
+use super::errors::{explain, in_use};
+use super::{Command, Selection, table};
+use crate::commands::output::print;
 
 #[derive(clap::Args)]
 #[group(id = "target", multiple = false)]
@@ -48,11 +49,11 @@ fn parse_age(text: &str) -> Result<Timestamp, jiff::Error> {
 }
 
 impl Command {
-    pub(super) async fn reset(&self, admin: &mut Admin, group: &str) -> anyhow::Result<()> {
-        if admin.describe(group).await?.is_some_and(|group| !group.members.is_empty()) {
+    pub(super) async fn reset(&self, client: &mut Client, group: &str) -> anyhow::Result<()> {
+        if client.describe_group(group).await?.is_some_and(|group| !group.members.is_empty()) {
             return Err(in_use(group));
         }
-        let committed = admin.offsets(group).await?;
+        let committed = client.committed_offsets(group).await?;
         let selections = if self.all_topics { select_all(&committed) } else { self.topic.clone() };
         ensure!(
             self.all_groups || !selections.is_empty(),
@@ -61,10 +62,10 @@ impl Command {
 
         let mut offsets = ByPartition::new();
         for selection in &selections {
-            offsets.extend(self.target.plan(admin, selection, &committed).await?);
+            offsets.extend(self.target.plan(client, selection, &committed).await?);
         }
         if self.execute {
-            admin.commit(group, &offsets).await?;
+            client.commit_offsets(group, &offsets).await.map_err(|error| explain(group, error))?;
         }
         let rows = offsets.into_iter().map(|((topic, index), offset)| {
             vec![group.into(), topic, index.to_string(), offset.to_string()]
@@ -84,19 +85,20 @@ fn select_all(committed: &ByPartition<i64>) -> Vec<Selection> {
 impl Target {
     async fn plan(
         &self,
-        admin: &mut Admin,
+        client: &mut Client,
         selection: &Selection,
         committed: &ByPartition<i64>,
     ) -> anyhow::Result<ByPartition<i64>> {
-        let (topic, indexes) = admin.select(selection).await?;
-        let starts = admin.client.offsets(&topic, Edge::Earliest).await?;
+        let (topic, indexes) = selection.resolve(client).await?;
+        let starts = client.offsets(&topic, OffsetSpec::Earliest).await?;
         let found = match self.to_datetime.or(self.by_duration) {
-            Some(time) => admin.client.offsets_at(&topic, time.as_millisecond().max(0)).await?,
+            Some(time) => client.offsets_at(&topic, time.as_millisecond().max(0)).await?,
             None => Vec::new(),
         };
-        let ends = admin.client.offsets(&topic, Edge::Latest).await?;
+        let ends = client.offsets(&topic, OffsetSpec::Latest).await?;
 
-        let plan = |index: i32| {
+        let mut offsets = ByPartition::new();
+        for index in indexes {
             let (partition, at) = ((selection.topic.clone(), index), index as usize);
             let current = committed.get(&partition).copied();
             let wanted = if let Some(shift) = self.shift_by {
@@ -113,8 +115,8 @@ impl Target {
             if let Some(wanted) = wanted.filter(|&wanted| wanted != offset) {
                 eprintln!("Offset {wanted} is outside {}; using {offset}.", topic.describe(index));
             }
-            Ok((partition, offset))
-        };
-        indexes.into_iter().map(plan).collect()
+            offsets.insert(partition, offset);
+        }
+        Ok(offsets)
     }
 }

@@ -6,18 +6,20 @@ mod configs;
 mod connect;
 mod consume;
 mod groups;
+mod output;
 mod produce;
-mod producer;
 mod properties;
 mod reassign;
 mod topics;
 mod users;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::bail;
 use connect::Connect;
 use flushline_client::{Client, Topic};
+use futures::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
 
 #[derive(clap::Subcommand)]
@@ -37,14 +39,14 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Groups(command) => block_on(command.run()),
-            Self::Produce(command) => block_on(command.run()),
-            Self::Consume(command) => block_on(command.run()),
-            Self::Topics(command) => block_on(command.run()),
-            Self::Configs(command) => block_on(command.run()),
-            Self::Acls(command) => block_on(command.run()),
-            Self::Cluster(command) => block_on(command.run()),
-            Self::Reassign(command) => block_on(command.run()),
+            Self::Groups(command) => block_on(Box::pin(command.run())),
+            Self::Produce(command) => block_on(Box::pin(command.run())),
+            Self::Consume(command) => block_on(Box::pin(command.run())),
+            Self::Topics(command) => block_on(Box::pin(command.run())),
+            Self::Configs(command) => block_on(Box::pin(command.run())),
+            Self::Acls(command) => block_on(Box::pin(command.run())),
+            Self::Cluster(command) => block_on(Box::pin(command.run())),
+            Self::Reassign(command) => block_on(Box::pin(command.run())),
             Self::Bench(command) => command.run(),
             Self::Tune(command) => command.run(),
         }
@@ -69,7 +71,7 @@ impl TopicOptions {
     async fn open(&self, create: bool) -> anyhow::Result<(Client, Topic)> {
         let mut client = self.connect.client()?;
         let topic = match client.topic(&self.topic, create).await {
-            Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {
+            Err(error) if error.broker_error() == Some(ResponseError::UnknownTopicOrPartition) => {
                 let remedy = if create { "create it first" } else { "produce to it first" };
                 bail!("topic {:?} does not exist; check its name, or {remedy}", self.topic)
             }
@@ -83,10 +85,18 @@ impl TopicOptions {
     }
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
+/// `work` is boxed so that the runtime's code does not get its own copies of each command's.
+fn block_on(work: LocalBoxFuture<'_, anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A read of standard input may still be blocked, and dropping the runtime would wait for it.
     runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// As `collect`, which would compile a stable sort for each type of item.
+fn set_of<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
+    let mut set = BTreeSet::new();
+    set.extend(items);
+    set
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::ArgGroup;
-use flushline_client::{ClientError, Connection};
+use flushline_client::{ClientError, Connection, DEFAULT_TIMEOUT_MS};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 
-use crate::client::Connect;
-use crate::client::configs::{TIMEOUT_MS, print};
-use crate::client::reassign::{Layout, Partition, listed, read_partitions};
+use crate::commands::output::{comma_separated, print};
+use crate::commands::reassign::{Partition, ReplicaLayout, read_partitions};
+use crate::commands::{Connect, set_of};
 
 /// Hand partitions to their preferred leaders, or give a leader to those that have none
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub(super) struct Command {
     path_to_json_file: Option<PathBuf>,
 }
 
-/// With Kafka's numbers.
+/// The discriminants are Kafka's election types (KIP-460).
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Election {
     /// The first replica, if it is in sync
@@ -59,11 +59,11 @@ impl Command {
             .with_election_type(self.election_type as i8)
             .with_topic_partitions(asked)
             // So that the broker's answer comes before this client gives up.
-            .with_timeout_ms(TIMEOUT_MS / 2);
+            .with_timeout_ms(DEFAULT_TIMEOUT_MS / 2);
         let answer = connection.send(&request).await?;
         ClientError::check(answer.error_code, None, || "the election".into())?;
 
-        let (mut elected, mut needless, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut elected, mut not_needed, mut failures) = (Vec::new(), Vec::new(), Vec::new());
         for topic in &answer.replica_election_results {
             for result in &topic.partition_result {
                 let partition = Partition::new(&topic.topic, result.partition_id);
@@ -71,8 +71,10 @@ impl Command {
                 match ClientError::check(result.error_code, result.error_message.as_ref(), subject)
                 {
                     Ok(()) => elected.push(partition),
-                    Err(error) if error.refusal() == Some(ResponseError::ElectionNotNeeded) => {
-                        needless.push(partition);
+                    Err(error)
+                        if error.broker_error() == Some(ResponseError::ElectionNotNeeded) =>
+                    {
+                        not_needed.push(partition);
                     }
                     Err(error) => failures.push(error.to_string()),
                 }
@@ -80,15 +82,15 @@ impl Command {
         }
         if !elected.is_empty() {
             let (kind, all) =
-                (format!("{:?}", self.election_type).to_uppercase(), listed(&elected));
+                (format!("{:?}", self.election_type).to_uppercase(), comma_separated(&elected));
             print(&format!(
                 "Successfully completed leader election ({kind}) for partitions {all}\n"
             ))?;
         }
-        if !needless.is_empty() {
+        if !not_needed.is_empty() {
             print(&format!(
                 "Valid replica already elected for partitions {}\n",
-                listed(&needless)
+                comma_separated(&not_needed)
             ))?;
         }
         if answer.replica_election_results.is_empty() {
@@ -103,7 +105,7 @@ impl Command {
         Ok(match (&self.topic, self.partition) {
             (Some(topic), Some(index)) => Some(vec![Partition::new(topic, index)]),
             (Some(topic), None) => {
-                let layout = Layout::of(connection, Some([topic.clone()].into())).await?;
+                let layout = ReplicaLayout::of(connection, Some(set_of([topic.clone()]))).await?;
                 Some(layout.replicas.into_keys().collect())
             }
             (None, _) => self.path_to_json_file.as_deref().map(read_partitions).transpose()?,

@@ -1,19 +1,20 @@
 //! `flushline groups`, with the flags and output of Kafka's `kafka-consumer-groups.sh`.
 
-mod calls;
 mod describe;
+mod errors;
 mod reset;
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::{bail, ensure};
-use calls::Admin;
 use clap::ArgGroup;
+use errors::explain;
+use flushline_client::{Client, Topic};
 use kafka_protocol::ResponseError;
 
-use super::Connect;
-use super::configs::print;
+use super::output::{print, printable};
+use super::{Connect, set_of};
 
 const STATES: [&str; 5] = ["Stable", "Empty", "PreparingRebalance", "CompletingRebalance", "Dead"];
 
@@ -79,11 +80,29 @@ pub(crate) struct Command {
     execute: bool,
 }
 
-/// A topic, with the partitions that are meant unless all are.
+/// A `--topic` option: a topic, and some of its partitions or (with `None`) all.
 #[derive(Clone)]
 struct Selection {
     topic: String,
     partitions: Option<BTreeSet<i32>>,
+}
+
+impl Selection {
+    /// The topic and the selected partitions, all of which exist.
+    async fn resolve(&self, client: &mut Client) -> anyhow::Result<(Topic, BTreeSet<i32>)> {
+        let topic = match client.topic(&self.topic, false).await {
+            Err(error) if error.broker_error() == Some(ResponseError::UnknownTopicOrPartition) => {
+                bail!("topic {:?} does not exist; check its name", self.topic)
+            }
+            found => found?,
+        };
+        let all = 0..topic.leaders.len() as i32;
+        let partitions = self.partitions.clone().unwrap_or_else(|| set_of(all.clone()));
+        if let Some(&missing) = partitions.iter().find(|index| !all.contains(index)) {
+            bail!("there is no {}; its last is {}", topic.describe(missing), all.end - 1);
+        }
+        Ok((topic, partitions))
+    }
 }
 
 impl FromStr for Selection {
@@ -95,29 +114,30 @@ impl FromStr for Selection {
         };
         let partitions = list.split(',').map(|index| index.trim().parse().ok());
         let partitions =
-            partitions.collect::<Option<_>>().ok_or("expected numbers after the colon")?;
-        Ok(Self { topic: topic.into(), partitions: Some(partitions) })
+            partitions.collect::<Option<Vec<i32>>>().ok_or("expected numbers after the colon")?;
+        Ok(Self { topic: topic.into(), partitions: Some(set_of(partitions)) })
     }
 }
 
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let mut admin = Admin { client: self.connect.client()? };
+        let mut client = self.connect.client()?;
         if self.list {
-            return self.list(&mut admin).await;
+            return self.list(&mut client).await;
         }
-        let groups = match self.all_groups {
-            true => admin.list().await?.into_keys().collect(),
-            false => self.group.clone(),
+        let groups = if self.all_groups {
+            client.list_groups().await?.into_keys().collect()
+        } else {
+            self.group.clone()
         };
         if self.reset_offsets && !self.execute && !self.dry_run {
             eprintln!("This is a dry run; add --execute to commit the new offsets.");
         }
 
-        // One group's trouble does not stop the work on the others.
+        // One group's error does not stop the work on the others.
         let (mut done, mut failures) = (Vec::new(), Vec::new());
         for group in groups {
-            match self.work_on(&mut admin, &group).await {
+            match self.work_on(&mut client, &group).await {
                 Ok(()) => done.push(format!("'{}'", printable(&group))),
                 Err(error) => failures.push(format!("{error:#}")),
             }
@@ -130,20 +150,20 @@ impl Command {
         Ok(())
     }
 
-    async fn work_on(&self, admin: &mut Admin, group: &str) -> anyhow::Result<()> {
+    async fn work_on(&self, client: &mut Client, group: &str) -> anyhow::Result<()> {
         if self.describe {
-            self.describe(admin, group).await
+            self.describe(client, group).await
         } else if self.reset_offsets {
-            self.reset(admin, group).await
+            self.reset(client, group).await
         } else if self.delete_offsets {
-            self.delete_offsets(admin, group).await
+            self.delete_offsets(client, group).await
         } else {
-            admin.delete(group).await
+            client.delete_group(group).await.map_err(|error| explain(group, error))
         }
     }
 
-    async fn list(&self, admin: &mut Admin) -> anyhow::Result<()> {
-        let groups = admin.list().await?.into_iter();
+    async fn list(&self, client: &mut Client) -> anyhow::Result<()> {
+        let groups = client.list_groups().await?.into_iter();
         let Some(wanted) = &self.state else {
             return print(&groups.map(|(group, _)| printable(&group) + "\n").collect::<String>());
         };
@@ -152,12 +172,15 @@ impl Command {
         print(&table(&["GROUP", "STATE"], groups.map(|(group, state)| vec![group, state])))
     }
 
-    async fn delete_offsets(&self, admin: &mut Admin, group: &str) -> anyhow::Result<()> {
+    async fn delete_offsets(&self, client: &mut Client, group: &str) -> anyhow::Result<()> {
         let mut partitions = Vec::new();
         for selection in &self.topic {
-            partitions.push(admin.select(selection).await?);
+            partitions.push(selection.resolve(client).await?);
         }
-        let outcomes = admin.delete_offsets(group, &partitions).await?;
+        let outcomes = client
+            .delete_offsets(group, &partitions)
+            .await
+            .map_err(|error| explain(group, error))?;
         let rows = outcomes.iter().map(|((topic, index), error)| {
             let status = match error {
                 None => "Successful".into(),
@@ -176,13 +199,7 @@ impl Command {
     }
 }
 
-/// Clients choose these names, and a terminal would obey their control characters.
-pub(super) fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(shown).collect()
-}
-
-/// Columns as Kafka's script sets them: at least 15 wide, with `-` for nothing.
+/// Columns as Kafka's script prints them: at least 15 wide, with `-` for an empty cell.
 fn table(heads: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let shown = |cell: &String| if cell.is_empty() { "-".into() } else { printable(cell) };
     let mut lines: Vec<Vec<String>> = vec![heads.iter().map(ToString::to_string).collect()];

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use flushline_client::{Edge, Fetched, Reader};
+use flushline_client::{Fetched, OffsetSpec, Reader};
 use flushline_records::Offset;
 use flushline_records::batch::{self, Aborted, AbortedTxnFilter, Header, Record, Records};
 
@@ -51,14 +51,14 @@ enum Isolation {
 
 #[derive(Clone, Copy)]
 enum Start {
-    Edge(Edge),
+    OffsetSpec(OffsetSpec),
     Offset(i64),
 }
 
 fn start(text: &str) -> Result<Start, &'static str> {
     match text.to_lowercase().as_str() {
-        "earliest" => Ok(Start::Edge(Edge::Earliest)),
-        "latest" => Ok(Start::Edge(Edge::Latest)),
+        "earliest" => Ok(Start::OffsetSpec(OffsetSpec::Earliest)),
+        "latest" => Ok(Start::OffsetSpec(OffsetSpec::Latest)),
         number => {
             number.parse().map(Start::Offset).or(Err("expected a number, earliest or latest"))
         }
@@ -69,7 +69,7 @@ impl Command {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         match self.print().await {
-            // Whoever reads the output has had enough.
+            // The reader of standard output has closed it, as `head` does.
             Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(()),
             outcome => outcome,
         }
@@ -78,10 +78,9 @@ impl Command {
     async fn print(&self) -> anyhow::Result<()> {
         let mut printer = Printer::new(&self.property, self.max_messages)?;
         let (mut reader, stops) = self.open().await?;
-        let quiet_max =
-            self.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
+        let idle_max = self.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
         while printer.left > 0 && !reader.is_finished() {
-            let Ok(fetched) = tokio::time::timeout(quiet_max, next_records(&mut reader)).await
+            let Ok(fetched) = tokio::time::timeout(idle_max, next_records(&mut reader)).await
             else {
                 break;
             };
@@ -91,7 +90,7 @@ impl Command {
                 let next = printer.print_batches(&fetched, stop).with_context(|| {
                     format!("cannot print partition {partition} from offset {position}")
                 })?;
-                if next < stop { reader.seek(partition, next) } else { reader.leave(partition) }
+                if next < stop { reader.seek(partition, next) } else { reader.unassign(partition) }
             }
             printer.output.flush()?;
         }
@@ -100,21 +99,21 @@ impl Command {
 
     /// A reader at the start, and the offset at which to stop in each partition.
     async fn open(&self) -> anyhow::Result<(Reader, Vec<i64>)> {
-        let default = if self.from_beginning { Edge::Earliest } else { Edge::Latest };
-        let start = self.offset.unwrap_or(Start::Edge(default));
+        let default = if self.from_beginning { OffsetSpec::Earliest } else { OffsetSpec::Latest };
+        let start = self.offset.unwrap_or(Start::OffsetSpec(default));
         let only = self.target.partition;
         ensure!(
-            matches!(start, Start::Edge(_)) || only.is_some(),
+            matches!(start, Start::OffsetSpec(_)) || only.is_some(),
             "a numbered --offset needs --partition"
         );
 
         let (mut client, topic) = self.target.open(false).await?;
-        let firsts = client.offsets(&topic, Edge::Earliest).await?;
-        let lasts = client.offsets(&topic, Edge::Latest).await?;
+        let firsts = client.offsets(&topic, OffsetSpec::Earliest).await?;
+        let lasts = client.offsets(&topic, OffsetSpec::Latest).await?;
         let mut ends = lasts.clone();
         if self.isolation_level == Isolation::ReadCommitted {
             client.read_committed();
-            ends = client.offsets(&topic, Edge::Latest).await?;
+            ends = client.offsets(&topic, OffsetSpec::Latest).await?;
         }
         let stops = if self.exit_at_end { ends.clone() } else { vec![i64::MAX; ends.len()] };
         let mut reader = Reader::new(client, topic);
@@ -123,8 +122,8 @@ impl Command {
                 continue;
             }
             let offset = match start {
-                Start::Edge(Edge::Earliest) => first,
-                Start::Edge(Edge::Latest) => end,
+                Start::OffsetSpec(OffsetSpec::Earliest) => first,
+                Start::OffsetSpec(OffsetSpec::Latest) => end,
                 Start::Offset(offset) => offset,
             };
             let last = lasts[partition as usize].max(end);
@@ -183,12 +182,12 @@ impl<'a> Printer<'a> {
         Header::new(&fetched.batches)?;
         let aborted =
             fetched.aborted.iter().map(|&(id, first)| Aborted::new(id, Offset::new(first)));
-        let (mut sieve, mut next) = (AbortedTxnFilter::new(aborted.collect()), None);
+        let (mut filter, mut next) = (AbortedTxnFilter::new(aborted.collect()), None);
         for bytes in batch::split(&fetched.batches) {
             batch::verify_crc(bytes)?;
             let header = Header::new(bytes)?;
             next = Some(header.next_offset().get());
-            if !sieve.passes(header) {
+            if !filter.passes(header) {
                 continue;
             }
             for record in Records::new(bytes, DECOMPRESSED_BYTES_MAX)?.iter() {

@@ -10,15 +10,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use calls::ids;
-pub(super) use calls::{Layout, Moves, moves};
+pub(super) use calls::{Reassignments, ReplicaLayout, reassignments};
 use clap::{ArgGroup, value_parser};
 use files::Assignment;
 pub(super) use files::{Partition, read_partitions};
 use flushline_client::Connection;
 use kafka_protocol::ResponseError;
 
-use super::Connect;
-use super::configs::print;
+use super::output::{comma_separated, print};
+use super::{Connect, set_of};
 
 /// Move replicas between brokers, to use a new one or retire an old one
 #[derive(clap::Args)]
@@ -82,20 +82,26 @@ impl Command {
         let wanted =
             self.reassignment_json_file.as_deref().map(files::read_assignment).transpose()?;
         let connection = self.connect.connection().await?;
-        let moves = moves(&connection).await?;
+        let reassignments = reassignments(&connection).await?;
         match wanted {
-            None if self.generate => self.generate(&connection, &moves).await,
-            None => list(&moves),
-            Some(wanted) if self.execute => self.execute(&connection, &wanted, &moves).await,
-            Some(wanted) if self.verify => self.verify(&connection, &wanted, &moves).await,
-            Some(wanted) => self.cancel(&connection, &wanted, &moves).await,
+            None if self.generate => self.generate(&connection, &reassignments).await,
+            None => list(&reassignments),
+            Some(wanted) if self.execute => {
+                self.execute(&connection, &wanted, &reassignments).await
+            }
+            Some(wanted) if self.verify => self.verify(&connection, &wanted, &reassignments).await,
+            Some(wanted) => self.cancel(&connection, &wanted, &reassignments).await,
         }
     }
 
-    async fn generate(&self, connection: &Connection, moves: &Moves) -> anyhow::Result<()> {
+    async fn generate(
+        &self,
+        connection: &Connection,
+        reassignments: &Reassignments,
+    ) -> anyhow::Result<()> {
         let topics =
             self.topics_to_move_json_file.as_deref().map(files::read_topics).transpose()?;
-        let layout = Layout::of(connection, topics).await?.before(moves);
+        let layout = ReplicaLayout::of(connection, topics).await?.before(reassignments);
         let mut racks = placement::Racks::new();
         for &id in &self.broker_list {
             layout.check_running(id)?;
@@ -118,19 +124,21 @@ impl Command {
         &self,
         connection: &Connection,
         wanted: &Assignment,
-        moves: &Moves,
+        reassignments: &Reassignments,
     ) -> anyhow::Result<()> {
         ensure!(
-            self.additional || moves.is_empty(),
+            self.additional || reassignments.is_empty(),
             "{} partition(s) are being reassigned already; wait for them, or give --additional",
-            moves.len()
+            reassignments.len()
         );
-        let mut layout = Layout::of(connection, Some(topics(wanted))).await?.before(moves);
+        let mut layout =
+            ReplicaLayout::of(connection, Some(topics(wanted))).await?.before(reassignments);
         for (partition, replicas) in wanted {
             let present = layout.replicas.get(partition);
             let present = present.with_context(|| format!("there is no partition {partition}"))?;
-            let mut new = replicas.iter().filter(|id| !present.contains(id));
-            new.try_for_each(|&id| layout.check_running(id))?;
+            for &id in replicas.iter().filter(|id| !present.contains(id)) {
+                layout.check_running(id)?;
+            }
         }
         layout.replicas.retain(|partition, _| wanted.contains_key(partition));
         print(&format!(
@@ -153,13 +161,13 @@ impl Command {
         &self,
         connection: &Connection,
         wanted: &Assignment,
-        moves: &Moves,
+        reassignments: &Reassignments,
     ) -> anyhow::Result<()> {
-        let layout = Layout::of(connection, None).await?;
+        let layout = ReplicaLayout::of(connection, None).await?;
         let mut text = "Status of partition reassignment:\n".to_owned();
         for (partition, target) in wanted {
             match layout.replicas.get(partition) {
-                _ if moves.contains_key(partition) => {
+                _ if reassignments.contains_key(partition) => {
                     writeln!(text, "Reassignment of partition {partition} is still in progress.")
                 }
                 Some(replicas) if replicas == target => {
@@ -169,15 +177,15 @@ impl Command {
                     text,
                     "There is no active reassignment of partition {partition}, but replica set is \
                      {} rather than {}.",
-                    listed(replicas),
-                    listed(target)
+                    comma_separated(replicas),
+                    comma_separated(target)
                 ),
                 None => writeln!(text, "There is no partition {partition}."),
             }?;
         }
         print(&text)?;
         let mut done = &topics(wanted) & &topics(&layout.replicas);
-        done.retain(|topic| !moves.keys().any(|moving| moving.topic == *topic));
+        done.retain(|topic| !reassignments.keys().any(|moving| moving.topic == *topic));
         self.clear_throttles(connection, &done).await
     }
 
@@ -185,15 +193,16 @@ impl Command {
         &self,
         connection: &Connection,
         wanted: &Assignment,
-        moves: &Moves,
+        reassignments: &Reassignments,
     ) -> anyhow::Result<()> {
         let (targets, others): (Vec<_>, Vec<_>) =
-            moves.keys().map(|it| (it, None)).partition(|(it, _)| wanted.contains_key(it));
+            reassignments.keys().map(|it| (it, None)).partition(|(it, _)| wanted.contains_key(it));
         if targets.is_empty() {
             print("None of the specified partition reassignments are active.\n")?;
         }
         self.alter(connection, &targets, "cancelled").await?;
-        let mut done = &topics(wanted) & &topics(&Layout::of(connection, None).await?.replicas);
+        let mut done =
+            &topics(wanted) & &topics(&ReplicaLayout::of(connection, None).await?.replicas);
         done.retain(|topic| !others.iter().any(|(moving, _)| moving.topic == *topic));
         self.clear_throttles(connection, &done).await
     }
@@ -209,7 +218,9 @@ impl Command {
         for (partition, outcome) in outcomes.await? {
             match outcome {
                 Ok(()) => done.push(partition),
-                Err(error) if error.refusal() == Some(ResponseError::NoReassignmentInProgress) => {
+                Err(error)
+                    if error.broker_error() == Some(ResponseError::NoReassignmentInProgress) =>
+                {
                     print(&format!("The reassignment of {partition} had just ended.\n"))?;
                 }
                 Err(error) => failures.push(error.to_string()),
@@ -219,7 +230,7 @@ impl Command {
             let plural = if done.len() == 1 { "" } else { "s" };
             print(&format!(
                 "Successfully {verb} partition reassignment{plural} for {}\n",
-                listed(&done)
+                comma_separated(&done)
             ))?;
         }
         ensure!(failures.is_empty(), failures.join("\n"));
@@ -236,16 +247,19 @@ impl Command {
         }
         calls::throttle(connection, topics, None).await?;
         let plural = if topics.len() == 1 { "" } else { "s" };
-        print(&format!("Clearing topic-level throttles on topic{plural} {}\n", listed(topics)))
+        print(&format!(
+            "Clearing topic-level throttles on topic{plural} {}\n",
+            comma_separated(topics)
+        ))
     }
 }
 
-fn list(moves: &Moves) -> anyhow::Result<()> {
-    if moves.is_empty() {
+fn list(reassignments: &Reassignments) -> anyhow::Result<()> {
+    if reassignments.is_empty() {
         return print("No partition reassignments found.\n");
     }
     let mut text = "Current partition reassignments:\n".to_owned();
-    for (partition, moving) in moves {
+    for (partition, moving) in reassignments {
         write!(text, "{partition}:")?;
         for (name, brokers) in [
             ("replicas", &moving.replicas),
@@ -253,7 +267,7 @@ fn list(moves: &Moves) -> anyhow::Result<()> {
             ("removing", &moving.removing_replicas),
         ] {
             if !brokers.is_empty() {
-                write!(text, " {name}: {}.", listed(ids(brokers)))?;
+                write!(text, " {name}: {}.", comma_separated(ids(brokers)))?;
             }
         }
         text.push('\n');
@@ -262,10 +276,5 @@ fn list(moves: &Moves) -> anyhow::Result<()> {
 }
 
 fn topics(assignment: &Assignment) -> BTreeSet<String> {
-    assignment.keys().map(|partition| partition.topic.clone()).collect()
-}
-
-/// With commas between.
-pub(super) fn listed(items: impl IntoIterator<Item: ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+    set_of(assignment.keys().map(|partition| partition.topic.clone()))
 }

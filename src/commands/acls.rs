@@ -12,10 +12,9 @@ use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAcl
 use kafka_protocol::protocol::StrBytes;
 
 use super::Connect;
-use super::configs::print;
-use super::groups::printable;
+use super::output::{print, printable};
 
-// Kafka's numbers, and its names for them from 1 on.
+// Kafka's codes, and the names of each kind of code, in order from code 1.
 const ANY: i8 = 1;
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
@@ -129,10 +128,10 @@ impl Command {
         if self.add {
             add(&connection, rules).await?;
         } else if self.remove {
-            let doomed = listing(&connection, &rules).await?;
-            ensure!(!doomed.is_empty(), "no ACL matches; `flushline acls --list` shows them all");
+            let matching = listing(&connection, &rules).await?;
+            ensure!(!matching.is_empty(), "no ACL matches; `flushline acls --list` shows them all");
             ensure!(
-                self.force || is_confirmed(&doomed)?,
+                self.force || is_confirmed(&matching)?,
                 "nothing was removed; answer y, or add --force"
             );
             let request = DeleteAclsRequest::default().with_filters(rules);
@@ -142,9 +141,9 @@ impl Command {
                 })?;
             }
         }
-        let whose: Vec<_> = self.principal.iter().map(|it| Some(it.clone().into())).collect();
-        let whose = if whose.is_empty() { vec![None] } else { whose };
-        let shown = whose.iter().flat_map(|principal| {
+        let principals: Vec<_> = self.principal.iter().map(|it| Some(it.clone().into())).collect();
+        let principals = if principals.is_empty() { vec![None] } else { principals };
+        let shown = principals.iter().flat_map(|principal| {
             resources.iter().map(|it| it.clone().with_principal_filter(principal.clone()))
         });
         print(&listing(&connection, &Vec::from_iter(shown)).await?)
@@ -176,7 +175,7 @@ impl Command {
         if all.is_empty() { vec![filter(ANY, None, Pattern::Any)] } else { all }
     }
 
-    /// Each of a resource's ACLs that the flags spell out.
+    /// Each of a resource's ACLs that the flags describe.
     fn rules(&self, resource: &DeleteAclsFilter) -> Vec<DeleteAclsFilter> {
         use Operation::{Create, Describe, IdempotentWrite, Read, Write};
         let (writes, reads): (&[_], &[_]) = match resource.resource_type_filter {
@@ -279,8 +278,8 @@ async fn listing(connection: &Connection, filters: &[DeleteAclsFilter]) -> anyho
     Ok(text)
 }
 
-fn is_confirmed(doomed: &str) -> anyhow::Result<bool> {
-    eprint!("{doomed}Remove these ACLs? (y/n) ");
+fn is_confirmed(matching: &str) -> anyhow::Result<bool> {
+    eprint!("{matching}Remove these ACLs? (y/n) ");
     let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
     Ok(answer.trim().eq_ignore_ascii_case("y"))
 }

@@ -1,30 +1,22 @@
 //! `flushline configs`, with the flags and output of Kafka's `kafka-configs.sh`.
 
-use std::fmt::Write as _;
+use std::fmt::Write;
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
-use flushline_client::{Client, ClientError, Connection, DEFAULT_TIMEOUT};
+use flushline_client::{Client, ClientError, Connection, admin};
+use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
-use kafka_protocol::messages::{
-    DescribeConfigsRequest, IncrementalAlterConfigsRequest, MetadataRequest,
-};
 use kafka_protocol::protocol::StrBytes;
 
+use super::output::print;
 use super::{Connect, users};
 
 /// Keeps a request, and the answer to it, well within the limits of both ends.
 pub(super) const NAMES_PER_REQUEST: usize = 1000;
-pub(super) const TIMEOUT_MS: i32 = DEFAULT_TIMEOUT.as_millis() as i32;
-
-pub(super) const DELETE: i8 = 1;
 
 /// Show the settings of topics and brokers, change those of a topic, or manage users' passwords
 #[derive(clap::Args)]
@@ -73,7 +65,7 @@ pub(crate) struct Command {
     delete_config: Vec<String>,
 }
 
-/// With Kafka's numbers.
+/// The discriminants are Kafka's resource types.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Entity {
     Topics = 2,
@@ -167,23 +159,12 @@ impl Command {
         for setting in self.add_config.iter().flat_map(|list| split_settings(list)) {
             pairs.push(assignment(&setting)?);
         }
-        let set = pairs.into_iter().map(|(name, value)| {
-            AlterableConfig::default().with_name(name).with_value(Some(value))
-        });
-        let deleted = self.delete_config.iter().map(|name| {
-            let config = AlterableConfig::default().with_name(name.trim().to_owned().into());
-            config.with_config_operation(DELETE)
-        });
+        let set = pairs.into_iter().map(|(name, value)| admin::set_config(name, value));
+        let deleted = self.delete_config.iter().map(|name| name.trim().to_owned().into());
+        let changes = set.chain(deleted.map(admin::delete_config)).collect();
         let subject = entity.describe(&name);
-        let resource = AlterConfigsResource::default()
-            .with_resource_type(entity as i8)
-            .with_resource_name(name)
-            .with_configs(set.chain(deleted).collect());
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        let altered = connection.send(&request).await?.responses.pop();
-        let altered = altered.ok_or(ClientError::Incomplete("the outcome"))?;
-        let refused = || format!("to change {subject}");
-        ClientError::check(altered.error_code, altered.error_message.as_ref(), refused)?;
+        let action = |_: &str| format!("to change {subject}");
+        admin::alter_configs(connection, entity as i8, vec![name], changes, &action).await?;
         print(&format!("Completed updating config for {subject}.\n"))
     }
 
@@ -238,7 +219,7 @@ async fn broker(client: &mut Client, id: &str) -> anyhow::Result<Connection> {
 }
 
 async fn all_names(connection: &Connection, entity: Entity) -> anyhow::Result<Vec<StrBytes>> {
-    let metadata = connection.send(&MetadataRequest::default().with_topics(None)).await?;
+    let metadata = admin::all_metadata(connection).await?;
     let mut names: Vec<StrBytes> = match entity {
         Entity::Topics => metadata.topics.into_iter().filter_map(|t| Some(t.name?.0)).collect(),
         Entity::Users => Vec::new(),
@@ -246,11 +227,11 @@ async fn all_names(connection: &Connection, entity: Entity) -> anyhow::Result<Ve
             metadata.brokers.iter().map(|b| b.node_id.0.to_string().into()).collect()
         }
     };
-    names.sort();
+    names.sort_unstable();
     Ok(names)
 }
 
-/// The settings of each of `names` in turn, in alphabetical order.
+/// For each of `names` in order, its settings sorted by name.
 pub(super) async fn describe(
     connection: &Connection,
     entity: Entity,
@@ -267,13 +248,13 @@ pub(super) async fn describe(
         let found = found.ok_or(ClientError::Incomplete("some settings"))?;
         let subject = || format!("to describe {}", entity.describe(name));
         ClientError::check(found.error_code, found.error_message.as_ref(), subject)?;
-        found.configs.sort_by(|a, b| a.name.cmp(&b.name));
+        found.configs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(std::mem::take(&mut found.configs))
     };
     names.iter().map(take).collect()
 }
 
-/// What has no `=` continues the list before it, with or without brackets.
+/// Splits at commas. A piece with no `=` continues the list value before it, bracketed or not.
 fn split_settings(text: &str) -> Vec<String> {
     let mut settings: Vec<String> = Vec::new();
     for piece in text.split(',').filter(|piece| !piece.trim().is_empty()) {
@@ -300,12 +281,4 @@ fn read_properties(path: &Path) -> anyhow::Result<Vec<(StrBytes, StrBytes)>> {
         anyhow::Ok(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     };
     read().with_context(|| format!("cannot read settings from {}", path.display()))
-}
-
-/// A reader that has had enough is no failure.
-pub(super) fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }
