@@ -3,8 +3,8 @@
 //! Everything runs on one thread, so that the rest of the machine is the broker's. Whatever is
 //! started or written here is ended and removed when its handle drops, on Ctrl-C too.
 //!
-//! Steps that many callers await return boxed futures, because the body of an `async fn` is compiled
-//! again in each codegen unit that awaits it. The loops that send the load are not boxed.
+//! Steps that many callers await return boxed futures, because the body of an `async fn` is
+//! compiled again in each codegen unit that awaits it. The loops that send the load are not boxed.
 
 mod broker;
 mod command;

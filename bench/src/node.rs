@@ -1,4 +1,5 @@
-//! One node of a broker that was started for a run. It keeps its ports and directory across restarts.
+//! One node of a broker that was started for a run. It keeps its ports and directory across
+//! restarts.
 
 use std::ops::Range;
 use std::process::Command;

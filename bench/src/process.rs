@@ -57,7 +57,8 @@ impl Process {
         let name = command.get_program().display().to_string();
         let log = scratch.path().join("output.log");
         let log = File::options().read(true).write(true).create(true).truncate(true).open(log)?;
-        // Settings in the environment could point a server at real data, or change what is measured.
+        // Settings in the environment could point a server at real data, or change what is
+        // measured.
         let inherited =
             std::env::vars_os().filter(|(key, _)| key == "PATH" || key == "LD_LIBRARY_PATH");
         command.env_clear().envs(inherited).current_dir(scratch.path());

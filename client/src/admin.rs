@@ -1,6 +1,7 @@
 //! Administers topics and their settings. Any broker takes these calls, and none is retried.
 //!
-//! A call on several topics fails with the first error in the response; the others may have changed.
+//! A call on several topics fails with the first error in the response; the others may have
+//! changed.
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;

@@ -105,7 +105,8 @@ impl Client {
                 return Ok(open.clone());
             }
             let connection = self.new_connection(address).await.map_err(|error| match error {
-                // This dialer has connected before, so its settings are right: the broker died or hangs.
+                // This dialer has connected before, so its settings are right: the broker died or
+                // hangs.
                 ClientError::NotKafka { .. } | ClientError::Tls { .. }
                     if !self.connections.is_empty() =>
                 {

@@ -1,5 +1,6 @@
 //! An idempotent, pipelined producer (KIP-98). Each partition gets its records once and in order,
-//! even if a broker restarts: after a retriable error, every unacknowledged batch is resent unchanged.
+//! even if a broker restarts: after a retriable error, every unacknowledged batch is resent
+//! unchanged.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;

@@ -1,7 +1,8 @@
 //! `flushline cluster`: runs a cluster on this machine, for trying it out.
 //!
-//! Each node is an ordinary `flushline serve` in a process group of its own. Ctrl-C therefore reaches
-//! only this process, which stops the nodes one by one while the others can still take over.
+//! Each node is an ordinary `flushline serve` in a process group of its own. Ctrl-C therefore
+//! reaches only this process, which stops the nodes one by one while the others can still take
+//! over.
 
 mod files;
 mod node;

@@ -55,7 +55,8 @@ impl Setting {
         if self.is_strict() { Some(0) } else { self.flush_messages.map(|count| count - 1) }
     }
 
-    /// The tighter of the setting's two bounds, as a time, for a partition that is written at this rate.
+    /// The tighter of the setting's two bounds, as a time, for a partition that is written at this
+    /// rate.
     pub(crate) fn window_ms(self, records_per_second: f64) -> f64 {
         let by_count =
             self.loss_records_max().map(|records| 1e3 * f64::from(records) / records_per_second);

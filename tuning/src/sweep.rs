@@ -67,7 +67,8 @@ pub(crate) async fn run(
     let mut outcomes: Vec<_> = outcomes
         .collect::<Option<_>>()
         .context("the consumer saw nothing in a run; raise --max-mib")?;
-    // Use one rate for all settings, or noise would decide between two settings with the same bound on records.
+    // Use one rate for all settings, or noise would decide between two settings with the same bound
+    // on records.
     let rate = outcomes.iter().map(|outcome| outcome.records_per_second.median).fold(0.0, f64::max);
     for outcome in &mut outcomes {
         outcome.window_ms = outcome.setting.window_ms(rate / f64::from(workload.partitions));

@@ -18,7 +18,8 @@ pub(super) struct AckedLog {
     pub(super) stamps_batches: bool,
     /// How many consumers read each partition.
     readers: Vec<u32>,
-    /// By partition and offset, the batches that are not yet both acknowledged and read by every consumer.
+    /// By partition and offset, the batches that are not yet both acknowledged and read by every
+    /// consumer.
     deliveries: HashMap<(i32, i64), Delivery>,
 }
 

@@ -56,7 +56,8 @@ pub(super) struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    /// Each consumer has joined its group, if it has one, and will start at the end of what has been acknowledged.
+    /// Each consumer has joined its group, if it has one, and will start at the end of what has
+    /// been acknowledged.
     pub(super) fn all(
         target: &'a Target,
         kind: Consumers,

@@ -23,7 +23,8 @@ use serde::Serialize;
 use crate::load::{self, Meter, Pipeline};
 use crate::{Broker, Measurement, Plan, Workload};
 
-/// Empty answers in a row, of half a second each, after which acknowledged records count as missing.
+/// Empty answers in a row, of half a second each, after which acknowledged records count as
+/// missing.
 const EMPTY_FETCHES_MAX: u32 = 20;
 
 /// The partitions that a run writes to, and what has been acknowledged for them.
@@ -255,7 +256,8 @@ impl Target {
         })
     }
 
-    /// Calls `visit` with each batch of `partitions`, from the start of the run to the last acknowledged.
+    /// Calls `visit` with each batch of `partitions`, from the start of the run to the last
+    /// acknowledged.
     pub(crate) async fn read(
         &self,
         partitions: std::ops::Range<usize>,

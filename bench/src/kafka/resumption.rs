@@ -41,7 +41,8 @@ impl Target {
         }
     }
 
-    /// Writes to each partition in `due`, and removes those that acknowledge. Returns the last error.
+    /// Writes to each partition in `due`, and removes those that acknowledge. Returns the last
+    /// error.
     async fn try_all(&mut self, due: &mut BTreeSet<i32>) -> anyhow::Result<Option<ClientError>> {
         let mut last_error = self.look_up().await.err();
         let mut sent = Vec::new();

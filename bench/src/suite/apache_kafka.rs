@@ -24,7 +24,8 @@ use crate::{BrokerOptions, Target, Workload};
 const SETTINGS_FILE: &str = "server.properties";
 /// Any 16 bytes, in base64.
 const CLUSTER_ID: &str = "Zmx1c2hsaW5lLWJlbmNoLg";
-/// Kafka refuses a change of more than 10,000 records, and answers late while it applies a large one.
+/// Kafka refuses a change of more than 10,000 records, and answers late while it applies a large
+/// one.
 const PARTITIONS_PER_STEP: u32 = 2500;
 const CHANGE_TIME_MAX: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(100);

@@ -12,7 +12,8 @@ const NOISE_SHARE_MIN: f64 = 0.05;
 pub(super) struct Change {
     old: Spread,
     finding: Finding,
-    /// How the row's baseline, or else Kafka's defaults, changed. That change is due to the machine.
+    /// How the row's baseline, or else Kafka's defaults, changed. That change is due to the
+    /// machine.
     reference_percent: Option<f64>,
 }
 

@@ -70,7 +70,8 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// A run in which the JIT was busy counts as warm-up, for half of `--jit-warm-up` in each trial.
+    /// A run in which the JIT was busy counts as warm-up, for half of `--jit-warm-up` in each
+    /// trial.
     async fn run_warm(&mut self, run: Run) -> anyhow::Result<Figures> {
         loop {
             self.runner.prepare(run).await?;

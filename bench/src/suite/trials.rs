@@ -189,7 +189,8 @@ impl<'a> TrialRunner<'a> {
         let subject = self.subject(Server::Kafka(&kafka, mode), trial);
         let figures = self.scenario(trial, &subject, scratch).await?;
         kafka.delete_topics(u64::from(self.suite.timing.max_mib) << 20).await?;
-        // Refill the page cache now, before a hypervisor reclaims the pages that the deletion freed.
+        // Refill the page cache now, before a hypervisor reclaims the pages that the deletion
+        // freed.
         if let Some(cache_filler) = &self.cache_filler {
             cache_filler.fill(self.suite.timing).await?;
         }

@@ -1,4 +1,5 @@
-//! `flushline cluster status`: one node's view of the brokers, and the quorum leader's of the quorum.
+//! `flushline cluster status`: one node's view of the brokers, and the quorum leader's of the
+//! quorum.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

@@ -30,7 +30,8 @@ pub(super) fn propose(current: &Assignment, racks: &Racks) -> anyhow::Result<Ass
         }
     }
 
-    // Balance each topic by itself before all together, since one topic's partitions are alike in size and load.
+    // Balance each topic by itself before all together, since one topic's partitions are alike in
+    // size and load.
     let partitions: Vec<_> = current.keys().collect();
     let mut topics = Vec::new();
     for topic in partitions.chunk_by(|a, b| a.topic == b.topic) {

@@ -64,7 +64,8 @@ impl<'a> BoundsCheck<'a> {
         self.run(|check| check.structure(check.layout.fields))
     }
 
-    /// Checks the body, and returns the range of each `bytes` field in the frame, its length included.
+    /// Checks the body, and returns the range of each `bytes` field in the frame, its length
+    /// included.
     pub(crate) fn bytes_fields(mut self) -> Result<Vec<Range<usize>>, WireError> {
         self.bytes_fields = Some(Vec::new());
         self.body()?;

@@ -1,5 +1,5 @@
-//! Both sides of SCRAM (RFC 5802, KIP-84), without channel binding. As in Kafka, names and passwords are
-//! taken as their UTF-8 bytes, with no normalisation.
+//! Both sides of SCRAM (RFC 5802, KIP-84), without channel binding. As in Kafka, names and
+//! passwords are taken as their UTF-8 bytes, with no normalisation.
 
 use std::fmt;
 use std::num::NonZeroU32;
