@@ -206,8 +206,8 @@ impl Target {
     /// The records that the partitions have gained since they were opened, from any producer.
     pub(crate) async fn growth(&mut self) -> anyhow::Result<u64> {
         let ends = self.ends().await?;
-        let partitions = self.acked.get_mut().partitions.iter();
-        Ok(partitions.zip(ends).map(|(digest, end)| (end - digest.start).max(0) as u64).sum())
+        let digests = self.acked.get_mut().partitions.iter();
+        Ok(digests.zip(ends).map(|(digest, end)| (end - digest.start).max(0) as u64).sum())
     }
 
     /// Whether every partition has had a record acknowledged.
@@ -221,8 +221,8 @@ impl Target {
     /// The broker cannot be reached or refuses.
     pub async fn loss(&mut self) -> anyhow::Result<Loss> {
         let ends = self.ends().await?;
-        let partitions = self.acked.get_mut().partitions.iter();
-        let lost = partitions.zip(ends).map(|(digest, end)| (digest.end - end).max(0) as u64);
+        let digests = self.acked.get_mut().partitions.iter();
+        let lost = digests.zip(ends).map(|(digest, end)| (digest.end - end).max(0) as u64);
         Ok(Loss {
             records: lost.clone().sum(),
             records_of_one_partition_max: lost.max().unwrap_or(0),
@@ -263,10 +263,10 @@ impl Target {
         partitions: std::ops::Range<usize>,
         mut visit: impl FnMut(usize, Header<'_>, &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let partitions = self.acked.borrow().partitions.clone();
+        let digests = self.acked.borrow().partitions.clone();
         let mut reader = Reader::new(self.new_client(), self.topic.clone());
-        for index in partitions.filter(|&index| partitions[index].end > partitions[index].start) {
-            reader.seek(index as i32, partitions[index].start);
+        for index in partitions.filter(|&index| digests[index].end > digests[index].start) {
+            reader.seek(index as i32, digests[index].start);
         }
         let mut empty_fetches = 0;
         while !reader.is_finished() {
@@ -284,7 +284,7 @@ impl Target {
                     })?;
                     empty_fetches = 0;
                     reader.seek(partition, next);
-                    if next >= partitions[partition as usize].end {
+                    if next >= digests[partition as usize].end {
                         reader.unassign(partition);
                         break;
                     }
