@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 
 use aligned_vec::{AVec, ConstAlign};
 use anyhow::Context;
+use flushline_launcher::cpus::with_affinity;
 use rustix::fs::{Mode, OFlags};
 
 use super::figures::{Figures, Quantity};
 use crate::load::Latencies;
 use crate::load::payload::Payload;
-use crate::process::Scratch;
+use crate::process::ScratchDir;
 use crate::{Latency, Timing, Workload};
 
 const BLOCK_BYTES: usize = 4096;
@@ -26,7 +27,7 @@ const FILE_BYTES: usize = 64 << 20;
 
 /// The requests of `workload`, which has a rate, from a thread on `cpus`.
 pub(super) async fn run(
-    scratch: &Scratch,
+    scratch: &ScratchDir,
     workload: &Workload,
     timing: Timing,
     cpus: Range<usize>,
@@ -42,7 +43,7 @@ pub(super) async fn run(
     let wanted = Arc::downgrade(&is_wanted);
     let probing = tokio::task::spawn_blocking(move || {
         let is_wanted = || wanted.strong_count() > 0;
-        crate::on_cpus(cpus, || write(&file.into(), request_bytes, period, timing, is_wanted))
+        with_affinity(cpus, || write(&file.into(), request_bytes, period, timing, is_wanted))
     });
     let latency = probing.await???;
     Ok(Figures::from([
