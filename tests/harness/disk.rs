@@ -1,4 +1,4 @@
-//! A filesystem on a disk that can lose power, stall or fill, served by `tests/volatile-disk`. It needs root.
+//! A filesystem on a disk that can lose power, stall or fill, served by `tests/programs/python/volatile-disk`. It needs root.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use rustix::fs::{FallocateFlags, XattrFlags, fallocate, setxattr};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Broker, run, scratch};
+use super::{Broker, python_program, run, scratch};
 
 /// What becomes of the writes that were not flushed.
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +121,7 @@ impl VolatileDisk {
     }
 
     fn command(&self, verb: &str) -> Command {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/volatile-disk"));
+        let mut command = Command::new(python_program("volatile-disk"));
         command.arg(verb).arg(self.path());
         command
     }

@@ -1,4 +1,4 @@
-//! Apache Kafka's own programs, run from the jars that `tests/java/install-kafka` fetches.
+//! Apache Kafka's own programs, run from the jars that `tests/programs/java/install-kafka` fetches.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::process::Command;
 #[track_caller]
 pub(crate) fn kafka_libs() -> PathBuf {
     let libs = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/kafka/libs");
-    assert!(libs.is_dir(), "{} is missing: run tests/java/install-kafka", libs.display());
+    assert!(libs.is_dir(), "{} is missing: run tests/programs/java/install-kafka", libs.display());
     libs
 }
 

@@ -1,8 +1,6 @@
 //! Runs the real binary and talks to it from outside. Every wait is on a condition, and whatever
 //! a test starts ends with it.
 
-#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
-
 mod broker;
 mod client;
 mod clock;
@@ -20,6 +18,7 @@ mod records;
 mod seccomp;
 mod security;
 
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -55,6 +54,11 @@ pub(crate) fn flushline() -> Command {
         }
     }
     command
+}
+
+/// The path of a file in `tests/programs/python`.
+pub(crate) fn python_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/python").join(name)
 }
 
 /// A temporary directory on the disk that holds the build, since `/tmp` may be in memory.

@@ -9,7 +9,7 @@ use super::traffic::{PARTITIONS, Traffic};
 use super::*;
 
 #[test]
-#[ignore = "needs root, iproute2, libfaketime, what the power cuts need, and tests/requirements.txt"]
+#[ignore = "needs root, iproute2, libfaketime, what the power cuts need, and the Python clients"]
 fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_networks_disks_and_clocks()
 {
     let mut cluster = with_quick_groups(Cluster::in_namespaces(3))

@@ -3,7 +3,7 @@
 use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
-use crate::admin_calls::keyed;
+use crate::admin::calls::keyed;
 
 /// More than the default retention, of records and of a group's offsets.
 const DAYS: i64 = 8;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::traffic::Traffic;
 use super::*;
-use crate::admin_calls::{delete_request, edit_request, grow_request};
+use crate::admin::calls::{delete_request, edit_request, grow_request};
 
 #[test]
 fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_one() {
@@ -89,7 +89,7 @@ fn node_that_has_missed_changes_does_not_answer_from_what_it_knows() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and tests/requirements.txt"]
+#[ignore = "needs root, iproute2 and the Python clients"]
 fn stock_clients_leave_a_node_that_led_everything() {
     let mut cluster = with_quick_groups(Cluster::in_namespaces(3)).started();
     let traffic = Traffic::start(&cluster, &json!({}), &json!({}));

@@ -3,8 +3,8 @@
 use kafka_protocol::messages::ProduceRequest;
 
 use super::*;
-use crate::admin_calls::log_bytes;
-use crate::cluster_calls::{move_request, moved};
+use crate::admin::calls::log_bytes;
+use crate::admin::cluster::{move_request, moved};
 
 fn produce_with(client: &Client, acks: i16, value: &str) -> Answer<i64> {
     produced(&client.call(&produce_request("t", [(0, batch(&[value]))]).with_acks(acks)))[0]

@@ -3,7 +3,7 @@
 use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
-use crate::admin_calls::keyed;
+use crate::admin::calls::keyed;
 
 #[test]
 fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {

@@ -3,7 +3,7 @@
 use flushline_records::batch::{BatchBuilder, Codec};
 
 use super::*;
-use crate::admin_calls::now_ms;
+use crate::admin::calls::now_ms;
 
 const PARTITIONS: i32 = 3;
 

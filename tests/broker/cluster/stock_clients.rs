@@ -9,7 +9,7 @@ use super::traffic::Traffic;
 use super::*;
 
 #[test]
-#[ignore = "needs tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn rolling_restart_fails_no_send() {
     let mut cluster = three().started();
     let traffic = Traffic::start(&cluster, &json!({}), &json!({ "heartbeat.interval.ms": 300 }));
@@ -23,12 +23,12 @@ fn rolling_restart_fails_no_send() {
 }
 
 #[test]
-#[ignore = "needs tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn two_instances_of_an_application_declare_their_topics_send_and_listen() {
     let cluster = patient(three()).started();
     let instances = ["first", "second"].map(|name| {
         let mut command = Command::new("python3");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/application_start.py"));
+        command.arg(python_program("application_start.py"));
         Process::spawn(command.args([&cluster.bootstrap(), name]).stdout(Stdio::piped()))
     });
     let mut created = Vec::new();

@@ -1,4 +1,4 @@
-//! Stock producers and a consumer group on topic `t`, from `tests/steady_client.py`, and the
+//! Stock producers and a consumer group on topic `t`, from `tests/programs/python/steady_client.py`, and the
 //! judgement of what they were told.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use serde_json::Value;
 
 use super::with_group;
-use crate::admin_calls::now_ms;
+use crate::admin::calls::now_ms;
 use crate::harness::*;
 
 pub(super) const PARTITIONS: i32 = 6;
@@ -158,7 +158,7 @@ fn spawn(
     reports: &Arc<Mutex<Reports>>,
 ) -> (Process, JoinHandle<()>) {
     let mut command = Command::new("python3");
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/steady_client.py"));
+    command.arg(python_program("steady_client.py"));
     command.args([role, name, &cluster.bootstrap(), &settings.to_string()]);
     let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
     let (lines, reports) =

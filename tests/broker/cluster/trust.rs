@@ -1,8 +1,8 @@
 //! A replica is trusted only on evidence, and no copy goes before its replacement is whole.
 
 use super::*;
-use crate::admin_calls::log_bytes;
-use crate::cluster_calls::{move_request, moved};
+use crate::admin::calls::log_bytes;
+use crate::admin::cluster::{move_request, moved};
 
 /// The table of a journal round comes just before its batch, whose header is under 80 bytes.
 const TO_THE_TABLE: usize = 80;

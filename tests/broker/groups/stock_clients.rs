@@ -1,4 +1,4 @@
-//! Other projects' consumers in groups: `tests/group_member.py` and `tests/go/groupmember`.
+//! Other projects' consumers in groups: `tests/programs/python/group_member.py` and `tests/programs/go/groupmember`.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -55,7 +55,7 @@ impl Member {
 
     fn python(library: &str, broker: &Broker, settings: &Value) -> Self {
         let mut command = Command::new("python3");
-        command.arg(format!("{ROOT}/tests/group_member.py"));
+        command.arg(python_program("group_member.py"));
         Self::spawn(command.args([library, &broker.address(), &settings.to_string()]))
     }
 
@@ -180,41 +180,41 @@ fn share_with_python(library: &str, extra: &Value) {
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn confluent_kafka_consumers_share_partitions_eagerly() {
     share_with_python("confluent-kafka", &json!({}));
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn confluent_kafka_consumers_share_partitions_cooperatively() {
     let extra = json!({"partition.assignment.strategy": "cooperative-sticky"});
     share_with_python("confluent-kafka", &extra);
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn kafka_python_consumers_share_partitions() {
     share_with_python("kafka-python", &json!({}));
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn aiokafka_consumers_share_partitions() {
     share_with_python("aiokafka", &json!({}));
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn sarama_consumers_share_partitions() {
-    let program = crate::programs::built("groupmember");
+    let program = crate::clients::built("groupmember");
     share_twelve_partitions(|broker, _| {
         Member::spawn(Command::new(&program).args([&broker.address(), "g"]))
     });
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
     let broker = quick_broker().started();
     let client = broker.client();
@@ -244,7 +244,7 @@ fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn static_member_restarts_without_a_rebalance() {
     let broker = quick_broker().with("group.initial.rebalance.delay.ms", 1000).started();
     let client = broker.client();
@@ -270,7 +270,7 @@ fn static_member_restarts_without_a_rebalance() {
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn consumer_that_read_into_a_lost_window_skips_nothing_written_after_it() {
     for library in ["confluent-kafka", "kafka-python"] {
         let mut broker = quick_broker().started();
@@ -295,7 +295,7 @@ fn consumer_that_read_into_a_lost_window_skips_nothing_written_after_it() {
 }
 
 #[test]
-#[ignore = "needs the Python packages of tests/requirements.txt"]
+#[ignore = "needs the Python clients"]
 fn delivery_examples_show_what_they_say() {
     for example in ["at_most_once", "at_least_once", "idempotent", "exactly_once"] {
         let mut command = Command::new("python3");

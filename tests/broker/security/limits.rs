@@ -11,7 +11,7 @@ use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
-use crate::admin_calls::grow_request;
+use crate::admin::calls::grow_request;
 
 fn is_closed(mut stream: TcpStream) -> bool {
     stream.set_read_timeout(Some(PATIENCE)).unwrap();

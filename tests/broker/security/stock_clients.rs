@@ -15,7 +15,7 @@ fn round_trip(
     let (address, trusted) = (site.broker.address(), ca.truststore());
     if library != "kcat" {
         let mut python = Command::new("python3");
-        python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock_login.py"));
+        python.arg(python_program("stock_login.py"));
         return outcome(
             python.args([library, &address, &trusted, mechanism, ALICE.0, password, topic]),
         );

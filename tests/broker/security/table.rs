@@ -6,7 +6,7 @@ use flushline_wire::{Checked, request};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
-use crate::admin_calls::*;
+use crate::admin::calls::*;
 use crate::harness::*;
 use crate::transactions::aborts::abort_request;
 

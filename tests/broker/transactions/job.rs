@@ -10,7 +10,6 @@ use rand::{Rng, SeedableRng};
 
 use crate::harness::*;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/transactional_job.py");
 /// How the script ends a worker that has been shut out.
 const FENCED: i32 = 3;
 
@@ -21,7 +20,7 @@ const SLICE_MIN: usize = 1000;
 
 fn script(arguments: &[&str]) -> Command {
     let mut command = Command::new("python3");
-    command.arg(SCRIPT).args(arguments);
+    command.arg(python_program("transactional_job.py")).args(arguments);
     command
 }
 
@@ -135,7 +134,7 @@ fn assert_each_once(values: &[String], count: usize) {
 }
 
 #[test]
-#[ignore = "needs root, FUSE and the Python packages of tests/requirements.txt"]
+#[ignore = "needs root, FUSE and the Python clients"]
 fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
     let cluster = Cluster::new(3).on_volatile_disks(&[]).with("offsets.topic.num.partitions", 3);
     let cluster = cluster.with("transaction.state.log.num.partitions", 3);

@@ -1,4 +1,4 @@
-//! Other projects' clients as the judge: kcat, and the Python ones of `tests/requirements.txt`.
+//! Other projects' clients as the judge: kcat, and the Python ones of `tests/programs/python/requirements.txt`.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -14,7 +14,7 @@ use crate::harness::*;
 pub(crate) const LIBRARIES: [&str; 3] = ["confluent-kafka", "kafka-python", "aiokafka"];
 const HEADERS: [&str; 6] = ["trace", "één", "trace", "two", "empty", ""];
 
-/// A running `tests/stock_client.py`.
+/// A running `tests/programs/python/stock_client.py`.
 pub(crate) struct Python {
     process: Process,
     answers: Receiver<String>,
@@ -23,7 +23,7 @@ pub(crate) struct Python {
 impl Python {
     pub(crate) fn start(library: &str, broker: &Broker) -> Self {
         let mut command = Command::new("python3");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock_client.py"));
+        command.arg(python_program("stock_client.py"));
         command.args([library, &broker.address()]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command);
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsAssignment;
 use kafka_protocol::messages::*;
 
-use crate::admin_calls::*;
+use crate::admin::calls::*;
 use crate::harness::*;
 
 /// One use of an administrative API, in one of its versions, on a new topic.
@@ -284,8 +284,8 @@ fn stock_clients_administer_topics() {
         let broker = Broker::new().started();
         broker.client().create_topic("filled", 1, &[]);
         broker.client().produce("filled", 0, batch(&["a", "b", "c"])).unwrap();
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock_admin.py");
-        run(std::process::Command::new("python3").args([script, library, &broker.address()]));
+        let script = python_program("stock_admin.py");
+        run(std::process::Command::new("python3").arg(script).args([library, &broker.address()]));
 
         let client = broker.client();
         assert_eq!(client.topics(), ["filled", "made"], "{library}");

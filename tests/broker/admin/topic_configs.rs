@@ -4,7 +4,7 @@ use bytes::Bytes;
 use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 
-use crate::admin_calls::*;
+use crate::admin::calls::*;
 use crate::harness::*;
 
 fn with_topic(settings: &[(&str, &str)]) -> (Broker, Client) {

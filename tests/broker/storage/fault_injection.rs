@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use crate::admin_calls::now_ms;
+use crate::admin::calls::now_ms;
 use crate::harness::*;
 
 #[test]

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::*;
 
-use crate::admin_calls::edit_request;
+use crate::admin::calls::edit_request;
 use crate::harness::*;
 
 const BROKER: i8 = 4;

@@ -1,39 +1,6 @@
-//! Other projects' programs against three nodes. Each checks its results, or has them checked.
-//!
-//! `tests/build-programs` builds them from `tests/java`, `tests/go` and `examples/spring-boot`.
+//! franz-go, sarama, Spring Boot and Kafka Streams against three nodes.
 
-mod connect;
-mod dialogue;
-mod scripts;
-
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use dialogue::Dialogue;
-
-use crate::harness::*;
-
-/// A file that `tests/build-programs` has made.
-#[track_caller]
-pub(crate) fn built(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/programs").join(name);
-    assert!(path.exists(), "{} is missing: run tests/build-programs", path.display());
-    path
-}
-
-/// Runs a class of Kafka's or of `tests/java/programs`.
-#[track_caller]
-fn java(class: &str) -> Command {
-    let path = std::env::join_paths([built("java"), kafka_libs().join("*")]).unwrap();
-    let mut command = jvm();
-    command.arg("-cp").arg(path).arg(class);
-    command
-}
-
-/// Not started yet. Its groups form at once.
-fn three_nodes() -> Cluster {
-    Cluster::new(3).with("group.initial.rebalance.delay.ms", 0)
-}
+use super::*;
 
 #[track_caller]
 fn assert_passes(go_program: &str) {
@@ -43,19 +10,19 @@ fn assert_passes(go_program: &str) {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn franz_go_produces_consumes_transacts_and_administers() {
     assert_passes("franz");
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn sarama_produces_consumes_transacts_and_administers() {
     assert_passes("sarama");
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn spring_boot_example_creates_its_topics_and_ships_each_order() {
     let cluster = three_nodes().started();
     let mut command = jvm();
@@ -78,7 +45,7 @@ fn spring_boot_example_creates_its_topics_and_ships_each_order() {
 
 /// Every node dies once, so the controller and both coordinators do.
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn kafka_streams_counts_exactly_once_while_each_node_is_killed() {
     let (mut cluster, state) = (three_nodes().started(), scratch());
     for topic in ["words", "counts"] {

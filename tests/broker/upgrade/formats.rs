@@ -10,7 +10,7 @@ use std::process::Command;
 use bytes::Bytes;
 use flushline_records::batch::{BatchBuilder, Codec};
 
-use crate::admin_calls::*;
+use crate::admin::calls::*;
 use crate::groups::calls::Caller;
 use crate::harness::*;
 use crate::transactions::calls::{Producer, committed, group_offset, stable_offset, started};

@@ -6,9 +6,9 @@ use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 use serde_json::json;
 
-use crate::admin_calls::*;
+use crate::admin::calls::*;
+use crate::clients::interop::{LIBRARIES, Python, kcat_read};
 use crate::harness::*;
-use crate::stock_clients::{LIBRARIES, Python, kcat_read};
 
 /// Makes every record due for compaction as soon as it is written.
 const COMPACT_NOW: [(&str, &str); 2] =

@@ -25,7 +25,7 @@ const CLASSES: [(&str, &str); 16] = [
     ("transactions", "TransactionsCommand"),
 ];
 
-/// `tests/java/programs/Scripts.java`.
+/// `tests/programs/java/src/Scripts.java`.
 struct Scripts {
     jvm: Dialogue,
     bootstrap: String,
@@ -92,7 +92,7 @@ impl Scripts {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn scripts_manage_topics_records_and_groups() {
     let cluster = three_nodes().started();
     let mut kafka = Scripts::of(&cluster);
@@ -141,7 +141,7 @@ fn scripts_manage_topics_records_and_groups() {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn scripts_describe_the_cluster_and_manage_users_and_acls() {
     let cluster = three_nodes().with("authorizer.class.name", "StandardAuthorizer");
     let cluster = cluster.with("super.users", "User:ANONYMOUS").started();
@@ -180,7 +180,7 @@ fn scripts_describe_the_cluster_and_manage_users_and_acls() {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn scripts_move_replicas_and_elect_leaders() {
     const THROTTLE: &str = "reassignment.throttle.bytes.per.second";
     let cluster = three_nodes().with("auto.leader.rebalance.enable", false).started();
@@ -225,7 +225,7 @@ fn scripts_move_replicas_and_elect_leaders() {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs"]
+#[ignore = "needs tests/programs/build"]
 fn transactions_script_finds_a_hanging_transaction_on_each_replica_and_aborts_it() {
     let (mut cluster, mut producer) = with_lost_marker(three_nodes());
     producer.init().unwrap();

@@ -5,8 +5,8 @@ use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
 use serde_json::json;
 
+use crate::clients::interop::{LIBRARIES, Python};
 use crate::harness::*;
-use crate::stock_clients::{LIBRARIES, Python};
 
 fn numbered(id: i64, sequence: i32) -> Bytes {
     batch_of(BatchBuilder::new(Codec::None).producer(id, 0, sequence), &[sequence.to_string()])

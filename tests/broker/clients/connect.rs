@@ -33,7 +33,7 @@ fn copy(directory: &Path, count: usize) {
 }
 
 #[test]
-#[ignore = "needs tests/build-programs and curl"]
+#[ignore = "needs tests/programs/build and curl"]
 fn connect_worker_copies_each_line_once_and_resumes_after_a_restart() {
     let (cluster, directory) = (three_nodes().started(), scratch());
     let (port, file) = (cluster[1].reserve_port(), |name| directory.path().join(name));

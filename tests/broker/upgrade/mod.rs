@@ -1,0 +1,3 @@
+//! This build works with the data of earlier builds.
+
+mod formats;
