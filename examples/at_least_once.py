@@ -6,12 +6,12 @@ changes nothing, as it syncs a commit before it answers.
 
 from pathlib import Path
 
-import stage
+import common
 from confluent_kafka import Consumer
 
 
-def consume(address: str, ledger: Path, die_at: str | None) -> None:
-    consumer = Consumer(stage.consumer_settings(address))
+def consume(address: str, output: Path, die_at: str | None) -> None:
+    consumer = Consumer(common.consumer_settings(address))
     consumer.subscribe(["orders"])
     order = None
     while order != "5":
@@ -19,14 +19,14 @@ def consume(address: str, ledger: Path, die_at: str | None) -> None:
         if message is None or message.error():
             continue
         order = (message.value() or b"").decode()
-        stage.process(order, ledger)
+        common.process(order, output)
         if order == die_at:
-            stage.die()
+            common.die()
         consumer.commit(message=message, asynchronous=False)
     consumer.close()
 
 
 if __name__ == "__main__":
-    processed = stage.process_five_orders(consume)
+    processed = common.process_five_orders(consume)
     assert processed == ["1", "2", "3", "3", "4", "5"], processed
     print("At least once: order 3 was processed twice, and none was lost.")

@@ -6,12 +6,12 @@ syncs a commit before it answers.
 
 from pathlib import Path
 
-import stage
+import common
 from confluent_kafka import Consumer
 
 
-def consume(address: str, ledger: Path, die_at: str | None) -> None:
-    consumer = Consumer(stage.consumer_settings(address))
+def consume(address: str, output: Path, die_at: str | None) -> None:
+    consumer = Consumer(common.consumer_settings(address))
     consumer.subscribe(["orders"])
     order = None
     while order != "5":
@@ -21,12 +21,12 @@ def consume(address: str, ledger: Path, die_at: str | None) -> None:
         order = (message.value() or b"").decode()
         consumer.commit(message=message, asynchronous=False)
         if order == die_at:
-            stage.die()
-        stage.process(order, ledger)
+            common.die()
+        common.process(order, output)
     consumer.close()
 
 
 if __name__ == "__main__":
-    processed = stage.process_five_orders(consume)
+    processed = common.process_five_orders(consume)
     assert processed == ["1", "2", "4", "5"], processed
     print("At most once: order 3 was never processed, and none twice.")

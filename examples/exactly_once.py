@@ -6,15 +6,15 @@ and does the work again.
 
 import multiprocessing
 
-import stage
+import common
 from confluent_kafka import Consumer, Producer
 
 
 def bill(address: str, die_at: str | None) -> None:
     producer = Producer({"bootstrap.servers": address, "transactional.id": "bills", "log_level": 3})
-    # Shuts out every earlier producer with this id, and aborts what it has left open.
+    # Fences every earlier producer with this id, and aborts what it has left open.
     producer.init_transactions()
-    settings = {**stage.consumer_settings(address), "isolation.level": "read_committed"}
+    settings = {**common.consumer_settings(address), "isolation.level": "read_committed"}
     consumer = Consumer(settings)
     consumer.subscribe(["orders"])
     order = None
@@ -31,20 +31,20 @@ def bill(address: str, die_at: str | None) -> None:
             consumer.position(consumer.assignment()), consumer.consumer_group_metadata()
         )
         if order == die_at:
-            stage.die()
+            common.die()
         # Any error ends this job, which is always safe: the next one starts at the last commit.
         producer.commit_transaction()
     consumer.close()
 
 
-def run_job(broker: stage.Broker, die_at: str | None) -> None:
+def run_job(broker: common.Broker, die_at: str | None) -> None:
     job = multiprocessing.Process(target=bill, args=(broker.address, die_at))
     job.start()
     job.join()
 
 
 if __name__ == "__main__":
-    with stage.broker() as broker:
+    with common.broker() as broker:
         broker.write("orders", ["1", "2", "3", "4", "5"])
         broker.create("invoices")
         run_job(broker, die_at="3")

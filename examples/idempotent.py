@@ -7,11 +7,11 @@ the record again, and only an idempotent one's copy is recognized.
 import signal
 import time
 
-import stage
+import common
 from confluent_kafka import KafkaError, Producer
 
 
-def send_two_orders(broker: stage.Broker, idempotent: bool) -> list[str]:
+def send_two_orders(broker: common.Broker, idempotent: bool) -> list[str]:
     topic = "idempotent" if idempotent else "plain"
     errors: list[KafkaError] = []
     producer = Producer(
@@ -49,7 +49,7 @@ def send_two_orders(broker: stage.Broker, idempotent: bool) -> list[str]:
 
 
 if __name__ == "__main__":
-    with stage.broker() as broker:
+    with common.broker() as broker:
         assert send_two_orders(broker, idempotent=False).count("2") > 1
         assert send_two_orders(broker, idempotent=True) == ["1", "2"]
     print("Idempotent: order 2 was sent twice and stored once.")

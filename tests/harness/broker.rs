@@ -16,7 +16,9 @@ use tokio::net::TcpSocket;
 
 use super::clock::Clock;
 use super::network::Namespace;
-use super::{Client, PATIENCE, Process, Seccomp, flushline, knob, scratch, wait_for, wait_until};
+use super::{
+    Client, Process, Seccomp, WAIT_TIMEOUT, env_number, flushline, scratch, wait_for, wait_until,
+};
 
 pub(crate) struct Broker {
     process: Option<Process>,
@@ -31,7 +33,7 @@ pub(crate) struct Broker {
 }
 
 /// What a broker that would not start wrote to its standard error.
-pub(crate) type Refusal = String;
+pub(crate) type StartError = String;
 
 impl Broker {
     /// A broker that is not started yet, with journals so small that tests wrap them.
@@ -61,7 +63,11 @@ impl Broker {
             .with("log.dirs", data.display())
             .with("num.cores", 2)
             .with("journal.bytes", 5 << 20);
-        if knob("FLUSHLINE_TEST_THREADS", 0) == 1 { broker.without_io_uring() } else { broker }
+        if env_number("FLUSHLINE_TEST_THREADS", 0) == 1 {
+            broker.without_io_uring()
+        } else {
+            broker
+        }
     }
 
     /// Runs it on the pool of threads, under a filter that keeps it from doing otherwise.
@@ -118,7 +124,7 @@ impl Broker {
 
     /// Waits until the broker is ready, or has refused to start in an orderly way.
     #[track_caller]
-    pub(crate) fn try_start(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn try_start(&mut self) -> Result<(), StartError> {
         self.spawn();
         self.await_start()
     }
@@ -137,7 +143,7 @@ impl Broker {
         if let Some(clock) = &self.clock {
             clock.attach(&mut command);
         }
-        let _visit = self.namespace.as_deref().map(Namespace::enter);
+        let _guard = self.namespace.as_deref().map(Namespace::enter);
         let process = match &self.seccomp {
             Some(seccomp) => seccomp.around(|| Process::spawn(&mut command)),
             None => Process::spawn(&mut command),
@@ -150,7 +156,7 @@ impl Broker {
 
     /// The second half of [`Self::try_start`].
     #[track_caller]
-    pub(crate) fn await_start(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn await_start(&mut self) -> Result<(), StartError> {
         let mut process = self.process.take().expect("a spawned broker");
         let exit = wait_for("the start", || match process.0.try_wait().unwrap() {
             None if !self.start_message().contains("\nready") => None,
@@ -221,7 +227,7 @@ impl Broker {
         self.process.is_some()
     }
 
-    pub(crate) fn is_awake(&self) -> bool {
+    pub(crate) fn is_live(&self) -> bool {
         self.is_running() && !self.is_paused
     }
 
@@ -310,7 +316,7 @@ impl Broker {
 
 /// Bound and never listening, so that nobody else is given the port between two starts.
 pub(super) fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSocket {
-    let _visit = namespace.map(Namespace::enter);
+    let _guard = namespace.map(Namespace::enter);
     let reservation = TcpSocket::new_v4().unwrap();
     reservation.set_reuseaddr(true).unwrap();
     reservation.bind((host, 0).into()).unwrap();
@@ -320,7 +326,7 @@ pub(super) fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSo
 /// The status and body of the answer.
 pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();

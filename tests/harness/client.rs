@@ -1,4 +1,5 @@
-//! The project's Kafka client behind blocking calls, which never retry: a test sees each answer.
+//! The project's Kafka client behind blocking calls. The calls never retry, so a test sees every
+//! error code.
 
 use std::sync::LazyLock;
 
@@ -18,14 +19,15 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::runtime::{Builder, Handle};
 
-use super::{PATIENCE, Record, batch, decode};
+use super::{Record, WAIT_TIMEOUT, batch, decode};
 
 pub(crate) const LATEST: i64 = -1;
 pub(crate) const EARLIEST: i64 = -2;
 
-pub(crate) type Answer<T> = Result<T, ResponseError>;
+pub(crate) type ApiResult<T> = Result<T, ResponseError>;
 
-/// Drives every connection in the background, so a request leaves while its test does other things.
+/// Drives every connection on a background thread, so that a request is sent while its test does
+/// other things.
 static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let handle = runtime.handle().clone();
@@ -33,7 +35,7 @@ static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     handle
 });
 
-/// Waits for the answer to a request that was sent on a [`Client::connection`].
+/// Waits for the response to a request that was sent on a [`Client::connection`].
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
 }
@@ -49,7 +51,7 @@ impl Client {
 
     #[track_caller]
     pub(crate) fn dial(address: &str, dialer: &Dialer) -> Self {
-        Self { connection: block_on(Connection::open(dialer, address, PATIENCE)).unwrap() }
+        Self { connection: block_on(Connection::open(dialer, address, WAIT_TIMEOUT)).unwrap() }
     }
 
     #[track_caller]
@@ -72,10 +74,13 @@ impl Client {
         assert_eq!(created.error_code, 0, "creating {topic}: {:?}", created.error_message);
     }
 
-    /// Waits until neither core of a single broker has a commit round to come. A new log or leader
-    /// epoch asks for one, which also syncs the windowed records that arrive before it starts.
+    /// Waits until neither core of a single two-core broker has a group commit pending.
+    ///
+    /// A new log or leader epoch schedules a commit, which would also sync any records that arrive
+    /// in a flush window before the commit starts. Call this before writing records that must stay
+    /// unsynced.
     #[track_caller]
-    pub(crate) fn finish_rounds(&self) {
+    pub(crate) fn await_pending_commits(&self) {
         if !self.topics().contains(&"synced".into()) {
             self.create_topic("synced", 2, &[("flush.messages", "1")]);
         }
@@ -91,29 +96,30 @@ impl Client {
 
     pub(crate) fn new_producer_id(&self) -> i64 {
         let response = self.call(&InitProducerIdRequest::default().with_transactional_id(None));
-        answer(response.error_code, response.producer_id.0).unwrap()
+        to_result(response.error_code, response.producer_id.0).unwrap()
     }
 
     /// The offset at which `batch` was acknowledged.
     #[track_caller]
-    pub(crate) fn produce(&self, topic: &str, partition: i32, batch: Bytes) -> Answer<i64> {
+    pub(crate) fn produce(&self, topic: &str, partition: i32, batch: Bytes) -> ApiResult<i64> {
         produced(&self.call(&produce_request(topic, [(partition, batch)])))[0]
     }
 
     /// Whole batches from the one that holds `offset` on.
     #[track_caller]
-    pub(crate) fn fetch(&self, topic: &str, partition: i32, offset: i64) -> Answer<Bytes> {
+    pub(crate) fn fetch(&self, topic: &str, partition: i32, offset: i64) -> ApiResult<Bytes> {
         fetched(self.call(&fetch_request(topic, partition, offset)))
     }
 
     /// The first offset at or after `timestamp`, which may be [`EARLIEST`] or [`LATEST`].
-    pub(crate) fn offset_at(&self, topic: &str, partition: i32, timestamp: i64) -> Answer<i64> {
+    pub(crate) fn offset_at(&self, topic: &str, partition: i32, timestamp: i64) -> ApiResult<i64> {
         let response = self.call(&offsets_request(topic, partition, timestamp));
         let found = &response.topics[0].partitions[0];
-        answer(found.error_code, found.offset)
+        to_result(found.error_code, found.offset)
     }
 
-    /// A whole partition, which must have no gap and no repeat, and end where the broker says.
+    /// Reads a whole partition. Its offsets must run from 0 to the end offset, with no gap or
+    /// repeat.
     #[track_caller]
     pub(crate) fn read(&self, topic: &str, partition: i32) -> Vec<Record> {
         let end = self.offset_at(topic, partition, LATEST).unwrap();
@@ -139,7 +145,7 @@ impl Client {
     }
 }
 
-pub(crate) fn answer<T>(code: i16, value: T) -> Answer<T> {
+pub(crate) fn answer<T>(code: i16, value: T) -> ApiResult<T> {
     ResponseError::try_from_code(code).map_or(Ok(value), Err)
 }
 
@@ -167,7 +173,7 @@ pub(crate) fn create_request(
     CreateTopicsRequest::default().with_topics(vec![topic])
 }
 
-/// It allows the topic to be created.
+/// The request allows automatic creation of the topic.
 pub(crate) fn metadata_request(topic: &str) -> MetadataRequest {
     let topic = MetadataRequestTopic::default().with_name(Some(name(topic)));
     MetadataRequest::default().with_topics(Some(vec![topic]))
@@ -183,17 +189,17 @@ pub(crate) fn produce_request(
     });
     let topic =
         TopicProduceData::default().with_name(name(topic)).with_partition_data(batches.collect());
-    let timeout_ms = PATIENCE.as_millis() as i32;
+    let timeout_ms = WAIT_TIMEOUT.as_millis() as i32;
     ProduceRequest::default().with_acks(-1).with_timeout_ms(timeout_ms).with_topic_data(vec![topic])
 }
 
 /// The offset of each batch of a [`produce_request`].
-pub(crate) fn produced(response: &ProduceResponse) -> Vec<Answer<i64>> {
+pub(crate) fn produced(response: &ProduceResponse) -> Vec<ApiResult<i64>> {
     let partitions = response.responses[0].partition_responses.iter();
-    partitions.map(|partition| answer(partition.error_code, partition.base_offset)).collect()
+    partitions.map(|partition| to_result(partition.error_code, partition.base_offset)).collect()
 }
 
-/// It does not wait for records.
+/// The request does not wait for records.
 pub(crate) fn fetch_request(topic: &str, partition: i32, offset: i64) -> FetchRequest {
     let partition = FetchPartition::default()
         .with_partition(partition)
@@ -204,10 +210,10 @@ pub(crate) fn fetch_request(topic: &str, partition: i32, offset: i64) -> FetchRe
 }
 
 /// The batches of a [`fetch_request`].
-pub(crate) fn fetched(mut response: FetchResponse) -> Answer<Bytes> {
-    answer(response.error_code, ())?;
+pub(crate) fn fetched(mut response: FetchResponse) -> ApiResult<Bytes> {
+    to_result(response.error_code, ())?;
     let partition = response.responses.remove(0).partitions.remove(0);
-    answer(partition.error_code, partition.records.unwrap_or_default())
+    to_result(partition.error_code, partition.records.unwrap_or_default())
 }
 
 pub(crate) fn offsets_request(topic: &str, partition: i32, timestamp: i64) -> ListOffsetsRequest {

@@ -11,7 +11,7 @@ use super::scratch;
 
 pub(super) struct Clock {
     directory: TempDir,
-    /// The processes that have run on it.
+    /// The processes that have used this clock.
     pids: Vec<u32>,
 }
 
@@ -36,7 +36,7 @@ impl Clock {
         self.pids.push(pid);
     }
 
-    /// The file is read at each look at the clock, so it is replaced atomically.
+    /// libfaketime reads the file on every clock call, so the file is replaced atomically.
     pub(super) fn set_offset(&self, days: i64) {
         let draft = self.directory.path().join("draft");
         fs::write(&draft, format!("{days:+}d\n")).unwrap();
@@ -49,7 +49,7 @@ impl Clock {
 }
 
 impl Drop for Clock {
-    /// libfaketime leaves these behind when its process is killed.
+    /// Removes the shared memory that libfaketime leaves behind when its process is killed.
     fn drop(&mut self) {
         for pid in &self.pids {
             let _ = fs::remove_file(format!("/dev/shm/faketime_shm_{pid}"));

@@ -10,8 +10,8 @@ use tokio::net::TcpSocket;
 
 use super::network::Network;
 use super::{
-    Broker, Client, Keep, LATEST, VolatileDisk, answer, create_request, metadata_request, wait_for,
-    wait_until,
+    Broker, Client, Keep, LATEST, VolatileDisk, create_request, metadata_request, to_result,
+    wait_for, wait_until,
 };
 
 pub(crate) struct Cluster {
@@ -31,12 +31,12 @@ struct Node {
 
 /// Where a partition lives, as one node tells its clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Placement {
+pub(crate) struct PartitionInfo {
     pub(crate) leader: Option<i32>,
     pub(crate) leader_epoch: i32,
     pub(crate) replicas: Vec<i32>,
     /// Sorted.
-    pub(crate) in_sync: Vec<i32>,
+    pub(crate) isr: Vec<i32>,
 }
 
 impl Cluster {
@@ -191,8 +191,8 @@ impl Cluster {
     }
 
     /// The nodes that run and are not paused.
-    pub(crate) fn awake(&self) -> Vec<i32> {
-        self.nodes.keys().copied().filter(|&id| self[id].is_awake()).collect()
+    pub(crate) fn live_nodes(&self) -> Vec<i32> {
+        self.nodes.keys().copied().filter(|&id| self[id].is_live()).collect()
     }
 
     /// Every node's address, for `bootstrap.servers`.
@@ -202,14 +202,14 @@ impl Cluster {
 
     /// A client of the first node that is awake.
     pub(crate) fn client(&self) -> Client {
-        self[self.awake()[0]].client()
+        self[self.live_nodes()[0]].client()
     }
 
     /// The node that leads the quorum, once exactly one of those awake says that it does.
     #[track_caller]
     pub(crate) fn controller(&self) -> i32 {
         wait_for("one active controller", || {
-            let mut active = self.awake();
+            let mut active = self.live_nodes();
             active.retain(|&id| self[id].metric("active_controller") == 1.0);
             (active.len() == 1).then(|| active[0])
         })
@@ -254,7 +254,7 @@ impl Cluster {
         let mut may_exist = false;
         wait_until("a quorum that creates the topic", || {
             let created = self.client().call(request).topics.remove(0);
-            match answer(created.error_code, ()) {
+            match to_result(created.error_code, ()) {
                 Ok(()) => return true,
                 Err(TopicAlreadyExists) if may_exist => return true,
                 Err(RequestTimedOut) => may_exist = true,
@@ -266,9 +266,9 @@ impl Cluster {
     }
 
     /// What node `id` says of each partition of `topic`. Empty if it knows of no such topic.
-    pub(crate) fn placements_at(&self, id: i32, topic: &str) -> Vec<Placement> {
+    pub(crate) fn partition_infos_at(&self, id: i32, topic: &str) -> Vec<PartitionInfo> {
         let request = metadata_request(topic).with_allow_auto_topic_creation(false);
-        placements(&self[id].client().call(&request))
+        infos(&self[id].client().call(&request))
     }
 
     /// Waits until all nodes that are awake say the same of `topic`, and that `holds`.
@@ -277,12 +277,15 @@ impl Cluster {
         &self,
         what: &str,
         topic: &str,
-        holds: impl Fn(&[Placement]) -> bool,
-    ) -> Vec<Placement> {
+        holds: impl Fn(&[PartitionInfo]) -> bool,
+    ) -> Vec<PartitionInfo> {
         let mut shown = Vec::new();
         wait_for(what, || {
-            let mut views: Vec<_> =
-                self.awake().into_iter().map(|id| self.placements_at(id, topic)).collect();
+            let mut views: Vec<_> = self
+                .live_nodes()
+                .into_iter()
+                .map(|id| self.partition_infos_at(id, topic))
+                .collect();
             views.dedup();
             if matches!(&views[..], [view] if !view.is_empty() && holds(view)) {
                 return views.pop();
@@ -302,8 +305,8 @@ impl Cluster {
         what: &str,
         topic: &str,
         partition: i32,
-        holds: impl Fn(&Placement) -> bool,
-    ) -> Placement {
+        holds: impl Fn(&PartitionInfo) -> bool,
+    ) -> PartitionInfo {
         let at = partition as usize;
         self.await_topic(what, topic, |all| all.get(at).is_some_and(&holds)).swap_remove(at)
     }
@@ -311,7 +314,7 @@ impl Cluster {
     /// The partition's leader, once it has one that is awake.
     #[track_caller]
     pub(crate) fn leader(&self, topic: &str, partition: i32) -> i32 {
-        let is_led = |it: &Placement| it.leader.is_some_and(|id| self[id].is_awake());
+        let is_led = |it: &PartitionInfo| it.leader.is_some_and(|id| self[id].is_live());
         self.await_partition("a leader", topic, partition, is_led).leader.unwrap()
     }
 
@@ -326,21 +329,21 @@ impl Cluster {
 
     /// Waits until the partition's in-sync set is `ids`, which are sorted.
     #[track_caller]
-    pub(crate) fn await_in_sync(&self, topic: &str, partition: i32, ids: &[i32]) -> Placement {
+    pub(crate) fn await_isr(&self, topic: &str, partition: i32, ids: &[i32]) -> PartitionInfo {
         let what = format!("the in-sync set {ids:?}");
-        self.await_partition(&what, topic, partition, |it| it.in_sync == ids)
+        self.await_partition(&what, topic, partition, |it| it.isr == ids)
     }
 
     /// Waits until every replica of `topic` is in sync.
     #[track_caller]
-    pub(crate) fn await_replicated(&self, topic: &str) -> Vec<Placement> {
-        let is_whole = |it: &Placement| it.in_sync.len() == it.replicas.len();
+    pub(crate) fn await_replicated(&self, topic: &str) -> Vec<PartitionInfo> {
+        let is_whole = |it: &PartitionInfo| it.isr.len() == it.replicas.len();
         self.await_topic("every replica to be in sync", topic, |all| all.iter().all(is_whole))
     }
 
     /// The sum of `flushline_{name}` over the nodes that are awake.
     pub(crate) fn metric(&self, name: &str) -> f64 {
-        self.awake().into_iter().map(|id| self[id].metric(name)).sum()
+        self.live_nodes().into_iter().map(|id| self[id].metric(name)).sum()
     }
 
     fn node(&mut self, id: i32) -> &mut Node {
@@ -348,19 +351,19 @@ impl Cluster {
     }
 }
 
-fn placements(response: &MetadataResponse) -> Vec<Placement> {
+fn infos(response: &MetadataResponse) -> Vec<PartitionInfo> {
     let ids = |nodes: &[BrokerId]| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
-    let placements = response.topics[0].partitions.iter().map(|partition| {
-        let mut in_sync = ids(&partition.isr_nodes);
-        in_sync.sort_unstable();
-        Placement {
+    let infos = response.topics[0].partitions.iter().map(|partition| {
+        let mut isr = ids(&partition.isr_nodes);
+        isr.sort_unstable();
+        PartitionInfo {
             leader: Some(partition.leader_id.0).filter(|&id| id >= 0),
             leader_epoch: partition.leader_epoch,
             replicas: ids(&partition.replica_nodes),
-            in_sync,
+            isr,
         }
     });
-    placements.collect()
+    infos.collect()
 }
 
 impl Index<i32> for Cluster {

@@ -2,7 +2,8 @@
 
 use super::{Broker, flushline};
 
-/// Standard output, or standard error if the command failed. It runs in the node's directory.
+/// Runs `flushline {line}` against `node`, in the node's working directory. Returns standard
+/// output, or standard error if the command failed.
 pub(crate) fn command(node: &Broker, line: &str) -> Result<String, String> {
     let mut command = flushline();
     command.current_dir(node.scratch()).args(line.split_whitespace());

@@ -1,4 +1,5 @@
-//! A filesystem on a disk that can lose power, stall or fill, served by `tests/programs/python/volatile-disk`. It needs root.
+//! A filesystem on a disk that can lose power, stall or fill, served by
+//! `tests/programs/python/volatile-disk`. It needs root.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{Broker, python_program, run, scratch};
 
-/// What becomes of the writes that were not flushed.
+/// Which unflushed writes survive a power cut.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Keep {
     None,
@@ -18,7 +19,7 @@ pub(crate) enum Keep {
     Some(u64),
 }
 
-/// Declare it before its broker, so that the broker ends first.
+/// Declare the disk before its broker, so that the broker is dropped first.
 pub(crate) struct VolatileDisk(TempDir);
 
 /// A disk answers no request until this is dropped. A process that waits for the disk cannot be
@@ -51,11 +52,11 @@ impl VolatileDisk {
     }
 
     pub(crate) fn cut(&self) {
-        self.tell("user.cut");
+        self.control("user.cut");
     }
 
     pub(crate) fn fail_flushes(&self) {
-        self.tell("user.fail-flushes");
+        self.control("user.fail-flushes");
     }
 
     /// Makes the sector with this byte of `file` unreadable, until it is written again.
@@ -95,8 +96,9 @@ impl VolatileDisk {
         self.path().join("filler")
     }
 
-    /// Starting the script would leave the broker tens of milliseconds to catch up.
-    fn tell(&self, command: &str) {
+    /// Sends a command to the disk through an extended attribute. Starting the script instead would
+    /// give the broker tens of milliseconds in which to finish its writes.
+    fn control(&self, command: &str) {
         let device = self.0.path().join("mount.device/disk");
         setxattr(device, command, b"1", XattrFlags::empty()).unwrap();
     }

@@ -1,4 +1,5 @@
-//! A data directory's bytes, for tests that damage them. All that they know of the format is here.
+//! A copy of a data directory in memory, for tests that damage or roll back its files. The tests'
+//! knowledge of the storage format belongs here.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -17,11 +18,12 @@ const ROUND_PAYLOAD_LEN_AT: usize = 28;
 const ENVELOPE_VERSION_AT: usize = 8;
 const ENVELOPE_CHECKSUM_AT: usize = 20;
 
-/// The files under a directory, by relative path, without the reserves, which hold nothing.
+/// The files under a directory, by relative path. Reserve files, which only hold disk space, are
+/// left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Snapshot(pub(crate) BTreeMap<PathBuf, Vec<u8>>);
+pub(crate) struct DirSnapshot(pub(crate) BTreeMap<PathBuf, Vec<u8>>);
 
-impl Snapshot {
+impl DirSnapshot {
     pub(crate) fn of(root: &Path) -> Self {
         let (mut files, mut directories) = (BTreeMap::new(), vec![root.to_owned()]);
         while let Some(directory) = directories.pop() {
@@ -95,8 +97,10 @@ fn len_in_use(bytes: &[u8]) -> usize {
     bytes.len() - unused * ZEROS.len()
 }
 
-/// Waits until each journal ends in the empty round with which an idle core proves the one before
-/// it durable. The journals must be new since the latest start, and their last batches small.
+/// Waits until each journal ends in a seal: the empty commit that an idle core writes to prove that
+/// its previous commit was complete.
+///
+/// The journals must have been created by the latest start, and their last batches must be small.
 pub(crate) fn await_seal(data_dir: &Path) {
     for entry in fs::read_dir(data_dir.join("journals")).unwrap() {
         let path = entry.unwrap().path();

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use super::{Broker, PATIENCE};
+use super::{Broker, WAIT_TIMEOUT};
 
 pub(crate) struct Http(BufReader<TcpStream>);
 
@@ -27,7 +27,7 @@ impl Broker {
 
     pub(crate) fn http(&self) -> Http {
         let stream = TcpStream::connect(self.http_address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Http(BufReader::new(stream))
     }
@@ -61,7 +61,7 @@ impl Http {
         self.exchange(format!("GET {path} HTTP/1.1\r\nHost: broker\r\n\r\n"))
     }
 
-    /// Like most clients, it reads only once it has sent everything.
+    /// Sends the whole request before it reads the response, as most clients do.
     #[track_caller]
     pub(crate) fn exchange(&mut self, request: impl AsRef<[u8]>) -> Response {
         self.send(request).unwrap();
@@ -87,7 +87,7 @@ impl Http {
         Ok(Response { status: head[9..12].parse().unwrap(), head, json })
     }
 
-    /// Waits until the broker closes the connection, with nothing more said.
+    /// Waits until the broker closes the connection without another response.
     #[track_caller]
     pub(crate) fn await_close(&mut self) {
         assert_eq!(self.receive().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
@@ -101,7 +101,8 @@ impl Response {
         self.json
     }
 
-    /// It must have this status and these words, and `Retry-After` just if a retry may help.
+    /// Asserts the status and that the message has these words. `Retry-After` must be present on
+    /// 429 and 503, and on no other status.
     #[track_caller]
     pub(crate) fn fails(self, status: u16, words: &[&str]) -> Value {
         assert_eq!(self.status, status, "{}", self.json);

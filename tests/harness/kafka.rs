@@ -1,4 +1,4 @@
-//! One node of Apache Kafka, as broker and controller, for tests that compare us with it.
+//! One node of Apache Kafka, as broker and controller, for tests that compare Flushline with it.
 
 use std::fs::{self, File};
 use std::process::Stdio;
@@ -11,7 +11,7 @@ use super::{Process, java_with_kafka, run, scratch, wait_until};
 
 const CLUSTER_ID: &str = "Zmx1c2hsaW5lLXRlc3RzLg";
 
-/// The process comes first, so that it ends before its directory.
+/// `process` is the first field, so that Kafka is killed before its directory is removed.
 pub(crate) struct Kafka {
     process: Process,
     ports: [TcpSocket; 2],

@@ -1,5 +1,7 @@
-//! Runs the real binary and talks to it from outside. Every wait is on a condition, and whatever
-//! a test starts ends with it.
+//! Runs the real binary and talks to it from outside.
+//!
+//! Every wait is on a condition. Every process, directory, mount and network namespace that a test
+//! creates is removed when the test ends.
 
 mod broker;
 mod client;
@@ -12,7 +14,7 @@ mod files;
 mod http;
 mod java;
 mod kafka;
-mod ledger;
+mod load;
 mod network;
 mod records;
 mod seccomp;
@@ -22,26 +24,26 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-pub(crate) use broker::{Broker, Refusal, http_get};
+pub(crate) use broker::{Broker, StartError, http_get};
 pub(crate) use client::*;
-pub(crate) use cluster::{Cluster, Placement};
+pub(crate) use cluster::{Cluster, PartitionInfo};
 pub(crate) use commands::{command, outcome};
 pub(crate) use disk::{Keep, Stall, VolatileDisk};
 pub(crate) use faults::{CLOCK_JUMP_MIN, Fault, Faults, Phase};
-pub(crate) use files::{BLOCK, Snapshot, await_seal};
+pub(crate) use files::{BLOCK, DirSnapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use java::{java_with_kafka, jvm, kafka_libs};
 pub(crate) use kafka::Kafka;
-pub(crate) use ledger::{Ledger, Loss, Mix};
+pub(crate) use load::{BatchSizes, Loss, VerifiableLoad};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
 pub(crate) use seccomp::Seccomp;
-pub(crate) use security::{ADMIN, Authority};
+pub(crate) use security::{ADMIN, CertificateAuthority};
 use tempfile::TempDir;
 
-/// How long anything may take. It only ends a test that has failed, so it is generous.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit on any wait. Only a failing test reaches it, so it is generous.
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A flush window longer than any test.
+/// A flush window or timeout that is longer than any test.
 pub(crate) const FOREVER_MS: &str = "3600000";
 
 /// The `flushline` command, with no settings from the environment.
@@ -68,7 +70,7 @@ pub(crate) fn scratch() -> TempDir {
     tempfile::tempdir_in(std::fs::canonicalize(parent).unwrap()).unwrap()
 }
 
-/// Asks `probe` until it has an answer.
+/// Polls `probe` until it returns a value. Panics after [`WAIT_TIMEOUT`].
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -76,7 +78,7 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep((began.elapsed() / 8).min(Duration::from_millis(50)));
     }
 }
@@ -87,13 +89,13 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// The number in the environment variable `name`, or `default`.
-pub(crate) fn knob(name: &str, default: u64) -> u64 {
+pub(crate) fn env_number(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 /// The seed of a test's random choices, which a failing test prints.
 pub(crate) fn seed() -> u64 {
-    let seed = knob("FLUSHLINE_TEST_SEED", 1);
+    let seed = env_number("FLUSHLINE_TEST_SEED", 1);
     println!("FLUSHLINE_TEST_SEED={seed}");
     seed
 }
@@ -128,7 +130,7 @@ impl Drop for Process {
     }
 }
 
-/// Runs `command` to its end, which must be a success.
+/// Runs `command`, and panics unless it exits successfully.
 #[track_caller]
 pub(crate) fn run(command: &mut Command) {
     let status = Process::spawn(command).exit();

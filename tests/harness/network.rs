@@ -15,11 +15,12 @@ use super::{Process, run};
 
 const SWITCH: i32 = 254;
 /// No host has this hardware address, so what is sent to it vanishes without an error.
-const NOWHERE: &str = "02:00:00:00:00:ff";
+const BLACKHOLE_MAC: &str = "02:00:00:00:00:ff";
 
-/// While it lasts, the thread that made it is on the switch, with all that the thread starts.
+/// The thread that creates a `Network` is in the switch's namespace until the value is dropped. So
+/// are the threads and processes that this thread starts.
 pub(crate) struct Network {
-    _visit: Visit,
+    _guard: NamespaceGuard,
     switch: Namespace,
     hosts: Vec<Arc<Namespace>>,
 }
@@ -28,16 +29,16 @@ impl Network {
     /// Hosts are numbered from 1.
     pub(crate) fn new(hosts: usize) -> Self {
         let switch = Namespace::new();
-        let mut network = Self { _visit: switch.enter(), switch, hosts: Vec::new() };
+        let mut network = Self { _guard: switch.enter(), switch, hosts: Vec::new() };
         network.switch.ip("link add name switch address 02:00:00:00:00:fe type bridge");
         network.switch.bring_up("switch", SWITCH);
-        (1..=hosts as i32).for_each(|id| network.plug_in(id));
+        (1..=hosts as i32).for_each(|id| network.add_host(id));
         network
     }
 
-    fn plug_in(&mut self, id: i32) {
+    fn add_host(&mut self, id: i32) {
         let host = Namespace::new();
-        let pid = host.keeper.0.id();
+        let pid = host.holder.0.id();
         self.switch.ip(&format!("link add name port{id} type veth peer name wire netns {pid}"));
         self.switch.ip(&format!("link set dev port{id} master switch up"));
         host.bring_up("wire", id);
@@ -48,11 +49,11 @@ impl Network {
         (self.hosts[id as usize - 1].clone(), address(id))
     }
 
-    /// These two hosts no longer hear each other. Clients still reach both.
+    /// Drops all packets between these two hosts. Clients still reach both.
     pub(crate) fn sever(&self, one: i32, other: i32) {
         for (from, to) in [(one, other), (other, one)] {
             let to = address(to);
-            let entry = format!("{to} lladdr {NOWHERE} nud permanent dev wire");
+            let entry = format!("{to} lladdr {BLACKHOLE_MAC} nud permanent dev wire");
             self.host(from).0.ip(&format!("neighbour replace {entry}"));
         }
     }
@@ -66,26 +67,28 @@ fn address(id: i32) -> IpAddr {
     [10, 0, 0, id as u8].into()
 }
 
-/// It has no name, and so leaves nothing behind, however its test ends.
+/// A network namespace. It is anonymous and held open by a child process, so it leaves nothing
+/// behind, however its test ends.
 pub(crate) struct Namespace {
-    keeper: Process,
+    holder: Process,
 }
 
 impl Namespace {
     fn new() -> Self {
         let mut command = Command::new("unshare");
         command.args(["--net", "sh", "-c", "echo inside && exec cat"]);
-        let mut keeper = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let said = BufReader::new(keeper.0.stdout.take().unwrap()).lines().next();
-        assert!(said.is_some(), "cannot make a network namespace; this test needs root");
-        Self { keeper }
+        let mut holder = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let first_line = BufReader::new(holder.0.stdout.take().unwrap()).lines().next();
+        assert!(first_line.is_some(), "cannot make a network namespace; this test needs root");
+        Self { holder }
     }
 
-    /// The sockets and processes that this thread makes during the visit stay inside.
-    pub(crate) fn enter(&self) -> Visit {
-        let home = File::open("/proc/thread-self/ns/net").unwrap();
-        move_to(&File::open(format!("/proc/{}/ns/net", self.keeper.0.id())).unwrap());
-        Visit { home }
+    /// Moves this thread into the namespace until the guard is dropped. Sockets and processes that
+    /// the thread creates meanwhile stay inside.
+    pub(crate) fn enter(&self) -> NamespaceGuard {
+        let previous = File::open("/proc/thread-self/ns/net").unwrap();
+        move_to(&File::open(format!("/proc/{}/ns/net", self.holder.0.id())).unwrap());
+        NamespaceGuard { previous }
     }
 
     fn bring_up(&self, device: &str, id: i32) {
@@ -95,18 +98,18 @@ impl Namespace {
     }
 
     fn ip(&self, arguments: &str) {
-        let _visit = self.enter();
+        let _guard = self.enter();
         run(Command::new("ip").args(arguments.split(' ')));
     }
 }
 
-pub(crate) struct Visit {
-    home: File,
+pub(crate) struct NamespaceGuard {
+    previous: File,
 }
 
-impl Drop for Visit {
+impl Drop for NamespaceGuard {
     fn drop(&mut self) {
-        move_to(&self.home);
+        move_to(&self.previous);
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Record {
     pub(crate) key: Option<Bytes>,
     pub(crate) value: Option<Bytes>,
     pub(crate) headers: Vec<(Bytes, Option<Bytes>)>,
-    /// That of its batch.
+    /// The codec of the record's batch.
     pub(crate) codec: Codec,
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn decode(batches: &[u8]) -> Vec<Record> {
     decoded
 }
 
-/// Up to 1 MiB of random bytes, the same for the same `tag`, at no cost.
+/// Up to 1 MiB of random bytes, the same for the same `tag`. They are a slice of a shared buffer.
 pub(crate) fn noise(tag: u64, len: usize) -> Bytes {
     static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
         let mut bytes = vec![0; 2 * NOISE_BYTES];

@@ -10,7 +10,7 @@ impl Seccomp {
         Self::allowing(|_| true)
     }
 
-    /// Like Docker's default profile in what matters here.
+    /// Blocks io_uring, as Docker's default profile does.
     pub(crate) fn without_io_uring() -> Self {
         Self::allowing(|name| !name.starts_with("io_uring"))
     }
@@ -19,9 +19,8 @@ impl Seccomp {
         let profile: Value =
             serde_json::from_str(include_str!("../../packaging/seccomp.json")).unwrap();
         let compile = |rules: &[Value]| {
-            let refusal = json!({"errno": profile["defaultErrnoRet"]});
-            let filter =
-                json!({"mismatch_action": refusal, "match_action": "allow", "filter": rules});
+            let deny = json!({"errno": profile["defaultErrnoRet"]});
+            let filter = json!({"mismatch_action": deny, "match_action": "allow", "filter": rules});
             let text = json!({"all": filter}).to_string();
             let architecture = std::env::consts::ARCH.try_into().unwrap();
             seccompiler::compile_from_json(text.as_bytes(), architecture).ok()?.remove("all")
@@ -46,7 +45,8 @@ impl Seccomp {
         Self(compile(&rules).expect("a valid profile"))
     }
 
-    /// A filter binds one thread and the processes that it starts, so `work` gets its own.
+    /// Runs `work` under the filter, on a thread of its own: a filter stays with its thread, and
+    /// with the processes that the thread starts.
     pub(crate) fn around<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let confined = || {
             seccompiler::apply_filter(&self.0).unwrap();

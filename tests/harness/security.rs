@@ -1,4 +1,4 @@
-//! Certificates and accounts, for brokers that ask who is calling.
+//! Certificates and accounts, for brokers with TLS and SASL.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,12 +13,12 @@ use super::{Broker, scratch};
 pub(crate) const ADMIN: (&str, &str) = ("admin", "hush-admin");
 
 /// A certificate authority, and the files that are made with it.
-pub(crate) struct Authority {
+pub(crate) struct CertificateAuthority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     files: TempDir,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(crate) fn new() -> Self {
         let (mut params, files) = (CertificateParams::default(), scratch());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -42,7 +42,7 @@ impl Authority {
         self.file(&(key.serialize_pem() + &certificate.pem())).display().to_string()
     }
 
-    /// A file of client properties that trust this authority, and go on with `lines`.
+    /// Writes a file of client properties: this authority as the trust store, and then `lines`.
     pub(crate) fn properties(&self, lines: &str) -> PathBuf {
         self.file(&format!("ssl.truststore.location={}\n{lines}\n", self.truststore()))
     }

@@ -1,10 +1,10 @@
-//! Requests about what a running broker does not have: quotas, and settings that were changed.
+//! Requests for what Flushline lacks: client quotas and dynamic broker configs.
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::*;
 
-use crate::admin::calls::edit_request;
+use crate::admin::calls::incremental_alter_configs_request;
 use crate::harness::*;
 
 const BROKER: i8 = 4;
@@ -17,7 +17,7 @@ pub(crate) fn exercise_quotas(client: &Client, version: i16) {
         });
         let request = DescribeClientQuotasRequest::default().with_components(components.collect());
         let response = client.call_version(version, &request);
-        answer(response.error_code, response.entries.map(|entries| entries.len()))
+        to_result(response.error_code, response.entries.map(|entries| entries.len()))
     };
     assert_eq!(count(&[]), Ok(Some(0)));
     assert_eq!(count(&[("user", 0, Some("alice")), ("client-id", 1, None)]), Ok(Some(0)));
@@ -33,11 +33,11 @@ fn setting_of_a_broker_can_be_deleted_and_not_set() {
     const DELETE: i8 = 1;
     let broker = Broker::new().started();
     let edit = |id, operation, name| {
-        let mut request = edit_request(id, &[(name, "1000")]);
+        let mut request = incremental_alter_configs_request(id, &[(name, "1000")]);
         request.resources[0].resource_type = BROKER;
         request.resources[0].configs[0].config_operation = operation;
         let edited = broker.client().call(&request).responses.remove(0);
-        (answer(edited.error_code, ()), edited.error_message.unwrap_or_default())
+        (to_result(edited.error_code, ()), edited.error_message.unwrap_or_default())
     };
     let throttle = "leader.replication.throttled.rate";
     for id in ["1", ""] {

@@ -1,4 +1,4 @@
-//! The administrative requests, and the readings that tests of cleanup share.
+//! Builders of admin requests, and helpers that read what retention and compaction have left.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,32 +19,32 @@ pub(crate) const TOPIC: i8 = 2;
 pub(crate) const BROKER: i8 = 4;
 
 /// In the form of version 6.
-pub(crate) fn delete_request(topic: &str) -> DeleteTopicsRequest {
+pub(crate) fn delete_topics_request(topic: &str) -> DeleteTopicsRequest {
     let topic = DeleteTopicState::default().with_name(Some(text(topic).into()));
     DeleteTopicsRequest::default().with_topics(vec![topic])
 }
 
-pub(crate) fn grow_request(topic: &str, partitions: i32) -> CreatePartitionsRequest {
+pub(crate) fn create_partitions_request(topic: &str, partitions: i32) -> CreatePartitionsRequest {
     let topic = CreatePartitionsTopic::default().with_name(text(topic).into());
     let topic = topic.with_count(partitions).with_assignments(None);
     CreatePartitionsRequest::default().with_topics(vec![topic])
 }
 
 /// For partition 0.
-pub(crate) fn cut_request(topic: &str, offset: i64) -> DeleteRecordsRequest {
+pub(crate) fn delete_records_request(topic: &str, offset: i64) -> DeleteRecordsRequest {
     let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
     let topic = DeleteRecordsTopic::default().with_name(text(topic).into());
     DeleteRecordsRequest::default().with_topics(vec![topic.with_partitions(partitions)])
 }
 
-pub(crate) fn describe_request(kind: i8, name: &str) -> DescribeConfigsRequest {
+pub(crate) fn describe_configs_request(kind: i8, name: &str) -> DescribeConfigsRequest {
     let resource = DescribeConfigsResource::default().with_resource_type(kind);
     let resource = resource.with_resource_name(text(name)).with_configuration_keys(None);
     DescribeConfigsRequest::default().with_resources(vec![resource])
 }
 
-/// It sets each of `settings`.
-pub(crate) fn edit_request(
+/// The request sets each of `settings` on the topic.
+pub(crate) fn incremental_alter_configs_request(
     topic: &str,
     settings: &[(&str, &str)],
 ) -> IncrementalAlterConfigsRequest {
@@ -58,32 +58,33 @@ pub(crate) fn edit_request(
 }
 
 impl Client {
-    pub(crate) fn delete_topic(&self, topic: &str) -> Answer<()> {
-        answer(self.call(&delete_request(topic)).responses[0].error_code, ())
+    pub(crate) fn delete_topic(&self, topic: &str) -> ApiResult<()> {
+        to_result(self.call(&delete_topics_request(topic)).responses[0].error_code, ())
     }
 
-    /// Where partition 0 then starts.
-    pub(crate) fn delete_records(&self, topic: &str, offset: i64) -> Answer<i64> {
-        let cut = &self.call(&cut_request(topic, offset)).topics[0].partitions[0];
-        answer(cut.error_code, cut.low_watermark)
+    /// Deletes the records of partition 0 below `offset`, and returns the new log start offset.
+    pub(crate) fn delete_records(&self, topic: &str, offset: i64) -> ApiResult<i64> {
+        let cut = &self.call(&delete_records_request(topic, offset)).topics[0].partitions[0];
+        to_result(cut.error_code, cut.low_watermark)
     }
 
     #[track_caller]
     pub(crate) fn configure(&self, topic: &str, settings: &[(&str, &str)]) {
-        let response = self.call(&edit_request(topic, settings)).responses.remove(0);
+        let response =
+            self.call(&incremental_alter_configs_request(topic, settings)).responses.remove(0);
         assert_eq!(response.error_code, 0, "{:?}", response.error_message);
     }
 
-    /// The settings that are marked as the topic's own, as `name=value`.
-    pub(crate) fn own_settings(&self, topic: &str) -> Vec<String> {
-        let configs = self.call(&describe_request(TOPIC, topic)).results.remove(0).configs;
+    /// The topic's configs whose source is `DYNAMIC_TOPIC_CONFIG`, as `name=value`.
+    pub(crate) fn dynamic_configs(&self, topic: &str) -> Vec<String> {
+        let configs = self.call(&describe_configs_request(TOPIC, topic)).results.remove(0).configs;
         let own = configs.into_iter().filter(|config| config.config_source == 1);
         let own: BTreeMap<_, _> = own.map(|config| (config.name, config.value.unwrap())).collect();
         own.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 
-    /// What is left in partition 0, across any gaps.
-    pub(crate) fn survivors(&self, topic: &str) -> Vec<Record> {
+    /// Reads partition 0 from its log start offset, across any gaps that compaction has left.
+    pub(crate) fn retained_records(&self, topic: &str) -> Vec<Record> {
         let [mut next, end] = [EARLIEST, LATEST].map(|at| self.offset_at(topic, 0, at).unwrap());
         let mut records = Vec::new();
         while next < end {
@@ -95,8 +96,8 @@ impl Client {
         records
     }
 
-    pub(crate) fn surviving_offsets(&self, topic: &str) -> Vec<i64> {
-        self.survivors(topic).iter().map(|record| record.offset).collect()
+    pub(crate) fn retained_offsets(&self, topic: &str) -> Vec<i64> {
+        self.retained_records(topic).iter().map(|record| record.offset).collect()
     }
 }
 

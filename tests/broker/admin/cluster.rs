@@ -1,4 +1,4 @@
-//! The requests that run a cluster, as a single node answers them.
+//! The APIs for elections, reassignments and the quorum, as a single node answers them.
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
@@ -18,7 +18,7 @@ pub(crate) const APIS: [ApiKey; 5] = [
     ApiKey::UnregisterBroker,
 ];
 
-/// The broker has the topic `t`, of one partition.
+/// Calls one version of one of [`APIS`]. The broker must have the topic `t`, of one partition.
 pub(crate) fn exercise(client: &Client, key: ApiKey, version: i16) {
     match key {
         ApiKey::ElectLeaders => {
@@ -34,8 +34,8 @@ pub(crate) fn exercise(client: &Client, key: ApiKey, version: i16) {
             assert_eq!(elect(None), []);
         }
         ApiKey::AlterPartitionReassignments => {
-            let request = move_request(&[(0, Some(&[1]))]);
-            assert_eq!(moved(client.call_version(version, &request)), [Ok(())]);
+            let request = reassign_request(&[(0, Some(&[1]))]);
+            assert_eq!(reassign_results(client.call_version(version, &request)), [Ok(())]);
         }
         ApiKey::ListPartitionReassignments => {
             let listed =
@@ -65,7 +65,9 @@ pub(crate) fn exercise(client: &Client, key: ApiKey, version: i16) {
     }
 }
 
-pub(crate) fn move_request(moves: &[(i32, Option<&[i32]>)]) -> AlterPartitionReassignmentsRequest {
+pub(crate) fn reassign_request(
+    moves: &[(i32, Option<&[i32]>)],
+) -> AlterPartitionReassignmentsRequest {
     let partitions = moves.iter().map(|&(index, replicas)| {
         let replicas = replicas.map(|ids| ids.iter().copied().map(BrokerId).collect());
         ReassignablePartition::default().with_partition_index(index).with_replicas(replicas)
@@ -75,12 +77,14 @@ pub(crate) fn move_request(moves: &[(i32, Option<&[i32]>)]) -> AlterPartitionRea
         .with_topics(vec![topic.with_partitions(partitions.collect())])
 }
 
-pub(crate) fn moved(response: AlterPartitionReassignmentsResponse) -> Vec<Answer<()>> {
-    response.responses[0].partitions.iter().map(|it| answer(it.error_code, ())).collect()
+pub(crate) fn reassign_results(
+    response: AlterPartitionReassignmentsResponse,
+) -> Vec<ApiResult<()>> {
+    response.responses[0].partitions.iter().map(|it| to_result(it.error_code, ())).collect()
 }
 
 #[test]
-fn each_bad_move_is_refused_and_spares_the_others() {
+fn invalid_reassignment_fails_only_its_own_partition() {
     let broker = Broker::new().started();
     let client = broker.client();
     client.create_topic("t", 6, &[]);
@@ -96,7 +100,7 @@ fn each_bad_move_is_refused_and_spares_the_others() {
     ]
     .into_iter()
     .unzip();
-    assert_eq!(moved(client.call(&move_request(&moves))), expected);
+    assert_eq!(reassign_results(client.call(&reassign_request(&moves))), expected);
     let request = ElectLeadersRequest::default().with_election_type(2);
     assert_eq!(client.call(&request).error_code, InvalidRequest.code());
 }

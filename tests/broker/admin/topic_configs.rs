@@ -32,7 +32,7 @@ fn each_value_is_described_with_its_source() {
         (BROKER, "1", "num.cores", "2", 4),
         (BROKER, "1", "log.retention.hours", "168", 5),
     ] {
-        let mut request = describe_request(kind, resource);
+        let mut request = describe_configs_request(kind, resource);
         request.resources[0].configuration_keys = Some(vec![text(name)]);
         let [found] = &client.call(&request).results[0].configs[..] else { panic!("{name}") };
         assert_eq!((found.value.as_deref(), found.config_source), (Some(value), source), "{name}");
@@ -45,7 +45,7 @@ fn each_value_is_described_with_its_source() {
         (BROKER, "01", InvalidRequest),
         (99, "t", InvalidRequest),
     ] {
-        let code = client.call(&describe_request(kind, resource)).results[0].error_code;
+        let code = client.call(&describe_configs_request(kind, resource)).results[0].error_code;
         assert_eq!(code, error.code(), "{resource}");
     }
 }
@@ -66,23 +66,43 @@ fn settings_that_applications_usually_pass_are_accepted_and_kept() {
     let (mut broker, _) = with_topic(&settings);
     broker.crash_and_restart();
     let expected = settings.map(|(name, value)| format!("{name}={value}"));
-    assert_eq!(broker.client().own_settings("t"), expected);
+    assert_eq!(broker.client().dynamic_configs("t"), expected);
 }
 
 #[test]
 fn refused_change_names_its_cause_and_changes_nothing() {
     let (_broker, client) = with_topic(&[("segment.ms", "5000")]);
     let valid = ("segment.ms", "7");
-    let mut of_broker = edit_request("1", &[("log.roll.ms", "7")]);
+    let mut of_broker = incremental_alter_configs_request("1", &[("log.roll.ms", "7")]);
     of_broker.resources[0].resource_type = BROKER;
-    let mut unknown_operation = edit_request("t", &[valid]);
+    let mut unknown_operation = incremental_alter_configs_request("t", &[valid]);
     unknown_operation.resources[0].configs[0].config_operation = 9;
     for (request, error, cause) in [
-        (edit_request("t", &[valid, ("retention.ms", "7d")]), InvalidConfig, "retention.ms=7d"),
-        (edit_request("t", &[valid, ("retension.ms", "7")]), InvalidConfig, "is retention.ms"),
-        (edit_request("t", &[("compression.type", "none")]), InvalidConfig, "uncompressed"),
-        (edit_request("t", &[valid, valid]), InvalidRequest, "segment.ms twice"),
-        (edit_request("absent", &[valid]), UnknownTopicOrPartition, "no such topic"),
+        (
+            incremental_alter_configs_request("t", &[valid, ("retention.ms", "7d")]),
+            InvalidConfig,
+            "retention.ms=7d",
+        ),
+        (
+            incremental_alter_configs_request("t", &[valid, ("retension.ms", "7")]),
+            InvalidConfig,
+            "is retention.ms",
+        ),
+        (
+            incremental_alter_configs_request("t", &[("compression.type", "none")]),
+            InvalidConfig,
+            "uncompressed",
+        ),
+        (
+            incremental_alter_configs_request("t", &[valid, valid]),
+            InvalidRequest,
+            "segment.ms twice",
+        ),
+        (
+            incremental_alter_configs_request("absent", &[valid]),
+            UnknownTopicOrPartition,
+            "no such topic",
+        ),
         (of_broker, InvalidRequest, "when it starts"),
         (unknown_operation, InvalidRequest, "append or subtract"),
     ] {
@@ -90,18 +110,22 @@ fn refused_change_names_its_cause_and_changes_nothing() {
         assert_eq!(response.error_code, error.code(), "{cause}");
         assert_mentions(&response.error_message.unwrap(), &[cause]);
     }
-    let checked = client.call(&edit_request("t", &[valid]).with_validate_only(true));
+    let checked =
+        client.call(&incremental_alter_configs_request("t", &[valid]).with_validate_only(true));
     assert_eq!(checked.responses[0].error_code, 0);
-    assert_eq!(client.own_settings("t"), ["segment.ms=5000"]);
+    assert_eq!(client.dynamic_configs("t"), ["segment.ms=5000"]);
 }
 
 #[test]
 fn unknown_setting_can_be_deleted_and_any_negative_size_keeps_all() {
     let (_broker, client) = with_topic(&[]);
-    let mut request = edit_request("t", &[("no.such.setting", ""), ("retention.bytes", "-2")]);
+    let mut request = incremental_alter_configs_request(
+        "t",
+        &[("no.such.setting", ""), ("retention.bytes", "-2")],
+    );
     request.resources[0].configs[0].config_operation = 1;
     assert_eq!(client.call(&request).responses[0].error_code, 0);
-    assert_eq!(client.own_settings("t"), ["retention.bytes=-2"]);
+    assert_eq!(client.dynamic_configs("t"), ["retention.bytes=-2"]);
 }
 
 #[test]
@@ -147,12 +171,12 @@ fn changes_that_race_each_other_all_take_effect() {
     let clients = names.map(|_| broker.client());
     for value in ["7000000", "8000000", "9000000"] {
         let send = |(client, name): (&Client, _)| {
-            client.connection.send(&edit_request("t", &[(name, value)]))
+            client.connection.send(&incremental_alter_configs_request("t", &[(name, value)]))
         };
         for sent in Vec::from_iter(clients.iter().zip(names).map(send)) {
             assert_eq!(block_on(sent).unwrap().responses[0].error_code, 0);
         }
-        assert_eq!(client.own_settings("t"), names.map(|name| format!("{name}={value}")));
+        assert_eq!(client.dynamic_configs("t"), names.map(|name| format!("{name}={value}")));
     }
 }
 
@@ -162,7 +186,7 @@ fn tighter_window_covers_what_the_wider_one_acknowledged() {
         let mut broker = Broker::new().started();
         let client = broker.client();
         client.create_topic("t", 4, &[("flush.ms", FOREVER_MS)]);
-        client.finish_rounds();
+        client.await_pending_commits();
         client.call(&produce_request("t", (0..4).map(|index| (index, batch(&["v"])))));
         assert_eq!(broker.metric("unsynced_records"), 4.0);
         let ends = |client: Client| [0, 1, 2, 3].map(|index| client.offset_at("t", index, LATEST));
@@ -181,11 +205,11 @@ fn window_opened_while_running_lets_a_producer_carry_on_after_its_loss() {
         |sequence| batch_of(BatchBuilder::new(Codec::None).producer(id, 0, sequence), &["v"]);
     client.produce("t", 0, numbered(0)).unwrap();
     client.configure("t", &[("flush.ms", FOREVER_MS)]);
-    client.finish_rounds();
+    client.await_pending_commits();
     client.produce("t", 0, numbered(1)).unwrap();
     assert_eq!(broker.metric("unsynced_records"), 1.0);
     broker.crash_and_restart();
-    // Only its second attempt shows that no earlier batch is on its way.
+    // The broker accepts the gap only on a retry, which shows that no earlier batch is in flight.
     let attempts = [(); 2].map(|()| broker.client().produce("t", 0, numbered(2)));
     assert_eq!(attempts, [Err(NotLeaderOrFollower), Ok(1)]);
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::*;
 use crate::admin::calls::*;
 use crate::harness::*;
 
-/// One use of an administrative API, in one of its versions, on a new topic.
+/// Calls one version of an admin API on a new topic, and checks the effect.
 pub(crate) fn exercise(broker: &Broker, key: ApiKey, version: i16, topic: &str) {
     let client = broker.client();
     client.create_topic(topic, 1, &[("segment.ms", "9000000")]);
@@ -16,7 +16,7 @@ pub(crate) fn exercise(broker: &Broker, key: ApiKey, version: i16, topic: &str) 
     match key {
         ApiKey::DeleteTopics => {
             let request = match version {
-                6.. => delete_request(topic),
+                6.. => delete_topics_request(topic),
                 _ => DeleteTopicsRequest::default().with_topic_names(vec![text(topic).into()]),
             };
             for code in [0, UnknownTopicOrPartition.code()] {
@@ -24,11 +24,11 @@ pub(crate) fn exercise(broker: &Broker, key: ApiKey, version: i16, topic: &str) 
             }
         }
         ApiKey::CreatePartitions => {
-            client.call_version(version, &grow_request(topic, 3));
+            client.call_version(version, &create_partitions_request(topic, 3));
             assert_eq!(client.produce(topic, 2, sent), Ok(0));
         }
         ApiKey::DeleteRecords => {
-            let response = client.call_version(version, &cut_request(topic, 1));
+            let response = client.call_version(version, &delete_records_request(topic, 1));
             assert_eq!(response.topics[0].partitions[0].low_watermark, 1);
         }
         ApiKey::DescribeLogDirs => {
@@ -40,7 +40,7 @@ pub(crate) fn exercise(broker: &Broker, key: ApiKey, version: i16, topic: &str) 
             assert!(found.unwrap().partitions[0].partition_size >= sent.len() as i64);
         }
         ApiKey::DescribeConfigs => {
-            let request = describe_request(TOPIC, topic).with_include_synonyms(true);
+            let request = describe_configs_request(TOPIC, topic).with_include_synonyms(true);
             let configs = client.call_version(version, &request).results.remove(0).configs;
             let found = configs.iter().find(|config| config.name.as_str() == "segment.ms").unwrap();
             assert_eq!((found.value.as_deref(), found.synonyms.len()), (Some("9000000"), 2));
@@ -54,11 +54,14 @@ pub(crate) fn exercise(broker: &Broker, key: ApiKey, version: i16, topic: &str) 
                 .with_configs(vec![config.with_value(Some(text("-1")))]);
             let request = AlterConfigsRequest::default().with_resources(vec![resource]);
             client.call_version(version, &request);
-            assert_eq!(client.own_settings(topic), ["retention.ms=-1"]);
+            assert_eq!(client.dynamic_configs(topic), ["retention.ms=-1"]);
         }
         ApiKey::IncrementalAlterConfigs => {
-            client.call_version(version, &edit_request(topic, &[("retention.ms", "-1")]));
-            assert_eq!(client.own_settings(topic), ["retention.ms=-1", "segment.ms=9000000"]);
+            client.call_version(
+                version,
+                &incremental_alter_configs_request(topic, &[("retention.ms", "-1")]),
+            );
+            assert_eq!(client.dynamic_configs(topic), ["retention.ms=-1", "segment.ms=9000000"]);
         }
         ApiKey::DescribeCluster => {
             let cluster = client.call_version(version, &DescribeClusterRequest::default());
@@ -104,7 +107,7 @@ fn start_finishes_a_deletion_that_only_the_metadata_records() {
     fill(&broker.client(), "t", 4);
     fill(&broker.client(), "kept", 1);
     broker.stop();
-    let before = Snapshot::of(&broker.data_dir());
+    let before = DirSnapshot::of(&broker.data_dir());
     broker.start();
     broker.client().delete_topic("t").unwrap();
     broker.kill();
@@ -156,7 +159,7 @@ fn topic_is_deleted_by_id_and_only_if_the_broker_allows_it() {
     broker.set("delete.topic.enable", true);
     broker.crash_and_restart();
 
-    let mut request = delete_request("t");
+    let mut request = delete_topics_request("t");
     (request.topics[0].name, request.topics[0].topic_id) = (None, id);
     let [first, second] = [(); 2].map(|()| broker.client().call(&request).responses.remove(0));
     assert_eq!((first.error_code, first.name), (0, Some(text("t").into())));
@@ -170,24 +173,24 @@ fn topic_only_gains_partitions_and_keeps_them() {
     client.create_topic("t", 2, &[]);
     client.produce("t", 1, batch(&["old"])).unwrap();
     let assigned = |brokers: &[i32]| {
-        let mut request = grow_request("t", 4);
+        let mut request = create_partitions_request("t", 4);
         let one =
             |&id: &i32| CreatePartitionsAssignment::default().with_broker_ids(vec![id.into()]);
         request.topics[0].assignments = Some(brokers.iter().map(one).collect());
         request
     };
     for (request, expected) in [
-        (grow_request("t", 2), Err(InvalidPartitions)),
-        (grow_request("t", i32::MIN), Err(InvalidPartitions)),
-        (grow_request("t", i32::MAX), Err(InvalidPartitions)),
-        (grow_request("absent", 2), Err(UnknownTopicOrPartition)),
+        (create_partitions_request("t", 2), Err(InvalidPartitions)),
+        (create_partitions_request("t", i32::MIN), Err(InvalidPartitions)),
+        (create_partitions_request("t", i32::MAX), Err(InvalidPartitions)),
+        (create_partitions_request("absent", 2), Err(UnknownTopicOrPartition)),
         (assigned(&[1]), Err(InvalidReplicaAssignment)),
         (assigned(&[1, 2]), Err(InvalidReplicaAssignment)),
-        (grow_request("t", 9).with_validate_only(true), Ok(())),
+        (create_partitions_request("t", 9).with_validate_only(true), Ok(())),
         (assigned(&[1, 1]), Ok(())),
     ] {
         assert_eq!(
-            answer(client.call(&request).results[0].error_code, ()),
+            to_result(client.call(&request).results[0].error_code, ()),
             expected,
             "{request:?}"
         );
@@ -210,7 +213,7 @@ fn small_request_cannot_ask_for_endless_work() {
     assert_eq!(codes[0], InvalidConfig.code());
     assert_eq!(codes[1..], [InvalidPartitions.code(); 9999]);
 
-    let mut request = describe_request(BROKER, "1");
+    let mut request = describe_configs_request(BROKER, "1");
     request.resources = vec![request.resources[0].clone(); 10_000];
     assert_eq!(client.call(&request).results.len(), 1);
 }
@@ -233,7 +236,7 @@ fn deleted_records_stay_deleted_and_offsets_go_on() {
     broker.crash_and_restart();
     let client = broker.client();
     assert_eq!(client.fetch("t", 0, 1), Err(OffsetOutOfRange));
-    assert_eq!((client.surviving_offsets("t"), client.offset_at("t", 0, 0)), (vec![2], Ok(2)));
+    assert_eq!((client.retained_offsets("t"), client.offset_at("t", 0, 0)), (vec![2], Ok(2)));
     assert_eq!(client.delete_records("t", -1), Ok(3));
     assert_eq!(client.produce("t", 0, batch(&["d"])), Ok(3));
 }
@@ -289,8 +292,8 @@ fn stock_clients_administer_topics() {
 
         let client = broker.client();
         assert_eq!(client.topics(), ["filled", "made"], "{library}");
-        assert_eq!(client.own_settings("made"), ["cleanup.policy=compact", "retention.ms=5000"]);
+        assert_eq!(client.dynamic_configs("made"), ["cleanup.policy=compact", "retention.ms=5000"]);
         assert_eq!(client.call(&metadata_request("made")).topics[0].partitions.len(), 5);
-        assert_eq!(client.surviving_offsets("filled"), [2], "{library}");
+        assert_eq!(client.retained_offsets("filled"), [2], "{library}");
     }
 }

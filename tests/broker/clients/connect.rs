@@ -21,7 +21,7 @@ fn lines(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("line {number:04}")).collect()
 }
 
-/// Has the source's file hold `count` lines, and waits for the sink's to have each.
+/// Writes `count` lines to the source's file, and waits until the sink's file has each of them.
 #[track_caller]
 fn copy(directory: &Path, count: usize) {
     std::fs::write(directory.join("draft"), lines(count).join("\n")).unwrap();
@@ -50,7 +50,7 @@ fn connect_worker_copies_each_line_once_and_resumes_after_a_restart() {
     }
     let start = || {
         let mut command = java("org.apache.kafka.connect.cli.ConnectDistributed");
-        Dialogue::start(command.arg(file("worker.properties")))
+        InteractiveProcess::start(command.arg(file("worker.properties")))
     };
 
     let worker = start();
@@ -69,7 +69,7 @@ fn connect_worker_copies_each_line_once_and_resumes_after_a_restart() {
     copy(directory.path(), 500);
     worker.stop();
 
-    // Only the cluster remembers the connectors, and how far they have come.
+    // The new worker must find the connectors and their offsets in the cluster's topics.
     let _worker = start();
     copy(directory.path(), 1000);
     let consume = "consume --topic lines --from-beginning -e --isolation-level read_committed";

@@ -1,4 +1,4 @@
-//! Other projects' clients as the judge: kcat, and the Python ones of `tests/programs/python/requirements.txt`.
+//! kcat and the Python clients read each other's records, with every codec.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -36,7 +36,7 @@ impl Python {
     pub(crate) fn ask(&mut self, job: &Value) -> Vec<Value> {
         let input = self.process.0.stdin.as_mut().unwrap();
         input.write_all(format!("{job}\n").as_bytes()).unwrap();
-        let answer = self.answers.recv_timeout(PATIENCE);
+        let answer = self.answers.recv_timeout(WAIT_TIMEOUT);
         serde_json::from_str(&answer.unwrap_or_else(|e| panic!("{}: {e}", job["topic"]))).unwrap()
     }
 }
@@ -58,7 +58,7 @@ pub(crate) fn kcat_read(broker: &Broker, topic: &str, options: &[&str]) -> Vec<u
     fs::read(path).unwrap()
 }
 
-/// Each is worth compressing alone, or a client might send it plain.
+/// Each record compresses well on its own. Otherwise a client might send it uncompressed.
 fn records() -> Vec<Value> {
     let record = |index: usize| {
         let text = |field| format!("{field} {index} ✓ ").repeat(40);
@@ -161,7 +161,7 @@ fn running_idempotent_producer_carries_on_after_a_lost_window() {
         assert_eq!(write("kept"), [0], "{library}");
         broker.stop();
         broker.start();
-        broker.client().finish_rounds();
+        broker.client().await_pending_commits();
         assert_eq!(write("lost"), [1], "{library}");
         broker.crash_and_restart();
         assert_eq!([write("next"), write("last")], [[1], [2]], "{library}");

@@ -5,14 +5,14 @@
 
 mod applications;
 mod connect;
-mod dialogue;
+mod interactive;
 pub(crate) mod interop;
 mod scripts;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use dialogue::Dialogue;
+use interactive::InteractiveProcess;
 
 use crate::harness::*;
 

@@ -27,15 +27,16 @@ const CLASSES: [(&str, &str); 16] = [
 
 /// `tests/programs/java/src/Scripts.java`.
 struct Scripts {
-    jvm: Dialogue,
+    jvm: InteractiveProcess,
     bootstrap: String,
     files: tempfile::TempDir,
 }
 
 impl Scripts {
     fn of(cluster: &Cluster) -> Self {
-        let nodes = Vec::from_iter(cluster.awake().into_iter().map(|id| cluster[id].address()));
-        let jvm = Dialogue::start(&mut java("Scripts"));
+        let nodes =
+            Vec::from_iter(cluster.live_nodes().into_iter().map(|id| cluster[id].address()));
+        let jvm = InteractiveProcess::start(&mut java("Scripts"));
         Self { jvm, bootstrap: nodes.join(","), files: scratch() }
     }
 
@@ -198,10 +199,10 @@ fn scripts_move_replicas_and_elect_leaders() {
     kafka.fails(&format!("{reassign} --execute --throttle 1"), &[THROTTLE]);
     kafka.does("reassign-partitions --list", &["No partition reassignments found"]);
 
-    // The remedy that the refusal names holds the move back.
+    // The topic config that the error names throttles the reassignment.
     kafka.does(&format!("configs --alter --topic t --add-config {THROTTLE}=1"), &[]);
     let throttled = format!("{THROTTLE}=1");
-    wait_until("the throttle", || cluster[1].client().own_settings("t").contains(&throttled));
+    wait_until("the throttle", || cluster[1].client().dynamic_configs("t").contains(&throttled));
     kafka.does(&format!("{reassign} --execute"), &["Successfully started"]);
     cluster.await_partition("the move", "t", 0, |it| it.replicas.len() == 3);
     kafka.does("reassign-partitions --list", &["t-0:", "adding: 3. removing: 2."]);

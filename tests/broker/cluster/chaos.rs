@@ -23,7 +23,7 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_network
     cluster[2].set("num.cores", 2);
     let mut cluster = cluster.started();
 
-    // They give up on a silent node sooner than by default, and never give up on a record.
+    // The clients leave a silent node sooner than by default, and never time a record out.
     let impatient = json!({
         "socket.timeout.ms": 2000,
         "socket.connection.setup.timeout.ms": 1000,
@@ -49,10 +49,10 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_network
     ];
     let (mut faults, mut waits) = (Faults::new(seed(), &kinds), Vec::<Duration>::new());
     let mut failovers = BTreeMap::<Fault, Vec<Duration>>::new();
-    while faults.rounds() < knob("FLUSHLINE_TEST_CHAOS_ROUNDS", kinds.len() as u64) {
+    while faults.rounds() < env_number("FLUSHLINE_TEST_CHAOS_ROUNDS", kinds.len() as u64) {
         faults.round(&mut cluster, |phase| {
             let began = Instant::now();
-            if let Phase::Struck(fault @ (Fault::StalledDisk | Fault::FullDisk), id, cluster) =
+            if let Phase::Injected(fault @ (Fault::StalledDisk | Fault::FullDisk), id, cluster) =
                 phase
                 && leads_any(cluster, id)
             {
@@ -72,7 +72,7 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_network
     waits.sort_unstable();
     let (median, longest) = (waits[waits.len() / 2], waits[waits.len() - 1]);
     println!("{records} records; waits: median {median:.1?}, longest {longest:.1?}");
-    println!("rounds by fault and nodes struck: {:?}", faults.counts);
+    println!("rounds by fault and nodes affected: {:?}", faults.counts);
     for (fault, times) in failovers {
         let (count, longest) = (times.len(), times.iter().max().unwrap());
         println!("{fault:?} of a leader, {count} times: writes resumed within {longest:.1?}");
@@ -81,13 +81,13 @@ fn stock_clients_lose_repeat_and_reorder_nothing_through_faults_of_nodes_network
 
 /// Whether node `id` leads a partition of the traffic, as another node sees it.
 fn leads_any(cluster: &Cluster, id: i32) -> bool {
-    cluster.placements_at(1 + id % 3, "t").iter().any(|it| it.leader == Some(id))
+    cluster.partition_infos_at(1 + id % 3, "t").iter().any(|it| it.leader == Some(id))
 }
 
 #[test]
 #[ignore = "needs root and what the power cuts need"]
 fn power_cut_on_all_nodes_at_once_loses_nothing_but_a_flush_window() {
-    let mut cluster = patient(three()).on_volatile_disks(&[]).started();
+    let mut cluster = without_timeouts(three_nodes()).on_volatile_disks(&[]).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     cluster.create_topic_on("windowed", &[&[1, 2, 3]], &[("flush.ms", FOREVER_MS)]);
     let (mut sent, mut kept) = (Vec::new(), 0);

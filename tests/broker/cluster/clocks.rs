@@ -9,7 +9,7 @@ use crate::admin::calls::keyed;
 const DAYS: i64 = 8;
 
 fn checked_often() -> Cluster {
-    three()
+    three_nodes()
         .with_movable_clocks()
         .with("log.retention.check.interval.ms", 10)
         .with("offsets.retention.check.interval.ms", 10)
@@ -19,8 +19,8 @@ fn record() -> Bytes {
     keyed(BatchBuilder::new(Codec::None), &[("k", Some("v"))])
 }
 
-/// Returns once `node` has applied retention to all that it holds, by the sign of a topic that keeps
-/// no bytes.
+/// Waits until `node` has applied retention to all its logs. The evidence is a new topic,
+/// `witness`, with `retention.bytes=0`.
 fn await_retention(cluster: &Cluster, node: i32, witness: &str) {
     cluster.create_topic_on(witness, &[&[node]], &[("retention.bytes", "0")]);
     for end in 1..=2 {
@@ -41,7 +41,7 @@ fn follower_whose_clock_jumps_ahead_deletes_nothing_even_once_it_leads() {
     cluster.restart(1);
     assert_eq!(cluster.leader("t", 0), 2);
     await_retention(&cluster, 2, "as-leader");
-    assert_eq!(cluster.leader_client("t", 0).survivors("t").len(), 100);
+    assert_eq!(cluster.leader_client("t", 0).retained_records("t").len(), 100);
     assert_replicas_agree(&mut cluster, "t", 1);
 }
 
@@ -57,12 +57,12 @@ fn node_that_starts_with_a_clock_ahead_expires_no_record_and_no_offset() {
         cluster[id].set_clock_offset(DAYS);
         cluster.start(&[id]);
         for topic in ["t", "__consumer_offsets"] {
-            let is_back = |it: &Placement| it.leader == Some(it.replicas[0]);
+            let is_back = |it: &PartitionInfo| it.leader == Some(it.replicas[0]);
             cluster.await_topic("the preferred leaders", topic, |all| all.iter().all(is_back));
         }
         with_group(&cluster, "g", |group| group.offset("t", 0));
         await_retention(&cluster, id, &format!("on-{id}"));
-        assert_eq!(cluster.leader_client("t", 0).survivors("t").len(), 10);
+        assert_eq!(cluster.leader_client("t", 0).retained_records("t").len(), 10);
         assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), 7);
         cluster[id].set_clock_offset(0);
         wait_until("the clock to be believed", || cluster[id].log().contains("believed again"));
@@ -80,7 +80,7 @@ fn single_node_neither_expires_records_by_a_jump_ahead_nor_backdates_them_by_a_j
         produce(&cluster, "t", record());
         await_retention(&cluster, 1, &format!("round-{round}"));
     }
-    assert_eq!(cluster[1].client().surviving_offsets("t"), [0, 1, 2]);
+    assert_eq!(cluster[1].client().retained_offsets("t"), [0, 1, 2]);
 }
 
 #[test]
@@ -96,5 +96,5 @@ fn single_node_that_starts_again_and_again_with_a_clock_ahead_expires_no_record(
         cluster.start(&[1]);
         await_retention(&cluster, 1, &format!("round-{round}"));
     }
-    assert_eq!(cluster[1].client().surviving_offsets("t"), [0]);
+    assert_eq!(cluster[1].client().retained_offsets("t"), [0]);
 }

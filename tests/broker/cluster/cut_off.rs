@@ -10,18 +10,20 @@ use serde_json::json;
 
 use super::traffic::Traffic;
 use super::*;
-use crate::admin::calls::{delete_request, edit_request, grow_request};
+use crate::admin::calls::{
+    create_partitions_request, delete_topics_request, incremental_alter_configs_request,
+};
 
 #[test]
 fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_one() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1]], &[]);
     let (client, mut http) = (cluster[1].client(), cluster[1].http());
     [2, 3].into_iter().for_each(|id| cluster[id].kill());
     let created = client.connection.send(&create_request("new", 1, &[]));
     assert_mentions(&command(&cluster[1], "cluster status").unwrap_err(), &["has no leader"]);
-    let refusal = block_on(created).unwrap().topics.remove(0).error_message.unwrap();
-    assert_mentions(&refusal, &["has no leader"]);
+    let error = block_on(created).unwrap().topics.remove(0).error_message.unwrap();
+    assert_mentions(&error, &["has no leader"]);
     wait_until("the connection to close", || client.connection.is_closed());
     http.await_close();
     let (status, cause) = cluster[1].get("/health/ready");
@@ -29,7 +31,7 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
     assert_mentions(&cause, &["majority"]);
     assert_eq!(cluster[1].metric("cut_off"), 1.0);
 
-    // The others may be down, so a client that comes back is served for a while.
+    // The other nodes may be down, so this node serves a client that reconnects, for a while.
     let client = cluster[1].client();
     assert_eq!(client.topics(), ["t"]);
     wait_until("the connection to close again", || client.connection.is_closed());
@@ -42,7 +44,7 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
 
 #[test]
 fn node_that_starts_without_a_quorum_does_not_hold_its_clients() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     (1..=3).for_each(|id| cluster[id].kill());
     cluster[1].spawn();
     wait_until("its listener", || TcpStream::connect(cluster[1].address()).is_ok());
@@ -53,7 +55,7 @@ fn node_that_starts_without_a_quorum_does_not_hold_its_clients() {
 
 #[test]
 fn node_that_has_missed_changes_does_not_answer_from_what_it_knows() {
-    let mut cluster = patient(three())
+    let mut cluster = without_timeouts(three_nodes())
         .with("authorizer.class.name", "StandardAuthorizer")
         .with("super.users", "User:ANONYMOUS")
         .started();
@@ -68,9 +70,11 @@ fn node_that_has_missed_changes_does_not_answer_from_what_it_knows() {
     let invalid = clients[0].call(&metadata_request("no/name")).topics[0].error_code;
     assert_eq!(invalid, InvalidTopicException.code());
     let created = clients[0].connection.send(&create_request("old", 1, &[]));
-    let deleted = clients[1].connection.send(&delete_request("new"));
-    let grown = clients[2].connection.send(&grow_request("new", 2));
-    let edited = clients[3].connection.send(&edit_request("new", &[("retention.ms", "1")]));
+    let deleted = clients[1].connection.send(&delete_topics_request("new"));
+    let grown = clients[2].connection.send(&create_partitions_request("new", 2));
+    let edited = clients[3]
+        .connection
+        .send(&incremental_alter_configs_request("new", &[("retention.ms", "1")]));
     let any = DeleteAclsFilter::default().with_resource_type_filter(1).with_pattern_type_filter(1);
     let filters = vec![any.with_operation(1).with_permission_type(1)];
     let revoked = clients[4].connection.send(&DeleteAclsRequest::default().with_filters(filters));

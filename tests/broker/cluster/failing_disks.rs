@@ -1,4 +1,4 @@
-//! A disk that is stalled or full is a failed disk for the purpose of leading.
+//! A node whose disk is stalled or full hands its partitions to other leaders.
 
 use super::*;
 
@@ -9,10 +9,13 @@ fn led_by(cluster: &Cluster, node: i32) {
     produce(cluster, "t", batch(&["before"]));
 }
 
-/// Asks the nodes other than `failing`, which may not hear of its successor.
+/// Returns a client of the new leader. It asks a node other than `failing`, whose metadata may be
+/// stale.
 fn await_successor(cluster: &Cluster, failing: i32) -> Client {
     let leader = wait_for("another leader", || {
-        cluster.placements_at(failing % 3 + 1, "t")[0].leader.filter(|&leader| leader != failing)
+        cluster.partition_infos_at(failing % 3 + 1, "t")[0]
+            .leader
+            .filter(|&leader| leader != failing)
     });
     cluster[leader].client()
 }
@@ -25,7 +28,7 @@ fn produce_at(client: &Client, value: &str) {
 #[ignore = "needs root and what the power cuts need"]
 fn leader_whose_disk_stalls_is_replaced_also_when_it_is_the_controller() {
     for is_controller in [false, true] {
-        let mut cluster = three().on_volatile_disks(&[]).started();
+        let mut cluster = three_nodes().on_volatile_disks(&[]).started();
         let node = if is_controller { cluster.controller() } else { cluster.controller() % 3 + 1 };
         led_by(&cluster, node);
         let client = cluster[node].client();
@@ -48,18 +51,18 @@ fn leader_whose_disk_stalls_is_replaced_also_when_it_is_the_controller() {
 #[test]
 #[ignore = "needs root and what the power cuts need"]
 fn leader_whose_disk_is_full_is_replaced_and_gets_the_lead_back_only_with_space() {
-    let cluster = three().with("leader.imbalance.check.interval.seconds", 1);
+    let cluster = three_nodes().with("leader.imbalance.check.interval.seconds", 1);
     let mut cluster = cluster.on_volatile_disks(&[]).started();
     led_by(&cluster, 1);
     cluster.disk(1).fill();
     let client = await_successor(&cluster, 1);
     produce_at(&client, "after");
 
-    // Once a later topic has been handed back, this one has had its turn.
+    // Once a later topic is back with its preferred leader, the controller has considered `t` too.
     cluster.create_topic_on("witness", &[&[2, 3]], &[]);
     cluster.restart(2);
-    wait_until("a rebalance", || cluster.placements_at(2, "witness")[0].leader == Some(2));
-    assert_ne!(cluster.placements_at(2, "t")[0].leader, Some(1));
+    wait_until("a rebalance", || cluster.partition_infos_at(2, "witness")[0].leader == Some(2));
+    assert_ne!(cluster.partition_infos_at(2, "t")[0].leader, Some(1));
 
     cluster.disk(1).free();
     cluster.await_partition("the preferred leader", "t", 0, |it| it.leader == Some(1));
@@ -70,7 +73,7 @@ fn leader_whose_disk_is_full_is_replaced_and_gets_the_lead_back_only_with_space(
 #[test]
 #[ignore = "needs root and what the power cuts need"]
 fn cluster_whose_disks_are_all_full_serves_reads_and_takes_writes_once_there_is_space() {
-    let mut cluster = three().on_volatile_disks(&[]).started();
+    let mut cluster = three_nodes().on_volatile_disks(&[]).started();
     led_by(&cluster, 1);
     (1..=3).for_each(|id| cluster.disk(id).fill());
     (1..=3).for_each(|id| wait_until("its report", || cluster[id].log().contains("take over")));

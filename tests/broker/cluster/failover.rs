@@ -10,7 +10,7 @@ use super::*;
 
 #[test]
 fn follower_takes_over_with_every_acknowledged_record_and_no_lower_end() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic("t", 1, 3, &[]);
     let mut sent = Vec::new();
     for (round, end) in [Broker::kill, Broker::stop, Broker::kill].into_iter().enumerate() {
@@ -29,9 +29,10 @@ fn follower_takes_over_with_every_acknowledged_record_and_no_lower_end() {
     assert_replicas_agree(&mut cluster, "t", 1);
 }
 
-/// Asks every node, as fast as they answer, so that a wrong answer has its best chance.
+/// The first end offset that any node returns. It polls all nodes without a pause, to catch an
+/// offset that is wrong only briefly.
 fn first_end_offset(cluster: &Cluster) -> i64 {
-    let clients = Vec::from_iter(cluster.awake().into_iter().map(|id| cluster[id].client()));
+    let clients = Vec::from_iter(cluster.live_nodes().into_iter().map(|id| cluster[id].client()));
     wait_for("an end offset", || {
         (0..50).find_map(|_| clients.iter().find_map(|it| it.offset_at("t", 0, LATEST).ok()))
     })
@@ -39,7 +40,7 @@ fn first_end_offset(cluster: &Cluster) -> i64 {
 
 #[test]
 fn batch_that_was_replicated_and_never_answered_is_stored_once() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let client = cluster[1].client();
     let id = client.new_producer_id();
@@ -64,7 +65,7 @@ fn batch_that_was_replicated_and_never_answered_is_stored_once() {
 
 #[test]
 fn deposed_leader_fails_its_waiting_requests_and_drops_their_records() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     produce(&cluster, "t", batch(&["agreed"]));
     // Without a majority, the leader cannot even learn that its followers are gone.
@@ -91,8 +92,8 @@ fn deposed_leader_fails_its_waiting_requests_and_drops_their_records() {
 }
 
 #[test]
-fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead() {
-    let mut cluster = patient(three()).started();
+fn stale_leader_gives_not_leader_to_a_client_that_is_ahead_of_it() {
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let id = cluster.client().new_producer_id();
     let numbered =
@@ -101,9 +102,9 @@ fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead()
     cluster.set("broker.session.timeout.ms", 2000);
     let epoch = unknown_to_node_1(&mut cluster, |cluster| {
         assert_eq!(produce(cluster, "t", numbered(1)), 1);
-        cluster.placements_at(2, "t")[0].leader_epoch
+        cluster.partition_infos_at(2, "t")[0].leader_epoch
     });
-    assert_eq!(cluster.placements_at(1, "t")[0].leader, Some(1));
+    assert_eq!(cluster.partition_infos_at(1, "t")[0].leader, Some(1));
 
     let end_of_epoch = |client: &Client, epoch| {
         let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
@@ -111,7 +112,7 @@ fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead()
         let topics = vec![topic.with_partitions(vec![partition])];
         let response = client.call(&OffsetForLeaderEpochRequest::default().with_topics(topics));
         let found = &response.topics[0].partitions[0];
-        answer(found.error_code, found.end_offset)
+        to_result(found.error_code, found.end_offset)
     };
     let [producer, consumer, validator] = [(); 3].map(|()| cluster[1].client());
     let sent = producer.connection.send(&produce_request("t", [(0, numbered(2))]));
@@ -120,12 +121,12 @@ fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead()
     assert_eq!(produced(&block_on(sent).unwrap()), [Err(NotLeaderOrFollower)]);
     assert_eq!(fetched(block_on(asked).unwrap()), Err(NotLeaderOrFollower));
 
-    cluster = patient(cluster);
+    cluster = without_timeouts(cluster);
     cluster.start(&[2, 3]);
     assert_eq!(produce(&cluster, "t", numbered(2)), 2);
     let client = || cluster.leader_client("t", 0);
-    wait_until("a refusal", || client().fetch("t", 0, 4) == Err(OffsetOutOfRange));
-    wait_until("a refusal", || {
+    wait_until("OFFSET_OUT_OF_RANGE", || client().fetch("t", 0, 4) == Err(OffsetOutOfRange));
+    wait_until("OUT_OF_ORDER_SEQUENCE_NUMBER", || {
         client().produce("t", 0, numbered(4)) == Err(OutOfOrderSequenceNumber)
     });
     wait_until("an unknown epoch", || end_of_epoch(&client(), i32::MAX) == Ok(-1));
@@ -133,16 +134,16 @@ fn leader_that_has_not_heard_of_its_successor_tells_no_client_that_it_is_ahead()
 
 #[test]
 fn replica_that_lost_its_window_and_is_back_at_once_does_not_lead_before_one_that_has_it() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[("flush.ms", FOREVER_MS)]);
-    // What else a new log has to commit may take the first records with it.
+    // A commit that the new log has pending may also sync the first records.
     let mut sent = Vec::new();
     wait_until("a record that node 2 has not synced", || {
         sent.push(sent.len().to_string());
         produce(&cluster, "t", batch(&sent[sent.len() - 1..]));
         sent.len() > 3 && cluster[2].metric("unsynced_records") > 0.0
     });
-    // Nobody sees node 2 go, and it has nobody to catch up from.
+    // No node sees node 2 crash, and node 2 has no leader to catch up from.
     [1, 3].into_iter().for_each(|id| cluster[id].pause());
     [2, 1].into_iter().for_each(|id| cluster[id].kill());
     assert!(stored_batches(&cluster[2], "t-0").len() < sent.len());
@@ -151,12 +152,12 @@ fn replica_that_lost_its_window_and_is_back_at_once_does_not_lead_before_one_tha
     cluster[2].await_start().unwrap();
 
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), sent);
-    assert_eq!(cluster.await_in_sync("t", 0, &[2, 3]).leader, Some(3));
+    assert_eq!(cluster.await_isr("t", 0, &[2, 3]).leader, Some(3));
 }
 
 #[test]
 fn group_keeps_its_member_and_offsets_when_its_coordinator_dies() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic("t", 1, 3, &[]);
     assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), -1);
     let member = with_group(&cluster, "g", |group| {
@@ -173,14 +174,16 @@ fn group_keeps_its_member_and_offsets_when_its_coordinator_dies() {
         assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), offset);
         cluster.start(&[old]);
         let client = cluster[old].client();
-        assert_eq!(Caller::new(&client, "g").commit("t", 0, 0), Err(NotCoordinator));
+        assert_eq!(GroupClient::new(&client, "g").commit("t", 0, 0), Err(NotCoordinator));
         cluster.await_replicated("__consumer_offsets");
     }
 }
 
 #[test]
-fn partitions_go_back_to_their_first_replicas() {
-    let mut cluster = patient(three()).with("leader.imbalance.check.interval.seconds", 1).started();
+fn leadership_returns_to_the_preferred_replicas() {
+    let mut cluster = without_timeouts(three_nodes())
+        .with("leader.imbalance.check.interval.seconds", 1)
+        .started();
     cluster.create_topic("t", 3, 3, &[]);
     produce(&cluster, "t", batch(&["before"]));
     let first = cluster.leader("t", 0);

@@ -20,7 +20,7 @@ fn heavy_topics(count: usize) -> CreateTopicsRequest {
 }
 
 /// One change that cannot be split: ACLs that each take 2 KB. Gives the first one's outcome.
-fn add_heavy_acls(node: &Broker, count: usize) -> Answer<()> {
+fn add_heavy_acls(node: &Broker, count: usize) -> ApiResult<()> {
     let acl = |at: usize| {
         AclCreation::default()
             .with_resource_type(2)
@@ -32,11 +32,11 @@ fn add_heavy_acls(node: &Broker, count: usize) -> Answer<()> {
             .with_permission_type(3)
     };
     let request = CreateAclsRequest::default().with_creations((0..count).map(acl).collect());
-    answer(node.client().call(&request).results[0].error_code, ())
+    to_result(node.client().call(&request).results[0].error_code, ())
 }
 
-fn three_with_acls() -> Cluster {
-    patient(three())
+fn three_nodes_with_acls() -> Cluster {
+    without_timeouts(three_nodes())
         .with("authorizer.class.name", "StandardAuthorizer")
         .with("super.users", "User:ANONYMOUS")
 }
@@ -45,12 +45,12 @@ fn follower(cluster: &Cluster) -> i32 {
     1 + cluster.controller() % 3
 }
 
-/// Topics whose creation was not confirmed in time are asked for again.
+/// Creates the topics, and retries if the creation times out.
 #[track_caller]
 fn create_all(node: &Broker, request: &CreateTopicsRequest) {
     wait_until("the topics to be created", || {
         let outcomes = node.client().call(request).topics;
-        outcomes.iter().all(|topic| match answer(topic.error_code, ()) {
+        outcomes.iter().all(|topic| match to_result(topic.error_code, ()) {
             Ok(()) | Err(TopicAlreadyExists) => true,
             Err(RequestTimedOut) => false,
             Err(error) => panic!("{error}: {:?}", topic.error_message),
@@ -60,7 +60,7 @@ fn create_all(node: &Broker, request: &CreateTopicsRequest) {
 
 #[test]
 fn one_request_makes_12_mib_of_metadata_and_a_new_node_still_joins() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     // Enough changes that the quorum's log no longer starts at its beginning.
     (0..150).for_each(|at| create_all(&cluster[1], &create_request(&format!("t{at}"), 1, &[])));
     create_all(&cluster[follower(&cluster)], &heavy_topics(1536));
@@ -71,7 +71,7 @@ fn one_request_makes_12_mib_of_metadata_and_a_new_node_still_joins() {
 
 #[test]
 fn changes_larger_than_a_frame_reach_nodes_with_a_small_memory_budget() {
-    let mut cluster = three_with_acls();
+    let mut cluster = three_nodes_with_acls();
     let asked = 3;
     [1, 2].into_iter().for_each(|id| cluster[id].set("memory.budget.bytes", SMALL_BUDGET));
     let mut cluster = cluster.started();
@@ -91,14 +91,15 @@ fn changes_larger_than_a_frame_reach_nodes_with_a_small_memory_budget() {
 
 #[test]
 fn change_that_is_too_large_for_one_entry_is_refused_and_later_ones_are_made() {
-    let cluster = three_with_acls().started();
+    let cluster = three_nodes_with_acls().started();
     assert_eq!(add_heavy_acls(&cluster[follower(&cluster)], 6000), Err(PolicyViolation));
     cluster.create_topic("later", 1, 3, &[]);
 }
 
 #[test]
 fn small_limit_on_requests_binds_clients_and_not_other_nodes() {
-    let mut cluster = patient(three()).with("socket.request.max.bytes", 1000).started();
+    let mut cluster =
+        without_timeouts(three_nodes()).with("socket.request.max.bytes", 1000).started();
     cluster.create_topic("t", 100, 3, &[]);
     cluster.restart(follower(&cluster));
     cluster.await_replicated("t");

@@ -20,14 +20,14 @@ fn single_node_grows_into_a_cluster_that_outlives_it() {
     client.create_topic("t", 1, &[]);
     client.produce("t", 0, batch(&["from before"])).unwrap();
     client.call(&metadata_request(OFFSETS));
-    Caller::new(&client, "g").loaded().commit("t", 0, 1).unwrap();
+    GroupClient::new(&client, "g").loaded().commit("t", 0, 1).unwrap();
     first.stop();
 
-    let mut cluster = patient(Cluster::of([first, node(), node()])).started();
+    let mut cluster = without_timeouts(Cluster::of([first, node(), node()])).started();
     assert_eq!(cluster_id(&cluster[3]), id);
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["from before"]);
     cluster.await_topic("three copies of the offsets", OFFSETS, |all| {
-        all.iter().all(|it| it.in_sync == [1, 2, 3])
+        all.iter().all(|it| it.isr == [1, 2, 3])
     });
     cluster[1].kill();
     assert_eq!(with_group(&cluster, "g", |group| group.offset("t", 0)), 1);
@@ -36,7 +36,7 @@ fn single_node_grows_into_a_cluster_that_outlives_it() {
 
 #[test]
 fn broker_outside_the_quorum_joins_leads_and_follows() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     let id = cluster.add_broker();
     cluster.start(&[id]);
     cluster.create_topic_on("t", &[&[id, 1, 2]], &[]);
@@ -51,7 +51,7 @@ fn broker_outside_the_quorum_joins_leads_and_follows() {
 
 #[test]
 fn node_of_another_cluster_is_refused_and_keeps_its_records() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     let id = cluster.add_broker();
     let voters = cluster[id].setting("controller.quorum.voters").to_owned();
     cluster[id].set("controller.quorum.voters", "");
@@ -62,8 +62,8 @@ fn node_of_another_cluster_is_refused_and_keeps_its_records() {
     cluster[id].stop();
 
     cluster[id].set("controller.quorum.voters", voters);
-    let refusal = cluster[id].try_start().unwrap_err();
-    assert_mentions(&refusal, &[&ids[0], &ids[1], "log.dirs"]);
+    let error = cluster[id].try_start().unwrap_err();
+    assert_mentions(&error, &[&ids[0], &ids[1], "log.dirs"]);
     assert!(!cluster.brokers_at(1).contains(&id) && cluster.client().topics().is_empty());
     cluster[id].set("controller.quorum.voters", "");
     cluster[id].start();
@@ -72,22 +72,23 @@ fn node_of_another_cluster_is_refused_and_keeps_its_records() {
 
 #[test]
 fn replicas_spread_over_racks_and_topics_take_the_default_factor() {
-    let mut cluster = patient(three()).with("default.replication.factor", 2);
+    let mut cluster = without_timeouts(three_nodes()).with("default.replication.factor", 2);
     cluster.add_broker();
     let rack = |id: i32| (id - 1) / 2;
     (1..=4).for_each(|id| cluster[id].set("broker.rack", rack(id)));
     let cluster = cluster.started();
     cluster.create_topic("t", 8, -1, &[]);
-    let placements = cluster.await_replicated("t");
-    for Placement { replicas, .. } in &placements {
+    let infos = cluster.await_replicated("t");
+    for PartitionInfo { replicas, .. } in &infos {
         assert!(matches!(replicas[..], [one, other] if rack(one) != rack(other)), "{replicas:?}");
     }
-    assert_eq!(BTreeSet::from_iter(placements.iter().map(|it| it.leader)).len(), 4);
+    assert_eq!(BTreeSet::from_iter(infos.iter().map(|it| it.leader)).len(), 4);
 }
 
 #[test]
 fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
-    let mut cluster = patient(three()).with("default.replication.factor", 3).started();
+    let mut cluster =
+        without_timeouts(three_nodes()).with("default.replication.factor", 3).started();
     cluster.create_topic("t", 3, 3, &[]);
     cluster.create_topic("windowed", 1, 3, &[("flush.ms", FOREVER_MS)]);
     let values = |partition: i32| Vec::from_iter((0..20).map(|at| format!("{partition} {at}")));
@@ -122,13 +123,13 @@ fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
     assert_eq!(cluster_id(&cluster[1]), id);
     assert_eq!(produce(&cluster, "t", batch(&["together"])), 21);
     cluster.await_topic("three copies of the offsets", OFFSETS, |all| {
-        all.iter().all(|it| it.in_sync == [1, 2, 3])
+        all.iter().all(|it| it.isr == [1, 2, 3])
     });
 }
 
 #[test]
 fn last_node_leads_what_it_was_out_of_sync_for_only_after_an_unclean_election() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     produce(&cluster, "t", batch(&["on all"]));
     cluster[3].kill();
@@ -142,14 +143,14 @@ fn last_node_leads_what_it_was_out_of_sync_for_only_after_an_unclean_election() 
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));
     cluster[3].set("controller.quorum.force.alone", true);
     cluster.start(&[3]);
-    assert_eq!(cluster.placements_at(3, "t")[0].leader, None);
+    assert_eq!(cluster.partition_infos_at(3, "t")[0].leader, None);
     cluster.client().configure("t", &[("unclean.leader.election.enable", "true")]);
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["on all"]);
 }
 
 #[test]
-fn node_that_is_down_is_listed_only_for_a_client_that_asks_for_those() {
-    let mut cluster = patient(three()).started();
+fn fenced_broker_is_listed_only_for_a_client_that_asks_for_fenced_brokers() {
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster[3].kill();
     let listed = |with_fenced| {
         let request = DescribeClusterRequest::default().with_include_fenced_brokers(with_fenced);

@@ -5,26 +5,26 @@ mod clocks;
 mod cut_off;
 mod failing_disks;
 mod failover;
-mod in_sync;
+mod isr;
 mod large_metadata;
+mod lost_writes;
 mod membership;
-mod mending;
-mod moving_history;
+mod migration;
 mod new_topics;
-mod recovery;
+mod quorum_recovery;
+mod replica_repair;
 mod stock_clients;
 mod traffic;
-mod trust;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::FindCoordinatorRequest;
 
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
 
 /// Three nodes, not started yet, whose groups form at once in a small offsets topic.
-fn three() -> Cluster {
+fn three_nodes() -> Cluster {
     with_quick_groups(Cluster::new(3))
 }
 
@@ -32,16 +32,19 @@ fn with_quick_groups(cluster: Cluster) -> Cluster {
     cluster.with("group.initial.rebalance.delay.ms", 0).with("offsets.topic.num.partitions", 3)
 }
 
-/// A node that is paused or slow stays in sync. One that is killed is still noticed at once.
-fn patient(cluster: Cluster) -> Cluster {
+/// Turns the session and replica lag timeouts off, so that a paused or slow node stays in the ISR.
+/// A killed node is still fenced at once.
+fn without_timeouts(cluster: Cluster) -> Cluster {
     cluster
         .with("broker.session.timeout.ms", FOREVER_MS)
         .with("replica.lag.time.max.ms", FOREVER_MS)
 }
 
-/// Has nodes 2 and 3 make a change, and leaves node 1 running alone, without having heard of it.
+/// Runs `change` on nodes 2 and 3 while node 1 is paused. Leaves node 1 running alone, with
+/// metadata that lacks the change.
 fn unknown_to_node_1<T>(cluster: &mut Cluster, change: impl FnOnce(&Cluster) -> T) -> T {
-    // New connections to a paused node get no further than their greeting.
+    // The restart closes the connections to node 1, and a new connection to a paused node gets no
+    // further than its handshake.
     [2, 3].into_iter().for_each(|id| cluster[id].kill());
     cluster[1].pause();
     cluster.start(&[2, 3]);
@@ -51,19 +54,23 @@ fn unknown_to_node_1<T>(cluster: &mut Cluster, change: impl FnOnce(&Cluster) -> 
     outcome
 }
 
-/// The node that serves `group`, if it is awake.
+/// The coordinator of `group`, if that node is live.
 fn coordinator(cluster: &Cluster, group: &str) -> Option<i32> {
     let request = FindCoordinatorRequest::default().with_key(text(group));
     let found = cluster.client().call_version(3, &request);
-    answer(found.error_code, found.node_id.0).ok().filter(|&id| cluster[id].is_awake())
+    to_result(found.error_code, found.node_id.0).ok().filter(|&id| cluster[id].is_live())
 }
 
-/// Makes a call to the group's coordinator, until that gives no error that clients retry.
+/// Calls the group's coordinator, and retries for as long as the error is retriable.
 #[track_caller]
-fn with_group<T>(cluster: &Cluster, group: &str, call: impl Fn(&mut Caller) -> Answer<T>) -> T {
+fn with_group<T>(
+    cluster: &Cluster,
+    group: &str,
+    call: impl Fn(&mut GroupClient) -> ApiResult<T>,
+) -> T {
     wait_for("the group's coordinator", || {
         let client = cluster[coordinator(cluster, group)?].client();
-        match call(&mut Caller::new(&client, group)) {
+        match call(&mut GroupClient::new(&client, group)) {
             Err(error) if error.is_retriable() => None,
             outcome => Some(outcome.unwrap()),
         }
@@ -81,14 +88,15 @@ fn stored_batches(broker: &Broker, partition: &str) -> Vec<String> {
     lines.map(|line| Vec::from_iter(line.split('\t').take(10)).join(" ")).collect()
 }
 
-/// Stops all nodes, and compares their copies of these partitions.
+/// Waits for a full ISR, kills all nodes, and asserts that the replicas of each partition are
+/// equal.
 #[track_caller]
 fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
-    let placements = cluster.await_replicated(topic);
-    cluster.awake().into_iter().for_each(|id| cluster[id].kill());
-    for (partition, placement) in (0..partitions).zip(placements) {
+    let infos = cluster.await_replicated(topic);
+    cluster.live_nodes().into_iter().for_each(|id| cluster[id].kill());
+    for (partition, info) in (0..partitions).zip(infos) {
         let name = format!("{topic}-{partition}");
-        let copies = placement.replicas.iter().map(|&id| stored_batches(&cluster[id], &name));
+        let copies = info.replicas.iter().map(|&id| stored_batches(&cluster[id], &name));
         let copies: Vec<_> = copies.collect();
         assert!(!copies[0].is_empty(), "{name} is empty");
         assert!(copies.iter().all(|copy| *copy == copies[0]), "the replicas of {name} differ");

@@ -11,7 +11,7 @@ use super::*;
 #[test]
 #[ignore = "needs the Python clients"]
 fn rolling_restart_fails_no_send() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     let traffic = Traffic::start(&cluster, &json!({}), &json!({ "heartbeat.interval.ms": 300 }));
     for id in cluster.ids() {
         cluster[id].stop();
@@ -25,7 +25,7 @@ fn rolling_restart_fails_no_send() {
 #[test]
 #[ignore = "needs the Python clients"]
 fn two_instances_of_an_application_declare_their_topics_send_and_listen() {
-    let cluster = patient(three()).started();
+    let cluster = without_timeouts(three_nodes()).started();
     let instances = ["first", "second"].map(|name| {
         let mut command = Command::new("python3");
         command.arg(python_program("application_start.py"));
@@ -40,10 +40,10 @@ fn two_instances_of_an_application_declare_their_topics_send_and_listen() {
     created.sort();
     assert_eq!(created, ["compacted-topic", "durable-topic"]);
     for topic in created {
-        let placements = cluster.await_replicated(&topic);
-        assert_eq!(Vec::from_iter(placements.iter().map(|it| it.replicas.len())), [3; 3]);
+        let infos = cluster.await_replicated(&topic);
+        assert_eq!(Vec::from_iter(infos.iter().map(|it| it.replicas.len())), [3; 3]);
         let stored = (0..3).map(|at| cluster.leader_client(&topic, at).read(&topic, at).len());
         assert_eq!(stored.sum::<usize>(), 20);
     }
-    assert_eq!(cluster.client().own_settings("compacted-topic"), ["cleanup.policy=compact"]);
+    assert_eq!(cluster.client().dynamic_configs("compacted-topic"), ["cleanup.policy=compact"]);
 }

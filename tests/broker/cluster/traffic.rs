@@ -1,5 +1,5 @@
-//! Stock producers and a consumer group on topic `t`, from `tests/programs/python/steady_client.py`, and the
-//! judgement of what they were told.
+//! Stock producers and a consumer group on topic `t`, run by
+//! `tests/programs/python/steady_client.py`. What they report is verified against the logs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
@@ -17,9 +17,9 @@ pub(super) const PARTITIONS: i32 = 6;
 const PRODUCERS: [&str; 2] = ["p1", "p2"];
 const CONSUMERS: [&str; 2] = ["c1", "c2"];
 
-/// What the clients have said of one partition.
+/// What the clients have reported for one partition.
 #[derive(Default)]
-struct Heard {
+struct Reported {
     acked: Vec<(i64, String)>,
     /// When each producer sent its latest acknowledged record, and that record's offset.
     latest: BTreeMap<&'static str, (i64, i64)>,
@@ -29,7 +29,7 @@ struct Heard {
 
 #[derive(Default)]
 struct Reports {
-    partitions: [Heard; PARTITIONS as usize],
+    partitions: [Reported; PARTITIONS as usize],
     failures: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    /// Creates the topic with three replicas. The settings are the library's.
+    /// Creates the topic with three replicas. `producing` and `consuming` are librdkafka settings.
     pub(super) fn start(cluster: &Cluster, producing: &Value, consuming: &Value) -> Self {
         cluster.create_topic("t", PARTITIONS, 3, &[]);
         for partition in 0..PARTITIONS {
@@ -55,7 +55,7 @@ impl Traffic {
         traffic
     }
 
-    /// Waits until, in every partition, a record that each producer has yet to send is
+    /// Waits until each producer has sent a new record to every partition, and those records are
     /// acknowledged, read and committed.
     #[track_caller]
     pub(super) fn await_progress(&self) {
@@ -68,8 +68,8 @@ impl Traffic {
         let since_ms = now_ms();
         let mut ends = [None; PARTITIONS as usize];
         wait_until("an acknowledgement for each producer in each partition", || {
-            for (end, heard) in ends.iter_mut().zip(&self.reports().partitions) {
-                let fresh = heard.latest.values().filter(|(sent_ms, _)| *sent_ms > since_ms);
+            for (end, reported) in ends.iter_mut().zip(&self.reports().partitions) {
+                let fresh = reported.latest.values().filter(|(sent_ms, _)| *sent_ms > since_ms);
                 let fresh: Vec<_> = fresh.map(|(_, offset)| offset + 1).collect();
                 *end =
                     end.or(fresh.iter().copied().max().filter(|_| fresh.len() == PRODUCERS.len()));
@@ -86,8 +86,9 @@ impl Traffic {
         let logs = Vec::from_iter((0..PARTITIONS).map(|partition| stored(cluster, partition)));
         self.await_commits(&Vec::from_iter(logs.iter().map(|log| log.len() as i64)));
         end(&mut self.consumers);
-        for (partition, (log, heard)) in logs.iter().zip(&self.reports().partitions).enumerate() {
-            judge(partition, log, heard);
+        for (partition, (log, reported)) in logs.iter().zip(&self.reports().partitions).enumerate()
+        {
+            verify_partition(partition, log, reported);
         }
         logs.iter().map(Vec::len).sum()
     }
@@ -95,7 +96,11 @@ impl Traffic {
     #[track_caller]
     fn await_commits(&self, ends: &[i64]) {
         wait_until("the group to read and commit", || {
-            self.reports().partitions.iter().zip(ends).all(|(heard, end)| heard.committed >= *end)
+            self.reports()
+                .partitions
+                .iter()
+                .zip(ends)
+                .all(|(reported, end)| reported.committed >= *end)
         });
     }
 
@@ -129,7 +134,7 @@ fn stored(cluster: &Cluster, partition: i32) -> Vec<String> {
     log
 }
 
-fn judge(partition: usize, log: &[String], heard: &Heard) {
+fn verify_partition(partition: usize, log: &[String], reported: &Reported) {
     let mut counts = BTreeMap::<_, usize>::new();
     for (offset, record) in log.iter().enumerate() {
         let (producer, number) = record.split_once(':').unwrap();
@@ -137,7 +142,7 @@ fn judge(partition: usize, log: &[String], heard: &Heard) {
         assert_eq!(number, due.to_string(), "{producer}'s record in t-{partition} at {offset}");
         *due += 1;
     }
-    for (what, claims) in [("acknowledged", &heard.acked), ("read", &heard.read)] {
+    for (what, claims) in [("acknowledged", &reported.acked), ("read", &reported.read)] {
         for (offset, record) in claims {
             assert_eq!(
                 log.get(*offset as usize),
@@ -182,17 +187,17 @@ impl Reports {
         let number = |word: &str| word.parse::<i64>().unwrap();
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["acked", partition, offset, record, sent_ms] => {
-                let heard = &mut self.partitions[number(partition) as usize];
-                heard.acked.push((number(offset), record.into()));
-                heard.latest.insert(client, (number(sent_ms), number(offset)));
+                let reported = &mut self.partitions[number(partition) as usize];
+                reported.acked.push((number(offset), record.into()));
+                reported.latest.insert(client, (number(sent_ms), number(offset)));
             }
             ["read", partition, offset, record] => {
-                let heard = &mut self.partitions[number(partition) as usize];
-                heard.read.push((number(offset), record.into()));
+                let reported = &mut self.partitions[number(partition) as usize];
+                reported.read.push((number(offset), record.into()));
             }
             ["committed", partition, offset] => {
-                let heard = &mut self.partitions[number(partition) as usize];
-                heard.committed = heard.committed.max(number(offset));
+                let reported = &mut self.partitions[number(partition) as usize];
+                reported.committed = reported.committed.max(number(offset));
             }
             _ => self.failures.push(format!("{client}: {line}")),
         }

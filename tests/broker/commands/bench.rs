@@ -37,7 +37,8 @@ fn bench_posts_over_http_to_a_running_broker_or_its_own() {
 
     let directory = scratch();
     let report =
-        run_in(directory.path(), &format!("bench --http {BRIEFLY} --record-size 9 --json")).json();
+        run_in(directory.path(), &format!("bench --http {SHORT_RUN} --record-size 9 --json"))
+            .json();
     assert_eq!(report["protocol"], "http");
     assert!(report["broker"]["syncs"].as_u64() > Some(0));
 }
@@ -46,7 +47,7 @@ fn bench_posts_over_http_to_a_running_broker_or_its_own() {
 fn bench_measures_its_own_broker_and_removes_it() {
     let directory = scratch();
     let report =
-        run_in(directory.path(), &format!("bench {BRIEFLY} --rate 1600 --consume --json")).json();
+        run_in(directory.path(), &format!("bench {SHORT_RUN} --rate 1600 --consume --json")).json();
     let number = |path| report.pointer(path).and_then(Value::as_f64).expect(path);
     assert!(number("/records") <= 1600.0 * (number("/seconds") + 1.0), "the rate was passed");
     assert!(number("/broker/syncs") > 0.0 && number("/broker/written_bytes") > 0.0);
@@ -58,7 +59,7 @@ fn bench_measures_its_own_broker_and_removes_it() {
 fn bench_starts_a_node_for_each_replica_and_sums_what_they_write() {
     let directory = scratch();
     let words = format!(
-        "bench {BRIEFLY} --replication-factor 3 --partitions 3 --rate 1600 --verify --json"
+        "bench {SHORT_RUN} --replication-factor 3 --partitions 3 --rate 1600 --verify --json"
     );
     let report = run_in(directory.path(), &words).json();
     let number = |path| report.pointer(path).and_then(Value::as_f64).expect(path);
@@ -75,7 +76,7 @@ fn bench_gives_its_topic_the_replication_factor_or_refuses() {
         finish(against(&cluster[1], &words), b"")
     };
     bench(2).success();
-    assert_eq!(cluster.placements_at(1, "flushline-bench")[0].replicas.len(), 2);
+    assert_eq!(cluster.partition_infos_at(1, "flushline-bench")[0].replicas.len(), 2);
     bench(1).fails_with(&["exists with 2 replica(s)"]);
 }
 

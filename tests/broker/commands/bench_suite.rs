@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn suite_compares_with_another_build_only_if_it_is_given_one() {
     let directory = scratch();
-    let words = format!("bench suite --only previous --repeats 1 --max-mib 32 --json {BRIEFLY}");
+    let words = format!("bench suite --only previous --repeats 1 --max-mib 32 --json {SHORT_RUN}");
     assert_eq!(run_in(directory.path(), &words).json()[0]["verdict"], "not_run");
     std::os::unix::fs::symlink(flushline().get_program(), directory.path().join("old")).unwrap();
     let rows = run_in(directory.path(), &format!("{words} --baseline old")).json();
@@ -15,7 +15,7 @@ fn suite_compares_with_another_build_only_if_it_is_given_one() {
 #[test]
 fn suite_times_a_failover_until_every_partition_takes_writes() {
     let directory = scratch();
-    let words = format!("bench suite --only failover --repeats 1 --max-mib 8 --json {BRIEFLY}");
+    let words = format!("bench suite --only failover --repeats 1 --max-mib 8 --json {SHORT_RUN}");
     let rows = run_in(directory.path(), &words).json();
     for row in [&rows[0], &rows[1]] {
         assert!(row["flushline"]["median"].as_f64() > Some(0.0), "{row}");
@@ -26,7 +26,7 @@ fn suite_times_a_failover_until_every_partition_takes_writes() {
 #[test]
 fn suite_measures_tls_beside_plaintext() {
     let directory = scratch();
-    let words = format!("bench suite --only tls --repeats 1 --max-mib 32 --json {BRIEFLY}");
+    let words = format!("bench suite --only tls --repeats 1 --max-mib 32 --json {SHORT_RUN}");
     let rows = run_in(directory.path(), &words).json();
     assert!(rows[0]["ratio"].as_f64() > Some(0.0), "{rows}");
 }
@@ -35,7 +35,7 @@ fn suite_measures_tls_beside_plaintext() {
 fn suite_saves_a_result_and_later_compares_with_it() {
     let directory = scratch();
     let file = |name| directory.path().join(name);
-    let words = format!("bench suite --only connections --repeats 2 --output new.json {BRIEFLY}");
+    let words = format!("bench suite --only connections --repeats 2 --output new.json {SHORT_RUN}");
     let text = String::from_utf8(run_in(directory.path(), &words).success()).unwrap();
     assert_mentions(&text, &["200 connections", "not run: needs --kafka DIR"]);
 
@@ -57,9 +57,9 @@ fn suite_keeps_the_other_figures_when_one_measurement_fails() {
     let directory = scratch();
     fs::write(directory.path().join("old"), "no program").unwrap();
     let words = "bench suite --only idle,previous --baseline old --repeats 1 --max-mib 32 --json";
-    let ended = run_in(directory.path(), &format!("{words} {BRIEFLY}"));
-    assert_eq!(ended.code, Some(1), "{}", ended.stderr);
-    let rows: Vec<Value> = serde_json::from_slice(&ended.stdout).unwrap();
+    let output = run_in(directory.path(), &format!("{words} {SHORT_RUN}"));
+    assert_eq!(output.code, Some(1), "{}", output.stderr);
+    let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
     let verdicts: Vec<_> = rows.iter().map(|row| &row["verdict"]).collect();
     assert_eq!(verdicts, ["measured", "measured", "measured", "failed"]);
     assert!(rows.iter().all(|row| row["flushline"]["median"].as_f64() > Some(0.0)));
@@ -71,7 +71,7 @@ fn suite_measures_both_forms_of_kafka_and_the_disk() {
     let directory = scratch();
     let mut suite = command_line(&format!(
         "bench suite --only bulk,tail --repeats 1 --jit-warm-up 0 --rate 1600 --max-mib 32 \
-         --json --report page.html {BRIEFLY}"
+         --json --report page.html {SHORT_RUN}"
     ));
     suite.arg("--kafka").arg(kafka_libs()).current_dir(directory.path());
     let rows = finish(suite, b"").json();
@@ -92,7 +92,8 @@ fn suite_measures_both_forms_of_kafka_and_the_disk() {
 #[test]
 fn suite_reports_a_missing_baseline_as_not_run() {
     let directory = scratch();
-    let mut suite = command_line(&format!("bench suite --only peers --repeats 1 --json {BRIEFLY}"));
+    let mut suite =
+        command_line(&format!("bench suite --only peers --repeats 1 --json {SHORT_RUN}"));
     suite.current_dir(directory.path()).env("PATH", directory.path());
     let rows = finish(suite, b"").json();
     assert_eq!(rows.as_array().unwrap().len(), 6);

@@ -13,8 +13,8 @@ fn doctor(directory: &Path, settings: &[&str]) -> Command {
     command
 }
 
-/// Whether it found no problem, and what it said.
-fn consult(mut command: Command) -> (bool, String) {
+/// Whether the command found no problem, and its output.
+fn run_doctor(mut command: Command) -> (bool, String) {
     let output = command.output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(text.contains("PROBLEM").into()), "{text}");
@@ -24,8 +24,8 @@ fn consult(mut command: Command) -> (bool, String) {
 #[test]
 fn fit_machine_passes_and_no_directory_is_made() {
     let parent = scratch();
-    let (is_fit, text) = consult(doctor(&parent.path().join("not/yet"), &[]));
-    assert!(is_fit, "{text}");
+    let (passed, text) = run_doctor(doctor(&parent.path().join("not/yet"), &[]));
+    assert!(passed, "{text}");
     assert_mentions(&text, &["Linux", "io_uring", "O_DIRECT", "MiB free", "4 KiB", "connections"]);
     assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
 }
@@ -33,17 +33,17 @@ fn fit_machine_passes_and_no_directory_is_made() {
 #[test]
 fn directory_in_use_can_be_checked() {
     let broker = Broker::new().started();
-    assert!(consult(doctor(&broker.data_dir(), &[])).0);
+    assert!(run_doctor(doctor(&broker.data_dir(), &[])).0);
     broker.client().create_topic("unharmed", 1, &[]);
 }
 
 #[test]
 fn blocked_io_uring_is_a_problem_only_if_it_is_needed() {
     let (directory, seccomp) = (scratch(), Seccomp::without_io_uring());
-    let (is_fit, text) = seccomp.around(|| consult(doctor(directory.path(), &[])));
-    assert!(!is_fit);
+    let (passed, text) = seccomp.around(|| run_doctor(doctor(directory.path(), &[])));
+    assert!(!passed);
     assert_mentions(&text, &["io.backend=threads", "seccomp"]);
-    assert!(seccomp.around(|| consult(doctor(directory.path(), &["io.backend=threads"]))).0);
+    assert!(seccomp.around(|| run_doctor(doctor(directory.path(), &["io.backend=threads"]))).0);
 }
 
 #[test]
@@ -52,8 +52,8 @@ fn unusable_directory_is_a_problem() {
     let file = directory.path().join("meta.properties");
     fs::write(&file, "version=1\n").unwrap();
     for (path, cause) in [(directory.path(), "Kafka's own data"), (&file, "Not a directory")] {
-        let (is_fit, text) = consult(doctor(path, &[]));
-        assert!(!is_fit);
+        let (passed, text) = run_doctor(doctor(path, &[]));
+        assert!(!passed);
         assert_mentions(&text, &[cause, "log.dirs"]);
     }
 }
@@ -64,7 +64,7 @@ fn low_limit_on_open_files_is_a_problem() {
     let (doctor, mut limited) = (doctor(directory.path(), &[]), Command::new("sh"));
     limited.args(["-c", r#"ulimit -n 64 && exec "$@""#, "sh"]);
     limited.arg(doctor.get_program()).args(doctor.get_args());
-    let (is_fit, text) = consult(limited);
-    assert!(!is_fit);
+    let (passed, text) = run_doctor(limited);
+    assert!(!passed);
     assert_mentions(&text, &["64 open files", "ulimit -n"]);
 }

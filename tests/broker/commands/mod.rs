@@ -19,15 +19,15 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// A short run, with a journal that is quick to create.
-const BRIEFLY: &str = "--warm-up 0 --duration 1 --override journal.bytes=8388608";
+const SHORT_RUN: &str = "--warm-up 0 --duration 1 --override journal.bytes=8388608";
 
-struct Ended {
+struct Output {
     code: Option<i32>,
     stdout: Vec<u8>,
     stderr: String,
 }
 
-impl Ended {
+impl Output {
     #[track_caller]
     fn success(self) -> Vec<u8> {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
@@ -56,17 +56,17 @@ fn against(broker: &Broker, words: &str) -> Command {
     command_line(&format!("{words} --bootstrap-server {}", broker.address()))
 }
 
-fn finish(mut command: Command, input: &[u8]) -> Ended {
+fn finish(mut command: Command, input: &[u8]) -> Output {
     let files = scratch();
     let [stdin, stdout, stderr] = ["in", "out", "err"].map(|name| files.path().join(name));
     fs::write(&stdin, input).unwrap();
     command.stdin(File::open(stdin).unwrap());
     command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
     let code = Process::spawn(&mut command).exit().code();
-    Ended { code, stdout: fs::read(stdout).unwrap(), stderr: fs::read_to_string(stderr).unwrap() }
+    Output { code, stdout: fs::read(stdout).unwrap(), stderr: fs::read_to_string(stderr).unwrap() }
 }
 
-fn run_in(directory: &Path, words: &str) -> Ended {
+fn run_in(directory: &Path, words: &str) -> Output {
     let mut command = command_line(words);
     command.current_dir(directory);
     finish(command, b"")

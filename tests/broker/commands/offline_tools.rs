@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
 use crate::transactions::calls::{Producer, stable_offset, started};
 
@@ -25,8 +25,8 @@ fn tool(broker: &Broker, name: &str, arguments: &[&str]) -> (bool, String) {
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
-fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) -> Snapshot {
-    let mut files = Snapshot::of(&broker.data_dir());
+fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) -> DirSnapshot {
+    let mut files = DirSnapshot::of(&broker.data_dir());
     let (path, byte) = files.find(kind, needle);
     files.file(&path)[byte - back] ^= 1;
     files.write(&broker.data_dir());
@@ -76,12 +76,12 @@ fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
             assert!(!succeeded, "{said}");
             assert_mentions(&said, &[kind, "at byte", "offsets 4 to 4"]);
         }
-        let untouched = Snapshot::of(&broker.data_dir());
+        let untouched = DirSnapshot::of(&broker.data_dir());
         assert!(damaged.paths(kind).iter().all(|path| untouched.0[path] == damaged.0[path]));
 
         let (succeeded, said) = tool(&broker, "repair", &["--apply"]);
         assert!(succeeded && tool(&broker, "verify", &[]).0, "{said}");
-        let after = Snapshot::of(&broker.data_dir());
+        let after = DirSnapshot::of(&broker.data_dir());
         let mut set_aside = after.0.iter().filter(|(path, _)| path.starts_with("damaged"));
         assert!(
             set_aside
@@ -99,7 +99,7 @@ fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
 #[test]
 fn unreadable_journal_round_keeps_its_core_offline_until_a_repair() {
     let (mut broker, values) = stored(Broker::kill);
-    // The table of a round comes just before its batch, whose header is under 80 bytes.
+    // The table of a journal commit comes just before its batch, whose header is under 80 bytes.
     flip(&broker, "journal", &values[4], 80);
     broker.start();
     assert_eq!(broker.get("/health/ready").0, 503);
@@ -136,7 +136,7 @@ fn with_aborted_transaction(is_followed: bool) -> (Broker, Vec<u8>) {
 
 #[test]
 fn aborted_records_stay_aborted_when_repair_takes_out_their_marker() {
-    // The table of a round comes just before its batch, whose first 21 bytes are not searched for.
+    // `marker` starts 21 bytes into its batch, so 24 bytes back is in the table of its commit.
     for (back, is_followed) in [(0, true), (24, true), (24, false)] {
         let (mut broker, marker) = with_aborted_transaction(is_followed);
         flip(&broker, "journal", &marker, back);
@@ -172,7 +172,7 @@ fn repair_names_the_groups_that_may_lose_offsets() {
     let client = broker.client();
     client.create_topic("t", 1, &[]);
     for group in ["earlier", "superseded", "only-in-the-hole", "superseded", "later"] {
-        Caller::new(&client, group).loaded().commit("t", 0, 1).unwrap();
+        GroupClient::new(&client, group).loaded().commit("t", 0, 1).unwrap();
     }
     broker.stop();
     flip(&broker, "segment", b"only-in-the-hole", 20);

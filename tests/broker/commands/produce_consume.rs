@@ -5,11 +5,11 @@ use std::process::Stdio;
 
 use super::*;
 
-fn produce(broker: &Broker, options: &str, input: &[u8]) -> Ended {
+fn produce(broker: &Broker, options: &str, input: &[u8]) -> Output {
     finish(against(broker, &format!("produce {options}")), input)
 }
 
-fn consume(broker: &Broker, options: &str) -> Ended {
+fn consume(broker: &Broker, options: &str) -> Output {
     finish(against(broker, &format!("consume {options}")), b"")
 }
 
@@ -101,7 +101,7 @@ fn consumer_is_quiet_when_its_reader_leaves() {
 }
 
 #[test]
-fn mistakes_are_named() {
+fn produce_and_consume_name_the_cause_of_each_mistake() {
     let mut broker = Broker::new().started();
     consume(&broker, "--topic missing").fails_with(&["\"missing\" does not exist"]);
     produce(&broker, "--topic a/b", b"x").fails_with(&["\"a/b\"", "InvalidTopic"]);

@@ -99,5 +99,5 @@ fn mistakes_are_named_with_their_remedy_and_change_nothing() {
         assert_mentions(&command(&broker, line).expect_err(line), &[cause]);
     }
     assert_eq!(broker.client().topics(), ["t"]);
-    assert!(broker.client().own_settings("t").is_empty());
+    assert!(broker.client().dynamic_configs("t").is_empty());
 }

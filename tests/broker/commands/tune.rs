@@ -29,7 +29,7 @@ fn tuner_keeps_the_default_when_it_suffices_and_escapes_its_page() {
     let odd = directory.path().join("<script>&");
     fs::create_dir(&odd).unwrap();
     let words = format!(
-        "tune {BRIEFLY} --repeats 2 --rate 1600 --min-throughput 1 --json --report page.html"
+        "tune {SHORT_RUN} --repeats 2 --rate 1600 --min-throughput 1 --json --report page.html"
     );
     let findings = run_in(&odd, &words).json();
 

@@ -10,14 +10,14 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::*;
 
-use super::Pair;
+use super::BrokerPair;
 use super::draw::{Draw, named};
 use super::records::by_topic;
 use super::security::next_step;
 
 const TOPICS: [&str; 1] = ["placed"];
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     pair.create_topic(TOPICS[0], &[]);
     for _ in 0..steps {
         match next_step(pair).below(11) {

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::Pair;
+use super::BrokerPair;
 use super::draw::{Draw, named};
 use super::security::next_step;
 
@@ -48,7 +48,7 @@ const SETTINGS: &[(&str, &[&str])] = &[
     ("unclean.leader.election.enable", &["true", "False", "1"]),
 ];
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     TOPICS.iter().for_each(|topic| pair.create_topic(topic, &[]));
     for _ in 0..steps {
         match next_step(pair).below(6) {

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::ApiKey::{self, *};
 
 use super::draw::Both;
-use super::judge::Difference;
+use super::mismatch::Difference;
 
 pub(super) const DIFFERENCES: &[Difference] = &[
     Difference {

@@ -7,7 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-/// Kafka's, then Flushline's.
+/// A value for Kafka, then one for Flushline.
 pub(super) type Both<T> = [T; 2];
 
 pub(super) struct Draw {

@@ -1,4 +1,4 @@
-//! Members that join, sync, beat and leave, and the calls that look at their groups.
+//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup, and the APIs that describe groups.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::MemberIdRequired;
@@ -10,7 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::draw::{Both, Draw, named};
 use super::security::next_step;
-use super::{Pair, offsets};
+use super::{BrokerPair, offsets};
 use crate::harness::wait_until;
 
 pub(super) const GROUPS: [&str; 3] = ["g1", "g2", "g3"];
@@ -36,8 +36,8 @@ pub(super) struct Group {
     members: Vec<Member>,
 }
 
-/// Who a request says that it is from.
-pub(super) struct Claim {
+/// The group, generation and member that a request names.
+pub(super) struct Sender {
     pub(super) group: GroupId,
     pub(super) generation: i32,
     pub(super) member: StrBytes,
@@ -49,12 +49,12 @@ impl Group {
         self.members.is_empty()
     }
 
-    /// Mostly one of its members, in the current generation.
-    pub(super) fn claim(&self, d: &mut Draw) -> Claim {
+    /// Picks a sender: mostly a member of the group, in the current generation.
+    pub(super) fn sender(&self, d: &mut Draw) -> Sender {
         let member =
             if self.members.is_empty() { Member::default() } else { d.pick(&self.members) };
         let generation = if self.members.is_empty() { -1 } else { self.generation };
-        Claim {
+        Sender {
             group: d.name(&[self.name], &["absent"]),
             generation: d.mostly(generation, &[-1, generation - 1, generation + 1]),
             member: d.mostly(member.ids[d.side].clone(), &[named(""), named("stranger")]),
@@ -63,7 +63,7 @@ impl Group {
     }
 }
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     TOPICS.iter().chain([&NEVER_DELETED]).for_each(|topic| pair.create_topic(topic, &[]));
     for admin in pair.admins() {
         for group in GROUPS.iter().chain(&["absent"]) {
@@ -84,8 +84,8 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
             0..=3 => leave(pair, group),
             4 => drop(pair.ask(|d| refused_join(d, group))),
             5..=6 => drop(pair.ask(|d| {
-                let claim = group.claim(d);
-                sync(d, group, claim)
+                let sender = group.sender(d);
+                sync(d, group, sender)
             })),
             7..=9 => drop(pair.ask(|d| heartbeat(d, group))),
             10..=11 => drop(pair.ask(describe)),
@@ -162,7 +162,7 @@ fn refused_join(d: &mut Draw, group: &Group) -> JoinGroupRequest {
 }
 
 /// Takes the group to its next generation, with a `newcomer` or after a member has left.
-fn rebalance(pair: &mut Pair, group: &mut Group, newcomer: bool) {
+fn rebalance(pair: &mut BrokerPair, group: &mut Group, newcomer: bool) {
     pair.user = "admin";
     let mut joins = Vec::new();
     if newcomer {
@@ -208,8 +208,8 @@ fn rebalance(pair: &mut Pair, group: &mut Group, newcomer: bool) {
         pair.ask(|d| {
             let (generation, instance) = (group.generation, member.instance.clone());
             let member = member.ids[d.side].clone();
-            let claim = Claim { group: named(group.name), generation, member, instance };
-            let request = sync(d, group, claim);
+            let sender = Sender { group: named(group.name), generation, member, instance };
+            let request = sync(d, group, sender);
             match d.version {
                 5.. => request.with_protocol_name(Some(named("range"))),
                 _ => request,
@@ -218,7 +218,7 @@ fn rebalance(pair: &mut Pair, group: &mut Group, newcomer: bool) {
     }
 }
 
-fn sync(d: &mut Draw, group: &Group, claim: Claim) -> SyncGroupRequest {
+fn sync(d: &mut Draw, group: &Group, sender: Sender) -> SyncGroupRequest {
     let assignments = group.members.iter().zip(0u8..).map(|(member, index)| {
         let assignment = Bytes::from(vec![index]);
         message!(
@@ -233,11 +233,11 @@ fn sync(d: &mut Draw, group: &Group, claim: Claim) -> SyncGroupRequest {
         d,
         SyncGroupRequest {
             assignments: assignments.collect(),
-            group_id: claim.group,
-            generation_id: claim.generation,
-            member_id: claim.member,
+            group_id: sender.group,
+            generation_id: sender.generation,
+            member_id: sender.member,
             #[v(3..)]
-            group_instance_id: claim.instance,
+            group_instance_id: sender.instance,
             #[v(5..)]
             protocol_type: Some(named("consumer")),
             #[v(5..)]
@@ -247,21 +247,21 @@ fn sync(d: &mut Draw, group: &Group, claim: Claim) -> SyncGroupRequest {
 }
 
 fn heartbeat(d: &mut Draw, group: &Group) -> HeartbeatRequest {
-    let claim = group.claim(d);
+    let sender = group.sender(d);
     message!(
         d,
         HeartbeatRequest {
-            group_id: d.mostly(claim.group, &[named("")]),
-            generation_id: claim.generation,
-            member_id: claim.member,
+            group_id: d.mostly(sender.group, &[named("")]),
+            generation_id: sender.generation,
+            member_id: sender.member,
             #[v(3..)]
-            group_instance_id: claim.instance,
+            group_instance_id: sender.instance,
         }
     )
 }
 
 /// The newest member leaves, so that the leader stays the same. Or a stranger tries to.
-fn leave(pair: &mut Pair, group: &mut Group) {
+fn leave(pair: &mut BrokerPair, group: &mut Group) {
     let stranger = Member { ids: [named("stranger"), named("stranger")], instance: None };
     let member = group.members.last().filter(|_| !pair.draw().one_in(4)).unwrap_or(&stranger);
     let answers = pair.ask(|d| {

@@ -1,8 +1,8 @@
-//! The same seeded requests go to Apache Kafka and to Flushline, and the answers are compared.
+//! The same seeded requests go to Apache Kafka and to Flushline, and the responses are compared.
 //!
 //! A sequence has valid and invalid requests, from a super user and from a user whose ACLs change.
-//! It reaches every version of every API that both brokers serve. Answers may differ only as
-//! [`differences`] lists, and the usual sequence must show each entry there that has a rule.
+//! It reaches every version of every API that both brokers serve. Responses may differ only as
+//! [`differences`] lists, and the default sequence must show each entry there that has a rule.
 
 /// A protocol message whose other fields have their defaults. `#[v(3..)]` sets a field only in
 /// those versions.
@@ -17,31 +17,31 @@ macro_rules! message {
     }};
 }
 
-mod answer;
 mod cluster;
 mod configs;
 mod differences;
 mod draw;
 mod groups;
-mod judge;
+mod mismatch;
 mod offsets;
 mod pair;
 mod records;
+mod response;
 mod security;
 mod topics;
 mod transactions;
 
-use pair::Pair;
+use pair::BrokerPair;
 
-use crate::harness::{knob, seed};
+use crate::harness::{env_number, seed};
 
 const STEPS: u64 = 300;
 
 #[test]
 #[ignore = "needs Java and Kafka's jars"]
 fn answers_are_those_of_kafka_but_for_the_listed_differences() {
-    let (seed, steps) = (seed(), knob("FLUSHLINE_TEST_STEPS", STEPS));
-    let mut pair = Pair::start(seed);
+    let (seed, steps) = (seed(), env_number("FLUSHLINE_TEST_STEPS", STEPS));
+    let mut pair = BrokerPair::start(seed);
     security::run(&mut pair, steps);
     records::run(&mut pair, 2 * steps);
     groups::run(&mut pair, 3 * steps);
@@ -50,9 +50,9 @@ fn answers_are_those_of_kafka_but_for_the_listed_differences() {
     topics::run(&mut pair, steps);
     configs::run(&mut pair, steps);
 
-    let unexplained = judge::unexplained(pair.mismatches());
+    let unexplained = mismatch::unexplained(pair.mismatches());
     assert!(unexplained.is_empty(), "the answers differ:\n{unexplained}");
-    let unseen = judge::unseen(pair.mismatches());
+    let unseen = mismatch::unseen(pair.mismatches());
     // Another seed may miss the rare ones.
     assert!(
         unseen.is_empty() || (seed, steps) != (1, STEPS),

@@ -36,20 +36,20 @@ pub(super) fn commit(d: &mut Draw, group: &Group) -> OffsetCommitRequest {
         )
     };
     let wrap = |name, all| OffsetCommitRequestTopic::default().with_name(name).with_partitions(all);
-    let (mut claim, mut topics) = (group.claim(d), by_topic(d, &TOPICS, partition, wrap));
+    let (mut sender, mut topics) = (group.sender(d), by_topic(d, &TOPICS, partition, wrap));
     // Only Kafka would keep the group that such a commit creates, if it came to have no offset.
-    if claim.generation < 0 && (group.is_empty() || claim.group.as_str() != group.name) {
-        (claim.member, claim.instance) = (named(""), None);
+    if sender.generation < 0 && (group.is_empty() || sender.group.as_str() != group.name) {
+        (sender.member, sender.instance) = (named(""), None);
         topics.push(wrap(named(NEVER_DELETED), vec![OffsetCommitRequestPartition::default()]));
     }
     message!(
         d,
         OffsetCommitRequest {
-            group_id: claim.group,
-            generation_id_or_member_epoch: claim.generation,
-            member_id: claim.member,
+            group_id: sender.group,
+            generation_id_or_member_epoch: sender.generation,
+            member_id: sender.member,
             #[v(7..)]
-            group_instance_id: claim.instance,
+            group_instance_id: sender.instance,
             topics: topics,
         }
     )

@@ -1,4 +1,4 @@
-//! The two brokers, and a way to ask both the same thing.
+//! The two brokers, and a way to send both the same request.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,10 +19,10 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::answer::{self, Aliases, Fields};
 use super::draw::{Both, Draw, named};
-use super::judge::Mismatch;
+use super::mismatch::Mismatch;
 use super::records;
+use super::response::{Aliases, Fields, compare};
 use crate::harness::{Broker, Client, Kafka, block_on, create_request, wait_until};
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -61,7 +61,7 @@ pub(super) struct Sent<R: Api> {
     answers: Both<LocalBoxFuture<'static, Result<R::Response, ClientError>>>,
 }
 
-pub(super) struct Pair {
+pub(super) struct BrokerPair {
     /// Who sends the next requests.
     pub(super) user: &'static str,
     rng: SmallRng,
@@ -70,8 +70,8 @@ pub(super) struct Pair {
     aliases: Both<Aliases>,
     /// The versions that both serve, by API key.
     served: BTreeMap<i16, RangeInclusive<i16>>,
-    /// The versions whose turn has yet to come.
-    decks: BTreeMap<i16, Vec<i16>>,
+    /// The versions of each API that have yet to be used in this cycle.
+    pending_versions: BTreeMap<i16, Vec<i16>>,
     tried: BTreeSet<(i16, i16)>,
     mismatches: Vec<Mismatch>,
     barriers: i64,
@@ -79,7 +79,7 @@ pub(super) struct Pair {
     flushline: Broker,
 }
 
-impl Pair {
+impl BrokerPair {
     pub(super) fn start(seed: u64) -> Self {
         let mut kafka = Kafka::spawn("SASL_PLAINTEXT", SETTINGS);
         let mut flushline = Broker::new();
@@ -94,7 +94,7 @@ impl Pair {
             clients: BTreeMap::new(),
             aliases: Default::default(),
             served: BTreeMap::new(),
-            decks: BTreeMap::new(),
+            pending_versions: BTreeMap::new(),
             tried: BTreeSet::new(),
             mismatches: Vec::new(),
             barriers: 0,
@@ -116,7 +116,7 @@ impl Pair {
                 pair.served.insert(api.api_key, min..=api.max_version.min(theirs.max_version));
             }
         }
-        pair.settle();
+        pair.await_metadata();
         pair
     }
 
@@ -151,7 +151,7 @@ impl Pair {
         self.clients.remove(self.user);
     }
 
-    /// Each id gets a new stand-in when it next shows.
+    /// Each id gets a new alias when a response next has it.
     pub(super) fn forget_ids(&mut self) {
         self.aliases = Default::default();
     }
@@ -191,7 +191,7 @@ impl Pair {
         build: impl Fn(&mut Draw) -> R,
     ) -> Option<Both<R::Response>> {
         let answers = self.ask(build);
-        self.settle();
+        self.await_metadata();
         answers
     }
 
@@ -202,7 +202,7 @@ impl Pair {
         versions: RangeInclusive<i16>,
         build: impl Fn(&mut Draw) -> R,
     ) -> Sent<R> {
-        let (version, seed) = (self.deal(R::KEY, versions), self.rng.random());
+        let (version, seed) = (self.next_version(R::KEY, versions), self.rng.random());
         let requests = [0, 1]
             .map(|side| build(&mut Draw { rng: SmallRng::seed_from_u64(seed), version, side }));
         let answers = [0, 1].map(|side| {
@@ -226,13 +226,13 @@ impl Pair {
             None => Fields::from([(String::new(), "a closed connection".into())]),
             Some(mut response) => {
                 if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut() {
-                    records::spell_out(fetched, &self.aliases[side]);
+                    records::normalize_batches(fetched, &self.aliases[side]);
                 }
                 self.aliases[side].flatten(&response, self.step)
             }
         });
         let (step, fields) = (self.step, Rc::new([kafka, ours]));
-        for (path, kafka, ours) in answer::compare(&fields[0], &fields[1]) {
+        for (path, kafka, ours) in compare(&fields[0], &fields[1]) {
             let (request, fields) = (request.clone(), fields.clone());
             let found = Mismatch { api, version, step, user, request, path, kafka, ours, fields };
             self.mismatches.push(found);
@@ -242,20 +242,21 @@ impl Pair {
     }
 
     /// The versions of an API take turns, so that a short sequence has them all.
-    fn deal(&mut self, key: i16, wanted: RangeInclusive<i16>) -> i16 {
-        let deck = self.decks.entry(key).or_default();
-        if !deck.iter().any(|version| wanted.contains(version)) {
-            deck.extend(self.served[&key].clone().filter(|version| wanted.contains(version)));
-            deck.shuffle(&mut self.rng);
+    fn next_version(&mut self, key: i16, wanted: RangeInclusive<i16>) -> i16 {
+        let pending = self.pending_versions.entry(key).or_default();
+        if !pending.iter().any(|version| wanted.contains(version)) {
+            pending.extend(self.served[&key].clone().filter(|version| wanted.contains(version)));
+            pending.shuffle(&mut self.rng);
         }
-        deck.remove(deck.iter().position(|version| wanted.contains(version)).unwrap())
+        pending.remove(pending.iter().position(|version| wanted.contains(version)).unwrap())
     }
 
-    /// Waits until Kafka's broker acts on every change that its controller has answered.
+    /// Waits until Kafka's broker has applied every change that its controller has acknowledged.
     ///
-    /// It shows a change before it acts on it, and takes changes in order. So once it shows the
-    /// second of two later ones, it has acted on all before the first.
-    pub(super) fn settle(&mut self) {
+    /// The broker describes a change before it applies the change, and handles changes in order. So
+    /// once it describes the second of two later changes, it has applied all that came before the
+    /// first.
+    pub(super) fn await_metadata(&mut self) {
         for _ in 0..2 {
             self.barriers += 1;
             let value = (1_000_000_000 + self.barriers).to_string();

@@ -17,9 +17,9 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 
-use super::Pair;
-use super::answer::Aliases;
+use super::BrokerPair;
 use super::draw::{Both, Draw, named};
+use super::response::Aliases;
 use super::security::next_step;
 use crate::harness::{decode, noise};
 
@@ -41,7 +41,7 @@ struct Producer {
     sequence: i32,
 }
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     pair.create_topic("plain", &[]);
     pair.create_topic("compacted", &[("cleanup.policy", "compact")]);
     pair.create_topic("stamped", &[("message.timestamp.type", "LogAppendTime")]);
@@ -68,7 +68,7 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
     delete_the_latest_time(pair);
 }
 
-fn delete_the_latest_time(pair: &mut Pair) {
+fn delete_the_latest_time(pair: &mut BrokerPair) {
     pair.user = "admin";
     let mut builder = BatchBuilder::new(Codec::None);
     builder.push(*START_MS + 9000, None, None, &[]);
@@ -79,7 +79,7 @@ fn delete_the_latest_time(pair: &mut Pair) {
     pair.ask(|_| {
         DeleteRecordsRequest::default().with_topics(vec![all.clone()]).with_timeout_ms(30_000)
     });
-    pair.ask(|_| produce_one("strict", 0, sound_batch(BatchBuilder::new(Codec::None), 1)));
+    pair.ask(|_| produce_one("strict", 0, valid_batch(BatchBuilder::new(Codec::None), 1)));
     let latest = vec![ListOffsetsPartition::default().with_timestamp(-3)];
     let latest = ListOffsetsTopic::default().with_name(named("strict")).with_partitions(latest);
     let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1));
@@ -91,7 +91,7 @@ pub(super) fn topic(d: &mut Draw, topics: &[&str]) -> TopicName {
 }
 
 /// Replaces fetched batches with text that has no ids or times of the broker's.
-pub(super) fn spell_out(response: &mut FetchResponse, aliases: &Aliases) {
+pub(super) fn normalize_batches(response: &mut FetchResponse, aliases: &Aliases) {
     // Kafka lists a topic a second time for its partitions that have errors.
     response.responses.sort_by(|a, b| a.topic.cmp(&b.topic));
     response.responses.dedup_by(|later, first| {
@@ -132,7 +132,7 @@ pub(super) fn spell_out(response: &mut FetchResponse, aliases: &Aliases) {
 }
 
 /// A valid batch of `count` records with keys.
-pub(super) fn sound_batch(mut builder: BatchBuilder, count: i32) -> Bytes {
+pub(super) fn valid_batch(mut builder: BatchBuilder, count: i32) -> Bytes {
     (0..count).for_each(|_| builder.push(*START_MS, Some(b"key"), Some(b"value"), &[]));
     builder.finish().bytes().clone()
 }
@@ -193,14 +193,14 @@ pub(super) fn produce_one(topic: &str, partition: i32, batch: Bytes) -> ProduceR
     crate::harness::produce_request(topic, [(partition, batch)]).with_timeout_ms(30_000)
 }
 
-fn new_producer(pair: &mut Pair) -> Option<Producer> {
+fn new_producer(pair: &mut BrokerPair) -> Option<Producer> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let answers = pair.ask(|_| request.clone()).filter(|it| it[0].error_code == 0)?;
     Some(Producer { ids: answers.map(|it| it.producer_id.0), epoch: 0, sequence: 0 })
 }
 
 /// The next batch, or a repeat, one after a gap, or one of another epoch.
-fn produce_in_sequence(pair: &mut Pair, producer: &mut Producer) {
+fn produce_in_sequence(pair: &mut BrokerPair, producer: &mut Producer) {
     // A producer has one connection.
     pair.user = "admin";
     let Producer { ids, epoch, sequence } = *producer;
@@ -213,7 +213,7 @@ fn produce_in_sequence(pair: &mut Pair, producer: &mut Producer) {
     let (epoch, sequence) = pair.draw().pick(&choices);
     let answers = pair.ask(|d| {
         let builder = BatchBuilder::new(Codec::None).producer(ids[d.side], epoch, sequence);
-        produce_one("plain", 1, sound_batch(builder, 2))
+        produce_one("plain", 1, valid_batch(builder, 2))
     });
     let is_stored =
         answers.is_some_and(|it| it[0].responses[0].partition_responses[0].error_code == 0);

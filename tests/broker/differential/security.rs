@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::Pair;
+use super::BrokerPair;
 use super::draw::{Draw, named};
 
 const ANY: i8 = 1;
@@ -24,7 +24,7 @@ const OPERATIONS: [i8; 11] = [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12];
 const NAMES: [&str; 4] = ["*", "a", "ab", "kafka-cluster"];
 const PRINCIPALS: [&str; 3] = ["User:bob", "User:carol", "User:*"];
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     for _ in 0..steps {
         match next_step(pair).below(12) {
             0 => log_in(pair),
@@ -37,7 +37,7 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
             _ => describe_users(pair),
         }
     }
-    grant_anew(pair);
+    replace_acls(pair);
     // Last, as only one broker makes this change.
     pair.change(|d| {
         let mut request = alter_users(d);
@@ -52,17 +52,17 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
 }
 
 /// Picks who sends the next request, and now and then changes what `alice` may do.
-pub(super) fn next_step(pair: &mut Pair) -> Draw {
+pub(super) fn next_step(pair: &mut BrokerPair) -> Draw {
     let mut draw = pair.draw();
     if draw.one_in(40) {
-        grant_anew(pair);
+        replace_acls(pair);
     }
     pair.user = if draw.one_in(5) { "alice" } else { "admin" };
     draw
 }
 
 /// Replaces all ACLs with a few that allow `alice` one operation on every resource of a type.
-fn grant_anew(pair: &mut Pair) {
+fn replace_acls(pair: &mut BrokerPair) {
     pair.user = "admin";
     pair.ask(|d| {
         let all = message!(
@@ -104,7 +104,7 @@ fn grant_anew(pair: &mut Pair) {
     });
 }
 
-fn log_in(pair: &mut Pair) {
+fn log_in(pair: &mut BrokerPair) {
     let handshake = |d: &mut Draw| {
         message!(d, SaslHandshakeRequest { mechanism: d.name(&["PLAIN"], &["GSSAPI", ""]) })
     };
@@ -192,7 +192,7 @@ fn user(d: &mut Draw) -> StrBytes {
     d.name(&["bob", "carol", "dave"], &[""])
 }
 
-fn describe_users(pair: &mut Pair) {
+fn describe_users(pair: &mut BrokerPair) {
     // Kafka never answers a null list from a user whom it refuses.
     let may_be_null = pair.user == "admin";
     pair.ask(|d| {

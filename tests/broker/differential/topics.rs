@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::draw::{Both, Draw, named};
 use super::security::next_step;
-use super::{Pair, configs};
+use super::{BrokerPair, configs};
 use crate::harness::{create_request, wait_until};
 
 const TOPICS: [&str; 6] = ["a", "b", "c", "d", "e-1", "F.2"];
@@ -24,7 +24,7 @@ const TIMEOUT_MS: i32 = 30_000;
 /// The latest id of each topic, which may be gone by now.
 type Ids = BTreeMap<TopicName, Both<Uuid>>;
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     let mut ids = Ids::new();
     for _ in 0..steps {
         match next_step(pair).below(10) {
@@ -57,19 +57,19 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
 }
 
 /// Kafka answers Metadata before it has created the topics that the request named.
-fn await_creations(pair: &mut Pair) {
+fn await_creations(pair: &mut BrokerPair) {
     let [kafka, ours] = pair.admins();
     let expected = ours.topics();
     wait_until("Kafka to create topics", || {
         let present = kafka.topics();
         expected.iter().all(|topic| present.contains(topic))
     });
-    pair.settle();
+    pair.await_metadata();
     pair.forget_ids();
 }
 
 /// Kafka lets more users delete a topic.
-fn delete_what_kafka_lacks(pair: &mut Pair) {
+fn delete_what_kafka_lacks(pair: &mut BrokerPair) {
     let [kafka, ours] = pair.admins();
     let present = kafka.topics();
     let extra = ours.topics().into_iter().filter(|topic| !present.contains(topic));

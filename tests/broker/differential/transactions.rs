@@ -16,7 +16,7 @@ use kafka_protocol::messages::*;
 use super::draw::{Both, Draw, named};
 use super::records::{self, by_topic};
 use super::security::next_step;
-use super::{Pair, groups, offsets};
+use super::{BrokerPair, groups, offsets};
 use crate::harness::wait_until;
 
 const IDS: [&str; 2] = ["t1", "t2"];
@@ -34,8 +34,8 @@ struct Producer {
 }
 
 impl Producer {
-    /// Mostly its own names and epoch.
-    fn claim(&self, d: &mut Draw) -> (TransactionalId, ProducerId, i16) {
+    /// The transactional id, producer id and epoch for a request: mostly the producer's own.
+    fn sender(&self, d: &mut Draw) -> (TransactionalId, ProducerId, i16) {
         match d.below(30) {
             0 => (named("absent"), self.ids[d.side], self.epoch),
             1 => (named(self.name), ProducerId(1 << 40), self.epoch),
@@ -46,7 +46,7 @@ impl Producer {
     }
 }
 
-pub(super) fn run(pair: &mut Pair, steps: u64) {
+pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     pair.create_topic(TOPICS[0], &[]);
     for admin in pair.admins() {
         for id in IDS.iter().chain(&["absent"]) {
@@ -100,7 +100,7 @@ pub(super) fn run(pair: &mut Pair, steps: u64) {
 }
 
 /// Leaves a group with no offset but one in an open transaction, and asks for all that it has.
-fn commit_a_first_offset(pair: &mut Pair, producer: &mut Producer) {
+fn commit_a_first_offset(pair: &mut BrokerPair, producer: &mut Producer) {
     pair.user = "admin";
     while !init(pair, producer, false) {}
     let Producer { name, ids, epoch, .. } = *producer;
@@ -125,7 +125,7 @@ fn commit_a_first_offset(pair: &mut Pair, producer: &mut Producer) {
 }
 
 /// As `kafka-transactions abort` does. It comes last, as the two then differ on who is fenced.
-fn abort_by_hand(pair: &mut Pair, producer: &mut Producer) {
+fn abort_by_hand(pair: &mut BrokerPair, producer: &mut Producer) {
     pair.create_topic("hanging", &[]);
     while !init(pair, producer, false) {}
     let Producer { name, ids, epoch, .. } = *producer;
@@ -139,7 +139,7 @@ fn abort_by_hand(pair: &mut Pair, producer: &mut Producer) {
     });
     pair.ask(|d| {
         let builder = BatchBuilder::new(Codec::None).producer(ids[d.side].0, epoch, 0);
-        let batch = records::sound_batch(builder.transactional(), 1);
+        let batch = records::valid_batch(builder.transactional(), 1);
         records::produce_one("hanging", 0, batch).with_transactional_id(Some(named(name)))
     });
     // The last has no transaction to abort.
@@ -163,7 +163,7 @@ fn abort_by_hand(pair: &mut Pair, producer: &mut Producer) {
 }
 
 /// Waits until no transaction is between its decision and its last marker.
-fn await_markers(pair: &mut Pair) {
+fn await_markers(pair: &mut BrokerPair) {
     let ending = ["PrepareCommit", "PrepareAbort", "PrepareEpochFence"].map(named);
     let list = ListTransactionsRequest::default().with_state_filters(ending.into());
     for admin in pair.admins() {
@@ -174,10 +174,11 @@ fn await_markers(pair: &mut Pair) {
     }
 }
 
-/// Returns whether the producer got a new epoch. One that `resumes` names the one that it had.
-fn init(pair: &mut Pair, producer: &mut Producer, resumes: bool) -> bool {
+/// Returns whether the producer got a new epoch. If it `resumes`, the request names its current
+/// producer id and epoch.
+fn init(pair: &mut BrokerPair, producer: &mut Producer, resumes: bool) -> bool {
     let answers = pair.ask(|d| {
-        let (_, id, epoch) = producer.claim(d);
+        let (_, id, epoch) = producer.sender(d);
         message!(
             d,
             InitProducerIdRequest {
@@ -200,7 +201,7 @@ fn init(pair: &mut Pair, producer: &mut Producer, resumes: bool) -> bool {
 }
 
 fn add_partitions(d: &mut Draw, producer: &Producer) -> AddPartitionsToTxnRequest {
-    let (name, id, epoch) = producer.claim(d);
+    let (name, id, epoch) = producer.sender(d);
     let wrap = |name, all| AddPartitionsToTxnTopic::default().with_name(name).with_partitions(all);
     message!(
         d,
@@ -213,7 +214,7 @@ fn add_partitions(d: &mut Draw, producer: &Producer) -> AddPartitionsToTxnReques
     )
 }
 
-fn produce(pair: &mut Pair, producer: &mut Producer) {
+fn produce(pair: &mut BrokerPair, producer: &mut Producer) {
     // The users share this producer, and a connection remembers which batch it has refused.
     pair.reconnect();
     let mut draw = pair.draw();
@@ -222,7 +223,7 @@ fn produce(pair: &mut Pair, producer: &mut Producer) {
     let answers = pair.ask(|d| {
         let (id, epoch) = (producer.ids[d.side].0, producer.epoch - i16::from(is_stale));
         let builder = BatchBuilder::new(Codec::None).producer(id, epoch, sequence).transactional();
-        let request = records::produce_one(TOPICS[0], partition, records::sound_batch(builder, 1));
+        let request = records::produce_one(TOPICS[0], partition, records::valid_batch(builder, 1));
         request.with_transactional_id(d.mostly(Some(named(producer.name)), &[None]))
     });
     if !is_stale
@@ -233,7 +234,7 @@ fn produce(pair: &mut Pair, producer: &mut Producer) {
 }
 
 fn add_offsets(d: &mut Draw, producer: &Producer) -> AddOffsetsToTxnRequest {
-    let (name, id, epoch) = producer.claim(d);
+    let (name, id, epoch) = producer.sender(d);
     message!(
         d,
         AddOffsetsToTxnRequest {
@@ -260,7 +261,7 @@ fn commit_offsets(d: &mut Draw, producer: &Producer) -> TxnOffsetCommitRequest {
     };
     let wrap =
         |name, all| TxnOffsetCommitRequestTopic::default().with_name(name).with_partitions(all);
-    let (name, id, epoch) = producer.claim(d);
+    let (name, id, epoch) = producer.sender(d);
     message!(
         d,
         TxnOffsetCommitRequest {
@@ -278,7 +279,7 @@ fn commit_offsets(d: &mut Draw, producer: &Producer) -> TxnOffsetCommitRequest {
 }
 
 fn end(d: &mut Draw, producer: &Producer) -> EndTxnRequest {
-    let (name, id, epoch) = producer.claim(d);
+    let (name, id, epoch) = producer.sender(d);
     message!(
         d,
         EndTxnRequest {

@@ -20,9 +20,9 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 use crate::harness::*;
 
-/// To topic `t`.
+/// A consumer's subscription to topic `t`.
 pub(super) const SUBSCRIPTION: Bytes = Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t\0\0\0\0");
-/// Of partition 0 of topic `t`.
+/// An assignment of partition 0 of topic `t`.
 pub(super) const ASSIGNMENT: Bytes =
     Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0\0\0\0\0");
 
@@ -31,16 +31,16 @@ pub(super) fn broker() -> Broker {
     Broker::new().with("group.initial.rebalance.delay.ms", 0)
 }
 
-/// One caller of one group. It is an outsider until it joins.
-pub(crate) struct Caller<'a> {
+/// Sends the requests of one group. It is not a member until it joins.
+pub(crate) struct GroupClient<'a> {
     client: &'a Client,
     group: GroupId,
     pub(crate) member: (StrBytes, i32),
-    /// An API for which it does not use the newest version.
+    /// One API that is called at this version. The others use the newest.
     pub(super) pinned: Option<(ApiKey, i16)>,
 }
 
-impl<'a> Caller<'a> {
+impl<'a> GroupClient<'a> {
     pub(crate) fn new(client: &'a Client, group: &str) -> Self {
         Self { client, group: text(group).into(), member: (text(""), -1), pinned: None }
     }
@@ -87,7 +87,7 @@ impl<'a> Caller<'a> {
         assert_eq!(self.sync(), Ok(ASSIGNMENT));
     }
 
-    pub(super) fn sync(&self) -> Answer<Bytes> {
+    pub(super) fn sync(&self) -> ApiResult<Bytes> {
         let assignment = SyncGroupRequestAssignment::default()
             .with_member_id(self.member.0.clone())
             .with_assignment(ASSIGNMENT);
@@ -97,25 +97,25 @@ impl<'a> Caller<'a> {
             .with_generation_id(self.member.1)
             .with_assignments(vec![assignment]);
         let synced = self.call(&request);
-        answer(synced.error_code, synced.assignment)
+        to_result(synced.error_code, synced.assignment)
     }
 
-    pub(crate) fn heartbeat(&self) -> Answer<()> {
+    pub(crate) fn heartbeat(&self) -> ApiResult<()> {
         let request = HeartbeatRequest::default()
             .with_group_id(self.group.clone())
             .with_member_id(self.member.0.clone())
             .with_generation_id(self.member.1);
-        answer(self.call(&request).error_code, ())
+        to_result(self.call(&request).error_code, ())
     }
 
-    pub(super) fn leave(&self) -> Answer<()> {
+    pub(super) fn leave(&self) -> ApiResult<()> {
         let (request, id) =
             (LeaveGroupRequest::default().with_group_id(self.group.clone()), self.member.0.clone());
         if self.version::<LeaveGroupRequest>() < 3 {
-            return answer(self.call(&request.with_member_id(id)).error_code, ());
+            return to_result(self.call(&request.with_member_id(id)).error_code, ());
         }
         let request = request.with_members(vec![MemberIdentity::default().with_member_id(id)]);
-        answer(self.call(&request).members[0].error_code, ())
+        to_result(self.call(&request).members[0].error_code, ())
     }
 
     pub(super) fn commit_request(
@@ -140,41 +140,41 @@ impl<'a> Caller<'a> {
             .with_topics(vec![topic])
     }
 
-    pub(super) fn commit_with(&self, request: &OffsetCommitRequest) -> Answer<()> {
-        answer(self.call(request).topics[0].partitions[0].error_code, ())
+    pub(super) fn commit_with(&self, request: &OffsetCommitRequest) -> ApiResult<()> {
+        to_result(self.call(request).topics[0].partitions[0].error_code, ())
     }
 
-    /// It states no leader epoch.
-    pub(crate) fn commit(&self, topic: &str, partition: i32, offset: i64) -> Answer<()> {
+    /// The commit has no leader epoch.
+    pub(crate) fn commit(&self, topic: &str, partition: i32, offset: i64) -> ApiResult<()> {
         self.commit_with(&self.commit_request(topic, [(partition, offset)], ""))
     }
 
-    /// -1 if there is none.
-    pub(crate) fn offset(&self, topic: &str, partition: i32) -> Answer<i64> {
+    /// The committed offset, or -1 if there is none.
+    pub(crate) fn offset(&self, topic: &str, partition: i32) -> ApiResult<i64> {
         let (request, name) = (OffsetFetchRequest::default(), TopicName(text(topic)));
         if self.version::<OffsetFetchRequest>() < 8 {
             let topic = OffsetFetchRequestTopic::default().with_name(name);
             let topics = vec![topic.with_partition_indexes(vec![partition])];
             let request = request.with_group_id(self.group.clone()).with_topics(Some(topics));
             let found = &self.call(&request).topics[0].partitions[0];
-            return answer(found.error_code, found.committed_offset);
+            return to_result(found.error_code, found.committed_offset);
         }
         let topic = OffsetFetchRequestTopics::default().with_name(name);
         let group = OffsetFetchRequestGroup::default()
             .with_group_id(self.group.clone())
             .with_topics(Some(vec![topic.with_partition_indexes(vec![partition])]));
         let group = &self.call(&request.with_groups(vec![group])).groups[0];
-        answer(group.error_code, group.topics[0].partitions[0].committed_offset)
+        to_result(group.error_code, group.topics[0].partitions[0].committed_offset)
     }
 
-    pub(super) fn delete_offset(&self, topic: &str) -> Answer<()> {
+    pub(super) fn delete_offset(&self, topic: &str) -> ApiResult<()> {
         let topic = OffsetDeleteRequestTopic::default()
             .with_name(text(topic).into())
             .with_partitions(vec![OffsetDeleteRequestPartition::default()]);
         let request = OffsetDeleteRequest::default().with_group_id(self.group.clone());
         let response = self.call(&request.with_topics(vec![topic]));
-        answer(response.error_code, ())?;
-        answer(response.topics[0].partitions[0].error_code, ())
+        to_result(response.error_code, ())?;
+        to_result(response.topics[0].partitions[0].error_code, ())
     }
 
     pub(crate) fn describe(&self) -> DescribedGroup {
@@ -182,13 +182,13 @@ impl<'a> Caller<'a> {
         self.call(&request).groups.remove(0)
     }
 
-    pub(super) fn is_listed(&self) -> Answer<bool> {
+    pub(super) fn is_listed(&self) -> ApiResult<bool> {
         let listed = self.call(&ListGroupsRequest::default());
-        answer(listed.error_code, listed.groups.iter().any(|it| it.group_id == self.group))
+        to_result(listed.error_code, listed.groups.iter().any(|it| it.group_id == self.group))
     }
 
-    pub(super) fn delete(&self) -> Answer<()> {
+    pub(super) fn delete(&self) -> ApiResult<()> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![self.group.clone()]);
-        answer(self.call(&request).results[0].error_code, ())
+        to_result(self.call(&request).results[0].error_code, ())
     }
 }

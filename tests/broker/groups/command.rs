@@ -2,18 +2,18 @@
 
 use flushline_records::batch::{BatchBuilder, Codec};
 
-use super::calls::{Caller, broker};
+use super::calls::{GroupClient, broker};
 use crate::harness::*;
 
-/// The lines of the output with single spaces, or the complaint.
+/// The lines of standard output with single spaces, or standard error if the command failed.
 fn groups(broker: &Broker, arguments: &str) -> Result<Vec<String>, String> {
     let mut command = flushline();
     command.args(["groups", "--bootstrap-server", &broker.address()]).args(arguments.split(' '));
     let output = command.output().unwrap();
-    let (text, complaint) = (String::from_utf8(output.stdout), String::from_utf8(output.stderr));
+    let (text, stderr) = (String::from_utf8(output.stdout), String::from_utf8(output.stderr));
     let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     let lines = text.unwrap().lines().filter(|line| !line.is_empty()).map(squeezed).collect();
-    if output.status.success() { Ok(lines) } else { Err(complaint.unwrap()) }
+    if output.status.success() { Ok(lines) } else { Err(stderr.unwrap()) }
 }
 
 /// Topic `t` has two partitions. The first has ten records, one a minute from the start of 2100.
@@ -30,10 +30,10 @@ fn with_records() -> (Broker, Client) {
 #[test]
 fn groups_are_listed_described_and_deleted() {
     let (broker, client) = with_records();
-    let mut busy = Caller::new(&client, "busy");
+    let mut busy = GroupClient::new(&client, "busy");
     busy.join();
     busy.commit("t", 0, 4).unwrap();
-    Caller::new(&client, "idle\x1b").commit("t", 1, 0).unwrap();
+    GroupClient::new(&client, "idle\x1b").commit("t", 1, 0).unwrap();
     let shows = |arguments, lines: &[&str]| assert_eq!(groups(&broker, arguments).unwrap(), lines);
     let fails = |arguments, why| assert_mentions(&groups(&broker, arguments).unwrap_err(), &[why]);
 
@@ -73,7 +73,7 @@ fn groups_are_listed_described_and_deleted() {
 #[test]
 fn offsets_are_reset_only_with_execute_and_stay_within_the_log() {
     let (broker, client) = with_records();
-    let caller = Caller::new(&client, "g");
+    let caller = GroupClient::new(&client, "g");
     let reset =
         |arguments: &str| groups(&broker, &format!("--reset-offsets --group g {arguments}"));
     let mut committed = -1;

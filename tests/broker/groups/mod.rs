@@ -5,7 +5,7 @@ mod command;
 mod offsets;
 mod stock_clients;
 
-use calls::{ASSIGNMENT, Caller, broker};
+use calls::{ASSIGNMENT, GroupClient, broker};
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ApiKey;
 
@@ -26,7 +26,7 @@ pub(crate) const APIS: [ApiKey; 10] = [
 
 /// The whole life of a group that reads topic `t`, with one API held to `version`.
 pub(crate) fn exercise(client: &Client, key: ApiKey, version: i16) {
-    let mut caller = Caller::new(client, &format!("{key:?}-{version}"));
+    let mut caller = GroupClient::new(client, &format!("{key:?}-{version}"));
     caller.pinned = Some((key, version));
     assert_eq!((caller.offset("t", 0), caller.is_listed()), (Ok(-1), Ok(false)));
     let refused = caller.join_request().with_session_timeout_ms(1);
@@ -56,7 +56,7 @@ fn member_outlives_a_crash_and_a_change_of_cores_without_a_rebalance() {
     let mut broker = broker().started();
     let client = broker.client();
     client.create_topic("t", 1, &[]);
-    let mut caller = Caller::new(&client, "g");
+    let mut caller = GroupClient::new(&client, "g");
     caller.join();
     caller.commit("t", 0, 5).unwrap();
 
@@ -64,7 +64,7 @@ fn member_outlives_a_crash_and_a_change_of_cores_without_a_rebalance() {
         broker.set("num.cores", cores);
         broker.crash_and_restart();
         let client = broker.client();
-        let mut again = Caller::new(&client, "g").loaded();
+        let mut again = GroupClient::new(&client, "g").loaded();
         again.member = caller.member.clone();
         assert_eq!((again.heartbeat(), again.offset("t", 0)), (Ok(()), Ok(5)));
     }
@@ -74,7 +74,7 @@ fn member_outlives_a_crash_and_a_change_of_cores_without_a_rebalance() {
 fn waiting_join_is_answered_when_the_broker_stops() {
     let mut broker = broker().started();
     let (first, second) = (broker.client(), broker.client());
-    let mut member = Caller::new(&first, "g");
+    let mut member = GroupClient::new(&first, "g");
     member.join();
     let waiting = second.connection.send_version(3, &member.join_request());
     wait_until("the rebalance", || member.heartbeat() == Err(RebalanceInProgress));

@@ -1,4 +1,5 @@
-//! Other projects' consumers in groups: `tests/programs/python/group_member.py` and `tests/programs/go/groupmember`.
+//! Other projects' consumers in groups: `python/group_member.py` and `go/groupmember` in
+//! `tests/programs`.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -9,7 +10,7 @@ use kafka_protocol::ResponseError::CoordinatorLoadInProgress;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::calls::{Caller, broker};
+use super::calls::{GroupClient, broker};
 use super::offsets::WINDOW;
 use crate::harness::*;
 
@@ -18,39 +19,39 @@ const PARTITIONS: i32 = 12;
 
 /// What a consumer has printed so far.
 #[derive(Default)]
-struct Heard {
-    holds: Vec<i32>,
+struct Reported {
+    assignment: Vec<i32>,
     records: Vec<(i32, String)>,
     has_no_offset: bool,
 }
 
 struct Member {
     process: Process,
-    heard: Arc<Mutex<Heard>>,
+    reported: Arc<Mutex<Reported>>,
 }
 
 impl Member {
     fn spawn(command: &mut Command) -> Self {
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
-        let heard = Arc::<Mutex<Heard>>::default();
-        let shared = heard.clone();
+        let reported = Arc::<Mutex<Reported>>::default();
+        let shared = reported.clone();
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
-                let mut heard = shared.lock().unwrap();
+                let mut reported = shared.lock().unwrap();
                 match line.split(' ').collect::<Vec<_>>()[..] {
                     ["holds", ref all @ ..] => {
-                        heard.holds = all.iter().flat_map(|it| it.parse()).collect()
+                        reported.assignment = all.iter().flat_map(|it| it.parse()).collect()
                     }
                     ["record", at, value] => {
-                        heard.records.push((at.parse().unwrap(), value.into()))
+                        reported.records.push((at.parse().unwrap(), value.into()))
                     }
-                    ["no", "offset"] => heard.has_no_offset = true,
+                    ["no", "offset"] => reported.has_no_offset = true,
                     _ => eprintln!("{line}"),
                 }
             }
         });
-        Self { process, heard }
+        Self { process, reported }
     }
 
     fn python(library: &str, broker: &Broker, settings: &Value) -> Self {
@@ -59,12 +60,12 @@ impl Member {
         Self::spawn(command.args([library, &broker.address(), &settings.to_string()]))
     }
 
-    fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock().unwrap()
+    fn reported(&self) -> MutexGuard<'_, Reported> {
+        self.reported.lock().unwrap()
     }
 
     fn values(&self) -> Vec<String> {
-        self.heard().records.iter().map(|(_, value)| value.clone()).collect()
+        self.reported().records.iter().map(|(_, value)| value.clone()).collect()
     }
 
     fn await_value(&self, value: &str) {
@@ -86,7 +87,7 @@ fn quick_broker() -> Broker {
 }
 
 /// Group `g` under a steady flow of records, each of which holds its offset.
-struct Flow {
+struct GroupLoad {
     broker: Broker,
     client: Client,
     members: Vec<Member>,
@@ -94,10 +95,10 @@ struct Flow {
     committed: [i64; PARTITIONS as usize],
 }
 
-impl Flow {
-    /// Waits until the members at `places` share all partitions evenly and each partition has
+impl GroupLoad {
+    /// Waits until the members at `indexes` share all partitions evenly and each partition has
     /// had a commit since. Records flow meanwhile.
-    fn settle(&mut self, what: &str, places: &[usize]) {
+    fn await_balanced(&mut self, what: &str, indexes: &[usize]) {
         let mut settled_at = None;
         wait_until(what, || {
             let value = [self.produced.to_string()];
@@ -107,12 +108,13 @@ impl Flow {
             );
             self.produced += 1;
 
-            let holdings = places.iter().map(|&place| self.members[place].heard().holds.clone());
-            let holdings: Vec<_> = holdings.collect();
-            let is_shared = holdings
-                .iter()
-                .all(|it| it.len() * places.len() == PARTITIONS as usize)
-                && holdings.iter().flatten().collect::<BTreeSet<_>>().len() == PARTITIONS as usize;
+            let assignments =
+                indexes.iter().map(|&index| self.members[index].reported().assignment.clone());
+            let assignments: Vec<_> = assignments.collect();
+            let is_shared =
+                assignments.iter().all(|it| it.len() * indexes.len() == PARTITIONS as usize)
+                    && assignments.iter().flatten().collect::<BTreeSet<_>>().len()
+                        == PARTITIONS as usize;
             settled_at = settled_at.or(Some(self.produced)).filter(|_| is_shared);
             let least = self.least_committed();
             settled_at.is_some_and(|settled_at| least >= settled_at)
@@ -121,7 +123,7 @@ impl Flow {
 
     /// Also checks that no offset has gone back since the last look.
     fn least_committed(&mut self) -> i64 {
-        let caller = Caller::new(&self.client, "g");
+        let caller = GroupClient::new(&self.client, "g");
         for (partition, known) in (0..).zip(&mut self.committed) {
             match caller.offset("t", partition) {
                 Err(CoordinatorLoadInProgress) => {}
@@ -147,25 +149,25 @@ fn share_twelve_partitions(start: impl Fn(&Broker, bool) -> Member) {
     let client = broker.client();
     client.create_topic("t", PARTITIONS, &[]);
     let members = vec![start(&broker, false), start(&broker, true)];
-    let mut flow = Flow { broker, client, members, produced: 0, committed: [-1; _] };
-    flow.settle("two members", &[0, 1]);
-    flow.members.push(start(&flow.broker, false));
-    flow.settle("a third to join", &[0, 1, 2]);
-    flow.restart(Broker::kill);
-    flow.settle("the broker's crash", &[0, 1, 2]);
-    flow.members[0].leave();
-    flow.settle("one to leave", &[1, 2]);
-    flow.members[1].signal(Signal::KILL);
-    flow.members.extend([start(&flow.broker, true), start(&flow.broker, false)]);
-    flow.settle("one to be killed and two to join", &[2, 3, 4]);
-    flow.restart(Broker::stop);
-    flow.settle("the broker's restart", &[2, 3, 4]);
+    let mut load = GroupLoad { broker, client, members, produced: 0, committed: [-1; _] };
+    load.await_balanced("two members", &[0, 1]);
+    load.members.push(start(&load.broker, false));
+    load.await_balanced("a third to join", &[0, 1, 2]);
+    load.restart(Broker::kill);
+    load.await_balanced("the broker's crash", &[0, 1, 2]);
+    load.members[0].leave();
+    load.await_balanced("one to leave", &[1, 2]);
+    load.members[1].signal(Signal::KILL);
+    load.members.extend([start(&load.broker, true), start(&load.broker, false)]);
+    load.await_balanced("one to be killed and two to join", &[2, 3, 4]);
+    load.restart(Broker::stop);
+    load.await_balanced("the broker's restart", &[2, 3, 4]);
 
-    wait_until("the last commits", || flow.least_committed() == flow.produced);
-    let all = (0..PARTITIONS).flat_map(|at| (0..flow.produced).map(move |it| (at, it.to_string())));
+    wait_until("the last commits", || load.least_committed() == load.produced);
+    let all = (0..PARTITIONS).flat_map(|at| (0..load.produced).map(move |it| (at, it.to_string())));
     let all: BTreeSet<_> = all.collect();
     wait_until("every record to have been seen", || {
-        all == flow.members.iter().flat_map(|member| member.heard().records.clone()).collect()
+        all == load.members.iter().flat_map(|member| member.reported().records.clone()).collect()
     });
 }
 
@@ -223,7 +225,7 @@ fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
     for library in ["confluent-kafka", "kafka-python", "aiokafka"] {
         let start = |name: &str, reset: &str, committed: Option<i64>| {
             let group = format!("{library}-{name}");
-            committed.inspect(|&at| Caller::new(&client, &group).commit("t", 0, at).unwrap());
+            committed.inspect(|&at| GroupClient::new(&client, &group).commit("t", 0, at).unwrap());
             let settings = json!({"group": group, "commit": "never", "reset": reset});
             Member::python(library, &broker, &settings)
         };
@@ -231,7 +233,7 @@ fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
         let resumed = start("resumed", "latest", Some(1));
         let beyond = start("beyond", "earliest", Some(1_000_000));
 
-        wait_until("the error", || none.heard().has_no_offset);
+        wait_until("the error", || none.reported().has_no_offset);
         wait_until("a new record", || {
             client.produce("t", 0, batch(&[library])).unwrap();
             !latest.values().is_empty()
@@ -255,16 +257,16 @@ fn static_member_restarts_without_a_rebalance() {
         Member::python("confluent-kafka", &broker, &settings)
     };
     let mut members = ["a", "b"].map(start);
-    wait_until("a share each", || members.iter().all(|it| it.heard().holds.len() == 1));
+    wait_until("a share each", || members.iter().all(|it| it.reported().assignment.len() == 1));
     let generations = || broker.log().matches(": generation ").count();
     let before = generations();
     assert!(before > 0);
 
     for (member, instance) in members.iter_mut().zip(["a", "b"]) {
-        let held = member.heard().holds.clone();
+        let held = member.reported().assignment.clone();
         member.signal(Signal::KILL);
         *member = start(instance);
-        wait_until("its old share", || member.heard().holds == held);
+        wait_until("its old share", || member.reported().assignment == held);
     }
     assert_eq!(generations(), before);
 }
@@ -284,7 +286,7 @@ fn consumer_that_read_into_a_lost_window_skips_nothing_written_after_it() {
         broker.client().produce("t", 0, batch(&["lost", "gone"])).unwrap();
         member.await_value("gone");
 
-        // When it next looks, the log has grown past its position.
+        // By the consumer's next fetch, the log has grown past its position.
         member.signal(Signal::STOP);
         broker.crash_and_restart();
         assert_eq!(broker.client().produce("t", 0, batch(&["a", "b", "c"])), Ok(1));

@@ -7,14 +7,14 @@ use crate::harness::*;
 const JSON_V2: &str = "Content-Type: application/vnd.kafka.json.v2+json";
 const BINARY_V2: &str = "Content-Type: application/vnd.kafka.binary.v2+json";
 
-fn reply(places: &[(i32, i64)]) -> Value {
+fn reply(positions: &[(i32, i64)]) -> Value {
     let entry = |(partition, offset): &(_, _)| json!({"partition": partition, "offset": offset, "error_code": null, "error": null});
-    let offsets: Vec<_> = places.iter().map(entry).collect();
+    let offsets: Vec<_> = positions.iter().map(entry).collect();
     json!({"offsets": offsets, "key_schema_id": null, "value_schema_id": null})
 }
 
 #[test]
-fn each_record_is_answered_with_its_place() {
+fn each_record_is_answered_with_its_partition_and_offset() {
     let broker = Broker::new().with("num.partitions", 10).started();
     let (client, mut http) = (broker.client(), broker.http());
     let body = r#"{"key_schema": null, "records": [
@@ -54,7 +54,7 @@ fn offsets_run_on_across_batches() {
 }
 
 #[test]
-fn one_invalid_record_stops_all() {
+fn one_invalid_record_fails_the_whole_request() {
     let broker = Broker::new().started();
     let post = |kind, second: &str| {
         let body = format!("{{\"records\":[{{\"value\":\"eA==\"}},\n{second}]}}");

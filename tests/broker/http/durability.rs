@@ -1,4 +1,4 @@
-//! What a 200 promises.
+//! A record that gets a 200 is as durable as one that is acknowledged through Kafka's protocol.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,11 +13,11 @@ use crate::harness::*;
 /// that got a 200 at the offset that it was given.
 fn crash_under_load(broker: Broker, rounds: u64, crash: impl Fn(&mut Broker, u64)) {
     let mut broker = broker.with("num.partitions", 3).started();
-    let mut promised = Vec::new();
+    let mut acknowledged = Vec::new();
     for round in 0..rounds {
         let answered = &AtomicUsize::new(0);
         let post_until_cut = |mut http: Http, sender: usize| {
-            let mut promised = Vec::new();
+            let mut acknowledged = Vec::new();
             for request in 0.. {
                 let (count, padding) = if sender == 0 { (200, 1000) } else { (sender, 10) };
                 let line = |n| format!("{round} {sender} {request} {n} {}", "x".repeat(padding));
@@ -27,10 +27,10 @@ fn crash_under_load(broker: Broker, rounds: u64, crash: impl Fn(&mut Broker, u64
                 else {
                     break;
                 };
-                promised.push((json["offsets"][0].take(), lines));
+                acknowledged.push((json["offsets"][0].take(), lines));
                 answered.fetch_add(1, Relaxed);
             }
-            promised
+            acknowledged
         };
         std::thread::scope(|scope| {
             let connections: Vec<_> = (0..6).map(|sender| (broker.http(), sender)).collect();
@@ -38,12 +38,12 @@ fn crash_under_load(broker: Broker, rounds: u64, crash: impl Fn(&mut Broker, u64
             let senders: Vec<_> = connections.into_iter().map(spawn).collect();
             wait_until("posts to be answered", || answered.load(Relaxed) >= 60);
             crash(&mut broker, round);
-            promised.extend(senders.into_iter().flat_map(|sender| sender.join().unwrap()));
+            acknowledged.extend(senders.into_iter().flat_map(|sender| sender.join().unwrap()));
         });
 
         broker.start();
         let stored = [0, 1, 2].map(|partition| broker.client().values("t", partition));
-        for (run, lines) in &promised {
+        for (run, lines) in &acknowledged {
             let [partition, offset] =
                 ["partition", "offset"].map(|name| run[name].as_u64().unwrap() as usize);
             let found = stored[partition].get(offset..offset + lines.len());
@@ -61,7 +61,7 @@ fn kill_loses_no_record_that_got_a_200() {
 #[ignore = "needs root and FUSE"]
 fn power_cut_loses_no_record_that_got_a_200() {
     let (disk, seed) = (VolatileDisk::up(&[]), seed());
-    crash_under_load(disk.broker(), knob("FLUSHLINE_TEST_POWER_CUTS", 4), |broker, round| {
+    crash_under_load(disk.broker(), env_number("FLUSHLINE_TEST_POWER_CUTS", 4), |broker, round| {
         disk.cut();
         broker.power_off();
         disk.restore(if round % 2 == 0 { Keep::None } else { Keep::Some(seed + round) });
@@ -91,7 +91,7 @@ fn topic_with_a_window_answers_from_memory() {
     http.post("/topics/t", &[TEXT], "a\nb\nc").ok();
     assert_eq!(broker.metric("unsynced_records"), 0.0);
     broker.client().create_topic("u", 1, &[("flush.ms", FOREVER_MS)]);
-    broker.client().finish_rounds();
+    broker.client().await_pending_commits();
     http.post("/topics/u", &[TEXT], "d").ok();
     assert_eq!(broker.metric("unsynced_records"), 1.0);
     broker.crash_and_restart();
@@ -130,7 +130,7 @@ fn single_records_of_256_connections_share_syncs() {
         broker.signal(Signal::CONT);
         connections.iter_mut().for_each(|http| drop(http.receive().unwrap().ok()));
     };
-    // They all find the topic missing.
+    // The first requests all find the topic missing, and create it.
     post_from_all();
     let before = broker.metric("syncs_total");
     post_from_all();

@@ -7,7 +7,7 @@ const EXPECT: &str = "Expect: 100-continue";
 const RECORDS_MEMORY: &str = "memory_used_bytes{pool=\"records\"}";
 const MIB: usize = 1 << 20;
 
-/// It has 9 MiB for records, and so takes bodies of 3 MiB.
+/// A broker with 9 MiB for records, which therefore takes bodies of up to 3 MiB.
 fn small_broker() -> Broker {
     Broker::new().with("memory.budget.bytes", 32 * MIB).started()
 }

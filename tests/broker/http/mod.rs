@@ -3,10 +3,10 @@
 mod bodies;
 mod confluent;
 mod durability;
+mod forwarding;
 mod limits;
 mod reads;
-mod relay;
-mod shipper;
+mod syslog_ng;
 
 use std::io::Write;
 

@@ -43,10 +43,10 @@ fn topic_is_counted_over_its_partitions_until_it_is_deleted() {
         for partition in 0..4 {
             client.produce("busy", partition, records.clone()).unwrap();
         }
-        // Connections are dealt out to the cores in turn.
+        // Connections are assigned to the cores in turn.
         let fetch = |partition| broker.client().fetch("busy", partition, 0).unwrap().len();
         let fetched = fetch(0) + fetch(0) + fetch(1);
-        // Its first read is short of the minimum, and is not sent.
+        // This fetch's first read is below `min_bytes`, and must not be counted as sent.
         let waiting = fetch_request("busy", 2, 0).with_min_bytes(1 << 20).with_max_wait_ms(1);
         assert!(crate::harness::fetched(client.call(&waiting)).is_ok());
 
@@ -93,7 +93,7 @@ fn window_is_measured_against_its_own_topics_bound() {
     client.create_topic("strict", 1, &[]);
     client.create_topic("wide", 1, &[("flush.ms", FOREVER_MS), ("flush.messages", "1001")]);
     client.create_topic("narrow", 2, &[("flush.ms", FOREVER_MS), ("flush.messages", "11")]);
-    client.finish_rounds();
+    client.await_pending_commits();
     client.produce("narrow", 0, batch(&["a"; 4])).unwrap();
     client.produce("narrow", 1, batch(&["a"; 2])).unwrap();
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::values;
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
 
 /// Anything may be a group's name.
@@ -147,7 +147,7 @@ fn every_dashboard_query_has_data_and_every_alert_evaluates() {
     let client = broker.client();
     client.create_topic("t", 4, &[]);
     client.create_topic("windowed", 1, &[("flush.ms", "500"), ("flush.messages", "20")]);
-    let group = Caller::new(&client, GROUP).loaded();
+    let group = GroupClient::new(&client, GROUP).loaded();
     let records = |count| batch(&vec![noise(0, 100); count]);
     // Scrapes on both sides of a whole round of load give every rate a value.
     wait_until("four scrapes under load", || {
@@ -211,7 +211,7 @@ fn lost_node_shows_on_the_replication_dashboard_and_in_the_alerts() {
     wait_until("a scrape of each", || prometheus.has("sum(flushline_serving) == 3"));
 
     cluster[lost].kill();
-    cluster.await_in_sync("pair", 0, &[second]);
+    cluster.await_isr("pair", 0, &[second]);
     let client = cluster.leader_client("t", 0);
     client.produce("t", 0, batch(&["a", "b"])).unwrap();
     for expression in [

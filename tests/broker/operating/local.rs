@@ -47,7 +47,7 @@ impl<'a> Terminal<'a> {
     fn start(dir: &'a Path, words: &str) -> Self {
         let output = File::create(dir.join("output")).unwrap();
         let mut command = command(dir, words);
-        // It would make all nodes the same one.
+        // A node that inherited this variable would have the same id as the others.
         command.env("KAFKA_NODE_ID", "9").process_group(0).stdout(output);
         let mut terminal = Self { process: Process::spawn(&mut command), dir };
         wait_until("the start", || {

@@ -9,7 +9,7 @@ fn preferred_election_is_answered_once_the_first_replica_leads_again() {
     cluster.create_topic_on("t", &[&[2, 1, 3], &[1, 2, 3]], &[]);
     cluster.leader_client("t", 0).produce("t", 0, batch(&["kept"])).unwrap();
     cluster[2].kill();
-    cluster.await_in_sync("t", 0, &[1, 3]);
+    cluster.await_isr("t", 0, &[1, 3]);
     let count = |cluster: &Cluster, filter| {
         let line = format!("topics --describe --{filter}-partitions");
         command(&cluster[1], &line).unwrap().lines().count()
@@ -19,8 +19,8 @@ fn preferred_election_is_answered_once_the_first_replica_leads_again() {
     let status = command(&cluster[1], "cluster status").unwrap();
     assert_mentions(&status, &["2: 0 offline, 2 under-replicated, 0 being reassigned"]);
     assert_eq!(rows(&status, 2)[0][..7], ["2", "down", "-", "0", "2", "0", "voter"]);
-    let refusal = command(&cluster[1], "cluster elect --topic t").unwrap_err();
-    assert_mentions(&refusal, &["t-0", "first replica is not in sync"]);
+    let error = command(&cluster[1], "cluster elect --topic t").unwrap_err();
+    assert_mentions(&error, &["t-0", "first replica is not in sync"]);
 
     cluster.start(&[2]);
     assert_eq!(cluster.await_replicated("t")[0].leader, Some(1));
@@ -30,7 +30,7 @@ fn preferred_election_is_answered_once_the_first_replica_leads_again() {
         "Successfully completed leader election (PREFERRED) for partitions t-0\n\
          Valid replica already elected for partitions t-1\n"
     );
-    assert_eq!(cluster.placements_at(3, "t")[0].leader, Some(2));
+    assert_eq!(cluster.partition_infos_at(3, "t")[0].leader, Some(2));
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["kept"]);
     let again = command(&cluster[3], "cluster elect --all-topic-partitions");
     assert_eq!(again.unwrap(), "No partition needs an election.\n");
@@ -44,7 +44,7 @@ fn unclean_election_takes_a_replica_that_is_behind_and_is_counted() {
     cluster.create_topic_on("t", &[&[first, second]], &[]);
     cluster[first].client().produce("t", 0, batch(&["on both"])).unwrap();
     cluster[second].kill();
-    cluster.await_in_sync("t", 0, &[first]);
+    cluster.await_isr("t", 0, &[first]);
     cluster[first].client().produce("t", 0, batch(&["on one"])).unwrap();
     cluster[first].kill();
     cluster.await_partition("no leader", "t", 0, |it| it.leader.is_none());
@@ -60,14 +60,14 @@ fn unclean_election_takes_a_replica_that_is_behind_and_is_counted() {
 
     cluster.start(&[second]);
     wait_until("node 1 to hear of it", || cluster.brokers_at(1).contains(&second));
-    assert_eq!(cluster.placements_at(1, "t")[0].leader, None);
+    assert_eq!(cluster.partition_infos_at(1, "t")[0].leader, None);
     assert_mentions(&command(&cluster[1], elect).unwrap(), &["(UNCLEAN) for partitions t-0"]);
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["on both"]);
     assert_eq!(cluster.metric("unclean_leader_elections_total"), 1.0);
 }
 
 #[test]
-fn wiped_node_neither_votes_nor_leads_until_its_old_self_is_unregistered() {
+fn wiped_node_neither_votes_nor_leads_until_its_old_directory_is_unregistered() {
     let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[3, 1, 2]], &[]);
     cluster.leader_client("t", 0).produce("t", 0, batch(&["kept"])).unwrap();
@@ -75,13 +75,13 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_self_is_unregistered() {
     assert_mentions(&command(&cluster[1], unregister).unwrap_err(), &["stop it first"]);
 
     cluster.wipe(3);
-    cluster.await_in_sync("t", 0, &[1, 2]);
+    cluster.await_isr("t", 0, &[1, 2]);
     cluster[3].spawn();
-    wait_until("its complaint", || {
+    wait_until("the remedy in its log", || {
         cluster[3].log().contains("flushline cluster unregister --id 3")
     });
-    wait_until("both its selves", || roles(&cluster[1], 3) == ["voter", "observer"]);
-    assert_eq!(cluster.placements_at(1, "t")[0].in_sync, [1, 2]);
+    wait_until("its old and new directory ids", || roles(&cluster[1], 3) == ["voter", "observer"]);
+    assert_eq!(cluster.partition_infos_at(1, "t")[0].isr, [1, 2]);
     assert!(!cluster[3].start_message().contains("ready"));
 
     // With its vote, nodes 1 and 3 would be a majority.
@@ -89,7 +89,9 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_self_is_unregistered() {
     assert_mentions(&command(&cluster[1], "cluster status").unwrap_err(), &["has no leader"]);
     cluster.start(&[2]);
 
-    wait_until("its old self to be forgotten", || command(&cluster[1], unregister).is_ok());
+    wait_until("its old directory id to be unregistered", || {
+        command(&cluster[1], unregister).is_ok()
+    });
     cluster[3].await_start().unwrap();
     wait_until("its new vote", || roles(&cluster[1], 3) == ["voter"]);
     cluster.await_replicated("t");

@@ -63,8 +63,8 @@ fn broker_is_added_and_another_retired_under_load_with_every_record_kept_once() 
         .unwrap();
 
     let held = |cluster: &Cluster, id| {
-        let placements = ["t", "__consumer_offsets"].map(|topic| cluster.await_replicated(topic));
-        placements.map(|all| all.iter().filter(|it| it.replicas.contains(&id)).count())
+        let infos = ["t", "__consumer_offsets"].map(|topic| cluster.await_replicated(topic));
+        infos.map(|all| all.iter().filter(|it| it.replicas.contains(&id)).count())
     };
     let count = under_load(&cluster.bootstrap(), || {
         let added = cluster.add_broker();
@@ -136,7 +136,7 @@ fn throttled_move_can_be_watched_cancelled_and_sped_up() {
     with_plan(node, "--execute --additional --throttle 100000000").unwrap();
     await_completion(node);
     assert!(!is_throttled());
-    assert_eq!(cluster.await_in_sync("t", 0, &[2, 3]).leader, Some(3));
+    assert_eq!(cluster.await_isr("t", 0, &[2, 3]).leader, Some(3));
     assert!(cluster.leader_client("t", 0).values("t", 0) == sent);
 
     write_plan(node, "3");

@@ -10,20 +10,21 @@ use kafka_protocol::ResponseError::*;
 
 use crate::harness::*;
 
-/// Runs `abuse` on a broker with the empty topic `t`, beside a connection that must not notice.
-fn beside_a_bystander(abuse: impl FnOnce(&Broker)) {
+/// Runs `send_bad_input` on a broker with the empty topic `t`. Another connection must go on
+/// working.
+fn beside_a_healthy_client(send_bad_input: impl FnOnce(&Broker)) {
     let mut broker = Broker::new().started();
-    let bystander = broker.client();
-    bystander.create_topic("t", 1, &[]);
-    abuse(&broker);
-    assert_eq!(bystander.topics(), ["t"]);
-    assert_eq!(bystander.produce("t", 0, batch(&["first"])), Ok(0));
+    let healthy = broker.client();
+    healthy.create_topic("t", 1, &[]);
+    send_bad_input(&broker);
+    assert_eq!(healthy.topics(), ["t"]);
+    assert_eq!(healthy.produce("t", 0, batch(&["first"])), Ok(0));
     broker.stop();
 }
 
 fn send(broker: &Broker, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(broker.address()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(bytes).unwrap();
     stream
 }
@@ -55,7 +56,7 @@ fn nonsensical_or_oversized_frame_closes_its_connection() {
         ("Produce 2", frame(0, 2, &[0, 1, 0, 0, 0, 0, 0, 0, 0, 0])),
         ("no body", frame(1, 4, &[])),
     ];
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         frames.iter().for_each(|(what, bytes)| assert_closed_unanswered(send(broker, bytes), what));
     });
 }
@@ -69,7 +70,7 @@ fn false_array_count_closes_its_connection() {
         ("CreateTopics' topics", frame(19, 2, b"\x7f\xff\xff\xff")),
         ("Produce's partitions", frame(0, 3, nested)),
     ];
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         frames.iter().for_each(|(what, bytes)| assert_closed_unanswered(send(broker, bytes), what));
     });
 }
@@ -77,7 +78,7 @@ fn false_array_count_closes_its_connection() {
 #[test]
 fn produce_request_cut_short_anywhere_stores_nothing() {
     let whole = request::encode(1, 9, &produce_request("t", [(0, batch(&["cut"]))])).unwrap();
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         for len in 4..whole.len() {
             let stream = send(broker, &whole[..len]);
             stream.shutdown(Shutdown::Write).unwrap();
@@ -111,7 +112,7 @@ fn bad_batch_gets_its_error_code() {
         ("a control batch", forged(22, &[0x20]), InvalidRecord),
         ("too many bytes", batch(&[noise(1, 1 << 20), noise(2, 1)]), MessageTooLarge),
     ];
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         let client = broker.client();
         for (what, batch, error) in batches {
             assert_eq!(client.produce("t", 0, batch), Err(error), "{what}");
@@ -130,7 +131,7 @@ fn bad_batch_gets_its_error_code() {
 #[test]
 fn decompression_bomb_is_refused() {
     let zeros = vec![0; 64 << 20];
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         // Snappy cannot shrink that much into a batch of the size that a topic takes.
         for codec in [Codec::Gzip, Codec::Lz4, Codec::Zstd] {
             let bomb = batch_of(BatchBuilder::new(codec), &[&zeros]);
@@ -144,12 +145,12 @@ fn decompression_bomb_is_refused() {
 fn refused_batch_without_acknowledgements_closes_its_connection() {
     let request = produce_request("t", [(0, forged(22, &[7]))]).with_acks(0);
     let frame = request::encode(1, 9, &request).unwrap();
-    beside_a_bystander(|broker| assert_closed_unanswered(send(broker, &frame), "acks=0"));
+    beside_a_healthy_client(|broker| assert_closed_unanswered(send(broker, &frame), "acks=0"));
 }
 
 #[test]
 fn topic_name_never_escapes_the_data_directory() {
-    beside_a_bystander(|broker| {
+    beside_a_healthy_client(|broker| {
         let (client, absolute) = (broker.client(), broker.scratch().join("escaped"));
         let odd = ["", ".", "..", "../../escaped", "a/b", "a\0b", "a b", "é", &"x".repeat(250)];
         for name in odd.into_iter().chain(absolute.to_str()) {

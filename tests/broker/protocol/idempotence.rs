@@ -1,4 +1,5 @@
-//! Idempotent producers that a log does not know: their order, and the limit on their number.
+//! Idempotent producers for which a log has no state: the order of their batches, and the limit on
+//! their number.
 
 use bytes::Bytes;
 use flushline_records::batch::{BatchBuilder, Codec};
@@ -30,7 +31,7 @@ fn second_batch_that_reaches_a_new_log_first_is_stored_after_the_first() {
 fn follower_that_becomes_leader_stores_a_new_producers_batches_in_order() {
     let mut cluster = Cluster::new(3).started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
-    cluster.await_in_sync("t", 0, &[1, 2, 3]);
+    cluster.await_isr("t", 0, &[1, 2, 3]);
     let [known, new] = [(); 2].map(|()| cluster.client().new_producer_id());
     let send = |cluster: &Cluster, id, sequence| {
         wait_for("a leader", || {
@@ -42,7 +43,7 @@ fn follower_that_becomes_leader_stores_a_new_producers_batches_in_order() {
     };
     assert_eq!(send(&cluster, known, 0), Ok(0));
     cluster[1].stop();
-    cluster.await_in_sync("t", 0, &[2, 3]);
+    cluster.await_isr("t", 0, &[2, 3]);
     assert_eq!(send(&cluster, known, 1), Ok(1));
     assert!(cluster.leader_client("t", 0).produce("t", 0, numbered(new, 1)).is_err());
     assert_eq!([0, 1].map(|sequence| send(&cluster, new, sequence)), [Ok(2), Ok(3)]);
@@ -86,7 +87,7 @@ fn stock_producers_carry_on_after_expiry_retention_a_recreated_topic_and_a_lost_
 
         broker.client().delete_topic("t").unwrap();
         broker.client().create_topic("t", 1, &[("flush.ms", "3600000")]);
-        broker.client().finish_rounds();
+        broker.client().await_pending_commits();
         assert_eq!(write("in a new topic"), [0], "{library}");
 
         broker.crash_and_restart();
@@ -153,7 +154,7 @@ fn follower_takes_and_remembers_more_producers_than_its_own_limit() {
     (2..=3).for_each(|node| cluster[node].set("producer.id.max.count", 1));
     let mut cluster = cluster.started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
-    cluster.await_in_sync("t", 0, &[1, 2, 3]);
+    cluster.await_isr("t", 0, &[1, 2, 3]);
     let assert_stored_once = |cluster: &Cluster| {
         let client = cluster.leader_client("t", 0);
         for id in 0..40 {
@@ -162,7 +163,7 @@ fn follower_takes_and_remembers_more_producers_than_its_own_limit() {
     };
     assert_stored_once(&cluster);
     cluster[1].stop();
-    cluster.await_in_sync("t", 0, &[2, 3]);
+    cluster.await_isr("t", 0, &[2, 3]);
     let client = cluster.leader_client("t", 0);
     let mut ids = 40..;
     wait_until("the limit", || {

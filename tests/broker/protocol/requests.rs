@@ -57,7 +57,7 @@ fn every_acks_setting_stores_its_records_in_order() {
 #[test]
 fn pipelined_requests_are_appended_and_answered_in_order() {
     let (_broker, client) = with_topic(4);
-    // It ends only if the requests behind it are read while it waits.
+    // This fetch completes only if the broker reads the requests behind it while it waits.
     let poll = fetch_request("t", 0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
     let poll = client.connection.send(&poll);
     let send = |tag: u64| {
@@ -129,7 +129,7 @@ fn negative_time_means_only_what_its_version_of_list_offsets_defines() {
     client.delete_records("t", 1).unwrap();
     let find = |version, request: &ListOffsetsRequest| {
         let found = client.call_version(version, request).topics.remove(0).partitions.remove(0);
-        answer(found.error_code, found.offset)
+        to_result(found.error_code, found.offset)
     };
     for (time, since, offset) in [(-4, 8, 1), (-5, 9, -1)] {
         let request = offsets_request("t", 0, time);

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 
 use super::*;
 
-fn with_tls(authority: &Authority, host: &str) -> Broker {
+fn with_tls(authority: &CertificateAuthority, host: &str) -> Broker {
     let broker = Broker::new().with("ssl.keystore.location", authority.keystore("broker", host));
     let listeners = format!("SSL://{}", broker.address());
     broker.with("listeners", listeners).with("ssl.truststore.location", authority.truststore())
@@ -14,7 +14,7 @@ fn with_tls(authority: &Authority, host: &str) -> Broker {
 
 #[test]
 fn client_certificate_names_the_user_for_kafka_and_http_alike() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, stranger) = (CertificateAuthority::new(), CertificateAuthority::new());
     let mut broker = with_tls(&authority, "127.0.0.1")
         .with("ssl.client.auth", "required")
         .with("authorizer.class.name", "StandardAuthorizer")
@@ -47,7 +47,7 @@ fn client_certificate_names_the_user_for_kafka_and_http_alike() {
 
 #[test]
 fn client_checks_the_authority_always_and_the_host_unless_told_not_to() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, stranger) = (CertificateAuthority::new(), CertificateAuthority::new());
     let broker = with_tls(&authority, "elsewhere.example").started();
     let (usual, lax) =
         ("security.protocol=SSL", "security.protocol=SSL\nssl.endpoint.identification.algorithm=");
@@ -59,10 +59,11 @@ fn client_checks_the_authority_always_and_the_host_unless_told_not_to() {
 
 #[test]
 fn new_certificate_is_served_without_a_restart_and_a_broken_one_is_not() {
-    let (old, new) = (Authority::new(), Authority::new());
+    let (old, new) = (CertificateAuthority::new(), CertificateAuthority::new());
     let broker = with_tls(&old, "127.0.0.1").started();
-    let trusts =
-        |authority: &Authority| connect(&broker, &authority.properties("security.protocol=SSL"));
+    let trusts = |authority: &CertificateAuthority| {
+        connect(&broker, &authority.properties("security.protocol=SSL"))
+    };
     let (open, path) = (trusts(&old).unwrap(), broker.setting("ssl.keystore.location"));
     fs::write(path, "half a file").unwrap();
     wait_until("the warning", || broker.log().contains("the last good one stays in use"));
@@ -80,7 +81,7 @@ fn new_certificate_is_served_without_a_restart_and_a_broken_one_is_not() {
 
 #[test]
 fn store_that_cannot_be_used_stops_the_start_with_the_remedy() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let mut broker = with_tls(&authority, "a");
     let pem = |name| fs::read_to_string(authority.keystore(name, "a")).unwrap();
     let half = |pem: String, part| {
@@ -99,6 +100,6 @@ fn store_that_cannot_be_used_stops_the_start_with_the_remedy() {
     }
     let settings =
         ["listeners=SSL://:1", "ssl.keystore.location=absent"].map(|it| format!("--override={it}"));
-    let refusal = outcome(flushline().args(["serve", "--check"]).args(settings)).unwrap_err();
-    assert_mentions(&refusal, &["absent: cannot read it"]);
+    let error = outcome(flushline().args(["serve", "--check"]).args(settings)).unwrap_err();
+    assert_mentions(&error, &["absent: cannot read it"]);
 }

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn secured_cluster_replicates_fails_over_and_shares_its_users() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let mut cluster =
         Cluster::of([1; 3].map(|cores| authority.secure(Broker::new().with("num.cores", cores))))
             .started();
@@ -42,13 +42,13 @@ fn secured_cluster_replicates_fails_over_and_shares_its_users() {
             block_on(Client::dial(&address, &without_login).connection.send_version(0, &call))
                 .is_err()
         );
-        assert!(block_on(Connection::open(&Dialer::default(), &address, PATIENCE)).is_err());
+        assert!(block_on(Connection::open(&Dialer::default(), &address, WAIT_TIMEOUT)).is_err());
     }
 }
 
 #[test]
 fn nodes_can_know_each_other_by_their_certificates() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let node = |name: &str| {
         let (broker, keystore) =
             (Broker::new().with("num.cores", 1), authority.keystore(name, "127.0.0.1"));

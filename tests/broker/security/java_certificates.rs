@@ -61,7 +61,7 @@ impl Openssl {
         fs::write(self.path("client"), lines).unwrap();
         let dialer = Dialer::from_file(self.path("client")).unwrap();
         let address = broker.address().replace("127.0.0.1", host);
-        Ok(Client { connection: block_on(Connection::open(&dialer, &address, PATIENCE))? })
+        Ok(Client { connection: block_on(Connection::open(&dialer, &address, WAIT_TIMEOUT))? })
     }
 }
 
@@ -117,8 +117,8 @@ fn version_1_certificates_serve_for_a_broker_and_its_clients() {
         let admits = |name| openssl.connect(&broker, "localhost", name).is_ok();
         assert_eq!(["ann", "expired", "forged"].map(admits), [true, false, false]);
         wait_until("the cause", || broker.log().contains("X.509 version 1"));
-        let refusal = openssl.connect(&broker, "127.0.0.1", "ann").err().unwrap();
-        assert_mentions(&refusal.to_string(), &["subjectAltName"]);
+        let error = openssl.connect(&broker, "127.0.0.1", "ann").err().unwrap();
+        assert_mentions(&error.to_string(), &["subjectAltName"]);
     }
     openssl.join("broker.pem", &["ann.key", "broker.crt"]);
     assert_mentions(&openssl.broker(&["ca.crt"]).try_start().unwrap_err(), &["no pair"]);

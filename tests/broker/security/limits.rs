@@ -1,4 +1,4 @@
-//! Clients that take too much, or say too little.
+//! Limits on connections, memory, topics and partitions, under clients that stall or flood.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,10 +11,10 @@ use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
-use crate::admin::calls::grow_request;
+use crate::admin::calls::create_partitions_request;
 
 fn is_closed(mut stream: TcpStream) -> bool {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let error = stream.read_to_end(&mut Vec::new()).err();
     error.is_none_or(|error| error.kind() == std::io::ErrorKind::ConnectionReset)
 }
@@ -83,23 +83,23 @@ fn large_reply_counts_against_the_budget_until_it_is_read() {
 #[test]
 fn connection_that_does_not_log_in_is_closed_and_one_address_gets_only_its_share() {
     let limited = Broker::new().with("connection.login.timeout.ms", 2000);
-    let site = Site::new(limited.with("max.connections.per.ip", 8));
-    let (address, alice) = (site.broker.address(), site.client(ALICE));
-    let mut after_tls = block_on(site.authority.dialer(ADMIN).dial(&address)).unwrap();
+    let secured = SecuredBroker::new(limited.with("max.connections.per.ip", 8));
+    let (address, alice) = (secured.broker.address(), secured.client(ALICE));
+    let mut after_tls = block_on(secured.authority.dialer(ADMIN).dial(&address)).unwrap();
     assert!(is_closed(TcpStream::connect(&address).unwrap()));
     assert!(!matches!(block_on(after_tls.read(&mut [0])), Ok(1)));
     assert!(alice.topics().is_empty());
 
-    site.broker.await_metric("connections", |open| open == 1.0);
-    let mut others: Vec<_> = (1..8).map(|_| site.client(ALICE)).collect();
-    let login = site.authority.login("PLAIN", ALICE);
-    assert!(connect(&site.broker, &login).is_err());
+    secured.broker.await_metric("connections", |open| open == 1.0);
+    let mut others: Vec<_> = (1..8).map(|_| secured.client(ALICE)).collect();
+    let login = secured.authority.login("PLAIN", ALICE);
+    assert!(connect(&secured.broker, &login).is_err());
     assert_mentions(
-        &site.broker.log(),
+        &secured.broker.log(),
         &["raise max.connections.per.ip", "stalled while logging in"],
     );
     others.pop();
-    wait_until("a free place", || connect(&site.broker, &login).is_ok());
+    wait_until("room for a connection", || connect(&secured.broker, &login).is_ok());
 }
 
 #[test]
@@ -115,7 +115,9 @@ fn topics_and_partitions_stop_at_their_limits() {
         [full, 0, 0, full]
     );
     assert_eq!(
-        [5, 4].map(|count| client.call(&grow_request("busy", count)).results[0].error_code),
+        [5, 4]
+            .map(|count| client.call(&create_partitions_request("busy", count)).results[0]
+                .error_code),
         [full, 0]
     );
 }

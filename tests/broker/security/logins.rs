@@ -13,57 +13,64 @@ pub(super) const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-5
 
 #[test]
 fn only_the_present_password_of_a_present_user_logs_in() {
-    let mut site = Site::new(Broker::new().with("connection.failed.authentication.delay.ms", 0));
-    let assert_only = |site: &Site, right: Option<(&str, &str)>| {
+    let mut secured =
+        SecuredBroker::new(Broker::new().with("connection.failed.authentication.delay.ms", 0));
+    let assert_only = |secured: &SecuredBroker, right: Option<(&str, &str)>| {
         for account in [ALICE, ("alice", "hush-new"), ("nobody", ALICE.1), ("admin", ALICE.1)] {
             let expected = (Some(account) != right).then_some(SaslAuthenticationFailed);
             for mechanism in MECHANISMS {
                 let failure =
-                    connect(&site.broker, &site.authority.login(mechanism, account)).err();
+                    connect(&secured.broker, &secured.authority.login(mechanism, account)).err();
                 assert_eq!(
                     failure.map(|it| it.refusal().unwrap()),
                     expected,
                     "{account:?} {mechanism}"
                 );
             }
-            assert_eq!(site.https(Some(account), "GET /topics").0, expected.map_or(200, |_| 401));
+            assert_eq!(
+                secured.https(Some(account), "GET /topics").0,
+                expected.map_or(200, |_| 401)
+            );
         }
     };
-    assert_only(&site, Some(ALICE));
-    assert_eq!(site.broker.metric("failed_logins_total"), 12.0);
-    site.admin(&set_password(("alice", "hush-new")));
-    assert_only(&site, Some(("alice", "hush-new")));
-    site.broker.crash_and_restart();
-    assert_only(&site, Some(("alice", "hush-new")));
+    assert_only(&secured, Some(ALICE));
+    assert_eq!(secured.broker.metric("failed_logins_total"), 12.0);
+    secured.admin(&set_password(("alice", "hush-new")));
+    assert_only(&secured, Some(("alice", "hush-new")));
+    secured.broker.crash_and_restart();
+    assert_only(&secured, Some(("alice", "hush-new")));
     assert_eq!(
-        site.admin("configs --describe --entity-type users"),
+        secured.admin("configs --describe --entity-type users"),
         "SCRAM credential configs for user-principal 'alice' are SCRAM-SHA-256=iterations=5000, \
          SCRAM-SHA-512=iterations=4096\n"
     );
-    site.admin("configs --alter --user alice --delete-config SCRAM-SHA-256,SCRAM-SHA-512");
-    assert_only(&site, None);
+    secured.admin("configs --alter --user alice --delete-config SCRAM-SHA-256,SCRAM-SHA-512");
+    assert_only(&secured, None);
 }
 
 #[test]
 fn no_password_is_shown_or_stored_and_files_are_private() {
-    let mut site = Site::new(Broker::new());
-    connect(&site.broker, &site.authority.login("PLAIN", ("alice", "hush-wrong"))).err().unwrap();
-    site.https(Some(("alice", "hush-wrong")), "GET /topics");
-    let settings = site.admin("configs --describe --broker 1 --all");
+    let mut secured = SecuredBroker::new(Broker::new());
+    connect(&secured.broker, &secured.authority.login("PLAIN", ("alice", "hush-wrong")))
+        .err()
+        .unwrap();
+    secured.https(Some(("alice", "hush-wrong")), "GET /topics");
+    let settings = secured.admin("configs --describe --broker 1 --all");
     assert_mentions(&settings, &["sasl.jaas.config=null sensitive=true synonyms={}"]);
-    let metrics = site.broker.get("/metrics").1;
-    site.broker.stop();
+    let metrics = secured.broker.get("/metrics").1;
+    secured.broker.stop();
 
-    let files = Snapshot::of(&site.broker.data_dir()).0;
+    let files = DirSnapshot::of(&secured.broker.data_dir()).0;
     let stored = files.values().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-    let shown: Vec<_> =
-        stored.chain([settings, metrics, site.broker.log(), site.broker.start_message()]).collect();
+    let shown: Vec<_> = stored
+        .chain([settings, metrics, secured.broker.log(), secured.broker.start_message()])
+        .collect();
     assert!(
         shown.iter().any(|it| it.contains("stored_key"))
             && !shown.iter().any(|it| it.contains("hush"))
     );
     for path in files.keys().flat_map(|path| path.ancestors()) {
-        let mode = site.broker.data_dir().join(path).metadata().unwrap().permissions().mode();
+        let mode = secured.broker.data_dir().join(path).metadata().unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{path:?}");
     }
 }
@@ -110,21 +117,21 @@ fn every_version_of_a_login_works_and_only_with_an_enabled_mechanism() {
     assert_eq!(Vec::from_iter(refused.iter().map(code)), [UnsupportedSaslMechanism.code()]);
     assert!(answers(&[Bytes::from_static(b"\0\0\x20\x01")]).is_empty(), "a frame over 8 KiB");
 
-    let refusal = command(&broker, "/dev/null".as_ref(), "topics --list").unwrap_err();
-    assert_mentions(&refusal, &["if it needs a login"]);
+    let error = command(&broker, "/dev/null".as_ref(), "topics --list").unwrap_err();
+    assert_mentions(&error, &["if it needs a login"]);
     broker.http().get("/topics").fails(401, &["curl --user"]);
 }
 
 #[test]
 fn every_command_logs_in_from_a_file_however_it_was_saved() {
-    let site = Site::new(Broker::new());
+    let secured = SecuredBroker::new(Broker::new());
     let lines = "Security.Protocol = sasl_ssl \nsasl.mechanisms: SCRAM-SHA-256\n\n# note\nlinger.ms=5\n\
                  sasl.username=admin\nsasl.password=hush-admin";
-    let path = site.authority.properties(lines);
+    let path = secured.authority.properties(lines);
     let saved =
         format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap().replace('\n', "\r\n"));
     std::fs::write(&path, saved).unwrap();
-    let message = site.broker.start_message();
+    let message = secured.broker.start_message();
     let https = message.lines().find_map(|line| line.strip_prefix("http     https://")).unwrap();
     for line in [
         "produce --topic t",
@@ -139,7 +146,7 @@ fn every_command_logs_in_from_a_file_however_it_was_saved() {
         "bench --duration 0.1 --warm-up 0 --verify",
         &format!("bench --duration 0.1 --warm-up 0 --batch-size 500000 --http {https}"),
     ] {
-        command(&site.broker, &path, line).unwrap();
+        command(&secured.broker, &path, line).unwrap();
     }
     for (lines, cause) in [
         ("security.protocol=TLS", "PLAINTEXT, SSL,"),
@@ -147,8 +154,8 @@ fn every_command_logs_in_from_a_file_however_it_was_saved() {
         ("security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=hush", "username="),
         ("security.protocol=PLAINTEXT", "whether it needs TLS"),
     ] {
-        let refusal =
-            command(&site.broker, &site.authority.properties(lines), "topics --list").unwrap_err();
-        assert!(refusal.contains(cause) && !refusal.contains("hush"), "{refusal}");
+        let error = command(&secured.broker, &secured.authority.properties(lines), "topics --list")
+            .unwrap_err();
+        assert!(error.contains(cause) && !error.contains("hush"), "{error}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod cluster;
+mod cross_origin;
 mod java_certificates;
 mod limits;
 mod logins;
@@ -13,7 +14,6 @@ mod signals;
 mod stale_node;
 mod stock_clients;
 mod table;
-mod web_pages;
 
 use std::path::Path;
 use std::process::Command;
@@ -26,7 +26,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
 
-/// Each has its versions tried in `logins` or `permissions`.
+/// The tests in `logins` and `permissions` try each version of these APIs.
 pub(crate) const APIS: [ApiKey; 7] = [
     ApiKey::SaslHandshake,
     ApiKey::SaslAuthenticate,
@@ -40,18 +40,18 @@ pub(crate) const APIS: [ApiKey; 7] = [
 const ALICE: (&str, &str) = ("alice", "hush-alice");
 
 /// A broker with TLS, SASL and ACLs, the topic `t`, and [`ALICE`], who may do nothing yet.
-struct Site {
+struct SecuredBroker {
     broker: Broker,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
-impl Site {
+impl SecuredBroker {
     fn new(broker: Broker) -> Self {
-        let authority = Authority::new();
-        let site = Self { broker: authority.secure(broker).started(), authority };
-        site.broker.client().create_topic("t", 1, &[]);
-        site.admin(&set_password(ALICE));
-        site
+        let authority = CertificateAuthority::new();
+        let secured = Self { broker: authority.secure(broker).started(), authority };
+        secured.broker.client().create_topic("t", 1, &[]);
+        secured.admin(&set_password(ALICE));
+        secured
     }
 
     #[track_caller]
@@ -74,7 +74,7 @@ fn set_password((user, word): (&str, &str)) -> String {
     format!("configs --alter --entity-type users --entity-name {user} --add-config {both}")
 }
 
-/// What `flushline {line}` prints if it succeeds, or else its complaint.
+/// The standard output of `flushline {line}`, or its standard error if it fails.
 fn command(broker: &Broker, properties: &Path, line: &str) -> Result<String, String> {
     let mut command = flushline();
     command.args(line.split(' ')).args(["--bootstrap-server", &broker.address()]);
@@ -89,7 +89,7 @@ fn outcome(command: &mut Command) -> Result<String, String> {
 
 fn connect(broker: &Broker, properties: &Path) -> Result<Client, ClientError> {
     let dialer = Dialer::from_file(properties).unwrap();
-    let connection = block_on(Connection::open(&dialer, &broker.address(), PATIENCE))?;
+    let connection = block_on(Connection::open(&dialer, &broker.address(), WAIT_TIMEOUT))?;
     Ok(Client { connection })
 }
 

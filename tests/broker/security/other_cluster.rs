@@ -18,7 +18,7 @@ fn calls_that_reach_another_clusters_node_are_refused() {
     assert_eq!(cluster[1].http().get("/topics/t/partitions/0/records?offset=0").status, 503);
     wait_until("the cause", || other[1].log().contains("the call is for another cluster"));
 
-    // Node 1 now pulls from that address.
+    // Node 1's replica fetcher then connects to that address.
     let refused = other[1].metric("connections_dropped_total");
     cluster.create_topic_on("copied", &[&[2, 1]], &[]);
     other[1].await_metric("connections_dropped_total", |count| count > refused);

@@ -11,14 +11,14 @@ use kafka_protocol::messages::*;
 
 use super::table::{Case, cases};
 use super::*;
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::transactions::calls::Producer;
 
 /// What may be sent before a login.
 const PART_OF_A_LOGIN: [ApiKey; 3] =
     [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 
-impl Site {
+impl SecuredBroker {
     /// Leaves Alice with just these permissions, each `OPERATION RESOURCE`.
     fn grant(&self, admin: &Client, needs: &[&str], version: i16) {
         let hers = DeleteAclsFilter::default()
@@ -61,12 +61,12 @@ impl Site {
         let mut state: Vec<_> = lines.map(|line| self.admin(line)).collect();
         let client = self.broker.client();
         state.push(format!("{:?}", [EARLIEST, LATEST].map(|edge| client.offset_at("t", 0, edge))));
-        state.push(format!("{:?}", Producer::unborn(client, "x").describe()));
+        state.push(format!("{:?}", Producer::uninitialized(client, "x").describe()));
         state
     }
 
     /// Whether a connection that has not logged in is closed at `frame`, with no answer.
-    fn hangs_up_at(&self, frame: &[u8]) -> bool {
+    fn closes_connection_at(&self, frame: &[u8]) -> bool {
         block_on(async {
             let mut stream =
                 self.authority.dialer(ADMIN).dial(&self.broker.address()).await.unwrap();
@@ -111,8 +111,8 @@ fn routes() -> Vec<String> {
 #[test]
 fn every_api_and_route_needs_a_login_and_then_its_permissions() {
     let few = Broker::new().with("offsets.topic.num.partitions", 1);
-    let site = Site::new(few.with("transaction.state.log.num.partitions", 1));
-    let (admin, alice, cases) = (site.broker.client(), site.client(ALICE), cases());
+    let secured = SecuredBroker::new(few.with("transaction.state.log.num.partitions", 1));
+    let (admin, alice, cases) = (secured.broker.client(), secured.client(ALICE), cases());
     let advertised = admin.call(&ApiVersionsRequest::default()).api_keys;
     let listed = cases.iter().map(|it| it.key).chain(PART_OF_A_LOGIN).map(|key| key as i16);
     let advertised = advertised.iter().map(|it| it.api_key);
@@ -122,50 +122,50 @@ fn every_api_and_route_needs_a_login_and_then_its_permissions() {
         "each API needs a case in table.rs"
     );
 
-    // Not even a topic of the broker's own comes of a refused request.
+    // A denied request does not even create an internal topic.
     assert!(cases.iter().all(|case| case.needs.is_empty() || is_refused(case, &alice)));
     assert_eq!(admin.topics(), ["t"]);
     admin.produce("t", 0, batch(&["first"])).unwrap();
-    Caller::new(&admin, "g").loaded().commit("t", 0, 1).unwrap();
-    Producer::new(&site.broker, "x");
-    site.admin("acls --add --allow-principal User:carol --topic other");
+    GroupClient::new(&admin, "g").loaded().commit("t", 0, 1).unwrap();
+    Producer::new(&secured.broker, "x");
+    secured.admin("acls --add --allow-principal User:carol --topic other");
 
-    let before = site.state();
-    assert!(!site.hangs_up_at(
+    let before = secured.state();
+    assert!(!secured.closes_connection_at(
         &flushline_wire::request::encode(1, 0, &ApiVersionsRequest::default()).unwrap()
     ));
     for case in &cases {
-        assert!(site.hangs_up_at(&case.frame), "{:?} without a login", case.key);
+        assert!(secured.closes_connection_at(&case.frame), "{:?} without a login", case.key);
         assert!(case.needs.is_empty() || is_refused(case, &alice), "{:?} without ACLs", case.key);
     }
     for route in routes() {
-        assert_eq!(site.https(None, &route).0, 401, "{route}");
-        assert_eq!(site.https(Some(("alice", "wrong")), &route).0, 401, "{route}");
-        match site.https(Some(ALICE), &route) {
+        assert_eq!(secured.https(None, &route).0, 401, "{route}");
+        assert_eq!(secured.https(Some(("alice", "wrong")), &route).0, 401, "{route}");
+        match secured.https(Some(ALICE), &route) {
             (200, listing) => {
                 assert_eq!((&*route, listing), ("GET /topics", Value::Array(Vec::new())))
             }
             (status, _) => assert_eq!(status, 403, "{route}"),
         }
     }
-    assert_eq!(site.state(), before);
+    assert_eq!(secured.state(), before);
 
-    site.grant(&admin, &["Read topic", "Write topic"], 1);
+    secured.grant(&admin, &["Read topic", "Write topic"], 1);
     assert_eq!(
-        routes().iter().map(|it| site.https(Some(ALICE), it).0).collect::<Vec<_>>(),
+        routes().iter().map(|it| secured.https(Some(ALICE), it).0).collect::<Vec<_>>(),
         [200; 5]
     );
-    assert_eq!(site.https(Some(ALICE), "POST /topics/automatic").0, 403);
+    assert_eq!(secured.https(Some(ALICE), "POST /topics/automatic").0, 403);
     for (version, case) in (1..=3).cycle().zip(&cases) {
         for missing in case.needs.iter().filter(|_| case.needs.len() > 1) {
-            site.grant(
+            secured.grant(
                 &admin,
                 &Vec::from_iter(case.needs.iter().copied().filter(|it| it != missing)),
                 version,
             );
             assert!(is_refused(case, &alice), "{:?} without {missing}", case.key);
         }
-        site.grant(&admin, case.needs, version);
+        secured.grant(&admin, case.needs, version);
         assert!(!is_refused(case, &alice), "{:?} with {:?}", case.key, case.needs);
     }
     assert_eq!(admin.topics(), ["__consumer_offsets", "__transaction_state", "automatic", "new"]);
@@ -173,16 +173,16 @@ fn every_api_and_route_needs_a_login_and_then_its_permissions() {
 
 #[test]
 fn denial_wins_over_prefixes_and_wildcards_and_acls_survive_a_crash() {
-    let mut site = Site::new(Broker::new());
+    let mut secured = SecuredBroker::new(Broker::new());
     for topic in ["logs-app", "logs-secret"] {
-        site.broker.client().create_topic(topic, 1, &[]);
+        secured.broker.client().create_topic(topic, 1, &[]);
     }
-    site.admin("acls --add --allow-principal User:* --producer --topic logs- --resource-pattern-type PREFIXED");
-    site.admin("acls --add --deny-principal User:alice --topic logs-secret");
-    site.admin("acls --add --allow-principal User:alice --allow-host 192.0.2.1 --topic *");
-    site.broker.crash_and_restart();
+    secured.admin("acls --add --allow-principal User:* --producer --topic logs- --resource-pattern-type PREFIXED");
+    secured.admin("acls --add --deny-principal User:alice --topic logs-secret");
+    secured.admin("acls --add --allow-principal User:alice --allow-host 192.0.2.1 --topic *");
+    secured.broker.crash_and_restart();
 
-    let alice = site.client(ALICE);
+    let alice = secured.client(ALICE);
     let write = |topic| alice.produce(topic, 0, batch(&["v"])).map(drop);
     assert_eq!(alice.topics(), ["logs-app"]);
     assert_eq!(write("logs-app"), Ok(()));
@@ -190,19 +190,20 @@ fn denial_wins_over_prefixes_and_wildcards_and_acls_survive_a_crash() {
     assert_eq!(alice.fetch("logs-app", 0, 0), Err(TopicAuthorizationFailed));
     let asked = metadata_request("logs-app").with_include_topic_authorized_operations(true);
     assert_eq!(alice.call(&asked).topics[0].topic_authorized_operations, 1 << 4 | 1 << 5 | 1 << 8);
-    assert_mentions(&site.broker.log(), &[r#""User:alice" may not Read the Topic "logs-app""#]);
-    assert_eq!(site.broker.metric("denials_total"), 4.0);
+    assert_mentions(&secured.broker.log(), &[r#""User:alice" may not Read the Topic "logs-app""#]);
+    assert_eq!(secured.broker.metric("denials_total"), 4.0);
 
     let denial = "Current ACLs for resource `ResourcePattern(resourceType=TOPIC, name=logs-secret, \
                   patternType=LITERAL)`:\n\t(principal=User:alice, host=*, operation=ALL, permissionType=DENY)\n\n";
-    assert_eq!(site.admin("acls --list --topic logs-secret"), denial);
+    assert_eq!(secured.admin("acls --list --topic logs-secret"), denial);
     assert_eq!(
-        site.admin("acls --list --topic logs-secret --resource-pattern-type match")
+        secured
+            .admin("acls --list --topic logs-secret --resource-pattern-type match")
             .matches("Current")
             .count(),
         3
     );
-    let as_admin = |line| command(&site.broker, &site.authority.login("PLAIN", ADMIN), line);
+    let as_admin = |line| command(&secured.broker, &secured.authority.login("PLAIN", ADMIN), line);
     for (line, cause) in [
         ("acls --remove --topic logs-secret", "add --force"),
         ("acls --remove --force --topic absent", "no ACL matches"),
@@ -211,13 +212,13 @@ fn denial_wins_over_prefixes_and_wildcards_and_acls_survive_a_crash() {
     ] {
         assert_mentions(&as_admin(line).unwrap_err(), &[cause]);
     }
-    assert_eq!(site.admin("acls --remove --force --topic logs-secret"), "");
+    assert_eq!(secured.admin("acls --remove --force --topic logs-secret"), "");
     assert_eq!(write("logs-secret"), Ok(()));
 }
 
 #[test]
 fn what_no_acl_mentions_can_be_open_but_never_the_calls_of_nodes() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let open = authority.secure(Broker::new()).with("allow.everyone.if.no.acl.found", true);
     let cluster = Cluster::of([open]).started();
     let as_admin =
@@ -247,8 +248,8 @@ fn what_no_acl_mentions_can_be_open_but_never_the_calls_of_nodes() {
 fn acls_are_refused_where_they_would_not_be_enforced() {
     let broker = Broker::new().started();
     let line = "acls --add --deny-principal User:* --topic t";
-    let refusal = command(&broker, "/dev/null".as_ref(), line).unwrap_err();
-    assert_mentions(&refusal, &["SecurityDisabled", "authorizer.class.name"]);
+    let error = command(&broker, "/dev/null".as_ref(), line).unwrap_err();
+    assert_mentions(&error, &["SecurityDisabled", "authorizer.class.name"]);
     for version in 1..=3 {
         let described = broker
             .client()

@@ -1,4 +1,5 @@
-//! Access ends when its grounds are gone, also on connections that are open.
+//! Access ends when a credential is deleted or a node's metadata is too old, also on open
+//! connections.
 
 use super::*;
 
@@ -8,14 +9,15 @@ fn is_served(client: &Client) -> bool {
 
 #[test]
 fn deleted_users_connections_close() {
-    let site = Site::new(Broker::new());
-    let login = |mechanism| connect(&site.broker, &site.authority.login(mechanism, ALICE)).unwrap();
+    let secured = SecuredBroker::new(Broker::new());
+    let login =
+        |mechanism| connect(&secured.broker, &secured.authority.login(mechanism, ALICE)).unwrap();
     let [plain, weak, strong] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(login);
-    let admin = site.broker.client();
-    site.admin("configs --alter --user alice --delete-config SCRAM-SHA-256");
+    let admin = secured.broker.client();
+    secured.admin("configs --alter --user alice --delete-config SCRAM-SHA-256");
     assert_eq!([&plain, &weak, &strong].map(is_served), [true, false, true]);
 
-    site.admin("configs --alter --user alice --delete-config SCRAM-SHA-512");
+    secured.admin("configs --alter --user alice --delete-config SCRAM-SHA-512");
     wait_until("the idle connections to close", || {
         plain.connection.is_closed() && strong.connection.is_closed()
     });
@@ -24,16 +26,16 @@ fn deleted_users_connections_close() {
 
 #[test]
 fn password_of_an_account_in_the_settings_cannot_be_changed_by_a_call() {
-    let site = Site::new(Broker::new());
-    let admin = site.authority.login("PLAIN", ADMIN);
-    let refusal = command(&site.broker, &admin, &set_password(("admin", "hush-new"))).unwrap_err();
-    assert_mentions(&refusal, &["sasl.jaas.config"]);
-    assert!(!site.admin("configs --describe --entity-type users").contains("admin"));
+    let secured = SecuredBroker::new(Broker::new());
+    let admin = secured.authority.login("PLAIN", ADMIN);
+    let error = command(&secured.broker, &admin, &set_password(("admin", "hush-new"))).unwrap_err();
+    assert_mentions(&error, &["sasl.jaas.config"]);
+    assert!(!secured.admin("configs --describe --entity-type users").contains("admin"));
 }
 
 #[test]
 fn node_that_stays_cut_off_stops_honouring_its_users_and_acls_until_it_is_back() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let nodes = [1; 3].map(|cores| authority.secure(Broker::new().with("num.cores", cores)));
     let mut cluster = Cluster::of(nodes).with("security.metadata.max.age.ms", 5000).started();
     cluster.create_topic_on("t", &[&[1]], &[]);

@@ -67,9 +67,9 @@ impl Setup {
 
     #[track_caller]
     fn is_refused(&self, cause: &str) {
-        let refusal = self.check().expect_err(cause);
-        assert_mentions(&refusal, &[cause]);
-        assert!(!refusal.contains("hush"), "{refusal}");
+        let error = self.check().expect_err(cause);
+        assert_mentions(&error, &[cause]);
+        assert!(!error.contains("hush"), "{error}");
     }
 
     #[track_caller]
@@ -90,7 +90,7 @@ impl Setup {
         let file = self.file("client", &format!("security.protocol=SASL_PLAINTEXT\n{login}"));
         let (dialer, address) =
             (Dialer::from_file(file).unwrap(), broker.line("kafka    SASL_PLAINTEXT://"));
-        block_on(Connection::open(&dialer, address, PATIENCE)).is_ok()
+        block_on(Connection::open(&dialer, address, WAIT_TIMEOUT)).is_ok()
     }
 }
 
@@ -107,7 +107,7 @@ fn account(password: &str) -> String {
 }
 
 #[test]
-fn images_values_rank_below_the_file() {
+fn settings_file_overrides_the_defaults_of_the_container_image() {
     let setup = Setup::new(&format!("{SASL}\n{LOOPBACK}\n{}", account(ADMIN.1))).in_the_image();
     let broker = setup.start();
     assert!(setup.admits(&broker, ADMIN));

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn sighup_reloads_certificates_and_the_broker_goes_on() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let mut broker = authority.secure(Broker::new()).started();
     let client = broker.client();
     client.create_topic("t", 1, &[("flush.ms", FOREVER_MS)]);

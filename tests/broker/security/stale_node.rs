@@ -25,7 +25,7 @@ const CHANGES: [ApiKey; 14] = [
 
 #[test]
 fn revoked_admin_changes_nothing_through_a_node_that_missed_the_revocation() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let nodes = [1; 3].map(|cores| authority.secure(Broker::new().with("num.cores", cores)));
     let mut cluster = Cluster::of(nodes)
         .with("broker.session.timeout.ms", FOREVER_MS)
@@ -58,7 +58,7 @@ fn revoked_admin_changes_nothing_through_a_node_that_missed_the_revocation() {
     cluster.start(&[2, 3]);
 
     // The last two mean that the quorum came back too late for the call.
-    let refusals = [
+    let errors = [
         ClusterAuthorizationFailed,
         TopicAuthorizationFailed,
         GroupAuthorizationFailed,
@@ -67,7 +67,7 @@ fn revoked_admin_changes_nothing_through_a_node_that_missed_the_revocation() {
     ];
     let mut answers = Vec::from_iter(calls.into_iter().map(|call| call.join().unwrap()));
     answers.retain(|(_, answer)| {
-        !refusals.iter().any(|it| answer.contains(&format!("error_code: {},", it.code())))
+        !errors.iter().any(|it| answer.contains(&format!("error_code: {},", it.code())))
     });
     assert!(answers.is_empty(), "these were not refused: {answers:#?}");
     let acls = command(&cluster[1], &admin, "acls --list").unwrap();

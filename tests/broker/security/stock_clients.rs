@@ -1,4 +1,5 @@
-//! Other projects' clients log in over TLS, and report each kind of refusal.
+//! Other projects' clients log in over TLS, and report a wrong password, an untrusted certificate
+//! and a missing ACL.
 
 use super::logins::MECHANISMS;
 use super::*;
@@ -6,13 +7,13 @@ use super::*;
 /// Writes a record to `topic` and reads one back, or else says why not.
 fn round_trip(
     library: &str,
-    site: &Site,
-    ca: &Authority,
+    secured: &SecuredBroker,
+    ca: &CertificateAuthority,
     mechanism: &str,
     password: &str,
     topic: &str,
 ) -> Result<String, String> {
-    let (address, trusted) = (site.broker.address(), ca.truststore());
+    let (address, trusted) = (secured.broker.address(), ca.truststore());
     if library != "kcat" {
         let mut python = Command::new("python3");
         python.arg(python_program("stock_login.py"));
@@ -34,27 +35,30 @@ fn round_trip(
         }
         outcome(&mut kcat)
     };
-    let record = site.broker.scratch().join("record");
+    let record = secured.broker.scratch().join("record");
     std::fs::write(&record, mechanism).unwrap();
     kcat(&["-P", record.to_str().unwrap()])?;
     kcat(&["-C", "-o", "-1", "-c", "1"])
 }
 
 fn logs_in_and_is_refused(library: &str, [password, certificate, acl]: [&str; 3]) {
-    let (site, stranger) =
-        (Site::new(Broker::new().with("group.initial.rebalance.delay.ms", 0)), Authority::new());
-    site.broker.client().create_topic("closed", 1, &[]);
-    site.admin("acls --add --allow-principal User:alice --producer --consumer --topic t --group g");
+    let (secured, stranger) = (
+        SecuredBroker::new(Broker::new().with("group.initial.rebalance.delay.ms", 0)),
+        CertificateAuthority::new(),
+    );
+    secured.broker.client().create_topic("closed", 1, &[]);
+    secured
+        .admin("acls --add --allow-principal User:alice --producer --consumer --topic t --group g");
     for mechanism in MECHANISMS {
         let attempt =
-            |ca, password, topic| round_trip(library, &site, ca, mechanism, password, topic);
-        assert_eq!(attempt(&site.authority, ALICE.1, "t"), Ok(format!("{mechanism}\n")));
-        assert_mentions(&attempt(&site.authority, "wrong", "t").unwrap_err(), &[password]);
+            |ca, password, topic| round_trip(library, &secured, ca, mechanism, password, topic);
+        assert_eq!(attempt(&secured.authority, ALICE.1, "t"), Ok(format!("{mechanism}\n")));
+        assert_mentions(&attempt(&secured.authority, "wrong", "t").unwrap_err(), &[password]);
         assert_mentions(&attempt(&stranger, ALICE.1, "t").unwrap_err(), &[certificate]);
-        assert_mentions(&attempt(&site.authority, ALICE.1, "closed").unwrap_err(), &[acl]);
+        assert_mentions(&attempt(&secured.authority, ALICE.1, "closed").unwrap_err(), &[acl]);
     }
-    assert_eq!(site.broker.client().values("t", 0), MECHANISMS);
-    assert_eq!(site.broker.client().offset_at("closed", 0, LATEST), Ok(0));
+    assert_eq!(secured.broker.client().values("t", 0), MECHANISMS);
+    assert_eq!(secured.broker.client().offset_at("closed", 0, LATEST), Ok(0));
 }
 
 const LIBRDKAFKA: [&str; 3] =
@@ -75,6 +79,6 @@ fn confluent_kafka_logs_in_with_each_mechanism() {
 #[test]
 #[ignore = "needs the Python clients"]
 fn kafka_python_logs_in_with_each_mechanism() {
-    let refusals = [LIBRDKAFKA[0], LIBRDKAFKA[1], "TopicAuthorizationFailed"];
-    logs_in_and_is_refused("kafka-python", refusals);
+    let errors = [LIBRDKAFKA[0], LIBRDKAFKA[1], "TopicAuthorizationFailed"];
+    logs_in_and_is_refused("kafka-python", errors);
 }

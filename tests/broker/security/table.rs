@@ -1,5 +1,5 @@
-//! One request of each API, with what it takes to be allowed. They are about the topic `t`, the
-//! group `g` and the transactional id `x`.
+//! One request of each API, with the ACLs that it needs. The requests name the topic `t`, the group
+//! `g` and the transactional id `x`.
 
 use bytes::Bytes;
 use flushline_wire::{Checked, request};
@@ -120,10 +120,10 @@ pub(super) fn cases() -> Vec<Case> {
         listing("\"x\"", case(&["Describe transactional-id"], 1, ListTransactionsRequest::default())),
 
         case(&["Create any-topic"], 7, create_request("new", 1, &[])),
-        case(&["Alter topic"], 3, grow_request("t", 2)),
-        case(&["Delete topic"], 2, cut_request("t", 1)),
-        case(&["DescribeConfigs topic"], 4, describe_request(2, "t")),
-        case(&["DescribeConfigs cluster"], 4, describe_request(4, "1")),
+        case(&["Alter topic"], 3, create_partitions_request("t", 2)),
+        case(&["Delete topic"], 2, delete_records_request("t", 1)),
+        case(&["DescribeConfigs topic"], 4, describe_configs_request(2, "t")),
+        case(&["DescribeConfigs cluster"], 4, describe_configs_request(4, "1")),
         case(&["AlterConfigs topic"], 1, new!(IncrementalAlterConfigsRequest { resources: vec![edited] })),
         case(&["AlterConfigs topic"], 2, new!(AlterConfigsRequest { resources: vec![replaced] })),
         case(&["AlterConfigs cluster"], 1, new!(IncrementalAlterConfigsRequest { resources: vec![of_broker] })),

@@ -1,4 +1,4 @@
-//! What a start says, and what stops one: each refusal gives the cause and the remedy.
+//! The start message, and the checks that stop a start. Each error gives the cause and the remedy.
 
 use std::fs;
 use std::net::TcpListener;
@@ -70,10 +70,10 @@ fn locked_directory_stops_the_start() {
 fn directory_of_kafka_stops_the_start_and_stays_untouched() {
     let directory = scratch();
     fs::write(directory.path().join("meta.properties"), "version=1\nnode.id=1\n").unwrap();
-    let before = Snapshot::of(directory.path());
+    let before = DirSnapshot::of(directory.path());
     let broker = Broker::new().with("log.dirs", directory.path().display());
     assert_refused(broker, &["Kafka's own data", "log.dirs"]);
-    assert_eq!(Snapshot::of(directory.path()), before);
+    assert_eq!(DirSnapshot::of(directory.path()), before);
 }
 
 #[test]

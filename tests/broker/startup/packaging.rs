@@ -1,4 +1,5 @@
-//! What is shipped beside the binary works with it, and either way to the disk serves the same data.
+//! The shipped seccomp profile, settings and shell completions work with the binary, and both I/O
+//! backends read each other's data.
 
 use std::process::Command;
 

@@ -45,8 +45,8 @@ fn await_start(client: &Client, topic: &str, start: i64) {
 
 #[track_caller]
 fn await_offsets(client: &Client, topic: &str, offsets: &[i64]) {
-    wait_until("a compaction", || client.surviving_offsets(topic).len() <= offsets.len());
-    assert_eq!(client.surviving_offsets(topic), offsets);
+    wait_until("a compaction", || client.retained_offsets(topic).len() <= offsets.len());
+    assert_eq!(client.retained_offsets(topic), offsets);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn segments_go_after_seven_days_unless_the_topic_is_only_compacted() {
     await_start(&client, "t", 2);
     assert_eq!(client.fetch("t", 0, 1), Err(OffsetOutOfRange));
     broker.crash_and_restart();
-    let left = topics.map(|(topic, _)| broker.client().surviving_offsets(topic));
+    let left = topics.map(|(topic, _)| broker.client().retained_offsets(topic));
     assert_eq!(left, [vec![0, 1, 2, 3], vec![2, 3], vec![2, 3]]);
 }
 
@@ -174,8 +174,8 @@ fn young_records_and_a_low_dirty_ratio_each_hold_compaction_back() {
         write("witness", "a");
         await_offsets(&client, "witness", &[end]);
     }
-    assert_eq!(client.surviving_offsets("young"), [0, 1]);
-    assert_eq!(client.surviving_offsets("clean"), [1, 2, 3]);
+    assert_eq!(client.retained_offsets("young"), [0, 1]);
+    assert_eq!(client.retained_offsets("clean"), [1, 2, 3]);
 
     client.configure("young", &[("min.compaction.lag.ms", "0")]);
     client.configure("clean", &[("min.cleanable.dirty.ratio", "0.1")]);
@@ -210,7 +210,7 @@ fn more_keys_than_the_cleaner_has_memory_for_are_compacted_through_crashes() {
     }
     let client = broker.client();
     await_offsets(&client, "t", &Vec::from_iter(latest.keys().copied()));
-    for record in client.survivors("t") {
+    for record in client.retained_records("t") {
         let (key, value) = latest[&record.offset].clone();
         assert_eq!((record.key, record.value), (Some(key.into()), Some(value.into())));
         assert_eq!(record.codec, Codec::ALL[record.offset as usize / 100 % 5]);
@@ -226,7 +226,7 @@ fn every_client_reads_compacted_batches_of_every_codec() {
     client.produce("t", 0, keyed(BatchBuilder::new(Codec::Gzip), &[("gone", None)])).unwrap();
     client.configure("t", &[COMPACT_NOW[0], COMPACT_NOW[1], ("delete.retention.ms", "0")]);
     await_offsets(&client, "t", &Vec::from_iter(latest.keys().copied()));
-    let codecs = Vec::from_iter(client.survivors("t").iter().map(|record| record.codec));
+    let codecs = Vec::from_iter(client.retained_records("t").iter().map(|record| record.codec));
     assert!(Codec::ALL.iter().all(|codec| codecs.contains(codec)));
 
     let lines = latest.iter().map(|(offset, (key, value))| format!("{offset} {key} {value}\n"));

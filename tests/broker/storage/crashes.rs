@@ -16,13 +16,13 @@ fn kill_under_load(broker: Broker, rounds: u64) {
     let mut broker = broker.with("log.segment.bytes", 1 << 20).started();
     broker.client().create_topic("t", 6, &[]);
     let seed = seed();
-    let mut ledger = Ledger::new().producer("t", 0..4, Mix::Small, seed);
-    ledger = ledger.producer("t", 4..6, Mix::SmallAndLarge, seed);
+    let mut load = VerifiableLoad::new().producer("t", 0..4, BatchSizes::Small, seed);
+    load = load.producer("t", 4..6, BatchSizes::SmallAndLarge, seed);
     for round in 0..rounds {
-        ledger.load(&mut broker, 1 + round % 10, Broker::kill);
+        load.run(&mut broker, 1 + round % 10, Broker::kill);
         broker.set("num.cores", 1 + round / 10 % 3);
         broker.start();
-        ledger.assert_nothing_lost(&broker);
+        load.assert_nothing_lost(&broker);
     }
 }
 
@@ -58,7 +58,7 @@ fn sigterm_does_not_wait_for_a_long_poll() {
 }
 
 #[test]
-fn reading_across_the_end_of_the_disk_gives_no_gap_and_no_repeat() {
+fn reading_from_segments_into_memory_gives_no_gap_and_no_repeat() {
     let mut broker = Broker::new().started();
     broker.client().create_topic("t", 1, &[]);
     let mut values = Vec::new();

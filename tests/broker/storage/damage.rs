@@ -18,7 +18,7 @@ const PARTITIONS: i32 = 4;
 /// A stopped broker, its files, and the values in each partition, one to a batch.
 struct Stored {
     broker: Broker,
-    files: Snapshot,
+    files: DirSnapshot,
     values: Vec<Vec<Bytes>>,
 }
 
@@ -68,7 +68,7 @@ impl Stored {
         }
         await_seal(&broker.data_dir());
         end(&mut broker);
-        Self { files: Snapshot::of(&broker.data_dir()), broker, values }
+        Self { files: DirSnapshot::of(&broker.data_dir()), broker, values }
     }
 
     /// Starts on the files with one bit flipped, and reads all that it can.
@@ -79,7 +79,7 @@ impl Stored {
         self.start_and_read(path)
     }
 
-    /// Whatever is withheld must be blamed on the damaged file in the log.
+    /// If the start or a read fails, the broker's log must name the damaged file.
     fn start_and_read(&mut self, path: &Path) -> Outcome {
         let outcome = match self.broker.try_start() {
             Err(_) => Outcome::StartRefused,
@@ -130,8 +130,8 @@ impl Stored {
 fn flip_random_bits(end: fn(&mut Broker), kinds: &[&str]) {
     let mut rng = SmallRng::seed_from_u64(seed());
     let mut stored = Stored::new(end);
-    let mut tally = BTreeMap::<_, u32>::new();
-    for _ in 0..knob("FLUSHLINE_TEST_BIT_FLIPS", 20) {
+    let mut counts = BTreeMap::<_, u32>::new();
+    for _ in 0..env_number("FLUSHLINE_TEST_BIT_FLIPS", 20) {
         let kind = kinds.choose(&mut rng).unwrap();
         let path = stored.files.paths(kind).choose(&mut rng).unwrap().clone();
         let in_use = stored.files.len_in_use(&path).max(1);
@@ -152,9 +152,9 @@ fn flip_random_bits(end: fn(&mut Broker), kinds: &[&str]) {
             Outcome::Served { withheld } if withheld.is_empty() => "all served",
             Outcome::Served { .. } => "some reads refused",
         };
-        *tally.entry((kind, outcome)).or_default() += 1;
+        *counts.entry((kind, outcome)).or_default() += 1;
     }
-    println!("{tally:?}");
+    println!("{counts:?}");
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn destroyed_checkpoint_manifest_or_metadata_is_reported_and_deletes_no_log() {
         for damaged in [garbled, missing] {
             damaged.write(&stored.broker.data_dir());
             assert_ne!(stored.start_and_read(&path), ALL_SERVED);
-            let after = Snapshot::of(&stored.broker.data_dir());
+            let after = DirSnapshot::of(&stored.broker.data_dir());
             assert!(files.paths("segment").iter().all(|path| after.0[path] == files.0[path]));
         }
     }
@@ -221,8 +221,8 @@ fn newer_format_is_refused_by_name() {
         let (path, mut newer) = (files.paths(kind).remove(0), files.clone());
         newer.set_format_version(&path, 99);
         newer.write(&broker.data_dir());
-        let refusal = broker.try_start().expect_err(kind);
-        assert_mentions(&refusal, &[path.to_str().unwrap(), "version 99", "newer Flushline"]);
+        let error = broker.try_start().expect_err(kind);
+        assert_mentions(&error, &[path.to_str().unwrap(), "version 99", "newer Flushline"]);
     }
 }
 
@@ -232,11 +232,11 @@ fn last_write_with_a_later_block_and_without_an_earlier_one_is_cut() {
     broker.client().create_topic("t", 1, &[]);
     broker.client().produce("t", 0, batch(&["durable"])).unwrap();
     await_seal(&broker.data_dir());
-    let before = Snapshot::of(&broker.data_dir());
+    let before = DirSnapshot::of(&broker.data_dir());
     let last = noise(1, 5 * BLOCK);
     broker.client().produce("t", 0, batch(&[&last])).unwrap();
     broker.kill();
-    let after = Snapshot::of(&broker.data_dir());
+    let after = DirSnapshot::of(&broker.data_dir());
     let (journal, start) = after.find("journal", &last);
     let written = start / BLOCK * BLOCK..(start + last.len()).next_multiple_of(BLOCK);
 
@@ -280,7 +280,7 @@ fn flip_in_place(path: &Path, byte: usize) {
 #[test]
 fn scrubber_reports_damage_that_nobody_reads_and_rewrites_what_it_can_alone() {
     let (mut broker, values) = filled(Broker::new().with("log.scrub.interval.ms", 500));
-    let (root, files) = (broker.data_dir(), Snapshot::of(&broker.data_dir()));
+    let (root, files) = (broker.data_dir(), DirSnapshot::of(&broker.data_dir()));
     broker.start();
     broker.await_metric("scrubbed_bytes_total", |bytes| bytes > f64::from(4 << 20));
     assert_eq!(broker.metric("damage_found_total"), 0.0);
@@ -294,7 +294,7 @@ fn scrubber_reports_damage_that_nobody_reads_and_rewrites_what_it_can_alone() {
     broker.stop();
     run(flushline().arg("verify").arg(&root));
 
-    let (segment, byte) = Snapshot::of(&root).find("segment", &values[40]);
+    let (segment, byte) = DirSnapshot::of(&root).find("segment", &values[40]);
     broker.start();
     flip_in_place(&root.join(segment), byte);
     broker.await_metric("damaged_logs", |logs| logs == 1.0);
@@ -304,7 +304,7 @@ fn scrubber_reports_damage_that_nobody_reads_and_rewrites_what_it_can_alone() {
 #[test]
 fn scrubber_gets_through_all_records_on_a_broker_that_keeps_restarting() {
     let (mut broker, values) = filled(Broker::new().with("log.scrub.interval.ms", 20_000));
-    let (segment, byte) = Snapshot::of(&broker.data_dir()).find("segment", &values[62]);
+    let (segment, byte) = DirSnapshot::of(&broker.data_dir()).find("segment", &values[62]);
     flip_in_place(&broker.data_dir().join(segment), byte);
     wait_until("the damage to be found", || {
         broker.start();
@@ -326,7 +326,7 @@ fn unreadable_sector_costs_only_its_batch_and_does_not_stop_a_repair() {
     broker.client().produce("t", 0, batch(&values[64..])).unwrap();
     broker.client().produce("t", 0, batch(&["proves the round before it durable"])).unwrap();
     broker.kill();
-    let (root, files) = (broker.data_dir(), Snapshot::of(&broker.data_dir()));
+    let (root, files) = (broker.data_dir(), DirSnapshot::of(&broker.data_dir()));
     let (segment, byte) = files.find("segment", &values[20]);
     disk.spoil(&root.join(segment), byte + 8 * BLOCK);
     let (journal, byte) = files.find("journal", &values[64]);
@@ -360,7 +360,7 @@ fn unreadable_sector_costs_only_its_batch_and_does_not_stop_a_repair() {
         log.path().read_dir().unwrap().count() == 2
     });
     broker.stop();
-    let files = Snapshot::of(&root.join("logs"));
+    let files = DirSnapshot::of(&root.join("logs"));
     let (segment, byte) = files.find("segment", &values[30]);
     disk.spoil(&root.join("logs").join(&segment), byte + 8 * BLOCK);
     disk.spoil(&root.join("logs").join(segment.with_extension("index")), 0);

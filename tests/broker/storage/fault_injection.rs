@@ -19,7 +19,7 @@ fn write_to_a_stalled_disk_is_acknowledged_only_once_the_disk_goes_on() {
         scope.spawn(move || done.send(broker.client().produce("t", 0, batch(&["during"]))));
         assert_eq!(outcome.recv_timeout(Duration::from_secs(1)), Err(RecvTimeoutError::Timeout));
         drop(stall);
-        assert_eq!(outcome.recv_timeout(PATIENCE), Ok(Ok(1)));
+        assert_eq!(outcome.recv_timeout(WAIT_TIMEOUT), Ok(Ok(1)));
     });
 }
 

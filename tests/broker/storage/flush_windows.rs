@@ -1,4 +1,4 @@
-//! A flush window never loses more than its bound, and a strict topic beside it loses nothing.
+//! A flush window never loses more than its bound, and a topic without a window loses nothing.
 
 use std::time::Duration;
 
@@ -11,32 +11,32 @@ const WINDOWS: [(&str, Option<u64>, Option<usize>); 3] =
 /// The time bound of a window that names only a count.
 const DEFAULT_MS: u64 = 1000;
 
-/// Crashes a one-core broker under load. Without `strict`, no other topic's syncs help a window.
-/// Returns the number of records that were lost.
+/// Crashes a one-core broker under load, and returns the number of records that were lost. `strict`
+/// adds a topic without a window, whose commits also sync the windowed records.
 fn crash_under_load(
     broker: Broker,
     strict: bool,
     mut crash: impl FnMut(&mut Broker, u64),
 ) -> usize {
     let mut broker = broker.with("num.cores", 1).started();
-    let (client, seed, mut ledger) = (broker.client(), seed(), Ledger::new());
+    let (client, seed, mut load) = (broker.client(), seed(), VerifiableLoad::new());
     for (topic, ms, messages) in WINDOWS {
         let (ms, messages) = (ms.map(|n| n.to_string()), messages.map(|n| n.to_string()));
         let settings = [("flush.ms", ms.as_deref()), ("flush.messages", messages.as_deref())];
         let settings = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
         client.create_topic(topic, 2, &Vec::from_iter(settings));
-        ledger = ledger.producer(topic, 0..2, Mix::Small, seed);
+        load = load.producer(topic, 0..2, BatchSizes::Small, seed);
     }
     if strict {
         client.create_topic("strict", 2, &[]);
-        ledger = ledger.producer("strict", 0..2, Mix::SmallAndLarge, seed);
+        load = load.producer("strict", 0..2, BatchSizes::SmallAndLarge, seed);
     }
 
     let mut lost = 0;
-    for round in 0..knob("FLUSHLINE_TEST_POWER_CUTS", 4) {
-        ledger.load(&mut broker, 10 + round % 4 * 7, |broker| crash(broker, seed + round));
+    for round in 0..env_number("FLUSHLINE_TEST_POWER_CUTS", 4) {
+        load.run(&mut broker, 10 + round % 4 * 7, |broker| crash(broker, seed + round));
         broker.start();
-        for loss in ledger.audit(&broker) {
+        for loss in load.verify(&broker) {
             let window = WINDOWS.into_iter().find(|(topic, ..)| *topic == loss.topic);
             let (_, ms, messages) = window.unwrap_or_else(|| panic!("no window allows {loss:?}"));
             assert!(loss.span <= Duration::from_millis(ms.unwrap_or(DEFAULT_MS)), "{loss:?}");
@@ -88,7 +88,7 @@ fn window_acknowledges_from_memory_and_only_a_crash_loses_it() {
     let mut broker = Broker::new().with("log.flush.interval.ms", FOREVER_MS).started();
     broker.client().create_topic("t", 1, &[]);
     for (end, value) in [(Broker::stop as fn(&mut Broker), "kept"), (Broker::kill, "lost")] {
-        broker.client().finish_rounds();
+        broker.client().await_pending_commits();
         broker.client().produce("t", 0, batch(&[value])).unwrap();
         assert_eq!(broker.metric("unsynced_records"), 1.0);
         end(&mut broker);

@@ -1,4 +1,5 @@
-//! A full disk refuses producers in time, and everything that frees space goes on working.
+//! A broker rejects produces before its disk is full, and everything that frees space goes on
+//! working.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,9 +8,9 @@ use std::ops::Range;
 use flushline_engine::DiskSpace;
 use kafka_protocol::ResponseError::KafkaStorageError;
 
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
-use crate::transactions::calls::{Producer, committed, settled, stable_offset, started};
+use crate::transactions::calls::{Producer, committed, stable_offset, started, with_retries};
 
 const MIB: u64 = 1 << 20;
 
@@ -95,7 +96,8 @@ fn records_for_new_partitions_are_refused_before_the_inodes_are_spent() {
     assert_restarts_and_deletes(broker, &stored);
 }
 
-/// The first periodic check comes 30 s after a start, and would pass for a prompt one.
+/// Waits for the first periodic retention check. It comes 30 s after a start, and could be mistaken
+/// for the immediate check that a test expects.
 fn await_periodic_check(client: &Client) {
     client.create_topic("expiring", 1, &[("retention.ms", "1")]);
     client.produce("expiring", 0, batch(&["v"])).unwrap();
@@ -141,19 +143,19 @@ fn first_group_forms_reads_and_commits_on_a_full_disk() {
     broker.await_metric("disk_full", |full| full == 1.0);
 
     client.call(&metadata_request("__consumer_offsets"));
-    let mut member = Caller::new(&client, "g").loaded();
+    let mut member = GroupClient::new(&client, "g").loaded();
     member.join();
     assert_eq!(client.values("t", 0), ["v"]);
     // More commits than both journals hold, while the other program takes whatever is freed.
     for offset in 1..=1500 {
-        assert_eq!(settled(|| member.commit("t", 0, offset)), Ok(()));
+        assert_eq!(with_retries(|| member.commit("t", 0, offset)), Ok(()));
         if offset % 500 == 0 {
             fill(&disk, 0);
         }
     }
     assert_eq!(client.produce("t", 0, batch(&["v"])), Err(KafkaStorageError));
     broker.crash_and_restart();
-    assert_eq!(Caller::new(&broker.client(), "g").loaded().offset("t", 0), Ok(1500));
+    assert_eq!(GroupClient::new(&broker.client(), "g").loaded().offset("t", 0), Ok(1500));
 
     fs::remove_file(disk.path().join("ballast")).unwrap();
     broker.await_metric("disk_full", |full| full == 0.0);

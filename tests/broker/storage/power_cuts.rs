@@ -13,10 +13,10 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// Every audit reads everything, so a long run moves on to a new disk.
+/// Every verification reads all records, so a long run moves on to a new disk.
 const CUTS_PER_DISK: u64 = 5;
 
-/// Without this, the other tests here would prove nothing.
+/// Tests the disk itself. If it kept unsynced writes, the other tests here would prove nothing.
 #[test]
 #[ignore = "needs root and FUSE"]
 fn cut_undoes_a_direct_write_that_was_not_synced() {
@@ -69,25 +69,25 @@ fn new_topics_and_rolled_segments_survive_a_power_cut() {
             disk.power_cycle(&mut broker, Keep::None);
             assert!(broker.client().values("t", 0) == values[..count]);
         }
-        assert!(Snapshot::of(&broker.data_dir()).paths("segment").len() > 1, "nothing rolled");
+        assert!(DirSnapshot::of(&broker.data_dir()).paths("segment").len() > 1, "nothing rolled");
     }
 }
 
 fn cut_under_load(filesystem: &str, keep: fn(u64) -> Keep, adapt: fn(Broker) -> Broker) {
-    let cuts = knob("FLUSHLINE_TEST_POWER_CUTS", 4);
+    let cuts = env_number("FLUSHLINE_TEST_POWER_CUTS", 4);
     let mut rng = SmallRng::seed_from_u64(seed());
     let mut records = 0;
     for first in (0..cuts).step_by(CUTS_PER_DISK as usize) {
         let disk = VolatileDisk::up(&["--fs", filesystem]);
         let mut broker = adapt(disk.broker()).with("log.segment.bytes", 1 << 20).started();
         broker.client().create_topic("t", 40, &[]);
-        let mut ledger = Ledger::new()
-            .producer("t", 0..24, Mix::Small, rng.random())
-            .producer("t", 24..30, Mix::Medium, rng.random())
-            .producer("t", 30..38, Mix::SmallAndLarge, rng.random())
-            .producer("t", 38..40, Mix::SmallAndLarge, rng.random());
+        let mut load = VerifiableLoad::new()
+            .producer("t", 0..24, BatchSizes::Small, rng.random())
+            .producer("t", 24..30, BatchSizes::Medium, rng.random())
+            .producer("t", 30..38, BatchSizes::SmallAndLarge, rng.random())
+            .producer("t", 38..40, BatchSizes::SmallAndLarge, rng.random());
         for cut in first..cuts.min(first + CUTS_PER_DISK) {
-            ledger.load(&mut broker, rng.random_range(1..40), |broker| {
+            load.run(&mut broker, rng.random_range(1..40), |broker| {
                 // These cuts come among checkpoints, once journal space has been used again.
                 if cut % 5 == 3 {
                     broker.await_metric("checkpoints_total", |count| count >= 6.0);
@@ -100,9 +100,9 @@ fn cut_under_load(filesystem: &str, keep: fn(u64) -> Keep, adapt: fn(Broker) -> 
                 broker.set("num.cores", [3, 1, 2][cut as usize / 4 % 3]);
             }
             broker.start();
-            ledger.assert_nothing_lost(&broker);
+            load.assert_nothing_lost(&broker);
         }
-        records += ledger.records();
+        records += load.records();
         println!("{filesystem}: {} cuts, {records} records kept", cuts.min(first + CUTS_PER_DISK));
     }
 }

@@ -27,12 +27,12 @@ pub(crate) fn abort_request(
     WriteTxnMarkersRequest::default().with_markers(vec![marker])
 }
 
-fn outcome(response: &WriteTxnMarkersResponse) -> Answer<()> {
-    answer(response.markers[0].topics[0].partitions[0].error_code, ())
+fn outcome(response: &WriteTxnMarkersResponse) -> ApiResult<()> {
+    to_result(response.markers[0].topics[0].partitions[0].error_code, ())
 }
 
 /// The request for each transaction that is open in partition 0, made as Kafka's script makes it.
-fn aborts_of_open(client: &Client, topic: &str) -> Answer<Vec<WriteTxnMarkersRequest>> {
+fn aborts_of_open(client: &Client, topic: &str) -> ApiResult<Vec<WriteTxnMarkersRequest>> {
     let asked = TopicRequest::default().with_name(text(topic).into());
     let asked = vec![asked.with_partition_indexes(vec![0])];
     let mut response = client.call(&DescribeProducersRequest::default().with_topics(asked));
@@ -42,11 +42,11 @@ fn aborts_of_open(client: &Client, topic: &str) -> Answer<Vec<WriteTxnMarkersReq
         let producer = (it.producer_id.0, it.producer_epoch as i16);
         abort_request(topic, producer, it.coordinator_epoch.max(0))
     });
-    answer(found.error_code, requests.collect())
+    to_result(found.error_code, requests.collect())
 }
 
 #[track_caller]
-fn abort_the_open_one(client: &Client, topic: &str) -> Answer<()> {
+fn abort_the_open_one(client: &Client, topic: &str) -> ApiResult<()> {
     let [request] = &aborts_of_open(client, topic).unwrap()[..] else { panic!("not one is open") };
     outcome(&client.call(request))
 }
@@ -54,7 +54,7 @@ fn abort_the_open_one(client: &Client, topic: &str) -> Answer<()> {
 pub(crate) fn exercise(client: Client, version: i16) {
     let name = &format!("aborted-{version}");
     client.create_topic(name, 1, &[]);
-    let mut producer = Producer::unborn(client, name);
+    let mut producer = Producer::uninitialized(client, name);
     producer.init().unwrap();
     producer.write(name, 0, "v");
     let request = abort_request(name, (producer.id, producer.epoch), 0);
@@ -156,7 +156,7 @@ pub(crate) fn with_lost_marker(cluster: Cluster) -> (Cluster, Producer) {
     let find = FindCoordinatorRequest::default().with_key(text("p")).with_key_type(1);
     cluster.client().call_version(3, &find);
     cluster.await_replicated(STATE);
-    let mut producer = Producer::unborn(coordinator(&cluster), "p");
+    let mut producer = Producer::uninitialized(coordinator(&cluster), "p");
     producer.init().unwrap();
     producer.add("t", 0).unwrap();
     producer.client = cluster.leader_client("t", 0);
@@ -167,14 +167,14 @@ pub(crate) fn with_lost_marker(cluster: Cluster) -> (Cluster, Producer) {
     assert_eq!(aborts_of_open(&cluster[3].client(), "t"), Err(NotLeaderOrFollower));
 
     cluster[2].stop();
-    cluster.await_in_sync("t", 0, &[1]);
+    cluster.await_isr("t", 0, &[1]);
     producer.client = coordinator(&cluster);
     producer.finish(true);
 
     cluster[1].stop();
     cluster.start(&[2]);
     cluster.await_topic("nodes 2 and 3 to be in sync", STATE, |all| {
-        all.iter().all(|it| it.in_sync == [2, 3])
+        all.iter().all(|it| it.isr == [2, 3])
     });
     cluster.leader_client("t", 0).produce("t", 0, batch(&["behind"])).unwrap();
     assert!(committed(&cluster[2].client(), "t", 0).is_empty());
@@ -208,7 +208,7 @@ fn hanging_transaction_whose_decision_is_forgotten_is_aborted_and_the_next_one_c
     await_committed(&cluster, &["behind"]);
     assert_eq!(producer.add("t", 0), Err(ProducerFenced));
 
-    let mut successor = Producer::unborn(coordinator(&cluster), "p");
+    let mut successor = Producer::uninitialized(coordinator(&cluster), "p");
     successor.init().unwrap();
     successor.add("t", 0).unwrap();
     successor.client = cluster[2].client();

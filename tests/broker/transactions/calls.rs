@@ -1,5 +1,5 @@
-//! A transactional producer made of single requests. It repeats only those that a coordinator
-//! puts off.
+//! A transactional producer made of single requests. It retries only on the errors that
+//! [`with_retries`] lists.
 
 use std::collections::BTreeMap;
 
@@ -29,9 +29,10 @@ pub(crate) fn started(broker: Broker) -> Broker {
     broker
 }
 
-/// The first answer that does not ask for patience.
+/// Retries `ask` while the coordinator is loading, unavailable, or ending an earlier transaction,
+/// or the ISR is too small.
 #[track_caller]
-pub(crate) fn settled<T>(mut ask: impl FnMut() -> Answer<T>) -> Answer<T> {
+pub(crate) fn with_retries<T>(mut ask: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
     wait_for("the coordinator", || match ask() {
         Err(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator) => None,
         Err(ConcurrentTransactions | NotEnoughReplicas) => None,
@@ -51,15 +52,15 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    /// One that has yet to [`Self::init`].
-    pub(crate) fn unborn(client: Client, name: &str) -> Self {
+    /// A producer that has yet to call [`Self::init`].
+    pub(crate) fn uninitialized(client: Client, name: &str) -> Self {
         let (name, sequences) = (text(name).into(), BTreeMap::new());
         Self { client, name, id: -1, epoch: -1, timeout_ms: 600_000, pinned: None, sequences }
     }
 
     #[track_caller]
     pub(crate) fn new(broker: &Broker, name: &str) -> Self {
-        let mut producer = Self::unborn(broker.client(), name);
+        let mut producer = Self::uninitialized(broker.client(), name);
         producer.init().unwrap();
         producer
     }
@@ -73,16 +74,16 @@ impl Producer {
         }
     }
 
-    /// It states its id and epoch, if it has them.
-    pub(crate) fn init(&mut self) -> Answer<()> {
+    /// InitProducerId. The request names the producer's id and epoch, if it has them.
+    pub(crate) fn init(&mut self) -> ApiResult<()> {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(self.name.clone()))
             .with_transaction_timeout_ms(self.timeout_ms)
             .with_producer_id(self.id.into())
             .with_producer_epoch(self.epoch);
-        (self.id, self.epoch) = settled(|| {
+        (self.id, self.epoch) = with_retries(|| {
             let response = self.call(&request);
-            answer(response.error_code, (response.producer_id.0, response.producer_epoch))
+            to_result(response.error_code, (response.producer_id.0, response.producer_epoch))
         })?;
         self.sequences.clear();
         Ok(())
@@ -99,11 +100,11 @@ impl Producer {
             .with_v3_and_below_topics(vec![topic])
     }
 
-    pub(crate) fn add(&self, topic: &str, partition: i32) -> Answer<()> {
-        settled(|| {
+    pub(crate) fn add(&self, topic: &str, partition: i32) -> ApiResult<()> {
+        with_retries(|| {
             let topics =
                 self.call(&self.add_request(topic, &[partition])).results_by_topic_v3_and_below;
-            answer(topics[0].results_by_partition[0].partition_error_code, ())
+            to_result(topics[0].results_by_partition[0].partition_error_code, ())
         })
     }
 
@@ -115,9 +116,9 @@ impl Producer {
     }
 
     /// Sends a record without adding its partition first.
-    pub(crate) fn send(&mut self, topic: &str, partition: i32, value: &str) -> Answer<i64> {
+    pub(crate) fn send(&mut self, topic: &str, partition: i32, value: &str) -> ApiResult<i64> {
         let request = self.send_request(topic, partition, value);
-        let offset = settled(|| produced(&self.call(&request))[0])?;
+        let offset = with_retries(|| produced(&self.call(&request))[0])?;
         *self.sequences.entry((topic.into(), partition)).or_default() += 1;
         Ok(offset)
     }
@@ -128,13 +129,13 @@ impl Producer {
         self.send(topic, partition, value).unwrap();
     }
 
-    pub(crate) fn add_group(&self) -> Answer<()> {
+    pub(crate) fn add_group(&self) -> ApiResult<()> {
         let request = AddOffsetsToTxnRequest::default()
             .with_transactional_id(self.name.clone())
             .with_producer_id(self.id.into())
             .with_producer_epoch(self.epoch)
             .with_group_id(text(GROUP).into());
-        settled(|| answer(self.call(&request).error_code, ()))
+        with_retries(|| to_result(self.call(&request).error_code, ()))
     }
 
     /// For partition 0 of `t`.
@@ -149,8 +150,8 @@ impl Producer {
             .with_topics(vec![topic.with_partitions(vec![partition])])
     }
 
-    pub(crate) fn send_offset(&self, request: &TxnOffsetCommitRequest) -> Answer<()> {
-        settled(|| answer(self.call(request).topics[0].partitions[0].error_code, ()))
+    pub(crate) fn send_offset(&self, request: &TxnOffsetCommitRequest) -> ApiResult<()> {
+        with_retries(|| to_result(self.call(request).topics[0].partitions[0].error_code, ()))
     }
 
     #[track_caller]
@@ -167,29 +168,30 @@ impl Producer {
             .with_committed(commits)
     }
 
-    pub(crate) fn end(&self, commits: bool) -> Answer<()> {
-        settled(|| answer(self.call(&self.end_request(commits)).error_code, ()))
+    pub(crate) fn end(&self, commits: bool) -> ApiResult<()> {
+        with_retries(|| to_result(self.call(&self.end_request(commits)).error_code, ()))
     }
 
-    /// Ends the transaction, and waits for its markers even on a slow machine.
+    /// Ends the transaction and waits for its markers. A repeated EndTxn succeeds only once they
+    /// are written.
     #[track_caller]
     pub(crate) fn finish(&self, commits: bool) {
         self.end(commits).and_then(|()| self.end(commits)).unwrap();
     }
 
-    pub(crate) fn describe(&self) -> Answer<TransactionState> {
+    pub(crate) fn describe(&self) -> ApiResult<TransactionState> {
         let request =
             DescribeTransactionsRequest::default().with_transactional_ids(vec![self.name.clone()]);
-        settled(|| {
+        with_retries(|| {
             let state = self.call(&request).transaction_states.remove(0);
-            answer(state.error_code, state)
+            to_result(state.error_code, state)
         })
     }
 }
 
 /// The group's offset in partition 0 of `t`.
-pub(crate) fn group_offset(client: &Client, must_be_stable: bool) -> Answer<i64> {
-    settled(|| found_offset(&client.call_version(7, &group_offset_request(must_be_stable))))
+pub(crate) fn group_offset(client: &Client, must_be_stable: bool) -> ApiResult<i64> {
+    with_retries(|| found_offset(&client.call_version(7, &group_offset_request(must_be_stable))))
 }
 
 pub(crate) fn group_offset_request(must_be_stable: bool) -> OffsetFetchRequest {
@@ -200,9 +202,9 @@ pub(crate) fn group_offset_request(must_be_stable: bool) -> OffsetFetchRequest {
         .with_require_stable(must_be_stable)
 }
 
-pub(crate) fn found_offset(response: &OffsetFetchResponse) -> Answer<i64> {
+pub(crate) fn found_offset(response: &OffsetFetchResponse) -> ApiResult<i64> {
     let found = &response.topics[0].partitions[0];
-    answer(found.error_code, found.committed_offset)
+    to_result(found.error_code, found.committed_offset)
 }
 
 pub(crate) fn stable_offset(client: &Client, topic: &str, partition: i32) -> i64 {
@@ -216,8 +218,8 @@ pub(crate) fn committed_in(mut response: FetchResponse) -> Vec<Bytes> {
     assert_eq!(data.error_code, 0);
     let aborted = data.aborted_transactions.into_iter().flatten();
     let aborted = aborted.map(|it| Aborted::new(it.producer_id.0, Offset::new(it.first_offset)));
-    let (mut sieve, batches) = (AbortedTxnFilter::new(aborted.collect()), data.records.unwrap());
-    let passed = batch::split(&batches).filter(|it| sieve.passes(Header::new(it).unwrap()));
+    let (mut filter, batches) = (AbortedTxnFilter::new(aborted.collect()), data.records.unwrap());
+    let passed = batch::split(&batches).filter(|it| filter.passes(Header::new(it).unwrap()));
     passed.flat_map(decode).map(|record| record.value.unwrap()).collect()
 }
 

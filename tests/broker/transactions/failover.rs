@@ -17,7 +17,7 @@ fn with_open_transaction(cluster: Cluster, settings: &[(&str, &str)]) -> (Cluste
     for kind in 0..2 {
         cluster.client().call_version(3, &request.clone().with_key_type(kind));
     }
-    let mut producer = Producer::unborn(cluster.leader_client(STATE, 0), "p");
+    let mut producer = Producer::uninitialized(cluster.leader_client(STATE, 0), "p");
     producer.init().unwrap();
     write(&cluster, &mut producer, "first");
     producer.add_group().unwrap();
@@ -26,7 +26,7 @@ fn with_open_transaction(cluster: Cluster, settings: &[(&str, &str)]) -> (Cluste
     (cluster, producer)
 }
 
-/// Leaves the producer with its coordinator.
+/// Writes a record to `t`, and leaves the producer connected to its coordinator.
 fn write(cluster: &Cluster, producer: &mut Producer, value: &str) {
     producer.client = cluster.leader_client(STATE, 0);
     producer.add("t", 0).unwrap();
@@ -94,11 +94,11 @@ fn coordinator_that_has_been_replaced_confirms_no_commit_and_gives_no_stable_off
         producer.client = cluster.leader_client(OFFSETS, 0);
         producer.send_offset(&producer.offset_request(2)).unwrap();
 
-        // It finds these before it hears of its successor.
+        // The old coordinator reads these requests before it learns that it has been replaced.
         let commit = stale.connection.send(&producer.end_request(true));
         let offset = stale.connection.send_version(7, &group_offset_request(true));
         cluster[old].resume();
-        let commit = answer(block_on(commit).unwrap().error_code, ());
+        let commit = to_result(block_on(commit).unwrap().error_code, ());
         for outcome in [commit, found_offset(&block_on(offset).unwrap()).map(drop)] {
             assert!(
                 matches!(outcome, Err(NotCoordinator | CoordinatorNotAvailable)),
@@ -110,8 +110,8 @@ fn coordinator_that_has_been_replaced_confirms_no_commit_and_gives_no_stable_off
 
 #[test]
 fn coordinator_whose_log_takes_no_writes_gives_a_stable_offset_only_on_the_word_of_the_quorum() {
-    let patient = Cluster::new(3).with("broker.session.timeout.ms", FOREVER_MS);
-    let (mut cluster, mut producer) = with_open_transaction(patient, &[]);
+    let cluster = Cluster::new(3).with("broker.session.timeout.ms", FOREVER_MS);
+    let (mut cluster, mut producer) = with_open_transaction(cluster, &[]);
     producer.client = cluster.leader_client(STATE, 0);
     producer.finish(true);
     cluster.await_replicated(OFFSETS);
@@ -122,7 +122,7 @@ fn coordinator_whose_log_takes_no_writes_gives_a_stable_offset_only_on_the_word_
 
     cluster[others[0]].kill();
     wait_until("too few in sync", || {
-        cluster.placements_at(coordinator, OFFSETS)[0].in_sync.len() == 2
+        cluster.partition_infos_at(coordinator, OFFSETS)[0].isr.len() == 2
     });
     assert_eq!(group_offset(&client, true), Ok(1));
     cluster[others[1]].kill();

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::harness::*;
 
-/// How the script ends a worker that has been shut out.
+/// The exit code of a worker that has been fenced.
 const FENCED: i32 = 3;
 
 const WORKERS: usize = 2;
@@ -67,7 +67,7 @@ struct Job {
     workers: Vec<Process>,
     /// Workers that have been replaced, and left running.
     zombies: Vec<Process>,
-    /// It runs through all the faults.
+    /// A `read_committed` consumer that runs through all the faults.
     reader: Reader,
     random: SmallRng,
 }
@@ -94,7 +94,7 @@ impl Job {
         Process::spawn(&mut script(&["work", &self.bootstrap, &name, &seed]))
     }
 
-    /// Gives it more input, and returns while it is in the middle of that.
+    /// Feeds the job another slice, and returns while the job is in the middle of that slice.
     fn advance(&mut self) {
         self.fed += self.slice;
         writeln!(self.feeder.0.stdin.as_ref().unwrap(), "{}", self.fed).unwrap();
@@ -143,7 +143,7 @@ fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
     cluster.create_topic("strict", 3, 3, &[]);
     cluster.create_topic("windowed", 3, 3, &[("flush.ms", FOREVER_MS)]);
 
-    let (seed, records) = (seed(), knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
+    let (seed, records) = (seed(), env_number("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
     let mut faults = Faults::new(seed, &[Fault::Kill, Fault::PowerCut, Fault::Pause]);
     let mut job = Job::new(&cluster, records, seed);
     job.advance();

@@ -2,10 +2,10 @@
 
 pub(crate) mod aborts;
 pub(crate) mod calls;
+mod errors;
 mod failover;
 mod job;
 mod offsets;
-mod refusals;
 mod stock_clients;
 
 use calls::*;
@@ -31,7 +31,7 @@ pub(crate) const APIS: [ApiKey; 8] = [
 pub(crate) fn exercise(client: Client, key: ApiKey, version: i16) {
     let name = &format!("{key:?}-{version}");
     client.create_topic(name, 1, &[]);
-    let mut producer = Producer::unborn(client, name);
+    let mut producer = Producer::uninitialized(client, name);
     producer.pinned = Some((key, version));
     let idempotent = producer.call(&InitProducerIdRequest::default().with_transactional_id(None));
     assert!(idempotent.error_code == 0 && idempotent.producer_id.0 >= 0);
@@ -61,9 +61,9 @@ fn listed(asker: &Producer, states: &[&str], age_ms: i64) -> Vec<String> {
     let request = ListTransactionsRequest::default()
         .with_state_filters(states.iter().map(|state| text(state)).collect())
         .with_duration_filter(age_ms);
-    let states = settled(|| {
+    let states = with_retries(|| {
         let response = asker.call(&request);
-        answer(response.error_code, response.transaction_states)
+        to_result(response.error_code, response.transaction_states)
     });
     states.unwrap().iter().map(|it| it.transactional_id.to_string()).collect()
 }
@@ -125,7 +125,7 @@ fn aborted_and_open_transactions_are_hidden_from_readers_of_committed_records() 
 #[test]
 fn timed_out_transaction_unblocks_a_waiting_reader_and_fences_its_producer() {
     let broker = started(Broker::new());
-    let mut producer = Producer::unborn(broker.client(), "slow");
+    let mut producer = Producer::uninitialized(broker.client(), "slow");
     producer.timeout_ms = 3000;
     producer.init().unwrap();
     producer.write("t", 0, "late");

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::*;
 
 use super::calls::*;
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
 
 #[test]
@@ -37,7 +37,7 @@ fn offset_that_was_written_last_stands_whichever_commits_last() {
     assert_eq!(group_offset(&first.client, true), Ok(2));
 
     first.write_offset(3);
-    Caller::new(&first.client, GROUP).commit("t", 0, 4).unwrap();
+    GroupClient::new(&first.client, GROUP).commit("t", 0, 4).unwrap();
     first.finish(true);
     assert_eq!(group_offset(&first.client, true), Ok(4));
     broker.crash_and_restart();
@@ -49,7 +49,7 @@ fn member_of_an_old_generation_cannot_commit_offsets_in_a_transaction() {
     let broker = started(Broker::new().with("group.initial.rebalance.delay.ms", 0));
     let producer = Producer::new(&broker, "p");
     producer.add_group().unwrap();
-    let mut member = Caller::new(&producer.client, GROUP);
+    let mut member = GroupClient::new(&producer.client, GROUP);
     member.join();
     let claim = |id, generation| {
         let request = producer.offset_request(1).with_member_id(id).with_generation_id(generation);

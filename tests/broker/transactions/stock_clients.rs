@@ -1,4 +1,5 @@
-//! Other projects' transactional producers and their consumers: `tests/programs/python/stock_transactions.py`.
+//! Other projects' transactional producers and their consumers, run by
+//! `tests/programs/python/stock_transactions.py`.
 
 use std::process::Command;
 
@@ -14,18 +15,18 @@ fn hides_aborted_and_open_transactions_and_fences(library: &str) {
 
 #[test]
 #[ignore = "needs the Python clients"]
-fn confluent_kafka_sees_only_commits_and_is_fenced_by_an_heir_or_a_timeout() {
+fn confluent_kafka_sees_only_commits_and_is_fenced_by_a_successor_or_a_timeout() {
     hides_aborted_and_open_transactions_and_fences("confluent-kafka");
 }
 
 #[test]
 #[ignore = "needs the Python clients"]
-fn kafka_python_sees_only_commits_and_is_fenced_by_an_heir_or_a_timeout() {
+fn kafka_python_sees_only_commits_and_is_fenced_by_a_successor_or_a_timeout() {
     hides_aborted_and_open_transactions_and_fences("kafka-python");
 }
 
 #[test]
 #[ignore = "needs the Python clients"]
-fn aiokafka_sees_only_commits_and_is_fenced_by_an_heir_or_a_timeout() {
+fn aiokafka_sees_only_commits_and_is_fenced_by_a_successor_or_a_timeout() {
     hides_aborted_and_open_transactions_and_fences("aiokafka");
 }

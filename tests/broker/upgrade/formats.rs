@@ -1,7 +1,7 @@
-//! What a release stored opens whole in this build.
+//! This build opens a data directory of each released format, and finds all its contents.
 //!
 //! `tests/fixtures/` holds a data directory for each released format, as `write` left it. Never
-//! change one, nor what `assert_whole` expects of it.
+//! change a fixture, nor what `assert_whole` expects of it.
 
 use std::fs;
 use std::path::Path;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use flushline_records::batch::{BatchBuilder, Codec};
 
 use crate::admin::calls::*;
-use crate::groups::calls::Caller;
+use crate::groups::calls::GroupClient;
 use crate::harness::*;
 use crate::transactions::calls::{Producer, committed, group_offset, stable_offset, started};
 
@@ -31,7 +31,7 @@ fn broker() -> Broker {
         .with("super.users", "User:ANONYMOUS")
 }
 
-/// It takes next to no room in an archive.
+/// A value of `len` bytes that compresses to almost nothing in the fixture's archive.
 fn large(number: usize, len: usize) -> Bytes {
     format!("{number:08}").repeat(len / 8).into()
 }
@@ -72,7 +72,7 @@ fn write_early(broker: &Broker) {
         client.produce("table", 0, keyed(BatchBuilder::new(Codec::Zstd), &[record])).unwrap();
     }
     client.configure("table", &[("max.compaction.lag.ms", "1")]);
-    wait_until("a compaction", || client.surviving_offsets("table") == [2, 3]);
+    wait_until("a compaction", || client.retained_offsets("table") == [2, 3]);
 
     client.create_topic("codecs", 3, &[]);
     for codec in CODECS {
@@ -88,7 +88,7 @@ fn write_early(broker: &Broker) {
     producer.write("t", 0, "committed");
     producer.write_offset(3);
     producer.finish(true);
-    Caller::new(&client, "readers").loaded().commit("large", 0, 7).unwrap();
+    GroupClient::new(&client, "readers").loaded().commit("large", 0, 7).unwrap();
 
     command(broker, "configs --alter --user alice --add-config SCRAM-SHA-512=[password=secret]")
         .unwrap();
@@ -104,7 +104,7 @@ fn write_early(broker: &Broker) {
 
 fn write_late(broker: &Broker) {
     let client = broker.client();
-    let mut member = Caller::new(&client, "members").loaded();
+    let mut member = GroupClient::new(&client, "members").loaded();
     member.join();
     member.commit("t", 0, 1).unwrap();
 
@@ -150,15 +150,17 @@ fn assert_records(client: &Client) {
         topics,
         ["__consumer_offsets", "__transaction_state", "codecs", "large", "t", "table"]
     );
-    assert_eq!(client.own_settings("large"), ["segment.bytes=1048576"]);
-    assert_eq!(client.own_settings("codecs"), ["flush.ms=0"]);
+    assert_eq!(client.dynamic_configs("large"), ["segment.bytes=1048576"]);
+    assert_eq!(client.dynamic_configs("codecs"), ["flush.ms=0"]);
 
-    let values = client.survivors("large").into_iter().map(|it| (it.offset, it.value.unwrap()));
+    let values =
+        client.retained_records("large").into_iter().map(|it| (it.offset, it.value.unwrap()));
     let len = |number| if number < LARGE_COUNT { 70_000 } else { 300_000 };
     assert!(values.eq((3..=LARGE_COUNT).map(|number| (number as i64, large(number, len(number))))));
     assert_eq!(client.offset_at("large", 0, 9500), Ok(10));
 
-    let table = client.survivors("table").into_iter().map(|it| (it.offset, it.key, it.value));
+    let table =
+        client.retained_records("table").into_iter().map(|it| (it.offset, it.key, it.value));
     let expected = [(2, Some("a".into()), Some("2".into())), (3, Some("b".into()), None)];
     assert_eq!(Vec::from_iter(table), expected);
 
@@ -179,8 +181,8 @@ fn assert_records(client: &Client) {
 }
 
 fn assert_coordinators(client: &Client) {
-    assert_eq!(Caller::new(client, "readers").loaded().offset("large", 0), Ok(7));
-    let members = Caller::new(client, "members").loaded();
+    assert_eq!(GroupClient::new(client, "readers").loaded().offset("large", 0), Ok(7));
+    let members = GroupClient::new(client, "members").loaded();
     assert_eq!((members.offset("t", 0), members.describe().members.len()), (Ok(1), 1));
     assert_eq!(group_offset(client, true), Ok(3));
     assert_eq!(committed(client, "t", 0), ["committed", "journalled"]);
@@ -221,7 +223,7 @@ fn directory_of_this_build_opens_whole() {
         let broker = write();
         journal(&broker).contains("codecs-1").then_some(broker)
     });
-    Snapshot::of(&broker.data_dir()).paths("index");
+    DirSnapshot::of(&broker.data_dir()).paths("index");
     if let Some(archive) = std::env::var_os("FLUSHLINE_TEST_FIXTURE") {
         let mut tar = Command::new("tar");
         tar.args(["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-czSf"])

@@ -15,8 +15,8 @@ TOPICS = {"durable-topic": {}, "compacted-topic": {"cleanup.policy": "compact"}}
 def succeeds(future, tolerated):
     try:
         future.result()
-    except KafkaException as refusal:
-        assert refusal.args[0].code() == tolerated, refusal
+    except KafkaException as error:
+        assert error.args[0].code() == tolerated, error
         return False
     return True
 

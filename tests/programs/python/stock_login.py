@@ -2,7 +2,7 @@
 
     stock_login.py LIBRARY HOST:PORT CA_FILE MECHANISM USER PASSWORD TOPIC
 
-The record is the mechanism's name. It fails at the first refusal that the library reports.
+The record is the mechanism's name. It fails at the first error that the library reports.
 """
 
 import logging

@@ -1,4 +1,4 @@
-//! A node that does not lead a partition takes its requests to the one that does.
+//! A node that does not lead a partition forwards HTTP requests to the leader.
 
 use serde_json::json;
 

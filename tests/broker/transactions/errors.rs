@@ -1,4 +1,4 @@
-//! Who may not write or commit, and what they are told.
+//! Fenced producers and invalid requests, and the errors that they get.
 
 use kafka_protocol::ResponseError::*;
 
@@ -11,10 +11,10 @@ fn fenced_producer_can_neither_write_nor_commit() {
     let mut zombie = Producer::new(&broker, "p");
     zombie.write("t", 0, "zombie");
     zombie.write_offset(7);
-    let mut heir = Producer::new(&broker, "p");
-    heir.write("t", 0, "heir");
-    heir.write("t", 1, "heir");
-    heir.add_group().unwrap();
+    let mut successor = Producer::new(&broker, "p");
+    successor.write("t", 0, "heir");
+    successor.write("t", 1, "heir");
+    successor.add_group().unwrap();
 
     for _ in 0..2 {
         assert_eq!(zombie.send("t", 0, "v"), Err(InvalidProducerEpoch));
@@ -26,11 +26,11 @@ fn fenced_producer_can_neither_write_nor_commit() {
         );
         assert_eq!((zombie.end(true), zombie.init()), (Err(ProducerFenced), Err(ProducerFenced)));
         broker.crash_and_restart();
-        (zombie.client, heir.client) = (broker.client(), broker.client());
+        (zombie.client, successor.client) = (broker.client(), broker.client());
     }
-    heir.finish(true);
-    assert_eq!(committed(&heir.client, "t", 0), ["heir"]);
-    assert_eq!(group_offset(&heir.client, true), Ok(-1));
+    successor.finish(true);
+    assert_eq!(committed(&successor.client, "t", 0), ["heir"]);
+    assert_eq!(group_offset(&successor.client, true), Ok(-1));
 }
 
 #[test]
@@ -71,9 +71,9 @@ fn producer_that_renews_its_own_epoch_aborts_its_transaction_and_may_ask_twice()
 fn bad_requests_are_refused_and_change_nothing() {
     let broker = started(Broker::new());
     for name in ["", &"x".repeat(1025)] {
-        assert_eq!(Producer::unborn(broker.client(), name).init(), Err(InvalidRequest));
+        assert_eq!(Producer::uninitialized(broker.client(), name).init(), Err(InvalidRequest));
     }
-    let mut producer = Producer::unborn(broker.client(), "p");
+    let mut producer = Producer::uninitialized(broker.client(), "p");
     for timeout_ms in [i32::MIN, 0, 900_001] {
         producer.timeout_ms = timeout_ms;
         assert_eq!(producer.init(), Err(InvalidTransactionTimeout));
@@ -97,12 +97,12 @@ fn ids_are_refused_at_the_memory_limit_until_idle_ones_expire() {
     let mut broker = started(Broker::new().with("transaction.memory.max.bytes", 1 << 16));
     let mut producer = Producer::new(&broker, "idle");
     let name = |number| text(&format!("{number:01000}")).into();
-    let mut other = Producer::unborn(broker.client(), "");
-    let refusal = (0..100).find_map(|number| {
+    let mut other = Producer::uninitialized(broker.client(), "");
+    let error = (0..100).find_map(|number| {
         (other.name, other.id) = (name(number), -1);
         other.init().err()
     });
-    assert_eq!(refusal, Some(PolicyViolation));
+    assert_eq!(error, Some(PolicyViolation));
     assert_mentions(&broker.log(), &["transaction.memory.max.bytes"]);
     let mut fill = |number| {
         other.name = text(&format!("{number}")).into();

@@ -7,7 +7,7 @@ use crate::admin::calls::now_ms;
 
 const PARTITIONS: i32 = 3;
 
-/// The arguments of the recipe's command.
+/// The arguments of the recipe's command, which sets the group's offsets.
 fn placing_command() -> String {
     let page = include_str!("../../../docs/moving-from-kafka.md");
     let recipe = page.split_once("## Keeping history").unwrap().1;
@@ -29,7 +29,7 @@ fn write(cluster: &Cluster, value: &str, first_ms: i64) {
 
 #[test]
 fn group_reads_every_new_record_and_no_copied_one_though_timestamps_lag() {
-    let cluster = patient(three()).started();
+    let cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic("events", PARTITIONS, -1, &[]);
     let stopped_ms = now_ms();
     write(&cluster, "copied", stopped_ms - 60_000);

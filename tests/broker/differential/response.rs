@@ -50,7 +50,7 @@ const VARYING: &[&str] = &[
     "usable_bytes",
 ];
 
-/// Ids that a broker gives out.
+/// Ids that each broker assigns on its own.
 const IDS: &[&str] = &["leader", "member_id", "producer_id", "topic_id"];
 const UNSET: &[&str] = &["-1", "None", "\"\"", "00000000-0000-0000-0000-000000000000"];
 
@@ -60,7 +60,7 @@ enum Node {
     List(Vec<Node>),
 }
 
-/// The stand-ins for one broker's ids. An id is named after the answer that first showed it, and
+/// The aliases of one broker's ids. An id is named after the step whose response first had it, and
 /// after its topic if it has one.
 #[derive(Default)]
 pub(super) struct Aliases(BTreeMap<String, String>);

@@ -1,7 +1,8 @@
-//! Load that remembers what it sent and what was acknowledged, and then judges what a broker kept.
+//! A produce load that records what it sent and what was acknowledged, and then verifies what a
+//! broker kept. It plays the part of Kafka's `VerifiableProducer`.
 //!
 //! Each partition has one producer, so its log must be a prefix of what was sent to it, less the
-//! batches that were refused. Each record's value is unique.
+//! batches that got an error. Each record's value is unique.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,21 +13,21 @@ use std::time::{Duration, Instant};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Answer, Broker, Client, batch, block_on, noise, produce_request, produced};
+use super::{ApiResult, Broker, Client, batch, block_on, noise, produce_request, produced};
 
 const REQUESTS_IN_FLIGHT: usize = 3;
 
 /// The sizes of a load's batches.
 #[derive(Clone, Copy)]
-pub(crate) enum Mix {
+pub(crate) enum BatchSizes {
     Small,
-    /// They go through the journal, and soon fill it.
+    /// Batches that go through the journal, and soon fill it.
     Medium,
     /// One in twenty is large enough to go past the journal, straight to its segment.
     SmallAndLarge,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct VerifiableLoad {
     producers: Vec<Producer>,
 }
 
@@ -36,14 +37,15 @@ pub(crate) struct Loss {
     pub(crate) topic: String,
     pub(crate) partition: i32,
     pub(crate) records: usize,
-    /// From the receipt of the first one's acknowledgement to the sending of the last one. The
-    /// broker acknowledged them at least this far apart, however late this process ran.
+    /// The time from the acknowledgement of the first lost record to the sending of the last one.
+    /// The broker acknowledged the two at least this far apart, however late the test's threads
+    /// ran.
     pub(crate) span: Duration,
 }
 
 struct Producer {
     topic: String,
-    mix: Mix,
+    sizes: BatchSizes,
     rng: SmallRng,
     partitions: Vec<(i32, Vec<Sent>)>,
 }
@@ -52,7 +54,7 @@ struct Sent {
     tags: Range<u64>,
     record_bytes: usize,
     at: Instant,
-    answer: Option<(Answer<i64>, Instant)>,
+    result: Option<(ApiResult<i64>, Instant)>,
 }
 
 impl Sent {
@@ -62,33 +64,40 @@ impl Sent {
     }
 
     fn acknowledged(&self) -> Option<(i64, Instant)> {
-        self.answer.and_then(|(answer, at)| Some((answer.ok()?, at)))
+        self.result.and_then(|(result, at)| Some((result.ok()?, at)))
     }
 }
 
-impl Ledger {
+impl VerifiableLoad {
     pub(crate) fn new() -> Self {
         Self { producers: Vec::new() }
     }
 
     /// Adds a producer for these partitions, which must exist and be empty.
-    pub(crate) fn producer(mut self, topic: &str, of: Range<i32>, mix: Mix, seed: u64) -> Self {
+    pub(crate) fn producer(
+        mut self,
+        topic: &str,
+        partitions: Range<i32>,
+        sizes: BatchSizes,
+        seed: u64,
+    ) -> Self {
         let rng = SmallRng::seed_from_u64(seed << 8 | self.producers.len() as u64);
-        let partitions = of.map(|partition| (partition, Vec::new())).collect();
-        self.producers.push(Producer { topic: topic.into(), mix, rng, partitions });
+        let partitions = partitions.map(|partition| (partition, Vec::new())).collect();
+        self.producers.push(Producer { topic: topic.into(), sizes, rng, partitions });
         self
     }
 
-    /// Produces until each producer has had `batches` acknowledged, and on while `interrupt` runs.
-    pub(crate) fn load(
+    /// Produces until each producer has had `batches` acknowledged, and then until `interrupt`
+    /// returns.
+    pub(crate) fn run(
         &mut self,
         broker: &mut Broker,
         batches: u64,
         interrupt: impl FnOnce(&mut Broker),
     ) {
-        /// Ends the producers on a panic too.
-        struct Ending<'a>(&'a AtomicBool);
-        impl Drop for Ending<'_> {
+        /// Stops the producers, also on a panic.
+        struct StopOnDrop<'a>(&'a AtomicBool);
+        impl Drop for StopOnDrop<'_> {
             fn drop(&mut self) {
                 self.0.store(true, Relaxed);
             }
@@ -97,7 +106,7 @@ impl Ledger {
         let is_over = &AtomicBool::new(false);
         let counts: Vec<_> = self.producers.iter().map(|_| AtomicU64::new(0)).collect();
         std::thread::scope(|scope| {
-            let _ending = Ending(is_over);
+            let _stop = StopOnDrop(is_over);
             for (producer, count) in self.producers.iter_mut().zip(&counts) {
                 let client = broker.client();
                 scope.spawn(move || producer.run(&client, count, is_over));
@@ -109,14 +118,14 @@ impl Ledger {
         });
     }
 
-    /// Reads every partition back, and returns what is missing from their ends. Anything else that
-    /// is wrong fails the test. From here on, all that survived counts as acknowledged.
-    pub(crate) fn audit(&mut self, broker: &Broker) -> Vec<Loss> {
+    /// Reads every partition back, and returns the acknowledged records that are missing from its
+    /// end. Any other difference fails the test. Every record found then counts as acknowledged.
+    pub(crate) fn verify(&mut self, broker: &Broker) -> Vec<Loss> {
         let client = broker.client();
         let mut losses = Vec::new();
         for Producer { topic, partitions, .. } in &mut self.producers {
             for (partition, sent) in partitions {
-                losses.extend(audit_partition(&client, topic, *partition, sent));
+                losses.extend(verify_partition(&client, topic, *partition, sent));
             }
         }
         losses
@@ -124,18 +133,18 @@ impl Ledger {
 
     #[track_caller]
     pub(crate) fn assert_nothing_lost(&mut self, broker: &Broker) {
-        let losses = self.audit(broker);
+        let losses = self.verify(broker);
         assert!(losses.is_empty(), "acknowledged records are gone: {losses:#?}");
     }
 
-    /// The records that the latest audit found.
+    /// The number of records that the latest [`Self::verify`] found.
     pub(crate) fn records(&self) -> usize {
         let partitions = self.producers.iter().flat_map(|producer| &producer.partitions);
         partitions.flat_map(|(_, sent)| sent).map(|sent| sent.tags.clone().count()).sum()
     }
 }
 
-fn audit_partition(
+fn verify_partition(
     client: &Client,
     topic: &str,
     partition: i32,
@@ -148,10 +157,10 @@ fn audit_partition(
         if stored.get(next..next + values.len()).is_some_and(|stored| stored == values) {
             let (offset, at) = batch.acknowledged().unwrap_or((next as i64, Instant::now()));
             assert_eq!(offset, next as i64, "a batch of {topic}-{partition} has moved");
-            batch.answer = Some((Ok(offset), at));
+            batch.result = Some((Ok(offset), at));
             next += values.len();
             sent.push(batch);
-        } else if !matches!(batch.answer, Some((Err(_), _))) {
+        } else if !matches!(batch.result, Some((Err(_), _))) {
             assert_eq!(next, stored.len(), "{topic}-{partition} has a hole or a wrong record");
             lost.extend(batch.acknowledged().map(|(_, at)| (batch.at, at, values.len())));
         }
@@ -167,42 +176,45 @@ impl Producer {
         let mut in_flight = VecDeque::new();
         loop {
             while in_flight.len() < REQUESTS_IN_FLIGHT && !is_over.load(Relaxed) {
-                let places = self.invent_batches();
-                let batches = places.iter().map(|&(slot, index)| {
+                let positions = self.next_batches();
+                let batches = positions.iter().map(|&(slot, index)| {
                     let (partition, sent) = &self.partitions[slot];
                     (*partition, batch(&sent[index].values()))
                 });
                 let request = produce_request(&self.topic, batches);
-                in_flight.push_back((places, client.connection.send(&request)));
+                in_flight.push_back((positions, client.connection.send(&request)));
             }
-            let Some((places, response)) = in_flight.pop_front() else { return };
+            let Some((positions, response)) = in_flight.pop_front() else { return };
             let Ok(response) = block_on(response) else { return };
-            for ((slot, index), answer) in places.into_iter().zip(produced(&response)) {
-                self.partitions[slot].1[index].answer = Some((answer, Instant::now()));
-                acknowledged.fetch_add(answer.is_ok().into(), Relaxed);
+            for ((slot, index), result) in positions.into_iter().zip(produced(&response)) {
+                self.partitions[slot].1[index].result = Some((result, Instant::now()));
+                acknowledged.fetch_add(result.is_ok().into(), Relaxed);
             }
         }
     }
 
-    /// Enters the batches of one request, and returns the place of each.
-    fn invent_batches(&mut self) -> Vec<(usize, usize)> {
+    /// Adds the batches of one request to `partitions`. Returns the index of each batch's
+    /// partition, and its index among the batches sent there.
+    fn next_batches(&mut self) -> Vec<(usize, usize)> {
         static NEXT_TAG: AtomicU64 = AtomicU64::new(0);
         let rng = &mut self.rng;
         let count = rng.random_range(1..=self.partitions.len().min(8));
         let slots = rand::seq::index::sample(rng, self.partitions.len(), count);
-        let enter = |slot: usize| {
+        let add_batch = |slot: usize| {
             let records = rng.random_range(1..=4);
-            let record_bytes = match (self.mix, rng.random_range(0..20)) {
-                (Mix::SmallAndLarge, 0) => rng.random_range(130_000..300_000) / records as usize,
-                (Mix::SmallAndLarge, 1..=3) => rng.random_range(0..6000),
-                (Mix::Medium, _) => rng.random_range(0..20_000),
+            let record_bytes = match (self.sizes, rng.random_range(0..20)) {
+                (BatchSizes::SmallAndLarge, 0) => {
+                    rng.random_range(130_000..300_000) / records as usize
+                }
+                (BatchSizes::SmallAndLarge, 1..=3) => rng.random_range(0..6000),
+                (BatchSizes::Medium, _) => rng.random_range(0..20_000),
                 _ => rng.random_range(0..300),
             };
             let first = NEXT_TAG.fetch_add(records, Relaxed);
             let (tags, sent) = (first..first + records, &mut self.partitions[slot].1);
-            sent.push(Sent { tags, record_bytes, at: Instant::now(), answer: None });
+            sent.push(Sent { tags, record_bytes, at: Instant::now(), result: None });
             (slot, sent.len() - 1)
         };
-        slots.into_iter().map(enter).collect()
+        slots.into_iter().map(add_batch).collect()
     }
 }

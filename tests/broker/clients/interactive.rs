@@ -1,4 +1,5 @@
-//! A program that is talked to in lines. No wait for it is longer than [`PATIENCE`].
+//! A child process that reads a line and answers with a line. No wait is longer than
+//! [`WAIT_TIMEOUT`].
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -6,12 +7,12 @@ use std::sync::mpsc::{Receiver, channel};
 
 use crate::harness::*;
 
-pub(super) struct Dialogue {
+pub(super) struct InteractiveProcess {
     process: Process,
     lines: Receiver<String>,
 }
 
-impl Dialogue {
+impl InteractiveProcess {
     /// What the program writes to standard error is shown with a test that fails.
     #[track_caller]
     pub(super) fn start(command: &mut Command) -> Self {
@@ -27,7 +28,7 @@ impl Dialogue {
     #[track_caller]
     pub(super) fn ask(&mut self, line: &str) -> String {
         writeln!(self.process.0.stdin.as_mut().unwrap(), "{line}").unwrap();
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(WAIT_TIMEOUT) {
             Ok(answer) => answer,
             Err(error) => panic!("no answer to {line}: {error}"),
         }

@@ -83,7 +83,7 @@ fn syslog_ng_keeps_a_line_that_the_topic_refuses_until_it_is_taken() {
     let lines = ["first".into(), "x".repeat(5000), "y".repeat(200_000), "last".into()];
     writeln!(file, "{}", lines.join("\n")).unwrap();
     let has_last = || client.values("logs", 0).last().is_some_and(|it| it == "last");
-    wait_until("repeated refusals", || has_last() || broker.metric("http_errors_total") > 4.0);
+    wait_until("repeated errors", || has_last() || broker.metric("http_errors_total") > 4.0);
 
     command(&broker, "configs --alter --topic logs --delete-config max.message.bytes").unwrap();
     wait_until("the last line", has_last);

@@ -1,4 +1,4 @@
-//! Replicas that have missed or lost something.
+//! Replicas that were away, or whose files are damaged, get their records from the other replicas.
 
 use flushline_records::batch::{BatchBuilder, Codec};
 
@@ -7,7 +7,7 @@ use crate::admin::calls::keyed;
 
 #[test]
 fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {
-    let mut cluster = patient(three()).with("log.cleaner.backoff.ms", 10).started();
+    let mut cluster = without_timeouts(three_nodes()).with("log.cleaner.backoff.ms", 10).started();
     let settings = [
         ("cleanup.policy", "compact"),
         ("max.compaction.lag.ms", "1"),
@@ -19,7 +19,7 @@ fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {
         produce(cluster, topic, keyed(BatchBuilder::new(Codec::None), &[(key, value)]))
     };
     let values_of_k = |cluster: &Cluster, topic| {
-        let records = cluster.leader_client(topic, 0).survivors(topic).into_iter();
+        let records = cluster.leader_client(topic, 0).retained_records(topic).into_iter();
         Vec::from_iter(records.filter(|it| it.key == Some("k".into())).map(|it| it.value))
     };
     write(&cluster, "t", "k", Some("old"));
@@ -45,7 +45,9 @@ fn key_that_was_deleted_while_a_replica_was_away_does_not_come_back_with_it() {
 
 /// Ten batches on nodes 1, 2 and 3, led by the first.
 fn filled(settings: &[(&str, &str)]) -> (Cluster, Vec<Bytes>) {
-    let cluster = patient(three()).with("leader.imbalance.check.interval.seconds", 1).started();
+    let cluster = without_timeouts(three_nodes())
+        .with("leader.imbalance.check.interval.seconds", 1)
+        .started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], settings);
     let values = Vec::from_iter((0..10).map(|tag| noise(tag, 500)));
     values.iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
@@ -54,7 +56,7 @@ fn filled(settings: &[(&str, &str)]) -> (Cluster, Vec<Bytes>) {
 
 /// Flips a bit `back` bytes before `needle`, in a file of this kind.
 fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) {
-    let mut files = Snapshot::of(&broker.data_dir());
+    let mut files = DirSnapshot::of(&broker.data_dir());
     let (path, byte) = files.find(kind, needle);
     files.file(&path)[byte - back] ^= 1;
     files.write(&broker.data_dir());
@@ -85,7 +87,7 @@ fn damaged_at(records: [usize; 3]) -> (Cluster, Vec<Bytes>) {
     (cluster, values)
 }
 
-/// The offsets and values of partition 0, read as a consumer does: again after each error.
+/// The offsets and values of partition 0. Like a consumer, it retries after each error.
 fn consume(cluster: &Cluster, end: usize) -> Vec<(i64, Bytes)> {
     let mut records: Vec<(i64, Bytes)> = Vec::new();
     wait_until("all records", || {
@@ -145,7 +147,7 @@ fn damaged_leader_goes_on_leading_and_waits_for_the_replica_that_has_the_record(
     assert_eq!(produce(&cluster, "t", batch(&values[40..])), 40);
     assert_eq!(cluster[leader].client().fetch("t", 0, 10), Err(KafkaStorageError));
     wait_until("a try to mend", || cluster[leader].log().contains("cannot mend the log of t-0"));
-    assert_eq!(cluster.await_in_sync("t", 0, &[1, 2]).leader, Some(leader));
+    assert_eq!(cluster.await_isr("t", 0, &[1, 2]).leader, Some(leader));
 
     cluster.start(&[3]);
     assert_eq!(consume(&cluster, 41), numbered(&values));
@@ -183,7 +185,7 @@ fn record_that_every_replica_lacks_is_given_up_only_after_a_repair() {
 fn repair_in_a_cluster_advises_to_replace_the_replica_and_never_a_backup() {
     let (mut cluster, _) = filled(&[]);
     cluster[3].stop();
-    let mut files = Snapshot::of(&cluster[3].data_dir());
+    let mut files = DirSnapshot::of(&cluster[3].data_dir());
     let checkpoint = files.paths("checkpoint").remove(0);
     files.file(&checkpoint).fill(0x55);
     files.write(&cluster[3].data_dir());
@@ -199,12 +201,12 @@ fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
     /// Node 2 then stays eligible, whichever node registers first.
     const ALL_THREE: (&str, &str) = ("min.insync.replicas", "3");
     const WINDOW: (&str, &str) = ("flush.ms", "1");
-    // The table of a round comes just before its batch, whose header is under 80 bytes.
+    // The table of a journal commit comes just before its batch, whose header is under 80 bytes.
     let cases = [("segment", 0, ALL_THREE), ("journal", 80, ALL_THREE), ("segment", 0, WINDOW)];
     for (kind, back, setting) in cases {
         let (mut cluster, values) = filled(&[setting]);
         wait_until("the syncs", || cluster.metric("unsynced_records") == 0.0);
-        // All end at once, so node 1 is still on record as the leader.
+        // All nodes die at once, so the metadata still has node 1 as the leader.
         (1..=3).for_each(|id| cluster[id].pause());
         (1..=3).for_each(|id| cluster[id].kill());
         if kind == "segment" {
@@ -243,7 +245,7 @@ fn repaired_replica_keeps_what_it_has_until_its_leader_answers() {
 
 #[test]
 fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
     cluster[2].kill();
     let values = Vec::from_iter((0..3).map(|tag| noise(tag, 500)));
@@ -260,7 +262,7 @@ fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
 #[test]
 #[ignore = "needs root and what the power cuts need"]
 fn leader_whose_syncs_fail_acknowledges_nothing_and_is_replaced() {
-    let mut cluster = patient(three()).on_volatile_disks(&[]).started();
+    let mut cluster = without_timeouts(three_nodes()).on_volatile_disks(&[]).started();
     cluster.create_topic_on("t", &[&[2, 1, 3]], &[]);
     produce(&cluster, "t", batch(&["before"]));
     let client = cluster[2].client();
@@ -268,7 +270,7 @@ fn leader_whose_syncs_fail_acknowledges_nothing_and_is_replaced() {
     let answer = block_on(client.connection.send(&produce_request("t", [(0, batch(&["failed"]))])));
     assert!(!answer.is_ok_and(|response| produced(&response)[0].is_ok()));
 
-    // It cannot record its own withdrawal either, and so it ends.
+    // The node cannot write its resignation to the metadata log either, so it exits.
     assert_mentions(&cluster[2].await_failure(), &["mend the disk"]);
     let end = produce(&cluster, "t", batch(&["after"])) as usize;
     cluster.disk(2).restore(Keep::None);

@@ -1,4 +1,4 @@
-//! Holds the mismatches against the list of intended differences, and the docs against that list.
+//! Checks the mismatches against the list of intended differences, and the docs against that list.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -9,15 +9,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use regex_lite::Regex;
 
-use super::answer::Fields;
 use super::differences::DIFFERENCES;
 use super::draw::Both;
+use super::response::Fields;
 
 pub(super) struct Difference {
     pub(super) subject: &'static str,
     pub(super) kafka: &'static str,
     pub(super) flushline: &'static str,
-    /// The mismatches that it explains. There is none if one node's answers cannot show it.
+    /// Selects the mismatches that this difference explains. `None` if the responses of a single
+    /// node cannot show the difference.
     pub(super) rule: Option<fn(&Mismatch) -> bool>,
 }
 

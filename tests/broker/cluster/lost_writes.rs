@@ -1,11 +1,13 @@
-//! A replica is trusted only on evidence, and no copy goes before its replacement is whole.
+//! Replicas that have lost writes, through damage or a directory that was rolled back. Such a
+//! replica does not lead while another may have more, and no replica is deleted before its
+//! replacement is in sync.
 
 use super::*;
 use crate::admin::calls::log_bytes;
-use crate::admin::cluster::{move_request, moved};
+use crate::admin::cluster::{reassign_request, reassign_results};
 
-/// The table of a journal round comes just before its batch, whose header is under 80 bytes.
-const TO_THE_TABLE: usize = 80;
+/// The table of a journal commit comes just before its batch, whose header is under 80 bytes.
+const BYTES_BACK_TO_TABLE: usize = 80;
 
 fn write(cluster: &Cluster, tags: std::ops::Range<u64>) -> Vec<Bytes> {
     let values = Vec::from_iter(tags.map(|tag| noise(tag, 100)));
@@ -13,23 +15,23 @@ fn write(cluster: &Cluster, tags: std::ops::Range<u64>) -> Vec<Bytes> {
     values
 }
 
-/// Ends these nodes at one instant, so that none of them sees another go.
+/// Kills these nodes at one instant, so that none of them sees another die.
 fn kill_together(cluster: &mut Cluster, ids: &[i32]) {
     ids.iter().for_each(|&id| cluster[id].pause());
     ids.iter().for_each(|&id| cluster[id].kill());
 }
 
 fn flip_in_journal(broker: &Broker, needle: &[u8], back: usize) {
-    let mut files = Snapshot::of(&broker.data_dir());
+    let mut files = DirSnapshot::of(&broker.data_dir());
     let (path, byte) = files.find("journal", needle);
     files.file(&path)[byte - back] ^= 1;
     files.write(&broker.data_dir());
 }
 
-/// Leaves the journal as a crash would, just after the round that holds `needle` was synced, and
-/// then damages that round.
+/// Leaves the journal as a crash would, just after the commit that holds `needle` was synced, and
+/// then damages that commit.
 fn damage_last_round(broker: &Broker, needle: &[u8]) {
-    let mut files = Snapshot::of(&broker.data_dir());
+    let mut files = DirSnapshot::of(&broker.data_dir());
     let (path, byte) = files.find("journal", needle);
     files.file(&path)[byte] ^= 1;
     files.file(&path)[(byte + 1).next_multiple_of(BLOCK)..].fill(0);
@@ -42,9 +44,9 @@ fn repair(broker: &Broker) {
 
 /// Returns once the controller has had its chance to elect a leader of `t`.
 fn await_elections(cluster: &Cluster) {
-    let awake = cluster.awake();
-    wait_until("the others to be fenced", || cluster.brokers_at(awake[0]) == awake);
-    cluster.create_topic_on("later", &[&awake], &[]);
+    let live_nodes = cluster.live_nodes();
+    wait_until("the others to be fenced", || cluster.brokers_at(live_nodes[0]) == live_nodes);
+    cluster.create_topic_on("later", &[&live_nodes], &[]);
 }
 
 #[track_caller]
@@ -57,13 +59,13 @@ fn assert_all_hold(cluster: &mut Cluster, values: &[Bytes]) {
 
 #[test]
 fn replica_whose_log_a_repair_has_lost_altogether_does_not_lead() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let values = write(&cluster, 0..50);
     cluster[3].stop();
-    cluster.await_in_sync("t", 0, &[1, 2]);
+    cluster.await_isr("t", 0, &[1, 2]);
     kill_together(&mut cluster, &[1, 2]);
-    let mut files = Snapshot::of(&cluster[1].data_dir());
+    let mut files = DirSnapshot::of(&cluster[1].data_dir());
     let (path, first_round) = files.find("journal", b"RND1");
     files.file(&path)[first_round + 45] ^= 1;
     files.write(&cluster[1].data_dir());
@@ -77,14 +79,14 @@ fn replica_whose_log_a_repair_has_lost_altogether_does_not_lead() {
 
 #[test]
 fn replica_whose_lost_round_began_an_epoch_gets_every_record_back() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     ["t", "other"].into_iter().for_each(|topic| cluster.create_topic_on(topic, &[&[2, 3, 1]], &[]));
-    // The round that creates the log is not the one that is lost.
+    // The commit that creates the log must not be the one that is lost.
     produce(&cluster, "other", batch(&["v"]));
     let values = write(&cluster, 0..5);
     cluster.await_replicated("t");
     cluster[1].kill();
-    let mut files = Snapshot::of(&cluster[1].data_dir());
+    let mut files = DirSnapshot::of(&cluster[1].data_dir());
     let (path, byte) = files.find("journal", &values[0]);
     files.file(&path)[byte / BLOCK * BLOCK + 45] ^= 1;
     files.write(&cluster[1].data_dir());
@@ -98,15 +100,15 @@ fn replica_whose_lost_round_began_an_epoch_gets_every_record_back() {
 
 #[test]
 fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let mut values = write(&cluster, 0..5);
     cluster[1].stop();
-    let copy = Snapshot::of(&cluster[1].data_dir());
+    let copy = DirSnapshot::of(&cluster[1].data_dir());
     cluster.start(&[1]);
     cluster.await_replicated("t");
     values.extend(write(&cluster, 5..105));
-    // Node 1 goes last, so that it is relied on when the others are back.
+    // Node 1 stops last, so the metadata counts on its log when the nodes are back.
     [3, 2, 1].into_iter().for_each(|id| cluster[id].stop());
     copy.write(&cluster[1].data_dir());
 
@@ -122,11 +124,11 @@ fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
 
 #[test]
 fn snapshot_that_is_put_back_after_a_stop_of_all_nodes_catches_up() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let mut values = write(&cluster, 0..5);
     cluster[1].pause();
-    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    let snapshot = DirSnapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
     cluster[3].stop();
     values.extend(write(&cluster, 5..105));
@@ -138,11 +140,11 @@ fn snapshot_that_is_put_back_after_a_stop_of_all_nodes_catches_up() {
 
 #[test]
 fn voter_stops_and_keeps_its_records_if_the_others_have_forgotten_what_was_agreed() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     cluster[3].stop();
     cluster[1].pause();
-    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    let snapshot = DirSnapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
     write(&cluster, 0..5);
     (0..9).for_each(|number| cluster.create_topic_on(&format!("new{number}"), &[&[1, 2]], &[]));
@@ -157,18 +159,18 @@ fn voter_stops_and_keeps_its_records_if_the_others_have_forgotten_what_was_agree
 #[test]
 fn directory_that_is_rolled_back_to_a_snapshot_catches_up_whichever_node_returns_with_it() {
     for (first, last) in [([1, 2], 3), ([1, 3], 2)] {
-        let mut cluster = three().started();
+        let mut cluster = three_nodes().started();
         cluster.create_topic_on("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
         let mut values = write(&cluster, 0..5);
         cluster[1].pause();
-        let snapshot = Snapshot::of(&cluster[1].data_dir());
+        let snapshot = DirSnapshot::of(&cluster[1].data_dir());
         cluster[1].resume();
         values.extend(write(&cluster, 5..105));
         kill_together(&mut cluster, &[1, 2, 3]);
         snapshot.write(&cluster[1].data_dir());
 
         cluster.start(&first);
-        // Two replicas bear each other out, so the third is not waited for.
+        // Two replicas are enough to compare logs, so the election does not wait for the third.
         cluster.leader("t", 0);
         cluster.start(&[last]);
         assert_all_hold(&mut cluster, &values);
@@ -177,7 +179,7 @@ fn directory_that_is_rolled_back_to_a_snapshot_catches_up_whichever_node_returns
 
 #[test]
 fn replica_that_cut_a_torn_last_round_is_not_trusted_over_one_that_cut_nothing() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
     let values = write(&cluster, 0..5);
     kill_together(&mut cluster, &[1, 2, 3]);
@@ -192,15 +194,15 @@ fn replica_that_cut_a_torn_last_round_is_not_trusted_over_one_that_cut_nothing()
 
 #[test]
 fn lone_leader_that_is_rolled_back_waits_for_the_replica_that_had_left() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
     let mut values = write(&cluster, 0..5);
     cluster[1].pause();
-    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    let snapshot = DirSnapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
     values.extend(write(&cluster, 5..10));
     cluster[2].stop();
-    // The only copy of this one goes with the directory.
+    // Only node 1 has this record, which is lost with the rollback.
     write(&cluster, 10..11);
     cluster[1].kill();
     snapshot.write(&cluster[1].data_dir());
@@ -215,7 +217,7 @@ fn lone_leader_that_is_rolled_back_waits_for_the_replica_that_had_left() {
 
 #[test]
 fn lone_leader_that_has_only_crashed_leads_again_by_itself() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
     let mut values = write(&cluster, 0..5);
     cluster[2].stop();
@@ -227,12 +229,12 @@ fn lone_leader_that_has_only_crashed_leads_again_by_itself() {
 
 #[test]
 fn two_restored_directories_catch_up_with_the_third() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     let mut values = write(&cluster, 0..5);
     let copies = [1, 2].map(|id| {
         cluster[id].stop();
-        let copy = Snapshot::of(&cluster[id].data_dir());
+        let copy = DirSnapshot::of(&cluster[id].data_dir());
         cluster.start(&[id]);
         cluster.await_replicated("t");
         (id, copy)
@@ -247,13 +249,14 @@ fn two_restored_directories_catch_up_with_the_third() {
 #[test]
 fn group_reads_the_records_that_take_the_place_of_lost_ones() {
     for is_repaired in [true, false] {
-        // The offsets' journal must survive, so it is another core's.
+        // The committed offset must survive the damage, so `__consumer_offsets` has to be on
+        // another core than the topic.
         let (mut broker, topic) = (0..)
             .find_map(|attempt| {
                 let broker = Broker::new().with("offsets.topic.num.partitions", 1).started();
                 let topic = format!("t{attempt}");
                 broker.client().create_topic(&topic, 1, &[]);
-                Caller::new(&broker.client(), "g").loaded();
+                GroupClient::new(&broker.client(), "g").loaded();
                 let is_apart = broker.metric("core_partitions{core=\"0\"}") == 1.0;
                 is_apart.then_some((broker, topic))
             })
@@ -261,11 +264,11 @@ fn group_reads_the_records_that_take_the_place_of_lost_ones() {
         let values = Vec::from_iter((0..6).map(|tag| noise(tag, 100)));
         let client = broker.client();
         values.iter().for_each(|value| _ = client.produce(&topic, 0, batch(&[value])).unwrap());
-        Caller::new(&client, "g").commit(&topic, 0, 6).unwrap();
+        GroupClient::new(&client, "g").commit(&topic, 0, 6).unwrap();
         await_seal(&broker.data_dir());
         broker.kill();
         if is_repaired {
-            flip_in_journal(&broker, &values[5], TO_THE_TABLE);
+            flip_in_journal(&broker, &values[5], BYTES_BACK_TO_TABLE);
             repair(&broker);
         } else {
             damage_last_round(&broker, &values[5]);
@@ -274,18 +277,21 @@ fn group_reads_the_records_that_take_the_place_of_lost_ones() {
         broker.start();
         let client = broker.client();
         assert_eq!(client.produce(&topic, 0, batch(&["a", "b", "c"])), Ok(5));
-        assert_eq!(Caller::new(&client, "g").loaded().offset(&topic, 0), Ok(5));
+        assert_eq!(GroupClient::new(&client, "g").loaded().offset(&topic, 0), Ok(5));
     }
 }
 
 #[test]
 fn reassignment_deletes_no_copy_until_its_target_is_in_sync() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     cluster[2].stop();
     let values = write(&cluster, 0..5);
-    assert_eq!(moved(cluster[1].client().call(&move_request(&[(0, Some(&[1, 2]))]))), [Ok(())]);
-    assert_eq!(cluster.placements_at(1, "t")[0].in_sync, [1, 3]);
+    assert_eq!(
+        reassign_results(cluster[1].client().call(&reassign_request(&[(0, Some(&[1, 2]))]))),
+        [Ok(())]
+    );
+    assert_eq!(cluster.partition_infos_at(1, "t")[0].isr, [1, 3]);
 
     cluster.start(&[2]);
     cluster.await_partition("the move to end", "t", 0, |it| it.replicas == [1, 2]);
@@ -295,18 +301,18 @@ fn reassignment_deletes_no_copy_until_its_target_is_in_sync() {
 
 #[test]
 fn records_are_not_deleted_while_a_replica_that_may_lead_is_down() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
     write(&cluster, 0..5);
     cluster[3].stop();
-    cluster.await_in_sync("t", 0, &[1, 2]);
+    cluster.await_isr("t", 0, &[1, 2]);
     assert_eq!(cluster[1].client().delete_records("t", 3), Err(NotEnoughReplicas));
     assert_eq!(cluster[1].client().offset_at("t", 0, EARLIEST), Ok(0));
 }
 
 #[test]
 fn records_that_were_reported_as_deleted_stay_deleted() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     write(&cluster, 0..5);
     [3, 2].into_iter().for_each(|id| cluster[id].stop());
@@ -318,11 +324,11 @@ fn records_that_were_reported_as_deleted_stay_deleted() {
 
 #[test]
 fn deleted_records_do_not_return_with_a_snapshot_of_their_leader() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     write(&cluster, 0..5);
     cluster[1].pause();
-    let snapshot = Snapshot::of(&cluster[1].data_dir());
+    let snapshot = DirSnapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
     cluster.await_replicated("t");
     assert_eq!(cluster.leader_client("t", 0).delete_records("t", 3), Ok(3));
@@ -336,13 +342,14 @@ fn deleted_records_do_not_return_with_a_snapshot_of_their_leader() {
 #[test]
 fn leader_that_restarts_below_the_minimum_serves_what_was_committed() {
     for has_crashed in [false, true] {
-        let mut cluster = three().started();
+        let mut cluster = three_nodes().started();
         cluster.create_topic_on("t", &[&[1, 2]], &[("min.insync.replicas", "2")]);
         let values = write(&cluster, 0..5);
         cluster[2].kill();
-        cluster.await_in_sync("t", 0, &[1]);
+        cluster.await_isr("t", 0, &[1]);
         if has_crashed {
-            // The leader's own proposals go first, and one of them says what is committed.
+            // The leader's pending metadata changes, one of which records its high watermark, are
+            // committed before this topic is.
             cluster.create_topic_on("later", &[&[1, 3]], &[]);
             cluster[1].kill();
             cluster.start(&[1]);
@@ -358,7 +365,7 @@ fn leader_that_restarts_below_the_minimum_serves_what_was_committed() {
 
 #[test]
 fn leader_that_is_cut_off_refuses_what_it_alone_would_acknowledge() {
-    let mut cluster = three().started();
+    let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3], &[1, 3, 2]], &[]);
     cluster.create_topic_on("own", &[&[1]], &[]);
     kill_together(&mut cluster, &[2, 3]);
@@ -368,6 +375,6 @@ fn leader_that_is_cut_off_refuses_what_it_alone_would_acknowledge() {
         wait_for("an answer", || block_on(cluster[1].client().connection.send(&request)).ok())
     };
     assert_eq!(produced(&produce("t")), [Err(NotLeaderOrFollower)]);
-    // No other node could lead this one.
+    // The topic `own` has one replica, so no other node can have become its leader.
     assert!(produced(&produce("own"))[0].is_ok());
 }

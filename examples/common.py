@@ -78,7 +78,7 @@ def consumer_settings(address: str) -> dict[str, str]:
     return {
         "bootstrap.servers": address,
         "group.id": "billing",
-        # A static member takes over from its dead self at once, not after the session timeout.
+        # A static member replaces its dead predecessor at once, without a session timeout.
         "group.instance.id": "worker",
         "auto.offset.reset": "earliest",
         "enable.auto.commit": "false",
@@ -90,9 +90,9 @@ def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def process(order: str, ledger: Path) -> None:
+def process(order: str, output: Path) -> None:
     print(f"  processed order {order}", flush=True)
-    with ledger.open("a") as file:
+    with output.open("a") as file:
         print(order, file=file)
 
 
@@ -100,14 +100,14 @@ def process_five_orders(consume: Callable[[str, Path, str | None], None]) -> lis
     """Runs a consumer that dies at order 3, crashes the broker, and runs one that finishes."""
     with broker() as running:
         running.write("orders", ["1", "2", "3", "4", "5"])
-        ledger = running.directory / "ledger"
+        output = running.directory / "output"
 
         def run(die_at: str | None) -> None:
-            child = multiprocessing.Process(target=consume, args=(running.address, ledger, die_at))
+            child = multiprocessing.Process(target=consume, args=(running.address, output, die_at))
             child.start()
             child.join()
 
         run(die_at="3")
         running.crash_and_restart()
         run(die_at=None)
-        return ledger.read_text().split()
+        return output.read_text().split()

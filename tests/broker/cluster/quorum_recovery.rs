@@ -6,7 +6,7 @@ const FORCE: &str = "controller.quorum.force.alone";
 
 /// Node 3 has outlived the others, and runs alone with the setting and one record in `t`.
 fn recovered() -> Cluster {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[3, 1, 2]], &[]);
     produce(&cluster, "t", batch(&["first"]));
     [1, 2].into_iter().for_each(|id| cluster.wipe(id));
@@ -25,7 +25,7 @@ fn force_alone_that_is_left_set_keeps_the_brokers_that_joined_since() {
     cluster.create_topic_on("shared", &[&[id, 3]], &[]);
     cluster[3].kill();
     cluster.start(&[3]);
-    assert_eq!(cluster.placements_at(3, "shared")[0].replicas, [id, 3]);
+    assert_eq!(cluster.partition_infos_at(3, "shared")[0].replicas, [id, 3]);
 }
 
 #[test]
@@ -41,9 +41,9 @@ fn cluster_grows_with_force_alone_left_set_and_can_be_recovered_again() {
     });
     cluster.create_topic_on("grown", &[&[3, 1, 2]], &[]);
     [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
-    assert_eq!(cluster.await_replicated("grown")[0].in_sync, [1, 2, 3]);
+    assert_eq!(cluster.await_replicated("grown")[0].isr, [1, 2, 3]);
     produce(&cluster, "grown", batch(&["second"]));
-    // Node 3 has heard all that was agreed before this.
+    // Once node 3 has served this change, it has every earlier one.
     cluster[3].client().create_topic("last", 1, &[]);
 
     [3, 1, 2].into_iter().for_each(|id| cluster[id].kill());
@@ -59,7 +59,7 @@ fn cluster_grows_with_force_alone_left_set_and_can_be_recovered_again() {
 
 #[test]
 fn force_alone_is_refused_while_the_quorum_is_not_lost() {
-    let mut cluster = patient(three()).started();
+    let mut cluster = without_timeouts(three_nodes()).started();
     cluster[3].stop();
     cluster[3].set(FORCE, true);
     assert_mentions(&cluster[3].try_start().unwrap_err(), &["only this one"]);
