@@ -1,4 +1,4 @@
-//! One broker through all its starts: it keeps its port, settings and data directory.
+//! One broker process, which keeps its port, settings and data directory across restarts.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,57 +10,61 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
 use flushline_client::Dialer;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use flushline_launcher::{NodeSettings, Process, ReservedPort, Signal, StartMessage, Voter, serve};
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 
 use super::clock::Clock;
 use super::network::Namespace;
 use super::{
-    Client, Process, Seccomp, WAIT_TIMEOUT, env_number, flushline, scratch, wait_for, wait_until,
+    Client, Seccomp, WAIT_TIMEOUT, binary, env_number, flushline_at, scratch, wait_for, wait_until,
 };
 
 pub(crate) struct Broker {
     process: Option<Process>,
     is_paused: bool,
+    binary: PathBuf,
     dialer: Dialer,
     settings: BTreeMap<String, String>,
-    reservation: TcpSocket,
+    port: ReservedPort,
     namespace: Option<Arc<Namespace>>,
     seccomp: Option<Seccomp>,
     clock: Option<Clock>,
     scratch: TempDir,
 }
 
-/// What a broker that would not start wrote to its standard error.
+/// The log of a broker that failed to start.
 pub(crate) type StartError = String;
 
 impl Broker {
-    /// A broker that is not started yet, with journals so small that tests wrap them.
+    /// A broker that is not started yet, with journals so small that they wrap around in a test.
     pub(crate) fn new() -> Self {
         Self::on_host(None, [127, 0, 0, 1].into())
     }
 
     pub(super) fn on_host(namespace: Option<Arc<Namespace>>, host: IpAddr) -> Self {
-        let (settings, reservation) = (BTreeMap::new(), reserve_port(namespace.as_deref(), host));
-        let (process, scratch) = (None, scratch());
+        let (port, scratch) = (reserve_port(namespace.as_deref(), host), scratch());
+        let data_dir = scratch.path().join("data");
+        let node = NodeSettings {
+            protocol: "PLAINTEXT",
+            client_address: port.address(),
+            data_dir: data_dir.to_str().unwrap(),
+            voter: None,
+        };
         let broker = Self {
-            process,
+            process: None,
             is_paused: false,
+            binary: binary(),
             dialer: Dialer::default(),
-            settings,
-            reservation,
+            settings: node.pairs().into_iter().collect(),
+            port,
             namespace,
             seccomp: None,
             clock: None,
             scratch,
         };
-        let (address, data) = (broker.address(), broker.scratch().join("data"));
         let broker = broker
-            .with("listeners", format!("PLAINTEXT://{address}"))
             .with("http.listener", format!("{host}:0"))
             .with("metrics.listener", format!("{host}:0"))
-            .with("log.dirs", data.display())
             .with("num.cores", 2)
             .with("journal.bytes", 5 << 20);
         if env_number("FLUSHLINE_TEST_THREADS", 0) == 1 {
@@ -70,7 +74,7 @@ impl Broker {
         }
     }
 
-    /// Runs it on the pool of threads, under a filter that keeps it from doing otherwise.
+    /// Uses `io.backend=threads`, under a seccomp filter that blocks io_uring.
     pub(crate) fn without_io_uring(self) -> Self {
         self.with("io.backend", "threads").confined_by(Seccomp::without_io_uring())
     }
@@ -80,13 +84,13 @@ impl Broker {
         self
     }
 
-    /// Lets [`Self::set_clock_offset`] move its wall clock. It needs libfaketime.
+    /// Lets [`Self::set_clock_offset`] move the broker's wall clock. It needs libfaketime.
     pub(crate) fn with_movable_clock(mut self) -> Self {
         self.clock = Some(Clock::new());
         self
     }
 
-    /// Puts its wall clock `days` ahead of the machine's, at once and through later starts.
+    /// Puts the broker's wall clock `days` ahead of the machine's, at once and across restarts.
     pub(crate) fn set_clock_offset(&self, days: i64) {
         self.clock.as_ref().expect("a broker with a movable clock").set_offset(days);
     }
@@ -96,7 +100,7 @@ impl Broker {
         self
     }
 
-    /// Sets how [`Self::client`] gets in.
+    /// Sets the TLS and SASL settings of [`Self::client`].
     pub(crate) fn dialled_by(mut self, dialer: Dialer) -> Self {
         self.dialer = dialer;
         self
@@ -105,6 +109,24 @@ impl Broker {
     /// Changes a setting from the next start on.
     pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
         self.settings.insert(name.into(), value.to_string());
+    }
+
+    /// Runs another `flushline` binary from the next start on.
+    pub(crate) fn set_binary(&mut self, binary: &Path) {
+        self.binary = binary.into();
+    }
+
+    /// Makes the broker a voter from the next start on. Its client listener keeps its protocol.
+    pub(super) fn set_voter(&mut self, voter: Voter) {
+        let (protocol, _) = self.setting("listeners").split_once("://").unwrap();
+        let node = NodeSettings {
+            protocol,
+            client_address: self.port.address(),
+            data_dir: self.setting("log.dirs"),
+            voter: Some(voter),
+        };
+        let pairs = node.pairs();
+        self.settings.extend(pairs);
     }
 
     pub(crate) fn setting(&self, name: &str) -> &str {
@@ -122,7 +144,7 @@ impl Broker {
         assert!(self.try_start().is_ok(), "the broker did not start");
     }
 
-    /// Waits until the broker is ready, or has refused to start in an orderly way.
+    /// Waits until the broker is ready, or has exited with status 1.
     #[track_caller]
     pub(crate) fn try_start(&mut self) -> Result<(), StartError> {
         self.spawn();
@@ -133,11 +155,11 @@ impl Broker {
     #[track_caller]
     pub(crate) fn spawn(&mut self) {
         assert!(self.process.is_none(), "the broker is running");
-        let mut command = flushline();
-        command.arg("serve").current_dir(self.scratch()).stdin(Stdio::null());
-        for (name, value) in &self.settings {
-            command.args(["--override", &format!("{name}={value}")]);
-        }
+        let mut command = flushline_at(&self.binary);
+        let overrides = self.settings.iter().map(|(name, value)| format!("{name}={value}"));
+        serve(&mut command, None, overrides);
+        command.current_dir(self.scratch()).stdin(Stdio::null());
+        // Not a `LoggedProcess`: it calls `memfd_create`, which the seccomp filters block.
         let output = |name| File::create(self.scratch().join(name)).unwrap();
         command.stdout(output("stdout")).stderr(output("stderr"));
         if let Some(clock) = &self.clock {
@@ -148,8 +170,10 @@ impl Broker {
             Some(seccomp) => seccomp.around(|| Process::spawn(&mut command)),
             None => Process::spawn(&mut command),
         };
+        let process =
+            process.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", self.binary));
         if let Some(clock) = &mut self.clock {
-            clock.note_process(process.0.id());
+            clock.note_process(process.id());
         }
         (self.process, self.is_paused) = (Some(process), false);
     }
@@ -158,8 +182,8 @@ impl Broker {
     #[track_caller]
     pub(crate) fn await_start(&mut self) -> Result<(), StartError> {
         let mut process = self.process.take().expect("a spawned broker");
-        let exit = wait_for("the start", || match process.0.try_wait().unwrap() {
-            None if !self.start_message().contains("\nready") => None,
+        let exit = wait_for("the start", || match process.try_wait().unwrap() {
+            None if !self.has_been_ready() => None,
             exit => Some(exit),
         });
         if let Some(status) = exit {
@@ -177,7 +201,7 @@ impl Broker {
         assert_eq!(self.exit().signal(), Some(Signal::KILL.as_raw()), "the broker had ended");
     }
 
-    /// `kill -9` after its disk has lost power, over which it may have given up already.
+    /// `kill -9` after a power cut of the broker's disk. The broker may have exited already.
     #[track_caller]
     pub(crate) fn power_off(&mut self) {
         self.signal(Signal::KILL);
@@ -194,7 +218,7 @@ impl Broker {
         assert!(status.success(), "the broker stopped with {status}");
     }
 
-    /// Waits until the broker gives up in an orderly way, and returns its log.
+    /// Waits until the broker exits with status 1, and returns its log.
     #[track_caller]
     pub(crate) fn await_failure(&mut self) -> String {
         assert_eq!(self.exit().code(), Some(1));
@@ -207,14 +231,11 @@ impl Broker {
         self.start();
     }
 
-    /// SIGSTOP. Returns once every thread stands still.
+    /// SIGSTOP. Returns once every thread has stopped.
     #[track_caller]
     pub(crate) fn pause(&mut self) {
-        self.signal(Signal::STOP);
+        self.process().pause().expect("the broker had ended");
         self.is_paused = true;
-        let pid = Pid::from_raw(self.pid().cast_signed());
-        let (_, status) = waitpid(pid, WaitOptions::UNTRACED).unwrap().unwrap();
-        assert!(status.stopped(), "the broker had ended");
     }
 
     pub(crate) fn resume(&mut self) {
@@ -222,31 +243,38 @@ impl Broker {
         self.is_paused = false;
     }
 
-    /// Whether it has been started, and neither killed nor stopped since.
+    /// Whether the broker has been started, and neither killed nor stopped since.
     pub(crate) fn is_running(&self) -> bool {
         self.process.is_some()
     }
 
+    /// Whether the broker is running and not paused.
     pub(crate) fn is_live(&self) -> bool {
         self.is_running() && !self.is_paused
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
+        self.process().signal(signal).unwrap();
     }
 
     #[track_caller]
     fn exit(&mut self) -> ExitStatus {
-        let status = self.process.take().expect("a running broker").exit();
+        let mut process = self.process.take().expect("a running broker");
+        let status = wait_for("the broker to exit", || process.try_wait().unwrap());
         assert!(!self.log().contains("panicked"), "the broker panicked");
         status
     }
 
-    pub(crate) fn pid(&self) -> u32 {
-        self.process.as_ref().expect("a running broker").0.id()
+    #[track_caller]
+    fn process(&self) -> &Process {
+        self.process.as_ref().expect("a running broker")
     }
 
-    /// The most memory that it has had.
+    pub(crate) fn pid(&self) -> u32 {
+        self.process().id()
+    }
+
+    /// The peak of the broker's resident memory.
     pub(crate) fn peak_kib(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
@@ -254,12 +282,12 @@ impl Broker {
 
     /// `host:port` of the Kafka listener.
     pub(crate) fn address(&self) -> String {
-        self.reservation.local_addr().unwrap().to_string()
+        self.port.to_string()
     }
 
     /// Another port on the broker's host.
-    pub(crate) fn reserve_port(&self) -> TcpSocket {
-        reserve_port(self.namespace.as_deref(), self.reservation.local_addr().unwrap().ip())
+    pub(crate) fn reserve_port(&self) -> ReservedPort {
+        reserve_port(self.namespace.as_deref(), self.port.address().ip())
     }
 
     pub(crate) fn client(&self) -> Client {
@@ -275,6 +303,12 @@ impl Broker {
         self.scratch.path()
     }
 
+    /// Whether the broker has printed its whole start message since the latest start.
+    pub(crate) fn has_been_ready(&self) -> bool {
+        StartMessage::parse(self.start_message()).is_some()
+    }
+
+    /// Standard output since the latest start.
     pub(crate) fn start_message(&self) -> String {
         self.output("stdout")
     }
@@ -290,9 +324,15 @@ impl Broker {
 
     /// `host:port` of the metrics listener.
     pub(crate) fn metrics_address(&self) -> String {
-        let message = self.start_message();
-        let url = message.lines().find_map(|line| line.strip_prefix("metrics  http://")).unwrap();
-        url.trim_end_matches("/metrics").into()
+        self.listener_address("metrics", "http")
+    }
+
+    /// `host:port` of the listener that the start message labels `label`. It must use `scheme`.
+    #[track_caller]
+    pub(crate) fn listener_address(&self, label: &str, scheme: &str) -> String {
+        let message = StartMessage::parse(self.start_message()).expect("a broker that is ready");
+        assert_eq!(message.url(label).and_then(|url| url.split("://").next()), Some(scheme));
+        message.address(label).unwrap().into()
     }
 
     /// The status and body of `GET path` on the metrics listener.
@@ -314,16 +354,12 @@ impl Broker {
     }
 }
 
-/// Bound and never listening, so that nobody else is given the port between two starts.
-pub(super) fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> TcpSocket {
+fn reserve_port(namespace: Option<&Namespace>, host: IpAddr) -> ReservedPort {
     let _guard = namespace.map(Namespace::enter);
-    let reservation = TcpSocket::new_v4().unwrap();
-    reservation.set_reuseaddr(true).unwrap();
-    reservation.bind((host, 0).into()).unwrap();
-    reservation
+    ReservedPort::on(host).unwrap()
 }
 
-/// The status and body of the answer.
+/// The status and body of the response to `GET path`.
 pub(crate) fn http_get(address: &str, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();

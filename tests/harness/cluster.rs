@@ -1,12 +1,12 @@
-//! Real brokers that form one cluster. Nodes are numbered from 1, and `cluster[id]` is a [`Broker`].
+//! Broker processes that form one cluster. Node ids start at 1, and `cluster[id]` is a [`Broker`].
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use flushline_launcher::{ReservedPort, Voter, voter_list};
 use kafka_protocol::ResponseError::{RequestTimedOut, TopicAlreadyExists};
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, MetadataRequest, MetadataResponse};
-use tokio::net::TcpSocket;
 
 use super::network::Network;
 use super::{
@@ -16,20 +16,20 @@ use super::{
 
 pub(crate) struct Cluster {
     nodes: BTreeMap<i32, Node>,
-    /// What every node is given, those that are added later too.
+    /// The settings of every node, including the nodes that are added later.
     settings: BTreeMap<String, String>,
     network: Option<Network>,
 }
 
-/// The broker comes first, so that it ends before its disk.
+/// `broker` is the first field, so that it is killed before its disk is unmounted.
 struct Node {
     broker: Broker,
-    /// A voter's.
-    quorum_port: Option<TcpSocket>,
+    /// The port of the controller listener, which only a voter has.
+    quorum_port: Option<ReservedPort>,
     disk: Option<VolatileDisk>,
 }
 
-/// Where a partition lives, as one node tells its clients.
+/// A partition's leader and replicas, as one node's Metadata response gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PartitionInfo {
     pub(crate) leader: Option<i32>,
@@ -45,8 +45,8 @@ impl Cluster {
         Self::of((0..voters).map(|_| Broker::new().with("num.cores", 1)))
     }
 
-    /// As [`Self::new`], each on a host of its own. Only this thread, and what it starts from now
-    /// on, can reach them. It needs root.
+    /// As [`Self::new`], each on a host of its own. Only this thread, and the threads and
+    /// processes that it starts afterwards, can reach them. It needs root.
     pub(crate) fn in_namespaces(voters: usize) -> Self {
         let network = Network::new(voters);
         let hosts = (1..=voters as i32).map(|id| network.host(id));
@@ -59,11 +59,15 @@ impl Cluster {
     pub(crate) fn of(brokers: impl IntoIterator<Item = Broker>) -> Self {
         let mut cluster = Self { nodes: BTreeMap::new(), settings: BTreeMap::new(), network: None };
         for broker in brokers {
-            let id = cluster.insert(broker);
-            cluster.open_quorum_port(id);
+            let quorum_port = broker.reserve_port();
+            cluster.insert(broker, Some(quorum_port));
         }
-        cluster.set("controller.quorum.voters", cluster.voters(&cluster.ids()));
-        cluster
+        let voters = cluster.voters(&cluster.ids());
+        for id in cluster.ids() {
+            let controller_address = cluster.quorum_port(id).address();
+            cluster[id].set_voter(Voter { id, controller_address, voters: &voters });
+        }
+        cluster.with("controller.quorum.voters", voters)
     }
 
     /// Changes a setting of every node, from its next start on.
@@ -97,33 +101,29 @@ impl Cluster {
 
     /// Adds a broker outside the quorum, not started yet, and returns its id.
     pub(crate) fn add_broker(&mut self) -> i32 {
-        self.insert(Broker::new().with("num.cores", 1))
+        self.insert(Broker::new().with("num.cores", 1), None)
     }
 
-    fn insert(&mut self, mut broker: Broker) -> i32 {
+    fn insert(&mut self, mut broker: Broker, quorum_port: Option<ReservedPort>) -> i32 {
         let id = self.nodes.len() as i32 + 1;
         broker.set("node.id", id);
         self.settings.iter().for_each(|(name, value)| broker.set(name, value));
-        self.nodes.insert(id, Node { broker, quorum_port: None, disk: None });
+        self.nodes.insert(id, Node { broker, quorum_port, disk: None });
         id
     }
 
-    fn open_quorum_port(&mut self, id: i32) {
-        let Node { broker, quorum_port, .. } = self.node(id);
-        let address = quorum_port.insert(broker.reserve_port()).local_addr().unwrap();
-        broker.set("listeners", format!("{},CONTROLLER://{address}", broker.setting("listeners")));
-        broker.set("controller.listener.names", "CONTROLLER");
+    fn quorum_port(&self, id: i32) -> &ReservedPort {
+        self.nodes[&id].quorum_port.as_ref().expect("a voter")
     }
 
     /// `host:port` of a voter's controller listener.
     pub(crate) fn quorum_address(&self, id: i32) -> String {
-        self.nodes[&id].quorum_port.as_ref().expect("a voter").local_addr().unwrap().to_string()
+        self.quorum_port(id).to_string()
     }
 
     /// A value for `controller.quorum.voters`.
     pub(crate) fn voters(&self, ids: &[i32]) -> String {
-        let voters = ids.iter().map(|&id| format!("{id}@{}", self.quorum_address(id)));
-        voters.collect::<Vec<_>>().join(",")
+        voter_list(ids.iter().map(|&id| (id, self.quorum_port(id).address())))
     }
 
     #[track_caller]
@@ -132,8 +132,8 @@ impl Cluster {
         self
     }
 
-    /// Starts these nodes together, since none may get ready without the others, and waits until
-    /// each lists them all.
+    /// Starts these nodes together, since they may need each other for a quorum, and waits until
+    /// the metadata of each lists them all.
     #[track_caller]
     pub(crate) fn start(&mut self, ids: &[i32]) {
         ids.iter().for_each(|&id| self[id].spawn());
@@ -190,7 +190,7 @@ impl Cluster {
         self.nodes.keys().copied().collect()
     }
 
-    /// The nodes that run and are not paused.
+    /// The nodes that are running and not paused.
     pub(crate) fn live_nodes(&self) -> Vec<i32> {
         self.nodes.keys().copied().filter(|&id| self[id].is_live()).collect()
     }
@@ -200,12 +200,12 @@ impl Cluster {
         self.nodes.values().map(|node| node.broker.address()).collect::<Vec<_>>().join(",")
     }
 
-    /// A client of the first node that is awake.
+    /// A client of the first live node.
     pub(crate) fn client(&self) -> Client {
         self[self.live_nodes()[0]].client()
     }
 
-    /// The node that leads the quorum, once exactly one of those awake says that it does.
+    /// The active controller. Waits until exactly one live node reports that it is.
     #[track_caller]
     pub(crate) fn controller(&self) -> i32 {
         wait_for("one active controller", || {
@@ -215,7 +215,7 @@ impl Cluster {
         })
     }
 
-    /// The brokers that node `id` tells its clients of.
+    /// The brokers in the Metadata response of node `id`.
     pub(crate) fn brokers_at(&self, id: i32) -> Vec<i32> {
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
         self[id].client().call(&request).brokers.iter().map(|broker| broker.node_id.0).collect()
@@ -265,13 +265,13 @@ impl Cluster {
         (0..partitions).for_each(|partition| drop(self.leader_client(topic, partition)));
     }
 
-    /// What node `id` says of each partition of `topic`. Empty if it knows of no such topic.
+    /// The metadata that node `id` has for each partition of `topic`. Empty for an unknown topic.
     pub(crate) fn partition_infos_at(&self, id: i32, topic: &str) -> Vec<PartitionInfo> {
         let request = metadata_request(topic).with_allow_auto_topic_creation(false);
-        infos(&self[id].client().call(&request))
+        partition_infos(&self[id].client().call(&request))
     }
 
-    /// Waits until all nodes that are awake say the same of `topic`, and that `holds`.
+    /// Waits until all live nodes have the same metadata for `topic`, and it satisfies `holds`.
     #[track_caller]
     pub(crate) fn await_topic(
         &self,
@@ -311,14 +311,14 @@ impl Cluster {
         self.await_topic(what, topic, |all| all.get(at).is_some_and(&holds)).swap_remove(at)
     }
 
-    /// The partition's leader, once it has one that is awake.
+    /// The partition's leader, once it has a live one.
     #[track_caller]
     pub(crate) fn leader(&self, topic: &str, partition: i32) -> i32 {
         let is_led = |it: &PartitionInfo| it.leader.is_some_and(|id| self[id].is_live());
         self.await_partition("a leader", topic, partition, is_led).leader.unwrap()
     }
 
-    /// A client of the partition's leader, once that gives an end offset.
+    /// A client of the partition's leader, once the leader answers ListOffsets.
     #[track_caller]
     pub(crate) fn leader_client(&self, topic: &str, partition: i32) -> Client {
         wait_for("a leader that serves", || {
@@ -327,10 +327,10 @@ impl Cluster {
         })
     }
 
-    /// Waits until the partition's in-sync set is `ids`, which are sorted.
+    /// Waits until the partition's ISR is `ids`, which are sorted.
     #[track_caller]
     pub(crate) fn await_isr(&self, topic: &str, partition: i32, ids: &[i32]) -> PartitionInfo {
-        let what = format!("the in-sync set {ids:?}");
+        let what = format!("the ISR {ids:?}");
         self.await_partition(&what, topic, partition, |it| it.isr == ids)
     }
 
@@ -341,7 +341,7 @@ impl Cluster {
         self.await_topic("every replica to be in sync", topic, |all| all.iter().all(is_whole))
     }
 
-    /// The sum of `flushline_{name}` over the nodes that are awake.
+    /// The sum of `flushline_{name}` over the live nodes.
     pub(crate) fn metric(&self, name: &str) -> f64 {
         self.live_nodes().into_iter().map(|id| self[id].metric(name)).sum()
     }
@@ -351,7 +351,7 @@ impl Cluster {
     }
 }
 
-fn infos(response: &MetadataResponse) -> Vec<PartitionInfo> {
+fn partition_infos(response: &MetadataResponse) -> Vec<PartitionInfo> {
     let ids = |nodes: &[BrokerId]| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
     let infos = response.topics[0].partitions.iter().map(|partition| {
         let mut isr = ids(&partition.isr_nodes);

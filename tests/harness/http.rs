@@ -21,8 +21,7 @@ pub(crate) struct Response {
 impl Broker {
     /// `host:port` of the HTTP listener.
     pub(crate) fn http_address(&self) -> String {
-        let message = self.start_message();
-        message.lines().find_map(|line| line.strip_prefix("http     http://")).unwrap().into()
+        self.listener_address("http", "http")
     }
 
     pub(crate) fn http(&self) -> Http {

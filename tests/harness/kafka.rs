@@ -3,10 +3,9 @@
 use std::fs::{self, File};
 use std::process::Stdio;
 
+use flushline_launcher::ReservedPort;
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 
-use super::broker::reserve_port;
 use super::{Process, java_with_kafka, run, scratch, wait_until};
 
 const CLUSTER_ID: &str = "Zmx1c2hsaW5lLXRlc3RzLg";
@@ -14,7 +13,7 @@ const CLUSTER_ID: &str = "Zmx1c2hsaW5lLXRlc3RzLg";
 /// `process` is the first field, so that Kafka is killed before its directory is removed.
 pub(crate) struct Kafka {
     process: Process,
-    ports: [TcpSocket; 2],
+    ports: [ReservedPort; 2],
     scratch: TempDir,
 }
 
@@ -22,8 +21,8 @@ impl Kafka {
     /// Starts node 1 with one listener for clients, which is named after its `protocol`.
     /// It does not wait for the node to serve.
     pub(crate) fn spawn(protocol: &str, settings: &[(&str, &str)]) -> Self {
-        let ports = [(); 2].map(|()| reserve_port(None, [127, 0, 0, 1].into()));
-        let [clients, quorum] = ports.each_ref().map(|port| port.local_addr().unwrap());
+        let ports = [(); 2].map(|()| ReservedPort::on_loopback().unwrap());
+        let [clients, quorum] = ports.each_ref().map(ReservedPort::address);
         let scratch = scratch();
         let mut properties = format!(
             "process.roles=broker,controller\n\
@@ -60,7 +59,7 @@ impl Kafka {
     }
 
     pub(crate) fn address(&self) -> String {
-        self.ports[0].local_addr().unwrap().to_string()
+        self.ports[0].to_string()
     }
 
     fn log(&self) -> String {

@@ -46,15 +46,20 @@ pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 /// A flush window or timeout that is longer than any test.
 pub(crate) const FOREVER_MS: &str = "3600000";
 
+/// The `flushline` binary under test.
+pub(crate) fn binary() -> PathBuf {
+    let chosen = std::env::var_os("FLUSHLINE_TEST_BINARY");
+    chosen.unwrap_or(env!("CARGO_BIN_EXE_flushline").into()).into()
+}
+
 /// The `flushline` command, with no settings from the environment.
 pub(crate) fn flushline() -> Command {
-    let binary = std::env::var_os("FLUSHLINE_TEST_BINARY");
-    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_flushline").into()));
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"KAFKA_") {
-            command.env_remove(name);
-        }
-    }
+    flushline_at(&binary())
+}
+
+fn flushline_at(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
+    flushline_launcher::remove_kafka_environment(&mut command);
     command
 }
 
@@ -107,7 +112,7 @@ pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
     }
 }
 
-/// A child that is killed when this is dropped.
+/// A client or tool that is killed when this is dropped. A [`Broker`] has its own process.
 pub(crate) struct Process(pub(crate) Child);
 
 impl Process {

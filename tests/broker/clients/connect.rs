@@ -37,7 +37,7 @@ fn copy(directory: &Path, count: usize) {
 fn connect_worker_copies_each_line_once_and_resumes_after_a_restart() {
     let (cluster, directory) = (three_nodes().started(), scratch());
     let (port, file) = (cluster[1].reserve_port(), |name| directory.path().join(name));
-    let address = port.local_addr().unwrap().to_string();
+    let address = port.to_string();
     let settings = format!(
         "bootstrap.servers={}\nlisteners=http://{address}\ngroup.id=workers\n\
          key.converter={CONVERTER}\nvalue.converter={CONVERTER}\n\

@@ -40,7 +40,7 @@ impl Scripts {
         Self { jvm, bootstrap: nodes.join(","), files: scratch() }
     }
 
-    /// The output of `kafka-{line}`, with each run of blanks as one. It is an error if the script failed.
+    /// The output of `kafka-{line}`, with each run of blanks as one. `Err` if the script failed.
     #[track_caller]
     fn feed(&mut self, line: &str, input: &str) -> Result<String, String> {
         let mut words = Vec::from_iter(line.split_whitespace());

@@ -114,8 +114,7 @@ fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
 
     [1, 3].into_iter().for_each(|id| cluster[id].spawn());
     wait_until("node 1 to abstain or serve", || {
-        cluster[1].log().contains("it votes only once")
-            || cluster[1].start_message().contains("ready")
+        cluster[1].log().contains("it votes only once") || cluster[1].has_been_ready()
     });
     cluster.start(&[2]);
     [1, 3].into_iter().for_each(|id| cluster[id].await_start().unwrap());

@@ -1,4 +1,4 @@
-//! Topics that a cluster makes with its defaults, and changes that other nodes must know of at once.
+//! Topics that get the cluster's defaults, and changes that must reach other nodes at once.
 
 use std::sync::mpsc::channel;
 use std::time::Duration;

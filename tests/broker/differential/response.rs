@@ -125,7 +125,7 @@ impl Node {
     }
 }
 
-/// Reads what `{:#?}` prints, from the line that opens a value. Wrappers such as `Some` are dropped.
+/// Reads what `{:#?}` prints, from the line that opens a value. It drops wrappers such as `Some`.
 fn parse<'a>(opening: &str, lines: &mut impl Iterator<Item = &'a str>) -> Node {
     let next = |lines: &mut dyn Iterator<Item = &'a str>| {
         lines.next().filter(|line| !["}", "]", ")"].contains(line))

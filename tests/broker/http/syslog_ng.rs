@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use tokio::net::TcpSocket;
+use flushline_launcher::ReservedPort;
 
 use crate::harness::*;
 
@@ -33,10 +33,8 @@ fn ship(directory: &Path, address: &str) -> (Process, File) {
 #[test]
 #[ignore = "needs syslog-ng-core and syslog-ng-mod-http"]
 fn syslog_ng_delivers_a_file_across_restarts() {
-    let reservation = TcpSocket::new_v4().unwrap();
-    reservation.set_reuseaddr(true).unwrap();
-    reservation.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let address = reservation.local_addr().unwrap().to_string();
+    let port = ReservedPort::on_loopback().unwrap();
+    let address = port.to_string();
     let mut broker = Broker::new().with("http.listener", &address).started();
 
     let directory = scratch();

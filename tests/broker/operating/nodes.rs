@@ -82,7 +82,7 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_directory_is_unregistered() 
     });
     wait_until("its old and new directory ids", || roles(&cluster[1], 3) == ["voter", "observer"]);
     assert_eq!(cluster.partition_infos_at(1, "t")[0].isr, [1, 2]);
-    assert!(!cluster[3].start_message().contains("ready"));
+    assert!(!cluster[3].has_been_ready());
 
     // With its vote, nodes 1 and 3 would be a majority.
     cluster[2].kill();

@@ -131,8 +131,7 @@ fn every_command_logs_in_from_a_file_however_it_was_saved() {
     let saved =
         format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap().replace('\n', "\r\n"));
     std::fs::write(&path, saved).unwrap();
-    let message = secured.broker.start_message();
-    let https = message.lines().find_map(|line| line.strip_prefix("http     https://")).unwrap();
+    let https = secured.broker.listener_address("http", "https");
     for line in [
         "produce --topic t",
         "consume --topic t --exit-at-end",

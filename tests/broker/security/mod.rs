@@ -100,8 +100,7 @@ fn https(
     account: Option<(&str, &str)>,
     request: &str,
 ) -> std::io::Result<(u16, Value)> {
-    let message = broker.start_message();
-    let address = message.lines().find_map(|line| line.strip_prefix("http     https://")).unwrap();
+    let address = &broker.listener_address("http", "https");
     let login = account.map(|(user, word)| BASE64_STANDARD.encode(format!("{user}:{word}")));
     let login = login.map(|pair| format!("Authorization: Basic {pair}\r\n")).unwrap_or_default();
     let body = if request.starts_with("POST") { "posted" } else { "" };

@@ -1,8 +1,10 @@
-//! A setting that asks for security or durability takes effect or stops the start, however it is given.
+//! A setting that asks for security or durability takes effect or stops the start, however it is
+//! given.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 
+use flushline_launcher::{LoggedProcess, StartMessage, StartState, Stdout};
 use tempfile::TempDir;
 
 use super::*;
@@ -17,8 +19,8 @@ struct Setup {
 }
 
 struct Running {
-    _process: Process,
-    start_message: String,
+    _process: LoggedProcess,
+    start_message: StartMessage,
 }
 
 impl Setup {
@@ -74,13 +76,14 @@ impl Setup {
 
     #[track_caller]
     fn start(&self) -> Running {
-        let output = self.directory.path().join("stdout");
         let log = self.directory.path().join("stderr");
-        let [stdout, stderr] = [&output, &log].map(|path| File::create(path).unwrap());
-        let mut process = Process::spawn(self.command().stdout(stdout).stderr(stderr));
-        let start_message = wait_for("the start", || {
-            assert_eq!(process.0.try_wait().unwrap(), None, "{:?}", fs::read_to_string(&log));
-            Some(fs::read_to_string(&output).unwrap()).filter(|it| it.contains("\nready"))
+        let stderr = File::create(&log).unwrap();
+        let mut process =
+            LoggedProcess::spawn(&mut self.command(), stderr, Stdout::Separate).unwrap();
+        let start_message = wait_for("the start", || match process.poll_start().unwrap() {
+            StartState::Starting => None,
+            StartState::Ready(message) => Some(message),
+            StartState::Exited(status) => panic!("{status}: {:?}", fs::read_to_string(&log)),
         });
         Running { _process: process, start_message }
     }
@@ -97,8 +100,8 @@ impl Setup {
 impl Running {
     #[track_caller]
     fn line(&self, prefix: &str) -> &str {
-        let found = self.start_message.lines().find_map(|line| line.strip_prefix(prefix));
-        found.unwrap_or_else(|| panic!("no {prefix:?} in:\n{}", self.start_message))
+        let found = self.start_message.text().lines().find_map(|line| line.strip_prefix(prefix));
+        found.unwrap_or_else(|| panic!("no {prefix:?} in:\n{}", self.start_message.text()))
     }
 }
 

@@ -127,7 +127,7 @@ fn assert_whole(mut broker: Broker) {
     assert_mentions(&journal(&broker), &["codecs-1\tappend"]);
     outcome(flushline().arg("verify").arg(broker.data_dir())).unwrap();
     let secured = broker.reserve_port();
-    let secured = secured.local_addr().unwrap().to_string();
+    let secured = secured.to_string();
     let listeners = format!("{},SASL_PLAINTEXT://{secured}", broker.setting("listeners"));
     broker.set("listeners", listeners);
 
