@@ -72,7 +72,9 @@ impl Cluster {
 
     /// Changes a setting of every node, from its next start on.
     pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
-        self.nodes.values_mut().for_each(|node| node.broker.set(name, value.to_string()));
+        for node in self.nodes.values_mut() {
+            node.broker.set(name, value.to_string());
+        }
         self.settings.insert(name.into(), value.to_string());
     }
 
@@ -107,7 +109,9 @@ impl Cluster {
     fn insert(&mut self, mut broker: Broker, quorum_port: Option<ReservedPort>) -> i32 {
         let id = self.nodes.len() as i32 + 1;
         broker.set("node.id", id);
-        self.settings.iter().for_each(|(name, value)| broker.set(name, value));
+        for (name, value) in &self.settings {
+            broker.set(name, value);
+        }
         self.nodes.insert(id, Node { broker, quorum_port, disk: None });
         id
     }
@@ -136,7 +140,9 @@ impl Cluster {
     /// the metadata of each lists them all.
     #[track_caller]
     pub(crate) fn start(&mut self, ids: &[i32]) {
-        ids.iter().for_each(|&id| self[id].spawn());
+        for &id in ids {
+            self[id].spawn();
+        }
         for &id in ids {
             assert!(self[id].await_start().is_ok(), "node {id} did not start");
         }
@@ -171,9 +177,15 @@ impl Cluster {
     /// Cuts the power of these nodes at once, and leaves them ready to be started.
     #[track_caller]
     pub(crate) fn cut_power(&mut self, ids: &[i32], keep: Keep) {
-        ids.iter().for_each(|&id| self.disk(id).cut());
-        ids.iter().for_each(|&id| self[id].power_off());
-        ids.iter().for_each(|&id| self.disk(id).restore(keep));
+        for &id in ids {
+            self.disk(id).cut();
+        }
+        for &id in ids {
+            self[id].power_off();
+        }
+        for &id in ids {
+            self.disk(id).restore(keep);
+        }
     }
 
     pub(crate) fn network(&self) -> &Network {
@@ -183,7 +195,9 @@ impl Cluster {
     /// Cuts the node off from the others, but not from clients.
     pub(crate) fn isolate(&self, id: i32) {
         let others = self.nodes.keys().filter(|&&other| other != id);
-        others.for_each(|&other| self.network().sever(id, other));
+        for &other in others {
+            self.network().sever(id, other);
+        }
     }
 
     pub(crate) fn ids(&self) -> Vec<i32> {
@@ -262,7 +276,9 @@ impl Cluster {
             }
             false
         });
-        (0..partitions).for_each(|partition| drop(self.leader_client(topic, partition)));
+        for partition in 0..partitions {
+            self.leader_client(topic, partition);
+        }
     }
 
     /// The metadata that node `id` has for each partition of `topic`. Empty for an unknown topic.

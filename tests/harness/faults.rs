@@ -73,11 +73,23 @@ impl Faults {
         }
         match fault {
             Fault::Kill | Fault::PowerCut => cluster.start(&targets),
-            Fault::Pause => targets.iter().for_each(|&id| cluster[id].resume()),
+            Fault::Pause => {
+                for &id in &targets {
+                    cluster[id].resume();
+                }
+            }
             Fault::Partition => cluster.network().heal(),
             Fault::StalledDisk => drop(stalls),
-            Fault::FullDisk => targets.iter().for_each(|&id| cluster.disk(id).free()),
-            Fault::ClockJump => targets.iter().for_each(|&id| cluster[id].set_clock_offset(0)),
+            Fault::FullDisk => {
+                for &id in &targets {
+                    cluster.disk(id).free();
+                }
+            }
+            Fault::ClockJump => {
+                for &id in &targets {
+                    cluster[id].set_clock_offset(0);
+                }
+            }
         }
         await_progress(Phase::Recovered);
     }
@@ -112,7 +124,11 @@ impl Faults {
             Fault::StalledDisk => {
                 return targets.iter().map(|&id| cluster.disk(id).stall()).collect();
             }
-            Fault::FullDisk => targets.iter().for_each(|&id| cluster.disk(id).fill()),
+            Fault::FullDisk => {
+                for &id in targets {
+                    cluster.disk(id).fill();
+                }
+            }
             Fault::ClockJump => {
                 // Further than the default retention, forwards or backwards.
                 let days = self.rng.random_range(8..400) * if self.rng.random() { 1 } else { -1 };
@@ -124,8 +140,16 @@ impl Faults {
                 }
                 std::thread::sleep(CLOCK_JUMP_MIN);
             }
-            Fault::Kill => targets.iter().for_each(|&id| cluster[id].kill()),
-            Fault::Pause => targets.iter().for_each(|&id| cluster[id].pause()),
+            Fault::Kill => {
+                for &id in targets {
+                    cluster[id].kill();
+                }
+            }
+            Fault::Pause => {
+                for &id in targets {
+                    cluster[id].pause();
+                }
+            }
             Fault::PowerCut => {
                 let torn = Keep::Some(self.rng.random());
                 cluster.cut_power(targets, if self.rng.random() { torn } else { Keep::None });
@@ -134,7 +158,11 @@ impl Faults {
             Fault::Partition if targets.len() == 2 => {
                 cluster.network().sever(targets[0], targets[1]);
             }
-            Fault::Partition => targets.iter().for_each(|&id| cluster.isolate(id)),
+            Fault::Partition => {
+                for &id in targets {
+                    cluster.isolate(id);
+                }
+            }
         }
         Vec::new()
     }

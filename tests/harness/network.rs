@@ -32,7 +32,9 @@ impl Network {
         let mut network = Self { _guard: switch.enter(), switch, hosts: Vec::new() };
         network.switch.ip("link add name switch address 02:00:00:00:00:fe type bridge");
         network.switch.bring_up("switch", SWITCH);
-        (1..=hosts as i32).for_each(|id| network.add_host(id));
+        for id in 1..=hosts as i32 {
+            network.add_host(id);
+        }
         network
     }
 
@@ -59,7 +61,9 @@ impl Network {
     }
 
     pub(crate) fn heal(&self) {
-        self.hosts.iter().for_each(|host| host.ip("neighbour flush dev wire nud permanent"));
+        for host in &self.hosts {
+            host.ip("neighbour flush dev wire nud permanent");
+        }
     }
 }
 

@@ -28,7 +28,9 @@ pub(crate) fn batch(values: &[impl AsRef<[u8]>]) -> Bytes {
 
 pub(crate) fn batch_of(mut builder: BatchBuilder, values: &[impl AsRef<[u8]>]) -> Bytes {
     let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-    values.iter().for_each(|value| builder.push(now_ms, None, Some(value.as_ref()), &[]));
+    for value in values {
+        builder.push(now_ms, None, Some(value.as_ref()), &[]);
+    }
     builder.finish().bytes().clone()
 }
 

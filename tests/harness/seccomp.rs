@@ -35,7 +35,9 @@ impl Seccomp {
                     let (index, op) = (&arg["index"], json!({"masked_eq": arg["value"]}));
                     rule["args"] = json!([{"index": index, "type": "qword", "op": op, "val": arg["valueTwo"]}]);
                 }
-                rules.extend(wanted(name.as_str().unwrap()).then_some(rule));
+                if wanted(name.as_str().unwrap()) {
+                    rules.push(rule);
+                }
             }
         }
         // As a container runtime does, pass over the calls that only x86-64 has.

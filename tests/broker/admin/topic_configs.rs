@@ -16,7 +16,9 @@ fn with_topic(settings: &[(&str, &str)]) -> (Broker, Client) {
 
 fn stamped(times: &[i64]) -> Bytes {
     let mut builder = BatchBuilder::new(Codec::Lz4);
-    times.iter().for_each(|&time| builder.push(time, None, Some(b"v"), &[]));
+    for &time in times {
+        builder.push(time, None, Some(b"v"), &[]);
+    }
     builder.finish().bytes().clone()
 }
 
@@ -137,7 +139,9 @@ fn refused_batch_names_the_records_that_are_at_fault() {
         (&[(i64::MAX, key), (0, key), (0, None)], InvalidTimestamp, &[0, 2]),
     ] {
         let mut builder = BatchBuilder::new(Codec::None);
-        records.iter().for_each(|&(time, key)| builder.push(time, key, Some(b"v"), &[]));
+        for &(time, key) in records {
+            builder.push(time, key, Some(b"v"), &[]);
+        }
         let response = client.call(&produce_request("t", [(0, builder.finish().bytes().clone())]));
         assert_eq!(produced(&response), [Err(error)]);
         let errors = &response.responses[0].partition_responses[0].record_errors;

@@ -54,7 +54,9 @@ fn kafka_streams_counts_exactly_once_while_each_node_is_killed() {
     );
     assert_eq!(count.ask("flow"), "flowing");
     for id in cluster.ids() {
-        cluster.client().topics().iter().for_each(|topic| drop(cluster.await_replicated(topic)));
+        for topic in &cluster.client().topics() {
+            cluster.await_replicated(topic);
+        }
         cluster[id].kill();
         assert_eq!(count.ask("flow"), "flowing");
         cluster.start(&[id]);

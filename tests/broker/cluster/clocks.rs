@@ -35,7 +35,9 @@ fn await_retention(cluster: &Cluster, node: i32, witness: &str) {
 fn follower_whose_clock_jumps_ahead_deletes_nothing_even_once_it_leads() {
     let mut cluster = checked_often().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
-    (0..100).for_each(|_| _ = produce(&cluster, "t", record()));
+    for _ in 0..100 {
+        produce(&cluster, "t", record());
+    }
     cluster[2].set_clock_offset(DAYS);
     await_retention(&cluster, 2, "as-follower");
     cluster.restart(1);
@@ -50,7 +52,9 @@ fn follower_whose_clock_jumps_ahead_deletes_nothing_even_once_it_leads() {
 fn node_that_starts_with_a_clock_ahead_expires_no_record_and_no_offset() {
     let mut cluster = checked_often().with("leader.imbalance.check.interval.seconds", 1).started();
     cluster.create_topic("t", 1, 3, &[]);
-    (0..10).for_each(|_| _ = produce(&cluster, "t", record()));
+    for _ in 0..10 {
+        produce(&cluster, "t", record());
+    }
     with_group(&cluster, "g", |group| group.commit("t", 0, 7));
     for id in 1..=3 {
         cluster[id].stop();

@@ -19,7 +19,9 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
     let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1]], &[]);
     let (client, mut http) = (cluster[1].client(), cluster[1].http());
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     let created = client.connection.send(&create_request("new", 1, &[]));
     assert_mentions(&command(&cluster[1], "cluster status").unwrap_err(), &["has no leader"]);
     let error = block_on(created).unwrap().topics.remove(0).error_message.unwrap();
@@ -45,7 +47,9 @@ fn node_without_a_quorum_is_not_ready_and_sends_its_clients_away_until_it_has_on
 #[test]
 fn node_that_starts_without_a_quorum_does_not_hold_its_clients() {
     let mut cluster = three_nodes().started();
-    (1..=3).for_each(|id| cluster[id].kill());
+    for id in 1..=3 {
+        cluster[id].kill();
+    }
     cluster[1].spawn();
     wait_until("its listener", || TcpStream::connect(cluster[1].address()).is_ok());
     let client = cluster[1].client();
@@ -103,7 +107,9 @@ fn stock_clients_leave_a_node_that_led_everything() {
     };
     await_replicas(&cluster);
     // Node 3 takes over all that the others led, and keeps the clients' only connections.
-    [1, 2].into_iter().for_each(|id| cluster[id].kill());
+    for id in [1, 2] {
+        cluster[id].kill();
+    }
     cluster.start(&[1, 2]);
     await_replicas(&cluster);
     traffic.await_progress();

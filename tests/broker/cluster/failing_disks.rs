@@ -75,10 +75,16 @@ fn leader_whose_disk_is_full_is_replaced_and_gets_the_lead_back_only_with_space(
 fn cluster_whose_disks_are_all_full_serves_reads_and_takes_writes_once_there_is_space() {
     let mut cluster = three_nodes().on_volatile_disks(&[]).started();
     led_by(&cluster, 1);
-    (1..=3).for_each(|id| cluster.disk(id).fill());
-    (1..=3).for_each(|id| wait_until("its report", || cluster[id].log().contains("take over")));
+    for id in 1..=3 {
+        cluster.disk(id).fill();
+    }
+    for id in 1..=3 {
+        wait_until("its report", || cluster[id].log().contains("take over"));
+    }
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["before"]);
-    (1..=3).for_each(|id| cluster.disk(id).free());
+    for id in 1..=3 {
+        cluster.disk(id).free();
+    }
     cluster.await_replicated("t");
     wait_until("a write", || cluster.leader_client("t", 0).produce("t", 0, batch(&["v"])).is_ok());
     assert_replicas_agree(&mut cluster, "t", 1);

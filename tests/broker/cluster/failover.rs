@@ -23,7 +23,9 @@ fn follower_takes_over_with_every_acknowledged_record_and_no_lower_end() {
         cluster.start(&[leader]);
         cluster.await_replicated("t");
     }
-    (1..=3).for_each(|id| cluster[id].kill());
+    for id in 1..=3 {
+        cluster[id].kill();
+    }
     cluster.start(&[1, 2, 3]);
     assert_eq!(first_end_offset(&cluster), sent.len() as i64);
     assert_replicas_agree(&mut cluster, "t", 1);
@@ -69,7 +71,9 @@ fn deposed_leader_fails_its_waiting_requests_and_drops_their_records() {
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     produce(&cluster, "t", batch(&["agreed"]));
     // Without a majority, the leader cannot even learn that its followers are gone.
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     let client = cluster[1].client();
     let send = |_| client.connection.send(&produce_request("t", [(0, batch(&["alone"]))]));
     let waiting = Vec::from_iter((0..3).map(send));
@@ -144,8 +148,12 @@ fn replica_that_lost_its_window_and_is_back_at_once_does_not_lead_before_one_tha
         sent.len() > 3 && cluster[2].metric("unsynced_records") > 0.0
     });
     // No node sees node 2 crash, and node 2 has no leader to catch up from.
-    [1, 3].into_iter().for_each(|id| cluster[id].pause());
-    [2, 1].into_iter().for_each(|id| cluster[id].kill());
+    for id in [1, 3] {
+        cluster[id].pause();
+    }
+    for id in [2, 1] {
+        cluster[id].kill();
+    }
     assert!(stored_batches(&cluster[2], "t-0").len() < sent.len());
     cluster[2].spawn();
     cluster[3].resume();

@@ -110,7 +110,9 @@ fn follower_behind_the_leaders_retention_starts_again_where_the_leader_does() {
     let values = Vec::from_iter((0..6).map(|tag| noise(tag, 700_000)));
     produce(&cluster, "t", batch(&values[..1]));
     cluster[3].kill();
-    values[1..].iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
+    for value in &values[1..] {
+        produce(&cluster, "t", batch(&[value]));
+    }
     let client = cluster[1].client();
     client.configure("t", &[("retention.bytes", "1000000")]);
     wait_until("retention", || client.offset_at("t", 0, EARLIEST) == Ok(4));

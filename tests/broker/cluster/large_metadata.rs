@@ -62,7 +62,9 @@ fn create_all(node: &Broker, request: &CreateTopicsRequest) {
 fn one_request_makes_12_mib_of_metadata_and_a_new_node_still_joins() {
     let mut cluster = without_timeouts(three_nodes()).started();
     // Enough changes that the quorum's log no longer starts at its beginning.
-    (0..150).for_each(|at| create_all(&cluster[1], &create_request(&format!("t{at}"), 1, &[])));
+    for at in 0..150 {
+        create_all(&cluster[1], &create_request(&format!("t{at}"), 1, &[]));
+    }
     create_all(&cluster[follower(&cluster)], &heavy_topics(1536));
     let id = cluster.add_broker();
     cluster.start(&[id]);
@@ -73,7 +75,9 @@ fn one_request_makes_12_mib_of_metadata_and_a_new_node_still_joins() {
 fn changes_larger_than_a_frame_reach_nodes_with_a_small_memory_budget() {
     let mut cluster = three_nodes_with_acls();
     let asked = 3;
-    [1, 2].into_iter().for_each(|id| cluster[id].set("memory.budget.bytes", SMALL_BUDGET));
+    for id in [1, 2] {
+        cluster[id].set("memory.budget.bytes", SMALL_BUDGET);
+    }
     let mut cluster = cluster.started();
     if cluster.controller() == asked {
         cluster.restart(asked);

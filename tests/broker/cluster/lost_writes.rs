@@ -11,14 +11,20 @@ const BYTES_BACK_TO_TABLE: usize = 80;
 
 fn write(cluster: &Cluster, tags: std::ops::Range<u64>) -> Vec<Bytes> {
     let values = Vec::from_iter(tags.map(|tag| noise(tag, 100)));
-    values.iter().for_each(|value| _ = produce(cluster, "t", batch(&[value])));
+    for value in &values {
+        produce(cluster, "t", batch(&[value]));
+    }
     values
 }
 
 /// Kills these nodes at one instant, so that none of them sees another die.
 fn kill_together(cluster: &mut Cluster, ids: &[i32]) {
-    ids.iter().for_each(|&id| cluster[id].pause());
-    ids.iter().for_each(|&id| cluster[id].kill());
+    for &id in ids {
+        cluster[id].pause();
+    }
+    for &id in ids {
+        cluster[id].kill();
+    }
 }
 
 fn flip_in_journal(broker: &Broker, needle: &[u8], back: usize) {
@@ -80,7 +86,9 @@ fn replica_whose_log_a_repair_has_lost_altogether_does_not_lead() {
 #[test]
 fn replica_whose_lost_round_began_an_epoch_gets_every_record_back() {
     let mut cluster = three_nodes().started();
-    ["t", "other"].into_iter().for_each(|topic| cluster.create_topic_on(topic, &[&[2, 3, 1]], &[]));
+    for topic in ["t", "other"] {
+        cluster.create_topic_on(topic, &[&[2, 3, 1]], &[]);
+    }
     // The commit that creates the log must not be the one that is lost.
     produce(&cluster, "other", batch(&["v"]));
     let values = write(&cluster, 0..5);
@@ -109,15 +117,21 @@ fn directory_that_is_put_back_from_a_stopped_nodes_copy_catches_up() {
     cluster.await_replicated("t");
     values.extend(write(&cluster, 5..105));
     // Node 1 stops last, so the metadata counts on its log when the nodes are back.
-    [3, 2, 1].into_iter().for_each(|id| cluster[id].stop());
+    for id in [3, 2, 1] {
+        cluster[id].stop();
+    }
     copy.write(&cluster[1].data_dir());
 
-    [1, 3].into_iter().for_each(|id| cluster[id].spawn());
+    for id in [1, 3] {
+        cluster[id].spawn();
+    }
     wait_until("node 1 to abstain or serve", || {
         cluster[1].log().contains("it votes only once") || cluster[1].has_been_ready()
     });
     cluster.start(&[2]);
-    [1, 3].into_iter().for_each(|id| cluster[id].await_start().unwrap());
+    for id in [1, 3] {
+        cluster[id].await_start().unwrap();
+    }
     assert_all_hold(&mut cluster, &values);
 }
 
@@ -131,7 +145,9 @@ fn snapshot_that_is_put_back_after_a_stop_of_all_nodes_catches_up() {
     cluster[1].resume();
     cluster[3].stop();
     values.extend(write(&cluster, 5..105));
-    [2, 1].into_iter().for_each(|id| cluster[id].stop());
+    for id in [2, 1] {
+        cluster[id].stop();
+    }
     snapshot.write(&cluster[1].data_dir());
     cluster.start(&[1, 3, 2]);
     assert_all_hold(&mut cluster, &values);
@@ -146,7 +162,9 @@ fn voter_stops_and_keeps_its_records_if_the_others_have_forgotten_what_was_agree
     let snapshot = DirSnapshot::of(&cluster[1].data_dir());
     cluster[1].resume();
     write(&cluster, 0..5);
-    (0..9).for_each(|number| cluster.create_topic_on(&format!("new{number}"), &[&[1, 2]], &[]));
+    for number in 0..9 {
+        cluster.create_topic_on(&format!("new{number}"), &[&[1, 2]], &[]);
+    }
     kill_together(&mut cluster, &[1, 2]);
     snapshot.write(&cluster[1].data_dir());
 
@@ -239,8 +257,12 @@ fn two_restored_directories_catch_up_with_the_third() {
         (id, copy)
     });
     values.extend(write(&cluster, 5..50));
-    [1, 2, 3].into_iter().for_each(|id| cluster[id].stop());
-    copies.iter().for_each(|(id, copy)| copy.write(&cluster[*id].data_dir()));
+    for id in [1, 2, 3] {
+        cluster[id].stop();
+    }
+    for (id, copy) in &copies {
+        copy.write(&cluster[*id].data_dir());
+    }
     cluster.start(&[1, 2, 3]);
     assert_all_hold(&mut cluster, &values);
 }
@@ -262,7 +284,9 @@ fn group_reads_the_records_that_take_the_place_of_lost_ones() {
             .unwrap();
         let values = Vec::from_iter((0..6).map(|tag| noise(tag, 100)));
         let client = broker.client();
-        values.iter().for_each(|value| _ = client.produce(&topic, 0, batch(&[value])).unwrap());
+        for value in &values {
+            client.produce(&topic, 0, batch(&[value])).unwrap();
+        }
         GroupClient::new(&client, "g").commit(&topic, 0, 6).unwrap();
         await_seal(&broker.data_dir());
         broker.kill();
@@ -314,7 +338,9 @@ fn records_that_were_reported_as_deleted_stay_deleted() {
     let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     write(&cluster, 0..5);
-    [3, 2].into_iter().for_each(|id| cluster[id].stop());
+    for id in [3, 2] {
+        cluster[id].stop();
+    }
     let start = cluster[1].client().delete_records("t", 3).unwrap_or(0);
     cluster[1].kill();
     cluster.start(&[2, 3]);

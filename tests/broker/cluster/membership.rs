@@ -75,7 +75,9 @@ fn replicas_spread_over_racks_and_topics_take_the_default_factor() {
     let mut cluster = without_timeouts(three_nodes()).with("default.replication.factor", 2);
     cluster.add_broker();
     let rack = |id: i32| (id - 1) / 2;
-    (1..=4).for_each(|id| cluster[id].set("broker.rack", rack(id)));
+    for id in 1..=4 {
+        cluster[id].set("broker.rack", rack(id));
+    }
     let cluster = cluster.started();
     cluster.create_topic("t", 8, -1, &[]);
     let infos = cluster.await_replicated("t");
@@ -101,7 +103,9 @@ fn last_node_serves_every_acknowledged_record_and_founds_the_cluster_again() {
     }
     produce(&cluster, "windowed", batch(&["unsynced"]));
     let (id, voters) = (cluster_id(&cluster[3]), cluster.voters(&[1, 2, 3]));
-    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    for id in [1, 2] {
+        cluster.wipe(id);
+    }
     cluster[3].stop();
 
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));
@@ -137,7 +141,9 @@ fn last_node_leads_what_it_was_out_of_sync_for_only_after_an_unclean_election() 
     // Node 3 comes back, and has no leader to catch up from.
     cluster[1].pause();
     cluster.start(&[3]);
-    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    for id in [1, 2] {
+        cluster.wipe(id);
+    }
     cluster[3].kill();
 
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));

@@ -45,11 +45,15 @@ fn without_timeouts(cluster: Cluster) -> Cluster {
 fn unknown_to_node_1<T>(cluster: &mut Cluster, change: impl FnOnce(&Cluster) -> T) -> T {
     // The restart closes the connections to node 1, and a new connection to a paused node gets no
     // further than its handshake.
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     cluster[1].pause();
     cluster.start(&[2, 3]);
     let outcome = change(cluster);
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     cluster[1].resume();
     outcome
 }
@@ -93,7 +97,9 @@ fn stored_batches(broker: &Broker, partition: &str) -> Vec<String> {
 #[track_caller]
 fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
     let infos = cluster.await_replicated(topic);
-    cluster.live_nodes().into_iter().for_each(|id| cluster[id].kill());
+    for id in cluster.live_nodes() {
+        cluster[id].kill();
+    }
     for (partition, info) in (0..partitions).zip(infos) {
         let name = format!("{topic}-{partition}");
         let copies = info.replicas.iter().map(|&id| stored_batches(&cluster[id], &name));

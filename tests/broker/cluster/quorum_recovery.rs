@@ -9,7 +9,9 @@ fn recovered() -> Cluster {
     let mut cluster = without_timeouts(three_nodes()).started();
     cluster.create_topic_on("t", &[&[3, 1, 2]], &[]);
     produce(&cluster, "t", batch(&["first"]));
-    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    for id in [1, 2] {
+        cluster.wipe(id);
+    }
     cluster[3].stop();
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));
     cluster[3].set(FORCE, true);
@@ -40,13 +42,17 @@ fn cluster_grows_with_force_alone_left_set_and_can_be_recovered_again() {
         status.matches(" voter ").count() == 2
     });
     cluster.create_topic_on("grown", &[&[3, 1, 2]], &[]);
-    [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
+    for id in [1, 2, 3] {
+        cluster.restart(id);
+    }
     assert_eq!(cluster.await_replicated("grown")[0].isr, [1, 2, 3]);
     produce(&cluster, "grown", batch(&["second"]));
     // Once node 3 has served this change, it has every earlier one.
     cluster[3].client().create_topic("last", 1, &[]);
 
-    [3, 1, 2].into_iter().for_each(|id| cluster[id].kill());
+    for id in [3, 1, 2] {
+        cluster[id].kill();
+    }
     cluster.set("controller.quorum.voters", cluster.voters(&[3]));
     assert_mentions(&cluster[3].try_start().unwrap_err(), &["left set", "once without"]);
     cluster[3].set(FORCE, false);

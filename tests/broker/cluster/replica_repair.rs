@@ -50,7 +50,9 @@ fn filled(settings: &[(&str, &str)]) -> (Cluster, Vec<Bytes>) {
         .started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], settings);
     let values = Vec::from_iter((0..10).map(|tag| noise(tag, 500)));
-    values.iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
+    for value in &values {
+        produce(&cluster, "t", batch(&[value]));
+    }
     (cluster, values)
 }
 
@@ -77,9 +79,15 @@ fn await_leader(cluster: &Cluster, id: i32) -> Client {
 fn damaged_at(records: [usize; 3]) -> (Cluster, Vec<Bytes>) {
     let (mut cluster, mut values) = filled(&[]);
     values.extend((10..40).map(|tag| noise(tag, 500)));
-    values[10..].iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
-    (1..=3).for_each(|id| cluster[id].pause());
-    (1..=3).for_each(|id| cluster[id].kill());
+    for value in &values[10..] {
+        produce(&cluster, "t", batch(&[value]));
+    }
+    for id in 1..=3 {
+        cluster[id].pause();
+    }
+    for id in 1..=3 {
+        cluster[id].kill();
+    }
     for (id, record) in (1..=3).zip(records) {
         checkpoint(&mut cluster[id]);
         flip(&cluster[id], "segment", &values[record], 0);
@@ -156,10 +164,14 @@ fn damaged_leader_goes_on_leading_and_waits_for_the_replica_that_has_the_record(
 #[test]
 fn hole_of_a_repair_is_not_passed_over_while_another_replica_may_have_the_record() {
     let (mut cluster, values) = damaged_at([10, 10, 30]);
-    [1, 2].into_iter().for_each(|id| repair(&cluster[id]));
+    for id in [1, 2] {
+        repair(&cluster[id]);
+    }
     cluster.start(&[1, 2, 3]);
     assert_eq!(consume(&cluster, 40), numbered(&values));
-    (1..=2).for_each(|id| cluster[id].await_metric("mended_segments_total", |it| it == 1.0));
+    for id in 1..=2 {
+        cluster[id].await_metric("mended_segments_total", |it| it == 1.0);
+    }
     assert_eq!(cluster.metric("given_up_offsets_total"), 0.0);
 }
 
@@ -177,7 +189,9 @@ fn record_that_every_replica_lacks_is_given_up_only_after_a_repair() {
     let mut kept = numbered(&values);
     kept.remove(10);
     assert_eq!(consume(&cluster, 40), kept);
-    (1..=3).for_each(|id| cluster[id].await_metric("given_up_offsets_total", |it| it == 1.0));
+    for id in 1..=3 {
+        cluster[id].await_metric("given_up_offsets_total", |it| it == 1.0);
+    }
     assert_all_whole(&mut cluster, 40);
 }
 
@@ -207,8 +221,12 @@ fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
         let (mut cluster, values) = filled(&[setting]);
         wait_until("the syncs", || cluster.metric("unsynced_records") == 0.0);
         // All nodes die at once, so the metadata still has node 1 as the leader.
-        (1..=3).for_each(|id| cluster[id].pause());
-        (1..=3).for_each(|id| cluster[id].kill());
+        for id in 1..=3 {
+            cluster[id].pause();
+        }
+        for id in 1..=3 {
+            cluster[id].kill();
+        }
         if kind == "segment" {
             checkpoint(&mut cluster[1]);
         }
@@ -249,7 +267,9 @@ fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
     cluster.create_topic_on("t", &[&[1, 2]], &[]);
     cluster[2].kill();
     let values = Vec::from_iter((0..3).map(|tag| noise(tag, 500)));
-    values.iter().for_each(|value| _ = produce(&cluster, "t", batch(&[value])));
+    for value in &values {
+        produce(&cluster, "t", batch(&[value]));
+    }
     cluster[1].stop();
     flip(&cluster[1], "segment", &values[1], 0);
     repair(&cluster[1]);

@@ -169,13 +169,17 @@ fn spawn(
     let (lines, reports) =
         (BufReader::new(process.0.stdout.take().unwrap()).lines(), reports.clone());
     let listen = move || {
-        lines.map_while(Result::ok).for_each(|line| reports.lock().unwrap().note(name, &line));
+        for line in lines.map_while(Result::ok) {
+            reports.lock().unwrap().note(name, &line);
+        }
     };
     (process, std::thread::spawn(listen))
 }
 
 fn end(clients: &mut Vec<(Process, JoinHandle<()>)>) {
-    clients.iter_mut().for_each(|(process, _)| drop(process.0.stdin.take()));
+    for (process, _) in clients.iter_mut() {
+        drop(process.0.stdin.take());
+    }
     for (mut process, listener) in clients.drain(..) {
         assert!(process.exit().success(), "a client ended with an error");
         listener.join().unwrap();

@@ -49,7 +49,9 @@ const SETTINGS: &[(&str, &[&str])] = &[
 ];
 
 pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
-    TOPICS.iter().for_each(|topic| pair.create_topic(topic, &[]));
+    for topic in TOPICS {
+        pair.create_topic(topic, &[]);
+    }
     for _ in 0..steps {
         match next_step(pair).below(6) {
             0 => drop(pair.change(replace)),

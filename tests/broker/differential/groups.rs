@@ -64,7 +64,9 @@ impl Group {
 }
 
 pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
-    TOPICS.iter().chain([&NEVER_DELETED]).for_each(|topic| pair.create_topic(topic, &[]));
+    for topic in TOPICS.iter().chain([&NEVER_DELETED]) {
+        pair.create_topic(topic, &[]);
+    }
     for admin in pair.admins() {
         for group in GROUPS.iter().chain(&["absent"]) {
             wait_until("a group coordinator", || {
@@ -156,7 +158,11 @@ fn refused_join(d: &mut Draw, group: &Group) -> JoinGroupRequest {
         3 => request.protocols.clear(),
         4 => request.protocol_type = named(""),
         5 => request.protocol_type = named("connect"),
-        _ => request.protocols.iter_mut().for_each(|it| it.name = named("unshared")),
+        _ => {
+            for it in &mut request.protocols {
+                it.name = named("unshared");
+            }
+        }
     }
     request
 }

@@ -84,7 +84,9 @@ impl BrokerPair {
         let mut kafka = Kafka::spawn("SASL_PLAINTEXT", SETTINGS);
         let mut flushline = Broker::new();
         flushline.set("listeners", format!("SASL_PLAINTEXT://{}", flushline.address()));
-        SETTINGS.iter().for_each(|(name, value)| flushline.set(name, value));
+        for (name, value) in SETTINGS {
+            flushline.set(name, value);
+        }
         flushline.start();
         kafka.await_start();
         let mut pair = Self {

@@ -133,7 +133,9 @@ pub(super) fn normalize_batches(response: &mut FetchResponse, aliases: &Aliases)
 
 /// A valid batch of `count` records with keys.
 pub(super) fn valid_batch(mut builder: BatchBuilder, count: i32) -> Bytes {
-    (0..count).for_each(|_| builder.push(*START_MS, Some(b"key"), Some(b"value"), &[]));
+    for _ in 0..count {
+        builder.push(*START_MS, Some(b"key"), Some(b"value"), &[]);
+    }
     builder.finish().bytes().clone()
 }
 

@@ -84,7 +84,11 @@ impl Aliases {
         let topic = node.field("name").unwrap_or_default().to_owned();
         match node {
             Node::Value(_) => {}
-            Node::List(items) => items.iter_mut().for_each(|item| self.mask(item, step)),
+            Node::List(items) => {
+                for item in items {
+                    self.mask(item, step);
+                }
+            }
             Node::Struct(fields) => {
                 // The wording of errors is each broker's own.
                 fields.retain(|(name, _)| !name.ends_with("error_message"));

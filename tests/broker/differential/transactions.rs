@@ -67,7 +67,9 @@ pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
         epoch: -1,
         sequences: BTreeMap::new(),
     });
-    producers.iter_mut().for_each(|producer| while !init(pair, producer, false) {});
+    for producer in &mut producers {
+        while !init(pair, producer, false) {}
+    }
     for _ in 0..steps {
         let mut draw = next_step(pair);
         let producer = &mut producers[draw.below(IDS.len())];

@@ -22,7 +22,9 @@ fn with_records() -> (Broker, Client) {
     let client = broker.client();
     client.create_topic("t", 2, &[("message.timestamp.after.max.ms", "9000000000000")]);
     let mut builder = BatchBuilder::new(Codec::None);
-    (0..10).for_each(|minute| builder.push(4_102_444_800_000 + minute * 60_000, None, None, &[]));
+    for minute in 0..10 {
+        builder.push(4_102_444_800_000 + minute * 60_000, None, None, &[]);
+    }
     client.produce("t", 0, builder.finish().bytes().clone()).unwrap();
     (broker, client)
 }

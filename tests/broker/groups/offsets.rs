@@ -168,7 +168,9 @@ fn heartbeat_and_sync_never_get_coordinator_load_in_progress() {
         let client = broker.client();
         let other = GroupClient::new(&client, "other").loaded();
         let commit = other.commit_request("t", (0..100).map(|at| (at, 1)), &"m".repeat(2000));
-        (0..50).for_each(|_| other.commit_with(&commit).unwrap());
+        for _ in 0..50 {
+            other.commit_with(&commit).unwrap();
+        }
         broker.crash_and_restart();
 
         let client = broker.client();

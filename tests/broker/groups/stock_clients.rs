@@ -225,7 +225,9 @@ fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
     for library in ["confluent-kafka", "kafka-python", "aiokafka"] {
         let start = |name: &str, reset: &str, committed: Option<i64>| {
             let group = format!("{library}-{name}");
-            committed.inspect(|&at| GroupClient::new(&client, &group).commit("t", 0, at).unwrap());
+            if let Some(at) = committed {
+                GroupClient::new(&client, &group).commit("t", 0, at).unwrap();
+            }
             let settings = json!({"group": group, "commit": "never", "reset": reset});
             Member::python(library, &broker, &settings)
         };
@@ -239,7 +241,9 @@ fn group_with_no_offset_or_one_out_of_range_follows_auto_offset_reset() {
             !latest.values().is_empty()
         });
         let all = [earliest, latest, resumed, beyond];
-        all.iter().for_each(|member| member.await_value(library));
+        for member in &all {
+            member.await_value(library);
+        }
         let firsts = all.map(|member| member.values().remove(0));
         assert_eq!(firsts, ["first", library, "second", "first"], "{library}");
     }

@@ -128,7 +128,9 @@ fn single_records_of_256_connections_share_syncs() {
             http.send(post_request("/topics/t", &[JSON], "{}")).unwrap();
         }
         broker.signal(Signal::CONT);
-        connections.iter_mut().for_each(|http| drop(http.receive().unwrap().ok()));
+        for http in &mut connections {
+            http.receive().unwrap().ok();
+        }
     };
     // The first requests all find the topic missing, and create it.
     post_from_all();

@@ -95,7 +95,9 @@ impl Prometheus {
         };
         let metrics: Vec<_> = words.filter(is_metric).collect();
         assert!(!metrics.is_empty(), "no metric in {expression}");
-        metrics.iter().for_each(|metric| assert!(self.has(metric), "no {metric} for {expression}"));
+        for metric in &metrics {
+            assert!(self.has(metric), "no {metric} for {expression}");
+        }
     }
 }
 

@@ -57,7 +57,9 @@ fn nonsensical_or_oversized_frame_closes_its_connection() {
         ("no body", frame(1, 4, &[])),
     ];
     beside_a_healthy_client(|broker| {
-        frames.iter().for_each(|(what, bytes)| assert_closed_unanswered(send(broker, bytes), what));
+        for (what, bytes) in &frames {
+            assert_closed_unanswered(send(broker, bytes), what);
+        }
     });
 }
 
@@ -71,7 +73,9 @@ fn false_array_count_closes_its_connection() {
         ("Produce's partitions", frame(0, 3, nested)),
     ];
     beside_a_healthy_client(|broker| {
-        frames.iter().for_each(|(what, bytes)| assert_closed_unanswered(send(broker, bytes), what));
+        for (what, bytes) in &frames {
+            assert_closed_unanswered(send(broker, bytes), what);
+        }
     });
 }
 

@@ -151,7 +151,9 @@ fn one_partition_remembers_more_than_a_hundred_thousand_producers() {
 #[test]
 fn follower_takes_and_remembers_more_producers_than_its_own_limit() {
     let mut cluster = Cluster::new(3);
-    (2..=3).for_each(|node| cluster[node].set("producer.id.max.count", 1));
+    for node in 2..=3 {
+        cluster[node].set("producer.id.max.count", 1);
+    }
     let mut cluster = cluster.started();
     cluster.create_topic_on("t", &[&[1, 2, 3]], &[]);
     cluster.await_isr("t", 0, &[1, 2, 3]);

@@ -51,11 +51,15 @@ fn node_that_stays_cut_off_stops_honouring_its_users_and_acls_until_it_is_back()
         serves(&cluster[1], &as_alice) && lists(&cluster[1]) == Some(200)
     });
 
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     wait_until("the limit", || lists(&cluster[1]) == Some(503));
     assert!(!serves(&cluster[1], &as_alice));
     wait_until("the account in the settings to be served", || serves(&cluster[1], &admin));
 
-    [2, 3].into_iter().for_each(|id| cluster[id].spawn());
+    for id in [2, 3] {
+        cluster[id].spawn();
+    }
     wait_until("alice to be served again", || serves(&cluster[1], &as_alice));
 }

@@ -41,11 +41,15 @@ fn revoked_admin_changes_nothing_through_a_node_that_missed_the_revocation() {
     let clients = CHANGES.map(|_| Client::dial(&cluster[1].address(), &authority.dialer(ALICE)));
 
     // The connections that nodes 2 and 3 make after their restart get no further than the handshake.
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     cluster[1].pause();
     cluster.start(&[2, 3]);
     command(&cluster[2], &admin, &format!("acls --remove --force {rights}")).unwrap();
-    [2, 3].into_iter().for_each(|id| cluster[id].kill());
+    for id in [2, 3] {
+        cluster[id].kill();
+    }
     cluster[1].resume();
 
     let send = |(key, client): (ApiKey, Client)| {

@@ -264,7 +264,9 @@ fn filled(mut broker: Broker) -> (Broker, Vec<Bytes>) {
     let (client, values) =
         (broker.client(), Vec::from_iter((0..64).map(|tag| noise(tag, 64 << 10))));
     client.create_topic("t", 1, &[]);
-    values.iter().for_each(|value| _ = client.produce("t", 0, batch(&[value])).unwrap());
+    for value in &values {
+        client.produce("t", 0, batch(&[value])).unwrap();
+    }
     broker.stop();
     (broker, values)
 }

@@ -167,7 +167,9 @@ fn fail_under_ten_producers(fail: fn(&VolatileDisk), adapt: fn(Broker) -> Broker
 
     disk.power_cycle(&mut broker, Keep::None);
     let client = broker.client();
-    (0..10).for_each(|partition| assert_eq!(client.values("t", partition), ["before"]));
+    for partition in 0..10 {
+        assert_eq!(client.values("t", partition), ["before"]);
+    }
     assert_eq!(client.produce("t", 0, batch(&["mended"])), Ok(1));
 }
 
@@ -206,12 +208,16 @@ fn fill_the_disk(record_bytes: usize, restarts: bool) {
                 Ok(offset) => assert_eq!(*offset, stored.len() as i64),
                 Err(error) => assert!(error.is_retriable(), "{error} is final"),
             }
-            stored.extend(answer.is_ok().then_some(value));
+            if answer.is_ok() {
+                stored.push(value);
+            }
         }
         answers.iter().all(Result::is_ok)
     };
     let assert_stored = |client: &Client, values: &[Vec<_>; 4]| {
-        (0..).zip(values).for_each(|(index, values)| assert!(client.values("t", index) == *values));
+        for (index, values) in (0..).zip(values) {
+            assert!(client.values("t", index) == *values);
+        }
     };
 
     let client = broker.client();

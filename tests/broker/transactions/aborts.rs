@@ -66,17 +66,25 @@ pub(crate) fn exercise(client: Client, version: i16) {
 fn abort_in_one_partition_aborts_a_live_transaction_in_all_and_fences_its_producer() {
     let broker = started(Broker::new());
     let (client, mut producer) = (broker.client(), Producer::new(&broker, "p"));
-    (0..2).for_each(|partition| producer.write("t", partition, "kept"));
+    for partition in 0..2 {
+        producer.write("t", partition, "kept");
+    }
     producer.finish(true);
-    (0..2).for_each(|partition| producer.write("t", partition, "aborted"));
+    for partition in 0..2 {
+        producer.write("t", partition, "aborted");
+    }
     producer.write_offset(7);
 
     assert_eq!(abort_the_open_one(&client, "t"), Ok(()));
     assert_eq!(producer.end(true), Err(ProducerFenced));
     let mut successor = Producer::new(&broker, "p");
-    (0..2).for_each(|partition| successor.write("t", partition, "next"));
+    for partition in 0..2 {
+        successor.write("t", partition, "next");
+    }
     successor.finish(true);
-    (0..2).for_each(|at| assert_eq!(committed(&client, "t", at), ["kept", "next"]));
+    for at in 0..2 {
+        assert_eq!(committed(&client, "t", at), ["kept", "next"]);
+    }
     assert_eq!(group_offset(&client, true), Ok(-1));
 }
 
@@ -84,7 +92,9 @@ fn abort_in_one_partition_aborts_a_live_transaction_in_all_and_fences_its_produc
 fn abort_that_names_two_partitions_of_a_transaction_succeeds_for_both() {
     let broker = started(Broker::new());
     let mut producer = Producer::new(&broker, "p");
-    (0..2).for_each(|partition| producer.write("t", partition, "aborted"));
+    for partition in 0..2 {
+        producer.write("t", partition, "aborted");
+    }
     let mut request = abort_request("t", (producer.id, producer.epoch), 0);
     request.markers[0].topics[0].partition_indexes.push(1);
     let response = broker.client().call(&request);
@@ -222,7 +232,9 @@ fn hanging_transaction_whose_decision_is_forgotten_is_aborted_and_the_next_one_c
 fn hanging_transaction_of_an_expired_id_is_aborted() {
     let (mut cluster, mut producer) = with_lost_marker(Cluster::new(3));
     cluster.set("transactional.id.expiration.ms", 1);
-    [2, 3].into_iter().for_each(|id| cluster[id].stop());
+    for id in [2, 3] {
+        cluster[id].stop();
+    }
     cluster.start(&[2, 3]);
     wait_until("the id to expire", || {
         producer.client = coordinator(&cluster);

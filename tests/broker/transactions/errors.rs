@@ -112,7 +112,9 @@ fn ids_are_refused_at_the_memory_limit_until_idle_ones_expire() {
     assert!((0..100).any(&mut fill));
     // More partitions than would fit into the room that the smallest id leaves.
     producer.client.create_topic("wide", 20, &[]);
-    (0..20).for_each(|partition| producer.write("wide", partition, "v"));
+    for partition in 0..20 {
+        producer.write("wide", partition, "v");
+    }
     producer.finish(true);
 
     broker.set("transactional.id.expiration.ms", 1);

@@ -41,7 +41,9 @@ fn transactions_outlive_each_node_and_every_replica_knows_how_they_ended() {
         with_open_transaction(Cluster::new(3), &[("flush.ms", FOREVER_MS)]);
     let mut due = vec!["first"];
     for (victim, commits) in [(STATE, true), (OFFSETS, false), ("t", true), ("t", false)] {
-        [STATE, OFFSETS, "t"].iter().for_each(|topic| drop(cluster.await_replicated(topic)));
+        for topic in [STATE, OFFSETS, "t"] {
+            cluster.await_replicated(topic);
+        }
         write(&cluster, &mut producer, "before");
         assert_eq!(cluster.metric("unsynced_records"), 0.0);
         let victim = cluster.leader(victim, 0);
@@ -83,7 +85,9 @@ fn commit_that_lacks_a_marker_is_completed_by_the_next_coordinator() {
 fn coordinator_that_has_been_replaced_confirms_no_commit_and_gives_no_stable_offset() {
     let (mut cluster, mut producer) = with_open_transaction(Cluster::new(3), &[]);
     for topic in [STATE, OFFSETS] {
-        [STATE, OFFSETS, "t"].iter().for_each(|topic| drop(cluster.await_replicated(topic)));
+        for topic in [STATE, OFFSETS, "t"] {
+            cluster.await_replicated(topic);
+        }
         producer.client = cluster.leader_client(STATE, 0);
         producer.finish(true);
         let old = cluster.leader(topic, 0);

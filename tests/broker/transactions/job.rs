@@ -119,7 +119,9 @@ impl Job {
         println!("worker {index} is {}", if kills { "killed" } else { "doubled" });
         let new = self.spawn(index);
         let old = std::mem::replace(&mut self.workers[index], new);
-        self.zombies.extend((!kills).then_some(old));
+        if !kills {
+            self.zombies.push(old);
+        }
     }
 }
 

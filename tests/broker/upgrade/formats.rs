@@ -96,7 +96,9 @@ fn write_early(broker: &Broker) {
         .unwrap();
     let snapshot = broker.data_dir().join("metadata.snapshot");
     wait_until("a snapshot of the metadata", || {
-        (0..20).for_each(|ms| client.configure("codecs", &[("flush.ms", &ms.to_string())]));
+        for ms in 0..20 {
+            client.configure("codecs", &[("flush.ms", &ms.to_string())]);
+        }
         snapshot.exists()
     });
     client.configure("codecs", &[("flush.ms", "0")]);
