@@ -24,7 +24,7 @@ use crate::groups::calls::GroupClient;
 use crate::harness::*;
 
 /// Three nodes, not started yet, whose groups form at once in a small offsets topic.
-fn three_nodes() -> Cluster {
+pub(crate) fn three_nodes() -> Cluster {
     with_quick_groups(Cluster::new(3))
 }
 
@@ -67,7 +67,7 @@ fn coordinator(cluster: &Cluster, group: &str) -> Option<i32> {
 
 /// Calls the group's coordinator, and retries for as long as the error is retriable.
 #[track_caller]
-fn with_group<T>(
+pub(crate) fn with_group<T>(
     cluster: &Cluster,
     group: &str,
     call: impl Fn(&mut GroupClient) -> ApiResult<T>,
@@ -95,7 +95,7 @@ fn stored_batches(broker: &Broker, partition: &str) -> Vec<String> {
 /// Waits for a full ISR, kills all nodes, and asserts that the replicas of each partition are
 /// equal.
 #[track_caller]
-fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
+pub(crate) fn assert_replicas_agree(cluster: &mut Cluster, topic: &str, partitions: i32) {
     let infos = cluster.await_replicated(topic);
     for id in cluster.live_nodes() {
         cluster[id].kill();

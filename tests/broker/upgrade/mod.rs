@@ -1,3 +1,4 @@
-//! This build works with the data of earlier builds.
+//! This build works with the data of earlier builds, and in one cluster with them.
 
 mod formats;
+mod rolling;
