@@ -45,10 +45,6 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn connect(address: &str) -> Self {
-        Self::dial(address, &Dialer::default())
-    }
-
     #[track_caller]
     pub(crate) fn dial(address: &str, dialer: &Dialer) -> Self {
         Self { connection: block_on(Connection::open(dialer, address, WAIT_TIMEOUT)).unwrap() }
@@ -145,7 +141,8 @@ impl Client {
     }
 }
 
-pub(crate) fn answer<T>(code: i16, value: T) -> ApiResult<T> {
+/// `value` if `code` is 0, and otherwise the error with that code.
+pub(crate) fn to_result<T>(code: i16, value: T) -> ApiResult<T> {
     ResponseError::try_from_code(code).map_or(Ok(value), Err)
 }
 

@@ -35,6 +35,7 @@ pub(crate) struct VerifiableLoad {
 #[derive(Debug)]
 pub(crate) struct Loss {
     pub(crate) topic: String,
+    #[expect(dead_code, reason = "a failing test prints it")]
     pub(crate) partition: i32,
     pub(crate) records: usize,
     /// The time from the acknowledgement of the first lost record to the sending of the last one.

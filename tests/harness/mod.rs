@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-pub(crate) use broker::{Broker, StartError, http_get};
+pub(crate) use broker::{Broker, http_get};
 pub(crate) use client::*;
 pub(crate) use cluster::{Cluster, PartitionInfo};
 pub(crate) use commands::{command, outcome};
@@ -34,7 +34,7 @@ pub(crate) use files::{BLOCK, DirSnapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use java::{java_with_kafka, jvm, kafka_libs};
 pub(crate) use kafka::Kafka;
-pub(crate) use load::{BatchSizes, Loss, VerifiableLoad};
+pub(crate) use load::{BatchSizes, VerifiableLoad};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
 pub(crate) use seccomp::Seccomp;
 pub(crate) use security::{ADMIN, CertificateAuthority};
