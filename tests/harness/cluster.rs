@@ -1,42 +1,42 @@
-//! Real brokers that form one cluster. Nodes are numbered from 1, and `cluster[id]` is a [`Broker`].
+//! Broker processes that form one cluster. Node ids start at 1, and `cluster[id]` is a [`Broker`].
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use flushline_launcher::{ReservedPort, Voter, voter_list};
 use kafka_protocol::ResponseError::{RequestTimedOut, TopicAlreadyExists};
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, MetadataRequest, MetadataResponse};
-use tokio::net::TcpSocket;
 
 use super::network::Network;
 use super::{
-    Broker, Client, Keep, LATEST, VolatileDisk, answer, create_request, metadata_request, wait_for,
-    wait_until,
+    Broker, Client, Keep, LATEST, VolatileDisk, create_request, metadata_request, to_result,
+    wait_for, wait_until,
 };
 
 pub(crate) struct Cluster {
     nodes: BTreeMap<i32, Node>,
-    /// What every node is given, those that are added later too.
+    /// The settings of every node, including the nodes that are added later.
     settings: BTreeMap<String, String>,
     network: Option<Network>,
 }
 
-/// The broker comes first, so that it ends before its disk.
+/// `broker` is the first field, so that it is killed before its disk is unmounted.
 struct Node {
     broker: Broker,
-    /// A voter's.
-    quorum_port: Option<TcpSocket>,
+    /// The port of the controller listener, which only a voter has.
+    quorum_port: Option<ReservedPort>,
     disk: Option<VolatileDisk>,
 }
 
-/// Where a partition lives, as one node tells its clients.
+/// A partition's leader and replicas, as one node's Metadata response gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Placement {
+pub(crate) struct PartitionInfo {
     pub(crate) leader: Option<i32>,
     pub(crate) leader_epoch: i32,
     pub(crate) replicas: Vec<i32>,
     /// Sorted.
-    pub(crate) in_sync: Vec<i32>,
+    pub(crate) isr: Vec<i32>,
 }
 
 impl Cluster {
@@ -45,8 +45,8 @@ impl Cluster {
         Self::of((0..voters).map(|_| Broker::new().with("num.cores", 1)))
     }
 
-    /// As [`Self::new`], each on a host of its own. Only this thread, and what it starts from now
-    /// on, can reach them. It needs root.
+    /// As [`Self::new`], each on a host of its own. Only this thread, and the threads and
+    /// processes that it starts afterwards, can reach them. It needs root.
     pub(crate) fn in_namespaces(voters: usize) -> Self {
         let network = Network::new(voters);
         let hosts = (1..=voters as i32).map(|id| network.host(id));
@@ -59,16 +59,22 @@ impl Cluster {
     pub(crate) fn of(brokers: impl IntoIterator<Item = Broker>) -> Self {
         let mut cluster = Self { nodes: BTreeMap::new(), settings: BTreeMap::new(), network: None };
         for broker in brokers {
-            let id = cluster.insert(broker);
-            cluster.open_quorum_port(id);
+            let quorum_port = broker.reserve_port();
+            cluster.insert(broker, Some(quorum_port));
         }
-        cluster.set("controller.quorum.voters", cluster.voters(&cluster.ids()));
-        cluster
+        let voters = cluster.voters(&cluster.ids());
+        for id in cluster.ids() {
+            let controller_address = cluster.quorum_port(id).address();
+            cluster[id].set_voter(Voter { id, controller_address, voters: &voters });
+        }
+        cluster.with("controller.quorum.voters", voters)
     }
 
     /// Changes a setting of every node, from its next start on.
     pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
-        self.nodes.values_mut().for_each(|node| node.broker.set(name, value.to_string()));
+        for node in self.nodes.values_mut() {
+            node.broker.set(name, value.to_string());
+        }
         self.settings.insert(name.into(), value.to_string());
     }
 
@@ -97,33 +103,31 @@ impl Cluster {
 
     /// Adds a broker outside the quorum, not started yet, and returns its id.
     pub(crate) fn add_broker(&mut self) -> i32 {
-        self.insert(Broker::new().with("num.cores", 1))
+        self.insert(Broker::new().with("num.cores", 1), None)
     }
 
-    fn insert(&mut self, mut broker: Broker) -> i32 {
+    fn insert(&mut self, mut broker: Broker, quorum_port: Option<ReservedPort>) -> i32 {
         let id = self.nodes.len() as i32 + 1;
         broker.set("node.id", id);
-        self.settings.iter().for_each(|(name, value)| broker.set(name, value));
-        self.nodes.insert(id, Node { broker, quorum_port: None, disk: None });
+        for (name, value) in &self.settings {
+            broker.set(name, value);
+        }
+        self.nodes.insert(id, Node { broker, quorum_port, disk: None });
         id
     }
 
-    fn open_quorum_port(&mut self, id: i32) {
-        let Node { broker, quorum_port, .. } = self.node(id);
-        let address = quorum_port.insert(broker.reserve_port()).local_addr().unwrap();
-        broker.set("listeners", format!("{},CONTROLLER://{address}", broker.setting("listeners")));
-        broker.set("controller.listener.names", "CONTROLLER");
+    fn quorum_port(&self, id: i32) -> &ReservedPort {
+        self.nodes[&id].quorum_port.as_ref().expect("a voter")
     }
 
     /// `host:port` of a voter's controller listener.
     pub(crate) fn quorum_address(&self, id: i32) -> String {
-        self.nodes[&id].quorum_port.as_ref().expect("a voter").local_addr().unwrap().to_string()
+        self.quorum_port(id).to_string()
     }
 
     /// A value for `controller.quorum.voters`.
     pub(crate) fn voters(&self, ids: &[i32]) -> String {
-        let voters = ids.iter().map(|&id| format!("{id}@{}", self.quorum_address(id)));
-        voters.collect::<Vec<_>>().join(",")
+        voter_list(ids.iter().map(|&id| (id, self.quorum_port(id).address())))
     }
 
     #[track_caller]
@@ -132,11 +136,13 @@ impl Cluster {
         self
     }
 
-    /// Starts these nodes together, since none may get ready without the others, and waits until
-    /// each lists them all.
+    /// Starts these nodes together, since they may need each other for a quorum, and waits until
+    /// the metadata of each lists them all.
     #[track_caller]
     pub(crate) fn start(&mut self, ids: &[i32]) {
-        ids.iter().for_each(|&id| self[id].spawn());
+        for &id in ids {
+            self[id].spawn();
+        }
         for &id in ids {
             assert!(self[id].await_start().is_ok(), "node {id} did not start");
         }
@@ -171,9 +177,15 @@ impl Cluster {
     /// Cuts the power of these nodes at once, and leaves them ready to be started.
     #[track_caller]
     pub(crate) fn cut_power(&mut self, ids: &[i32], keep: Keep) {
-        ids.iter().for_each(|&id| self.disk(id).cut());
-        ids.iter().for_each(|&id| self[id].power_off());
-        ids.iter().for_each(|&id| self.disk(id).restore(keep));
+        for &id in ids {
+            self.disk(id).cut();
+        }
+        for &id in ids {
+            self[id].power_off();
+        }
+        for &id in ids {
+            self.disk(id).restore(keep);
+        }
     }
 
     pub(crate) fn network(&self) -> &Network {
@@ -183,16 +195,18 @@ impl Cluster {
     /// Cuts the node off from the others, but not from clients.
     pub(crate) fn isolate(&self, id: i32) {
         let others = self.nodes.keys().filter(|&&other| other != id);
-        others.for_each(|&other| self.network().sever(id, other));
+        for &other in others {
+            self.network().sever(id, other);
+        }
     }
 
     pub(crate) fn ids(&self) -> Vec<i32> {
         self.nodes.keys().copied().collect()
     }
 
-    /// The nodes that run and are not paused.
-    pub(crate) fn awake(&self) -> Vec<i32> {
-        self.nodes.keys().copied().filter(|&id| self[id].is_awake()).collect()
+    /// The nodes that are running and not paused.
+    pub(crate) fn live_nodes(&self) -> Vec<i32> {
+        self.nodes.keys().copied().filter(|&id| self[id].is_live()).collect()
     }
 
     /// Every node's address, for `bootstrap.servers`.
@@ -200,22 +214,22 @@ impl Cluster {
         self.nodes.values().map(|node| node.broker.address()).collect::<Vec<_>>().join(",")
     }
 
-    /// A client of the first node that is awake.
+    /// A client of the first live node.
     pub(crate) fn client(&self) -> Client {
-        self[self.awake()[0]].client()
+        self[self.live_nodes()[0]].client()
     }
 
-    /// The node that leads the quorum, once exactly one of those awake says that it does.
+    /// The active controller. Waits until exactly one live node reports that it is.
     #[track_caller]
     pub(crate) fn controller(&self) -> i32 {
         wait_for("one active controller", || {
-            let mut active = self.awake();
+            let mut active = self.live_nodes();
             active.retain(|&id| self[id].metric("active_controller") == 1.0);
             (active.len() == 1).then(|| active[0])
         })
     }
 
-    /// The brokers that node `id` tells its clients of.
+    /// The brokers in the Metadata response of node `id`.
     pub(crate) fn brokers_at(&self, id: i32) -> Vec<i32> {
         let request = MetadataRequest::default().with_topics(Some(Vec::new()));
         self[id].client().call(&request).brokers.iter().map(|broker| broker.node_id.0).collect()
@@ -254,7 +268,7 @@ impl Cluster {
         let mut may_exist = false;
         wait_until("a quorum that creates the topic", || {
             let created = self.client().call(request).topics.remove(0);
-            match answer(created.error_code, ()) {
+            match to_result(created.error_code, ()) {
                 Ok(()) => return true,
                 Err(TopicAlreadyExists) if may_exist => return true,
                 Err(RequestTimedOut) => may_exist = true,
@@ -262,27 +276,32 @@ impl Cluster {
             }
             false
         });
-        (0..partitions).for_each(|partition| drop(self.leader_client(topic, partition)));
+        for partition in 0..partitions {
+            self.leader_client(topic, partition);
+        }
     }
 
-    /// What node `id` says of each partition of `topic`. Empty if it knows of no such topic.
-    pub(crate) fn placements_at(&self, id: i32, topic: &str) -> Vec<Placement> {
+    /// The metadata that node `id` has for each partition of `topic`. Empty for an unknown topic.
+    pub(crate) fn partition_infos_at(&self, id: i32, topic: &str) -> Vec<PartitionInfo> {
         let request = metadata_request(topic).with_allow_auto_topic_creation(false);
-        placements(&self[id].client().call(&request))
+        partition_infos(&self[id].client().call(&request))
     }
 
-    /// Waits until all nodes that are awake say the same of `topic`, and that `holds`.
+    /// Waits until all live nodes have the same metadata for `topic`, and it satisfies `holds`.
     #[track_caller]
     pub(crate) fn await_topic(
         &self,
         what: &str,
         topic: &str,
-        holds: impl Fn(&[Placement]) -> bool,
-    ) -> Vec<Placement> {
+        holds: impl Fn(&[PartitionInfo]) -> bool,
+    ) -> Vec<PartitionInfo> {
         let mut shown = Vec::new();
         wait_for(what, || {
-            let mut views: Vec<_> =
-                self.awake().into_iter().map(|id| self.placements_at(id, topic)).collect();
+            let mut views: Vec<_> = self
+                .live_nodes()
+                .into_iter()
+                .map(|id| self.partition_infos_at(id, topic))
+                .collect();
             views.dedup();
             if matches!(&views[..], [view] if !view.is_empty() && holds(view)) {
                 return views.pop();
@@ -302,20 +321,20 @@ impl Cluster {
         what: &str,
         topic: &str,
         partition: i32,
-        holds: impl Fn(&Placement) -> bool,
-    ) -> Placement {
+        holds: impl Fn(&PartitionInfo) -> bool,
+    ) -> PartitionInfo {
         let at = partition as usize;
         self.await_topic(what, topic, |all| all.get(at).is_some_and(&holds)).swap_remove(at)
     }
 
-    /// The partition's leader, once it has one that is awake.
+    /// The partition's leader, once it has a live one.
     #[track_caller]
     pub(crate) fn leader(&self, topic: &str, partition: i32) -> i32 {
-        let is_led = |it: &Placement| it.leader.is_some_and(|id| self[id].is_awake());
+        let is_led = |it: &PartitionInfo| it.leader.is_some_and(|id| self[id].is_live());
         self.await_partition("a leader", topic, partition, is_led).leader.unwrap()
     }
 
-    /// A client of the partition's leader, once that gives an end offset.
+    /// A client of the partition's leader, once the leader answers ListOffsets.
     #[track_caller]
     pub(crate) fn leader_client(&self, topic: &str, partition: i32) -> Client {
         wait_for("a leader that serves", || {
@@ -324,23 +343,23 @@ impl Cluster {
         })
     }
 
-    /// Waits until the partition's in-sync set is `ids`, which are sorted.
+    /// Waits until the partition's ISR is `ids`, which are sorted.
     #[track_caller]
-    pub(crate) fn await_in_sync(&self, topic: &str, partition: i32, ids: &[i32]) -> Placement {
-        let what = format!("the in-sync set {ids:?}");
-        self.await_partition(&what, topic, partition, |it| it.in_sync == ids)
+    pub(crate) fn await_isr(&self, topic: &str, partition: i32, ids: &[i32]) -> PartitionInfo {
+        let what = format!("the ISR {ids:?}");
+        self.await_partition(&what, topic, partition, |it| it.isr == ids)
     }
 
     /// Waits until every replica of `topic` is in sync.
     #[track_caller]
-    pub(crate) fn await_replicated(&self, topic: &str) -> Vec<Placement> {
-        let is_whole = |it: &Placement| it.in_sync.len() == it.replicas.len();
+    pub(crate) fn await_replicated(&self, topic: &str) -> Vec<PartitionInfo> {
+        let is_whole = |it: &PartitionInfo| it.isr.len() == it.replicas.len();
         self.await_topic("every replica to be in sync", topic, |all| all.iter().all(is_whole))
     }
 
-    /// The sum of `flushline_{name}` over the nodes that are awake.
+    /// The sum of `flushline_{name}` over the live nodes.
     pub(crate) fn metric(&self, name: &str) -> f64 {
-        self.awake().into_iter().map(|id| self[id].metric(name)).sum()
+        self.live_nodes().into_iter().map(|id| self[id].metric(name)).sum()
     }
 
     fn node(&mut self, id: i32) -> &mut Node {
@@ -348,19 +367,19 @@ impl Cluster {
     }
 }
 
-fn placements(response: &MetadataResponse) -> Vec<Placement> {
+fn partition_infos(response: &MetadataResponse) -> Vec<PartitionInfo> {
     let ids = |nodes: &[BrokerId]| nodes.iter().map(|id| id.0).collect::<Vec<_>>();
-    let placements = response.topics[0].partitions.iter().map(|partition| {
-        let mut in_sync = ids(&partition.isr_nodes);
-        in_sync.sort_unstable();
-        Placement {
+    let infos = response.topics[0].partitions.iter().map(|partition| {
+        let mut isr = ids(&partition.isr_nodes);
+        isr.sort_unstable();
+        PartitionInfo {
             leader: Some(partition.leader_id.0).filter(|&id| id >= 0),
             leader_epoch: partition.leader_epoch,
             replicas: ids(&partition.replica_nodes),
-            in_sync,
+            isr,
         }
     });
-    placements.collect()
+    infos.collect()
 }
 
 impl Index<i32> for Cluster {

@@ -1,7 +1,7 @@
-//! Runs the real binary and talks to it from outside. Every wait is on a condition, and whatever
-//! a test starts ends with it.
-
-#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
+//! Runs the real binary and talks to it from outside.
+//!
+//! Every wait is on a condition. Every process, directory, mount and network namespace that a test
+//! creates is removed when the test ends.
 
 mod broker;
 mod client;
@@ -14,47 +14,58 @@ mod files;
 mod http;
 mod java;
 mod kafka;
-mod ledger;
+mod load;
 mod network;
 mod records;
 mod seccomp;
 mod security;
 
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-pub(crate) use broker::{Broker, Refusal, http_get};
+pub(crate) use broker::{Broker, http_get};
 pub(crate) use client::*;
-pub(crate) use cluster::{Cluster, Placement};
+pub(crate) use cluster::{Cluster, PartitionInfo};
 pub(crate) use commands::{command, outcome};
 pub(crate) use disk::{Keep, Stall, VolatileDisk};
 pub(crate) use faults::{CLOCK_JUMP_MIN, Fault, Faults, Phase};
-pub(crate) use files::{BLOCK, Snapshot, await_seal};
+pub(crate) use files::{BLOCK, DirSnapshot, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use java::{java_with_kafka, jvm, kafka_libs};
 pub(crate) use kafka::Kafka;
-pub(crate) use ledger::{Ledger, Loss, Mix};
+pub(crate) use load::{BatchSizes, VerifiableLoad};
 pub(crate) use records::{Record, batch, batch_of, decode, noise};
 pub(crate) use seccomp::Seccomp;
-pub(crate) use security::{ADMIN, Authority};
+pub(crate) use security::{ADMIN, CertificateAuthority};
 use tempfile::TempDir;
 
-/// How long anything may take. It only ends a test that has failed, so it is generous.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit on any wait. Only a failing test reaches it, so it is generous.
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A flush window longer than any test.
+/// A flush window or timeout that is longer than any test.
 pub(crate) const FOREVER_MS: &str = "3600000";
+
+/// The `flushline` binary under test.
+pub(crate) fn binary() -> PathBuf {
+    let chosen = std::env::var_os("FLUSHLINE_TEST_BINARY");
+    chosen.unwrap_or(env!("CARGO_BIN_EXE_flushline").into()).into()
+}
 
 /// The `flushline` command, with no settings from the environment.
 pub(crate) fn flushline() -> Command {
-    let binary = std::env::var_os("FLUSHLINE_TEST_BINARY");
-    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_flushline").into()));
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"KAFKA_") {
-            command.env_remove(name);
-        }
-    }
+    flushline_at(&binary())
+}
+
+fn flushline_at(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
+    flushline_launcher::remove_kafka_environment(&mut command);
     command
+}
+
+/// The path of a file in `tests/programs/python`.
+pub(crate) fn python_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/python").join(name)
 }
 
 /// A temporary directory on the disk that holds the build, since `/tmp` may be in memory.
@@ -64,7 +75,7 @@ pub(crate) fn scratch() -> TempDir {
     tempfile::tempdir_in(std::fs::canonicalize(parent).unwrap()).unwrap()
 }
 
-/// Asks `probe` until it has an answer.
+/// Polls `probe` until it returns a value. Panics after [`WAIT_TIMEOUT`].
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -72,7 +83,7 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep((began.elapsed() / 8).min(Duration::from_millis(50)));
     }
 }
@@ -83,13 +94,13 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// The number in the environment variable `name`, or `default`.
-pub(crate) fn knob(name: &str, default: u64) -> u64 {
+pub(crate) fn env_number(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 /// The seed of a test's random choices, which a failing test prints.
 pub(crate) fn seed() -> u64 {
-    let seed = knob("FLUSHLINE_TEST_SEED", 1);
+    let seed = env_number("FLUSHLINE_TEST_SEED", 1);
     println!("FLUSHLINE_TEST_SEED={seed}");
     seed
 }
@@ -101,7 +112,7 @@ pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
     }
 }
 
-/// A child that is killed when this is dropped.
+/// A client or tool that is killed when this is dropped. A [`Broker`] has its own process.
 pub(crate) struct Process(pub(crate) Child);
 
 impl Process {
@@ -124,7 +135,7 @@ impl Drop for Process {
     }
 }
 
-/// Runs `command` to its end, which must be a success.
+/// Runs `command`, and panics unless it exits successfully.
 #[track_caller]
 pub(crate) fn run(command: &mut Command) {
     let status = Process::spawn(command).exit();

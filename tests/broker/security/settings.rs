@@ -1,8 +1,10 @@
-//! A setting that asks for security or durability takes effect or stops the start, however it is given.
+//! A setting that asks for security or durability takes effect or stops the start, however it is
+//! given.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 
+use flushline_launcher::{LoggedProcess, StartMessage, StartState, Stdout};
 use tempfile::TempDir;
 
 use super::*;
@@ -17,8 +19,8 @@ struct Setup {
 }
 
 struct Running {
-    _process: Process,
-    start_message: String,
+    _process: LoggedProcess,
+    start_message: StartMessage,
 }
 
 impl Setup {
@@ -67,20 +69,21 @@ impl Setup {
 
     #[track_caller]
     fn is_refused(&self, cause: &str) {
-        let refusal = self.check().expect_err(cause);
-        assert_mentions(&refusal, &[cause]);
-        assert!(!refusal.contains("hush"), "{refusal}");
+        let error = self.check().expect_err(cause);
+        assert_mentions(&error, &[cause]);
+        assert!(!error.contains("hush"), "{error}");
     }
 
     #[track_caller]
     fn start(&self) -> Running {
-        let output = self.directory.path().join("stdout");
         let log = self.directory.path().join("stderr");
-        let [stdout, stderr] = [&output, &log].map(|path| File::create(path).unwrap());
-        let mut process = Process::spawn(self.command().stdout(stdout).stderr(stderr));
-        let start_message = wait_for("the start", || {
-            assert_eq!(process.0.try_wait().unwrap(), None, "{:?}", fs::read_to_string(&log));
-            Some(fs::read_to_string(&output).unwrap()).filter(|it| it.contains("\nready"))
+        let stderr = File::create(&log).unwrap();
+        let mut process =
+            LoggedProcess::spawn(&mut self.command(), stderr, Stdout::Separate).unwrap();
+        let start_message = wait_for("the start", || match process.poll_start().unwrap() {
+            StartState::Starting => None,
+            StartState::Ready(message) => Some(message),
+            StartState::Exited(status) => panic!("{status}: {:?}", fs::read_to_string(&log)),
         });
         Running { _process: process, start_message }
     }
@@ -90,15 +93,15 @@ impl Setup {
         let file = self.file("client", &format!("security.protocol=SASL_PLAINTEXT\n{login}"));
         let (dialer, address) =
             (Dialer::from_file(file).unwrap(), broker.line("kafka    SASL_PLAINTEXT://"));
-        block_on(Connection::open(&dialer, address, PATIENCE)).is_ok()
+        block_on(Connection::open(&dialer, address, WAIT_TIMEOUT)).is_ok()
     }
 }
 
 impl Running {
     #[track_caller]
     fn line(&self, prefix: &str) -> &str {
-        let found = self.start_message.lines().find_map(|line| line.strip_prefix(prefix));
-        found.unwrap_or_else(|| panic!("no {prefix:?} in:\n{}", self.start_message))
+        let found = self.start_message.text().lines().find_map(|line| line.strip_prefix(prefix));
+        found.unwrap_or_else(|| panic!("no {prefix:?} in:\n{}", self.start_message.text()))
     }
 }
 
@@ -107,7 +110,7 @@ fn account(password: &str) -> String {
 }
 
 #[test]
-fn images_values_rank_below_the_file() {
+fn settings_file_overrides_the_defaults_of_the_container_image() {
     let setup = Setup::new(&format!("{SASL}\n{LOOPBACK}\n{}", account(ADMIN.1))).in_the_image();
     let broker = setup.start();
     assert!(setup.admits(&broker, ADMIN));

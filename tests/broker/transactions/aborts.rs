@@ -27,12 +27,12 @@ pub(crate) fn abort_request(
     WriteTxnMarkersRequest::default().with_markers(vec![marker])
 }
 
-fn outcome(response: &WriteTxnMarkersResponse) -> Answer<()> {
-    answer(response.markers[0].topics[0].partitions[0].error_code, ())
+fn outcome(response: &WriteTxnMarkersResponse) -> ApiResult<()> {
+    to_result(response.markers[0].topics[0].partitions[0].error_code, ())
 }
 
 /// The request for each transaction that is open in partition 0, made as Kafka's script makes it.
-fn aborts_of_open(client: &Client, topic: &str) -> Answer<Vec<WriteTxnMarkersRequest>> {
+fn aborts_of_open(client: &Client, topic: &str) -> ApiResult<Vec<WriteTxnMarkersRequest>> {
     let asked = TopicRequest::default().with_name(text(topic).into());
     let asked = vec![asked.with_partition_indexes(vec![0])];
     let mut response = client.call(&DescribeProducersRequest::default().with_topics(asked));
@@ -42,11 +42,11 @@ fn aborts_of_open(client: &Client, topic: &str) -> Answer<Vec<WriteTxnMarkersReq
         let producer = (it.producer_id.0, it.producer_epoch as i16);
         abort_request(topic, producer, it.coordinator_epoch.max(0))
     });
-    answer(found.error_code, requests.collect())
+    to_result(found.error_code, requests.collect())
 }
 
 #[track_caller]
-fn abort_the_open_one(client: &Client, topic: &str) -> Answer<()> {
+fn abort_the_open_one(client: &Client, topic: &str) -> ApiResult<()> {
     let [request] = &aborts_of_open(client, topic).unwrap()[..] else { panic!("not one is open") };
     outcome(&client.call(request))
 }
@@ -54,7 +54,7 @@ fn abort_the_open_one(client: &Client, topic: &str) -> Answer<()> {
 pub(crate) fn exercise(client: Client, version: i16) {
     let name = &format!("aborted-{version}");
     client.create_topic(name, 1, &[]);
-    let mut producer = Producer::unborn(client, name);
+    let mut producer = Producer::uninitialized(client, name);
     producer.init().unwrap();
     producer.write(name, 0, "v");
     let request = abort_request(name, (producer.id, producer.epoch), 0);
@@ -66,17 +66,25 @@ pub(crate) fn exercise(client: Client, version: i16) {
 fn abort_in_one_partition_aborts_a_live_transaction_in_all_and_fences_its_producer() {
     let broker = started(Broker::new());
     let (client, mut producer) = (broker.client(), Producer::new(&broker, "p"));
-    (0..2).for_each(|partition| producer.write("t", partition, "kept"));
+    for partition in 0..2 {
+        producer.write("t", partition, "kept");
+    }
     producer.finish(true);
-    (0..2).for_each(|partition| producer.write("t", partition, "aborted"));
+    for partition in 0..2 {
+        producer.write("t", partition, "aborted");
+    }
     producer.write_offset(7);
 
     assert_eq!(abort_the_open_one(&client, "t"), Ok(()));
     assert_eq!(producer.end(true), Err(ProducerFenced));
     let mut successor = Producer::new(&broker, "p");
-    (0..2).for_each(|partition| successor.write("t", partition, "next"));
+    for partition in 0..2 {
+        successor.write("t", partition, "next");
+    }
     successor.finish(true);
-    (0..2).for_each(|at| assert_eq!(committed(&client, "t", at), ["kept", "next"]));
+    for at in 0..2 {
+        assert_eq!(committed(&client, "t", at), ["kept", "next"]);
+    }
     assert_eq!(group_offset(&client, true), Ok(-1));
 }
 
@@ -84,7 +92,9 @@ fn abort_in_one_partition_aborts_a_live_transaction_in_all_and_fences_its_produc
 fn abort_that_names_two_partitions_of_a_transaction_succeeds_for_both() {
     let broker = started(Broker::new());
     let mut producer = Producer::new(&broker, "p");
-    (0..2).for_each(|partition| producer.write("t", partition, "aborted"));
+    for partition in 0..2 {
+        producer.write("t", partition, "aborted");
+    }
     let mut request = abort_request("t", (producer.id, producer.epoch), 0);
     request.markers[0].topics[0].partition_indexes.push(1);
     let response = broker.client().call(&request);
@@ -156,7 +166,7 @@ pub(crate) fn with_lost_marker(cluster: Cluster) -> (Cluster, Producer) {
     let find = FindCoordinatorRequest::default().with_key(text("p")).with_key_type(1);
     cluster.client().call_version(3, &find);
     cluster.await_replicated(STATE);
-    let mut producer = Producer::unborn(coordinator(&cluster), "p");
+    let mut producer = Producer::uninitialized(coordinator(&cluster), "p");
     producer.init().unwrap();
     producer.add("t", 0).unwrap();
     producer.client = cluster.leader_client("t", 0);
@@ -167,14 +177,14 @@ pub(crate) fn with_lost_marker(cluster: Cluster) -> (Cluster, Producer) {
     assert_eq!(aborts_of_open(&cluster[3].client(), "t"), Err(NotLeaderOrFollower));
 
     cluster[2].stop();
-    cluster.await_in_sync("t", 0, &[1]);
+    cluster.await_isr("t", 0, &[1]);
     producer.client = coordinator(&cluster);
     producer.finish(true);
 
     cluster[1].stop();
     cluster.start(&[2]);
     cluster.await_topic("nodes 2 and 3 to be in sync", STATE, |all| {
-        all.iter().all(|it| it.in_sync == [2, 3])
+        all.iter().all(|it| it.isr == [2, 3])
     });
     cluster.leader_client("t", 0).produce("t", 0, batch(&["behind"])).unwrap();
     assert!(committed(&cluster[2].client(), "t", 0).is_empty());
@@ -208,7 +218,7 @@ fn hanging_transaction_whose_decision_is_forgotten_is_aborted_and_the_next_one_c
     await_committed(&cluster, &["behind"]);
     assert_eq!(producer.add("t", 0), Err(ProducerFenced));
 
-    let mut successor = Producer::unborn(coordinator(&cluster), "p");
+    let mut successor = Producer::uninitialized(coordinator(&cluster), "p");
     successor.init().unwrap();
     successor.add("t", 0).unwrap();
     successor.client = cluster[2].client();
@@ -222,7 +232,9 @@ fn hanging_transaction_whose_decision_is_forgotten_is_aborted_and_the_next_one_c
 fn hanging_transaction_of_an_expired_id_is_aborted() {
     let (mut cluster, mut producer) = with_lost_marker(Cluster::new(3));
     cluster.set("transactional.id.expiration.ms", 1);
-    [2, 3].into_iter().for_each(|id| cluster[id].stop());
+    for id in [2, 3] {
+        cluster[id].stop();
+    }
     cluster.start(&[2, 3]);
     wait_until("the id to expire", || {
         producer.client = coordinator(&cluster);

@@ -10,8 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::harness::*;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/transactional_job.py");
-/// How the script ends a worker that has been shut out.
+/// The exit code of a worker that has been fenced.
 const FENCED: i32 = 3;
 
 const WORKERS: usize = 2;
@@ -21,7 +20,7 @@ const SLICE_MIN: usize = 1000;
 
 fn script(arguments: &[&str]) -> Command {
     let mut command = Command::new("python3");
-    command.arg(SCRIPT).args(arguments);
+    command.arg(python_program("transactional_job.py")).args(arguments);
     command
 }
 
@@ -68,7 +67,7 @@ struct Job {
     workers: Vec<Process>,
     /// Workers that have been replaced, and left running.
     zombies: Vec<Process>,
-    /// It runs through all the faults.
+    /// A `read_committed` consumer that runs through all the faults.
     reader: Reader,
     random: SmallRng,
 }
@@ -95,7 +94,7 @@ impl Job {
         Process::spawn(&mut script(&["work", &self.bootstrap, &name, &seed]))
     }
 
-    /// Gives it more input, and returns while it is in the middle of that.
+    /// Feeds the job another slice, and returns while the job is in the middle of that slice.
     fn advance(&mut self) {
         self.fed += self.slice;
         writeln!(self.feeder.0.stdin.as_ref().unwrap(), "{}", self.fed).unwrap();
@@ -120,7 +119,9 @@ impl Job {
         println!("worker {index} is {}", if kills { "killed" } else { "doubled" });
         let new = self.spawn(index);
         let old = std::mem::replace(&mut self.workers[index], new);
-        self.zombies.extend((!kills).then_some(old));
+        if !kills {
+            self.zombies.push(old);
+        }
     }
 }
 
@@ -135,7 +136,7 @@ fn assert_each_once(values: &[String], count: usize) {
 }
 
 #[test]
-#[ignore = "needs root, FUSE and the Python packages of tests/requirements.txt"]
+#[ignore = "needs root, FUSE and the Python clients"]
 fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
     let cluster = Cluster::new(3).on_volatile_disks(&[]).with("offsets.topic.num.partitions", 3);
     let cluster = cluster.with("transaction.state.log.num.partitions", 3);
@@ -144,7 +145,7 @@ fn job_yields_each_input_exactly_once_through_kills_and_power_cuts() {
     cluster.create_topic("strict", 3, 3, &[]);
     cluster.create_topic("windowed", 3, 3, &[("flush.ms", FOREVER_MS)]);
 
-    let (seed, records) = (seed(), knob("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
+    let (seed, records) = (seed(), env_number("FLUSHLINE_TEST_RECORDS", 10_000) as usize);
     let mut faults = Faults::new(seed, &[Fault::Kill, Fault::PowerCut, Fault::Pause]);
     let mut job = Job::new(&cluster, records, seed);
     job.advance();
