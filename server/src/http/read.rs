@@ -15,7 +15,7 @@ use super::failure::{Failure, Status};
 use super::reply::Reply;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
-use crate::replica::manager::{Batches, Isolation};
+use crate::replica::{FetchedBatches, IsolationLevel};
 use crate::services::{FetchPartition, OffsetRange, ReadResult, TopicPartition};
 
 const RECORDS_DEFAULT: usize = 100;
@@ -61,8 +61,8 @@ pub(super) async fn records(call: Call<'_>) -> Result<Reply, Failure> {
     let records_max = parameters.number("limit")?.unwrap_or(RECORDS_DEFAULT);
     let asked = parameters.number("offset")?.map(Offset::new);
     let isolation = match parameters.bytes("isolation").map(<[u8]>::to_ascii_lowercase).as_deref() {
-        None | Some(b"read_uncommitted") => Isolation::Uncommitted,
-        Some(b"read_committed") => Isolation::Committed,
+        None | Some(b"read_uncommitted") => IsolationLevel::Uncommitted,
+        Some(b"read_committed") => IsolationLevel::Committed,
         Some(_) => return Err(Failure::invalid("isolation is read_committed or read_uncommitted")),
     };
     let range = services.forwarding.offset_ranges(request, &topic, [index].into_iter()).await.pop();
@@ -89,7 +89,11 @@ pub(super) async fn records(call: Call<'_>) -> Result<Reply, Failure> {
 }
 
 impl Page {
-    fn fill(&mut self, batches: Batches, decompressed_bytes_max: usize) -> Result<(), Failure> {
+    fn fill(
+        &mut self,
+        batches: FetchedBatches,
+        decompressed_bytes_max: usize,
+    ) -> Result<(), Failure> {
         let unreadable = |error: BatchError| Failure::new(Status::Damaged, error);
         let mut filter = AbortedTxnFilter::new(batches.aborted);
         for bytes in batch::split(&batches.bytes) {

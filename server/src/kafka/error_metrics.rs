@@ -8,7 +8,7 @@ use heck::ToShoutySnakeCase;
 use kafka_protocol::{ResponseError, messages};
 
 use crate::metrics::Page;
-use crate::replica::manager::Report;
+use crate::replica::CoreReport;
 
 pub(super) trait ErrorCodes {
     /// The codes in the response, other than that of success.
@@ -90,9 +90,9 @@ impl ErrorCodes for messages::AddPartitionsToTxnResponse {
     }
 }
 
-pub(crate) fn describe_errors(page: &mut Page, reports: &[Report]) {
+pub(crate) fn describe_errors(page: &mut Page, reports: &[CoreReport]) {
     let mut counts = BTreeMap::<_, u64>::new();
-    for (&key, count) in reports.iter().flat_map(|core| &core.tally.errors) {
+    for (&key, count) in reports.iter().flat_map(|core| &core.counters.errors) {
         *counts.entry(key).or_default() += count;
     }
     let help = "Error codes in the answers to Kafka requests.";

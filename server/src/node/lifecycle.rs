@@ -28,8 +28,8 @@ use crate::coordinator::transactions::{MarkerChannel, Transactions};
 use crate::metrics::{Exporter, Metrics};
 use crate::node::error::NodeError;
 use crate::quota::memory::Memory;
-use crate::replica::manager::{self, Core, Cores, Inbox, Mailboxes};
 use crate::replica::replication::{self, Throttle};
+use crate::replica::{Core, CoreParts, Inbox, Mailboxes, Router};
 use crate::services::{self, Cleaner, Services};
 
 /// The core that prepares the data directory and runs the controller.
@@ -194,24 +194,24 @@ impl CoreLifecycle {
             shared.wait_for(|progress| progress.controller.clone()).await;
         let (settings, clock, snapshots) =
             (shared.settings.clone(), environment.clock, proposer.snapshots());
-        let core = Core::new(manager::Parts {
+        let core = Core::new(CoreParts {
             index,
-            run: incarnation_id,
+            incarnation_id,
             settings,
             store: store.clone(),
             clock,
             links,
             snapshots,
-            watermarks: shared.progress.borrow().watermarks.clone(),
-            records: shared.memory.records.clone(),
+            saved_watermarks: shared.progress.borrow().watermarks.clone(),
+            record_memory: shared.memory.records.clone(),
             metrics: shared.metrics.clone(),
         });
-        let cores = || Cores::new(core.clone(), shared.mailboxes.clone());
+        let router = || Router::new(core.clone(), shared.mailboxes.clone());
         let marker_channel =
-            MarkerChannel::new(cores(), shared.groups.clone(), shared.transactions.clone());
+            MarkerChannel::new(router(), shared.groups.clone(), shared.transactions.clone());
         core.links.name_cluster(proposer.snapshots());
         let services = Services::new(services::Parts {
-            cores: cores(),
+            router: router(),
             memory: shared.memory.clone(),
             groups: shared.groups.clone(),
             transactions: shared.transactions.clone(),
@@ -222,11 +222,11 @@ impl CoreLifecycle {
             seed: random.random(),
         });
         let tasks = [
-            spawn_local(core.clone().run_jobs(inbox)),
-            spawn_local(core.clone().run_acknowledgements()),
-            spawn_local(core.clone().run_timers()),
+            spawn_local(inbox.run(core.clone())),
+            spawn_local(core.replicas().clone().run_acknowledgements()),
+            spawn_local(core.replicas().clone().run_timers()),
             spawn_local(replication::run(core.clone(), shared.mailboxes.clone(), proposer.clone())),
-            spawn_local(Cleaner::new(cores(), proposer.clone()).run()),
+            spawn_local(Cleaner::new(router(), proposer.clone()).run()),
             spawn_local(shared.groups.clone().run(core.clone(), proposer.clone())),
             spawn_local(shared.transactions.clone().run(marker_channel, proposer)),
             spawn_local(serve(services)),
@@ -236,7 +236,7 @@ impl CoreLifecycle {
         let until_closing = async {
             if index == FIRST_CORE {
                 let closing = shared.reached(Phase::Closing);
-                replication::keep_saved(&core, &shared.mailboxes, closing).await;
+                replication::checkpoint_watermarks(&core, &shared.mailboxes, closing).await;
             } else {
                 shared.reached(Phase::Closing).await;
                 shared.wait_for(|progress| progress.may_close.then_some(())).await;
@@ -314,7 +314,7 @@ async fn start_controller(
         clock,
         own_logs: Box::new(move |wanted| {
             let cores = cores.clone();
-            async move { cores.log_ends(wanted).await }.boxed_local()
+            async move { replication::log_ends(&cores, wanted).await }.boxed_local()
         }),
     });
     let record = RunRecord::load(store).await;

@@ -24,7 +24,7 @@ use crate::kafka::describe_errors;
 use crate::metrics::{Exporter, describe_machine};
 use crate::node::lifecycle::{NodeState, Phase};
 use crate::node::listener::{self, Acceptor};
-use crate::replica::manager::{Core, Report, TopicMetrics};
+use crate::replica::{Core, CoreReport, TopicMetrics};
 use crate::security::OriginCheck;
 
 pub(crate) const CONNECTIONS_MAX: usize = 32;
@@ -104,7 +104,7 @@ impl Monitor {
     async fn metrics(&self, shows_names: bool) -> String {
         let NodeState { settings, metrics, mailboxes, groups, transactions, .. } = &*self.shared;
         self.collect_latencies().await;
-        let reports = self.ask_cores(Core::report).await.unwrap_or_default();
+        let reports = self.ask_cores(CoreReport::take).await.unwrap_or_default();
         let topic_metrics = match reports.first() {
             Some(first) => {
                 Some((TopicMetrics::take(mailboxes, &first.metadata).await, &first.metadata))
@@ -112,8 +112,8 @@ impl Monitor {
             None => None,
         };
         if let Some((topic_metrics, metadata)) = &topic_metrics {
-            Report::publish_cluster(metadata, settings.node_id, metrics);
-            Report::publish(&reports, metrics);
+            CoreReport::publish_cluster(metadata, settings.node_id, metrics);
+            CoreReport::publish(&reports, metrics);
             topic_metrics.publish(metrics);
             metrics.cut_off.set(u8::from(self.shared.proposer().await.contact().is_lost()));
         }
@@ -123,7 +123,7 @@ impl Monitor {
         let mut page = self.exporter.render();
         describe_machine(&mut page, &settings.data_dir);
         if let Some((topic_metrics, metadata)) = topic_metrics {
-            Report::describe_cores(&mut page, &reports);
+            CoreReport::describe_cores(&mut page, &reports);
             describe_errors(&mut page, &reports);
             if !shows_names {
                 return page.into_text();
@@ -140,7 +140,7 @@ impl Monitor {
     }
 
     async fn faults(&self) -> Vec<String> {
-        match self.ask_cores(Core::fault).await {
+        match self.ask_cores(CoreReport::fault).await {
             Some(faults) => {
                 let is_cut_off = self.shared.proposer().await.contact().is_lost();
                 let cut_off = is_cut_off.then(|| "no majority of the voters answers".into());

@@ -30,16 +30,16 @@ const SLEEP_MAX: Duration = Duration::from_secs(1 << 30);
 pub(crate) struct CoreParts {
     pub(crate) index: usize,
     /// Names this process in the node's registration.
-    pub(crate) run: u64,
+    pub(crate) incarnation_id: u64,
     pub(crate) settings: Arc<Settings>,
     pub(crate) store: Store,
     pub(crate) clock: Rc<dyn Clock>,
     pub(crate) links: Rc<Links>,
     pub(crate) snapshots: watch::Receiver<Arc<Metadata>>,
     /// The high watermarks that the node's previous incarnation saved.
-    pub(crate) watermarks: Arc<Watermarks>,
+    pub(crate) saved_watermarks: Arc<Watermarks>,
     /// The memory that records hold until they are synced.
-    pub(crate) records: Arc<Pool>,
+    pub(crate) record_memory: Arc<Pool>,
     pub(crate) metrics: Metrics,
 }
 
@@ -51,11 +51,11 @@ pub(crate) struct Core {
     pub(crate) links: Rc<Links>,
 
     pub(crate) store: Store,
-    pub(crate) replicas: Rc<ReplicaManager>,
+    replicas: Rc<ReplicaManager>,
     pub(super) replication: Rc<ReplicationState>,
 
     pub(crate) metrics: Metrics,
-    pub(crate) tally: Rc<RefCell<CoreCounters>>,
+    pub(crate) counters: Rc<RefCell<CoreCounters>>,
     pub(crate) produce_latencies: RefCell<Latencies>,
     pub(crate) fetch_latencies: RefCell<Latencies>,
 }
@@ -64,25 +64,25 @@ impl Core {
     pub(crate) fn new(parts: CoreParts) -> Rc<Self> {
         let CoreParts {
             index,
-            run: incarnation_id,
+            incarnation_id,
             settings,
             store,
             clock,
             links,
             snapshots,
-            watermarks: saved_watermarks,
-            records: record_memory,
+            saved_watermarks,
+            record_memory,
             metrics,
         } = parts;
         let replication = Rc::<ReplicationState>::default();
-        let tally = Rc::<RefCell<CoreCounters>>::default();
+        let counters = Rc::<RefCell<CoreCounters>>::default();
         let replicas = ReplicaManager::new(ManagerParts {
             core: index,
             incarnation_id,
             settings: settings.clone(),
             clock: clock.clone(),
             metrics: metrics.clone(),
-            counters: tally.clone(),
+            counters: counters.clone(),
             store: store.clone(),
             syncs: SyncScheduler::new(store.clone(), clock.clone(), record_memory),
             replication: replication.clone(),
@@ -99,7 +99,7 @@ impl Core {
             replicas,
             replication,
             metrics,
-            tally,
+            counters,
             produce_latencies: RefCell::default(),
             fetch_latencies: RefCell::default(),
         })

@@ -17,9 +17,8 @@
 mod cleaner;
 mod core;
 mod counters;
-mod forwarding;
-pub(crate) mod manager;
-pub(crate) mod partition;
+mod manager;
+mod partition;
 mod placement;
 pub(crate) mod replication;
 mod replication_state;
@@ -27,3 +26,13 @@ mod report;
 mod router;
 mod sync_scheduler;
 mod topic_metrics;
+
+pub(crate) use self::core::{Core, CoreParts};
+pub(crate) use manager::{
+    Append, AppendInfo, AppendResult, FetchedBatches, FoundOffset, IsolationLevel, OffsetSnapshot,
+    OffsetSpec, PartitionRead,
+};
+pub(crate) use partition::{Acks, DelayedFetch};
+pub(crate) use report::CoreReport;
+pub(crate) use router::{Inbox, Mailboxes, Router, SentShare, Shares};
+pub(crate) use topic_metrics::TopicMetrics;

@@ -13,7 +13,7 @@ use crate::metrics::{Family, Metrics, Page};
 
 pub(crate) struct CoreReport {
     pub(crate) metadata: Arc<Metadata>,
-    pub(crate) tally: CoreCounters,
+    pub(crate) counters: CoreCounters,
     stats: Stats,
     scrub: ScrubStats,
     scrub_interval: Duration,
@@ -25,7 +25,7 @@ impl CoreReport {
     pub(crate) fn take(core: &Core) -> Self {
         Self {
             metadata: core.metadata(),
-            tally: core.tally.borrow().clone(),
+            counters: core.counters.borrow().clone(),
             stats: core.store.stats(),
             scrub: core.store.scrub_stats(),
             scrub_interval: core.settings.cleaner.scrub_interval,
@@ -108,9 +108,9 @@ impl CoreReport {
         };
         let help = "Time for which a core had a commit round on its way to the disk.";
         let family = page.counter("flushline_core_disk_wait_seconds_total", help);
-        each(family, |core| core.tally.disk_wait.as_secs_f64());
+        each(family, |core| core.counters.disk_wait.as_secs_f64());
         let family = page.counter("flushline_core_records_total", "Records that a core committed.");
-        each(family, |core| core.tally.committed_records as f64);
+        each(family, |core| core.counters.committed_records as f64);
         let family = page.gauge("flushline_core_partitions", "Partitions that a core owns.");
         each(family, |core| core.partitions as f64);
     }

@@ -160,7 +160,7 @@ impl<T> Shares<T> {
 /// A share that has been handed to its core.
 pub(crate) struct SentShare<R> {
     /// Each item's index in the request.
-    pub(crate) places: Vec<usize>,
+    pub(crate) indexes: Vec<usize>,
     /// Fails only if the core has stopped.
     pub(crate) answer: oneshot::Receiver<R>,
 }
@@ -220,7 +220,7 @@ impl Router {
             } else {
                 self.mailboxes.send(core, Box::new(move |core| work(core, items, reply)));
             }
-            SentShare { places: indexes, answer }
+            SentShare { indexes, answer }
         };
         shares.local_last(self.local.index()).into_iter().map(send).collect()
     }

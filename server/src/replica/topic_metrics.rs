@@ -134,7 +134,7 @@ impl TopicMetrics {
         let help = "Bytes of the batches fetched from a topic.";
         let mut family = page.counter("flushline_topic_bytes_out_total", help);
         for (topic, _) in &self.0 {
-            let bytes = reports.iter().filter_map(|core| core.tally.bytes_out.get(&topic.id));
+            let bytes = reports.iter().filter_map(|core| core.counters.bytes_out.get(&topic.id));
             family.add(&[("topic", &topic.name)], bytes.sum::<u64>());
         }
     }

@@ -12,11 +12,11 @@ use super::random::Random;
 use super::rate_limited_log::RateLimitedLog;
 use crate::cluster::controller::Proposer;
 use crate::config::Settings;
-use crate::replica::manager::Cores;
+use crate::replica::Router;
 
 pub(super) struct Common {
     pub(super) settings: Arc<Settings>,
-    pub(super) cores: Rc<Cores>,
+    pub(super) router: Rc<Router>,
     pub(super) proposer: Proposer,
     pub(super) metadata: Rc<MetadataCache>,
     pub(super) authorizer: Rc<Authorizer>,
@@ -27,12 +27,12 @@ pub(super) struct Common {
 
 impl Common {
     pub(super) fn new(
-        cores: Cores,
+        router: Router,
         proposer: Proposer,
         has_joined: watch::Receiver<bool>,
         seed: u64,
     ) -> Self {
-        let core = cores.local().clone();
+        let core = router.local().clone();
         let (settings, metrics) = (core.settings.clone(), core.metrics.clone());
         let metadata = Rc::new(MetadataCache::new(core.clone(), proposer.clone(), has_joined));
         let client_log = Rc::new(RateLimitedLog::new(move || core.now()));
@@ -40,7 +40,7 @@ impl Common {
             authorizer: Rc::new(Authorizer::new(&settings, &metadata, &client_log, metrics)),
             leader_check: Rc::new(LeaderCheck::new(&metadata)),
             random: Rc::new(Random::new(seed)),
-            cores: Rc::new(cores),
+            router: Rc::new(router),
             settings,
             proposer,
             metadata,

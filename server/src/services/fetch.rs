@@ -22,8 +22,9 @@ use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
 use crate::config::Settings;
 use crate::quota::memory::{Memory, Permit};
-use crate::replica::manager::{Batches, Core, Cores, Extent, Isolation, Read};
-use crate::replica::partition::Arrivals;
+use crate::replica::{
+    Core, DelayedFetch, FetchedBatches, IsolationLevel, OffsetSnapshot, PartitionRead, Router,
+};
 
 const WAIT_MAX: Duration = Duration::from_secs(300);
 
@@ -45,12 +46,12 @@ pub(crate) struct FetchLimits {
     pub(crate) bytes_min: usize,
     pub(crate) bytes_max: usize,
     pub(crate) wait_max: Duration,
-    pub(crate) isolation: Isolation,
+    pub(crate) isolation: IsolationLevel,
 }
 
 pub(crate) struct FetchResult {
     /// In the order of the request.
-    pub(crate) partitions: Vec<Result<(Extent, Batches), ApiError>>,
+    pub(crate) partitions: Vec<Result<(OffsetSnapshot, FetchedBatches), ApiError>>,
     /// Pays for the records. Keep it for as long as them.
     pub(crate) memory: Option<Permit>,
 }
@@ -70,12 +71,12 @@ struct Fetch<'a> {
     /// In the order of the request.
     cursors: Vec<Result<PartitionCursor, ApiError>>,
     bytes_max: usize,
-    isolation: Isolation,
+    isolation: IsolationLevel,
 }
 
 pub(crate) struct FetchService {
     settings: Arc<Settings>,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     leader_check: Rc<LeaderCheck>,
@@ -86,7 +87,7 @@ impl FetchService {
     pub(super) fn new(common: &Common, memory: &Memory) -> Self {
         Self {
             settings: common.settings.clone(),
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             leader_check: common.leader_check.clone(),
@@ -100,7 +101,7 @@ impl FetchService {
         wanted: impl Iterator<Item = FetchPartition<'_>>,
         limits: FetchLimits,
     ) -> FetchResult {
-        let mut started = self.cores.local().now();
+        let mut started = self.router.local().now();
         let metadata = self.metadata.current();
         let cursor = |FetchPartition { partition: named, from, bytes_max }: FetchPartition| {
             Ok(PartitionCursor {
@@ -118,42 +119,46 @@ impl FetchService {
         drop(metadata);
 
         let may_wait = limits.bytes_min > 0 && !limits.wait_max.is_zero();
-        let arrivals = may_wait.then(|| Arrivals::new(limits.bytes_min));
-        let mut fetched = fetch.read_available(arrivals.clone()).await;
-        if let Some(arrivals) = arrivals
+        let delayed_fetch = may_wait.then(|| DelayedFetch::new(limits.bytes_min));
+        let mut fetched = fetch.read_available(delayed_fetch.clone()).await;
+        if let Some(delayed_fetch) = delayed_fetch
             && fetched.bytes() < limits.bytes_min
             && fetch.is_caught_up(&fetched)
         {
-            arrivals.add(fetched.bytes());
+            delayed_fetch.add(fetched.bytes());
             let deadline = Instant::now() + limits.wait_max.min(WAIT_MAX);
-            if isolation == Isolation::Committed {
+            if isolation == IsolationLevel::Committed {
                 // A marker of a few bytes can release any amount of data, so wake on the next byte.
-                if fetched.partitions.iter().flatten().any(|(it, _)| it.stable < it.high_watermark)
+                if fetched
+                    .partitions
+                    .iter()
+                    .flatten()
+                    .any(|(it, _)| it.last_stable < it.high_watermark)
                 {
-                    arrivals.add(limits.bytes_min - fetched.bytes() - 1);
+                    delayed_fetch.add(limits.bytes_min - fetched.bytes() - 1);
                 }
                 let known = fetched.into_stable_offsets();
-                fetch.wait_for_commits(known, arrivals, deadline).await;
+                fetch.wait_for_commits(known, delayed_fetch, deadline).await;
             } else {
                 drop(fetched);
-                fetch.wait_for(&arrivals, deadline).await;
+                fetch.wait_for(&delayed_fetch, deadline).await;
             }
-            started = self.cores.local().now();
+            started = self.router.local().now();
             fetched = fetch.read_available(None).await;
         }
 
         fetched.reject_uncertain_ends();
         self.leader_check.confirm_errors(elections, &mut fetched.partitions).await;
         fetch.count_bytes_out(&fetched);
-        let latency = self.cores.local().now().saturating_sub(started);
-        self.cores.local().fetch_latencies.borrow_mut().record(latency);
+        let latency = self.router.local().now().saturating_sub(started);
+        self.router.local().fetch_latencies.borrow_mut().record(latency);
         fetched
     }
 }
 
 impl Fetch<'_> {
     /// Returns whether enough has arrived before the deadline.
-    async fn wait_for(&self, arrivals: &Arrivals, deadline: Instant) -> bool {
+    async fn wait_for(&self, delayed_fetch: &DelayedFetch, deadline: Instant) -> bool {
         let memory = &self.service.memory;
         let timeout = async {
             loop {
@@ -166,7 +171,7 @@ impl Fetch<'_> {
         };
         tokio::select! {
             biased;
-            () = arrivals.enough() => Instant::now() < deadline,
+            () = delayed_fetch.completed() => Instant::now() < deadline,
             () = self.connection.closing() => false,
             () = timeout => false,
         }
@@ -177,49 +182,52 @@ impl Fetch<'_> {
     async fn wait_for_commits(
         &self,
         known: Vec<Option<Offset>>,
-        mut arrivals: Arc<Arrivals>,
+        mut delayed_fetch: Arc<DelayedFetch>,
         deadline: Instant,
     ) {
-        while self.wait_for(&arrivals, deadline).await {
-            arrivals = Arrivals::new(1);
-            if self.survey(Some(arrivals.clone())).await.into_stable_offsets() != known {
+        while self.wait_for(&delayed_fetch, deadline).await {
+            delayed_fetch = DelayedFetch::new(1);
+            if self.survey(Some(delayed_fetch.clone())).await.into_stable_offsets() != known {
                 break;
             }
         }
     }
 
     /// Reads what is there, without waiting for records. Each partition reports later appends to
-    /// `arrivals`, if that is given.
-    async fn read_available(&self, arrivals: Option<Arc<Arrivals>>) -> FetchResult {
-        let mut fetched = self.survey(arrivals).await;
+    /// `delayed_fetch`, if that is given.
+    async fn read_available(&self, delayed_fetch: Option<Arc<DelayedFetch>>) -> FetchResult {
+        let mut fetched = self.survey(delayed_fetch).await;
         // The partitions that have records to read, each with the offset at which the read stops.
         let mut behind = Vec::new();
         for (position, pair) in self.cursors.iter().zip(&fetched.partitions).enumerate() {
-            if let (Ok(cursor), Ok((extent, _))) = pair
-                && cursor.from < extent.end(self.isolation)
+            if let (Ok(cursor), Ok((offset_snapshot, _))) = pair
+                && cursor.from < offset_snapshot.end(self.isolation)
             {
-                behind.push((position, *cursor, extent.end(self.isolation)));
+                behind.push((position, *cursor, offset_snapshot.end(self.isolation)));
             }
         }
         let Some(&(first, first_cursor, _)) = behind.first() else { return fetched };
 
         let asked = behind.iter().map(|(_, cursor, _)| cursor.bytes_max).sum::<usize>();
         let (mut permit, allowed) = self.reserve(asked, first_cursor.partition).await;
-        let cores = &self.service.cores;
-        let mut shares = cores.shares();
+        let router = &self.service.router;
+        let mut shares = router.shares();
         for &(position, PartitionCursor { partition, from, bytes_max, .. }, below) in &behind {
-            let (allowance, is_first) = (allowed / behind.len(), position == first);
-            let read = Read { partition, from, below, bytes_max, allowance, is_first };
+            let (budget_bytes, min_one_batch) = (allowed / behind.len(), position == first);
+            let read =
+                PartitionRead { partition, from, below, bytes_max, budget_bytes, min_one_batch };
             shares.push(partition, position, read);
         }
         let isolation = self.isolation;
-        let read = move |core: Rc<Core>, reads| async move { core.read_as(reads, isolation).await };
+        let read = move |core: Rc<Core>, reads| async move {
+            core.replicas().read_for_consumer(reads, isolation).await
+        };
         let collect = |position: usize, result| match (&mut fetched.partitions[position], result) {
             (Ok((_, records)), Ok(read)) => *records = read,
             (partition, Err(error)) => *partition = Err(error),
             (Err(_), Ok(_)) => {}
         };
-        cores.gather(shares, read, collect).await;
+        router.gather(shares, read, collect).await;
 
         fetched.trim_to(self.bytes_max);
         permit.shrink_to(fetched.bytes());
@@ -228,9 +236,9 @@ impl Fetch<'_> {
     }
 
     /// Each partition's extent, with no records yet.
-    async fn survey(&self, arrivals: Option<Arc<Arrivals>>) -> FetchResult {
-        let cores = &self.service.cores;
-        let mut shares = cores.shares();
+    async fn survey(&self, delayed_fetch: Option<Arc<DelayedFetch>>) -> FetchResult {
+        let router = &self.service.router;
+        let mut shares = router.shares();
         let mut partitions = Vec::with_capacity(self.cursors.len());
         for (position, cursor) in self.cursors.iter().enumerate() {
             if let Ok(cursor) = cursor {
@@ -240,15 +248,21 @@ impl Fetch<'_> {
         }
         let survey = move |core: Rc<Core>, cursors: Vec<PartitionCursor>| async move {
             let one = |at: PartitionCursor| {
-                core.survey(at.partition, at.epoch, at.from, arrivals.as_ref())
+                core.replicas().prepare_fetch(
+                    at.partition,
+                    at.epoch,
+                    at.from,
+                    delayed_fetch.as_ref(),
+                )
             };
             cursors.into_iter().map(one).collect()
         };
-        let collect = |position: usize, extent: Result<Extent, _>| {
-            debug_assert!(extent.iter().all(|it| it.stable <= it.high_watermark));
-            partitions[position] = extent.map(|extent| (extent, Batches::default()));
+        let collect = |position: usize, offset_snapshot: Result<OffsetSnapshot, _>| {
+            debug_assert!(offset_snapshot.iter().all(|it| it.last_stable <= it.high_watermark));
+            partitions[position] =
+                offset_snapshot.map(|offset_snapshot| (offset_snapshot, FetchedBatches::default()));
         };
-        cores.gather(shares, survey, collect).await;
+        router.gather(shares, survey, collect).await;
         FetchResult { partitions, memory: None }
     }
 
@@ -268,11 +282,11 @@ impl Fetch<'_> {
     }
 
     fn count_bytes_out(&self, fetched: &FetchResult) {
-        let core = self.service.cores.local();
+        let core = self.service.router.local();
         core.metrics.bytes_out_total.increment(fetched.bytes() as u64);
-        let bytes_out = &mut core.tally.borrow_mut().bytes_out;
+        let bytes_out = &mut core.counters.borrow_mut().bytes_out;
         for pair in self.cursors.iter().zip(&fetched.partitions) {
-            if let (Ok(cursor), Ok((_, Batches { bytes: records, .. }))) = pair
+            if let (Ok(cursor), Ok((_, FetchedBatches { bytes: records, .. }))) = pair
                 && !records.is_empty()
             {
                 *bytes_out.entry(cursor.partition.topic()).or_default() += records.len() as u64;
@@ -285,10 +299,10 @@ impl Fetch<'_> {
         let mut partitions = self.cursors.iter().zip(&fetched.partitions).peekable();
         partitions.peek().is_some()
             && partitions.all(|pair| {
-                let (Ok(cursor), Ok((extent, records))) = pair else { return false };
+                let (Ok(cursor), Ok((offset_snapshot, records))) = pair else { return false };
                 let last =
                     batch::split(&records.bytes).last().and_then(|last| Header::new(last).ok());
-                last.map_or(cursor.from, Header::next_offset) >= extent.end(self.isolation)
+                last.map_or(cursor.from, Header::next_offset) >= offset_snapshot.end(self.isolation)
             })
     }
 }
@@ -299,14 +313,14 @@ impl FetchResult {
     }
 
     fn into_stable_offsets(self) -> Vec<Option<Offset>> {
-        self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.stable)).collect()
+        self.partitions.into_iter().map(|partition| Some(partition.ok()?.0.last_stable)).collect()
     }
 
     /// An empty answer tells a consumer that it has read everything, which a new leader cannot say
     /// before it knows its high watermark. `NotLeader` is the one error that every client retries.
     fn reject_uncertain_ends(&mut self) {
         for partition in &mut self.partitions {
-            if matches!(partition, Ok((extent, read)) if extent.may_be_short && read.bytes.is_empty())
+            if matches!(partition, Ok((offset_snapshot, read)) if offset_snapshot.may_be_short && read.bytes.is_empty())
             {
                 *partition = Err(ApiError::NotLeader);
             }
@@ -318,7 +332,7 @@ impl FetchResult {
         let mut total = 0;
         for (_, records) in self.partitions.iter_mut().flatten() {
             if total > 0 && total + records.bytes.len() > bytes_max {
-                *records = Batches::default();
+                *records = FetchedBatches::default();
             }
             total += records.bytes.len();
         }

@@ -27,8 +27,7 @@ use crate::cluster::controller::DOUBT_TIME_MAX;
 use crate::cluster::metadata::{Action, NodeId, Topic};
 use crate::cluster::peers::{Message, Service, Unreachable};
 use crate::quota::memory::{Memory, Permit, Pool};
-use crate::replica::manager::{Batches, Core, Cores, Isolation, Query};
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, Core, FetchedBatches, IsolationLevel, OffsetSpec, Router};
 
 const CALL_BYTES_MAX: usize = 4 << 20;
 const CALL_TIME_MAX: Duration = Duration::from_secs(40);
@@ -104,7 +103,7 @@ pub(crate) struct OffsetRange {
 }
 
 pub(crate) struct ReadResult {
-    pub(crate) batches: Batches,
+    pub(crate) batches: FetchedBatches,
     /// The high watermark, or the last stable offset under `read_committed`.
     pub(crate) end: Offset,
     /// Pays for `batches`. Keep it for as long as them.
@@ -113,7 +112,7 @@ pub(crate) struct ReadResult {
 
 pub(crate) struct ForwardingService {
     node: NodeId,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     response_pool: Arc<Pool>,
@@ -133,7 +132,7 @@ impl ForwardingService {
     ) -> Self {
         Self {
             node: common.settings.node_id,
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             response_pool: memory.responses.clone(),
@@ -200,7 +199,7 @@ impl ForwardingService {
         &self,
         request: &Request<'_>,
         wanted: FetchPartition<'_>,
-        isolation: Isolation,
+        isolation: IsolationLevel,
     ) -> Result<ReadResult, ApiError> {
         let FetchPartition { partition: TopicPartition { topic, index, .. }, from, bytes_max } =
             wanted;
@@ -210,14 +209,14 @@ impl ForwardingService {
             return self.read_locally(request, wanted, isolation).await;
         };
         let memory = self.response_pool.reserve(bytes_max).await;
-        let is_committed = isolation == Isolation::Committed;
+        let is_committed = isolation == IsolationLevel::Committed;
         let call = Call::Read { topic: topic.into(), index, from, bytes_max, is_committed };
         let (result, mut records) =
             self.call::<RemoteResult<(Offset, Vec<_>)>>(leader, &call, Vec::new()).await?;
         let (end, aborted) = result?;
         let aborted = aborted.into_iter().map(|(producer, first)| Aborted::new(producer, first));
         let batches =
-            Batches { bytes: records.pop().unwrap_or_default(), aborted: aborted.collect() };
+            FetchedBatches { bytes: records.pop().unwrap_or_default(), aborted: aborted.collect() };
         Ok(ReadResult { batches, end, memory: Some(memory) })
     }
 
@@ -286,7 +285,8 @@ impl ForwardingService {
         let id =
             call.partitions().and_then(|(name, _)| Some(self.metadata.current().topic(name)?.id));
         let message = Message::encode(&(call, id)).with_records(records);
-        let answer = self.cores.local().call(leader, Service::Broker, message, CALL_TIME_MAX).await;
+        let answer =
+            self.router.local().call(leader, Service::Broker, message, CALL_TIME_MAX).await;
         let answer = answer.and_then(|answer| Ok((answer.decode()?, answer.records)));
         answer.map_err(|why| ApiError::Forwarded {
             message: format!("cannot reach its leader, broker {leader}: {why}").into(),
@@ -349,8 +349,11 @@ impl ForwardingService {
             Call::Read { topic, index, from, bytes_max, is_committed } => {
                 let partition = TopicPartition::new(&topic, index);
                 let wanted = FetchPartition { partition, from, bytes_max };
-                let isolation =
-                    if is_committed { Isolation::Committed } else { Isolation::Uncommitted };
+                let isolation = if is_committed {
+                    IsolationLevel::Committed
+                } else {
+                    IsolationLevel::Uncommitted
+                };
                 let read = self.read_locally(request, wanted, isolation).await;
                 let records = read.iter().map(|it| it.batches.bytes.clone()).collect();
                 let result = read.map(|ReadResult { batches, end, .. }| {
@@ -395,9 +398,10 @@ impl ForwardingService {
         indexes: &[i32],
     ) -> Vec<Result<OffsetRange, ApiError>> {
         let queries = indexes.iter().flat_map(|&index| {
-            [Query::Earliest, Query::Latest].map(|query| (TopicPartition::new(topic, index), query))
+            [OffsetSpec::Earliest, OffsetSpec::Latest]
+                .map(|query| (TopicPartition::new(topic, index), query))
         });
-        let found = self.offsets.find(request, queries, Isolation::Uncommitted).await;
+        let found = self.offsets.find(request, queries, IsolationLevel::Uncommitted).await;
         let offset =
             |at: usize| Ok::<_, ApiError>(found[at].clone()?.ok_or(ApiError::Stopping)?.offset);
         let range = |at| Ok(OffsetRange { start: offset(2 * at)?, end: offset(2 * at + 1)? });
@@ -408,7 +412,7 @@ impl ForwardingService {
         &self,
         request: &Request<'_>,
         wanted: FetchPartition<'_>,
-        isolation: Isolation,
+        isolation: IsolationLevel,
     ) -> Result<ReadResult, ApiError> {
         let (bytes_max, wait_max) = (wanted.bytes_max, Duration::ZERO);
         let limits = FetchLimits { bytes_min: 0, bytes_max, wait_max, isolation };
@@ -421,16 +425,20 @@ impl ForwardingService {
         // The topic may have gained partitions since the caller looked.
         let metadata = self.metadata.current();
         let topic = metadata.topic_by_id(id).ok_or(ApiError::UnknownPartition)?;
-        let mut shares = self.cores.shares();
+        let mut shares = self.router.shares();
         for partition in topic.partition_ids() {
             shares.push(partition, 0, partition);
         }
         let sync = |core: Rc<Core>, partitions: Vec<PartitionId>| async move {
-            join_all(partitions.into_iter().map(|partition| core.sync_acknowledged(partition)))
-                .await
+            join_all(
+                partitions
+                    .into_iter()
+                    .map(|partition| core.replicas().sync_acknowledged(partition)),
+            )
+            .await
         };
         let mut outcome = Ok(());
-        self.cores.gather(shares, sync, |_, synced| outcome = outcome.clone().and(synced)).await;
+        self.router.gather(shares, sync, |_, synced| outcome = outcome.clone().and(synced)).await;
         outcome
     }
 }

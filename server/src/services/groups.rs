@@ -29,7 +29,7 @@ use crate::coordinator::groups::{
 };
 use crate::coordinator::runtime;
 use crate::coordinator::transactions::{MarkerChannel, Producer, TransactionError};
-use crate::replica::manager::Cores;
+use crate::replica::Router;
 
 /// One partition of an offset commit. Its leader epoch is that of the last record consumed.
 pub(crate) struct OffsetCommit<'a> {
@@ -54,7 +54,7 @@ pub(crate) struct GroupHandle<'c> {
 
 pub(crate) struct GroupService {
     settings: Arc<Settings>,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     client_log: Rc<RateLimitedLog>,
@@ -73,7 +73,7 @@ impl GroupService {
     ) -> Self {
         Self {
             settings: common.settings.clone(),
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             client_log: common.client_log.clone(),
@@ -241,7 +241,7 @@ impl<'c> GroupHandle<'c> {
         transaction: Option<Transaction>,
     ) -> impl Future<Output = Vec<Outcome<()>>> + use<'c> {
         let (metadata, committed_ms) =
-            (self.service.metadata.current(), self.service.cores.local().wall_ms());
+            (self.service.metadata.current(), self.service.router.local().wall_ms());
         let mut offsets = BTreeMap::new();
         let check = |OffsetCommit { partition: named, offset, metadata: text, retention_ms }| {
             let (partition, epoch) = self.locate(request, named, &metadata)?;

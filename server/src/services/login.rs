@@ -29,7 +29,7 @@ impl LoginService {
         Self {
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
-            metrics: common.cores.local().metrics.clone(),
+            metrics: common.router.local().metrics.clone(),
             failure_delay: common.settings.security.failure_delay,
         }
     }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::api_error::ApiError;
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::Metadata;
-use crate::replica::manager::Core;
+use crate::replica::Core;
 
 pub(crate) struct MetadataCache {
     core: Rc<Core>,

@@ -82,12 +82,12 @@ use crate::coordinator::groups::Groups;
 use crate::coordinator::transactions::{MarkerChannel, Transactions};
 use crate::metrics::Metrics;
 use crate::quota::memory::Memory;
-use crate::replica::manager::{Core, Cores};
 use crate::replica::replication::Throttle;
+use crate::replica::{Core, Router};
 
 /// The parts of the node from which one core's services are built.
 pub(crate) struct Parts {
-    pub(crate) cores: Cores,
+    pub(crate) router: Router,
     pub(crate) memory: Memory,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
@@ -133,7 +133,7 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(parts: Parts) -> Rc<Self> {
         let Parts { memory, groups, transactions, marker_channel, throttle, .. } = parts;
-        let common = Common::new(parts.cores, parts.proposer, parts.has_joined, parts.seed);
+        let common = Common::new(parts.router, parts.proposer, parts.has_joined, parts.seed);
 
         let produce = Rc::new(ProduceService::new(&common, &memory, &marker_channel));
         let fetch = Rc::new(FetchService::new(&common, &memory));
@@ -163,7 +163,7 @@ impl Services {
             brokers,
             topics,
             memory,
-            core: common.cores.local().clone(),
+            core: common.router.local().clone(),
             authorizer: common.authorizer,
             metadata: common.metadata,
             settings: common.settings,
@@ -177,6 +177,6 @@ impl Services {
 
     /// Counts one error code in a response of `api`.
     pub(crate) fn count_error(&self, api: &'static str, code: i16) {
-        *self.core.tally.borrow_mut().errors.entry((api, code)).or_default() += 1;
+        *self.core.counters.borrow_mut().errors.entry((api, code)).or_default() += 1;
     }
 }

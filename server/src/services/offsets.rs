@@ -10,10 +10,10 @@ use super::partitions::TopicPartition;
 use super::request::Request;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
-use crate::replica::manager::{Core, Cores, Found, Isolation, Query};
+use crate::replica::{Core, FoundOffset, IsolationLevel, OffsetSpec, Router};
 
 pub(crate) struct OffsetService {
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     leader_check: Rc<LeaderCheck>,
@@ -22,7 +22,7 @@ pub(crate) struct OffsetService {
 impl OffsetService {
     pub(super) fn new(common: &Common) -> Self {
         Self {
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             leader_check: common.leader_check.clone(),
@@ -33,14 +33,14 @@ impl OffsetService {
     pub(crate) async fn find(
         &self,
         request: &Request<'_>,
-        queries: impl Iterator<Item = (TopicPartition<'_>, Query)>,
-        isolation: Isolation,
-    ) -> Vec<Result<Option<Found>, ApiError>> {
+        queries: impl Iterator<Item = (TopicPartition<'_>, OffsetSpec)>,
+        isolation: IsolationLevel,
+    ) -> Vec<Result<Option<FoundOffset>, ApiError>> {
         let metadata = self.metadata.current();
-        let mut shares = self.cores.shares();
+        let mut shares = self.router.shares();
         let (mut answers, mut epoch_queries) = (Vec::new(), Vec::new());
         for (position, (named, query)) in queries.enumerate() {
-            if matches!(query, Query::EndOfEpoch(_)) {
+            if matches!(query, OffsetSpec::EndOfEpoch(_)) {
                 epoch_queries.push(position);
             }
             let partition = self.authorizer.partition(request, Action::Describe, named, &metadata);
@@ -52,12 +52,12 @@ impl OffsetService {
         let find = move |core: Rc<Core>, queries: Vec<_>| async move {
             let mut found = Vec::with_capacity(queries.len());
             for (partition, epoch, query) in queries {
-                found.push(core.find_offset(partition, epoch, query, isolation).await);
+                found.push(core.replicas().find_offset(partition, epoch, query, isolation).await);
                 tokio::task::coop::consume_budget().await;
             }
             found
         };
-        self.cores.gather(shares, find, |position, answer| answers[position] = answer).await;
+        self.router.gather(shares, find, |position, answer| answers[position] = answer).await;
 
         // An epoch without an end offset is one that this node has not heard of. It may be that
         // of a newer leader.

@@ -6,7 +6,7 @@ use flushline_records::{LeaderEpoch, PartitionId};
 
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Metadata;
-use crate::replica::manager::{Core, Cores};
+use crate::replica::{Core, Router};
 
 /// A partition as a request names it. It may not exist.
 #[derive(Clone, Copy)]
@@ -31,11 +31,11 @@ impl<'a> TopicPartition<'a> {
 /// Runs `question` for each partition on the core that owns it, and returns the answers in order.
 /// An error among `partitions` is passed through as that partition's answer.
 pub(super) async fn ask_owners<T: Send + 'static>(
-    cores: &Cores,
+    router: &Router,
     partitions: impl Iterator<Item = Result<PartitionId, ApiError>>,
     question: impl Fn(&Core, PartitionId) -> Result<T, ApiError> + Clone + Send + 'static,
 ) -> Vec<Result<T, ApiError>> {
-    let (mut shares, mut answers) = (cores.shares(), Vec::new());
+    let (mut shares, mut answers) = (router.shares(), Vec::new());
     for (position, partition) in partitions.enumerate() {
         if let Ok(partition) = partition {
             shares.push(partition, position, partition);
@@ -45,6 +45,6 @@ pub(super) async fn ask_owners<T: Send + 'static>(
     let ask = move |core: Rc<Core>, partitions: Vec<_>| async move {
         partitions.into_iter().map(|partition| question(&core, partition)).collect()
     };
-    cores.gather(shares, ask, |position, answer| answers[position] = answer).await;
+    router.gather(shares, ask, |position, answer| answers[position] = answer).await;
     answers
 }

@@ -9,7 +9,7 @@ use super::request::Request;
 use crate::cluster::controller::Proposer;
 use crate::cluster::peers::{Message, Service, Unreachable, check_cluster_id};
 use crate::coordinator::transactions::MarkerChannel;
-use crate::replica::manager::Mailboxes;
+use crate::replica::Mailboxes;
 use crate::replica::replication::{self, Throttle};
 
 pub(crate) struct PeerService {
@@ -31,7 +31,7 @@ impl PeerService {
         Self {
             metadata: common.metadata.clone(),
             proposer: common.proposer.clone(),
-            mailboxes: common.cores.mailboxes().clone(),
+            mailboxes: common.router.mailboxes().clone(),
             throttle,
             marker_channel: marker_channel.clone(),
             forwarding: forwarding.clone(),
@@ -55,7 +55,7 @@ impl PeerService {
         match service {
             Service::Quorum | Service::Controller => self.proposer.answer(service, message).await,
             Service::Replication => {
-                replication::answer(&self.mailboxes, &self.throttle, message).await
+                replication::handle_request(&self.mailboxes, &self.throttle, message).await
             }
             Service::Transactions => self.marker_channel.answer(message).await,
             Service::Broker => Box::pin(self.forwarding.answer(request, message)).await,

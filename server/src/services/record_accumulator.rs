@@ -27,7 +27,7 @@ use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::Action;
 use crate::config::Settings;
 use crate::quota::memory::Permit;
-use crate::replica::manager::Cores;
+use crate::replica::Router;
 
 /// The most that a batch adds to a record's key and value.
 const RECORD_FRAMING_BYTES: usize = 23;
@@ -106,7 +106,7 @@ impl AsRef<[u8]> for BytesWithPermits {
 
 pub(crate) struct IngestService {
     settings: Arc<Settings>,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     random: Rc<Random>,
@@ -124,7 +124,7 @@ impl IngestService {
     ) -> Self {
         Self {
             settings: common.settings.clone(),
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             random: common.random.clone(),
@@ -160,7 +160,7 @@ impl IngestService {
             record_bytes_max: batch_bytes_max.saturating_sub(HEADER_LEN + RECORD_FRAMING_BYTES),
             batch_bytes_max,
             needs_keys: settings.is_compacted(),
-            now_ms: self.cores.local().wall_ms(),
+            now_ms: self.router.local().wall_ms(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Metadata;
-use crate::replica::manager::{Batches, Extent};
+use crate::replica::{FetchedBatches, OffsetSnapshot};
 use crate::services::{
     Connection, ConnectionInfo, FetchLimits, FetchPartition, Principal, Request, Services,
 };
@@ -40,7 +40,7 @@ impl Caller {
         &self,
         wanted: FetchPartition<'_>,
         limits: FetchLimits,
-    ) -> Result<(Extent, Batches), ApiError> {
+    ) -> Result<(OffsetSnapshot, FetchedBatches), ApiError> {
         let request = self.request();
         let mut fetched = self.services.fetch.fetch(&request, [wanted].into_iter(), limits).await;
         fetched.partitions.remove(0)

@@ -14,8 +14,7 @@ use super::checker::{Checker, LogContents};
 use super::network::{Network, OUTSIDE};
 use crate::api_error::ApiError;
 use crate::cluster::metadata::NodeId;
-use crate::replica::manager::{Isolation, Query};
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, IsolationLevel, OffsetSpec};
 use crate::services::{FetchLimits, FetchPartition, TopicPartition};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -130,11 +129,11 @@ impl Client {
         while !self.checker.is_closing.get() {
             let fetched = self.call(async move |caller, partition| {
                 let wanted = FetchPartition { partition, from, bytes_max: 1 << 16 };
-                let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, Isolation::Uncommitted);
+                let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, IsolationLevel::Uncommitted);
                 let limits = FetchLimits { bytes_min: 1, bytes_max: 1 << 16, wait_max, isolation };
                 match caller.fetch(wanted, limits).await {
                     Err(ApiError::Log(Error::OffsetOutOfRange)) => {
-                        let query = [(partition, Query::Earliest)].into_iter();
+                        let query = [(partition, OffsetSpec::Earliest)].into_iter();
                         let start =
                             caller.services.offsets.find(&caller.request(), query, isolation).await;
                         Ok(LogContents::starting_at(start[0].clone()?.unwrap().offset))

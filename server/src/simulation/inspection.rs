@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::checker::{Checker, LogContents, Sent};
 use super::scenario::{HEALING_MAX, Scenario};
 use crate::cluster::metadata::NodeId;
-use crate::replica::manager::Core;
+use crate::replica::Core;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 const LOOK_TIME_MAX: Duration = Duration::from_secs(2);
@@ -28,7 +28,8 @@ impl Scenario {
     /// A wrong log start offset may be corrected soon after, so this checks them often.
     pub(super) async fn watch_starts(self: Rc<Self>) {
         let look = async |core: Rc<Core>, id| {
-            let leads_in = core.with_leader(id, None, |replica| Ok(replica.epoch())).ok();
+            let leads_in =
+                core.replicas().with_leader(id, None, |replica| Ok(replica.epoch())).ok();
             Some((core.store.offsets(id).ok()?.start(), leads_in))
         };
         let check = async |node, checker: &Checker| {
@@ -97,7 +98,7 @@ impl Scenario {
 /// A replica's log below its high watermark. With `is_whole`, nothing unless that is all of it.
 async fn read(core: Rc<Core>, id: PartitionId, is_whole: bool) -> Option<LogContents> {
     let look = || {
-        core.replicas.borrow().get(&id).map(|it| (it.epoch(), it.high_watermark(), it.is_cutting))
+        core.replicas().with_existing(id, |it| (it.epoch(), it.high_watermark(), it.is_truncating))
     };
     let (offsets, (epoch, below, _)) = (core.store.offsets(id).ok()?, look()?);
     let mut log = LogContents::starting_at(offsets.start());
@@ -105,7 +106,8 @@ async fn read(core: Rc<Core>, id: PartitionId, is_whole: bool) -> Option<LogCont
         let (from, budget) = (log.end, Budget::at_least_one_batch(1 << 20));
         let batches = core.store.read(id, from, below, budget).await.ok()?;
         // It may have been cut meanwhile, and rightly so after a lost window.
-        look().filter(|&(now, end, is_cutting)| now == epoch && end >= below && !is_cutting)?;
+        look()
+            .filter(|&(now, end, is_truncating)| now == epoch && end >= below && !is_truncating)?;
         log = Some(log.and(&batches)).filter(|log| log.end > from)?;
     }
     (!is_whole || below == offsets.appended()).then_some(log)

@@ -19,7 +19,7 @@ use super::themes::{Theme, TopicSpec};
 use super::transactions::Jobs;
 use crate::cluster::metadata::{Metadata, NodeId};
 use crate::config::Settings;
-use crate::replica::partition::Acks;
+use crate::replica::Acks;
 use crate::services::NewTopic;
 
 pub(super) const VOTERS: NodeId = 3;

@@ -25,8 +25,7 @@ use crate::config::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::groups::{Claim, GroupError};
 use crate::coordinator::runtime::leader_of;
 use crate::coordinator::transactions::{Outcome, Producer, TransactionError};
-use crate::replica::manager::Isolation;
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, IsolationLevel};
 use crate::services::{
     CoordinatorType, FetchLimits, FetchPartition, NewTopic, OffsetCommit, TopicPartition,
 };
@@ -311,7 +310,7 @@ impl Client {
         loop {
             let fetched = self.call(route, async move |caller| {
                 let wanted = FetchPartition { partition, from, bytes_max: 1000 };
-                let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, Isolation::Committed);
+                let (wait_max, isolation) = (REQUEST_TIMEOUT / 2, IsolationLevel::Committed);
                 let limits = FetchLimits { bytes_min: 1, bytes_max: 1000, wait_max, isolation };
                 caller.fetch(wanted, limits).await.ok()
             });

@@ -28,7 +28,7 @@ impl Groups {
             join_all(answers).await.into_iter().flatten().flatten().collect();
 
         let wanted: BTreeSet<_> = shards.iter().flatten().map(|&(_, at, ..)| at).collect();
-        let ends = replication::high_watermarks(&self.cores, metadata, wanted).await;
+        let ends = replication::high_watermarks(&self.mailboxes, metadata, wanted).await;
         let lag = |at, offset, epoch| {
             Some((*ends.get(&at)? - metadata.partition(at)?.clamp(offset, epoch)).max(0))
         };

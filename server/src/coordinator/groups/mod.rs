@@ -40,7 +40,7 @@ use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::Metadata;
 pub(crate) use crate::coordinator::runtime::Name;
 use crate::coordinator::runtime::{self, CoordinatorRuntime, NAME_BYTES_MAX, ShardHandle};
-use crate::replica::manager::{Core, Mailboxes};
+use crate::replica::{Core, Mailboxes};
 
 /// The reply to a call that is already queued. Calls for one group run in the order made.
 pub(crate) type Answer<T> = runtime::PendingReply<T, GroupError>;
@@ -48,13 +48,13 @@ pub(crate) type Answer<T> = runtime::PendingReply<T, GroupError>;
 /// A handle to this node's group coordinator, usable from any thread.
 #[derive(Clone)]
 pub(crate) struct Groups {
-    cores: Mailboxes,
+    mailboxes: Mailboxes,
     runtime: Arc<CoordinatorRuntime<GroupShard>>,
 }
 
 impl Groups {
-    pub(crate) fn new(cores: Mailboxes) -> Self {
-        Self { cores, runtime: Arc::default() }
+    pub(crate) fn new(mailboxes: Mailboxes) -> Self {
+        Self { mailboxes, runtime: Arc::default() }
     }
 
     /// Runs the shards that `core` owns.

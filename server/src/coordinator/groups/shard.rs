@@ -15,7 +15,7 @@ use super::coordinator::{GroupCoordinator, GroupReplay};
 use crate::cluster::metadata::Metadata;
 use crate::config::{GroupSettings, OFFSETS_TOPIC, Settings};
 use crate::coordinator::runtime::CoordinatorShard;
-use crate::replica::manager::Core;
+use crate::replica::Core;
 
 /// Spreads the expiry checks of a core's shards, so that they do not all scan their groups at once.
 const EXPIRY_STAGGER: Duration = Duration::from_millis(10);

@@ -16,8 +16,7 @@ use super::record::PROBE_KEY;
 use super::{CoordinatorError, CoordinatorLog, DecodeError, LogEntry, Record};
 use crate::api_error::ApiError;
 use crate::cluster::controller::{DOUBT_TIME_MAX, Proposer};
-use crate::replica::manager::{Append, AppendResult, Core, Query, Read};
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, Append, AppendResult, Core, OffsetSpec, PartitionRead};
 
 /// The size at which a batch is closed, and how much a replay reads before it yields to other
 /// tasks.
@@ -104,7 +103,7 @@ impl PartitionWriter {
     }
 
     fn check_leadership(&self) -> Result<(), ApiError> {
-        if self.core.leadership(self.partition)? != self.epoch {
+        if self.core.replicas().ready_leader_epoch(self.partition)? != self.epoch {
             return Err(ApiError::NotLeader);
         }
         Ok(())
@@ -116,7 +115,7 @@ impl PartitionWriter {
         let batches = match entry {
             LogEntry::Records(records, transaction) => {
                 if let Some(transaction) = transaction {
-                    core.admit(partition, transaction)?;
+                    core.replicas().admit(partition, transaction)?;
                 }
                 batches_of(records, transaction, core.wall_ms())
             }
@@ -124,7 +123,7 @@ impl PartitionWriter {
         };
         let end = || core.store.offsets(partition).ok().map(|offsets| offsets.appended());
         let (before, (reply, mut result)) = (end(), oneshot::channel());
-        core.append(
+        core.replicas().append(
             batches.into_iter().map(|batch| Append { partition, batch }).collect(),
             Acks::ALL,
             reply,
@@ -183,16 +182,18 @@ fn check_append(result: AppendResult) -> Result<(), ApiError> {
 /// Replays the partition from its log start offset to its high watermark.
 pub(super) async fn replay<R: Replay>(core: &Core, partition: PartitionId) -> Result<R, LogError> {
     let find_offset = async |query| {
-        let found = core.find_offset(partition, None, query, Default::default()).await?;
+        let found = core.replicas().find_offset(partition, None, query, Default::default()).await?;
         found.map(|found| found.offset).ok_or(ApiError::UnknownPartition)
     };
     let (mut from, below) =
-        (find_offset(Query::Earliest).await?, find_offset(Query::Latest).await?);
+        (find_offset(OffsetSpec::Earliest).await?, find_offset(OffsetSpec::Latest).await?);
     let mut replay = R::default();
     while from < below {
-        let (bytes_max, allowance) = (STEP_BYTES, STEP_BYTES);
-        let read = Read { partition, from, below, bytes_max, allowance, is_first: true };
-        let bytes = core.read(vec![read]).await.pop().unwrap_or(Err(ApiError::Stopping))?;
+        let (bytes_max, budget_bytes) = (STEP_BYTES, STEP_BYTES);
+        let read =
+            PartitionRead { partition, from, below, bytes_max, budget_bytes, min_one_batch: true };
+        let bytes =
+            core.replicas().read(vec![read]).await.pop().unwrap_or(Err(ApiError::Stopping))?;
         if bytes.is_empty() {
             return Err(LogError::Truncated(from));
         }

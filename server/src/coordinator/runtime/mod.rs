@@ -30,7 +30,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::{Metadata, NodeId, Topic};
 
-use crate::replica::manager::Core;
+use crate::replica::Core;
 
 /// A string that a client chose, such as a group id, a member id or a transactional id.
 pub(crate) type Name = Arc<str>;
@@ -77,8 +77,10 @@ impl<T: CoordinatorShard> CoordinatorRuntime<T> {
         if core.snapshots().wait_for(exists).await.is_ok()
             && let Some(topic) = core.metadata().topic(T::TOPIC)
         {
-            let own =
-                topic.partition_ids().zip(self.queues(topic)).filter(|(at, _)| core.owns(*at));
+            let own = topic
+                .partition_ids()
+                .zip(self.queues(topic))
+                .filter(|(at, _)| core.replicas().owns(*at));
             let shards = own.filter_map(|(partition, queue)| {
                 let (core, proposer, dependencies) =
                     (core.clone(), proposer.clone(), dependencies.clone());

@@ -20,7 +20,7 @@ use super::log::{self, LogError, PartitionWriter};
 use super::shard::{ContextOf, CoordinatorShard};
 use crate::api_error::ApiError;
 use crate::cluster::controller::Proposer;
-use crate::replica::manager::Core;
+use crate::replica::Core;
 
 const RELOAD_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -51,7 +51,7 @@ impl<'a, T: CoordinatorShard> ShardTask<'a, T> {
         let (core, partition) = (self.core.clone(), self.partition);
         loop {
             let error = || {
-                if core.is_named_leader(partition) {
+                if core.replicas().is_leader_in_metadata(partition) {
                     CoordinatorError::Loading
                 } else {
                     CoordinatorError::NotCoordinator
@@ -59,7 +59,7 @@ impl<'a, T: CoordinatorShard> ShardTask<'a, T> {
             };
             let leadership = tokio::select! {
                 biased;
-                leadership = core.next_tenure(partition) => leadership,
+                leadership = core.replicas().wait_for_leadership(partition) => leadership,
                 () = self.reject_calls(error) => return,
             };
             let mut loaded = None;
@@ -67,7 +67,7 @@ impl<'a, T: CoordinatorShard> ShardTask<'a, T> {
                 Err(error) => error.into(),
                 Ok(epoch) => tokio::select! {
                     biased;
-                    () = core.deposed(partition, epoch) => ApiError::NotLeader.into(),
+                    () = core.replicas().wait_for_epoch_change(partition, epoch) => ApiError::NotLeader.into(),
                     Err(cause) = self.serve(epoch, &mut loaded) => cause,
                 },
             };
@@ -92,7 +92,7 @@ impl<'a, T: CoordinatorShard> ShardTask<'a, T> {
         let epoch = core.metadata().partition(partition).map(|it| it.leader_epoch);
         tokio::select! {
             biased;
-            () = core.deposed(partition, epoch.unwrap_or_default()) => {}
+            () = core.replicas().wait_for_epoch_change(partition, epoch.unwrap_or_default()) => {}
             () = self.reject_calls(|| CoordinatorError::Unavailable) => {}
         }
     }

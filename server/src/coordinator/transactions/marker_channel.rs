@@ -24,8 +24,7 @@ use crate::cluster::peers::{Message, Service, Unreachable};
 use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::groups::Groups;
 use crate::coordinator::runtime::{self, Name};
-use crate::replica::manager::{Append, Core, Cores, Sent};
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, Append, Core, Router, SentShare};
 
 const CALL_WAIT_MAX: Duration = Duration::from_secs(5);
 const BACKOFF_MIN: Duration = Duration::from_millis(10);
@@ -45,18 +44,18 @@ enum PeerRequest {
 
 /// Each core has its own.
 pub(crate) struct MarkerChannel {
-    cores: Cores,
+    router: Router,
     groups: Groups,
     transactions: Transactions,
 }
 
 impl MarkerChannel {
-    pub(crate) fn new(cores: Cores, groups: Groups, transactions: Transactions) -> Rc<Self> {
-        Rc::new(Self { cores, groups, transactions })
+    pub(crate) fn new(router: Router, groups: Groups, transactions: Transactions) -> Rc<Self> {
+        Rc::new(Self { router, groups, transactions })
     }
 
     pub(super) fn core(&self) -> &Rc<Core> {
-        self.cores.local()
+        self.router.local()
     }
 
     /// Asks the id's coordinator which of `partitions` the producer's open transaction includes.
@@ -181,7 +180,7 @@ impl MarkerChannel {
     ) -> Vec<PartitionId> {
         let (metadata, batch) = (self.core().metadata(), marker.batch(self.core().wall_ms()));
         let offsets_topic = metadata.topic(OFFSETS_TOPIC).map(|topic| topic.id);
-        let (mut shares, mut answers, mut written) = (self.cores.shares(), Vec::new(), Vec::new());
+        let (mut shares, mut answers, mut written) = (self.router.shares(), Vec::new(), Vec::new());
         for partition in partitions {
             if Some(partition.topic()) == offsets_topic {
                 answers.push((partition, self.groups.write_marker(&metadata, partition, marker)));
@@ -189,10 +188,10 @@ impl MarkerChannel {
                 shares.push(partition, 0, Append { partition, batch: batch.clone() });
             }
         }
-        let sent = self
-            .cores
-            .scatter(shares, |core, appends, reply| core.append(appends, Acks::ALL, reply));
-        for Sent { answer, .. } in sent {
+        let sent = self.router.scatter(shares, |core, appends, reply| {
+            core.replicas().append(appends, Acks::ALL, reply)
+        });
+        for SentShare { answer, .. } in sent {
             let stored = answer.await.unwrap_or_default().outcomes.into_iter().flatten();
             written.extend(stored.map(|stored| stored.partition));
         }

@@ -16,7 +16,7 @@ use super::fields::{isolation, stated_epoch};
 use crate::api_error::ApiError;
 use crate::kafka::error_codes;
 use crate::kafka::response::FetchedRecords;
-use crate::replica::manager::{Batches, Extent};
+use crate::replica::{FetchedBatches, OffsetSnapshot};
 use crate::services::{
     FetchLimits, FetchPartition, FetchResult, Request, Services, TopicPartition,
 };
@@ -68,17 +68,20 @@ pub(in crate::kafka) async fn fetch(
     FetchedRecords { response, memory }
 }
 
-fn partition_data(outcome: Result<(Extent, Batches), ApiError>, version: i16) -> PartitionData {
+fn partition_data(
+    outcome: Result<(OffsetSnapshot, FetchedBatches), ApiError>,
+    version: i16,
+) -> PartitionData {
     let named = |it: Aborted| {
         AbortedTransaction::default()
             .with_producer_id(it.producer().into())
             .with_first_offset(it.first_offset().get())
     };
     match outcome {
-        Ok((extent, Batches { bytes, aborted })) => PartitionData::default()
-            .with_high_watermark(extent.high_watermark.get())
-            .with_last_stable_offset(extent.stable.get())
-            .with_log_start_offset(extent.start.get())
+        Ok((offset_snapshot, FetchedBatches { bytes, aborted })) => PartitionData::default()
+            .with_high_watermark(offset_snapshot.high_watermark.get())
+            .with_last_stable_offset(offset_snapshot.last_stable.get())
+            .with_log_start_offset(offset_snapshot.start.get())
             .with_aborted_transactions(Some(aborted.into_iter().map(named).collect()))
             .with_records(Some(bytes)),
         Err(error) => PartitionData::default()

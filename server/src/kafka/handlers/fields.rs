@@ -4,7 +4,7 @@ use flushline_records::LeaderEpoch;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api_error::Resource;
-use crate::replica::manager::Isolation;
+use crate::replica::IsolationLevel;
 use crate::services::{Request, Services};
 
 /// Kafka writes -1 for no epoch.
@@ -12,8 +12,8 @@ pub(super) fn stated_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then(|| LeaderEpoch::new(epoch))
 }
 
-pub(super) fn isolation(level: i8) -> Isolation {
-    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
+pub(super) fn isolation(level: i8) -> IsolationLevel {
+    if level == 0 { IsolationLevel::Uncommitted } else { IsolationLevel::Committed }
 }
 
 /// A copy, which shares no memory with the request's frame.

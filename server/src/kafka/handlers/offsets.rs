@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 use super::fields::{isolation, stated_epoch};
 use crate::api_error::ApiError;
 use crate::kafka::error_codes;
-use crate::replica::manager::{Found, Isolation, Query};
+use crate::replica::{FoundOffset, IsolationLevel, OffsetSpec};
 use crate::services::{Request, Services, TopicPartition};
 
 const LEADER_EPOCH_VERSION: i16 = 4;
@@ -31,8 +31,8 @@ struct Fields {
     epoch: i32,
 }
 
-impl From<Result<Option<Found>, ApiError>> for Fields {
-    fn from(answer: Result<Option<Found>, ApiError>) -> Self {
+impl From<Result<Option<FoundOffset>, ApiError>> for Fields {
+    fn from(answer: Result<Option<FoundOffset>, ApiError>) -> Self {
         let error_code = answer.as_ref().err().map_or(0, error_codes::of);
         let found = answer.ok().flatten();
         Self {
@@ -46,14 +46,14 @@ impl From<Result<Option<Found>, ApiError>> for Fields {
 
 /// The query that the timestamp field of a ListOffsets stands for. `None` asks for an offset that
 /// no partition has on this broker.
-fn query_of(timestamp: i64, version: i16) -> Result<Option<Query>, ApiError> {
+fn query_of(timestamp: i64, version: i16) -> Result<Option<OffsetSpec>, ApiError> {
     match (timestamp, version) {
-        (0.., _) => Ok(Some(Query::Time(timestamp))),
-        (-1, _) => Ok(Some(Query::Latest)),
-        (-2, _) => Ok(Some(Query::Earliest)),
-        (-3, 7..) => Ok(Some(Query::MaxTimestamp)),
+        (0.., _) => Ok(Some(OffsetSpec::Time(timestamp))),
+        (-1, _) => Ok(Some(OffsetSpec::Latest)),
+        (-2, _) => Ok(Some(OffsetSpec::Earliest)),
+        (-3, 7..) => Ok(Some(OffsetSpec::MaxTimestamp)),
         // The earliest local offset and the latest tiered one. There is no tiered storage.
-        (-4, 8..) => Ok(Some(Query::Earliest)),
+        (-4, 8..) => Ok(Some(OffsetSpec::Earliest)),
         (-5, 9..) => Ok(None),
         _ => Err(ApiError::Unsupported("this version of the request has no such timestamp")),
     }
@@ -88,7 +88,7 @@ async fn find(
     services: &Services,
     request: &Request<'_>,
     body: &ListOffsetsRequest,
-) -> Vec<Result<Option<Found>, ApiError>> {
+) -> Vec<Result<Option<FoundOffset>, ApiError>> {
     let version = request.version;
     let (mut wanted, mut mentions) = (Vec::new(), BTreeMap::<_, usize>::new());
     for topic in &body.topics {
@@ -106,7 +106,7 @@ async fn find(
         };
     // The cheapest query stands in for a missing one, to check the permission and the leader.
     let queries =
-        wanted.iter().map(|it| (it.0, query(it).ok().flatten().unwrap_or(Query::Earliest)));
+        wanted.iter().map(|it| (it.0, query(it).ok().flatten().unwrap_or(OffsetSpec::Earliest)));
     let answers = services.offsets.find(request, queries, isolation(body.isolation_level)).await;
     let answers = wanted.iter().map(query).zip(answers).map(|pair| match pair {
         (_, Err(error @ ApiError::Denied(..))) | (Err(error), _) => Err(error),
@@ -126,11 +126,11 @@ pub(in crate::kafka) async fn for_leader_epoch(
     let queries = body.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|asked| {
             let epoch = stated_epoch(asked.current_leader_epoch);
-            let query = Query::EndOfEpoch(LeaderEpoch::new(asked.leader_epoch));
+            let query = OffsetSpec::EndOfEpoch(LeaderEpoch::new(asked.leader_epoch));
             (TopicPartition { topic: &topic.topic, index: asked.partition, epoch }, query)
         })
     });
-    let answers = services.offsets.find(request, queries, Isolation::Uncommitted).await;
+    let answers = services.offsets.find(request, queries, IsolationLevel::Uncommitted).await;
     let mut answers = answers.into_iter().map(Fields::from);
     let topics = body.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, found)| {

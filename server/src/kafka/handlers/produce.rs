@@ -13,7 +13,7 @@ use crate::api_error::ApiError;
 use crate::kafka::close_reason::CloseReason;
 use crate::kafka::dispatch::Deferred;
 use crate::kafka::error_codes;
-use crate::replica::partition::Acks;
+use crate::replica::Acks;
 use crate::services::{ProduceTarget, Request, Services, TopicPartition};
 
 const STORAGE_ERROR_VERSION: i16 = 4;

@@ -24,14 +24,14 @@ pub(crate) struct PartitionRead {
     pub(crate) below: Offset,
     pub(crate) bytes_max: usize,
     /// What this read adds to the budget that it shares with the other reads on its core.
-    pub(crate) allowance: usize,
+    pub(crate) budget_bytes: usize,
     /// Whether its first batch is returned whatever its size.
-    pub(crate) is_first: bool,
+    pub(crate) min_one_batch: bool,
 }
 
 impl PartitionRead {
     pub(super) fn budget(&self, bytes: usize) -> Budget {
-        if self.is_first { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
+        if self.min_one_batch { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
     }
 }
 
@@ -46,12 +46,12 @@ where
 {
     let size = |result: &Result<T, _>| result.as_ref().map_or(0, |read| read.as_ref().len());
     let is_miss = |result: &Result<T, _>| result.is_ok() && size(result) == 0;
-    let mut left: usize = reads.iter().map(|read| read.allowance).sum();
+    let mut left: usize = reads.iter().map(|read| read.budget_bytes).sum();
     let mut results = Vec::with_capacity(reads.len());
     let (mut largest, mut misses) = (None, 0);
 
     while let rest @ [next, ..] = &reads[results.len()..]
-        && (left > 0 || next.is_first)
+        && (left > 0 || next.min_one_batch)
         && misses < MISSES_MAX
     {
         // Most partitions have far less than they may return, so the reads so far give the
@@ -96,21 +96,21 @@ mod tests {
 
     /// Fetches from partitions that have one batch each, of these sizes. Returns the bytes that
     /// each gave, and the number of reads.
-    async fn fetch(batches: &[usize], allowance: usize) -> (Vec<usize>, usize) {
+    async fn fetch(batches: &[usize], budget_bytes: usize) -> (Vec<usize>, usize) {
         let read = |index| PartitionRead {
             partition: PartitionId::new(TopicId::new(uuid::Uuid::nil()), index),
             from: Offset::ZERO,
             below: Offset::MAX,
             bytes_max: MIB,
-            allowance: if index == 0 { allowance } else { 0 },
-            is_first: index == 0,
+            budget_bytes: if index == 0 { budget_bytes } else { 0 },
+            min_one_batch: index == 0,
         };
         let reads: Vec<_> = (0..batches.len() as u32).map(read).collect();
         let count = Cell::new(0);
         let results = read_within_budget(&reads, |read, bytes| {
             count.set(count.get() + 1);
             let batch = batches[read.partition.index() as usize];
-            let size = if batch <= bytes || read.is_first { batch } else { 0 };
+            let size = if batch <= bytes || read.min_one_batch { batch } else { 0 };
             std::future::ready(Ok(vec![0; size]))
         });
         (results.await.into_iter().map(|result| result.unwrap().len()).collect(), count.get())

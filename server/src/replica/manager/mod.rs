@@ -30,8 +30,7 @@ use reconcile::ReconcileState;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
-pub(crate) use super::counters::CoreCounters;
-pub(crate) use super::forwarding::manager_paths::*;
+use super::counters::CoreCounters;
 use super::partition::{Complete, Replica};
 use super::placement::Placement;
 use super::replication_state::ReplicationState;
@@ -225,12 +224,5 @@ impl ReplicaManager {
                 Ok(()) = snapshots.changed() => self.reconcile(),
             }
         }
-    }
-}
-
-#[cfg(test)]
-impl ReplicaManager {
-    pub(crate) fn borrow(&self) -> std::cell::Ref<'_, FxHashMap<PartitionId, Replica>> {
-        self.replicas.borrow()
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct OffsetSnapshot {
     /// The log start offset.
     pub(crate) start: Offset,
     /// Where the oldest open transaction begins, or the high watermark if that is lower.
-    pub(crate) stable: Offset,
+    pub(crate) last_stable: Offset,
     pub(crate) high_watermark: Offset,
     /// Whether an earlier leader may have shown a higher high watermark.
     pub(crate) may_be_short: bool,
@@ -40,7 +40,7 @@ impl OffsetSnapshot {
     pub(crate) fn end(self, isolation: IsolationLevel) -> Offset {
         match isolation {
             IsolationLevel::Uncommitted => self.high_watermark,
-            IsolationLevel::Committed => self.stable,
+            IsolationLevel::Committed => self.last_stable,
         }
     }
 }
@@ -108,14 +108,14 @@ impl ReplicaManager {
     ) -> Result<OffsetSnapshot, ApiError> {
         let (start, high_watermark) =
             (self.store.offsets(partition)?.start(), replica.high_watermark());
-        let stable = self.store.stable_offset(partition, high_watermark)?;
+        let last_stable = self.store.stable_offset(partition, high_watermark)?;
         debug_assert!(
-            stable <= high_watermark,
+            last_stable <= high_watermark,
             "the last stable offset is past the high watermark"
         );
         Ok(OffsetSnapshot {
             start,
-            stable,
+            last_stable,
             high_watermark,
             may_be_short: !replica.is_watermark_current(),
         })

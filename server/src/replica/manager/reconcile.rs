@@ -198,7 +198,7 @@ impl ReplicaManager {
         replica.set_flush_rule(rule);
         self.require_transactional_sync(id, replica);
 
-        if replica.is_cutting {
+        if replica.is_truncating {
             // `finish_truncation` reconciles the partition again.
             return Ok(());
         }

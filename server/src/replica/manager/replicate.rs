@@ -38,8 +38,9 @@ impl ReplicaManager {
     /// Ends a follower's truncation, and gives the replica any role that had to wait for that.
     /// `offsets` are those of the truncated log, unless it is offline.
     pub(in crate::replica) fn finish_truncation(&self, id: PartitionId, offsets: Option<Offsets>) {
-        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id).filter(|it| it.is_cutting) {
-            replica.is_cutting = false;
+        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id).filter(|it| it.is_truncating)
+        {
+            replica.is_truncating = false;
             if let Some(offsets) = offsets {
                 self.update_replica(replica, |replica, _| {
                     replica.on_truncated(offsets.start(), offsets.durable());

@@ -31,7 +31,6 @@ pub(crate) use followers::{FollowerOffsets, IsrContext};
 pub(crate) use leader::CommittedBound;
 use leader::Leader;
 
-pub(crate) use self::DelayedFetch as Arrivals;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::{NodeId, Partition};
 use crate::config::FlushRule;
@@ -91,7 +90,7 @@ pub(crate) struct FetchSource {
 pub(crate) struct Replica {
     pub(super) totals: AppendTotals,
     /// While its log is being truncated, the replica takes no new role and reports no position.
-    pub(crate) is_cutting: bool,
+    pub(crate) is_truncating: bool,
     /// The last epoch in which it reported its position to a leader.
     pub(super) reported_in: Option<LeaderEpoch>,
     /// The last epoch in which its log was empty. All of the log then came from that epoch's
@@ -122,7 +121,7 @@ impl Replica {
     ) -> Self {
         let replica = Self {
             totals: AppendTotals::default(),
-            is_cutting: false,
+            is_truncating: false,
             reported_in: None,
             emptied_in: None,
             epoch,
@@ -241,7 +240,7 @@ impl Replica {
 
     /// Whether it follows `source`, and is not being truncated.
     pub(crate) fn fetches_from(&self, source: FetchSource) -> bool {
-        self.source() == Some(source) && !self.is_cutting
+        self.source() == Some(source) && !self.is_truncating
     }
 
     /// Counts the records before `log_end` as held if the flush rule allows, and says when to sync.

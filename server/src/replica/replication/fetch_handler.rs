@@ -181,8 +181,8 @@ impl FetchHandler<'_> {
                 from: backlog.offsets.start,
                 below: backlog.offsets.end,
                 bytes_max,
-                allowance: if reads.is_empty() { self.remaining_bytes } else { 0 },
-                is_first: had_no_records && reads.is_empty(),
+                budget_bytes: if reads.is_empty() { self.remaining_bytes } else { 0 },
+                min_one_batch: had_no_records && reads.is_empty(),
             });
             admitted.push(backlog);
         }

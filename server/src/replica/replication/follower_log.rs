@@ -227,7 +227,7 @@ impl<'a> FollowerLog<'a> {
     ) -> Result<(), FollowerError> {
         let id = self.partition;
         let before = self.store.offsets(id)?;
-        self.with_follower(|replica| replica.is_cutting = true);
+        self.with_follower(|replica| replica.is_truncating = true);
         let outcome = truncation.await;
         let after = self.store.offsets(id);
         self.replicas.finish_truncation(id, after.as_ref().ok().copied());

@@ -69,7 +69,7 @@ pub(crate) async fn log_ends(
 fn log_end(core: &Core, partition: PartitionId, epoch: LeaderEpoch) -> Option<LogEnd> {
     let (replicas, store) = (core.replicas(), &core.store);
     let is_at_rest = replicas.with_replica(partition, |replica| {
-        Ok(replica.is_idle() && !replica.is_cutting && replica.epoch() == epoch)
+        Ok(replica.is_idle() && !replica.is_truncating && replica.epoch() == epoch)
     });
     if !is_at_rest.ok()? {
         return None;

@@ -24,7 +24,6 @@ use messages::{FetchResponse, Request};
 pub(crate) use throttle::Throttle;
 pub(crate) use watermark_checkpoint::checkpoint_watermarks;
 
-pub(crate) use self::{checkpoint_watermarks as keep_saved, handle_request as answer};
 use super::core::Core;
 use super::router::Mailboxes;
 use crate::cluster::controller::Proposer;

@@ -14,7 +14,7 @@ use crate::api_error::ApiError;
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::{Action, Command, Metadata, NodeId, Partition};
 use crate::cluster::quorum::Status;
-use crate::replica::manager::Cores;
+use crate::replica::Router;
 use crate::services::authorizer::Authorizer;
 use crate::services::common::Common;
 use crate::services::metadata_cache::MetadataCache;
@@ -69,7 +69,7 @@ impl Election {
 }
 
 pub(crate) struct ClusterService {
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     proposer: Proposer,
@@ -78,7 +78,7 @@ pub(crate) struct ClusterService {
 impl ClusterService {
     pub(in crate::services) fn new(common: &Common) -> Self {
         Self {
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             proposer: common.proposer.clone(),
@@ -238,7 +238,7 @@ impl ClusterService {
     ) -> Result<(Status, i64), ApiError> {
         self.authorizer.authorize_cluster(request, Action::Describe)?;
         match self.proposer.quorum_status().await {
-            Ok(status) => Ok((status, self.cores.local().wall_ms())),
+            Ok(status) => Ok((status, self.router.local().wall_ms())),
             Err(ApiError::NoQuorum) => Err(ApiError::NoController),
             Err(error) => Err(error),
         }

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Action;
 use crate::config::Settings;
-use crate::replica::manager::{Core, Cores};
+use crate::replica::{Core, Router};
 use crate::services::authorizer::Authorizer;
 use crate::services::common::Common;
 use crate::services::partitions::TopicPartition;
@@ -17,7 +17,7 @@ use crate::services::request::Request;
 
 pub(crate) struct LogService {
     settings: Arc<Settings>,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     authorizer: Rc<Authorizer>,
 }
 
@@ -25,7 +25,7 @@ impl LogService {
     pub(in crate::services) fn new(common: &Common) -> Self {
         Self {
             settings: common.settings.clone(),
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             authorizer: common.authorizer.clone(),
         }
     }
@@ -37,7 +37,7 @@ impl LogService {
         request: &Request<'_>,
         deletions: impl Iterator<Item = (TopicPartition<'_>, Option<Offset>)>,
     ) -> Vec<Result<Offset, ApiError>> {
-        let cores = &self.cores;
+        let router = &self.router;
         let resolve = |named: TopicPartition| {
             let topic = self.authorizer.topic(request, Action::Delete, named.topic)?;
             let partition = topic.partition(named.index)?;
@@ -46,7 +46,7 @@ impl LogService {
         };
         // `resolve` authorizes each topic.
         let caught_up = self.authorizer.catch_up_for_change().await;
-        let mut shares = cores.shares();
+        let mut shares = router.shares();
         let mut starts = Vec::new();
         for (position, (named, start)) in deletions.enumerate() {
             let partition = caught_up.clone().and_then(|()| resolve(named));
@@ -56,9 +56,12 @@ impl LogService {
             starts.push(partition.and(Ok(Offset::ZERO)));
         }
         let delete = |core: Rc<Core>, deletions: Vec<_>| async move {
-            join_all(deletions.into_iter().map(|(id, start)| core.delete_records(id, start))).await
+            join_all(
+                deletions.into_iter().map(|(id, start)| core.cleaner().delete_records(id, start)),
+            )
+            .await
         };
-        cores.gather(shares, delete, |position, start| starts[position] = start).await;
+        router.gather(shares, delete, |position, start| starts[position] = start).await;
         starts
     }
 
@@ -69,16 +72,16 @@ impl LogService {
         partitions: &[PartitionId],
     ) -> Result<Vec<Option<u64>>, ApiError> {
         self.authorizer.authorize_cluster(request, Action::Describe)?;
-        let cores = &self.cores;
-        let mut shares = cores.shares();
+        let router = &self.router;
+        let mut shares = router.shares();
         for (position, &id) in partitions.iter().enumerate() {
             shares.push(id, position, id);
         }
         let measure = |core: Rc<Core>, partitions: Vec<_>| async move {
-            partitions.into_iter().map(|partition| core.log_size(partition)).collect()
+            partitions.into_iter().map(|partition| core.replicas().log_size(partition)).collect()
         };
         let mut sizes = vec![None; partitions.len()];
-        cores.gather(shares, measure, |position, size| sizes[position] = size.ok()).await;
+        router.gather(shares, measure, |position, size| sizes[position] = size.ok()).await;
         Ok(sizes)
     }
 }

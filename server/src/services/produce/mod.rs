@@ -28,8 +28,7 @@ use crate::cluster::metadata::{Action, Elections, Topic};
 use crate::config::{Settings, TopicConfig};
 use crate::coordinator::transactions::{MarkerChannel, Producer};
 use crate::quota::memory::{Memory, Pool};
-use crate::replica::manager::{Append, AppendResult, Core, Cores, Sent, Shares, Stored};
-use crate::replica::partition::Acks;
+use crate::replica::{Acks, Append, AppendInfo, AppendResult, Core, Router, SentShare, Shares};
 
 /// How long validation may keep the core from its other work.
 const TIME_SLICE: Duration = Duration::from_micros(200);
@@ -39,7 +38,7 @@ const CLOCK_CHECK_BYTES: usize = 64 << 10;
 
 pub(crate) struct ProduceService {
     settings: Arc<Settings>,
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     leader_check: Rc<LeaderCheck>,
@@ -80,16 +79,16 @@ pub(crate) struct ProduceBuilder<'a> {
     bytes_since_clock_check: usize,
     verification: Option<Verification>,
     shares: Shares<Append>,
-    sent: Vec<Sent<AppendResult>>,
-    outcomes: Vec<Result<Stored, ApiError>>,
+    sent: Vec<SentShare<AppendResult>>,
+    outcomes: Vec<Result<AppendInfo, ApiError>>,
 }
 
 /// A request whose batches are on their way to the disk. It keeps nothing of the request's frame.
 pub(crate) struct SubmittedProduce {
     elections: Elections,
     started: Duration,
-    sent: Vec<Sent<AppendResult>>,
-    outcomes: Vec<Result<Stored, ApiError>>,
+    sent: Vec<SentShare<AppendResult>>,
+    outcomes: Vec<Result<AppendInfo, ApiError>>,
 }
 
 impl ProduceService {
@@ -100,7 +99,7 @@ impl ProduceService {
     ) -> Self {
         Self {
             settings: common.settings.clone(),
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             leader_check: common.leader_check.clone(),
@@ -137,7 +136,7 @@ impl ProduceService {
             slice_started: started,
             bytes_since_clock_check: 0,
             verification: None,
-            shares: self.cores.shares(),
+            shares: self.router.shares(),
             sent: Vec::new(),
             outcomes: Vec::with_capacity(batches),
         }
@@ -148,10 +147,10 @@ impl ProduceService {
     pub(crate) async fn acknowledge(
         &self,
         submitted: SubmittedProduce,
-    ) -> Vec<Result<Stored, ApiError>> {
+    ) -> Vec<Result<AppendInfo, ApiError>> {
         let SubmittedProduce { elections, started, sent, mut outcomes } = submitted;
         let mut expires = Duration::MAX;
-        for Sent { places, answer } in sent {
+        for SentShare { places, answer } in sent {
             let result = answer.await.unwrap_or_default();
             // A core answers for all of its batches, or has stopped and answers for none.
             debug_assert!(result.outcomes.is_empty() || result.outcomes.len() == places.len());
@@ -177,19 +176,20 @@ impl ProduceService {
         outcomes
     }
 
-    async fn await_durable(&self, outcomes: &mut [Result<Stored, ApiError>]) {
-        let mut shares = self.cores.shares();
+    async fn await_durable(&self, outcomes: &mut [Result<AppendInfo, ApiError>]) {
+        let mut shares = self.router.shares();
         for (position, outcome) in outcomes.iter().enumerate() {
             if let Ok(stored) = outcome {
                 shares.push(stored.partition, position, *stored);
             }
         }
-        let work = |core: Rc<Core>, batches| async move { core.await_durable(batches).await };
-        self.cores.gather(shares, work, |position, outcome| outcomes[position] = outcome).await;
+        let work =
+            |core: Rc<Core>, batches| async move { core.replicas().await_durable(batches).await };
+        self.router.gather(shares, work, |position, outcome| outcomes[position] = outcome).await;
     }
 
     fn core(&self) -> &Core {
-        self.cores.local()
+        self.router.local()
     }
 }
 
@@ -201,7 +201,7 @@ impl ProduceBuilder<'_> {
         transactional_id: &str,
         batches: impl Iterator<Item = (TopicPartition<'_>, &[u8])>,
     ) -> Result<(), ApiError> {
-        let ProduceService { authorizer, cores, marker_channel, .. } = self.service;
+        let ProduceService { authorizer, router, marker_channel, .. } = self.service;
         let request = self.request;
         authorizer.authorize(
             request,
@@ -221,7 +221,7 @@ impl ProduceBuilder<'_> {
         }
         if let Some(producer) = producer {
             let verification =
-                Verification::run(cores, marker_channel, transactional_id, producer, partitions);
+                Verification::run(router, marker_channel, transactional_id, producer, partitions);
             self.verification = Some(verification.await);
         }
         Ok(())
@@ -282,9 +282,10 @@ impl ProduceBuilder<'_> {
     }
 
     pub(crate) fn submit(self) -> SubmittedProduce {
-        let (cores, acks) = (&self.service.cores, self.acks);
-        let mut sent = cores
-            .scatter(self.shares, move |core, appends, reply| core.append(appends, acks, reply));
+        let (router, acks) = (&self.service.router, self.acks);
+        let mut sent = router.scatter(self.shares, move |core, appends, reply| {
+            core.replicas().append(appends, acks, reply)
+        });
         sent.extend(self.sent);
         SubmittedProduce {
             elections: self.elections,
@@ -336,11 +337,11 @@ impl ProduceBuilder<'_> {
     /// Sends the batches so far to the disk. A batch that grew in recompression holds memory until
     /// it is committed, and the request's next batch may have to wait for that memory.
     fn commit_collected(&mut self) {
-        let (cores, acks) = (&self.service.cores, self.acks);
-        let shares = std::mem::replace(&mut self.shares, cores.shares());
-        self.sent.extend(cores.scatter(shares, move |core, appends, reply| {
-            core.append(appends, acks, reply);
-            core.request_sync();
+        let (router, acks) = (&self.service.router, self.acks);
+        let shares = std::mem::replace(&mut self.shares, router.shares());
+        self.sent.extend(router.scatter(shares, move |core, appends, reply| {
+            core.replicas().append(appends, acks, reply);
+            core.store.request_sync();
         }));
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::api_error::ApiError;
 use crate::coordinator::transactions::{MarkerChannel, Producer, TransactionError};
-use crate::replica::manager::{Core, Cores};
+use crate::replica::{Core, Router};
 use crate::services::partitions::ask_owners;
 
 /// Which partitions take one producer's transactional batches.
@@ -20,14 +20,15 @@ pub(super) struct Verification {
 impl Verification {
     /// Only a transaction's first batch in each partition costs a call to the coordinator.
     pub(super) async fn run(
-        cores: &Cores,
+        router: &Router,
         marker_channel: &MarkerChannel,
         transactional_id: &str,
         producer: Producer,
         partitions: Vec<PartitionId>,
     ) -> Self {
-        let check = move |core: &Core, at| core.check_admitted(at, producer.id, producer.epoch);
-        let checked = ask_owners(cores, partitions.iter().copied().map(Ok), check).await;
+        let check =
+            move |core: &Core, at| core.replicas().check_admitted(at, producer.id, producer.epoch);
+        let checked = ask_owners(router, partitions.iter().copied().map(Ok), check).await;
         let is_new = |outcome: &_| matches!(outcome, Err(ApiError::Log(Error::NotInTransaction)));
         let new = partitions.iter().zip(&checked).filter(|(_, outcome)| is_new(outcome));
         let new: Vec<_> = new.map(|(&partition, _)| partition).collect();
@@ -35,8 +36,9 @@ impl Verification {
         if !new.is_empty() {
             match marker_channel.vouch(transactional_id, producer, new.clone()).await {
                 Ok((transaction, included)) => {
-                    let admit = move |core: &Core, at| core.admit(at, transaction);
-                    let admitted = ask_owners(cores, included.iter().copied().map(Ok), admit).await;
+                    let admit = move |core: &Core, at| core.replicas().admit(at, transaction);
+                    let admitted =
+                        ask_owners(router, included.iter().copied().map(Ok), admit).await;
                     partitions.extend(included.into_iter().zip(admitted));
                 }
                 Err(error) => {

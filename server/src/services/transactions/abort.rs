@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::{Action, CLUSTER};
 use crate::coordinator::transactions::{Hanging, MarkerChannel, Producer, TransactionError};
-use crate::replica::manager::{Core, Cores};
+use crate::replica::{Core, Router};
 use crate::services::authorizer::Authorizer;
 use crate::services::common::Common;
 use crate::services::metadata_cache::MetadataCache;
@@ -40,7 +40,7 @@ pub(crate) struct AbortRequest<'a> {
 }
 
 pub(crate) struct AbortService {
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     client_log: Rc<RateLimitedLog>,
@@ -50,7 +50,7 @@ pub(crate) struct AbortService {
 impl AbortService {
     pub(in crate::services) fn new(common: &Common, marker_channel: &Rc<MarkerChannel>) -> Self {
         Self {
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             client_log: common.client_log.clone(),
@@ -103,7 +103,7 @@ impl AbortService {
 
     async fn abort_one(&self, (mut hanging, first): (Hanging, Offset)) -> Result<(), ApiError> {
         let id = hanging.producer.id;
-        let decision = move |core: &Core, at| core.decision(at, id, first);
+        let decision = move |core: &Core, at| core.replicas().decision(at, id, first);
         let mut is_ending = false;
         loop {
             match self.ask_owner(hanging.partition, decision).await? {
@@ -135,7 +135,8 @@ impl AbortService {
             return Err(ApiError::Unsupported("upgrade every node first"));
         }
         let partition = abort.partition.find(&metadata)?;
-        let state = self.ask_owner(partition, move |core, at| core.producer(at, id)).await?;
+        let state =
+            self.ask_owner(partition, move |core, at| core.replicas().producer(at, id)).await?;
         let none_open = ApiError::NotAborted("the producer has none open there");
         let state = state.ok_or(none_open.clone())?;
         if abort.producer.epoch < state.epoch() {
@@ -154,7 +155,7 @@ impl AbortService {
         partition: PartitionId,
         question: impl Fn(&Core, PartitionId) -> Result<T, ApiError> + Clone + Send + 'static,
     ) -> Result<T, ApiError> {
-        let mut answers = ask_owners(&self.cores, [Ok(partition)].into_iter(), question).await;
+        let mut answers = ask_owners(&self.router, [Ok(partition)].into_iter(), question).await;
         answers.pop().unwrap_or(Err(ApiError::Stopping))
     }
 }

@@ -26,7 +26,7 @@ use crate::coordinator::transactions::{
     Listed, Outcome, Producer, Status, Takeover, TransactionError, TransactionalId, Transactions,
     check_id,
 };
-use crate::replica::manager::{Core, Cores};
+use crate::replica::Router;
 
 /// The calls of one request on one transactional id. Each call authorizes itself.
 pub(crate) struct TransactionHandle<'a> {
@@ -36,7 +36,7 @@ pub(crate) struct TransactionHandle<'a> {
 }
 
 pub(crate) struct TransactionService {
-    cores: Rc<Cores>,
+    router: Rc<Router>,
     metadata: Rc<MetadataCache>,
     authorizer: Rc<Authorizer>,
     client_log: Rc<RateLimitedLog>,
@@ -52,7 +52,7 @@ impl TransactionService {
         internal_topics: &Rc<InternalTopics>,
     ) -> Self {
         Self {
-            cores: common.cores.clone(),
+            router: common.router.clone(),
             metadata: common.metadata.clone(),
             authorizer: common.authorizer.clone(),
             client_log: common.client_log.clone(),
@@ -96,7 +96,8 @@ impl TransactionService {
         let metadata = self.metadata.current();
         let partitions = partitions
             .map(|named| self.authorizer.partition(request, Action::Read, named, &metadata));
-        ask_owners(&self.cores, partitions, Core::producers).await
+        ask_owners(&self.router, partitions, |core, partition| core.replicas().producers(partition))
+            .await
     }
 }
 
