@@ -39,7 +39,7 @@ async fn shake_hands(stream: &mut impl Stream) {
 
 #[tokio::test]
 async fn requests_are_pipelined_at_the_common_version_until_the_peer_closes() {
-    let peer = Peer(|mut stream| async move {
+    let peer = Peer(|mut stream: DuplexStream| async move {
         shake_hands(&mut stream).await;
         let mut requests = Vec::new();
         for _ in 0..4 {
@@ -67,7 +67,7 @@ async fn requests_are_pipelined_at_the_common_version_until_the_peer_closes() {
 
 #[tokio::test]
 async fn silent_broker_times_out_and_closes_the_connection() {
-    let peer = Peer(|mut stream| async move {
+    let peer = Peer(|mut stream: DuplexStream| async move {
         shake_hands(&mut stream).await;
         std::future::pending().await
     });
@@ -86,7 +86,7 @@ async fn other_protocols_are_named_as_not_kafka() {
         b"\0\0\0\x0a\0\0\0\0\0\0\x7f\xff\xff\xff",
         b"",
     ] {
-        let peer = Peer(|mut stream| async move {
+        let peer = Peer(|mut stream: DuplexStream| async move {
             next_request(&mut stream).await;
             stream.write_all(greeting).await.unwrap();
         });
