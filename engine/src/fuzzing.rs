@@ -21,7 +21,7 @@ use crate::journal::{self, EntryTable, Journal, ReplayPoint};
 use crate::layout::Layout;
 use crate::log::{Change, Entry, LogId, SegmentKey, stored};
 use crate::offline::{Offline, View};
-use crate::read::Budget;
+use crate::read::ReadLimit;
 use crate::store::Store;
 
 const PARTITION: PartitionId = PartitionId::new(TopicId::new(Uuid::nil()), 0);
@@ -196,7 +196,7 @@ fn exercise(machine: &Rc<Machine>) {
         let Some(store) = open(machine).await else { return };
         for from in [0, 1, 100, 199, 200].map(Offset::new) {
             let bytes =
-                store.read(PARTITION, from, Offset::MAX, Budget::at_least_one_batch(1000)).await;
+                store.read(PARTITION, from, Offset::MAX, ReadLimit::at_least_one_batch(1000)).await;
             for served in batch::split(&bytes.unwrap_or_default()) {
                 batch::verify_crc(served).expect("only whole batches are served");
                 assert!(Header::new(served).is_ok_and(|header| header.next_offset() > from));

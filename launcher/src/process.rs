@@ -7,7 +7,6 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::StartMessage;
@@ -83,10 +82,9 @@ impl Drop for Process {
 }
 
 /// Where the standard output of a [`LoggedProcess`] goes.
-#[derive(Clone, Copy)]
 pub enum Stdout {
-    /// To an anonymous file in memory, apart from the log.
-    Separate,
+    /// To this file, apart from the log. It must be open for reading too.
+    Separate(File),
     /// To the log, interleaved with standard error.
     InLog,
 }
@@ -109,7 +107,7 @@ impl LoggedProcess {
     /// be open for reading too.
     pub fn spawn(command: &mut Command, log: File, stdout: Stdout) -> io::Result<Self> {
         let stdout = match stdout {
-            Stdout::Separate => memfd_create("stdout", MemfdFlags::CLOEXEC)?.into(),
+            Stdout::Separate(file) => file,
             Stdout::InLog => log.try_clone()?,
         };
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(log);

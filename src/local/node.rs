@@ -24,12 +24,14 @@ impl<'a> Node<'a> {
         // Keep the previous log, which may say why the node exited.
         let log = node_dir.log();
         let _ = fs::rename(&log, log.with_extension("log.1"));
+        let stdout = tempfile::tempfile_in(log.parent().context("a log has a directory")?)
+            .with_context(|| format!("cannot write beside {}", log.display()))?;
         let log = File::create(&log).with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = Command::new(std::env::current_exe()?);
         flushline_launcher::serve(&mut command, Some(&node_dir.settings()), None::<&str>);
         flushline_launcher::remove_kafka_environment(&mut command);
         command.process_group(0);
-        let spawn = || LoggedProcess::spawn(&mut command, log, Stdout::Separate);
+        let spawn = || LoggedProcess::spawn(&mut command, log, Stdout::Separate(stdout));
         let child = cpus::with_affinity(node_dir.cpus.clone(), spawn)?;
         let child = child.with_context(|| format!("cannot start node {}", node_dir.id))?;
         Ok(Self { node_dir, child, start_message: None })

@@ -24,7 +24,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
         return Err("it is 1 MiB or larger; name a .properties file".into());
     }
     let mut pairs = Vec::new();
-    for (number, line) in logical_lines(&decode(bytes))? {
+    for (number, line) in logical_lines(&encoding_rs::UTF_8.decode(bytes).0)? {
         let line = line.trim_start_matches(BLANKS);
         if !line.is_empty() && !is_comment(line) {
             let (name, value) = split(line);
@@ -37,21 +37,6 @@ fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
         return Err("it is not text; name a .properties file".into());
     }
     Ok(pairs)
-}
-
-/// The text after any byte order mark, with U+FFFD for each invalid sequence.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into(),
-    };
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::from_utf16_lossy(&Vec::from_iter(pairs.iter().copied().map(unit)));
-    if !odd_byte.is_empty() {
-        text.push(char::REPLACEMENT_CHARACTER);
-    }
-    text.trim_start_matches('\u{feff}').into()
 }
 
 /// Drops comments, and joins each line that ends in an unescaped backslash to the next. Each result

@@ -21,7 +21,7 @@ use crate::disk::Fault;
 use crate::env::Env;
 use crate::error::Error;
 use crate::log::{Change, Log, LogId, Rewrite, Segment, SegmentId};
-use crate::read::{Budget, STORED_BYTES_MAX};
+use crate::read::{ReadLimit, STORED_BYTES_MAX};
 use crate::segments::SegmentWriter;
 
 const READ_BYTES: usize = 128 << 10;
@@ -120,7 +120,7 @@ impl Pass<'_> {
         let bytes = self
             .cleaner
             .reader
-            .batches(self.log, offsets.clone(), Budget::at_least_one_batch(READ_BYTES))
+            .batches(self.log, offsets.clone(), ReadLimit::at_least_one_batch(READ_BYTES))
             .await?;
         let last = batch::split(&bytes).last().and_then(|last| Header::new(last).ok());
         offsets.start = last.map_or(offsets.end, Header::next_offset);

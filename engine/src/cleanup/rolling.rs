@@ -14,7 +14,7 @@ const WAIT_MAX: Duration = Duration::from_secs(5);
 
 impl Cleaner {
     /// Closes each open segment that is too old, and waits until every closed one is on disk.
-    pub(crate) async fn finish_segments(&self, logs: impl Iterator<Item = (LogId, Compaction)>) {
+    pub(crate) async fn roll_segments(&self, logs: impl Iterator<Item = (LogId, Compaction)>) {
         let mut unfinished: Vec<_> =
             logs.filter_map(|(id, policy)| self.roll(id, policy)).collect();
         let deadline = self.env.clock.now() + WAIT_MAX;

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::Committer;
 use super::plan::{Plan, PlannedWrite};
 use crate::disk::{Access, Fault, File, Op, align_down};
-use crate::log::{Change, Log, Round};
+use crate::log::{Change, Log, RoundStats};
 use crate::paths::LOGS;
 use crate::rules::without_rule;
 
@@ -56,7 +56,7 @@ impl Committer {
     /// `faults` has an item for each of the plan's direct writes.
     fn apply(&self, plan: Plan, faults: impl Iterator<Item = Option<Fault>>, started: Duration) {
         let now = self.env.clock.now();
-        let mut round = Round { duration: now.saturating_sub(started), records: 0, bytes: 0 };
+        let mut round = RoundStats { duration: now.saturating_sub(started), records: 0, bytes: 0 };
         let mut direct_writes = plan.direct_writes.into_iter().zip(faults).enumerate();
         for ((entry, payload), taken) in plan.table.with_payloads(plan.payloads).zip(plan.taken) {
             let mut direct_write = None;

@@ -40,7 +40,7 @@ use flushline_records::{LeaderEpoch, Offset};
 pub(crate) use garbage::DeletedLog;
 pub(crate) use ids::{LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
 pub(crate) use index::{Index, IndexEntry};
-pub use notifications::{Changes, Round};
+pub use notifications::{Changes, RoundStats};
 pub use producers::FirstBatch;
 use producers::{BatchKind, Producers, SequenceCheck};
 pub(crate) use producers::{LastWrite, Sequence};

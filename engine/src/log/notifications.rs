@@ -11,7 +11,7 @@ const ITEMS_MAX: usize = 1 << 18;
 #[derive(Debug, Default)]
 pub struct Changes {
     partitions: Vec<PartitionId>,
-    rounds: Vec<Round>,
+    rounds: Vec<RoundStats>,
 }
 
 impl Changes {
@@ -21,7 +21,7 @@ impl Changes {
     }
 
     /// The rounds that committed records.
-    pub fn rounds(&self) -> &[Round] {
+    pub fn rounds(&self) -> &[RoundStats] {
         &self.rounds
     }
 
@@ -38,7 +38,7 @@ impl Changes {
         self.partitions.push(partition);
     }
 
-    pub(super) fn note_round(&mut self, round: Round) {
+    pub(super) fn note_round(&mut self, round: RoundStats) {
         if self.rounds.len() < ITEMS_MAX {
             self.rounds.push(round);
         }
@@ -47,13 +47,13 @@ impl Changes {
 
 /// One group commit.
 #[derive(Clone, Copy, Debug)]
-pub struct Round {
+pub struct RoundStats {
     pub(crate) duration: Duration,
     pub(crate) records: u64,
     pub(crate) bytes: u64,
 }
 
-impl Round {
+impl RoundStats {
     /// From the submission of its writes to the end of its last sync.
     pub fn duration(self) -> Duration {
         self.duration

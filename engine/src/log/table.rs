@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::change::{Change, Entry};
 use super::garbage::{DeletedLog, Garbage};
 use super::ids::{LogId, SegmentKey};
-use super::notifications::{Changes, Round};
+use super::notifications::{Changes, RoundStats};
 use super::segment::Segment;
 use super::state::{Discontinuity, LogState};
 use super::{Log, Status};
@@ -245,7 +245,7 @@ impl LogTable {
         self.changes.borrow_mut().note(partition);
     }
 
-    pub(crate) fn note_round(&self, round: Round) {
+    pub(crate) fn note_round(&self, round: RoundStats) {
         self.changes.borrow_mut().note_round(round);
     }
 

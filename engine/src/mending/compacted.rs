@@ -17,7 +17,7 @@ use flushline_records::batch::{self, Header, Marker, Record, Records, StandIn};
 use super::sources::{Answer, Piece, Replicas};
 use super::{Interruption, Mend, MendError};
 use crate::error::Error;
-use crate::read::{Budget, STORED_BYTES_MAX, SalvageReader, Salvaged};
+use crate::read::{ReadLimit, STORED_BYTES_MAX, SalvageReader, Salvaged};
 use crate::rules::without_rule;
 
 /// Two replicas can each need the other's damaged range to compare their logs. After this many
@@ -174,7 +174,7 @@ impl<R: Replicas> Mend<'_, R> {
         Ok(match txn_producer.and_then(|it| it.last_marker) {
             _ if has_value || txn_producer.is_some_and(|it| it.open.is_some()) => false,
             Some(last) => {
-                let (at, budget) = (last.offset, Budget::at_least_one_batch(0));
+                let (at, budget) = (last.offset, ReadLimit::at_least_one_batch(0));
                 let marker = self.mender.reader.batches(self.log, at..at + 1, budget).await;
                 marker.is_ok_and(|bytes| Marker::read(&bytes).is_none())
             }
@@ -267,7 +267,7 @@ impl<R: Replicas> Mend<'_, R> {
         mut visit: impl FnMut(&[u8], Offset),
     ) -> Result<(), MendError> {
         while !offsets.is_empty() {
-            let budget = Budget::at_least_one_batch(READ_BYTES);
+            let budget = ReadLimit::at_least_one_batch(READ_BYTES);
             offsets.start =
                 match self.mender.reader.batches(self.log, offsets.clone(), budget).await {
                     Ok(bytes) => {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Mender;
 use crate::error::Error;
 use crate::log::{LogId, LogState};
-use crate::read::Budget;
+use crate::read::ReadLimit;
 use crate::rules::without_rule;
 
 const EXCERPT_BYTES: usize = 1 << 20;
@@ -21,13 +21,13 @@ const EPOCHS_MAX: usize = 64;
 
 /// A range of a log, with what it takes to tell whether another log has the same records there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct ExcerptRequest {
     offsets: Range<Offset>,
     /// The asker's leader epochs from the start of the range on, each with its offsets.
     epochs: Vec<(Option<LeaderEpoch>, Range<Offset>)>,
 }
 
-impl Wanted {
+impl ExcerptRequest {
     pub(super) fn new(log: &LogState, offsets: Range<Offset>) -> Self {
         let (mut epochs, mut from) = (Vec::new(), offsets.start);
         while from < log.end && epochs.len() < EPOCHS_MAX {
@@ -50,7 +50,7 @@ impl Wanted {
     }
 }
 
-/// One replica's answer for the first part of a [`Wanted`] range. Serde leaves its batches out.
+/// One replica's answer for the first part of a [`ExcerptRequest`] range. Serde leaves its batches out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Excerpt {
     /// The answer is about the offsets before this.
@@ -87,7 +87,11 @@ impl Excerpt {
 }
 
 impl Mender {
-    pub(crate) async fn excerpt(&self, id: LogId, wanted: &Wanted) -> Result<Excerpt, Error> {
+    pub(crate) async fn excerpt(
+        &self,
+        id: LogId,
+        wanted: &ExcerptRequest,
+    ) -> Result<Excerpt, Error> {
         let from = wanted.offsets.start;
         let view = |log: &LogState| {
             let same_until = wanted.same_until(log);
@@ -99,7 +103,8 @@ impl Mender {
         } else if from < start {
             return Ok(Excerpt::lacking(start));
         }
-        let budget = Budget::at_least_one_batch(EXCERPT_BYTES.min(self.env.config.write_bytes_max));
+        let budget =
+            ReadLimit::at_least_one_batch(EXCERPT_BYTES.min(self.env.config.write_bytes_max));
         let bytes = match self.reader.batches(id, from..Offset::MAX, budget).await {
             Err(Error::Damaged(damage)) => {
                 return Ok(Excerpt::lacking(damage.offsets.as_ref().map_or(end, |it| it.end)));

@@ -19,7 +19,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use compacted::ReferenceReplica;
-pub use excerpt::{Excerpt, Wanted};
+pub use excerpt::{Excerpt, ExcerptRequest};
 use flushline_records::Offset;
 pub(crate) use replacement::stand_ins;
 use replacement::{Hole, Replacement};
@@ -32,7 +32,7 @@ use crate::journal::CheckpointSchedule;
 use crate::log::{
     DamageKind, DamagedRange, Log, LogId, LogTable, Rewrite, SegmentId, SegmentKey, Status,
 };
-use crate::read::{Budget, Reader, SegmentScanner};
+use crate::read::{ReadLimit, Reader, SegmentScanner};
 use crate::space::Space;
 
 /// Bytes that no replica can supply are read again this often, in case the error has passed.
@@ -231,7 +231,7 @@ impl<R: Replicas> Mend<'_, R> {
         .for_scrubbing();
         (scanner.position, scanner.offset) = (damaged.position, damaged.offsets.start);
         let is_readable = scanner
-            .next_batches(scanner.offset..Offset::MAX, Budget::at_least_one_batch(0))
+            .next_batches(scanner.offset..Offset::MAX, ReadLimit::at_least_one_batch(0))
             .await
             .is_ok();
         self.log(|log| log.damage.reread_at = (!is_readable).then_some(now))?;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flushline_records::Offset;
 use flushline_records::batch::{self, Header, Marker, StandIn};
 
-use super::excerpt::{Excerpt, Wanted};
+use super::excerpt::{Excerpt, ExcerptRequest};
 use super::{Mend, MendError};
 
 /// All other replicas of one partition, numbered from 0.
@@ -17,7 +17,7 @@ pub trait Replicas {
     fn is_compacted(&self) -> bool;
 
     /// What `Store::excerpt` gives on that replica; `None` if it does not answer.
-    fn ask(&self, replica: usize, wanted: Wanted) -> impl Future<Output = Option<Excerpt>>;
+    fn ask(&self, replica: usize, wanted: ExcerptRequest) -> impl Future<Output = Option<Excerpt>>;
 }
 
 /// What a replica says of the first offsets of a range.
@@ -49,7 +49,7 @@ impl<R: Replicas> Mend<'_, R> {
         if self.unresponsive.contains(&source) {
             return Ok(Answer::Unresponsive);
         }
-        let wanted = self.log(|log| Wanted::new(&log.state, offsets.clone()))?;
+        let wanted = self.log(|log| ExcerptRequest::new(&log.state, offsets.clone()))?;
         let (excerpt, is_compacted) =
             (self.replicas.ask(source, wanted).await, self.is_compacted()?);
         let answer = excerpt.and_then(|excerpt| validate(excerpt, offsets, is_compacted));

@@ -10,7 +10,7 @@ use super::sources::Replicas;
 use super::{Mend, MendError};
 use crate::error::Error;
 use crate::log::{Sequence, Transactions};
-use crate::read::Budget;
+use crate::read::ReadLimit;
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -22,7 +22,7 @@ impl<R: Replicas> Mend<'_, R> {
             if offsets.is_empty() {
                 break;
             }
-            let budget = Budget::at_least_one_batch(READ_BYTES);
+            let budget = ReadLimit::at_least_one_batch(READ_BYTES);
             let mut bytes = mender.reader.batches(self.log, offsets.clone(), budget).await?;
             from = offsets.end;
             while !bytes.is_empty() {

@@ -18,7 +18,7 @@ use flushline_records::Offset;
 use flushline_records::batch::Header;
 pub(crate) use salvage::{SalvageReader, Salvaged};
 pub(crate) use scanner::SegmentScanner;
-pub use time::Stamped;
+pub use time::TimestampAndOffset;
 use tokio::sync::Notify;
 
 use crate::env::Env;
@@ -36,12 +36,12 @@ pub(crate) const STORED_BYTES_MAX: usize = 1 << 30;
 
 /// How many bytes a read may return.
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub struct ReadLimit {
     bytes: usize,
     at_least_one: bool,
 }
 
-impl Budget {
+impl ReadLimit {
     pub fn at_most(bytes: usize) -> Self {
         Self { bytes: bytes.min(READ_BYTES_MAX), at_least_one: false }
     }
@@ -88,7 +88,7 @@ impl Reader {
         &self,
         id: LogId,
         offsets: Range<Offset>,
-        budget: Budget,
+        budget: ReadLimit,
     ) -> Result<Bytes, Error> {
         loop {
             let key = {
@@ -126,7 +126,8 @@ impl Reader {
             let Some(mut scanner) = SegmentScanner::to_offset(self, key, offset).await? else {
                 continue;
             };
-            match scanner.next_batches(offset..Offset::MAX, Budget::at_least_one_batch(0)).await {
+            match scanner.next_batches(offset..Offset::MAX, ReadLimit::at_least_one_batch(0)).await
+            {
                 Ok(None) => {}
                 Ok(Some(found)) => {
                     let end = Header::new(&found.bytes)
@@ -198,7 +199,7 @@ pub(crate) struct TruncationPoint {
     pub(crate) segment_end: Option<Boundary>,
 }
 
-fn staged(log: &Log, offsets: Range<Offset>, budget: Budget) -> Bytes {
+fn staged(log: &Log, offsets: Range<Offset>, budget: ReadLimit) -> Bytes {
     let mut bytes = Vec::new();
     if !offsets.is_empty() {
         // A staged change can end this binary search early, which only makes the loop below longer.

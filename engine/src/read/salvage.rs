@@ -4,7 +4,7 @@ use bytes::Bytes;
 use flushline_records::Offset;
 
 use super::scanner::SegmentScanner;
-use super::{Budget, Reader};
+use super::{ReadLimit, Reader};
 use crate::error::{Damage, Error};
 use crate::log::{LogId, Segment, SegmentKey};
 
@@ -34,7 +34,7 @@ impl<'a> SalvageReader<'a> {
     pub(crate) async fn next(&mut self) -> Result<Option<Salvaged>, Error> {
         let (mut hole, first_lost) = (None::<Damage>, self.scanner.offset);
         while self.after_hole.is_none() && self.scanner.position < self.size {
-            let budget = Budget::at_least_one_batch(STEP_BYTES);
+            let budget = ReadLimit::at_least_one_batch(STEP_BYTES);
             match self.scanner.next_batches(self.scanner.offset..Offset::MAX, budget).await {
                 Ok(Some(found)) => {
                     self.after_hole = Some(Salvaged::Good(found.position, found.bytes))

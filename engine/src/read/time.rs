@@ -6,7 +6,7 @@ use flushline_records::batch::{self, Header, Records};
 use flushline_records::{LeaderEpoch, Offset};
 
 use super::scanner::SegmentScanner;
-use super::{Budget, Reader, STORED_BYTES_MAX};
+use super::{ReadLimit, Reader, STORED_BYTES_MAX};
 use crate::error::Error;
 use crate::log::{LogId, SegmentKey};
 
@@ -14,13 +14,13 @@ const STEP_BYTES: usize = 128 << 10;
 
 /// A record that was found by its timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamped {
+pub struct TimestampAndOffset {
     offset: Offset,
     timestamp: i64,
     epoch: LeaderEpoch,
 }
 
-impl Stamped {
+impl TimestampAndOffset {
     pub fn offset(self) -> Offset {
         self.offset
     }
@@ -40,7 +40,7 @@ impl Reader {
         id: LogId,
         timestamp: i64,
         below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
+    ) -> Result<Option<TimestampAndOffset>, Error> {
         let mut from = Offset::ZERO;
         loop {
             let (candidate, staged) = {
@@ -56,7 +56,7 @@ impl Reader {
                 )
             };
             let mut found = None;
-            let mut visit = |stamped: Stamped| {
+            let mut visit = |stamped: TimestampAndOffset| {
                 found = Some(stamped);
                 None
             };
@@ -85,7 +85,7 @@ impl Reader {
         &self,
         id: LogId,
         below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
+    ) -> Result<Option<TimestampAndOffset>, Error> {
         let (offsets, bound) = {
             let log = self.logs.live(id)?;
             let staged = log.staged_batches().take_while(|staged| staged.next_offset() <= below);
@@ -100,7 +100,7 @@ impl Reader {
         if found.is_none() {
             // The record with that timestamp was deleted, or is not before `below`, so every record
             // has to be looked at.
-            let mut visit = |stamped: Stamped| {
+            let mut visit = |stamped: TimestampAndOffset| {
                 found = Some(stamped);
                 stamped.timestamp.checked_add(1)
             };
@@ -116,11 +116,12 @@ impl Reader {
         id: LogId,
         mut offsets: Range<Offset>,
         mut timestamp: i64,
-        visit: &mut impl FnMut(Stamped) -> Option<i64>,
+        visit: &mut impl FnMut(TimestampAndOffset) -> Option<i64>,
     ) -> Result<(), Error> {
         while !offsets.is_empty() {
-            let bytes =
-                self.batches(id, offsets.clone(), Budget::at_least_one_batch(STEP_BYTES)).await?;
+            let bytes = self
+                .batches(id, offsets.clone(), ReadLimit::at_least_one_batch(STEP_BYTES))
+                .await?;
             if bytes.is_empty() {
                 break;
             }
@@ -130,7 +131,7 @@ impl Reader {
                     for record in Records::new(stored, STORED_BYTES_MAX)?.iter() {
                         let record = record?;
                         if record.offset() >= offsets.start && record.timestamp() >= timestamp {
-                            let stamped = Stamped {
+                            let stamped = TimestampAndOffset {
                                 offset: record.offset(),
                                 timestamp: record.timestamp(),
                                 epoch: header.leader_epoch(),

@@ -9,7 +9,7 @@ use crate::disk::{BLOCK, Fault};
 use crate::error::{Damage, Error};
 use crate::format::{self, Unreadable};
 use crate::log::{DamageKind, Index, LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
-use crate::read::{Budget, SegmentScanner};
+use crate::read::{ReadLimit, SegmentScanner};
 
 const STEP_BYTES: usize = 256 << 10;
 
@@ -64,7 +64,7 @@ impl<'a> LogChecker<'a> {
         let (before, len) =
             (scanner.position, STEP_BYTES.min(self.scrubber.env.config.write_bytes_max));
         match scanner
-            .next_batches(scanner.offset..Offset::MAX, Budget::at_least_one_batch(len))
+            .next_batches(scanner.offset..Offset::MAX, ReadLimit::at_least_one_batch(len))
             .await
         {
             Ok(Some(_)) | Err(Error::Damaged(_)) => {}

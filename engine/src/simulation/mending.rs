@@ -16,7 +16,9 @@ use rand::Rng;
 use super::model::{index, offset};
 use super::world::{World, partition};
 use crate::read::{SalvageReader, Salvaged};
-use crate::{Budget, Clock, Compaction, Error, Excerpt, Offline, Replicas, Store, Wanted};
+use crate::{
+    Clock, Compaction, Error, Excerpt, ExcerptRequest, Offline, ReadLimit, Replicas, Store,
+};
 
 const REPLICAS: usize = 3;
 /// Gets a copy of a mended log, as a new follower would.
@@ -56,7 +58,7 @@ impl Replicas for Others {
         self.is_compacted
     }
 
-    async fn ask(&self, replica: usize, wanted: Wanted) -> Option<Excerpt> {
+    async fn ask(&self, replica: usize, wanted: ExcerptRequest) -> Option<Excerpt> {
         if replica == 0 && self.silences.replace(self.silences.get().saturating_sub(1)) > 0 {
             return None;
         }
@@ -219,8 +221,10 @@ impl Scenario {
             while let next = target.offsets(to).unwrap().appended()
                 && next < end
             {
-                let bytes =
-                    source.read(from, next, end, Budget::at_least_one_batch(8000)).await.unwrap();
+                let bytes = source
+                    .read(from, next, end, ReadLimit::at_least_one_batch(8000))
+                    .await
+                    .unwrap();
                 assert!(!bytes.is_empty(), "no batch takes a follower from {next} to {end}");
                 target.replicate(to, bytes).unwrap();
             }
@@ -241,7 +245,7 @@ impl Scenario {
             let policy = Compaction::default().dirty_ratio_min(0.0).tombstone_ms(1);
             self.world
                 .finish(async move {
-                    store.finish_segments(&[(partition(number), policy)]).await;
+                    store.roll_segments(&[(partition(number), policy)]).await;
                     store.compact(partition(number), policy, below).await
                 })
                 .unwrap();
@@ -371,7 +375,7 @@ impl Scenario {
             let (mut consumed, mut from) = (Consumed::default(), Offset::ZERO);
             let end = store.stable_offset(id, store.offsets(id).unwrap().durable()).unwrap();
             while from < end {
-                let budget = Budget::at_least_one_batch(20_000);
+                let budget = ReadLimit::at_least_one_batch(20_000);
                 let (bytes, aborted) = match store.read_committed(id, from, end, budget).await {
                     Err(Error::Damaged(_)) => {
                         consumed.refused.insert(index(from));

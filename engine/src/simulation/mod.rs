@@ -98,7 +98,7 @@ fn segment_that_is_too_old_is_compacted_in_the_sweep_that_closes_it() {
         store.append(log, builder.finish()).unwrap();
         let is_compacted = world.finish(async move {
             store.sync(log, Offset::new(2)).await.unwrap();
-            store.finish_segments(&[(log, policy)]).await;
+            store.roll_segments(&[(log, policy)]).await;
             store.compact(log, policy, Offset::new(2)).await.unwrap()
         });
         assert!(is_compacted);

@@ -14,7 +14,7 @@ use flushline_records::batch::{
 };
 
 use super::world::{World, partition};
-use crate::{Budget, Clock, Compaction, Error, Retention};
+use crate::{Clock, Compaction, Error, ReadLimit, Retention};
 
 const LEADER: usize = 0;
 const FOLLOWER: usize = 1;
@@ -208,7 +208,7 @@ impl Scenario {
         let (leader, end) = (self.world.store(LEADER), self.end_of(LEADER));
         while self.end_of(FOLLOWER) < end {
             let (leader, from) = (leader.clone(), Offset::new(self.end_of(FOLLOWER) as i64));
-            let budget = Budget::at_least_one_batch(self.world.pick(0..1000));
+            let budget = ReadLimit::at_least_one_batch(self.world.pick(0..1000));
             let read =
                 async move { leader.read(partition(LEADER), from, Offset::MAX, budget).await };
             match self.world.finish(read) {
@@ -260,7 +260,7 @@ impl Scenario {
             let policy = policy.memory_bytes(self.world.pick(150..2000));
             self.world
                 .finish(async move {
-                    store.finish_segments(&[(partition(log), policy)]).await;
+                    store.roll_segments(&[(partition(log), policy)]).await;
                     store.compact(partition(log), policy, below).await
                 })
                 .unwrap();
@@ -281,7 +281,7 @@ impl Scenario {
         let (mut shown, mut batches) = (Vec::new(), Vec::new());
         while from < below {
             let (store, budget) =
-                (store.clone(), Budget::at_least_one_batch(self.world.pick(0..2000)));
+                (store.clone(), ReadLimit::at_least_one_batch(self.world.pick(0..2000)));
             let read =
                 async move { store.read_committed(partition(log), from, below, budget).await };
             let (bytes, aborted) = match self.world.finish(read) {
@@ -342,7 +342,7 @@ impl Scenario {
             self.world.finish(async move {
                 let policy = policy.dirty_ratio_min(0.0).tombstone_ms(30);
                 for _ in 0..3 {
-                    store.finish_segments(&[(partition(LEADER), policy)]).await;
+                    store.roll_segments(&[(partition(LEADER), policy)]).await;
                     store.compact(partition(LEADER), policy, below).await.unwrap();
                     clock.sleep_until(clock.now() + Duration::from_millis(300)).await;
                 }

@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 
 use super::model::{Lifecycle, LogModel, Sent, index, offset};
 use super::world::{Models, World, partition, topic_of};
-use crate::{Budget, Clock, Compaction, Error, Retention, Store};
+use crate::{Clock, Compaction, Error, ReadLimit, Retention, Store};
 
 /// One log, and the way to its model.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Client {
         let (history, end) = (self.history()?, self.model(|model| model.records.len()));
         let read = self
             .store
-            .read(self.id, offset(from), offset(end), Budget::at_least_one_batch(budget))
+            .read(self.id, offset(from), offset(end), ReadLimit::at_least_one_batch(budget))
             .await;
         (self.history() == Some(history)).then(|| {
             let bytes = read?;
@@ -200,7 +200,7 @@ impl World {
             .memory_bytes(self.pick(100..2000));
         let client = client.clone();
         async move {
-            client.store.finish_segments(&[(client.id, policy)]).await;
+            client.store.roll_segments(&[(client.id, policy)]).await;
             client.store.compact(client.id, policy, offset(below)).await
         }
     }

@@ -38,9 +38,9 @@ impl Store {
 
     /// Closes the segments of these logs that are too old to stay open, and waits up to 5 s for
     /// their closed segments to reach the disk. [`Self::compact`] works only on such segments.
-    pub async fn finish_segments(&self, logs: &[(PartitionId, Compaction)]) {
+    pub async fn roll_segments(&self, logs: &[(PartitionId, Compaction)]) {
         let logs = logs.iter().filter_map(|&(it, policy)| Some((self.id(it).ok()?, policy)));
-        self.parts().cleaner.finish_segments(logs).await;
+        self.parts().cleaner.roll_segments(logs).await;
     }
 
     /// Compacts the log before `below`, if it is due, and returns whether it was. If the keys did

@@ -6,7 +6,7 @@ use flushline_records::PartitionId;
 
 use super::Store;
 use crate::error::Error;
-use crate::mending::{Excerpt, MendError, Replicas, Wanted};
+use crate::mending::{Excerpt, ExcerptRequest, MendError, Replicas};
 use crate::scrub::ScrubStats;
 
 impl Store {
@@ -65,7 +65,11 @@ impl Store {
     ///
     /// # Errors
     /// If the log is unknown or offline, or cannot say now.
-    pub async fn excerpt(&self, partition: PartitionId, wanted: &Wanted) -> Result<Excerpt, Error> {
+    pub async fn excerpt(
+        &self,
+        partition: PartitionId,
+        wanted: &ExcerptRequest,
+    ) -> Result<Excerpt, Error> {
         self.parts().mender.excerpt(self.id(partition)?, wanted).await
     }
 }

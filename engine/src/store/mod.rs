@@ -216,7 +216,7 @@ impl Store {
     }
 
     /// Lets a topic's logs take records on a full disk, until the reserves are nearly spent.
-    pub fn keep_writable(&self, topic: &str) {
+    pub fn exempt_from_disk_full(&self, topic: &str) {
         self.parts().space.exempt(topic);
     }
 

@@ -5,7 +5,7 @@ use flushline_records::{LeaderEpoch, Offset, PartitionId};
 
 use super::Store;
 use crate::error::Error;
-use crate::read::{Budget, Stamped};
+use crate::read::{ReadLimit, TimestampAndOffset};
 
 impl Store {
     /// The log's latest epoch up to `epoch`, and the offset at which that ended: Kafka's answer
@@ -42,7 +42,7 @@ impl Store {
         partition: PartitionId,
         from: Offset,
         below: Offset,
-        budget: Budget,
+        budget: ReadLimit,
     ) -> Result<Bytes, Error> {
         self.parts().reader.batches(self.id(partition)?, from..below, budget).await
     }
@@ -56,7 +56,7 @@ impl Store {
         partition: PartitionId,
         timestamp_ms: i64,
         below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
+    ) -> Result<Option<TimestampAndOffset>, Error> {
         self.parts().reader.first_at_or_after(self.id(partition)?, timestamp_ms, below).await
     }
 
@@ -68,7 +68,7 @@ impl Store {
         &self,
         partition: PartitionId,
         below: Offset,
-    ) -> Result<Option<Stamped>, Error> {
+    ) -> Result<Option<TimestampAndOffset>, Error> {
         self.parts().reader.max_timestamp_record(self.id(partition)?, below).await
     }
 }

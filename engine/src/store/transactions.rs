@@ -11,7 +11,7 @@ use flushline_records::{Offset, PartitionId};
 use super::Store;
 use crate::error::Error;
 use crate::log::{LastWrite, LogState, Transactions};
-use crate::read::Budget;
+use crate::read::ReadLimit;
 
 impl Store {
     /// Notes the coordinator's confirmation that `transaction` is open and includes `partition`.
@@ -43,7 +43,10 @@ impl Store {
     ///
     /// # Errors
     /// If the log is unknown or offline.
-    pub fn unsynced_transactional(&self, partition: PartitionId) -> Result<Option<Offset>, Error> {
+    pub fn unsynced_transactional_end(
+        &self,
+        partition: PartitionId,
+    ) -> Result<Option<Offset>, Error> {
         Ok(self.logs().of(partition)?.verifier.staged_end())
     }
 
@@ -69,7 +72,7 @@ impl Store {
         partition: PartitionId,
         from: Offset,
         below: Offset,
-        budget: Budget,
+        budget: ReadLimit,
     ) -> Result<(Bytes, Vec<Aborted>), Error> {
         let id = self.id(partition)?;
         let cleaned = |log: &LogState| (from < log.start, log.compacted.clean_end);

@@ -149,7 +149,7 @@ impl Budget {
     }
 
     /// The most record bytes in one response to a follower's core, unless a single batch is larger.
-    pub(crate) fn pull_bytes(&self) -> usize {
+    pub(crate) fn replica_fetch_bytes(&self) -> usize {
         (self.buffer_bytes / 16 / self.cores).min(PULL_BYTES_MAX)
     }
 

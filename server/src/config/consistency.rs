@@ -5,8 +5,8 @@
 
 use super::protection::for_one_listener;
 use super::{
-    ClientAuth, ClusterSettings, Endpoint, Listener, Protection, SecuritySettings, SettingsError,
-    Sources, list, listeners,
+    ClientAuth, ClusterSettings, Endpoint, Listener, ListenerSecurity, SecuritySettings,
+    SettingsError, Sources, list, listeners,
 };
 
 pub(super) fn check(
@@ -37,12 +37,13 @@ pub(super) fn check(
 fn problem(
     setting: &str,
     value: &str,
-    listeners: &[&Protection],
+    listeners: &[&ListenerSecurity],
     security: &SecuritySettings,
 ) -> Option<&'static str> {
-    let none = |has: &dyn Fn(&Protection) -> bool| !listeners.iter().any(|it| has(it));
-    let asks =
-        |it: &Protection| it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::Ignored);
+    let none = |has: &dyn Fn(&ListenerSecurity) -> bool| !listeners.iter().any(|it| has(it));
+    let asks = |it: &ListenerSecurity| {
+        it.tls.as_ref().is_some_and(|tls| tls.client_auth != ClientAuth::Ignored)
+    };
     match (setting, value) {
         ("ssl.client.auth", "required" | "requested") if none(&asks) => Some(
             "no listener would ask for a certificate; use an SSL listener, or for SASL_SSL set \

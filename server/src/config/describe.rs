@@ -11,7 +11,7 @@ use super::{Kind, Overrides, Settings};
 pub(super) type StaticValues = BTreeMap<&'static str, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum ConfigSource {
     Topic,
     Broker,
     Default,
@@ -21,33 +21,34 @@ pub(crate) enum Origin {
 pub(crate) struct Synonym {
     pub(crate) name: &'static str,
     pub(crate) value: String,
-    pub(crate) origin: Origin,
+    pub(crate) origin: ConfigSource,
 }
 
-pub(crate) struct Described {
+pub(crate) struct ConfigEntry {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
     pub(crate) help: &'static str,
     /// `None` for a secret, and for a broker setting that is unset and has no fixed default.
     pub(crate) value: Option<String>,
     /// In order of precedence.
-    pub(crate) layers: Vec<Synonym>,
+    pub(crate) synonyms: Vec<Synonym>,
 }
 
-impl Described {
+impl ConfigEntry {
     pub(super) fn new(setting: &'static Setting, given: &StaticValues) -> Self {
         let coarser = COARSER.iter().filter(|(fine, ..)| *fine == setting.name);
         let names = [setting.name].into_iter().chain(coarser.map(|&(_, coarse, _)| coarse));
         let layer = |name, value: &str, origin| Synonym { name, value: value.into(), origin };
-        let set =
-            names.clone().filter_map(|name| Some(layer(name, given.get(name)?, Origin::Broker)));
+        let set = names
+            .clone()
+            .filter_map(|name| Some(layer(name, given.get(name)?, ConfigSource::Broker)));
         let defaults = names.filter_map(|name| match table::find(name)?.default {
-            DefaultValue::Value(value) => Some(layer(name, value, Origin::Default)),
+            DefaultValue::Value(value) => Some(layer(name, value, ConfigSource::Default)),
             DefaultValue::Derived(_) => None,
         });
-        let layers: Vec<_> = set.chain(defaults).collect();
+        let synonyms: Vec<_> = set.chain(defaults).collect();
 
-        let value = layers.first().map(|first| {
+        let value = synonyms.first().map(|first| {
             let unit = COARSER
                 .iter()
                 .find(|&&(fine, coarse, _)| (fine, coarse) == (setting.name, first.name));
@@ -56,7 +57,7 @@ impl Described {
                 _ => first.value.clone(),
             }
         });
-        Self { name: setting.name, kind: setting.kind, help: setting.help, value, layers }
+        Self { name: setting.name, kind: setting.kind, help: setting.help, value, synonyms }
     }
 
     fn without_sources(
@@ -66,28 +67,29 @@ impl Described {
         default: Option<&str>,
     ) -> Self {
         let value = default.map(String::from);
-        let layers = value.clone().map(|value| Synonym { name, value, origin: Origin::Default });
-        Self { name, kind, help, value, layers: layers.into_iter().collect() }
+        let synonyms =
+            value.clone().map(|value| Synonym { name, value, origin: ConfigSource::Default });
+        Self { name, kind, help, value, synonyms: synonyms.into_iter().collect() }
     }
 
-    pub(crate) fn origin(&self) -> Origin {
-        self.layers.first().map_or(Origin::Default, |layer| layer.origin)
+    pub(crate) fn origin(&self) -> ConfigSource {
+        self.synonyms.first().map_or(ConfigSource::Default, |layer| layer.origin)
     }
 }
 
 impl Settings {
-    pub(crate) fn describe_broker(&self) -> Vec<Described> {
+    pub(crate) fn describe_broker(&self) -> Vec<ConfigEntry> {
         let ours = table::all().map(|setting| {
-            let mut described = Described::new(setting, &self.given);
+            let mut described = ConfigEntry::new(setting, &self.given);
             let derived = self.budget.derived(setting.name).or(self.cluster.derived(setting.name));
             described.value = described.value.or(derived.map(|value| value.to_string()));
             if matches!(setting.kind, Kind::Secret) {
-                (described.value, described.layers) = (None, Vec::new());
+                (described.value, described.synonyms) = (None, Vec::new());
             }
             described
         });
         let fixed = FIXED.iter().map(|fixed| {
-            Described::without_sources(
+            ConfigEntry::without_sources(
                 fixed.name,
                 Kind::Text,
                 fixed.reason,
@@ -99,27 +101,33 @@ impl Settings {
 
     /// A setting that Kafka 4 has dropped, and that has no effect here, is listed only if it is
     /// set.
-    pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<Described> {
+    pub(crate) fn describe_topic(&self, overrides: &Overrides) -> Vec<ConfigEntry> {
         let ours = table::all().filter_map(|setting| {
-            Some(Described { name: setting.topic_name?, ..Described::new(setting, &self.given) })
+            Some(ConfigEntry {
+                name: setting.topic_name?,
+                ..ConfigEntry::new(setting, &self.given)
+            })
         });
         let fixed = FIXED.iter().filter_map(|fixed| {
             let default = fixed.values.first().copied();
-            Some(Described::without_sources(fixed.topic_name?, Kind::Text, fixed.reason, default))
+            Some(ConfigEntry::without_sources(fixed.topic_name?, Kind::Text, fixed.reason, default))
         });
         let inert = INERT
             .iter()
             .filter(|(name, _, default, _)| default.is_some() || overrides.contains_key(*name));
         let inert = inert.map(|&(name, kind, default, reason)| {
-            Described::without_sources(name, kind, reason, default)
+            ConfigEntry::without_sources(name, kind, reason, default)
         });
 
         let mut all: Vec<_> = ours.chain(fixed).chain(inert).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
-                let own =
-                    Synonym { name: described.name, value: value.clone(), origin: Origin::Topic };
-                described.layers.insert(0, own);
+                let own = Synonym {
+                    name: described.name,
+                    value: value.clone(),
+                    origin: ConfigSource::Topic,
+                };
+                described.synonyms.insert(0, own);
                 described.value = Some(value.clone());
             }
         }

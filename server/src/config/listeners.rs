@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Protection, SettingsError, Sources, list};
+use super::{ListenerSecurity, SettingsError, Sources, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Endpoint {
@@ -17,7 +17,7 @@ pub(crate) struct Listener {
     pub(crate) bind: Endpoint,
     /// An empty host means the address on which the client connected, and port 0 the bound port.
     pub(crate) advertised: Endpoint,
-    pub(crate) protection: Protection,
+    pub(crate) protection: ListenerSecurity,
 }
 
 /// Which of its listeners a node offers to other nodes: the one for the quorum, or the inter-broker
@@ -91,7 +91,7 @@ pub(super) fn kafka(sources: &Sources) -> Result<Vec<Listener>, SettingsError> {
         if controllers.any(|controller| controller.eq_ignore_ascii_case(&name)) {
             continue;
         }
-        let protection = Protection::of(sources, &name)?;
+        let protection = ListenerSecurity::of(sources, &name)?;
         let advertised = match advertised.iter().find(|(known, _)| *known == name) {
             Some((_, endpoint)) => endpoint.clone(),
             None if bind.is_wildcard() => Endpoint { host: String::new(), port: bind.port },
@@ -123,7 +123,7 @@ pub(super) fn controller(
         );
         sources.invalid("controller.quorum.voters", problem)
     })?;
-    let protection = Protection::of_quorum(sources, &name, &peer.name, &peer.protection)?;
+    let protection = ListenerSecurity::of_quorum(sources, &name, &peer.name, &peer.protection)?;
     Ok(Listener { name, bind, advertised: advertised.clone(), protection })
 }
 

@@ -10,7 +10,7 @@ use super::table::{self, PROTOCOLS};
 use super::{PrincipalMapping, SettingsError, Sources, list};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Protection {
+pub(crate) struct ListenerSecurity {
     pub(crate) tls: Option<Tls>,
     pub(crate) sasl: Option<Sasl>,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Sasl {
     pub(crate) accounts: Jaas,
 }
 
-impl Protection {
+impl ListenerSecurity {
     /// The settings of the listener `name`. Its protocol comes from
     /// `listener.security.protocol.map`, or else is its name.
     pub(super) fn of(sources: &Sources, name: &str) -> Result<Self, SettingsError> {
@@ -112,11 +112,11 @@ pub(super) struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    pub(super) fn protection(&self, protocol: &str) -> Result<Protection, SettingsError> {
+    pub(super) fn protection(&self, protocol: &str) -> Result<ListenerSecurity, SettingsError> {
         let protocol = protocol.to_uppercase();
         let sasl = protocol.starts_with("SASL").then(|| self.sasl()).transpose()?;
         let tls = protocol.ends_with("SSL").then(|| self.tls(sasl.is_some())).transpose()?;
-        Ok(Protection { tls, sasl })
+        Ok(ListenerSecurity { tls, sasl })
     }
 
     /// The full names under which the first listener that sets `setting` does so, or else `setting`

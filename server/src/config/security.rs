@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use flushline_wire::sasl::Mechanism;
 
-use super::protection::{Protection, Scope};
+use super::protection::{ListenerSecurity, Scope};
 use super::{ClusterSettings, Listener, SettingsError, Sources, list};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SecuritySettings {
-    pub(crate) http: Protection,
+    pub(crate) http: ListenerSecurity,
     /// How this node connects to the voters, and to other brokers. A single node uses neither.
     pub(crate) to_controller: PeerSecurity,
     pub(crate) to_broker: PeerSecurity,
@@ -36,7 +36,7 @@ pub(crate) struct SecuritySettings {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PeerSecurity {
     /// The settings of the listener at the other end.
-    pub(crate) protection: Protection,
+    pub(crate) protection: ListenerSecurity,
     pub(crate) mechanism: Option<Mechanism>,
 }
 
@@ -103,7 +103,7 @@ impl SecuritySettings {
         let to_nodes = [&self.to_controller.protection, &self.to_broker.protection];
         let all = clients.iter().map(|it| &it.protection).chain(to_nodes).chain([&self.http]);
         let own = all.filter_map(|it| it.sasl.as_ref()?.accounts.own.as_ref());
-        let lacks_super_user = |it: &&Protection| {
+        let lacks_super_user = |it: &&ListenerSecurity| {
             if it.authenticates() {
                 it.sasl.is_none() && super_users.is_empty()
             } else {
@@ -148,7 +148,7 @@ fn allowed_hosts(sources: &Sources) -> Result<Vec<String>, SettingsError> {
     Ok(hosts.map(|host| host.trim_end_matches('.').to_lowercase()).collect())
 }
 
-fn http(sources: &Sources, strictest: &Listener) -> Result<Protection, SettingsError> {
+fn http(sources: &Sources, strictest: &Listener) -> Result<ListenerSecurity, SettingsError> {
     const NAME: &str = "http.security.protocol";
     let protocol = match sources.text(NAME) {
         "" => strictest.protection.protocol(),
@@ -176,7 +176,7 @@ fn peer_security(
     let peer = clients.iter().find(|it| it.name == cluster.peer_listener);
     let peer = peer.expect("the listener for brokers is one of those for clients");
     let quorum = list(sources.text("controller.listener.names")).next().unwrap_or("CONTROLLER");
-    let for_listener = |name: &str, protection: Protection, setting| {
+    let for_listener = |name: &str, protection: ListenerSecurity, setting| {
         if requires_authentication && !protection.authenticates() {
             let problem = format!(
                 "clients must log in, and anyone could call as a node at the listener {name}; map \
@@ -199,7 +199,7 @@ fn peer_security(
             None => Err(sources.invalid(setting, "name one of sasl.enabled.mechanisms")),
         }
     };
-    let of_quorum = Protection::of_quorum(sources, quorum, &peer.name, &peer.protection)?;
+    let of_quorum = ListenerSecurity::of_quorum(sources, quorum, &peer.name, &peer.protection)?;
     Ok((
         for_listener(quorum, of_quorum, "sasl.mechanism.controller.protocol")?,
         for_listener(&peer.name, peer.protection.clone(), "sasl.mechanism.inter.broker.protocol")?,

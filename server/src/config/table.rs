@@ -21,7 +21,7 @@ const MIB: i64 = 1 << 20;
 /// The most partitions that a cluster holds, in all its topics together.
 pub(crate) const PARTITIONS_MAX: usize = 100_000;
 
-/// `Protection::protocol` depends on this order.
+/// `ListenerSecurity::protocol` depends on this order.
 pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 const FACTOR: Kind = integer(1, i16::MAX as i64);

@@ -46,7 +46,7 @@ fn combined_kraft_node_starts_with_warnings() {
         name: "PLAINTEXT".into(),
         bind: endpoint(""),
         advertised: endpoint("localhost"),
-        protection: Protection::default(),
+        protection: ListenerSecurity::default(),
     };
     assert_eq!((settings.node_id, &settings.listeners[..]), (7, &[listener][..]));
     let [cleaner, ignored] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
@@ -308,19 +308,24 @@ fn stored_value_that_this_build_cannot_parse_is_harmless() {
 #[test]
 fn finest_unit_that_is_given_sets_the_retention() {
     for (text, value, winner, origin) in [
-        ("", "604800000", "log.retention.hours", Origin::Default),
-        ("log.retention.hours=-1", "-1", "log.retention.hours", Origin::Broker),
+        ("", "604800000", "log.retention.hours", ConfigSource::Default),
+        ("log.retention.hours=-1", "-1", "log.retention.hours", ConfigSource::Broker),
         (
             "log.retention.hours=1\nlog.retention.minutes=2",
             "120000",
             "log.retention.minutes",
-            Origin::Broker,
+            ConfigSource::Broker,
         ),
-        ("log.retention.minutes=2\nlog.retention.ms=5", "5", "log.retention.ms", Origin::Broker),
+        (
+            "log.retention.minutes=2\nlog.retention.ms=5",
+            "5",
+            "log.retention.ms",
+            ConfigSource::Broker,
+        ),
     ] {
         let all = settings(text).describe_topic(&Overrides::new());
         let found = all.iter().find(|described| described.name == "retention.ms").unwrap();
-        let found = (found.value.as_deref(), found.layers[0].name, found.origin());
+        let found = (found.value.as_deref(), found.synonyms[0].name, found.origin());
         assert_eq!(found, (Some(value), winner, origin), "{text}");
     }
 }

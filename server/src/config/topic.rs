@@ -10,7 +10,7 @@ use std::time::Duration;
 use flushline_engine::{Compaction, LogConfig, Retention};
 use flushline_records::batch::Codec;
 
-use super::describe::{Described, StaticValues};
+use super::describe::{ConfigEntry, StaticValues};
 use super::overrides::TopicValue;
 use super::table::{self, UNSET};
 use super::{Budget, Overrides};
@@ -70,7 +70,7 @@ impl TopicConfig {
         let mut config = Self::default();
         for setting in table::all() {
             if let Some(name) = setting.topic_name
-                && let Some(text) = Described::new(setting, given).value
+                && let Some(text) = ConfigEntry::new(setting, given).value
                 && let Some(value) = TopicValue::parse(name, &text)
             {
                 config.set(value);
@@ -162,7 +162,7 @@ impl TopicConfig {
     }
 
     /// Whether `cleanup.policy` includes `delete`, which allows retention and DeleteRecords.
-    pub(crate) fn is_trimmed(&self) -> bool {
+    pub(crate) fn has_delete_policy(&self) -> bool {
         self.has_delete_policy
     }
 

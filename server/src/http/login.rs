@@ -5,7 +5,7 @@ use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 
 use super::failure::{Failure, Status};
-use crate::security::{Authenticator, Verdict};
+use crate::security::{Authenticator, PasswordCheck};
 use crate::services::{Principal, Services};
 
 /// `None` if the listener has no login.
@@ -23,9 +23,11 @@ pub(super) async fn log_in(
     let (user, password) =
         pair.ok_or_else(|| refuse("log in, as with curl --user NAME:PASSWORD"))?;
     match services.logins.check_password(authenticator, user, password.as_bytes()).await {
-        Verdict::Right => Ok(Some(Principal::user(user))),
-        Verdict::Wrong => Err(refuse("the user's name or password is wrong")),
-        Verdict::Busy => Err(Failure::new(Status::Unavailable, "too many logins wait; try again")),
+        PasswordCheck::Right => Ok(Some(Principal::user(user))),
+        PasswordCheck::Wrong => Err(refuse("the user's name or password is wrong")),
+        PasswordCheck::Busy => {
+            Err(Failure::new(Status::Unavailable, "too many logins wait; try again"))
+        }
     }
 }
 

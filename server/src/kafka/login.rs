@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::api;
 use super::close_reason::CloseReason;
-use crate::security::{Authenticator, Verdict};
+use crate::security::{Authenticator, PasswordCheck};
 use crate::services::{Principal, Services};
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
@@ -103,12 +103,12 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SaslExchange<'_, R, W> {
         };
         let logins = &self.services.logins;
         match logins.check_password(self.authenticator, user, password.as_bytes()).await {
-            Verdict::Right => {
+            PasswordCheck::Right => {
                 self.answer(String::new()).await?;
                 Ok(Login { principal: Principal::user(user), scram_hash: None })
             }
-            Verdict::Wrong => Err(CloseReason::WrongLogin(format!("{user:.100}"))),
-            Verdict::Busy => Err(CloseReason::TooManyLogins),
+            PasswordCheck::Wrong => Err(CloseReason::WrongLogin(format!("{user:.100}"))),
+            PasswordCheck::Busy => Err(CloseReason::TooManyLogins),
         }
     }
 

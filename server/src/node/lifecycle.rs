@@ -308,7 +308,7 @@ async fn start_controller(
         links: links.clone(),
         settings,
         metrics: shared.metrics.clone(),
-        run: incarnation_id,
+        incarnation_id,
         endpoints: shared.endpoints.clone(),
         store: store.clone(),
         clock,

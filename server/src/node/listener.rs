@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{Endpoint, ListenerRole};
 use crate::metrics::Metrics;
-use crate::quota::connections::{ConnectionLimits, Place};
+use crate::quota::connections::{ConnectionLimits, ConnectionPermit};
 use crate::security::{Authenticator, TlsStream};
 use crate::services::{ConnectionInfo, Principal, RateLimitedLog};
 
@@ -52,7 +52,7 @@ pub(crate) struct Accepted {
     /// The user that the client's certificate names, or the anonymous one.
     pub(crate) principal: Principal,
     /// Counts the connection against the limits, until it is dropped.
-    pub(crate) slot: Place,
+    pub(crate) slot: ConnectionPermit,
 }
 
 pub(crate) enum Stream {
@@ -135,7 +135,7 @@ impl Acceptor {
         socket: TcpStream,
         client: SocketAddr,
         at: BoundListener,
-        slot: Place,
+        slot: ConnectionPermit,
     ) {
         let BoundListener { protocol, name: listener, mut advertised, role, authenticator } = at;
         // These fail only for a client that has already gone.

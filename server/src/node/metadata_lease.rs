@@ -11,13 +11,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::node::lifecycle::NodeState;
-use crate::security::Guards;
+use crate::security::NodeSecurity;
 
 const RENEWAL_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// To be started once the node has joined its cluster.
-pub(super) async fn watch(shared: Arc<NodeState>, guards: Rc<Guards>) {
+pub(super) async fn watch(shared: Arc<NodeState>, guards: Rc<NodeSecurity>) {
     let (settings, security) = (&shared.settings, &shared.settings.security);
     let mut protections =
         settings.listeners.iter().map(|it| &it.protection).chain([&security.http]);

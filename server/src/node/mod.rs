@@ -42,7 +42,7 @@ use crate::node::mount::Mount;
 use crate::node::open_files::OpenFiles;
 use crate::node::sockets::ListenSockets;
 use crate::quota::connections::ConnectionLimits;
-use crate::security::Guards;
+use crate::security::NodeSecurity;
 
 /// How long clients get to read their last replies.
 const DRAIN_MAX: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ const DRAIN_MAX: Duration = Duration::from_secs(5);
 /// If one of them would stop the start.
 pub fn check(settings: &Settings) -> Result<(), ServeError> {
     check_mount(settings)?;
-    Ok(Guards::new(settings).map(drop).map_err(NodeError::from)?)
+    Ok(NodeSecurity::new(settings).map(drop).map_err(NodeError::from)?)
 }
 
 fn check_mount(settings: &Settings) -> Result<(), NodeError> {
@@ -73,7 +73,7 @@ pub fn run(mut settings: Settings, on_ready: impl FnOnce(&Started)) -> Result<()
     let began = Instant::now();
     check_mount(&settings)?;
     let files = OpenFiles::divide(&settings)?;
-    let guards = Rc::new(Guards::new(&settings).map_err(NodeError::from)?);
+    let guards = Rc::new(NodeSecurity::new(&settings).map_err(NodeError::from)?);
     settings.io_backend.probe().map_err(NodeError::from)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(NodeError::Thread)?;
@@ -131,7 +131,7 @@ impl fmt::Display for Started {
 struct Node {
     shared: Arc<NodeState>,
     monitor: Rc<Monitor>,
-    guards: Rc<Guards>,
+    guards: Rc<NodeSecurity>,
     /// How each core's thread ended.
     exits: FuturesUnordered<LocalBoxFuture<'static, Result<(), NodeError>>>,
 }
@@ -142,7 +142,7 @@ impl Node {
         endpoints: BTreeMap<String, Endpoint>,
         data_dir: DataDir,
         files: OpenFiles,
-        guards: Rc<Guards>,
+        guards: Rc<NodeSecurity>,
     ) -> Result<Self, NodeError> {
         let config = settings.budget.engine(files.per_core);
         let (shared, inboxes, exporter) = NodeState::new(settings, config, endpoints);
@@ -201,7 +201,7 @@ impl Node {
             name: listener.name.as_str().into(),
             advertised: listener.advertised.clone(),
             role,
-            authenticator: guards.gate(&listener.name),
+            authenticator: guards.authenticator(&listener.name),
         };
         let cluster = &settings.cluster;
         let for_clients = settings.listeners.iter().map(|listener| {

@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use crate::config::Protection;
+use crate::config::ListenerSecurity;
 use crate::kafka::describe_errors;
 use crate::metrics::{Exporter, describe_machine};
 use crate::node::lifecycle::{NodeState, Phase};
@@ -44,7 +44,7 @@ impl Monitor {
         let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         let settings = &self.shared.settings;
         let bind = settings.metrics_listener.as_ref();
-        let origins = Rc::new(OriginCheck::new(settings, bind, &Protection::default()));
+        let origins = Rc::new(OriginCheck::new(settings, bind, &ListenerSecurity::default()));
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, peer) = listener::accept(&listener).await;
             let is_local = stream.local_addr().is_ok_and(|local| local.ip() == peer.ip());
@@ -115,7 +115,7 @@ impl Monitor {
             CoreReport::publish_cluster(metadata, settings.node_id, metrics);
             CoreReport::publish(&reports, metrics);
             topic_metrics.publish(metrics);
-            metrics.cut_off.set(u8::from(self.shared.proposer().await.contact().is_lost()));
+            metrics.cut_off.set(u8::from(self.shared.proposer().await.isolation().is_lost()));
         }
         metrics.serving.set(u8::from(topic_metrics.is_some()));
         metrics.connections.set(self.acceptor.limits.taken() as f64);
@@ -142,8 +142,8 @@ impl Monitor {
     async fn faults(&self) -> Vec<String> {
         match self.ask_cores(CoreReport::fault).await {
             Some(faults) => {
-                let is_cut_off = self.shared.proposer().await.contact().is_lost();
-                let cut_off = is_cut_off.then(|| "no majority of the voters answers".into());
+                let is_isolated = self.shared.proposer().await.isolation().is_lost();
+                let cut_off = is_isolated.then(|| "no majority of the voters answers".into());
                 faults.into_iter().chain([cut_off]).flatten().collect()
             }
             None if self.shared.phase() == Phase::Starting => vec!["starting".into()],

@@ -10,7 +10,7 @@ use rustix::process::Signal as Number;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_local;
 
-use crate::security::Guards;
+use crate::security::NodeSecurity;
 
 const STOPPING: [Number; 5] =
     [Number::TERM, Number::INT, Number::QUIT, Number::XCPU, Number::POWER];
@@ -34,7 +34,7 @@ pub(super) struct Signals(Vec<Signal>);
 
 impl Signals {
     /// From now on, SIGHUP reloads the certificates of `guards`.
-    pub(super) fn listen(guards: Rc<Guards>) -> io::Result<Self> {
+    pub(super) fn listen(guards: Rc<NodeSecurity>) -> io::Result<Self> {
         let listen = |number: Number| signal(SignalKind::from_raw(number.as_raw()));
         let mut hangups = listen(Number::HUP)?;
         spawn_local(async move {

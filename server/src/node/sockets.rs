@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use tokio::net::TcpListener;
 
-use crate::config::{Endpoint, Protection, Settings};
+use crate::config::{Endpoint, ListenerSecurity, Settings};
 use crate::node::error::NodeError;
 use crate::node::listener;
 
@@ -25,13 +25,14 @@ impl ListenSockets {
                 bound.and_then(|socket| socket.local_addr().map(|address| (socket, address)));
             bound.map_err(|error| NodeError::Listen { setting, endpoint: endpoint.clone(), error })
         };
-        let open_to_clients = async |setting, endpoint: &Endpoint, protection: &Protection| {
-            let (socket, address) = open(setting, endpoint).await?;
-            if !address.ip().is_loopback() {
-                warn_if_exposed(address, protection, settings);
-            }
-            Ok::<_, NodeError>((socket, address))
-        };
+        let open_to_clients =
+            async |setting, endpoint: &Endpoint, protection: &ListenerSecurity| {
+                let (socket, address) = open(setting, endpoint).await?;
+                if !address.ip().is_loopback() {
+                    warn_if_exposed(address, protection, settings);
+                }
+                Ok::<_, NodeError>((socket, address))
+            };
         let mut sockets = Self { kafka: Vec::new(), controller: None, http: None, metrics: None };
         for listener in &settings.listeners {
             sockets
@@ -69,7 +70,7 @@ impl ListenSockets {
     }
 }
 
-fn warn_if_exposed(address: SocketAddr, protection: &Protection, settings: &Settings) {
+fn warn_if_exposed(address: SocketAddr, protection: &ListenerSecurity, settings: &Settings) {
     let rights = match settings.security.authorizer {
         Some(_) => "do what the ACLs allow User:ANONYMOUS",
         None => "read and write every topic",

@@ -24,7 +24,7 @@ pub(crate) struct ConnectionLimits {
 }
 
 /// Counts one connection against the limits, until it is dropped.
-pub(crate) struct Place {
+pub(crate) struct ConnectionPermit {
     _node_permit: OwnedSemaphorePermit,
     address: IpAddr,
     by_address: ByAddress,
@@ -59,7 +59,11 @@ impl ConnectionLimits {
     }
 
     /// `role` is `None` for a listener that only clients use.
-    pub(crate) fn take(&self, address: IpAddr, role: Option<ListenerRole>) -> Result<Place, Full> {
+    pub(crate) fn take(
+        &self,
+        address: IpAddr,
+        role: Option<ListenerRole>,
+    ) -> Result<ConnectionPermit, Full> {
         let (reserved, per_address_max) = match role {
             None => (2 * self.reserve, self.per_address_max),
             Some(ListenerRole::Broker) => (self.reserve, self.per_address_max),
@@ -76,11 +80,11 @@ impl ConnectionLimits {
             open if *open >= per_address_max => return Err(Full::Address(*open)),
             open => *open += 1,
         }
-        Ok(Place { _node_permit: permit, address, by_address: self.by_address.clone() })
+        Ok(ConnectionPermit { _node_permit: permit, address, by_address: self.by_address.clone() })
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let mut counts = lock(&self.by_address);
         if let Some(open @ 2..) = counts.remove(&self.address) {

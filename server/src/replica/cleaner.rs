@@ -78,7 +78,7 @@ impl<'a> LogCleaner<'a> {
             Ok(())
         };
         self.sweep("list", policy, limit, list).await;
-        self.store.finish_segments(&logs).await;
+        self.store.roll_segments(&logs).await;
         self.sweep("compact", policy, limit, compact).await;
         passes > 0
     }

@@ -13,14 +13,14 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::{OriginCheck, Passwords, StoreError, Stores, Verdict};
+use super::{OriginCheck, PasswordCheck, Passwords, StoreError, Stores};
 use crate::cluster::metadata::{Credentials, Users};
-use crate::config::Protection;
+use crate::config::ListenerSecurity;
 
 pub(crate) type TlsStream = tokio_rustls::server::TlsStream<ReadAhead>;
 
 pub(crate) struct Authenticator {
-    protection: Protection,
+    protection: ListenerSecurity,
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
     /// The accounts in `sasl.jaas.config`. They take precedence over users of the same name in the
     /// metadata.
@@ -33,7 +33,7 @@ pub(crate) struct Authenticator {
 
 impl Authenticator {
     pub(super) fn new(
-        protection: &Protection,
+        protection: &ListenerSecurity,
         passwords: Arc<Passwords>,
         origins: OriginCheck,
         is_stale: watch::Receiver<bool>,
@@ -64,7 +64,7 @@ impl Authenticator {
         Ok(())
     }
 
-    pub(crate) fn protection(&self) -> &Protection {
+    pub(crate) fn protection(&self) -> &ListenerSecurity {
         &self.protection
     }
 
@@ -123,7 +123,7 @@ impl Authenticator {
     }
 
     /// Checks a password against the user's strongest credential.
-    pub(crate) async fn check(&self, users: &Users, user: &str, password: &[u8]) -> Verdict {
+    pub(crate) async fn check(&self, users: &Users, user: &str, password: &[u8]) -> PasswordCheck {
         let strongest = self.credentials(users, user).and_then(Credentials::last_key_value);
         let hash = strongest.map_or(Hash::Sha512, |(hash, _)| *hash);
         self.passwords.check(hash, self.credential(users, user, hash), password).await

@@ -6,7 +6,7 @@ use flushline_client::{Dial, Dialer, Login};
 use tokio::sync::watch;
 
 use super::stores::{StoreError, Stores};
-use crate::config::{PeerSecurity, Protection};
+use crate::config::{ListenerSecurity, PeerSecurity};
 
 /// Clones share the TLS configuration, so a reload reaches all of them.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl PeerDialer {
         Self { security: Arc::new(security.clone()), dialer: watch::Sender::default(), login }
     }
 
-    pub(super) fn protection(&self) -> &Protection {
+    pub(super) fn protection(&self) -> &ListenerSecurity {
         &self.security.protection
     }
 

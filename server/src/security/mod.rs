@@ -16,8 +16,8 @@ use std::time::Duration;
 pub(crate) use authenticator::{Authenticator, TlsStream};
 pub(crate) use dialer::PeerDialer;
 pub(crate) use origin::OriginCheck;
+pub(crate) use passwords::PasswordCheck;
 use passwords::Passwords;
-pub(crate) use passwords::Verdict;
 pub(crate) use stores::StoreError;
 use stores::Stores;
 use tokio::sync::watch;
@@ -30,7 +30,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One node's security state: an authenticator for each listener, and the dialers with which it
 /// connects to other nodes.
-pub(crate) struct Guards {
+pub(crate) struct NodeSecurity {
     /// By the name of the Kafka listener.
     listeners: BTreeMap<String, Arc<Authenticator>>,
     pub(crate) http: Arc<Authenticator>,
@@ -40,7 +40,7 @@ pub(crate) struct Guards {
     pub(crate) is_stale: watch::Sender<bool>,
 }
 
-impl Guards {
+impl NodeSecurity {
     /// Reads the key and trust stores, and salts the passwords that are in the settings.
     pub(crate) fn new(settings: &Settings) -> Result<Self, StoreError> {
         let (security, passwords) = (&settings.security, Passwords::new());
@@ -68,7 +68,7 @@ impl Guards {
         Ok(state)
     }
 
-    pub(crate) fn gate(&self, listener: &str) -> Arc<Authenticator> {
+    pub(crate) fn authenticator(&self, listener: &str) -> Arc<Authenticator> {
         self.listeners[listener].clone()
     }
 

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT_LANGUAGE, HOST, ORIGIN, USER_AGENT};
 
-use crate::config::{Endpoint, Protection, Settings};
+use crate::config::{Endpoint, ListenerSecurity, Settings};
 
 /// Nobody can register a name under these in the public DNS.
 const PRIVATE_SUFFIXES: &[&str] =
@@ -39,7 +39,7 @@ impl OriginCheck {
     pub(crate) fn new(
         settings: &Settings,
         bind: Option<&Endpoint>,
-        protection: &Protection,
+        protection: &ListenerSecurity,
     ) -> Self {
         let is_loopback = |Endpoint { host, .. }: &Endpoint| {
             host.eq_ignore_ascii_case("localhost")

@@ -19,7 +19,7 @@ const VERIFIED_MAX: usize = 20_000;
 const NICENESS: i32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum PasswordCheck {
     Right,
     Wrong,
     /// The queue for the hashing thread is full.
@@ -65,25 +65,25 @@ impl Passwords {
         hash: Hash,
         credential: Credential,
         password: &[u8],
-    ) -> Verdict {
+    ) -> PasswordCheck {
         let known = self.verified().get(&credential).copied();
         if known.is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok()) {
-            return Verdict::Right;
+            return PasswordCheck::Right;
         }
         let (reply, answer) = oneshot::channel();
         let job = Job { hash, credential: credential.clone(), password: password.into(), reply };
         // If the queue is full, the job is dropped along with its reply channel.
         let _ = self.jobs.try_send(job);
         match answer.await {
-            Err(_) => Verdict::Busy,
-            Ok(false) => Verdict::Wrong,
+            Err(_) => PasswordCheck::Busy,
+            Ok(false) => PasswordCheck::Wrong,
             Ok(true) => {
                 let mut verified = self.verified();
                 if verified.len() >= VERIFIED_MAX {
                     verified.clear();
                 }
                 verified.insert(credential, hmac::sign(&self.key, password));
-                Verdict::Right
+                PasswordCheck::Right
             }
         }
     }

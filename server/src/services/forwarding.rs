@@ -23,7 +23,7 @@ use super::partitions::TopicPartition;
 use super::produce::{ProduceService, ProduceTarget};
 use super::request::Request;
 use crate::api_error::ApiError;
-use crate::cluster::controller::DOUBT_TIME_MAX;
+use crate::cluster::controller::LEADER_CHECK_TIME_MAX;
 use crate::cluster::metadata::{Action, NodeId, Topic};
 use crate::cluster::peers::{Message, Service, Unreachable};
 use crate::quota::memory::{Memory, Permit, Pool};
@@ -324,12 +324,12 @@ impl ForwardingService {
         let (call, id) = message.decode().or_else(|_| message.decode().map(|call| (call, None)))?;
         if self.may_lag_behind_sender(&call, id) {
             // If catching up fails, the call is answered from the metadata that this node has.
-            let _ = self.metadata.catch_up(DOUBT_TIME_MAX).await;
+            let _ = self.metadata.catch_up(LEADER_CHECK_TIME_MAX).await;
         }
         Ok(match call {
             Call::Sync(topic) => {
                 let synced = async {
-                    self.metadata.catch_up(DOUBT_TIME_MAX).await?;
+                    self.metadata.catch_up(LEADER_CHECK_TIME_MAX).await?;
                     self.sync_locally(topic).await
                 };
                 Message::encode(&synced.await.map_err(RemoteError::from))

@@ -24,8 +24,8 @@ use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::{Action, CLUSTER, Metadata};
 use crate::config::{OFFSETS_TOPIC, Settings};
 use crate::coordinator::groups::{
-    self, Answer, Assigned, Claim, Committed, Described, Group, GroupError, Groups, Join, Joined,
-    Listed, Name, Outcome, SyncUp,
+    self, Group, GroupDescription, GroupError, GroupListing, Groups, JoinRequest, JoinResponse,
+    MemberIdentity, Name, OffsetAndMetadata, Outcome, PendingReply, SyncRequest, SyncResponse,
 };
 use crate::coordinator::runtime;
 use crate::coordinator::transactions::{MarkerChannel, Producer, TransactionError};
@@ -40,7 +40,7 @@ pub(crate) struct OffsetCommit<'a> {
 }
 
 /// Offsets by topic name and partition index.
-pub(crate) type CommittedOffsets = BTreeMap<Name, BTreeMap<i32, Outcome<Committed>>>;
+pub(crate) type CommittedOffsets = BTreeMap<Name, BTreeMap<i32, Outcome<OffsetAndMetadata>>>;
 
 /// One call on one group. If the client was denied the group, the call answers with that error.
 ///
@@ -126,7 +126,7 @@ impl GroupService {
     }
 
     /// The groups that the client may see, and an error if some could not be listed.
-    pub(crate) async fn list(&self, request: &Request<'_>) -> (Vec<Listed>, Outcome<()>) {
+    pub(crate) async fn list(&self, request: &Request<'_>) -> (Vec<GroupListing>, Outcome<()>) {
         let (mut groups, mut outcome) = (Vec::new(), Ok(()));
         for answer in self.coordinator.list(&self.metadata.current()) {
             match answer.get().await {
@@ -146,29 +146,29 @@ impl GroupService {
 }
 
 impl<'c> GroupHandle<'c> {
-    pub(crate) fn join(self, join: Join) -> impl Future<Output = Outcome<Joined>> {
+    pub(crate) fn join(self, join: JoinRequest) -> impl Future<Output = Outcome<JoinResponse>> {
         let answer = self.group.join(join);
         self.await_rebalance(answer)
     }
 
-    pub(crate) fn sync(self, sync: SyncUp) -> impl Future<Output = Outcome<Assigned>> {
+    pub(crate) fn sync(self, sync: SyncRequest) -> impl Future<Output = Outcome<SyncResponse>> {
         let answer = self.group.sync(sync);
         self.await_rebalance(answer)
     }
 
-    pub(crate) fn heartbeat(self, claim: Claim) -> impl Future<Output = Outcome<()>> {
+    pub(crate) fn heartbeat(self, claim: MemberIdentity) -> impl Future<Output = Outcome<()>> {
         self.group.heartbeat(claim).get()
     }
 
     /// Each member's outcome, in order.
     pub(crate) fn leave(
         self,
-        members: Vec<Claim>,
+        members: Vec<MemberIdentity>,
     ) -> impl Future<Output = Outcome<Vec<Outcome<()>>>> {
         self.group.leave(members).get()
     }
 
-    pub(crate) fn describe(self) -> impl Future<Output = Outcome<Described>> {
+    pub(crate) fn describe(self) -> impl Future<Output = Outcome<GroupDescription>> {
         self.group.describe().get()
     }
 
@@ -183,7 +183,7 @@ impl<'c> GroupHandle<'c> {
         request: &Request<'_>,
         transactional_id: &str,
         producer: Producer,
-        claim: Claim,
+        claim: MemberIdentity,
         commits: Vec<OffsetCommit<'_>>,
     ) -> Vec<Outcome<()>> {
         match self.verify_transaction(request, transactional_id, producer).await {
@@ -208,7 +208,12 @@ impl<'c> GroupHandle<'c> {
         }
         let partition =
             runtime::partition_of(&self.service.metadata.current(), OFFSETS_TOPIC, self.group.id());
-        match self.service.marker_channel.vouch(id, producer, Vec::from_iter(partition)).await {
+        match self
+            .service
+            .marker_channel
+            .verify_partitions(id, producer, Vec::from_iter(partition))
+            .await
+        {
             Ok((transaction, included)) if !included.is_empty() => Ok(transaction),
             Err(TransactionError::Fenced) => Err(GroupError::FencedProducer),
             Err(TransactionError::UnknownProducer) => Err(GroupError::UnknownProducer),
@@ -236,7 +241,7 @@ impl<'c> GroupHandle<'c> {
     pub(crate) fn commit(
         self,
         request: &Request<'_>,
-        claim: Claim,
+        claim: MemberIdentity,
         commits: Vec<OffsetCommit>,
         transaction: Option<Transaction>,
     ) -> impl Future<Output = Vec<Outcome<()>>> + use<'c> {
@@ -249,8 +254,14 @@ impl<'c> GroupHandle<'c> {
                 return Err(GroupError::MetadataTooLarge);
             }
             let (stated_epoch, metadata) = (named.epoch, text.into());
-            let committed =
-                Committed { offset, stated_epoch, metadata, epoch, committed_ms, retention_ms };
+            let committed = OffsetAndMetadata {
+                offset,
+                stated_epoch,
+                metadata,
+                epoch,
+                committed_ms,
+                retention_ms,
+            };
             offsets.insert(partition, committed);
             Ok(())
         };
@@ -333,7 +344,7 @@ impl<'c> GroupHandle<'c> {
     }
 
     /// A rebalance can take minutes, which must not hold up a connection that is closing.
-    async fn await_rebalance<T>(self, answer: Answer<T>) -> Outcome<T> {
+    async fn await_rebalance<T>(self, answer: PendingReply<T>) -> Outcome<T> {
         tokio::select! {
             biased;
             outcome = answer.get() => self.log_error(outcome),

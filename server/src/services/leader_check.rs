@@ -12,7 +12,7 @@ use flushline_engine::Error;
 
 use super::metadata_cache::MetadataCache;
 use crate::api_error::ApiError;
-use crate::cluster::controller::DOUBT_TIME_MAX;
+use crate::cluster::controller::LEADER_CHECK_TIME_MAX;
 use crate::cluster::metadata::Elections;
 
 pub(super) struct LeaderCheck {
@@ -28,7 +28,7 @@ impl LeaderCheck {
     /// from the metadata before it asked the logs.
     pub(super) async fn may_be_deposed(&self, known: Elections) -> bool {
         self.metadata.current().has_peers()
-            && (self.metadata.catch_up(DOUBT_TIME_MAX).await.is_err()
+            && (self.metadata.catch_up(LEADER_CHECK_TIME_MAX).await.is_err()
                 || self.metadata.current().elections() != known)
     }
 

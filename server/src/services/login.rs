@@ -15,7 +15,7 @@ use super::metadata_cache::MetadataCache;
 use super::principal::Principal;
 use crate::cluster::metadata::Metadata;
 use crate::metrics::Metrics;
-use crate::security::{Authenticator, Verdict};
+use crate::security::{Authenticator, PasswordCheck};
 
 pub(crate) struct LoginService {
     metadata: Rc<MetadataCache>,
@@ -40,11 +40,11 @@ impl LoginService {
         authenticator: &Authenticator,
         user: &str,
         password: &[u8],
-    ) -> Verdict {
+    ) -> PasswordCheck {
         let metadata = self.metadata_for(authenticator, user).await;
         let verdict = authenticator.check(metadata.users(), user, password).await;
         drop(metadata);
-        if matches!(verdict, Verdict::Wrong) {
+        if matches!(verdict, PasswordCheck::Wrong) {
             self.fail().await;
         }
         verdict

@@ -45,12 +45,12 @@ impl MetadataCache {
     /// Waits until clients should be disconnected, so that they try another node. That happens
     /// periodically while this node is cut off from the quorum.
     pub(crate) fn clients_should_leave(&self) -> impl Future<Output = ()> + use<> {
-        self.proposer.contact().dismissal()
+        self.proposer.isolation().disconnect_requested()
     }
 
     /// Whether this node has lost contact with the quorum, and so would not hear of an election.
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.proposer.is_cut_off()
+    pub(super) fn is_isolated(&self) -> bool {
+        self.proposer.is_isolated()
     }
 
     pub(super) async fn catch_up(&self, time_max: Duration) -> Result<(), ApiError> {

@@ -119,7 +119,7 @@ impl Scenario {
         self.ask(node, async move |caller| {
             caller.ready().await;
             let mut registration = caller.metadata().brokers().get(node)?.registration.clone();
-            registration.run ^= 1;
+            registration.incarnation_id ^= 1;
             let register = Command::Register { node, registration, has_crashed: false };
             shared.proposer().await.propose_one(register).await.ok()
         })

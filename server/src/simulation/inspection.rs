@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::Budget;
+use flushline_engine::ReadLimit;
 use flushline_records::{Offset, PartitionId};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -103,7 +103,7 @@ async fn read(core: Rc<Core>, id: PartitionId, is_whole: bool) -> Option<LogCont
     let (offsets, (epoch, below, _)) = (core.store.offsets(id).ok()?, look()?);
     let mut log = LogContents::starting_at(offsets.start());
     while log.end < below {
-        let (from, budget) = (log.end, Budget::at_least_one_batch(1 << 20));
+        let (from, budget) = (log.end, ReadLimit::at_least_one_batch(1 << 20));
         let batches = core.store.read(id, from, below, budget).await.ok()?;
         // It may have been cut meanwhile, and rightly so after a lost window.
         look()

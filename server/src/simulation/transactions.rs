@@ -22,7 +22,7 @@ use super::network::{Network, OUTSIDE};
 use crate::api_error::ApiError;
 use crate::cluster::metadata::{Action, NodeId};
 use crate::config::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::coordinator::groups::{Claim, GroupError};
+use crate::coordinator::groups::{GroupError, MemberIdentity};
 use crate::coordinator::runtime::leader_of;
 use crate::coordinator::transactions::{Outcome, Producer, TransactionError};
 use crate::replica::{Acks, IsolationLevel};
@@ -282,7 +282,7 @@ impl Client {
         count: i64,
     ) -> Result<(), Fenced> {
         let answer = self.call(Route::Coordinator(OFFSETS_TOPIC, id), async move |caller| {
-            let claim = Claim { member: "".into(), instance: None, generation: -1 };
+            let claim = MemberIdentity { member: "".into(), instance: None, generation: -1 };
             let (partition, offset) = (OUTPUTS[0], Offset::new(count));
             let commits =
                 vec![OffsetCommit { partition, offset, metadata: "", retention_ms: None }];

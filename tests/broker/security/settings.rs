@@ -78,8 +78,12 @@ impl Setup {
     fn start(&self) -> Running {
         let log = self.directory.path().join("stderr");
         let stderr = File::create(&log).unwrap();
-        let mut process =
-            LoggedProcess::spawn(&mut self.command(), stderr, Stdout::Separate).unwrap();
+        let mut process = LoggedProcess::spawn(
+            &mut self.command(),
+            stderr,
+            Stdout::Separate(tempfile::tempfile().unwrap()),
+        )
+        .unwrap();
         let start_message = wait_for("the start", || match process.poll_start().unwrap() {
             StartState::Starting => None,
             StartState::Ready(message) => Some(message),

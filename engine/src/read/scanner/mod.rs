@@ -14,7 +14,7 @@ use flushline_records::Offset;
 use flushline_records::batch::{HEADER_LEN, Header, StandIn};
 use load::LoadedBytes;
 
-use super::{Budget, Reader};
+use super::{ReadLimit, Reader};
 use crate::disk::align_down;
 use crate::error::Error;
 use crate::log::stored::{self, Invalid};
@@ -56,7 +56,7 @@ impl SegmentScanner<'_> {
     pub(crate) async fn next_batches(
         &mut self,
         offsets: Range<Offset>,
-        budget: Budget,
+        budget: ReadLimit,
     ) -> Result<Option<Batches>, Error> {
         let seed = self.key.seed();
         // An index entry may be up to one interval before the first wanted batch.

@@ -10,7 +10,7 @@ use super::SegmentScanner;
 use crate::disk::{Access, BLOCK, Fault};
 use crate::error::Error;
 use crate::log::{Boundary, DamageKind, Index, IndexEntry, SEGMENT_HEADER_LEN, SegmentKey};
-use crate::read::{Budget, Reader};
+use crate::read::{ReadLimit, Reader};
 use crate::rules::without_rule;
 
 const REBUILD_STEP_BYTES: usize = 1 << 20;
@@ -143,7 +143,7 @@ impl<'a> SegmentScanner<'a> {
         let mut scanner = Self::from_start(self.reader, self.key);
         let (mut index, mut timestamp_before) = (Index::default(), -1);
         while scanner.position < end {
-            let budget = Budget::at_least_one_batch(REBUILD_STEP_BYTES);
+            let budget = ReadLimit::at_least_one_batch(REBUILD_STEP_BYTES);
             let found = match scanner.next_batches(scanner.offset..Offset::MAX, budget).await {
                 Ok(Some(found)) => found,
                 Ok(None) => break,

@@ -18,7 +18,7 @@ use crate::config::ListenerRole;
 pub(crate) const CALL_TIME_MAX: Duration = Duration::from_secs(8);
 /// How long a broker that is unsure of its leadership waits for the quorum, before it answers the
 /// client with an error.
-pub(crate) const DOUBT_TIME_MAX: Duration = Duration::from_secs(3);
+pub(crate) const LEADER_CHECK_TIME_MAX: Duration = Duration::from_secs(3);
 /// An attempt that takes longer counts as lost, and is retried.
 const ATTEMPT_TIME_MAX: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);

@@ -52,7 +52,8 @@ impl Findings {
     ) -> Vec<Command> {
         // A build of feature level 1 left no record of its incarnation.
         let is_older_copy = metadata.brokers().get(node).is_some_and(|known| {
-            known.registration.level >= 2 && !record.runs.contains(&known.registration.run)
+            known.registration.level >= 2
+                && !record.incarnation_ids.contains(&known.registration.incarnation_id)
         }) && metadata.has_peers()
             && Rule::LastRun.holds();
         let (mut complete, mut short) = (BTreeSet::new(), 0);

@@ -30,7 +30,7 @@ impl Isolation {
     }
 
     /// Resolves the next time that clients are to be disconnected.
-    pub(crate) async fn dismissal(mut self) {
+    pub(crate) async fn disconnect_requested(mut self) {
         self.0.mark_unchanged();
         while self.0.changed().await.is_ok() {
             if self.is_lost() {
@@ -42,7 +42,7 @@ impl Isolation {
 
     /// Waits for `work`, which needs the quorum. If clients are disconnected meanwhile, returns
     /// `error`, so that the client gets a reason before its connection closes.
-    pub(crate) async fn unless_dismissed<T>(
+    pub(crate) async fn unless_disconnected<T>(
         self,
         work: impl Future<Output = Result<T, ApiError>>,
         error: ApiError,
@@ -50,7 +50,7 @@ impl Isolation {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            () = self.dismissal() => Err(error),
+            () = self.disconnect_requested() => Err(error),
         }
     }
 }

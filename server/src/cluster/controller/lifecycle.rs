@@ -27,7 +27,7 @@ pub(crate) struct Parts {
     pub(crate) settings: Arc<Settings>,
     pub(crate) metrics: Metrics,
     /// The incarnation id: random for each start of the process.
-    pub(crate) run: u64,
+    pub(crate) incarnation_id: u64,
     /// The advertised endpoints, by listener name.
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
     pub(crate) own_logs: OwnLogs,
@@ -37,8 +37,17 @@ pub(crate) struct Parts {
 
 impl Controller {
     pub(crate) fn new(parts: Parts) -> (Rc<Self>, Proposer) {
-        let Parts { quorum, links, settings, metrics, run, endpoints, own_logs, store, clock } =
-            parts;
+        let Parts {
+            quorum,
+            links,
+            settings,
+            metrics,
+            incarnation_id,
+            endpoints,
+            own_logs,
+            store,
+            clock,
+        } = parts;
         let (is_isolated, isolation) = watch::channel(false);
         let (proposer, queues) = Proposer::new(quorum.snapshots(), Isolation(isolation));
         let (sessions, elections, is_leaving, clock_tracker) = Default::default();
@@ -48,7 +57,7 @@ impl Controller {
             links,
             settings,
             metrics,
-            incarnation_id: run,
+            incarnation_id,
             endpoints,
             own_logs,
             store,

@@ -41,7 +41,7 @@ mod unclean_recovery;
 mod vote_guard;
 mod wall_clock;
 
-pub(crate) use calls::{CALL_TIME_MAX, DOUBT_TIME_MAX};
+pub(crate) use calls::{CALL_TIME_MAX, LEADER_CHECK_TIME_MAX};
 pub(crate) use findings::Findings;
 pub(crate) use lifecycle::Parts;
 pub(crate) use log_comparison::LogEnd;

@@ -50,11 +50,11 @@ impl Proposer {
         self.snapshots.clone()
     }
 
-    pub(crate) fn contact(&self) -> Isolation {
+    pub(crate) fn isolation(&self) -> Isolation {
         self.isolation.clone()
     }
 
-    pub(crate) fn is_cut_off(&self) -> bool {
+    pub(crate) fn is_isolated(&self) -> bool {
         self.isolation.is_lost()
     }
 
@@ -79,7 +79,7 @@ impl Proposer {
     pub(crate) async fn quorum_status(&self) -> Result<Status, ApiError> {
         let status =
             self.run_on_controller(|controller| async move { controller.quorum_status().await });
-        self.contact().unless_dismissed(async { status.await? }, ApiError::NoQuorum).await
+        self.isolation().unless_disconnected(async { status.await? }, ApiError::NoQuorum).await
     }
 
     /// Waits until this node's metadata shows all that was committed when the wait began.
@@ -88,14 +88,14 @@ impl Proposer {
             self.run_on_controller(
                 move |controller| async move { controller.catch_up(time_max).await },
             );
-        self.contact().unless_dismissed(async { done.await? }, ApiError::NoController).await
+        self.isolation().unless_disconnected(async { done.await? }, ApiError::NoController).await
     }
 
     /// Removes a stopped node, as a broker and as a member of the quorum.
     pub(crate) async fn unregister(&self, node: NodeId) -> Result<(), ApiError> {
         let done = self
             .run_on_controller(move |controller| async move { controller.unregister(node).await });
-        self.contact().unless_dismissed(async { done.await? }, ApiError::NoQuorum).await
+        self.isolation().unless_disconnected(async { done.await? }, ApiError::NoQuorum).await
     }
 
     /// For each of these partitions that has no leader, elects the running replica with the fullest

@@ -96,12 +96,17 @@ impl Controller {
             () = async { while self.catch_up(CALL_TIME_MAX).await.is_err() {} } => {}
         }
         self.quorum.set_vote_policy(VotePolicy::ANYBODY);
-        let last =
-            self.metadata().brokers().get(self.settings.node_id).map(|it| it.registration.run);
-        let runs =
-            last.into_iter().filter(|id| record.runs.contains(id)).chain([self.incarnation_id]);
+        let last = self
+            .metadata()
+            .brokers()
+            .get(self.settings.node_id)
+            .map(|it| it.registration.incarnation_id);
+        let incarnation_ids = last
+            .into_iter()
+            .filter(|id| record.incarnation_ids.contains(id))
+            .chain([self.incarnation_id]);
         let (watermarks, time_ms) = (record.watermarks.clone(), Some(self.time_to_record_ms()));
-        let record = RunRecord { runs: runs.collect(), watermarks, time_ms };
+        let record = RunRecord { incarnation_ids: incarnation_ids.collect(), watermarks, time_ms };
         // If the save fails, the next start only trusts its logs less than it could.
         let _ = futures::join!(record.save(&self.store), self.check_clock());
     }
@@ -137,7 +142,7 @@ impl Controller {
 
     /// This broker, if its present incarnation is the one registered.
     pub(super) fn own<'a>(&self, metadata: &'a Metadata) -> Option<&'a Broker> {
-        metadata.brokers().in_run(self.settings.node_id, self.incarnation_id)
+        metadata.brokers().with_incarnation(self.settings.node_id, self.incarnation_id)
     }
 
     fn registration(&self) -> Registration {
@@ -146,7 +151,7 @@ impl Controller {
         Registration {
             level: Registration::LEVEL,
             directory: self.quorum.identity().directory,
-            run: self.incarnation_id,
+            incarnation_id: self.incarnation_id,
             rack: cluster.rack.clone(),
             cores: self.settings.budget.cores,
             endpoints: self.endpoints.clone(),

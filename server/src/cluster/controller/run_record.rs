@@ -20,7 +20,7 @@ pub(crate) type Watermarks = BTreeMap<PartitionId, (LeaderEpoch, Offset)>;
 pub(crate) struct RunRecord {
     /// The incarnation id of the writer, and that of its predecessor until the writer has
     /// registered.
-    pub(crate) runs: BTreeSet<u64>,
+    pub(crate) incarnation_ids: BTreeSet<u64>,
     /// The high watermarks of the partitions that have other replicas. They may lag.
     pub(crate) watermarks: Arc<Watermarks>,
     /// The wall time that expiry went by. It may lag by an hour.

@@ -49,7 +49,7 @@ impl Controller {
                 let is_ahead = self.quorum.last_log_id().is_none_or(|last| applied > last.index);
                 if !is_older_copy
                     && is_ahead
-                    && incarnation_id.is_some_and(|id| !record.runs.contains(&id))
+                    && incarnation_id.is_some_and(|id| !record.incarnation_ids.contains(&id))
                 {
                     tracing::warn!(
                         "the data directory is older than this node's last run; it votes only \
@@ -75,7 +75,7 @@ impl Controller {
         Reply::VoterState {
             last_log_id: self.quorum.last_log_id(),
             applied: *self.quorum.applied().borrow(),
-            incarnation_id: registration.filter(|it| it.level >= 2).map(|it| it.run),
+            incarnation_id: registration.filter(|it| it.level >= 2).map(|it| it.incarnation_id),
         }
     }
 }

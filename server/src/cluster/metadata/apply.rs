@@ -30,7 +30,7 @@ impl Metadata {
                 self.check_growth(0, assignments.len() as i64)?;
                 self.check_assignments(assignments, assignments[0].len())
             }
-            Command::Grow { id, from, assignments } => {
+            Command::CreatePartitions { id, from, assignments } => {
                 let present = &self.existing(*id)?.partitions;
                 self.check_growth(present.len(), from.saturating_add(assignments.len()) as i64)?;
                 if present.len() != *from {
@@ -38,7 +38,9 @@ impl Metadata {
                 }
                 self.check_assignments(assignments, present[0].factor())
             }
-            Command::Configure { id, from, .. } if self.existing(*id)?.overrides != *from => {
+            Command::AlterTopicConfig { id, from, .. }
+                if self.existing(*id)?.overrides != *from =>
+            {
                 Err(Rejection::Outdated)
             }
             Command::Reassign(id, targets) => targets.iter().try_for_each(|(&index, target)| {
@@ -83,12 +85,12 @@ impl Metadata {
                 self.deleted.insert(id, self.brokers.iter().map(|(node, _)| node).collect());
             }
             Command::ForgetTopics(node, ids) => self.forget_topics(node, &ids),
-            Command::Grow { id, assignments, .. } => {
+            Command::CreatePartitions { id, assignments, .. } => {
                 let mut topic = self.existing(id)?.clone();
                 self.add_partitions(&mut topic, assignments);
                 self.put(Arc::new(topic));
             }
-            Command::Configure { id, to, windowed, .. } => {
+            Command::AlterTopicConfig { id, to, windowed, .. } => {
                 let topic = self.existing(id)?;
                 let had_window = topic.had_window || windowed;
                 self.put(Arc::new(Topic { overrides: to, had_window, ..topic.clone() }));
@@ -117,8 +119,8 @@ impl Metadata {
             }
             Command::Unregister(node) => self.unregister(node)?,
             Command::UnregisterAllExcept(node) => self.unregister_all_except(node),
-            Command::ChangeInSync(changes) => self.change_in_sync(changes),
-            Command::Withdraw(node, partitions) => self.withdraw(node, partitions),
+            Command::AlterPartition(changes) => self.change_in_sync(changes),
+            Command::ReplicasOffline(node, partitions) => self.withdraw(node, partitions),
             Command::MarkIncompleteExcept(node, whole) => self.mark_incomplete_except(node, &whole),
             Command::PreferLeaders(partitions) => self.prefer_leaders(partitions),
             Command::ElectDespiteLoss(candidates) => self.elect_despite_loss(candidates),
@@ -130,7 +132,7 @@ impl Metadata {
             Command::TornTail(node) => self.note_torn_tail(node),
             Command::ElectComplete(candidates) => self.elect_complete(candidates),
             Command::RecordCommitted(records) => self.record_committed(records),
-            Command::GoOnAlone(records) => self.go_on_alone(records),
+            Command::ContinueAlone(records) => self.go_on_alone(records),
             Command::SetDiskHealth(node, epoch, disk) => self.set_disk_health(node, epoch, disk),
             Command::LogVerified(id, epoch) => self.note_verified(id, epoch),
             Command::Reassign(id, targets) => {
@@ -159,7 +161,7 @@ impl Metadata {
         match command {
             Command::CreateTopic { id, .. } => self.by_id.contains_key(id),
             Command::DeleteTopic(id) => self.deleted.contains_key(id),
-            Command::Grow { id, from, assignments } => {
+            Command::CreatePartitions { id, from, assignments } => {
                 let added = self.by_id.get(id).and_then(|topic| topic.partitions.get(*from..));
                 added.is_some_and(|added| added.iter().map(|it| &it.replicas).eq(assignments))
             }

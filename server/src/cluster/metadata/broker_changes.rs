@@ -31,11 +31,12 @@ impl Metadata {
             Some(known) if known.directory != registration.directory => {
                 return Err(Rejection::OtherDirectory(node));
             }
-            Some(known) if known.run == registration.run => return Ok(()),
+            Some(known) if known.incarnation_id == registration.incarnation_id => return Ok(()),
             _ => {}
         }
         self.last_broker_epoch.0 += 1;
-        let (epoch, state, disk) = (self.last_broker_epoch, BrokerState::Active, DiskHealth::Sound);
+        let (epoch, state, disk) =
+            (self.last_broker_epoch, BrokerState::Active, DiskHealth::Healthy);
         let broker = Broker { registration, epoch, state, disk };
         Arc::make_mut(&mut self.brokers).0.insert(node, broker);
         self.change_replicas_of(node, |partition, context| {

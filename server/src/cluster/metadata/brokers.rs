@@ -16,7 +16,7 @@ pub(crate) struct Registration {
     pub(crate) directory: Uuid,
     /// The incarnation id: random for each start of the process.
     #[serde(rename = "run")]
-    pub(crate) run: u64,
+    pub(crate) incarnation_id: u64,
     pub(crate) rack: Option<String>,
     pub(crate) cores: usize,
     /// The advertised endpoints, by listener name.
@@ -43,7 +43,7 @@ pub(crate) struct Broker {
 pub(crate) enum DiskHealth {
     #[default]
     #[serde(rename = "Sound")]
-    Sound,
+    Healthy,
     Full,
     Stalled,
 }
@@ -85,7 +85,7 @@ impl Brokers {
     }
 
     pub(crate) fn has_healthy_disk(&self, node: NodeId) -> bool {
-        self.get(node).is_none_or(|broker| broker.disk == DiskHealth::Sound)
+        self.get(node).is_none_or(|broker| broker.disk == DiskHealth::Healthy)
     }
 
     /// Whether leadership may be handed to this broker.
@@ -98,7 +98,7 @@ impl Brokers {
     }
 
     /// The broker, if it is registered with this incarnation id.
-    pub(crate) fn in_run(&self, node: NodeId, incarnation_id: u64) -> Option<&Broker> {
-        self.get(node).filter(|broker| broker.registration.run == incarnation_id)
+    pub(crate) fn with_incarnation(&self, node: NodeId, incarnation_id: u64) -> Option<&Broker> {
+        self.get(node).filter(|broker| broker.registration.incarnation_id == incarnation_id)
     }
 }

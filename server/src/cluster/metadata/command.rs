@@ -32,14 +32,14 @@ pub(crate) enum Command {
     ForgetTopics(NodeId, BTreeSet<TopicId>),
     /// Adds partitions to a topic, if the topic still has `from` partitions.
     #[serde(rename = "Grow")]
-    Grow {
+    CreatePartitions {
         id: TopicId,
         from: usize,
         assignments: Vec<Vec<NodeId>>,
     },
     /// Replaces a topic's overrides, if they still equal `from`.
     #[serde(rename = "Configure")]
-    Configure {
+    AlterTopicConfig {
         id: TopicId,
         from: Overrides,
         to: Overrides,
@@ -64,10 +64,10 @@ pub(crate) enum Command {
     #[serde(rename = "KeepOnly")]
     UnregisterAllExcept(NodeId),
     #[serde(rename = "ChangeInSync")]
-    ChangeInSync(Vec<InSyncChange>),
+    AlterPartition(Vec<InSyncChange>),
     /// These replicas of a node are offline.
     #[serde(rename = "Withdraw")]
-    Withdraw(NodeId, Vec<(PartitionId, LeaderEpoch)>),
+    ReplicasOffline(NodeId, Vec<(PartitionId, LeaderEpoch)>),
     /// Starts a handover of each partition to its preferred leader, if that is in sync.
     PreferLeaders(Vec<PartitionId>),
     /// Elects replicas that may lack acknowledged records.
@@ -99,7 +99,7 @@ pub(crate) enum Command {
     /// Level 2. Leaders that are alone in their ISR go on committing without the departed replicas.
     /// Each names the partition's `version`, and what was committed until then.
     #[serde(rename = "GoOnAlone")]
-    GoOnAlone(Vec<(PartitionId, u32, Committed)>),
+    ContinueAlone(Vec<(PartitionId, u32, Committed)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ impl Metadata {
             members.extend(joining.map(|(node, _)| node));
             partition.set_in_sync(&members);
             // A leader that is left alone keeps the departed replicas until it has reported what
-            // they hold, with `GoOnAlone`.
+            // they hold, with `ContinueAlone`.
             if brokers.level() >= 2 && partition.in_sync.len() > 1 {
                 partition.forget_departed(context.in_sync_min);
             }

@@ -7,7 +7,7 @@
 
 use flushline_records::{Offset, PartitionId};
 
-use super::{Committed, GroupError, Outcome};
+use super::{GroupError, OffsetAndMetadata, Outcome};
 use crate::cluster::controller::awaits_comparison;
 use crate::cluster::metadata::Metadata;
 
@@ -15,7 +15,7 @@ use crate::cluster::metadata::Metadata;
 pub(crate) fn clamp(
     metadata: &Metadata,
     id: PartitionId,
-    committed: &Committed,
+    committed: &OffsetAndMetadata,
 ) -> Outcome<Offset> {
     match metadata.partition(id) {
         // The controller is comparing the replicas' logs, so the log end offset is not known yet.

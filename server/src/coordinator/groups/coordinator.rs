@@ -14,8 +14,8 @@ use super::membership::{Membership, Subscriptions};
 use super::offsets::Offsets;
 use super::record::{self, Change, GroupMetadata};
 use super::{
-    Assigned, Claim, Committed, Described, GroupError, Join, Joined, Listed, Name, Outcome, State,
-    SyncUp,
+    GroupDescription, GroupError, GroupListing, JoinRequest, JoinResponse, MemberIdentity, Name,
+    OffsetAndMetadata, Outcome, State, SyncRequest, SyncResponse,
 };
 use crate::cluster::metadata::Metadata;
 use crate::coordinator::runtime::{DecodeError, LogEntry, Replay};
@@ -104,7 +104,13 @@ pub(super) struct GroupCoordinator {
 }
 
 impl GroupCoordinator {
-    pub(super) fn join(&mut self, id: &Name, join: Join, reply: Reply<Joined>, ctx: &mut Context) {
+    pub(super) fn join(
+        &mut self,
+        id: &Name,
+        join: JoinRequest,
+        reply: Reply<JoinResponse>,
+        ctx: &mut Context,
+    ) {
         if join.member.is_empty()
             && let Err(error) = self.check_group_limits(id, ctx)
         {
@@ -116,19 +122,29 @@ impl GroupCoordinator {
     pub(super) fn sync(
         &mut self,
         id: &Name,
-        sync: SyncUp,
-        reply: Reply<Assigned>,
+        sync: SyncRequest,
+        reply: Reply<SyncResponse>,
         ctx: &mut Context,
     ) {
         self.update_group(id, ctx, |group, ctx| group.membership.sync(sync, reply, ctx));
     }
 
-    pub(super) fn heartbeat(&mut self, id: &Name, claim: &Claim, ctx: &mut Context) -> Outcome<()> {
+    pub(super) fn heartbeat(
+        &mut self,
+        id: &Name,
+        claim: &MemberIdentity,
+        ctx: &mut Context,
+    ) -> Outcome<()> {
         self.update_group(id, ctx, |group, ctx| group.membership.heartbeat(claim, ctx))
     }
 
-    pub(super) fn leave(&mut self, id: &Name, claim: &Claim, ctx: &mut Context) -> Outcome<()> {
-        let Claim { member, instance, .. } = claim;
+    pub(super) fn leave(
+        &mut self,
+        id: &Name,
+        claim: &MemberIdentity,
+        ctx: &mut Context,
+    ) -> Outcome<()> {
+        let MemberIdentity { member, instance, .. } = claim;
         self.update_group(id, ctx, |group, ctx| {
             group.membership.leave(member, instance.as_deref(), ctx)
         })
@@ -137,8 +153,8 @@ impl GroupCoordinator {
     pub(super) fn commit(
         &mut self,
         id: &Name,
-        claim: &Claim,
-        offsets: BTreeMap<PartitionId, Committed>,
+        claim: &MemberIdentity,
+        offsets: BTreeMap<PartitionId, OffsetAndMetadata>,
         transaction: Option<Transaction>,
         ctx: &mut Context,
     ) -> Outcome<()> {
@@ -182,7 +198,7 @@ impl GroupCoordinator {
         id: &Name,
         wanted: Option<BTreeSet<PartitionId>>,
         must_be_stable: bool,
-    ) -> BTreeMap<PartitionId, Outcome<Committed>> {
+    ) -> BTreeMap<PartitionId, Outcome<OffsetAndMetadata>> {
         let Some(Group { offsets, .. }) = self.groups.get(id) else { return BTreeMap::new() };
         let is_wanted = |at: &_| wanted.as_ref().is_none_or(|wanted| wanted.contains(at));
         let unstable = offsets.unstable_partitions().filter(|at| must_be_stable && is_wanted(at));
@@ -194,7 +210,9 @@ impl GroupCoordinator {
         found
     }
 
-    pub(super) fn all_offsets(&self) -> impl Iterator<Item = (&Name, PartitionId, &Committed)> {
+    pub(super) fn all_offsets(
+        &self,
+    ) -> impl Iterator<Item = (&Name, PartitionId, &OffsetAndMetadata)> {
         self.groups.iter().flat_map(|(id, group)| {
             group.offsets.iter().map(move |(partition, committed)| (id, partition, committed))
         })
@@ -226,11 +244,11 @@ impl GroupCoordinator {
         self.update_group(id, ctx, |group, ctx| group.erase(id, ctx))
     }
 
-    pub(super) fn describe(&self, id: &Name) -> Outcome<Described> {
+    pub(super) fn describe(&self, id: &Name) -> Outcome<GroupDescription> {
         Ok(self.group(id)?.membership.describe())
     }
 
-    pub(super) fn list(&self) -> Vec<Listed> {
+    pub(super) fn list(&self) -> Vec<GroupListing> {
         self.groups.values().map(|group| group.membership.list()).collect()
     }
 
@@ -336,7 +354,7 @@ impl Group {
         let (subscriptions, emptied_ms) =
             (self.membership.subscriptions(), self.membership.emptied_ms());
         let (now_ms, retention_ms) = (ctx.expiry_ms, ctx.settings.retention_ms);
-        let is_expired = |partition: PartitionId, stable: Option<&Committed>| {
+        let is_expired = |partition: PartitionId, stable: Option<&OffsetAndMetadata>| {
             let is_old = stable.is_some_and(|committed| {
                 let since_ms = committed.committed_ms.max(emptied_ms.unwrap_or(0));
                 now_ms - since_ms >= committed.retention_ms.unwrap_or(retention_ms)

@@ -16,7 +16,7 @@ const PROTOCOL_BYTES: usize = 96;
 
 /// The fields of a member's JoinGroup request that the group keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Profile {
+pub(crate) struct MemberMetadata {
     /// `group.instance.id`. A static member keeps its assignment across its own restarts (KIP-345).
     pub(crate) instance: Option<Name>,
     pub(crate) client_id: Name,
@@ -27,7 +27,7 @@ pub(crate) struct Profile {
     pub(crate) protocols: Vec<(Name, Bytes)>,
 }
 
-impl Profile {
+impl MemberMetadata {
     pub(super) fn metadata(&self, protocol: &str) -> Bytes {
         let found = self.protocols.iter().find(|(name, _)| **name == *protocol);
         found.map(|(_, metadata)| metadata.clone()).unwrap_or_default()
@@ -54,7 +54,7 @@ impl Profile {
 }
 
 pub(super) struct Member {
-    pub(super) profile: Profile,
+    pub(super) profile: MemberMetadata,
     pub(super) assignment: Bytes,
     /// When the session times out, unless it is renewed.
     pub(super) expires: Duration,
@@ -63,7 +63,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub(super) fn new(profile: Profile, assignment: Bytes, now: Duration) -> Self {
+    pub(super) fn new(profile: MemberMetadata, assignment: Bytes, now: Duration) -> Self {
         Self { expires: now + profile.session_timeout, profile, assignment, sync_by: None }
     }
 
@@ -187,7 +187,7 @@ impl Members {
     }
 
     /// The first of a profile's protocols that every member supports.
-    pub(super) fn common_protocol<'a>(&self, profile: &'a Profile) -> Option<&'a Name> {
+    pub(super) fn common_protocol<'a>(&self, profile: &'a MemberMetadata) -> Option<&'a Name> {
         let mut names = profile.protocols.iter().map(|(name, _)| name);
         names.find(|name| self.supporters.get(*name).copied().unwrap_or(0) == self.len())
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{Name, Profile};
+use super::{MemberMetadata, Name};
 
 /// The member that a request claims to come from. A caller outside the group gives an empty member
 /// id and generation -1.
 #[derive(Clone, Debug)]
-pub(crate) struct Claim {
+pub(crate) struct MemberIdentity {
     pub(crate) member: Name,
     /// `group.instance.id`
     pub(crate) instance: Option<Name>,
@@ -18,23 +18,23 @@ pub(crate) struct Claim {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Join {
+pub(crate) struct JoinRequest {
     /// Empty for a new member.
     pub(crate) member: Name,
     pub(crate) protocol_type: Name,
-    pub(crate) profile: Profile,
+    pub(crate) profile: MemberMetadata,
     /// Makes a new member's id unique.
     pub(crate) nonce: Uuid,
     /// Whether the client handles `MEMBER_ID_REQUIRED` (KIP-394). Such a client gets its id before
     /// it joins, so a retried join adds no second member.
-    pub(crate) takes_invitation: bool,
+    pub(crate) supports_member_id_required: bool,
     /// Whether the client handles `SkipAssignment` (KIP-814), and so can lead a generation whose
     /// assignment is already made.
     pub(crate) can_skip_assignment: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Joined {
+pub(crate) struct JoinResponse {
     pub(crate) member: Name,
     pub(crate) generation: i32,
     pub(crate) protocol_type: Name,
@@ -46,8 +46,8 @@ pub(crate) struct Joined {
 }
 
 #[derive(Debug)]
-pub(crate) struct SyncUp {
-    pub(crate) claim: Claim,
+pub(crate) struct SyncRequest {
+    pub(crate) claim: MemberIdentity,
     pub(crate) protocol_type: Option<Name>,
     pub(crate) protocol: Option<Name>,
     /// Ignored except in the leader's request.
@@ -55,7 +55,7 @@ pub(crate) struct SyncUp {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Assigned {
+pub(crate) struct SyncResponse {
     pub(crate) protocol_type: Name,
     pub(crate) protocol: Name,
     pub(crate) assignment: Bytes,
@@ -65,13 +65,13 @@ pub(crate) struct Assigned {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Empty,
-    Joining,
-    Assigning,
+    PreparingRebalance,
+    CompletingRebalance,
     Stable,
 }
 
 #[derive(Debug)]
-pub(crate) struct Listed {
+pub(crate) struct GroupListing {
     pub(crate) group: Name,
     pub(crate) state: State,
     pub(crate) protocol_type: Name,
@@ -79,7 +79,7 @@ pub(crate) struct Listed {
 
 /// `protocol` and the members' `metadata` are empty unless the group is stable.
 #[derive(Debug)]
-pub(crate) struct Described {
+pub(crate) struct GroupDescription {
     pub(crate) state: State,
     pub(crate) protocol_type: Name,
     pub(crate) protocol: Name,

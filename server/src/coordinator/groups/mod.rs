@@ -29,11 +29,12 @@ use coordinator::GroupCoordinator;
 pub(crate) use error::{GroupError, Outcome};
 use flushline_records::PartitionId;
 use flushline_records::batch::{Marker, Transaction};
-pub(crate) use members::Profile;
+pub(crate) use members::MemberMetadata;
 pub(crate) use messages::{
-    Assigned, Claim, Described, DescribedMember, Join, Joined, Listed, State, SyncUp,
+    DescribedMember, GroupDescription, GroupListing, JoinRequest, JoinResponse, MemberIdentity,
+    State, SyncRequest, SyncResponse,
 };
-pub(crate) use record::Committed;
+pub(crate) use record::OffsetAndMetadata;
 use shard::GroupShard;
 
 use crate::cluster::controller::Proposer;
@@ -43,7 +44,7 @@ use crate::coordinator::runtime::{self, CoordinatorRuntime, NAME_BYTES_MAX, Shar
 use crate::replica::{Core, Mailboxes};
 
 /// The reply to a call that is already queued. Calls for one group run in the order made.
-pub(crate) type Answer<T> = runtime::PendingReply<T, GroupError>;
+pub(crate) type PendingReply<T> = runtime::PendingReply<T, GroupError>;
 
 /// A handle to this node's group coordinator, usable from any thread.
 #[derive(Clone)]
@@ -72,7 +73,7 @@ impl Groups {
     }
 
     /// Each shard's groups.
-    pub(crate) fn list(&self, metadata: &Metadata) -> Vec<Answer<Vec<Listed>>> {
+    pub(crate) fn list(&self, metadata: &Metadata) -> Vec<PendingReply<Vec<GroupListing>>> {
         self.ask_all(metadata, GroupCoordinator::list)
     }
 
@@ -83,12 +84,12 @@ impl Groups {
         metadata: &Metadata,
         partition: PartitionId,
         marker: Marker,
-    ) -> Answer<()> {
+    ) -> PendingReply<()> {
         match self.runtime.shard_at(metadata, partition) {
             Ok(shard) => {
                 shard.ask(move |coordinator, ctx| coordinator.end_transaction(marker, ctx))
             }
-            Err(error) => Answer::failed(error.into()),
+            Err(error) => PendingReply::failed(error.into()),
         }
     }
 
@@ -96,7 +97,7 @@ impl Groups {
         &self,
         metadata: &Metadata,
         query: fn(&GroupCoordinator) -> T,
-    ) -> Vec<Answer<T>> {
+    ) -> Vec<PendingReply<T>> {
         self.runtime
             .shards(metadata)
             .map(|shard| shard.ask(move |coordinator, _| Ok(query(coordinator))))
@@ -120,20 +121,20 @@ impl Group {
         &self.id
     }
 
-    pub(crate) fn join(&self, join: Join) -> Answer<Joined> {
+    pub(crate) fn join(&self, join: JoinRequest) -> PendingReply<JoinResponse> {
         self.send(move |coordinator, id, reply, ctx| coordinator.join(id, join, reply, ctx))
     }
 
-    pub(crate) fn sync(&self, sync: SyncUp) -> Answer<Assigned> {
+    pub(crate) fn sync(&self, sync: SyncRequest) -> PendingReply<SyncResponse> {
         self.send(move |coordinator, id, reply, ctx| coordinator.sync(id, sync, reply, ctx))
     }
 
-    pub(crate) fn heartbeat(&self, claim: Claim) -> Answer<()> {
+    pub(crate) fn heartbeat(&self, claim: MemberIdentity) -> PendingReply<()> {
         self.ask(move |coordinator, id, ctx| coordinator.heartbeat(id, &claim, ctx))
     }
 
     /// Each member's outcome, in order.
-    pub(crate) fn leave(&self, members: Vec<Claim>) -> Answer<Vec<Outcome<()>>> {
+    pub(crate) fn leave(&self, members: Vec<MemberIdentity>) -> PendingReply<Vec<Outcome<()>>> {
         self.ask(move |coordinator, id, ctx| {
             Ok(members.iter().map(|member| coordinator.leave(id, member, ctx)).collect())
         })
@@ -141,10 +142,10 @@ impl Group {
 
     pub(crate) fn commit(
         &self,
-        claim: Claim,
-        offsets: BTreeMap<PartitionId, Committed>,
+        claim: MemberIdentity,
+        offsets: BTreeMap<PartitionId, OffsetAndMetadata>,
         transaction: Option<Transaction>,
-    ) -> Answer<()> {
+    ) -> PendingReply<()> {
         self.ask(move |coordinator, id, ctx| {
             coordinator.commit(id, &claim, offsets, transaction, ctx)
         })
@@ -156,7 +157,7 @@ impl Group {
         &self,
         wanted: Option<BTreeSet<PartitionId>>,
         must_be_stable: bool,
-    ) -> Answer<BTreeMap<PartitionId, Outcome<Committed>>> {
+    ) -> PendingReply<BTreeMap<PartitionId, Outcome<OffsetAndMetadata>>> {
         self.ask(move |coordinator, id, ctx| {
             // A stale offset from a deposed coordinator would make an exactly-once application
             // repeat work that it has committed.
@@ -171,15 +172,15 @@ impl Group {
     pub(crate) fn delete_offsets(
         &self,
         partitions: BTreeMap<PartitionId, Name>,
-    ) -> Answer<BTreeSet<PartitionId>> {
+    ) -> PendingReply<BTreeSet<PartitionId>> {
         self.ask(|coordinator, id, ctx| coordinator.delete_offsets(id, partitions, ctx))
     }
 
-    pub(crate) fn delete(&self) -> Answer<()> {
+    pub(crate) fn delete(&self) -> PendingReply<()> {
         self.ask(|coordinator, id, ctx| coordinator.delete(id, ctx))
     }
 
-    pub(crate) fn describe(&self) -> Answer<Described> {
+    pub(crate) fn describe(&self) -> PendingReply<GroupDescription> {
         self.ask(|coordinator, id, _| coordinator.describe(id))
     }
 
@@ -187,7 +188,7 @@ impl Group {
     fn ask<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut GroupCoordinator, &Name, &mut Context) -> Outcome<T> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> PendingReply<T> {
         self.send(|coordinator, id, reply, ctx| {
             let outcome = call(coordinator, id, ctx);
             ctx.respond(reply, outcome);
@@ -197,13 +198,13 @@ impl Group {
     fn send<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut GroupCoordinator, &Name, Reply<T>, &mut Context) + Send + 'static,
-    ) -> Answer<T> {
+    ) -> PendingReply<T> {
         let id = self.id.clone();
         match &self.shard {
             Ok(shard) => {
                 shard.send(move |coordinator, reply, ctx| call(coordinator, &id, reply, ctx))
             }
-            Err(error) => Answer::failed(error.clone()),
+            Err(error) => PendingReply::failed(error.clone()),
         }
     }
 }

@@ -10,18 +10,18 @@ use flushline_records::PartitionId;
 use flushline_records::batch::{Decision, Transaction};
 
 use super::context::Context;
-use super::{Committed, Name, Outcome, record};
+use super::{Name, OffsetAndMetadata, Outcome, record};
 use crate::coordinator::runtime::LogEntry;
 
 /// The memory charged for an offset, in addition to its metadata. It assumes half-full tree nodes.
-const OFFSET_BYTES: usize = 2 * size_of::<(PartitionId, Committed)>();
+const OFFSET_BYTES: usize = 2 * size_of::<(PartitionId, OffsetAndMetadata)>();
 
 #[derive(Default)]
 pub(super) struct Offsets {
-    by_partition: BTreeMap<PartitionId, Committed>,
+    by_partition: BTreeMap<PartitionId, OffsetAndMetadata>,
     /// Offsets in open transactions, each with its producer id, in log order. All are later in the
     /// log than the entry in `by_partition`.
-    pending: BTreeMap<PartitionId, Vec<(i64, Committed)>>,
+    pending: BTreeMap<PartitionId, Vec<(i64, OffsetAndMetadata)>>,
     bytes: usize,
 }
 
@@ -34,11 +34,11 @@ impl Offsets {
         self.bytes
     }
 
-    pub(super) fn get(&self, partition: PartitionId) -> Option<&Committed> {
+    pub(super) fn get(&self, partition: PartitionId) -> Option<&OffsetAndMetadata> {
         self.by_partition.get(&partition)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (PartitionId, &Committed)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (PartitionId, &OffsetAndMetadata)> {
         self.by_partition.iter().map(|(&partition, committed)| (partition, committed))
     }
 
@@ -49,13 +49,18 @@ impl Offsets {
 
     /// Applies a non-transactional commit or a tombstone that is already in the log. It supersedes
     /// the pending commits of the partition.
-    pub(super) fn apply(&mut self, partition: PartitionId, committed: Option<Committed>) {
+    pub(super) fn apply(&mut self, partition: PartitionId, committed: Option<OffsetAndMetadata>) {
         self.drop_pending(partition, |_, _| true);
         self.set(partition, committed);
     }
 
     /// Applies a transactional commit that is already in the log.
-    pub(super) fn apply_pending(&mut self, producer: i64, partition: PartitionId, new: Committed) {
+    pub(super) fn apply_pending(
+        &mut self,
+        producer: i64,
+        partition: PartitionId,
+        new: OffsetAndMetadata,
+    ) {
         self.drop_pending(partition, |_, owner| owner == producer);
         self.bytes += bytes_of(Some(&new));
         self.pending.entry(partition).or_default().push((producer, new));
@@ -81,11 +86,11 @@ impl Offsets {
     pub(super) fn commit(
         &mut self,
         group: &Name,
-        offsets: BTreeMap<PartitionId, Committed>,
+        offsets: BTreeMap<PartitionId, OffsetAndMetadata>,
         transaction: Option<Transaction>,
         ctx: &mut Context,
     ) -> Outcome<()> {
-        let growth = |(&partition, new): (&PartitionId, &Committed)| {
+        let growth = |(&partition, new): (&PartitionId, &OffsetAndMetadata)| {
             // Replacing an offset is not charged as growth, even in a transaction, so that existing
             // consumers can still commit at the memory limit.
             let replaces_committed =
@@ -110,7 +115,7 @@ impl Offsets {
     pub(super) fn delete(
         &mut self,
         group: &Name,
-        should_delete: impl Fn(PartitionId, Option<&Committed>) -> bool,
+        should_delete: impl Fn(PartitionId, Option<&OffsetAndMetadata>) -> bool,
         ctx: &mut Context,
     ) -> Outcome<()> {
         let stable = self.iter().filter(|(partition, _)| !self.pending.contains_key(partition));
@@ -128,7 +133,7 @@ impl Offsets {
         Ok(())
     }
 
-    fn set(&mut self, partition: PartitionId, committed: Option<Committed>) {
+    fn set(&mut self, partition: PartitionId, committed: Option<OffsetAndMetadata>) {
         self.bytes += bytes_of(committed.as_ref());
         let old = match committed {
             Some(committed) => self.by_partition.insert(partition, committed),
@@ -150,6 +155,6 @@ impl Offsets {
     }
 }
 
-fn bytes_of(committed: Option<&Committed>) -> usize {
+fn bytes_of(committed: Option<&OffsetAndMetadata>) -> usize {
     committed.map_or(0, |committed| OFFSET_BYTES + committed.metadata.len())
 }

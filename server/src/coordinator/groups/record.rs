@@ -8,12 +8,12 @@ use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::Name;
-use super::members::Profile;
+use super::members::MemberMetadata;
 use crate::coordinator::runtime::{DecodeError, Record, decode};
 
 /// A group's committed offset for one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Committed {
+pub(crate) struct OffsetAndMetadata {
     pub(crate) offset: Offset,
     /// The leader epoch of the last record consumed, if the client sent one (KIP-320). The broker
     /// only returns it in OffsetFetch.
@@ -38,7 +38,7 @@ pub(super) struct GroupMetadata {
     pub(super) is_stable: bool,
     pub(super) emptied_ms: i64,
     /// Each member's id, profile and assignment.
-    pub(super) members: Vec<(Name, Profile, Bytes)>,
+    pub(super) members: Vec<(Name, MemberMetadata, Bytes)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub(super) fn group_metadata(group: &Name, value: Option<&GroupMetadata>) -> Rec
 pub(super) fn offset(
     group: &Name,
     partition: PartitionId,
-    committed: Option<&Committed>,
+    committed: Option<&OffsetAndMetadata>,
 ) -> Record {
     Record::new(&Key::Offset(group.clone(), partition), committed)
 }
@@ -62,7 +62,7 @@ pub(super) fn offset(
 /// A decoded record. `None` is a tombstone.
 pub(super) enum Change {
     GroupMetadata(Option<GroupMetadata>),
-    Offset(PartitionId, Option<Committed>),
+    Offset(PartitionId, Option<OffsetAndMetadata>),
 }
 
 pub(super) fn read(key: &[u8], value: Option<&[u8]>) -> Result<(Name, Change), DecodeError> {
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn stored_form_of_an_offset_stays_as_it_is() {
-        let committed = Committed {
+        let committed = OffsetAndMetadata {
             offset: Offset::new(5),
             stated_epoch: None,
             metadata: "m".into(),

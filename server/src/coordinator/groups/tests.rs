@@ -148,12 +148,16 @@ impl World {
         self.call(|it, _, ctx| *it = replay.finish(ctx));
     }
 
-    fn join_with(&mut self, member: &str, edit: impl FnOnce(&mut Join)) -> Wait<Joined> {
+    fn join_with(
+        &mut self,
+        member: &str,
+        edit: impl FnOnce(&mut JoinRequest),
+    ) -> Wait<JoinResponse> {
         self.nonce += 1;
-        let mut join = Join {
+        let mut join = JoinRequest {
             member: member.into(),
             protocol_type: "consumer".into(),
-            profile: Profile {
+            profile: MemberMetadata {
                 instance: None,
                 client_id: "client".into(),
                 host: "host".into(),
@@ -162,7 +166,7 @@ impl World {
                 protocols: protocols(&["range"], b't'),
             },
             nonce: Uuid::from_u128(self.nonce),
-            takes_invitation: false,
+            supports_member_id_required: false,
             can_skip_assignment: true,
         };
         edit(&mut join);
@@ -171,27 +175,27 @@ impl World {
         wait
     }
 
-    fn join(&mut self, member: &str) -> Wait<Joined> {
+    fn join(&mut self, member: &str) -> Wait<JoinResponse> {
         self.join_with(member, |_| {})
     }
 
-    fn join_static(&mut self, instance: &str) -> Wait<Joined> {
+    fn join_static(&mut self, instance: &str) -> Wait<JoinResponse> {
         self.join_with("", |join| join.profile.instance = Some(instance.into()))
     }
 
     /// A leader assigns each member its own id.
-    fn sync(&mut self, joined: &Joined) -> Wait<Assigned> {
+    fn sync(&mut self, joined: &JoinResponse) -> Wait<SyncResponse> {
         let ids = joined.members.iter().map(|member| member.id.clone());
         let assignments = ids.map(|id| (id.clone(), id.to_string().into())).collect();
         let sync =
-            SyncUp { claim: claim(joined), protocol_type: None, protocol: None, assignments };
+            SyncRequest { claim: claim(joined), protocol_type: None, protocol: None, assignments };
         let (reply, wait) = oneshot::channel();
         self.call(|it, id, ctx| it.sync(id, sync, reply, ctx));
         wait
     }
 
     /// Brings a new group of a leader and a follower to its stable state.
-    fn pair(&mut self, join: fn(&mut Self, &str) -> Wait<Joined>) -> [Joined; 2] {
+    fn pair(&mut self, join: fn(&mut Self, &str) -> Wait<JoinResponse>) -> [JoinResponse; 2] {
         self.settings.initial_delay = Duration::from_secs(1);
         let waits = [join(self, "a"), join(self, "b")];
         self.pass(1);
@@ -203,29 +207,29 @@ impl World {
         pair
     }
 
-    fn dynamic_pair(&mut self) -> [Joined; 2] {
+    fn dynamic_pair(&mut self) -> [JoinResponse; 2] {
         self.pair(|world, _| world.join(""))
     }
 
-    fn heartbeat(&mut self, joined: &Joined) -> Outcome<()> {
+    fn heartbeat(&mut self, joined: &JoinResponse) -> Outcome<()> {
         self.call(|it, id, ctx| it.heartbeat(id, &claim(joined), ctx))
     }
 
-    fn leave(&mut self, claim: Claim) -> Outcome<()> {
+    fn leave(&mut self, claim: MemberIdentity) -> Outcome<()> {
         self.call(|it, id, ctx| it.leave(id, &claim, ctx))
     }
 
-    fn commit(&mut self, claim: Claim, offset: i64) -> Outcome<()> {
+    fn commit(&mut self, claim: MemberIdentity, offset: i64) -> Outcome<()> {
         self.commit_in(None, claim, offset)
     }
 
     fn commit_in(
         &mut self,
         transaction: Option<Transaction>,
-        claim: Claim,
+        claim: MemberIdentity,
         offset: i64,
     ) -> Outcome<()> {
-        let committed = Committed {
+        let committed = OffsetAndMetadata {
             offset: Offset::new(offset),
             stated_epoch: None,
             metadata: String::new(),
@@ -258,12 +262,12 @@ fn protocols(names: &[&str], topic: u8) -> Vec<(Name, Bytes)> {
     names.iter().map(|&name| (name.into(), vec![0, 0, 0, 0, 0, 1, 0, 1, topic].into())).collect()
 }
 
-fn claim(joined: &Joined) -> Claim {
-    Claim { member: joined.member.clone(), instance: None, generation: joined.generation }
+fn claim(joined: &JoinResponse) -> MemberIdentity {
+    MemberIdentity { member: joined.member.clone(), instance: None, generation: joined.generation }
 }
 
-fn non_member() -> Claim {
-    Claim { member: Name::default(), instance: None, generation: -1 }
+fn non_member() -> MemberIdentity {
+    MemberIdentity { member: Name::default(), instance: None, generation: -1 }
 }
 
 #[track_caller]
@@ -279,11 +283,12 @@ fn ok<T>(wait: Wait<T>) -> T {
 #[test]
 fn new_member_gets_its_id_first_and_an_unused_id_expires() {
     let mut world = World::new();
-    let [used, unused] =
-        [(); 2].map(|()| match now(world.join_with("", |join| join.takes_invitation = true)) {
+    let [used, unused] = [(); 2].map(|()| {
+        match now(world.join_with("", |join| join.supports_member_id_required = true)) {
             Err(MemberIdRequired(id)) => id,
             other => panic!("{other:?}"),
-        });
+        }
+    });
     let joined = world.join(&used);
     assert!(joined.is_empty(), "it waits for the other newcomer");
     world.pass(SESSION);
@@ -332,7 +337,7 @@ fn only_the_leader_or_a_changed_member_starts_a_rebalance_by_joining_again() {
     assert_eq!(ok(world.join(&b.member)), b);
     // A cooperative member does this once it has given partitions up.
     drop(world.join_with(&b.member, |join| join.profile.protocols = protocols(&["range"], b'u')));
-    assert_eq!(world.state(), Ok((State::Joining, 2)));
+    assert_eq!(world.state(), Ok((State::PreparingRebalance, 2)));
 
     let mut world = World::new();
     let [a, _] = world.dynamic_pair();
@@ -395,7 +400,7 @@ fn static_member_returns_without_a_rebalance_and_fences_its_old_self() {
     assert_eq!(ok(world.sync(&new_a)).assignment, a.member.as_bytes());
     assert_eq!(world.heartbeat(&b), Ok(()));
     assert_eq!(
-        world.commit(Claim { instance: Some("a".into()), ..claim(&a) }, 1),
+        world.commit(MemberIdentity { instance: Some("a".into()), ..claim(&a) }, 1),
         Err(FencedInstance)
     );
 
@@ -403,8 +408,8 @@ fn static_member_returns_without_a_rebalance_and_fences_its_old_self() {
         (join.profile.instance, join.can_skip_assignment) = (Some("a".into()), false);
     }));
     assert_ne!(old_client.leader, old_client.member);
-    assert_eq!(world.leave(Claim { instance: Some("a".into()), ..non_member() }), Ok(()));
-    assert_eq!(world.state(), Ok((State::Joining, 1)));
+    assert_eq!(world.leave(MemberIdentity { instance: Some("a".into()), ..non_member() }), Ok(()));
+    assert_eq!(world.state(), Ok((State::PreparingRebalance, 1)));
 }
 
 #[test]
@@ -429,7 +434,7 @@ fn members_and_offsets_outlive_a_restart() {
     world.pass(SESSION - 1);
     assert_eq!((world.heartbeat(&b), world.committed()), (Ok(()), Some(7)));
     world.pass(1);
-    assert_eq!(world.state(), Ok((State::Joining, 1)));
+    assert_eq!(world.state(), Ok((State::PreparingRebalance, 1)));
 }
 
 #[test]
@@ -472,16 +477,16 @@ fn offset_of_a_topic_that_no_member_wants_expires() {
     ok(world.join_with("", |join| join.profile.protocols = protocols(&["range"], b'u')));
     world.now += Duration::from_secs(RETENTION);
     world.expire();
-    assert_eq!((world.committed(), world.state()), (None, Ok((State::Assigning, 1))));
+    assert_eq!((world.committed(), world.state()), (None, Ok((State::CompletingRebalance, 1))));
 }
 
 #[test]
 fn limits_refuse_growth_and_nothing_else() {
     let mut world = World::new();
     world.settings.members_max = 2;
-    let huge = |join: &mut Join| join.profile.protocols[0].1 = vec![0; 100_000].into();
+    let huge = |join: &mut JoinRequest| join.profile.protocols[0].1 = vec![0; 100_000].into();
     assert!(matches!(now(world.join_with("", huge)), Err(Full(_))));
-    let brief = |join: &mut Join| join.profile.session_timeout = Duration::ZERO;
+    let brief = |join: &mut JoinRequest| join.profile.session_timeout = Duration::ZERO;
     assert_eq!(now(world.join_with("", brief)), Err(InvalidSessionTimeout));
     assert_eq!(world.state(), Err(UnknownGroup), "a refusal leaves no group behind");
 
@@ -534,12 +539,13 @@ fn any_schedule_keeps_the_fence_and_leaves_nothing_behind() {
         println!("seed {seed}");
         let (mut random, mut world) = (SmallRng::seed_from_u64(seed), World::new());
         world.settings.initial_delay = Duration::from_secs(seed % 2);
-        let (mut joins, mut syncs) = (Vec::<Wait<Joined>>::new(), Vec::new());
-        let (mut known, mut assigned, mut committed) = (Vec::<Joined>::new(), 0, None);
+        let (mut joins, mut syncs) = (Vec::<Wait<JoinResponse>>::new(), Vec::new());
+        let (mut known, mut assigned, mut committed) = (Vec::<JoinResponse>::new(), 0, None);
         for step in 0..200 {
             let recent = known[known.len().saturating_sub(4)..].choose(&mut random);
             match (random.random_range(0..20), recent) {
-                (0, _) => joins.push(world.join_with("", |it| it.takes_invitation = step % 3 == 0)),
+                (0, _) => joins
+                    .push(world.join_with("", |it| it.supports_member_id_required = step % 3 == 0)),
                 (1, _) => joins.push(world.join_static(["a", "b"][step as usize % 2])),
                 (2, _) => world.pass(random.random_range(0..2 * SESSION)),
                 (3, _) => world.log.is_full = random.random_ratio(1, 4),

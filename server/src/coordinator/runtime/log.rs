@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::record::PROBE_KEY;
 use super::{CoordinatorError, CoordinatorLog, DecodeError, LogEntry, Record};
 use crate::api_error::ApiError;
-use crate::cluster::controller::{DOUBT_TIME_MAX, Proposer};
+use crate::cluster::controller::{LEADER_CHECK_TIME_MAX, Proposer};
 use crate::replica::{Acks, Append, AppendResult, Core, OffsetSpec, PartitionRead};
 
 /// The size at which a batch is closed, and how much a replay reads before it yields to other
@@ -96,7 +96,7 @@ impl PartitionWriter {
         if state.is_some_and(|state| state.replicas.len() > 1)
             && self.submit(LogEntry::Records(&[Record::probe()], None)).is_err()
         {
-            self.proposer.catch_up(DOUBT_TIME_MAX).await?;
+            self.proposer.catch_up(LEADER_CHECK_TIME_MAX).await?;
             self.check_leadership()?;
         }
         Ok(())

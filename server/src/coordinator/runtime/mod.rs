@@ -72,7 +72,7 @@ impl<T: CoordinatorShard> CoordinatorRuntime<T> {
         dependencies: T::Dependencies,
     ) {
         // Consumers must still commit, and transactions end, for an operator to free a full disk.
-        core.store.keep_writable(T::TOPIC);
+        core.store.exempt_from_disk_full(T::TOPIC);
         let exists = |metadata: &Arc<Metadata>| metadata.topic(T::TOPIC).is_some();
         if core.snapshots().wait_for(exists).await.is_ok()
             && let Some(topic) = core.metadata().topic(T::TOPIC)

@@ -12,9 +12,11 @@ use std::time::Duration;
 use flushline_records::PartitionId;
 use flushline_records::batch::{Decision, Marker};
 
-use super::messages::{Hanging, Takeover, TransactionProgress, VerifiedPartitions};
+use super::messages::{
+    HangingTransaction, InitProducerRequest, TransactionProgress, VerifiedPartitions,
+};
 use super::record::{TransactionReplay, next_number};
-use super::{Outcome, Phase, Producer, Status, TransactionError};
+use super::{Outcome, Producer, TransactionError, TransactionMetadata, TransactionPhase};
 use crate::config::TransactionSettings;
 use crate::coordinator::runtime::{self, Name, Record, Reply};
 
@@ -41,7 +43,7 @@ pub(super) struct PendingMarker {
 }
 
 struct Entry {
-    status: Status,
+    status: TransactionMetadata,
     next_timeout: Option<Duration>,
     /// The EndTxn request that waits for the markers.
     waiter: Option<Reply<(), TransactionError>>,
@@ -67,13 +69,13 @@ impl TransactionCoordinator {
 
     /// InitProducerId: gives the caller a new epoch, which fences earlier producers of the id. If a
     /// transaction is open, this starts its abort and fails with `Ending`, and the client retries.
-    pub(super) fn take_over(
+    pub(super) fn init_producer(
         &mut self,
         id: &Name,
-        request: Takeover,
+        request: InitProducerRequest,
         ctx: &mut Context,
     ) -> Outcome<Producer> {
-        let Takeover { timeout_ms, former, fresh_id } = request;
+        let InitProducerRequest { timeout_ms, former, fresh_id } = request;
         if !(1..=ctx.settings.timeout_ms_max).contains(&timeout_ms) {
             return Err(TransactionError::InvalidTimeout);
         }
@@ -84,12 +86,12 @@ impl TransactionCoordinator {
                 return Err(TransactionError::Fenced);
             }
             match status.phase {
-                Phase::Ending(_) => return Err(TransactionError::Ending),
-                Phase::Open => {
+                TransactionPhase::Ending(_) => return Err(TransactionError::Ending),
+                TransactionPhase::Open => {
                     self.store(id, status.fenced(former), ctx)?;
                     return Err(TransactionError::Ending);
                 }
-                Phase::Empty | Phase::Ended(_) => {}
+                TransactionPhase::Empty | TransactionPhase::Ended(_) => {}
             }
             // `i16::MAX` is reserved for the abort that fences a producer. When the epochs run out,
             // the id gets a new producer id.
@@ -98,12 +100,12 @@ impl TransactionCoordinator {
                 (producer, number) = (Producer { epoch, ..status.producer }, status.number);
             }
         }
-        let status = Status {
+        let status = TransactionMetadata {
             producer,
             previous_producer: former,
             timeout_ms,
             number,
-            phase: Phase::Empty,
+            phase: TransactionPhase::Empty,
             partitions: BTreeSet::new(),
             opened_ms: -1,
             changed_ms: 0,
@@ -121,14 +123,18 @@ impl TransactionCoordinator {
         ctx: &mut Context,
     ) -> Outcome<()> {
         let mut status = match self.status_of(id, caller)? {
-            Status { phase: Phase::Ending(_), .. } => return Err(TransactionError::Ending),
-            open @ Status { phase: Phase::Open, .. } if partitions.is_subset(&open.partitions) => {
+            TransactionMetadata { phase: TransactionPhase::Ending(_), .. } => {
+                return Err(TransactionError::Ending);
+            }
+            open @ TransactionMetadata { phase: TransactionPhase::Open, .. }
+                if partitions.is_subset(&open.partitions) =>
+            {
                 return Ok(());
             }
             status => status.clone(),
         };
-        if status.phase != Phase::Open {
-            (status.phase, status.opened_ms) = (Phase::Open, ctx.wall_ms);
+        if status.phase != TransactionPhase::Open {
+            (status.phase, status.opened_ms) = (TransactionPhase::Open, ctx.wall_ms);
             status.number = next_number(status.number);
             // The producer is using its new epoch, so it will not retry InitProducerId.
             status.previous_producer = None;
@@ -146,7 +152,8 @@ impl TransactionCoordinator {
         mut partitions: Vec<PartitionId>,
     ) -> Outcome<VerifiedPartitions> {
         let status = self.status_of(id, caller)?;
-        partitions.retain(|it| status.phase == Phase::Open && status.partitions.contains(it));
+        partitions
+            .retain(|it| status.phase == TransactionPhase::Open && status.partitions.contains(it));
         Ok((status.transaction(), partitions))
     }
 
@@ -175,11 +182,15 @@ impl TransactionCoordinator {
     ) -> Outcome<()> {
         let status = self.status_of(id, caller)?;
         match status.phase {
-            Phase::Open => {
-                self.store(id, Status { phase: Phase::Ending(decision), ..status.clone() }, ctx)
+            TransactionPhase::Open => self.store(
+                id,
+                TransactionMetadata { phase: TransactionPhase::Ending(decision), ..status.clone() },
+                ctx,
+            ),
+            TransactionPhase::Ending(earlier) if earlier == decision => {
+                Err(TransactionError::Ending)
             }
-            Phase::Ending(earlier) if earlier == decision => Err(TransactionError::Ending),
-            Phase::Ended(earlier) if earlier == decision => Ok(()),
+            TransactionPhase::Ended(earlier) if earlier == decision => Ok(()),
             _ => Err(TransactionError::NotOpen),
         }
     }
@@ -187,29 +198,37 @@ impl TransactionCoordinator {
     /// Makes sure that the partition of a hanging transaction gets a marker. Returns false if no id
     /// in this shard has the producer. The marker is sent like any other, so the producer's next
     /// transaction cannot overtake it.
-    pub(super) fn force_end(&mut self, hanging: Hanging, ctx: &mut Context) -> Outcome<bool> {
+    pub(super) fn force_end(
+        &mut self,
+        hanging: HangingTransaction,
+        ctx: &mut Context,
+    ) -> Outcome<bool> {
         let found = self.statuses().find(|(_, status)| status.producer.id == hanging.producer.id);
         let Some((id, mut status)) = found.map(|(id, status)| (id.clone(), status.clone())) else {
             return Ok(false);
         };
-        let progress =
-            TransactionProgress { number: status.number, is_open: status.phase == Phase::Open };
+        let progress = TransactionProgress {
+            number: status.number,
+            is_open: status.phase == TransactionPhase::Open,
+        };
         match status.phase {
-            Phase::Ending(_) => return Err(TransactionError::Ending),
+            TransactionPhase::Ending(_) => return Err(TransactionError::Ending),
             // The hanging transaction may have ended since the caller looked, and its successor
             // must not be aborted by mistake. The caller looks at the partition again.
             _ if hanging.seen != Some(progress) => return Err(TransactionError::Moved(progress)),
-            Phase::Open => status = status.fenced(None),
+            TransactionPhase::Open => status = status.fenced(None),
             // The partition lost the marker of the latest transaction. Send the same decision
             // again.
-            Phase::Ended(decision) if status.number == hanging.number_min() => {
-                (status.phase, status.opened_ms) = (Phase::Ending(decision), ctx.wall_ms);
+            TransactionPhase::Ended(decision) if status.number == hanging.number_min() => {
+                (status.phase, status.opened_ms) =
+                    (TransactionPhase::Ending(decision), ctx.wall_ms);
             }
             // The hanging transaction is older, and its decision is no longer known. Abort it with
             // the marker of a new, empty transaction.
-            Phase::Empty | Phase::Ended(_) => {
+            TransactionPhase::Empty | TransactionPhase::Ended(_) => {
                 let number = next_number(status.number.max(hanging.last_ended));
-                status = Status { number, opened_ms: ctx.wall_ms, ..status.fenced(None) };
+                status =
+                    TransactionMetadata { number, opened_ms: ctx.wall_ms, ..status.fenced(None) };
             }
         }
         status.partitions.insert(hanging.partition);
@@ -228,16 +247,16 @@ impl TransactionCoordinator {
         if let Some(waiter) = waiter.take() {
             let _ = waiter.send(Ok(()));
         }
-        let (phase, partitions) = (Phase::Ended(marker.decision()), BTreeSet::new());
-        let ended = Status { phase, partitions, ..*status };
+        let (phase, partitions) = (TransactionPhase::Ended(marker.decision()), BTreeSet::new());
+        let ended = TransactionMetadata { phase, partitions, ..*status };
         self.store(id, ended, ctx)
     }
 
-    pub(super) fn describe(&self, id: &Name) -> Outcome<Status> {
+    pub(super) fn describe(&self, id: &Name) -> Outcome<TransactionMetadata> {
         Ok(self.entries.get(id).ok_or(TransactionError::UnknownId)?.status.clone())
     }
 
-    pub(super) fn statuses(&self) -> impl Iterator<Item = (&Name, &Status)> {
+    pub(super) fn statuses(&self) -> impl Iterator<Item = (&Name, &TransactionMetadata)> {
         self.entries.iter().map(|(id, entry)| (id, &entry.status))
     }
 
@@ -266,7 +285,7 @@ impl TransactionCoordinator {
             self.set_timeout(&id, None);
             let Some(Entry { status, waiter, .. }) = self.entries.get_mut(&id) else { continue };
             let outcome = match status.phase {
-                Phase::Open => {
+                TransactionPhase::Open => {
                     let (fenced, timeout_ms) = (status.fenced(None), status.timeout_ms);
                     self.store(&id, fenced, ctx).inspect(|()| {
                         tracing::info!(
@@ -274,13 +293,13 @@ impl TransactionCoordinator {
                         );
                     })
                 }
-                Phase::Ending(_) => {
+                TransactionPhase::Ending(_) => {
                     if let Some(waiter) = waiter.take() {
                         ctx.respond(waiter, Ok(()));
                     }
                     Ok(())
                 }
-                Phase::Empty | Phase::Ended(_) => self.write(&id, None, ctx),
+                TransactionPhase::Empty | TransactionPhase::Ended(_) => self.write(&id, None, ctx),
             };
             if outcome.is_err() {
                 self.set_timeout(&id, Some(ctx.now + RETRY_BACKOFF));
@@ -289,7 +308,7 @@ impl TransactionCoordinator {
     }
 
     /// The id's status, if `caller` is its current producer.
-    fn status_of(&self, id: &Name, caller: Producer) -> Outcome<&Status> {
+    fn status_of(&self, id: &Name, caller: Producer) -> Outcome<&TransactionMetadata> {
         let status = &self.entries.get(id).ok_or(TransactionError::UnknownProducer)?.status;
         if caller.id != status.producer.id {
             Err(TransactionError::UnknownProducer)
@@ -300,12 +319,17 @@ impl TransactionCoordinator {
         }
     }
 
-    fn store(&mut self, id: &Name, status: Status, ctx: &mut Context) -> Outcome<()> {
+    fn store(&mut self, id: &Name, status: TransactionMetadata, ctx: &mut Context) -> Outcome<()> {
         debug_assert!(status.is_in_progress() || status.partitions.is_empty());
-        self.write(id, Some(Status { changed_ms: ctx.wall_ms, ..status }), ctx)
+        self.write(id, Some(TransactionMetadata { changed_ms: ctx.wall_ms, ..status }), ctx)
     }
 
-    fn write(&mut self, id: &Name, status: Option<Status>, ctx: &mut Context) -> Outcome<()> {
+    fn write(
+        &mut self,
+        id: &Name,
+        status: Option<TransactionMetadata>,
+        ctx: &mut Context,
+    ) -> Outcome<()> {
         let old = self.entries.get(id).map(|entry| &entry.status);
         let growth = bytes_of(id, status.as_ref()).saturating_sub(bytes_of(id, old));
         let record = Record::new(id, status.as_ref());
@@ -325,7 +349,7 @@ impl TransactionCoordinator {
 
     /// Every change goes through here, which keeps `timeouts`, `pending_markers` and the usage
     /// counter in step.
-    fn apply(&mut self, id: &Name, status: Option<Status>, ctx: &mut Context) {
+    fn apply(&mut self, id: &Name, status: Option<TransactionMetadata>, ctx: &mut Context) {
         self.set_timeout(id, None);
         let old = self.entries.remove(id).map(|entry| entry.status);
         // A negative difference wraps around, so adding it subtracts.
@@ -339,9 +363,11 @@ impl TransactionCoordinator {
             Duration::from_millis((total_ms - elapsed_ms).cast_unsigned())
         };
         let wait = match status.phase {
-            Phase::Open => remaining(status.opened_ms, status.timeout_ms.into()),
-            Phase::Ending(_) => MARKER_WAIT_MAX,
-            Phase::Empty | Phase::Ended(_) => remaining(status.changed_ms, ctx.settings.id_idle_ms),
+            TransactionPhase::Open => remaining(status.opened_ms, status.timeout_ms.into()),
+            TransactionPhase::Ending(_) => MARKER_WAIT_MAX,
+            TransactionPhase::Empty | TransactionPhase::Ended(_) => {
+                remaining(status.changed_ms, ctx.settings.id_idle_ms)
+            }
         };
         if let Some(marker) = status.marker() {
             let (id, partitions) = (id.clone(), status.partitions.clone());
@@ -362,6 +388,6 @@ impl TransactionCoordinator {
     }
 }
 
-fn bytes_of(id: &Name, status: Option<&Status>) -> usize {
+fn bytes_of(id: &Name, status: Option<&TransactionMetadata>) -> usize {
     status.map_or(0, |status| ID_BYTES + id.len() + PARTITION_BYTES * status.partitions.len())
 }

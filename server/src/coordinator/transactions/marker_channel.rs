@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Hanging, Outcome, Producer, TransactionError, Transactions, VerifiedPartitions, check_id,
-    found_by_any,
+    HangingTransaction, Outcome, Producer, TransactionError, Transactions, VerifiedPartitions,
+    check_id, found_by_any,
 };
 use crate::cluster::metadata::NodeId;
 use crate::cluster::peers::{Message, Service, Unreachable};
@@ -39,7 +39,7 @@ enum PeerRequest {
     VerifyPartitions(Name, Producer, Vec<PartitionId>),
     /// For these partitions of `__transaction_state`, from feature level 2 on. Answered with an
     /// `Outcome<bool>`.
-    ForceEnd(Hanging, Vec<PartitionId>),
+    ForceEnd(HangingTransaction, Vec<PartitionId>),
 }
 
 /// Each core has its own.
@@ -59,7 +59,7 @@ impl MarkerChannel {
     }
 
     /// Asks the id's coordinator which of `partitions` the producer's open transaction includes.
-    pub(crate) async fn vouch(
+    pub(crate) async fn verify_partitions(
         &self,
         id: &str,
         caller: Producer,
@@ -81,7 +81,7 @@ impl MarkerChannel {
     /// Asks the producer's coordinator to end a hanging transaction. The transactional id is
     /// unknown, so every shard is asked. If none knows the producer, the transaction can never
     /// commit, and this node sends the abort marker itself.
-    pub(crate) async fn force_end(&self, hanging: Hanging) -> Outcome<()> {
+    pub(crate) async fn force_end(&self, hanging: HangingTransaction) -> Outcome<()> {
         let metadata = self.core().metadata();
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for shard in metadata.topic(TRANSACTIONS_TOPIC).iter().flat_map(|it| it.partition_ids()) {

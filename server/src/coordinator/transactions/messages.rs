@@ -13,7 +13,7 @@ pub(crate) type VerifiedPartitions = (Transaction, Vec<PartitionId>);
 
 /// An InitProducerId request for a transactional id.
 #[derive(Clone, Copy)]
-pub(crate) struct Takeover {
+pub(crate) struct InitProducerRequest {
     pub(crate) timeout_ms: i32,
     /// The caller's id and epoch so far, if it is recovering from an error (KIP-360).
     pub(crate) former: Option<Producer>,
@@ -23,7 +23,7 @@ pub(crate) struct Takeover {
 
 /// A transaction that is open in a partition, and that an operator wants aborted (KIP-664).
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Hanging {
+pub(crate) struct HangingTransaction {
     pub(crate) partition: PartitionId,
     pub(crate) producer: Producer,
     /// The number of the producer's last transaction that the partition has seen end, or 0.
@@ -33,7 +33,7 @@ pub(crate) struct Hanging {
     pub(crate) seen: Option<TransactionProgress>,
 }
 
-impl Hanging {
+impl HangingTransaction {
     /// The lowest number that the hanging transaction can have.
     pub(super) fn number_min(self) -> i32 {
         next_number(self.last_ended)

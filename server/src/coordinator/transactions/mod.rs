@@ -29,8 +29,8 @@ use flushline_records::PartitionId;
 use flushline_records::batch::Decision;
 use futures::future::join_all;
 pub(crate) use marker_channel::MarkerChannel;
-pub(crate) use messages::{Hanging, Takeover, VerifiedPartitions};
-pub(crate) use record::{Phase, Producer, Status};
+pub(crate) use messages::{HangingTransaction, InitProducerRequest, VerifiedPartitions};
+pub(crate) use record::{Producer, TransactionMetadata, TransactionPhase};
 use shard::TransactionShard;
 use tokio::time::timeout;
 
@@ -48,10 +48,10 @@ const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 pub(crate) struct Transactions(Arc<CoordinatorRuntime<TransactionShard>>);
 
-pub(crate) struct Listed {
+pub(crate) struct TransactionListing {
     pub(crate) id: Name,
     pub(crate) producer: i64,
-    pub(crate) phase: Phase,
+    pub(crate) phase: TransactionPhase,
     /// Set while the transaction is open or ending.
     pub(crate) age_ms: Option<i64>,
 }
@@ -68,7 +68,7 @@ impl Transactions {
     }
 
     /// The ids that this node coordinates. A client lists all ids by asking every broker.
-    pub(crate) async fn list(&self, metadata: &Metadata) -> Outcome<Vec<Listed>> {
+    pub(crate) async fn list(&self, metadata: &Metadata) -> Outcome<Vec<TransactionListing>> {
         let mut all = Vec::new();
         for answer in self.ask_all(metadata, |_| true) {
             match answer.get().await {
@@ -80,9 +80,10 @@ impl Transactions {
     }
 
     pub(crate) async fn describe_open(&self, page: &mut Page, metadata: &Metadata) {
-        let answers = self.ask_all(metadata, Status::is_in_progress).into_iter();
+        let answers = self.ask_all(metadata, TransactionMetadata::is_in_progress).into_iter();
         let answers = join_all(answers.map(|answer| timeout(SCRAPE_WAIT_MAX, answer.get()))).await;
-        let open: Vec<Listed> = answers.into_iter().flatten().flatten().flatten().collect();
+        let open: Vec<TransactionListing> =
+            answers.into_iter().flatten().flatten().flatten().collect();
         let oldest_ms = open.iter().filter_map(|listed| listed.age_ms).max().unwrap_or(0);
 
         let help = "Transactions that this broker coordinates and that are open or still ending.";
@@ -99,7 +100,7 @@ impl Transactions {
         &self,
         metadata: &Metadata,
         shards: Vec<PartitionId>,
-        hanging: Hanging,
+        hanging: HangingTransaction,
     ) -> Outcome<bool> {
         let ask = async |shard| {
             let answer = self.0.shard_at(metadata, shard)?.ask(move |coordinator, ctx| {
@@ -114,11 +115,11 @@ impl Transactions {
     fn ask_all(
         &self,
         metadata: &Metadata,
-        is_wanted: fn(&Status) -> bool,
-    ) -> Vec<PendingReply<Vec<Listed>, TransactionError>> {
+        is_wanted: fn(&TransactionMetadata) -> bool,
+    ) -> Vec<PendingReply<Vec<TransactionListing>, TransactionError>> {
         let list = move |coordinator: &mut TransactionCoordinator, ctx: &mut Context| {
             let wanted = coordinator.statuses().filter(|(_, status)| is_wanted(status));
-            let listed = wanted.map(|(id, status)| Listed {
+            let listed = wanted.map(|(id, status)| TransactionListing {
                 id: id.clone(),
                 producer: status.producer.id,
                 phase: status.phase,
@@ -157,8 +158,8 @@ pub(crate) struct TransactionalId {
 }
 
 impl TransactionalId {
-    pub(crate) async fn take_over(self, takeover: Takeover) -> Outcome<Producer> {
-        self.ask(move |coordinator, id, ctx| coordinator.take_over(id, takeover, ctx)).await
+    pub(crate) async fn init_producer(self, takeover: InitProducerRequest) -> Outcome<Producer> {
+        self.ask(move |coordinator, id, ctx| coordinator.init_producer(id, takeover, ctx)).await
     }
 
     pub(crate) async fn add(
@@ -177,7 +178,7 @@ impl TransactionalId {
         answer.get().await
     }
 
-    pub(crate) async fn describe(self) -> Outcome<Status> {
+    pub(crate) async fn describe(self) -> Outcome<TransactionMetadata> {
         self.shard.ask(move |coordinator, _| coordinator.describe(&self.id)).get().await
     }
 

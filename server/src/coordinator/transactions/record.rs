@@ -25,7 +25,7 @@ impl Producer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Phase {
+pub(crate) enum TransactionPhase {
     /// No transaction has begun in this producer epoch.
     Empty,
     /// Kafka's `Ongoing`.
@@ -39,7 +39,7 @@ pub(crate) enum Phase {
 
 /// A transactional id's producer, and its latest transaction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Status {
+pub(crate) struct TransactionMetadata {
     pub(crate) producer: Producer,
     /// The id and epoch that the producer gave when it asked for this epoch (KIP-360). A request
     /// that gives them again is a retry.
@@ -47,16 +47,16 @@ pub(crate) struct Status {
     pub(crate) timeout_ms: i32,
     /// Counts the producer's transactions, across epochs. See [`Transaction::new`].
     pub(super) number: i32,
-    pub(crate) phase: Phase,
+    pub(crate) phase: TransactionPhase,
     /// Empty unless the transaction is open or ending.
     pub(crate) partitions: BTreeSet<PartitionId>,
     pub(crate) opened_ms: i64,
     pub(super) changed_ms: i64,
 }
 
-impl Status {
+impl TransactionMetadata {
     pub(crate) fn is_in_progress(&self) -> bool {
-        matches!(self.phase, Phase::Open | Phase::Ending(_))
+        matches!(self.phase, TransactionPhase::Open | TransactionPhase::Ending(_))
     }
 
     pub(super) fn transaction(&self) -> Transaction {
@@ -65,7 +65,7 @@ impl Status {
 
     /// The marker that the partitions must get, if the transaction is ending.
     pub(super) fn marker(&self) -> Option<Marker> {
-        let Phase::Ending(decision) = self.phase else { return None };
+        let TransactionPhase::Ending(decision) = self.phase else { return None };
         Some(Marker::new(self.transaction(), decision))
     }
 
@@ -73,7 +73,12 @@ impl Status {
     /// epoch, and so fence the producer in each partition.
     pub(super) fn fenced(&self, previous_producer: Option<Producer>) -> Self {
         let producer = Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
-        Self { producer, previous_producer, phase: Phase::Ending(Decision::Abort), ..self.clone() }
+        Self {
+            producer,
+            previous_producer,
+            phase: TransactionPhase::Ending(Decision::Abort),
+            ..self.clone()
+        }
     }
 }
 
@@ -84,7 +89,7 @@ pub(super) fn next_number(number: i32) -> i32 {
 
 /// The transactional ids of a partition that is being replayed.
 #[derive(Default)]
-pub(super) struct TransactionReplay(pub(super) BTreeMap<Name, Status>);
+pub(super) struct TransactionReplay(pub(super) BTreeMap<Name, TransactionMetadata>);
 
 impl Replay for TransactionReplay {
     fn record(
@@ -111,12 +116,12 @@ mod tests {
 
     #[test]
     fn stored_form_of_a_transaction_stays_as_it_is() {
-        let status = Status {
+        let status = TransactionMetadata {
             producer: Producer { id: 5, epoch: 1 },
             previous_producer: None,
             timeout_ms: 2,
             number: 3,
-            phase: Phase::Ending(Decision::Commit),
+            phase: TransactionPhase::Ending(Decision::Commit),
             partitions: [PartitionId::new(TopicId::new(uuid::Uuid::from_bytes([9; 16])), 7)].into(),
             opened_ms: 4,
             changed_ms: 6,

@@ -21,7 +21,7 @@ use tokio::sync::oneshot::{self};
 use super::TransactionError::{Ending, Fenced};
 use super::coordinator::{Context, PendingMarker, TransactionCoordinator};
 use super::record::TransactionReplay;
-use super::{Outcome, Phase, Producer, Takeover};
+use super::{InitProducerRequest, Outcome, Producer, TransactionPhase};
 use crate::config::TransactionSettings;
 use crate::coordinator::runtime::{
     CoordinatorError, CoordinatorLog, DeferredReplies, LogEntry, Name, Record, Replay,
@@ -204,8 +204,9 @@ impl World {
                     })
                 }
                 Next::Start | Next::Nothing => {
-                    let takeover = Takeover { timeout_ms: TIMEOUT_MS, former: None, fresh_id };
-                    it.take_over(id, takeover, ctx).map(|given| producer = given)
+                    let takeover =
+                        InitProducerRequest { timeout_ms: TIMEOUT_MS, former: None, fresh_id };
+                    it.init_producer(id, takeover, ctx).map(|given| producer = given)
                 }
             };
             ctx.respond(reply, outcome);
@@ -303,7 +304,8 @@ impl World {
 
     fn check_outcome(&mut self) {
         self.run_until_idle();
-        let was_open = self.coordinator.describe(&self.id).is_ok_and(|it| it.phase == Phase::Open);
+        let was_open =
+            self.coordinator.describe(&self.id).is_ok_and(|it| it.phase == TransactionPhase::Open);
         self.pass(Duration::from_millis(TIMEOUT_MS as u64));
         if was_open {
             assert_eq!(
@@ -355,14 +357,14 @@ fn transaction_is_whole_or_absent_after_a_crash_between_any_two_steps() {
 #[test]
 fn id_that_has_used_up_its_epochs_gets_a_new_producer_id() {
     let mut world = World::new(0);
-    let mut take_over = |fresh_id| {
-        let takeover = Takeover { timeout_ms: 1, former: None, fresh_id };
-        world.call(|it, id, ctx| it.take_over(id, takeover, ctx)).unwrap()
+    let mut init_producer = |fresh_id| {
+        let takeover = InitProducerRequest { timeout_ms: 1, former: None, fresh_id };
+        world.call(|it, id, ctx| it.init_producer(id, takeover, ctx)).unwrap()
     };
     for epoch in 0..i16::MAX {
-        assert_eq!(take_over(epoch.into()), Producer { id: 0, epoch });
+        assert_eq!(init_producer(epoch.into()), Producer { id: 0, epoch });
     }
-    assert_eq!(take_over(7), Producer { id: 7, epoch: 0 });
+    assert_eq!(init_producer(7), Producer { id: 7, epoch: 0 });
 }
 
 #[test]
@@ -371,8 +373,9 @@ fn new_id_each_second_is_taken_until_the_first_expires() {
     let mut world = World { bytes_max: settings.bytes_max, ..World::new(0) };
     for second in 0..settings.id_idle_ms / 1000 {
         world.id = format!("orders-to-the-warehouse-sink-0-{second}").as_str().into();
-        let takeover = Takeover { timeout_ms: TIMEOUT_MS, former: None, fresh_id: second };
-        world.call(|it, id, ctx| it.take_over(id, takeover, ctx)).unwrap();
+        let takeover =
+            InitProducerRequest { timeout_ms: TIMEOUT_MS, former: None, fresh_id: second };
+        world.call(|it, id, ctx| it.init_producer(id, takeover, ctx)).unwrap();
         (world.log, world.unsent) = Default::default();
     }
 }

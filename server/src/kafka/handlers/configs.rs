@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use crate::api_error::ApiError;
-use crate::config::{Described, Edit, Kind, Operation, Origin};
+use crate::config::{ConfigEntry, ConfigSource, Edit, Kind, Operation};
 use crate::kafka::error_codes;
 use crate::services::{ConfigChange, Request, Services, check_count};
 
@@ -23,11 +23,11 @@ const BROKER: i8 = 4;
 
 const OTHER_RESOURCE: ApiError = ApiError::InvalidRequest("only topics and brokers have settings");
 
-pub(super) fn source(origin: Origin) -> i8 {
+pub(super) fn source(origin: ConfigSource) -> i8 {
     match origin {
-        Origin::Topic => 1,
-        Origin::Broker => 4,
-        Origin::Default => 5,
+        ConfigSource::Topic => 1,
+        ConfigSource::Broker => 4,
+        ConfigSource::Default => 5,
     }
 }
 
@@ -55,7 +55,7 @@ pub(in crate::kafka) async fn describe(
             check_count(body.resources.len()).and_then(|()| find(services, request, resource));
         let (error_code, error_message) = error_codes::of_outcome(&found);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-        let is_asked = |one: &Described| keys.is_empty() || keys.iter().any(|k| **k == *one.name);
+        let is_asked = |one: &ConfigEntry| keys.is_empty() || keys.iter().any(|k| **k == *one.name);
         let configs = found.unwrap_or_default().into_iter().filter(is_asked);
         let read_only = resource.resource_type != TOPIC;
         let configs = configs.map(|one| entry(one, &body).with_read_only(read_only));
@@ -74,7 +74,7 @@ fn find(
     services: &Services,
     request: &Request<'_>,
     resource: &DescribeConfigsResource,
-) -> Result<Vec<Described>, ApiError> {
+) -> Result<Vec<ConfigEntry>, ApiError> {
     match resource.resource_type {
         TOPIC => services.configs.describe_topic(request, &resource.resource_name),
         BROKER => services.configs.describe_broker(request, &resource.resource_name),
@@ -82,9 +82,9 @@ fn find(
     }
 }
 
-fn entry(described: Described, body: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+fn entry(described: ConfigEntry, body: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let origin = described.origin();
-    let synonyms = described.layers.into_iter().filter(|_| body.include_synonyms).map(|layer| {
+    let synonyms = described.synonyms.into_iter().filter(|_| body.include_synonyms).map(|layer| {
         DescribeConfigsSynonym::default()
             .with_name(StrBytes::from_static_str(layer.name))
             .with_value(Some(layer.value.into()))

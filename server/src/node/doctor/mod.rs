@@ -10,7 +10,7 @@ use flushline_engine::Backend;
 
 use crate::config::Settings;
 use crate::node::open_files::OpenFiles;
-use crate::security::Guards;
+use crate::security::NodeSecurity;
 
 /// Below this, the open-file limit is likely to turn clients away.
 const CONNECTIONS_FEW: u32 = 1000;
@@ -38,7 +38,7 @@ impl Checkup {
         let mut findings = vec![kernel(settings), io_uring(settings)];
         findings.extend(disk::findings(settings));
         findings.extend([open_files(settings), memory(settings), huge_pages()]);
-        if let Err(error) = Guards::new(settings) {
+        if let Err(error) = NodeSecurity::new(settings) {
             findings.push(Finding::new("security", "unusable").problem(error));
         }
         Self(findings)

@@ -100,7 +100,7 @@ impl ReplicaManager {
     /// No flush window applies to transactional batches and their markers, on any replica.
     pub(super) fn require_transactional_sync(&self, partition: PartitionId, replica: &mut Replica) {
         if replica.flush_rule() != FlushRule::Strict
-            && let Ok(Some(end)) = self.store.unsynced_transactional(partition)
+            && let Ok(Some(end)) = self.store.unsynced_transactional_end(partition)
         {
             replica.require_sync(end);
         }

@@ -4,7 +4,7 @@
 //! budget is exceeded only by the first batch of a fetch, which is returned whatever its size
 //! (KIP-74). The work grows with what is returned, and not with what is asked for.
 
-use flushline_engine::Budget;
+use flushline_engine::ReadLimit;
 use flushline_records::{Offset, PartitionId};
 use futures::future::join_all;
 
@@ -30,8 +30,12 @@ pub(crate) struct PartitionRead {
 }
 
 impl PartitionRead {
-    pub(super) fn budget(&self, bytes: usize) -> Budget {
-        if self.min_one_batch { Budget::at_least_one_batch(bytes) } else { Budget::at_most(bytes) }
+    pub(super) fn budget(&self, bytes: usize) -> ReadLimit {
+        if self.min_one_batch {
+            ReadLimit::at_least_one_batch(bytes)
+        } else {
+            ReadLimit::at_most(bytes)
+        }
     }
 }
 

@@ -86,7 +86,7 @@ impl ReplicaManager {
 
     /// This node's broker epoch, if `metadata` shows this incarnation's registration.
     pub(in crate::replica) fn broker_epoch(&self, metadata: &Metadata) -> Option<BrokerEpoch> {
-        Some(metadata.brokers().in_run(self.node, self.incarnation_id())?.epoch)
+        Some(metadata.brokers().with_incarnation(self.node, self.incarnation_id())?.epoch)
     }
 
     pub(in crate::replica) fn is_registered(&self, metadata: &Metadata) -> bool {

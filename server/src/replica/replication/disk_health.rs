@@ -28,14 +28,14 @@ pub(super) async fn run(core: &Core, mailboxes: &Mailboxes, proposer: &Proposer)
         let own = metadata.brokers().get(core.node).filter(|_| is_registered);
         let (Some(health), Some(own)) = (worst, own) else { continue };
         checks = if health == own.disk { 0 } else { checks + 1 };
-        let is_sound = health == DiskHealth::Sound;
+        let is_sound = health == DiskHealth::Healthy;
         let needed = if is_sound { CHECKS_UNTIL_SOUND } else { CHECKS_UNTIL_FAILING };
         if checks < needed || !Rule::SoundDiskLeads.holds() {
             continue;
         }
         checks = 0;
         match health {
-            DiskHealth::Sound => tracing::info!("the disk works again; its replicas catch up"),
+            DiskHealth::Healthy => tracing::info!("the disk works again; its replicas catch up"),
             DiskHealth::Full => tracing::warn!("the disk is full; other brokers take over"),
             DiskHealth::Stalled => tracing::warn!("the disk is stalled; other brokers take over"),
         }
@@ -51,6 +51,6 @@ fn health_of(core: &Core) -> DiskHealth {
     } else if core.store.is_disk_full() {
         DiskHealth::Full
     } else {
-        DiskHealth::Sound
+        DiskHealth::Healthy
     }
 }

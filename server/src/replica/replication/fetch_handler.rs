@@ -59,7 +59,7 @@ pub(super) async fn handle(core: Rc<Core>, throttle: Throttle, request: FetchReq
         throttle,
         partitions: Vec::new(),
         records: Vec::new(),
-        remaining_bytes: request.bytes_max.min(core.settings.budget.pull_bytes()),
+        remaining_bytes: request.bytes_max.min(core.settings.budget.replica_fetch_bytes()),
     };
     for position in &request.positions {
         match handler.accept_position(&request, position) {

@@ -121,7 +121,7 @@ impl<'a> Fetcher<'a> {
                 session: SessionId { broker_epoch, number },
                 sequence,
                 wait: if self.assignment.has_changed() { Duration::ZERO } else { wait },
-                bytes_max: core.settings.budget.pull_bytes(),
+                bytes_max: core.settings.budget.replica_fetch_bytes(),
                 positions,
             });
             let response = link
@@ -146,7 +146,7 @@ impl<'a> Fetcher<'a> {
         }
         let changed: Vec<_> =
             std::iter::from_fn(|| self.assignment.pop_changed()).take(PARTITIONS_MAX).collect();
-        let must_sync = self.unsynced_bytes > 2 * self.core.settings.budget.pull_bytes();
+        let must_sync = self.unsynced_bytes > 2 * self.core.settings.budget.replica_fetch_bytes();
         if must_sync {
             self.unsynced_bytes = 0;
         }

@@ -73,10 +73,10 @@ fn collect_proposals(core: &Core) -> Vec<Command> {
 
     let mut commands = Vec::new();
     if !isr_changes.is_empty() {
-        commands.push(Command::ChangeInSync(isr_changes));
+        commands.push(Command::AlterPartition(isr_changes));
     }
     if !going_alone.is_empty() {
-        commands.push(Command::GoOnAlone(going_alone));
+        commands.push(Command::ContinueAlone(going_alone));
     }
     if !below_min_isr.is_empty() {
         commands.push(Command::RecordCommitted(below_min_isr));
@@ -125,7 +125,7 @@ pub(super) async fn withdraw_offline(core: &Core, proposer: &Proposer) {
             if !partitions.is_empty() {
                 // After a failure, the next check tries again.
                 let _: Result<_, ApiError> =
-                    proposer.propose_one(Command::Withdraw(core.node, partitions)).await;
+                    proposer.propose_one(Command::ReplicasOffline(core.node, partitions)).await;
             }
         }
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::{Error, Excerpt, MendError, Replicas, Wanted};
+use flushline_engine::{Error, Excerpt, ExcerptRequest, MendError, Replicas};
 use flushline_records::PartitionId;
 
 use super::messages::Request;
@@ -46,7 +46,7 @@ impl Replicas for OtherReplicas<'_> {
         self.is_compacted
     }
 
-    async fn ask(&self, replica: usize, wanted: Wanted) -> Option<Excerpt> {
+    async fn ask(&self, replica: usize, wanted: ExcerptRequest) -> Option<Excerpt> {
         let (core, partition, node) = (self.core, self.partition, *self.nodes.get(replica)?);
         let metadata = core.metadata();
         // A broker that has been removed from the cluster is gone with its logs.
@@ -129,7 +129,11 @@ async fn mend(core: &Core, partition: PartitionId) -> Option<String> {
 }
 
 /// Answers a [`Request::Excerpt`], on the core that owns the partition.
-pub(super) async fn serve(core: Rc<Core>, partition: PartitionId, wanted: Wanted) -> Message {
+pub(super) async fn serve(
+    core: Rc<Core>,
+    partition: PartitionId,
+    wanted: ExcerptRequest,
+) -> Message {
     let is_ready =
         core.replicas().is_registered(&core.metadata()) && core.replicas().owns(partition);
     let excerpt = match core.store.excerpt(partition, &wanted).await {

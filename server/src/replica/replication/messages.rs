@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use flushline_engine::Wanted;
+use flushline_engine::ExcerptRequest;
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub(super) enum Request {
     /// The response is a `Vec<(PartitionId, Offset)>`.
     HighWatermarks(Vec<PartitionId>),
     /// From a replica that mends its log. The response is an `Option<Excerpt>`, with its batches.
-    Excerpt { source_core: usize, partition: PartitionId, wanted: Wanted },
+    Excerpt { source_core: usize, partition: PartitionId, wanted: ExcerptRequest },
 }
 
 #[derive(Serialize, Deserialize)]

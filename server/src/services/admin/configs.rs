@@ -16,7 +16,7 @@ use super::topics::CreatedTopic;
 use crate::api_error::{ApiError, Resource};
 use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::{Action, Command, Partition};
-use crate::config::{Described, Edit, FlushRule, Operation, Overrides, Settings};
+use crate::config::{ConfigEntry, Edit, FlushRule, Operation, Overrides, Settings};
 use crate::services::authorizer::Authorizer;
 use crate::services::common::Common;
 use crate::services::forwarding::ForwardingService;
@@ -105,7 +105,7 @@ impl ConfigService {
         &self,
         request: &Request<'_>,
         name: &str,
-    ) -> Result<Vec<Described>, ApiError> {
+    ) -> Result<Vec<ConfigEntry>, ApiError> {
         let topic = self.authorizer.topic(request, Action::DescribeConfigs, name)?;
         Ok(self.describe_settings(&topic.overrides, topic.partitions[0].factor()))
     }
@@ -117,7 +117,7 @@ impl ConfigService {
         request: &Request<'_>,
         name: &str,
         created: &CreatedTopic,
-    ) -> Option<Vec<Described>> {
+    ) -> Option<Vec<ConfigEntry>> {
         if !self.authorizer.allows(request, Action::DescribeConfigs, Resource::Topic, name) {
             return None;
         }
@@ -129,7 +129,7 @@ impl ConfigService {
         &self,
         request: &Request<'_>,
         id: &str,
-    ) -> Result<Vec<Described>, ApiError> {
+    ) -> Result<Vec<ConfigEntry>, ApiError> {
         self.authorizer.authorize_cluster(request, Action::DescribeConfigs)?;
         match id {
             "" => Ok(Vec::new()),
@@ -139,7 +139,7 @@ impl ConfigService {
     }
 
     /// Unless `min.insync.replicas` is set, its value follows from the replication factor.
-    fn describe_settings(&self, overrides: &Overrides, factor: usize) -> Vec<Described> {
+    fn describe_settings(&self, overrides: &Overrides, factor: usize) -> Vec<ConfigEntry> {
         let mut all = self.settings.describe_topic(overrides);
         let configured = self.metadata.current().election_rules().with(overrides).in_sync_min;
         for described in all.iter_mut().filter(|it| it.name == "min.insync.replicas") {
@@ -161,7 +161,7 @@ impl ConfigService {
         let defaults = self.settings.topic_defaults;
         let (old, new) = (defaults.with(&from), defaults.with(&to));
         let windowed = new.flush_rule() != FlushRule::Strict;
-        if topic.is_internal() && (windowed || !new.is_compacted() || new.is_trimmed()) {
+        if topic.is_internal() && (windowed || !new.is_compacted() || new.has_delete_policy()) {
             return Err(ApiError::InvalidSetting(format!(
                 "{} must keep cleanup.policy=compact and flush.messages=1",
                 topic.name
@@ -177,7 +177,8 @@ impl ConfigService {
         }
 
         let summary = format!("{to:?}: {}", new.flush_rule());
-        propose(&self.proposer, Command::Configure { id: topic.id, from, to, windowed }).await?;
+        propose(&self.proposer, Command::AlterTopicConfig { id: topic.id, from, to, windowed })
+            .await?;
         let client = request.client_address();
         tracing::info!("set the settings of topic {} for {client} to {summary}", topic.name);
         if old.flush_rule() != FlushRule::Strict && old.flush_rule() != new.flush_rule() {

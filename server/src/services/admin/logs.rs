@@ -41,8 +41,9 @@ impl LogService {
         let resolve = |named: TopicPartition| {
             let topic = self.authorizer.topic(request, Action::Delete, named.topic)?;
             let partition = topic.partition(named.index)?;
-            let is_trimmed = self.settings.topic_defaults.with(&topic.overrides).is_trimmed();
-            if is_trimmed { Ok(partition) } else { Err(ApiError::DeletePolicyMissing) }
+            let has_delete_policy =
+                self.settings.topic_defaults.with(&topic.overrides).has_delete_policy();
+            if has_delete_policy { Ok(partition) } else { Err(ApiError::DeletePolicyMissing) }
         };
         // `resolve` authorizes each topic.
         let caught_up = self.authorizer.catch_up_for_change().await;

@@ -10,5 +10,8 @@ pub(in crate::services) async fn propose(
     proposer: &Proposer,
     command: Command,
 ) -> Result<Applied, ApiError> {
-    proposer.contact().unless_dismissed(proposer.propose_one(command), ApiError::NoQuorum).await
+    proposer
+        .isolation()
+        .unless_disconnected(proposer.propose_one(command), ApiError::NoQuorum)
+        .await
 }

@@ -233,7 +233,7 @@ impl TopicService {
                     return Err(ApiError::InvalidAssignment(problem.into()));
                 }
             };
-            Ok((Command::Grow { id: topic.id, from, assignments }, ()))
+            Ok((Command::CreatePartitions { id: topic.id, from, assignments }, ()))
         });
         self.execute(plans, validate_only).await
     }
@@ -256,8 +256,8 @@ impl TopicService {
             let (command, result) = plan?;
             metadata.check(&command)?;
             // Each plan is within the limits alone, and all of them together must be too.
-            if let Command::CreateTopic { assignments, .. } | Command::Grow { assignments, .. } =
-                &command
+            if let Command::CreateTopic { assignments, .. }
+            | Command::CreatePartitions { assignments, .. } = &command
             {
                 metadata.check_growth(0, (added + assignments.len()) as i64)?;
                 let is_new = matches!(command, Command::CreateTopic { .. });

@@ -309,7 +309,7 @@ impl ProduceBuilder<'_> {
         if state.leader != Some(service.settings.node_id)
             || state.successor.is_some()
             // This node may have been replaced unawares, and would then truncate the batch.
-            || self.acks == Acks::Leader && state.replicas.len() > 1 && service.metadata.is_cut_off()
+            || self.acks == Acks::Leader && state.replicas.len() > 1 && service.metadata.is_isolated()
             || self.request.connection.produce_order().follows_rejected(named, batch)
         {
             Err(ApiError::NotLeader)

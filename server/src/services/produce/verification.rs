@@ -34,7 +34,7 @@ impl Verification {
         let new: Vec<_> = new.map(|(&partition, _)| partition).collect();
         let mut partitions: FxHashMap<_, _> = partitions.into_iter().zip(checked).collect();
         if !new.is_empty() {
-            match marker_channel.vouch(transactional_id, producer, new.clone()).await {
+            match marker_channel.verify_partitions(transactional_id, producer, new.clone()).await {
                 Ok((transaction, included)) => {
                     let admit = move |core: &Core, at| core.replicas().admit(at, transaction);
                     let admitted =

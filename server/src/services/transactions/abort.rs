@@ -14,7 +14,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::{Action, CLUSTER};
-use crate::coordinator::transactions::{Hanging, MarkerChannel, Producer, TransactionError};
+use crate::coordinator::transactions::{
+    HangingTransaction, MarkerChannel, Producer, TransactionError,
+};
 use crate::replica::{Core, Router};
 use crate::services::authorizer::Authorizer;
 use crate::services::common::Common;
@@ -101,7 +103,10 @@ impl AbortService {
         outcomes
     }
 
-    async fn abort_one(&self, (mut hanging, first): (Hanging, Offset)) -> Result<(), ApiError> {
+    async fn abort_one(
+        &self,
+        (mut hanging, first): (HangingTransaction, Offset),
+    ) -> Result<(), ApiError> {
         let id = hanging.producer.id;
         let decision = move |core: &Core, at| core.replicas().decision(at, id, first);
         let mut is_ending = false;
@@ -127,7 +132,10 @@ impl AbortService {
     }
 
     /// The transaction that `abort` means, and its first offset.
-    async fn find_open(&self, abort: AbortRequest<'_>) -> Result<(Hanging, Offset), ApiError> {
+    async fn find_open(
+        &self,
+        abort: AbortRequest<'_>,
+    ) -> Result<(HangingTransaction, Offset), ApiError> {
         let (metadata, id) = (self.metadata.current(), abort.producer.id);
         if abort.decision == Decision::Commit {
             return Err(ApiError::InvalidRequest("only its coordinator commits a transaction"));
@@ -146,7 +154,7 @@ impl AbortService {
         }
         let producer = Producer { id, epoch: state.epoch() };
         let last_ended = state.last_ended().unwrap_or(0);
-        let hanging = Hanging { partition, producer, last_ended, seen: None };
+        let hanging = HangingTransaction { partition, producer, last_ended, seen: None };
         Ok((hanging, state.open_from().ok_or(none_open)?))
     }
 

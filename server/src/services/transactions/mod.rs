@@ -23,8 +23,8 @@ use crate::cluster::metadata::Action;
 use crate::config::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::runtime::{self, NAME_BYTES_MAX};
 use crate::coordinator::transactions::{
-    Listed, Outcome, Producer, Status, Takeover, TransactionError, TransactionalId, Transactions,
-    check_id,
+    InitProducerRequest, Outcome, Producer, TransactionError, TransactionListing,
+    TransactionMetadata, TransactionalId, Transactions, check_id,
 };
 use crate::replica::Router;
 
@@ -79,7 +79,7 @@ impl TransactionService {
         TransactionHandle { service: self, request, id }
     }
 
-    pub(crate) async fn list(&self, request: &Request<'_>) -> Outcome<Vec<Listed>> {
+    pub(crate) async fn list(&self, request: &Request<'_>) -> Outcome<Vec<TransactionListing>> {
         let mut listed = self.coordinator.list(&self.metadata.current()).await?;
         listed.retain(|it| {
             self.authorizer.allows(request, Action::Describe, Resource::TransactionalId, &it.id)
@@ -115,7 +115,9 @@ impl TransactionHandle<'_> {
         let _ = self.service.internal_topics.ensure(self.request, TRANSACTIONS_TOPIC).await;
         let fresh_id = self.service.producer_ids.next().await.or(Err(TransactionError::Loading))?;
         self.log_error(
-            self.find(Action::Write)?.take_over(Takeover { timeout_ms, former, fresh_id }).await,
+            self.find(Action::Write)?
+                .init_producer(InitProducerRequest { timeout_ms, former, fresh_id })
+                .await,
         )
     }
 
@@ -162,7 +164,7 @@ impl TransactionHandle<'_> {
         self.find(Action::Write)?.end(producer, decision).await
     }
 
-    pub(crate) async fn describe(self) -> Outcome<Status> {
+    pub(crate) async fn describe(self) -> Outcome<TransactionMetadata> {
         let (mut status, metadata) =
             (self.find(Action::Describe)?.describe().await?, self.service.metadata.current());
         let (authorizer, request) = (&self.service.authorizer, self.request);

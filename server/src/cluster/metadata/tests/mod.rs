@@ -24,7 +24,7 @@ impl Metadata {
         let registration = Registration {
             level: Registration::LEVEL,
             directory: Uuid::nil(),
-            run: self.last_broker_epoch.0,
+            incarnation_id: self.last_broker_epoch.0,
             rack: rack.map(String::from),
             cores: 1,
             endpoints: BTreeMap::new(),
@@ -49,7 +49,7 @@ impl Metadata {
     fn change(&self, joining: &[NodeId], hands_over: bool) -> Command {
         let joining = joining.iter().map(|&node| (node, self.epoch(node))).collect();
         let (version, lagging) = (self.first().version, Vec::new());
-        Command::ChangeInSync(vec![InSyncChange {
+        Command::AlterPartition(vec![InSyncChange {
             partition: FIRST,
             version,
             joining,
@@ -210,7 +210,7 @@ fn reassignment_ends_once_the_new_replica_is_in_sync_and_can_be_cancelled() {
 fn wiped_node_is_refused_until_its_old_self_is_forgotten_and_then_leads_nothing() {
     let mut metadata = cluster(false);
     let old = metadata.brokers.get(1).unwrap().registration.clone();
-    let registration = Registration { directory: Uuid::max(), run: 99, ..old };
+    let registration = Registration { directory: Uuid::max(), incarnation_id: 99, ..old };
     let wiped = Command::Register { node: 1, registration, has_crashed: false };
     [3, 2, 1].into_iter().for_each(|node| metadata.set(node, BrokerState::Fenced));
     assert_eq!(metadata.apply(wiped.clone()), Err(Rejection::OtherDirectory(1)));
@@ -236,7 +236,7 @@ fn removing_a_replica_begins_an_epoch_and_adding_one_does_not() {
 #[test]
 fn command_that_is_sent_again_succeeds_and_changes_nothing() {
     let mut metadata = cluster(false);
-    let grow = Command::Grow { id: TOPIC, from: 1, assignments: vec![vec![2, 3, 4]] };
+    let grow = Command::CreatePartitions { id: TOPIC, from: 1, assignments: vec![vec![2, 3, 4]] };
     for command in [create(2, "second", vec![vec![1]]), grow, Command::DeleteTopic(TOPIC)] {
         metadata.apply(command.clone()).unwrap();
         let once = metadata.clone();
@@ -262,7 +262,7 @@ fn grant_that_is_sent_again_after_its_revocation_is_refused() {
 fn rules_of_level_1_hold_until_the_last_broker_of_that_level_is_upgraded() {
     let mut metadata = cluster(false);
     let old = metadata.brokers.get(4).unwrap().registration.clone();
-    let registration = Registration { level: 1, run: 99, ..old };
+    let registration = Registration { level: 1, incarnation_id: 99, ..old };
     metadata.apply(Command::Register { node: 4, registration, has_crashed: false }).unwrap();
     (1..=3).for_each(|node| metadata.start(node, None, true));
     assert_eq!((metadata.first().leader, &metadata.first().elr[..]), (Some(2), &[3][..]));

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use super::{Membership, Phase};
 use crate::coordinator::groups::context::{Context, Reply};
 use crate::coordinator::groups::members::{MEMBER_BYTES, Member};
-use crate::coordinator::groups::{GroupError, Join, Joined, NAME_BYTES_MAX, Name, Outcome, State};
+use crate::coordinator::groups::{
+    GroupError, JoinRequest, JoinResponse, NAME_BYTES_MAX, Name, Outcome, State,
+};
 
 /// Keeps a join phase that restarts from spinning when the rebalance timeout is zero.
 const REBALANCE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
@@ -16,7 +18,7 @@ const REBALANCE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 /// When an accepted join is answered.
 enum JoinOutcome {
     /// No rebalance is needed, so the member is given the current generation.
-    Now(Joined),
+    Now(JoinResponse),
     /// The member with this id waits for the join phase to complete.
     NextGeneration(Name),
 }
@@ -24,8 +26,8 @@ enum JoinOutcome {
 impl Membership {
     pub(in crate::coordinator::groups) fn join(
         &mut self,
-        join: Join,
-        reply: Reply<Joined>,
+        join: JoinRequest,
+        reply: Reply<JoinResponse>,
         ctx: &mut Context,
     ) {
         let id = match self.accept_join(join, ctx) {
@@ -42,7 +44,7 @@ impl Membership {
         self.try_complete_join(ctx);
     }
 
-    fn accept_join(&mut self, join: Join, ctx: &mut Context) -> Outcome<JoinOutcome> {
+    fn accept_join(&mut self, join: JoinRequest, ctx: &mut Context) -> Outcome<JoinOutcome> {
         self.check_profile(&join, ctx)?;
         let instance = join.profile.instance.as_deref();
         if instance.is_none() && self.pending_members.remove(&join.member).is_some() {
@@ -57,7 +59,7 @@ impl Membership {
             if let Some(old) = self.members.static_member_id(instance).cloned() {
                 return self.replace_static_member(&old, id, join, ctx);
             }
-        } else if join.takes_invitation {
+        } else if join.supports_member_id_required {
             self.check_group_size(ctx)?;
             ctx.check_memory(MEMBER_BYTES)?;
             let expires = ctx.now + join.profile.session_timeout;
@@ -68,8 +70,8 @@ impl Membership {
         self.add_member(id, join, ctx)
     }
 
-    fn check_profile(&self, join: &Join, ctx: &Context) -> Outcome<()> {
-        let Join { protocol_type, profile, .. } = join;
+    fn check_profile(&self, join: &JoinRequest, ctx: &Context) -> Outcome<()> {
+        let JoinRequest { protocol_type, profile, .. } = join;
         let names = profile.protocols.iter().map(|(name, _)| name);
         let mut names = names.chain(&profile.instance).chain([protocol_type]);
         let sessions = ctx.settings.session_min..=ctx.settings.session_max;
@@ -98,7 +100,7 @@ impl Membership {
         Ok(())
     }
 
-    fn add_member(&mut self, id: Name, join: Join, ctx: &Context) -> Outcome<JoinOutcome> {
+    fn add_member(&mut self, id: Name, join: JoinRequest, ctx: &Context) -> Outcome<JoinOutcome> {
         self.check_group_size(ctx)?;
         self.check_growth(0, join.profile.bytes(), ctx)?;
         self.protocol_type = join.protocol_type;
@@ -113,16 +115,16 @@ impl Membership {
         Ok(JoinOutcome::NextGeneration(id))
     }
 
-    fn rejoin(&mut self, join: Join, ctx: &Context) -> Outcome<JoinOutcome> {
-        let Join { member: id, mut profile, .. } = join;
+    fn rejoin(&mut self, join: JoinRequest, ctx: &Context) -> Outcome<JoinOutcome> {
+        let JoinRequest { member: id, mut profile, .. } = join;
         let known = self.members.identify(&id, profile.instance.as_deref())?;
         let is_unchanged = known.profile.protocols == profile.protocols;
         // The leader of a stable group rejoins to ask for a rebalance, as when a topic gains
         // partitions. Any other unchanged join is a retry after a lost response.
         let is_retry = match self.state() {
-            State::Assigning => is_unchanged,
+            State::CompletingRebalance => is_unchanged,
             State::Stable => is_unchanged && id != self.leader,
-            State::Empty | State::Joining => false,
+            State::Empty | State::PreparingRebalance => false,
         };
         if is_retry {
             self.renew_session(&id, ctx);
@@ -141,7 +143,7 @@ impl Membership {
         &mut self,
         old: &Name,
         id: Name,
-        join: Join,
+        join: JoinRequest,
         ctx: &mut Context,
     ) -> Outcome<JoinOutcome> {
         let known = self.members.identify(old, None)?;
@@ -178,7 +180,7 @@ impl Membership {
 
     /// Starts a join phase, unless one is under way.
     pub(super) fn rebalance(&mut self, ctx: &mut Context) {
-        if self.state() == State::Joining {
+        if self.state() == State::PreparingRebalance {
             return;
         }
         let deadline = ctx.now + self.members.rebalance_timeout();
@@ -255,8 +257,8 @@ impl Membership {
         self.protocol = self.members.elect_protocol();
     }
 
-    fn joined(&self, member: Name) -> Joined {
-        Joined {
+    fn joined(&self, member: Name) -> JoinResponse {
+        JoinResponse {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),

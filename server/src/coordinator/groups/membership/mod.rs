@@ -21,7 +21,8 @@ use super::context::{Context, Reply};
 use super::members::{MEMBER_BYTES, Member, Members};
 use super::record::{self, GroupMetadata};
 use super::{
-    Assigned, Claim, Described, DescribedMember, GroupError, Joined, Listed, Name, Outcome, State,
+    DescribedMember, GroupDescription, GroupError, GroupListing, JoinResponse, MemberIdentity,
+    Name, Outcome, State, SyncResponse,
 };
 
 /// The group's [`State`], with the requests that wait in it.
@@ -31,14 +32,14 @@ enum Phase {
     Empty,
     /// Waits until all members have joined, or until `deadline`.
     PreparingRebalance {
-        joins: BTreeMap<Name, Reply<Joined>>,
+        joins: BTreeMap<Name, Reply<JoinResponse>>,
         /// If the group was empty, the end of `group.initial.rebalance.delay.ms` (KIP-134).
         initial_delay_until: Option<Duration>,
         deadline: Duration,
     },
     /// Waits for the leader's assignments.
     CompletingRebalance {
-        syncs: BTreeMap<Name, Reply<Assigned>>,
+        syncs: BTreeMap<Name, Reply<SyncResponse>>,
     },
     Stable,
 }
@@ -125,26 +126,34 @@ impl Membership {
         Ok(ctx.log.append(&[record::group_metadata(&self.group, Some(&stored))])?)
     }
 
-    pub(super) fn heartbeat(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
+    pub(super) fn heartbeat(&mut self, claim: &MemberIdentity, ctx: &Context) -> Outcome<()> {
         self.validate_member(claim, ctx)?;
-        if self.state() == State::Joining { Err(GroupError::Rebalancing) } else { Ok(()) }
+        if self.state() == State::PreparingRebalance {
+            Err(GroupError::Rebalancing)
+        } else {
+            Ok(())
+        }
     }
 
     /// A member of the current generation may commit, except while the group waits for its
     /// assignments. A caller outside the group may commit only while the group has no members.
-    pub(super) fn validate_commit(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
+    pub(super) fn validate_commit(&mut self, claim: &MemberIdentity, ctx: &Context) -> Outcome<()> {
         if claim.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
         self.validate_member(claim, ctx)?;
-        if self.state() == State::Assigning { Err(GroupError::Rebalancing) } else { Ok(()) }
+        if self.state() == State::CompletingRebalance {
+            Err(GroupError::Rebalancing)
+        } else {
+            Ok(())
+        }
     }
 
     /// As on Kafka, a commit with no generation skips the check if it names no member, or if the
     /// group has no members.
     pub(super) fn validate_transactional_commit(
         &mut self,
-        claim: &Claim,
+        claim: &MemberIdentity,
         ctx: &Context,
     ) -> Outcome<()> {
         let names_no_member = claim.member.is_empty() && claim.instance.is_none();
@@ -215,7 +224,7 @@ impl Membership {
     }
 
     /// Checks that the caller is a member of the current generation, and renews its session.
-    fn validate_member(&mut self, claim: &Claim, ctx: &Context) -> Outcome<()> {
+    fn validate_member(&mut self, claim: &MemberIdentity, ctx: &Context) -> Outcome<()> {
         self.members.identify(&claim.member, claim.instance.as_deref())?;
         if claim.generation != self.generation {
             return Err(GroupError::IllegalGeneration);
@@ -253,8 +262,8 @@ impl Membership {
     pub(super) fn state(&self) -> State {
         match self.phase {
             Phase::Empty => State::Empty,
-            Phase::PreparingRebalance { .. } => State::Joining,
-            Phase::CompletingRebalance { .. } => State::Assigning,
+            Phase::PreparingRebalance { .. } => State::PreparingRebalance,
+            Phase::CompletingRebalance { .. } => State::CompletingRebalance,
             Phase::Stable => State::Stable,
         }
     }
@@ -289,14 +298,14 @@ impl Membership {
         Subscriptions::Topics(all)
     }
 
-    pub(super) fn list(&self) -> Listed {
+    pub(super) fn list(&self) -> GroupListing {
         let (group, protocol_type) = (self.group.clone(), self.protocol_type.clone());
-        Listed { group, state: self.state(), protocol_type }
+        GroupListing { group, state: self.state(), protocol_type }
     }
 
-    pub(super) fn describe(&self) -> Described {
+    pub(super) fn describe(&self) -> GroupDescription {
         let is_stable = self.state() == State::Stable;
-        Described {
+        GroupDescription {
             state: self.state(),
             protocol_type: self.protocol_type.clone(),
             protocol: if is_stable { self.protocol.clone() } else { Name::default() },

@@ -7,13 +7,13 @@ use bytes::Bytes;
 
 use super::{Membership, Phase};
 use crate::coordinator::groups::context::{Context, Reply};
-use crate::coordinator::groups::{Assigned, GroupError, Name, Outcome, State, SyncUp};
+use crate::coordinator::groups::{GroupError, Name, Outcome, State, SyncRequest, SyncResponse};
 
 impl Membership {
     pub(in crate::coordinator::groups) fn sync(
         &mut self,
-        sync: SyncUp,
-        reply: Reply<Assigned>,
+        sync: SyncRequest,
+        reply: Reply<SyncResponse>,
         ctx: &mut Context,
     ) {
         if let Err(error) = self.validate_sync(&sync, ctx) {
@@ -47,7 +47,7 @@ impl Membership {
         tracing::info!("group {group:?}: generation {generation} has {} member(s)", members.len());
     }
 
-    fn validate_sync(&mut self, sync: &SyncUp, ctx: &Context) -> Outcome<()> {
+    fn validate_sync(&mut self, sync: &SyncRequest, ctx: &Context) -> Outcome<()> {
         self.validate_member(&sync.claim, ctx)?;
         let differs =
             |theirs: &Option<Name>, ours| theirs.as_ref().is_some_and(|theirs| theirs != ours);
@@ -55,7 +55,7 @@ impl Membership {
             || differs(&sync.protocol, &self.protocol)
         {
             Err(GroupError::InconsistentProtocol)
-        } else if self.state() == State::Joining {
+        } else if self.state() == State::PreparingRebalance {
             Err(GroupError::Rebalancing)
         } else {
             Ok(())
@@ -69,8 +69,8 @@ impl Membership {
         self.store(true, ctx)
     }
 
-    fn assigned(&self, id: &str) -> Assigned {
-        Assigned {
+    fn assigned(&self, id: &str) -> SyncResponse {
+        SyncResponse {
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
             assignment: self.members.get(id).map(|it| it.assignment.clone()).unwrap_or_default(),

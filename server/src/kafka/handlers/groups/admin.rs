@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::code;
 use crate::api_error::Resource;
 use crate::cluster::metadata::Action;
-use crate::coordinator::groups::{Described, GroupError, Outcome, State};
+use crate::coordinator::groups::{GroupDescription, GroupError, Outcome, State};
 use crate::kafka::dispatch::Deferred;
 use crate::kafka::handlers::fields::{authorized_operations, text};
 use crate::services::{Request, Services};
@@ -25,8 +25,8 @@ const NOT_FOUND_VERSION: i16 = 6;
 fn state_name(state: State) -> &'static str {
     match state {
         State::Empty => "Empty",
-        State::Joining => "PreparingRebalance",
-        State::Assigning => "CompletingRebalance",
+        State::PreparingRebalance => "PreparingRebalance",
+        State::CompletingRebalance => "CompletingRebalance",
         State::Stable => "Stable",
     }
 }
@@ -39,7 +39,8 @@ pub(in crate::kafka) async fn list(
     let passes = |filter: &[StrBytes], word: &str| {
         filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(word))
     };
-    let mut states = vec![State::Empty, State::Joining, State::Assigning, State::Stable];
+    let mut states =
+        vec![State::Empty, State::PreparingRebalance, State::CompletingRebalance, State::Stable];
     states.retain(|&state| {
         passes(&body.states_filter, state_name(state)) && passes(&body.types_filter, GROUP_TYPE)
     });
@@ -83,7 +84,7 @@ pub(in crate::kafka) async fn describe<'c>(
     })
 }
 
-fn described(outcome: Outcome<Described>, version: i16) -> DescribedGroup {
+fn described(outcome: Outcome<GroupDescription>, version: i16) -> DescribedGroup {
     let response = DescribedGroup::default().with_error_code(code(&outcome));
     let group = match outcome {
         Ok(group) => group,

@@ -11,7 +11,9 @@ use kafka_protocol::messages::{
 
 use super::{claim, code, name};
 use crate::cluster::metadata::Action;
-use crate::coordinator::groups::{Claim, GroupError, Join, Joined, Profile, SyncUp};
+use crate::coordinator::groups::{
+    GroupError, JoinRequest, JoinResponse, MemberIdentity, MemberMetadata, SyncRequest,
+};
 use crate::kafka::dispatch::Deferred;
 use crate::kafka::handlers::fields::text;
 use crate::services::{Request, Services};
@@ -33,7 +35,7 @@ pub(in crate::kafka) async fn join<'c>(
     let rebalance_ms =
         if has_own_timeout { body.rebalance_timeout_ms } else { body.session_timeout_ms };
     let protocols = body.protocols.iter();
-    let profile = Profile {
+    let profile = MemberMetadata {
         instance: body.group_instance_id.as_ref().map(name),
         client_id: name(&request.client_id),
         host: format!("/{}", request.client_address().ip()).into(),
@@ -42,14 +44,15 @@ pub(in crate::kafka) async fn join<'c>(
         protocols: protocols.map(|it| (name(&it.name), it.metadata.to_vec().into())).collect(),
     };
     let member = name(&body.member_id);
-    let joined = services.groups.group(request, Action::Read, &body.group_id).await.join(Join {
-        member: member.clone(),
-        protocol_type: name(&body.protocol_type),
-        profile,
-        nonce: services.groups.member_nonce(),
-        takes_invitation: request.version >= MEMBER_ID_REQUIRED_VERSION,
-        can_skip_assignment: request.version >= SKIP_ASSIGNMENT_VERSION,
-    });
+    let joined =
+        services.groups.group(request, Action::Read, &body.group_id).await.join(JoinRequest {
+            member: member.clone(),
+            protocol_type: name(&body.protocol_type),
+            profile,
+            nonce: services.groups.member_nonce(),
+            supports_member_id_required: request.version >= MEMBER_ID_REQUIRED_VERSION,
+            can_skip_assignment: request.version >= SKIP_ASSIGNMENT_VERSION,
+        });
 
     let version = request.version;
     Deferred::Response(async move {
@@ -65,7 +68,7 @@ pub(in crate::kafka) async fn join<'c>(
     })
 }
 
-fn joined_response(joined: Joined) -> JoinGroupResponse {
+fn joined_response(joined: JoinResponse) -> JoinGroupResponse {
     let members = joined.members.into_iter().map(|member| {
         JoinGroupResponseMember::default()
             .with_member_id(text(member.id))
@@ -90,7 +93,7 @@ pub(in crate::kafka) async fn sync<'c>(
     let assignments = body.assignments.iter();
     let assignments = assignments.map(|it| (name(&it.member_id), it.assignment.to_vec().into()));
     let assigned =
-        services.groups.group(request, Action::Read, &body.group_id).await.sync(SyncUp {
+        services.groups.group(request, Action::Read, &body.group_id).await.sync(SyncRequest {
             claim: claim(&body.member_id, body.group_instance_id.as_ref(), body.generation_id),
             protocol_type: body.protocol_type.as_ref().map(name),
             protocol: body.protocol_name.as_ref().map(name),
@@ -139,7 +142,7 @@ pub(in crate::kafka) async fn leave<'c>(
 ) -> Deferred<impl Future<Output = LeaveGroupResponse> + use<'c>> {
     let is_batched = request.version >= BATCHED_LEAVE_VERSION;
     let batch = body.members.iter();
-    let members: Vec<Claim> = if is_batched {
+    let members: Vec<MemberIdentity> = if is_batched {
         batch.map(|it| claim(&it.member_id, it.group_instance_id.as_ref(), -1)).collect()
     } else {
         vec![claim(&body.member_id, None, -1)]

@@ -7,7 +7,7 @@ pub(in crate::kafka) mod offsets;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::coordinator::groups::{Claim, GroupError, Name, Outcome};
+use crate::coordinator::groups::{GroupError, MemberIdentity, Name, Outcome};
 use crate::kafka::error_codes;
 
 /// A copy, which shares no memory with the request's frame.
@@ -15,8 +15,8 @@ fn name(text: &StrBytes) -> Name {
     text.as_str().into()
 }
 
-fn claim(member: &StrBytes, instance: Option<&StrBytes>, generation: i32) -> Claim {
-    Claim { member: name(member), instance: instance.map(name), generation }
+fn claim(member: &StrBytes, instance: Option<&StrBytes>, generation: i32) -> MemberIdentity {
+    MemberIdentity { member: name(member), instance: instance.map(name), generation }
 }
 
 fn code<T>(outcome: &Outcome<T>) -> i16 {

@@ -14,24 +14,24 @@ use kafka_protocol::messages::{
 
 use super::code;
 use crate::cluster::metadata::Metadata;
-use crate::coordinator::transactions::{Phase, Status};
+use crate::coordinator::transactions::{TransactionMetadata, TransactionPhase};
 use crate::kafka::error_codes;
 use crate::kafka::handlers::fields::text;
 use crate::services::{Request, Services, TopicPartition};
 
 /// Kafka's names for the states. This broker never enters those that have no phase.
-const STATES: [(&str, Option<Phase>); 8] = [
-    ("Empty", Some(Phase::Empty)),
-    ("Ongoing", Some(Phase::Open)),
-    ("PrepareCommit", Some(Phase::Ending(Decision::Commit))),
-    ("PrepareAbort", Some(Phase::Ending(Decision::Abort))),
-    ("CompleteCommit", Some(Phase::Ended(Decision::Commit))),
-    ("CompleteAbort", Some(Phase::Ended(Decision::Abort))),
+const STATES: [(&str, Option<TransactionPhase>); 8] = [
+    ("Empty", Some(TransactionPhase::Empty)),
+    ("Ongoing", Some(TransactionPhase::Open)),
+    ("PrepareCommit", Some(TransactionPhase::Ending(Decision::Commit))),
+    ("PrepareAbort", Some(TransactionPhase::Ending(Decision::Abort))),
+    ("CompleteCommit", Some(TransactionPhase::Ended(Decision::Commit))),
+    ("CompleteAbort", Some(TransactionPhase::Ended(Decision::Abort))),
     ("PrepareEpochFence", None),
     ("Dead", None),
 ];
 
-fn state_of(phase: Phase) -> &'static str {
+fn state_of(phase: TransactionPhase) -> &'static str {
     STATES.iter().find(|(_, of)| *of == Some(phase)).map_or("", |(name, _)| name)
 }
 
@@ -77,7 +77,7 @@ pub(in crate::kafka) async fn describe(
     DescribeTransactionsResponse::default().with_transaction_states(states)
 }
 
-fn described(status: &Status, metadata: &Metadata) -> described::TransactionState {
+fn described(status: &TransactionMetadata, metadata: &Metadata) -> described::TransactionState {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     for partition in &status.partitions {
         if let Some(topic) = metadata.topic_by_id(partition.topic()) {
