@@ -3,7 +3,7 @@
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::MetadataRequest;
-use kafka_protocol::protocol::{Decodable, HeaderVersion};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
