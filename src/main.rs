@@ -1,56 +1,15 @@
-//! The `flushline` command: parses its arguments and hands them to the part that does the work.
+//! Sets up the allocator, and runs the command line.
 
-mod commands;
-mod local;
-mod offline;
-mod serve;
-
-use std::io::Write;
 use std::process::ExitCode;
-
-use clap::{CommandFactory, Parser};
-use clap_complete::Shell;
 
 /// mimalloc keeps freed buffers for reuse and puts them in huge pages. An O_DIRECT write from such
 /// pages needs far fewer scatter-gather segments, and takes no page faults.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A durable log broker that stock Kafka clients use unchanged.
-#[derive(Parser)]
-#[command(name = "flushline", version)]
-enum Command {
-    #[command(flatten)]
-    Serve(serve::Command),
-    #[command(flatten)]
-    Client(commands::Command),
-    #[command(flatten)]
-    Offline(offline::Command),
-    /// Print a script that makes a shell complete these commands and their options
-    Completions { shell: Shell },
-}
-
 fn main() -> ExitCode {
     // Never return memory to the kernel. It would be cleared before its next use, and if a
     // hypervisor has reclaimed it meanwhile, that stalls a core for tens of milliseconds.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
-    let outcome = match Command::try_parse() {
-        Ok(Command::Serve(command)) => command.run(),
-        Ok(Command::Client(command)) => command.run(),
-        Ok(Command::Offline(command)) => command.run(),
-        Ok(Command::Completions { shell }) => print_completions(shell),
-        Err(usage) => usage.exit(),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("flushline: {error:#}");
-        ExitCode::FAILURE
-    })
-}
-
-fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
-    // The generator panics if a write fails, as to a closed pipe.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), "flushline", &mut script);
-    std::io::stdout().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    flushline::run()
 }

@@ -22,7 +22,7 @@ fn only_the_present_password_of_a_present_user_logs_in() {
                 let failure =
                     connect(&secured.broker, &secured.authority.login(mechanism, account)).err();
                 assert_eq!(
-                    failure.map(|it| it.refusal().unwrap()),
+                    failure.map(|it| it.broker_error().unwrap()),
                     expected,
                     "{account:?} {mechanism}"
                 );

@@ -47,8 +47,11 @@ pub(crate) async fn checkpoint_watermarks(
         let hour_ms = HOUR.as_millis() as i64;
         let time_ms = Some(core.expiry_ms() / hour_ms * hour_ms).filter(|&ms| ms > 0);
         let incarnation_id = core.replicas().incarnation_id();
-        let record =
-            RunRecord { runs: [incarnation_id].into(), watermarks: Arc::new(watermarks), time_ms };
+        let record = RunRecord {
+            incarnation_ids: [incarnation_id].into(),
+            watermarks: Arc::new(watermarks),
+            time_ms,
+        };
         // After a failure the file only lags further, until the next save.
         if saved.as_ref() != Some(&record) && record.save(&core.store).await.is_ok() {
             saved = Some(record);

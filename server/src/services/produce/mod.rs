@@ -150,12 +150,12 @@ impl ProduceService {
     ) -> Vec<Result<AppendInfo, ApiError>> {
         let SubmittedProduce { elections, started, sent, mut outcomes } = submitted;
         let mut expires = Duration::MAX;
-        for SentShare { places, answer } in sent {
+        for SentShare { indexes, answer } in sent {
             let result = answer.await.unwrap_or_default();
             // A core answers for all of its batches, or has stopped and answers for none.
-            debug_assert!(result.outcomes.is_empty() || result.outcomes.len() == places.len());
+            debug_assert!(result.outcomes.is_empty() || result.outcomes.len() == indexes.len());
             expires = expires.min(result.expires.unwrap_or(Duration::MAX));
-            for (position, outcome) in places.into_iter().zip(result.outcomes) {
+            for (position, outcome) in indexes.into_iter().zip(result.outcomes) {
                 outcomes[position] = outcome;
             }
         }
