@@ -4,7 +4,8 @@ pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const JOURNALS: &str = "journals";
 pub(crate) const LOGS: &str = "logs";
 
-/// The files that a store's user keeps with `Store::save`.
+/// The files that the server keeps with `Store::save`. The scrubber and the offline tools check
+/// only those that are listed here.
 pub(crate) const DOCUMENTS: [&str; 3] = ["metadata", "metadata.snapshot", "run"];
 
 /// Whether a broker has kept its records in `path`.

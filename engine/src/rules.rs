@@ -90,7 +90,7 @@ pub(crate) enum Rule {
     /// 1. Round 4 appends offsets 0 to 9, and round 5 truncates the log to offset 5.
     /// 2. The broker crashes before the next checkpoint.
     /// 3. Replay applies only the append. Offsets 5 to 9, of a deposed leader, are back.
-    TypedEntries,
+    ReplayInOrder,
 
     /// A log that is created again has a new id.
     ///

@@ -44,7 +44,8 @@ pub trait Disk {
     #[doc(hidden)]
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>>;
 
-    /// Removes a file, or an empty directory. It may be slow to start on a busy core.
+    /// Removes a file, or an empty directory. With io_uring this uses tokio-uring's ring, which
+    /// does not submit at once, so it may be slow to start on a busy core.
     #[doc(hidden)]
     fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>>;
 

@@ -1,4 +1,4 @@
-//! Fits another replica's batches into a log that has been compacted to another degree.
+//! Fits another replica's batches into this log when one of the two is further compacted.
 //!
 //! A source that is less compacted may hold a value whose tombstone this log has dropped, or
 //! aborted records that this log has forgotten. Those are taken out of what it sends.

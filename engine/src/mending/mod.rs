@@ -206,7 +206,8 @@ impl<R: Replicas> Mend<'_, R> {
     async fn probe(&mut self, damaged: DamagedRange) -> Result<(), Interruption> {
         let mut hole = Hole::new(damaged.offsets.clone(), damaged.kind);
         if damaged.kind == DamageKind::Hole {
-            // The repair's next stand-in may continue the batch that this one begins.
+            // Probe only the first offset. A repair left placeholder batches (stand-ins) here, and
+            // a source's batch may run past the end of this one, into the next.
             hole.offsets.end = hole.offsets.end.min(hole.offsets.start + 1);
         }
         let outcome = self.fill(hole, &mut Replacement::dry_run()).await;

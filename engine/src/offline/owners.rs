@@ -1,4 +1,4 @@
-//! Works out whose records a repair takes from an internal topic.
+//! Works out which groups and transactional ids lose records in a repair of an internal topic.
 //!
 //! The last record of a key holds all that is known of it. So a hole can cost only the keys that
 //! have no later record, and those that can still be made out in its damaged bytes.

@@ -51,7 +51,7 @@ impl Recovery {
         for (entry, payload) in round.table.with_payloads(round.payloads.clone()) {
             let at = payload_position;
             payload_position += payload.len() as u64;
-            without_rule!(TypedEntries => {
+            without_rule!(ReplayInOrder => {
                 if let Change::Truncate { .. } | Change::Start(_) | Change::Restart(_) = entry.change {
                     continue;
                 }
@@ -235,7 +235,7 @@ impl Recovery {
         if let Some(mut segment) = self.logs.segment(key) {
             segment.tail.extend(start, hole.into());
             segment.batch_bytes_max = segment.batch_bytes_max.max((append.position - size) as u32);
-            // Nothing says how late the records in the hole are.
+            // The hole's timestamps are unknown, so assume the highest possible one.
             (segment.size, segment.next_offset, segment.max_timestamp) =
                 (append.position, append.offset, i64::MAX);
             segment.mark_tail_unsynced();

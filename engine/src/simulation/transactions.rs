@@ -1,8 +1,8 @@
 //! Transactions on a leader's log and on a follower's copy of it, under crashes, truncations,
 //! retention and compaction.
 //!
-//! The scenario plays the coordinator and the replication: it writes a marker until that is below
-//! the high watermark, and never truncates below the high watermark.
+//! The scenario plays the coordinator and the replication: it writes a marker again until a copy
+//! lies below the high watermark, and never truncates below the high watermark.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -22,6 +22,8 @@ impl Store {
         Ok(log.epochs.end_of(epoch, log.appended))
     }
 
+    /// The last leader epoch that began at or before `offset`.
+    ///
     /// # Errors
     /// If the log is unknown or offline.
     pub fn epoch_at(
@@ -60,7 +62,7 @@ impl Store {
         self.parts().reader.first_at_or_after(self.id(partition)?, timestamp_ms, below).await
     }
 
-    /// The first record with the highest timestamp before `below`.
+    /// Among the records at offsets below `below`, the first that has the highest timestamp.
     ///
     /// # Errors
     /// As [`Self::read`].

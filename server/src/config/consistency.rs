@@ -1,4 +1,5 @@
-//! Rejects settings that are valid alone, and that the other settings leave without effect.
+//! Rejects a setting that is valid by itself but has no effect with the others, such as
+//! `super.users` without an authorizer.
 //!
 //! Each of them would leave a broker unsecured, or outside its cluster, while the operator believes
 //! otherwise.

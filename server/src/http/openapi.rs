@@ -1,4 +1,4 @@
-//! Holds the manual's OpenAPI file to the routes, their parameters and the content types.
+//! Tests that `docs/openapi.yaml` matches the routes, their parameters and the content types.
 
 use std::collections::BTreeSet;
 

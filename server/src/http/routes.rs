@@ -1,5 +1,5 @@
 //! The one list of routes, and the steps that every request takes before its handler: the origin
-//! check and the login. A test holds the OpenAPI file to the list.
+//! check and the login. A test checks the OpenAPI file against the list.
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;

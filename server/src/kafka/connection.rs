@@ -46,7 +46,7 @@ struct Pipeline<'c> {
     services: &'c Services,
     connection: &'c Connection,
     authenticator: &'c Authenticator,
-    /// Of the pending requests together.
+    /// The total weight of the pending requests. Reading pauses at `WEIGHT_MAX`.
     weight: Cell<usize>,
     weight_fell: Notify,
     /// Whether a request has been answered since the last check for idleness.

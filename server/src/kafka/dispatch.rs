@@ -12,7 +12,8 @@
 //! | [`in_turn`] | in the second step | a call that must see the effects of earlier requests |
 //! | [`two_steps`] | in both, by a [`Deferred`] | work that starts in order, and then waits |
 //!
-//! These three are compiled once for each API, so all that needs no types is in [`Responder`].
+//! These three are generic, and so are compiled once for each API. Code that does not depend on
+//! the request's type is in [`Responder`].
 
 use bytes::Bytes;
 use flushline_wire::{Checked, request};

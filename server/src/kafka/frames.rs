@@ -23,7 +23,7 @@ const PLAUSIBLE_BYTES_MAX: usize = 256 << 20;
 
 /// How long a client may be silent in the middle of a frame while others wait for memory.
 const GRACE: Duration = Duration::from_secs(2);
-/// The same when nobody waits.
+/// How long a client may be silent in the middle of a frame when nobody waits for memory.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
 /// The rate that a frame must keep up after [`GRACE`], while others wait for memory.
 const BYTES_PER_SECOND_MIN: f64 = 262_144.0;

@@ -115,7 +115,7 @@ impl Monitor {
             CoreReport::publish_cluster(metadata, settings.node_id, metrics);
             CoreReport::publish(&reports, metrics);
             topic_metrics.publish(metrics);
-            metrics.cut_off.set(u8::from(self.shared.proposer().await.isolation().is_lost()));
+            metrics.cut_off.set(u8::from(self.shared.proposer().await.isolation().is_isolated()));
         }
         metrics.serving.set(u8::from(topic_metrics.is_some()));
         metrics.connections.set(self.acceptor.limits.taken() as f64);
@@ -142,7 +142,7 @@ impl Monitor {
     async fn faults(&self) -> Vec<String> {
         match self.ask_cores(CoreReport::fault).await {
             Some(faults) => {
-                let is_isolated = self.shared.proposer().await.isolation().is_lost();
+                let is_isolated = self.shared.proposer().await.isolation().is_isolated();
                 let cut_off = is_isolated.then(|| "no majority of the voters answers".into());
                 faults.into_iter().chain([cut_off]).flatten().collect()
             }

@@ -6,11 +6,11 @@
 mod caller;
 mod checker;
 mod clients;
+mod dropped_rules;
 mod faults;
 mod inspection;
 mod machine;
 mod network;
-mod proof;
 mod scenario;
 mod storage_faults;
 mod themes;

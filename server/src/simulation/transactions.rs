@@ -1,7 +1,7 @@
 //! Jobs that count in transactions, and consumers that must see each number once, in order.
 //!
-//! A job keeps its count as a group's offset. Each step writes it to three partitions and commits
-//! the next, unless the job aborts, dies or stalls past its timeout somewhere on the way.
+//! A job keeps its count as a group's offset. Each transaction writes the count to three partitions
+//! and commits count + 1 as the offset, unless the job aborts, dies or stalls past its timeout.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -25,7 +25,7 @@ const DISCONNECT_INTERVAL_FAILING_DISK: Duration = Duration::from_secs(1);
 pub(crate) struct Isolation(pub(super) watch::Receiver<bool>);
 
 impl Isolation {
-    pub(crate) fn is_lost(&self) -> bool {
+    pub(crate) fn is_isolated(&self) -> bool {
         *self.0.borrow()
     }
 
@@ -33,7 +33,7 @@ impl Isolation {
     pub(crate) async fn disconnect_requested(mut self) {
         self.0.mark_unchanged();
         while self.0.changed().await.is_ok() {
-            if self.is_lost() {
+            if self.is_isolated() {
                 return;
             }
         }
@@ -97,8 +97,8 @@ impl Controller {
             () = async { while self.catch_up(DISCONNECT_INTERVAL).await.is_err() {} } => {}
             never = disconnect => never,
         }
-        // If the disk is still failing, this node now learns the new leaders, and can redirect its
-        // clients.
+        // Cleared even if the disk is still failing: this node now learns the new leaders and can
+        // redirect its clients, so it need not disconnect them.
         self.has_failing_disk.set(false);
         self.is_isolated.send_replace(false);
         tracing::info!("this node reaches the quorum again");

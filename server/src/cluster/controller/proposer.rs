@@ -55,7 +55,7 @@ impl Proposer {
     }
 
     pub(crate) fn is_isolated(&self) -> bool {
-        self.isolation.is_lost()
+        self.isolation.is_isolated()
     }
 
     /// Returns each command's outcome. By then, the next snapshot that any core of this node takes

@@ -33,7 +33,7 @@ type Change = ChangeMembers<Identity, Address>;
 impl<M: StateMachine> Node<M> {
     pub(super) async fn remove_node(&self, node: i32) -> Result<(), RemoveNodeError> {
         self.confirm_leadership().await?;
-        // A new leader has not yet heard from the healthy members.
+        // A new leader has heard from no member yet. Wait, or healthy members would look silent.
         sleep(SILENCE_MAX).await;
         let _guard = self.membership_lock.lock().await;
         self.confirm_leadership().await?;

@@ -65,7 +65,8 @@ pub(super) struct AppendRequest {
 pub(super) enum AppendResponse {
     /// The follower has every entry of the request on its disk.
     Success,
-    /// The follower has the entries up to this one. No release sends this.
+    /// The follower has the entries up to this one. Flushline never sends this, but postcard
+    /// encodes variants by position, so it has to stay.
     PartialSuccess(Option<LogId>),
     /// The follower's log does not contain `prev_log_id`.
     Conflict,

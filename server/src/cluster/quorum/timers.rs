@@ -38,7 +38,8 @@ pub(super) fn config() -> Config {
         election_timeout_min: RPC_TIMEOUT_MS,
         election_timeout_max: LEASE_MS,
         enable_pre_vote: Some(true),
-        // A leader that can send but not receive pauses its heartbeats, so the others can elect.
+        // A leader that can send but not receive pauses its heartbeats, entries and snapshots, so
+        // that the others can elect.
         quorum_loss_probe_interval: Some(2 * LEASE_MS),
         // A leader replicates entries before they are on its own disk. If it resumed its term after
         // a crash, it could reuse their ids for different entries.

@@ -1,4 +1,4 @@
-//! The errors of the group coordinator. `kafka/groups` maps them to error codes.
+//! The errors of the group coordinator. `kafka/handlers/groups/` maps them to error codes.
 
 use crate::api_error::Resource;
 use crate::coordinator::runtime::{CoordinatorError, NAME_BYTES_MAX, Name};

@@ -1,4 +1,5 @@
-//! The errors of the transaction coordinator. `kafka/transactions` maps them to error codes.
+//! The errors of the transaction coordinator. `kafka/handlers/transactions/` maps them to error
+//! codes.
 
 use serde::{Deserialize, Serialize};
 

@@ -20,7 +20,7 @@ pub(crate) struct FetchSession {
 }
 
 impl FetchSession {
-    /// Has the partition included in a response. It ends no wait.
+    /// Queues the partition for a response. Only [`Self::wake`] wakes a waiting fetch.
     pub(crate) fn push(&self, partition: PartitionId) {
         self.queue.borrow_mut().push_back(partition);
     }

@@ -67,7 +67,7 @@ pub(super) struct FlushWindow<W> {
     strict_before: Offset,
     /// Covers exactly the records from `durable` to `acknowledged`.
     marks: VecDeque<Mark>,
-    /// Each with the offset after its last record.
+    /// The appends that wait to be acknowledged, each with the offset after its last record.
     waiters: VecDeque<(Offset, W)>,
 }
 

@@ -1,6 +1,7 @@
-//! Finds where partitions end, for a caller on any thread.
+//! Looks up leaders' high watermarks and this node's log end offsets, for a caller on any thread.
 //!
-//! A partition whose end is not certain is left out of the answer.
+//! The answer omits a high watermark if its leader is not ready or does not answer, and a log end
+//! offset if the log may still change.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -43,8 +43,8 @@ pub(crate) struct ProduceService {
     authorizer: Rc<Authorizer>,
     leader_check: Rc<LeaderCheck>,
     marker_channel: Rc<MarkerChannel>,
-    /// Pays for batches that grow in recompression. It is not the pool of produce frames: requests
-    /// that had filled that pool would wait for each other.
+    /// Memory for batches that grow when recompressed. It is not the pool of produce frames:
+    /// requests that had filled that pool would wait for each other.
     recompression_pool: Arc<Pool>,
 }
 

@@ -1,4 +1,4 @@
-//! The calls of idempotent and transactional producers (KIP-98), and those that describe them.
+//! The calls of idempotent and transactional producers (KIP-98), and the admin calls on them.
 
 pub(super) mod abort;
 mod producer_ids;
