@@ -4,7 +4,7 @@
 //! Each of them would leave a broker unsecured, or outside its cluster, while the operator believes
 //! otherwise.
 
-use super::protection::for_one_listener;
+use super::setting::for_one_listener;
 use super::{
     ClientAuth, ClusterSettings, Endpoint, Listener, ListenerSecurity, SecuritySettings,
     SettingsError, Sources, list, listeners,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use flushline_wire::sasl::{Jaas, Mechanism};
 
+use super::setting::for_one_listener;
 use super::table::{self, PROTOCOLS};
 use super::{PrincipalMapping, SettingsError, Sources, list};
 
@@ -96,13 +97,6 @@ fn protocol_of(sources: &Sources, name: &str) -> Result<Option<&'static str>, Se
             sources.invalid(MAP, format!("map {name} to one of {}", PROTOCOLS.join(", ")))
         }),
     }
-}
-
-/// Extracts `SETTING` from `listener.name.NAME.SETTING` or `listener.name.NAME.MECHANISM.SETTING`.
-pub(super) fn for_one_listener(name: &str) -> Option<&str> {
-    let (_, setting) = name.strip_prefix("listener.name.")?.split_once('.')?;
-    let is_mechanism = |(first, _): &(&str, &str)| first.parse::<Mechanism>().is_ok();
-    Some(setting.split_once('.').filter(is_mechanism).map_or(setting, |(_, rest)| rest))
 }
 
 /// Looks settings up under the prefix of each of `listeners` in turn, and then without a prefix.

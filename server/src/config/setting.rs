@@ -1,4 +1,6 @@
-//! The type of a row in the table of settings.
+//! The type of a row in the table of settings, and the name of a setting for one listener.
+
+use flushline_wire::sasl::Mechanism;
 
 use super::kind::Kind;
 
@@ -60,4 +62,11 @@ pub(super) const fn dynamic_setting(
     help: &'static str,
 ) -> Setting {
     Setting { section, name, topic_name: Some(topic_name), kind, default, help }
+}
+
+/// Extracts `SETTING` from `listener.name.NAME.SETTING` or `listener.name.NAME.MECHANISM.SETTING`.
+pub(super) fn for_one_listener(name: &str) -> Option<&str> {
+    let (_, setting) = name.strip_prefix("listener.name.")?.split_once('.')?;
+    let is_mechanism = |(first, _): &(&str, &str)| first.parse::<Mechanism>().is_ok();
+    Some(setting.split_once('.').filter(is_mechanism).map_or(setting, |(_, rest)| rest))
 }

@@ -3,6 +3,7 @@
 //! A setting that asks for security or durability is never ignored: it is a startup error.
 
 use super::kind::{Kind, integer};
+use super::setting::for_one_listener;
 use super::table::{self, INT_MAX};
 
 /// A setting that cannot be changed here. `values` are those that describe what the broker does.
@@ -212,7 +213,7 @@ pub(super) enum Handling {
 }
 
 pub(super) fn classify(name: &str, value: &str) -> Handling {
-    if let Some(setting) = super::protection::for_one_listener(name) {
+    if let Some(setting) = for_one_listener(name) {
         let is_per_listener =
             ["ssl.", "sasl.enabled.", "sasl.jaas."].map(|it| setting.starts_with(it));
         return match table::find(setting) {
