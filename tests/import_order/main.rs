@@ -4,6 +4,7 @@
 //! may import only modules on lower lines, so the modules of a directory have no import cycle.
 
 mod check;
+mod cycles;
 mod examples;
 mod layers;
 mod modules;
@@ -23,4 +24,12 @@ fn imports_follow_the_order_that_the_architecture_page_states() {
     let page = fs::read_to_string(root.join(PAGE)).unwrap();
     let violations = check::violations(root, &page, &REQUIRED);
     assert!(violations.is_empty(), "the code and {PAGE} disagree:\n{}", violations.join("\n"));
+}
+
+#[test]
+fn no_directory_of_the_engine_or_the_server_has_an_import_cycle() {
+    for source in REQUIRED {
+        let parsed = modules::Crate::parse(&Path::new(env!("CARGO_MANIFEST_DIR")).join(source));
+        assert_eq!(cycles::modules_in_cycles(&parsed.unwrap()), [""; 0], "in {source}");
+    }
 }
