@@ -281,10 +281,10 @@ impl Client {
         })
     }
 
-    /// The offset at one end of each partition, indexed by partition.
+    /// The offset at one end of each partition, indexed by partition. It follows a change of leader.
     ///
     /// # Errors
-    /// A leader cannot be reached, or refuses.
+    /// A leader cannot be reached, or refuses, once retries are spent.
     pub fn offsets<'a>(&'a mut self, topic: &'a Topic, spec: OffsetSpec) -> Call<'a, Vec<i64>> {
         self.offsets_at(topic, spec as i64)
     }
@@ -295,6 +295,23 @@ impl Client {
     /// # Errors
     /// As [`Self::offsets`].
     pub fn offsets_at<'a>(&'a mut self, topic: &'a Topic, timestamp_ms: i64) -> Call<'a, Vec<i64>> {
+        Box::pin(async move {
+            let (mut current, mut backoff) = (topic.clone(), self.backoff());
+            loop {
+                match self.list_offsets(&current, timestamp_ms).await {
+                    Ok(offsets) => return Ok(offsets),
+                    Err(error) => backoff.wait(error).await?,
+                }
+                let found = self.topic(topic.name.as_str(), false).await?;
+                // The caller expects the partitions that it knows, though there may be more by now.
+                for (leader, new_leader) in current.leaders.iter_mut().zip(found.leaders) {
+                    *leader = new_leader;
+                }
+            }
+        })
+    }
+
+    fn list_offsets<'a>(&'a mut self, topic: &'a Topic, timestamp_ms: i64) -> Call<'a, Vec<i64>> {
         Box::pin(async move {
             let mut offsets = HashMap::new();
             for (leader, partitions) in topic.by_leader() {

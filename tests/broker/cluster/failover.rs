@@ -203,3 +203,15 @@ fn leadership_returns_to_the_preferred_replicas() {
     });
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["before", "while away"]);
 }
+
+#[test]
+fn consume_that_starts_as_the_leader_dies_reads_from_the_next_leader() {
+    let mut cluster = three_nodes().started();
+    cluster.create_topic("t", 1, 3, &[]);
+    produce(&cluster, "t", batch(&["record"]));
+    let leader = cluster.leader("t", 0);
+    cluster[leader].kill();
+    let survivor = &cluster[leader % 3 + 1];
+    let output = crate::harness::command(survivor, "consume --topic t --from-beginning -e");
+    assert_eq!(output.unwrap(), "record\n");
+}
