@@ -42,8 +42,8 @@ pub(crate) use ids::{LogId, SEGMENT_HEADER_LEN, SegmentId, SegmentKey};
 pub(crate) use index::{Index, IndexEntry};
 pub use notifications::{Changes, RoundStats};
 pub use producers::FirstBatch;
-use producers::{BatchKind, Producers, SequenceCheck};
-pub(crate) use producers::{LastWrite, Sequence};
+use producers::{BatchKind, SequenceCheck};
+pub(crate) use producers::{LastWrite, Producers, Sequence};
 pub(crate) use segment::Segment;
 pub(crate) use staged::{Staged, StagedBatch};
 pub(crate) use state::LogState;
@@ -259,6 +259,10 @@ impl Log {
         last_offset_delta: i32,
     ) -> Result<SequenceCheck, Error> {
         let LogState { producers, transactions, .. } = &self.state;
+        // The batch may be a retry of one in a hole, which another replica is yet to fill.
+        if transactions.are_in_doubt() && self.config.is_replicated && sequence.is_numbered() {
+            return Err(Error::UnconfirmedSequence);
+        }
         self.producers.adopt(sequence, producers);
         let check = match sequence.kind {
             BatchKind::Plain => {

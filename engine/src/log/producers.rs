@@ -15,6 +15,9 @@ use crate::error::Error;
 /// Kafka's clients keep at most this many batches in flight for a partition.
 const BATCHES_REMEMBERED: usize = 5;
 
+/// Stands for the leader epoch of a producer that may have written more than its log knows.
+const IN_DOUBT: LeaderEpoch = LeaderEpoch::new(i32::MIN);
+
 /// A batch's producer and first sequence number.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sequence {
@@ -160,7 +163,8 @@ impl Producers {
             return Ok(SequenceCheck::Duplicate(batch.offsets.start));
         }
         let expected = if same_epoch { known.next_sequence } else { 0 };
-        let may_skip = last_loss.is_some_and(|loss| known.leader_epoch < loss);
+        let may_skip = known.leader_epoch == IN_DOUBT
+            || last_loss.is_some_and(|loss| known.leader_epoch < loss);
         match wrap(sequence.first.wrapping_sub(expected)) {
             0 => Ok(SequenceCheck::Next),
             ahead if may_skip && ahead < i32::MAX / 2 => Ok(SequenceCheck::Skip),
@@ -189,6 +193,36 @@ impl Producers {
         known.recent.push(RecentBatch { first_sequence: sequence.first, offsets });
     }
 
+    /// Lets every producer skip forward once, after the log has lost an unknown number of batches.
+    /// Retries of the batches that it has are still recognized.
+    pub(crate) fn put_in_doubt(&mut self) {
+        for known in self.by_id.values_mut() {
+            known.leader_epoch = IN_DOUBT;
+        }
+    }
+
+    /// Notes a stored batch, in a scan of the log from its start.
+    pub(crate) fn record_stored(&mut self, sequence: Sequence, header: Header<'_>, now_ms: i64) {
+        if sequence.is_numbered() {
+            self.record(sequence, header.base_offset()..header.next_offset(), IN_DOUBT, now_ms);
+        }
+    }
+
+    /// Takes what a scan of the whole log has found, except where this knows of a later batch.
+    pub(crate) fn merge_scanned(&mut self, scanned: Self) {
+        let end = |producer: &Producer| producer.recent.last().map(|batch| batch.offsets.end);
+        for (id, found) in scanned.by_id {
+            match self.by_id.get_mut(&id) {
+                Some(known) if end(known) > end(&found) => {}
+                Some(known) => {
+                    let Producer { leader_epoch, written_ms, .. } = *known;
+                    *known = Producer { leader_epoch, written_ms, ..found };
+                }
+                None => drop(self.by_id.insert(id, found)),
+            }
+        }
+    }
+
     /// Whether this is its producer's last batch, from which a new replica learns the sequence.
     pub(crate) fn is_latest(&self, header: Header<'_>) -> bool {
         let latest = self.by_id.get(&header.producer_id()).and_then(|known| known.recent.last());
@@ -196,7 +230,7 @@ impl Producers {
     }
 
     /// Keeps the producers that have a batch at or after `offset`.
-    pub(super) fn keep_beyond(&mut self, offset: Offset) {
+    pub(crate) fn keep_beyond(&mut self, offset: Offset) {
         self.by_id
             .retain(|_, known| known.recent.last().is_some_and(|batch| batch.offsets.end > offset));
     }
@@ -323,5 +357,17 @@ mod tests {
         let mut producers = after([0, 10, 20]);
         producers.truncate(Offset::new(10));
         assert_eq!(producers.check(sequence(1, 10), 9, None).unwrap(), SequenceCheck::Next);
+    }
+
+    #[test]
+    fn producer_in_doubt_may_skip_once_and_its_retry_is_still_known() {
+        let (mut producers, offset) = (Producers::default(), Offset::new);
+        producers.record(sequence(0, 0), offset(0)..offset(1), LeaderEpoch::new(0), 0);
+        producers.put_in_doubt();
+        let check = |producers: &Producers, first| producers.check(sequence(0, first), 0, None);
+        assert_eq!(check(&producers, 0).unwrap(), SequenceCheck::Duplicate(offset(0)));
+        assert_eq!(check(&producers, 5).unwrap(), SequenceCheck::Skip);
+        producers.record(sequence(0, 5), offset(1)..offset(2), LeaderEpoch::new(0), 0);
+        assert!(matches!(check(&producers, 9), Err(Error::OutOfOrderSequence)));
     }
 }

@@ -173,8 +173,7 @@ impl Repair<'_> {
             log.is_repaired |= has_holes || has_lost_round;
             if has_lost_round {
                 log.epochs = epochs;
-                // Any producer may be further on than its log knows.
-                log.producers.expire(i64::MAX, |_| false);
+                log.producers.put_in_doubt();
                 if has_holes || outcomes.has_transactions {
                     log.transactions.put_in_doubt(log.start);
                 }
