@@ -73,7 +73,9 @@ impl Controller {
         let metadata = self.metadata();
         let registration = metadata.brokers().get(node).map(|broker| &broker.registration);
         Reply::VoterState {
-            last_log_id: self.quorum.last_log_id(),
+            // A node with a new disk follows the leader before it may stand. If its log set the
+            // bar, an entry that only it has received would keep every candidate out.
+            last_log_id: self.quorum.last_log_id().filter(|_| self.quorum.is_voter()),
             applied: *self.quorum.applied().borrow(),
             incarnation_id: registration.filter(|it| it.level >= 2).map(|it| it.incarnation_id),
         }

@@ -46,6 +46,11 @@ impl<M: StateMachine> Quorum<M> {
         self.0.log.last()
     }
 
+    /// Whether the latest membership that this node has, committed or not, gives it a vote.
+    pub(crate) fn is_voter(&self) -> bool {
+        self.0.raft.voter_ids().any(|voter| voter == self.0.identity)
+    }
+
     pub(crate) fn voter_count(&self) -> usize {
         self.0.raft.voter_ids().count()
     }
