@@ -184,7 +184,7 @@ impl Scenario {
         self.reassign(node, named, Some(nodes).filter(|_| !self.network.one_in(4))).await;
     }
 
-    async fn reassign(
+    pub(super) async fn reassign(
         &self,
         node: NodeId,
         partition: TopicPartition<'static>,

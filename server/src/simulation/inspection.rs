@@ -46,6 +46,39 @@ impl Scenario {
         }
     }
 
+    /// A follower outside the ISR may have copied records that its leader committed alone. If the
+    /// leader is then rolled back, the follower keeps them and stays out of sync. This does what
+    /// the follower's log message tells the operator to do.
+    pub(super) async fn watch_stranded_followers(self: Rc<Self>) {
+        loop {
+            sleep(LOOK_TIME_MAX).await;
+            for checker in self.checkers.iter().filter(|it| it.has_sole_copy_lost()) {
+                for node in self.nodes() {
+                    if let Some(leader) = self.leader_lacking_records_of(node, checker).await {
+                        self.reassign(leader, checker.named, Some(vec![leader])).await;
+                        sleep(Duration::from_secs(1)).await;
+                        self.reassign(leader, checker.named, Some(vec![leader, node])).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The leader, if it has lost records that it committed alone and that `node` has.
+    async fn leader_lacking_records_of(&self, node: NodeId, checker: &Checker) -> Option<NodeId> {
+        let look = async |core: Rc<Core>, id| {
+            let metadata = core.metadata();
+            let state = metadata.partition(id)?;
+            let committed = core.replicas().with_existing(id, |it| it.committed_offset(state))?;
+            let epoch = core.store.epoch_at(id, committed + -1).ok()??;
+            Some((state.leader?, state.last_replicated.as_ref()?.end, epoch, committed))
+        };
+        let (leader, shared_end, epoch, committed) = self.visit(node, checker, look).await?;
+        let look = async move |core: Rc<Core>, id| core.store.end_of_epoch(id, epoch).ok()?;
+        let (_, leader_end) = self.visit(leader, checker, look).await?;
+        (leader != node && (shared_end..committed).contains(&leader_end)).then_some(leader)
+    }
+
     pub(super) async fn check_all(&self) {
         let all_agree = async || {
             let Some(metadata) = self.metadata(1).await else { return false };

@@ -82,6 +82,7 @@ pub(super) async fn run(seed: u64, has_transactions: bool, outside: Weak<LocalSe
         clients.extend(acks.map(|(producer, acks)| spawn_local(client().produce(producer, acks))));
     }
     spawn_local(scenario.clone().watch_starts());
+    spawn_local(scenario.clone().watch_stranded_followers());
     for number in 0..scenario.network.pick(4..16) {
         sleep(Duration::from_millis(1 << scenario.network.pick(0..12))).await;
         scenario.inject_fault(number).await;
