@@ -30,7 +30,7 @@ pub(crate) enum Command {
         /// The data directory of a stopped broker
         dir: PathBuf,
     },
-    /// Say what mending a damaged data directory would lose; mend it only with --apply
+    /// Say what repairing a damaged data directory would lose; repair it only with --apply
     Repair {
         /// The data directory of a stopped broker
         dir: PathBuf,

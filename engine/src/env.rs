@@ -32,6 +32,8 @@ pub(crate) struct Env {
 pub(crate) struct Wakeups {
     pub(crate) committer: Notify,
     pub(crate) checkpointer: Notify,
+    pub(crate) preparer: Notify,
+    pub(crate) mover: Notify,
     pub(crate) garbage_collector: Notify,
     /// The caller of `Store::changes`.
     pub(crate) changes: Notify,
@@ -58,6 +60,12 @@ impl Env {
         StandardUniform: Distribution<T>,
     {
         self.random.borrow_mut().random()
+    }
+
+    /// Lets the thread's other work go on. It is a timer and not a yield, so that the runtime polls
+    /// its sockets.
+    pub(crate) fn pause(&self) -> LocalBoxFuture<'static, ()> {
+        self.sleep(Duration::from_micros(10))
     }
 
     pub(crate) fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {

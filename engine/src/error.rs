@@ -21,7 +21,7 @@ pub enum Error {
     Damaged(Arc<Damage>),
     #[error("the offset is outside the log")]
     OffsetOutOfRange,
-    #[error("the batch is larger than a quarter of journal.bytes")]
+    #[error("the batch is larger than 1 GiB")]
     BatchTooLarge,
     #[error("the batch does not continue its producer's sequence")]
     OutOfOrderSequence,
@@ -109,7 +109,7 @@ pub enum OpenError {
     NewerFormat { file: String, format: &'static str, found: u32, known: u32 },
     #[error("{0}; see `flushline verify` and `flushline repair`")]
     Damaged(Damage),
-    #[error("no space left to write {file}; free some, or lower journal.bytes")]
+    #[error("no space left to write {file}; free some")]
     NoSpace { file: String },
     #[error("cannot use {file}: {cause}")]
     Io { file: String, cause: String },

@@ -4,8 +4,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use flushline_records::crc;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::disk::{Access, Aligned, Io};
 use crate::error::{Damage, OpenError};
@@ -17,10 +16,11 @@ pub(crate) struct Format {
     version: u32,
 }
 
-pub(crate) const MANIFEST: Format = Format { name: "manifest", magic: *b"FLSHMANI", version: 1 };
+pub(crate) const MANIFEST: Format = Format { name: "manifest", magic: *b"FLSHMANI", version: 2 };
 pub(crate) const CHECKPOINT: Format =
-    Format { name: "checkpoint", magic: *b"FLSHCKPT", version: 1 };
-pub(crate) const JOURNAL: Format = Format { name: "journal", magic: *b"FLSHJRNL", version: 1 };
+    Format { name: "checkpoint", magic: *b"FLSHCKPT", version: 2 };
+pub(crate) const JOURNAL: Format = Format { name: "journal", magic: *b"FLSHJRNL", version: 2 };
+pub(crate) const SORTED: Format = Format { name: "sorted", magic: *b"FLSHSORT", version: 1 };
 pub(crate) const SEGMENT: Format = Format { name: "segment", magic: *b"FLSHSGMT", version: 1 };
 pub(crate) const INDEX: Format = Format { name: "index", magic: *b"FLSHINDX", version: 1 };
 
@@ -43,12 +43,18 @@ pub(crate) enum Unreadable {
 /// The value in a file that holds two copies of it.
 pub(crate) struct Loaded {
     pub(crate) body: Bytes,
-    version: u32,
+    /// Where the body is in the file.
+    pub(crate) position: u64,
+    pub(crate) version: u32,
     /// Set if one of the copies is wrong.
     pub(crate) damage: Option<Damage>,
 }
 
 impl Format {
+    pub(crate) fn of_version(self, version: u32) -> Self {
+        Self { version, ..self }
+    }
+
     pub(crate) fn envelope(self, body: &[u8]) -> [u8; ENVELOPE_LEN] {
         let mut envelope = [0; ENVELOPE_LEN];
         let mut fields = &mut envelope[..];
@@ -130,16 +136,14 @@ impl Format {
         let good =
             if damage.as_ref().is_some_and(|damage| damage.position == 0) { half } else { 0 };
         let version = (&bytes[good + self.magic.len()..]).get_u32_le();
-        Ok(Some(Loaded { body: bytes.slice_ref(body), version, damage }))
+        let position = (good + ENVELOPE_LEN) as u64;
+        Ok(Some(Loaded { body: bytes.slice_ref(body), position, version, damage }))
     }
 
     /// Writes a file again if one of its copies was wrong.
     pub(crate) async fn mend(self, io: &Io, path: &str, loaded: &Loaded) {
         let Some(damage) = &loaded.damage else { return };
-        match io
-            .replace(path, Self { version: loaded.version, ..self }.two_copies(&loaded.body))
-            .await
-        {
+        match io.replace(path, self.of_version(loaded.version).two_copies(&loaded.body)).await {
             Ok(()) => tracing::warn!("{damage}; rewritten from the other"),
             Err(fault) => tracing::warn!("{damage}, and it cannot be rewritten: {fault}"),
         }
@@ -148,7 +152,11 @@ impl Format {
 
 impl Loaded {
     /// The value that [`encode`] wrote to the file at `path`.
-    pub(crate) fn decode<T: DeserializeOwned>(&self, io: &Io, path: &str) -> Result<T, OpenError> {
+    pub(crate) fn decode<'a, T: Deserialize<'a>>(
+        &'a self,
+        io: &Io,
+        path: &str,
+    ) -> Result<T, OpenError> {
         let nonsense = |cause| OpenError::Damaged(Damage::new(io.disk.locate(path), 0, cause));
         postcard::from_bytes(&self.body).map_err(nonsense)
     }
@@ -156,6 +164,11 @@ impl Loaded {
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data always encodes into a vector")
+}
+
+/// As [`encode`], at the end of `out`.
+pub(crate) fn encode_into(out: &mut Vec<u8>, value: &impl Serialize) {
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector takes any plain data");
 }
 
 #[cfg(test)]

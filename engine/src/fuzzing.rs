@@ -17,10 +17,11 @@ use crate::config::{Config, LogConfig};
 use crate::disk::simulated::{Filesystem, Machine};
 use crate::disk::{Aligned, BLOCK};
 use crate::format;
-use crate::journal::{self, EntryTable, Journal, ReplayPoint};
+use crate::journal::{AdmittedRound, EntryTable};
 use crate::layout::Layout;
 use crate::log::{Change, Entry, LogId, SegmentKey, stored};
 use crate::offline::{Offline, View};
+use crate::parts::Parts;
 use crate::read::ReadLimit;
 use crate::store::Store;
 
@@ -29,7 +30,11 @@ const DECOMPRESSED_BYTES_MAX: usize = 1 << 20;
 const STEPS_MAX: usize = 1_000_000;
 
 fn config() -> Config {
-    Config { index_interval_bytes: 64, ..Config::new(1).journal_bytes(0) }
+    Config {
+        index_interval_bytes: 64,
+        direct_write_bytes_min: 8 << 10,
+        ..Config::new(1).journal_bytes(256 << 10)
+    }
 }
 
 /// A batch that is valid has readable records, under every codec.
@@ -48,9 +53,9 @@ pub fn batch(input: &[u8]) {
 /// The input is the table of a round that follows the checkpoint.
 pub fn journal(input: &[u8]) {
     let [flags, table @ ..] = input else { return };
-    let (machine, key, replay_point) = stored_log();
-    let ring = Journal::new(config().journal_bytes);
-    ring.begin(replay_point.salt);
+    let (machine, key) = stored_log();
+    let store = run(&machine, open(&machine)).expect("it opens again");
+    let Parts { env, journal, .. } = store.parts();
     let mut table = table.to_vec();
     let mut payload_len = 0;
     if let Ok(mut decoded) = postcard::from_bytes::<EntryTable>(&table) {
@@ -66,22 +71,23 @@ pub fn journal(input: &[u8]) {
         }
         table = format::encode(&decoded);
     }
-    let payloads = vec![*flags; payload_len.min(8 * BLOCK) as usize];
+    let payloads = vec![*flags; payload_len.min(2 * BLOCK) as usize];
     let seal = format::encode(&EntryTable::default());
     // The flags leave out the empty round before the input, or the one after it that proves it
     // durable.
     let rounds =
         [(&seal, &[][..], flags & 1 == 0), (&table, &payloads, true), (&seal, &[], flags & 2 == 0)];
     for (table, payloads, written) in
-        rounds.into_iter().filter(|(table, ..)| table.len() < 8 * BLOCK as usize)
+        rounds.into_iter().filter(|(table, ..)| table.len() < BLOCK as usize)
     {
         let mut round = Aligned::with_capacity(0);
-        for part in [&[0; journal::HEADER_LEN][..], table, payloads] {
+        for part in [&[0; crate::journal::HEADER_LEN][..], table, payloads] {
             round.extend(part);
         }
-        let (position, bytes) = ring.admit(round, table.len());
+        let AdmittedRound { address, bytes, .. } = journal.admit(round, table.len(), false);
         if written {
-            overwrite(&machine, ".journal", position as usize, &bytes);
+            let path = env.files.shared(address.file);
+            overwrite(&machine, &path, address.position() as usize, &bytes);
         }
     }
     exercise(&machine);
@@ -90,7 +96,7 @@ pub fn journal(input: &[u8]) {
 /// The input is a position in a segment, and the bytes that are there instead.
 pub fn segment(mut input: &[u8]) {
     let (Ok(position), Ok(flags)) = (input.try_get_u16_le(), input.try_get_u8()) else { return };
-    let (machine, key, _) = stored_log();
+    let (machine, key) = stored_log();
     let mut bytes = input.to_vec();
     if let Some(mut valid) = with_valid_envelope(input).filter(|_| flags & 1 == 0) {
         stored::toggle_checksum(key.seed(), position.into(), &mut valid);
@@ -103,7 +109,7 @@ pub fn segment(mut input: &[u8]) {
 /// The input is the entries of an index's first page, or the raw start of its file.
 pub fn index(input: &[u8]) {
     let [flags, entries @ ..] = input else { return };
-    let (machine, key, _) = stored_log();
+    let (machine, key) = stored_log();
     let body = [&key.seed().to_le_bytes(), entries].concat();
     let page = [&format::INDEX.envelope(&body)[..], &body].concat();
     overwrite(&machine, ".index", 0, if flags & 1 == 0 { &page } else { entries });
@@ -136,19 +142,18 @@ async fn open(machine: &Rc<Machine>) -> Option<Store> {
     Store::open(machine.clone(), machine.clone(), &layout, 0, 0).await.ok()
 }
 
-/// A killed broker's disk: one open segment with an index file, and an empty journal.
-fn stored_log() -> (Rc<Machine>, SegmentKey, ReplayPoint) {
-    thread_local!(static STORED: OnceCell<(Filesystem, SegmentKey, ReplayPoint)> = const { OnceCell::new() });
-    let (filesystem, key, replay_point) =
-        STORED.with(|stored| stored.get_or_init(store_log).clone());
+/// A stopped broker's disk: one open segment, with an index file and a last block in the journal.
+fn stored_log() -> (Rc<Machine>, SegmentKey) {
+    thread_local!(static STORED: OnceCell<(Filesystem, SegmentKey)> = const { OnceCell::new() });
+    let (filesystem, key) = STORED.with(|stored| stored.get_or_init(store_log).clone());
     let machine = Machine::new(0);
     machine.filesystem.replace(filesystem);
-    (machine, key, replay_point)
+    (machine, key)
 }
 
-fn store_log() -> (Filesystem, SegmentKey, ReplayPoint) {
+fn store_log() -> (Filesystem, SegmentKey) {
     let machine = Machine::new(0);
-    let (key, replay_point) = run(&machine, async {
+    let key = run(&machine, async {
         let store = open(&machine).await.expect("an empty disk opens");
         store.create(PARTITION, "t", LogConfig::default()).expect("it is online");
         for timestamp in 0..200 {
@@ -158,24 +163,15 @@ fn store_log() -> (Filesystem, SegmentKey, ReplayPoint) {
         }
         store.request_sync();
         let filled = async {
-            store
-                .sync(PARTITION, Offset::new(200))
-                .await
-                .and(store.close().await)
-                .expect("it is online");
+            store.sync(PARTITION, Offset::new(200)).await.expect("it is online");
+            store.parts().mover.write_indexes().await;
+            store.close().await.expect("it is online");
         };
         futures::join!(store.clone().run(), filled);
-        let log = store.logs().of(PARTITION).expect("it was created").state.clone();
-        // A second stop records the index's page; a third start leaves the journal in force.
-        let second = open(&machine).await.expect("it opens again");
-        let _ = futures::join!(second.clone().run(), second.close());
-        let third = open(&machine).await.expect("it opens again");
-        (
-            SegmentKey { log: log.id, segment: log.segments[0].id },
-            third.parts().journal.next_round(),
-        )
+        let log = store.logs().of(PARTITION).expect("it was created");
+        SegmentKey { log: log.state.id, segment: log.state.segments[0].id }
     });
-    (machine.filesystem.take(), key, replay_point)
+    (machine.filesystem.take(), key)
 }
 
 fn overwrite(machine: &Machine, suffix: &str, position: usize, bytes: &[u8]) {

@@ -1,7 +1,8 @@
 //! The manifest, which says which journals a data directory has, and the switch to a new set.
 //!
-//! The first start, and a change of the core count or journal size, are one procedure: empty the
-//! old journals, write the new ones with their checkpoints, and only then replace the manifest.
+//! The first start, and a change of the core count, are one procedure: move all records to their
+//! segments' own files, write new journals with their checkpoints, and only then replace the
+//! manifest.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,26 +17,29 @@ use crate::config::Config;
 use crate::disk::{Disk, Fault, Io};
 use crate::env::Env;
 use crate::error::{Damage, OpenError};
+use crate::format;
+use crate::journal::JournalFile;
 use crate::log::LogState;
 use crate::parts::Parts;
-use crate::paths::{CoreFiles, JOURNALS, LOGS, MANIFEST};
+use crate::paths::{CoreFiles, FileId, JOURNALS, LOGS, MANIFEST};
+use crate::recovery::Rounds;
 use crate::rules::without_rule;
 use crate::space::Accounts;
-use crate::{format, journal};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Manifest {
     generation: u64,
     /// Zero until the first start has written its journals.
     cores: u32,
-    journal_bytes: u64,
+    /// The length of each journal, if the generation was written in format 1.
+    ring_bytes: u64,
 }
 
 /// A data directory whose journals fit the configuration. Each core opens its store from it.
 #[derive(Clone)]
 pub struct Layout {
     pub(crate) config: Config,
-    generation: u64,
+    manifest: Manifest,
     accounts: Arc<Accounts>,
     /// How many producers the logs of all cores know.
     pub(crate) producers: Arc<AtomicUsize>,
@@ -57,6 +61,12 @@ impl Layout {
         // After `kill -9`, the manifest's name may be only in the drive's cache.
         io.sync_directory(".").await.map_err(|fault| io.open_error(".", fault))?;
         let current = match Self::load(&io, config).await? {
+            // Each core converts its own files. This comes first, so that an earlier release refuses
+            // the directory as a whole.
+            Some((layout, loaded)) if loaded.version == 1 => {
+                write_manifest(&io, layout.manifest).await?;
+                layout
+            }
             Some((layout, loaded)) => {
                 format::MANIFEST.mend(&io, MANIFEST, &loaded).await;
                 layout
@@ -66,8 +76,7 @@ impl Layout {
                 Self::of(Manifest::default(), config)
             }
         };
-        let fits = (current.config.cores, current.config.journal_bytes)
-            == (config.cores, config.journal_bytes);
+        let fits = current.config.cores == config.cores;
         let layout = if fits { current } else { current.switch(&io, clock, config, seed).await? };
         layout
             .remove_other_generations(&io)
@@ -94,12 +103,9 @@ impl Layout {
     }
 
     fn of(manifest: Manifest, config: Config) -> Self {
-        let config = Config {
-            cores: manifest.cores as usize,
-            ..config.journal_bytes(manifest.journal_bytes)
-        };
+        let config = Config { cores: manifest.cores as usize, ..config };
         let (accounts, producers) = Default::default();
-        Self { config, generation: manifest.generation, accounts, producers }
+        Self { config, manifest, accounts, producers }
     }
 
     /// The parts of the store of core number `core`, with no logs yet.
@@ -110,8 +116,9 @@ impl Layout {
         core: usize,
         seed: u64,
     ) -> Parts {
-        let files = CoreFiles { generation: self.generation, core };
-        Parts::new(Env::new(disk, clock, self.config, files, seed), Arc::clone(&self.accounts))
+        let files = CoreFiles { generation: self.manifest.generation, core };
+        let env = Env::new(disk, clock, self.config, files, seed);
+        Parts::new(env, Arc::clone(&self.accounts), self.manifest.ring_bytes)
     }
 
     async fn switch(
@@ -125,21 +132,21 @@ impl Layout {
             (Vec::<LogState>::new(), Vec::new(), Ending::Clean);
         for number in 0..self.config.cores {
             let parts = self.parts(Rc::clone(&io.disk), Rc::clone(&clock), number, seed);
-            parts.recovery.read().await?.report()?;
-            let own = if parts.recovery.stopped_cleanly() { Ending::Clean } else { Ending::Lossy };
-            if let Ending::Lossy = own {
-                ending = own;
+            parts.recovery.read(Rounds::Dropped).await?.report()?;
+            if !parts.recovery.stopped_cleanly() {
+                ending = Ending::Lossy;
             }
-            parts.recovery.write_back(Some(own)).await?;
-            parts.space.give_up_reserve().await;
+            // Only a closed segment's last block may go to its file.
+            parts.logs.update_all(|log| log.state.close_last_segment());
+            parts.mover.drain().await?;
             deleted.extend(parts.logs.garbage().deleted().map(|log| log.directory.clone()));
             logs.extend(parts.logs.take_all());
         }
 
         let manifest = Manifest {
-            generation: self.generation + 1,
+            generation: self.manifest.generation + 1,
             cores: config.cores as u32,
-            journal_bytes: config.journal_bytes,
+            ring_bytes: 0,
         };
         without_rule!(ManifestLast => write_manifest(io, manifest).await?);
         let directories = async {
@@ -149,17 +156,18 @@ impl Layout {
             io.sync_directory(".").await
         };
         directories.await.map_err(|fault| io.open_error(JOURNALS, fault))?;
+        let count = logs.len();
         try_join_all((0..config.cores).map(|core| {
-            let owned = logs.iter().filter(|log| log.partition.owner(config.cores) == core);
-            let checkpoint =
-                Checkpoint::of(ending, owned.map(|log| (log, true)), std::mem::take(&mut deleted))
-                    .file();
+            let owned = logs.extract_if(.., |log| log.partition.owner(config.cores) == core);
+            let owned = owned.map(LogState::into_stored).collect();
+            let checkpoint = Checkpoint::first(ending, owned, std::mem::take(&mut deleted));
+            let checkpoint = format::CHECKPOINT.two_copies(&format::encode(&checkpoint));
             async move {
                 let files = CoreFiles { generation: manifest.generation, core };
-                let (journal, path) = (files.journal(), files.checkpoint());
-                journal::file::create(io, &journal, config.journal_bytes)
+                let (id, path) = (FileId::FIRST_JOURNAL, files.checkpoint());
+                JournalFile::create(io, files, id, config.file_bytes_min(), || true)
                     .await
-                    .map_err(|fault| io.open_error(&journal, fault))?;
+                    .map_err(|fault| io.open_error(&files.shared(id), fault))?;
                 io.replace(&path, checkpoint).await.map_err(|fault| io.open_error(&path, fault))
             }
         }))
@@ -167,8 +175,7 @@ impl Layout {
         write_manifest(io, manifest).await?;
         if self.config.cores > 0 {
             tracing::info!(
-                "moved {} logs from {} journals to {}",
-                logs.len(),
+                "moved {count} logs from {} journals to {}",
                 self.config.cores,
                 config.cores
             );
@@ -179,7 +186,8 @@ impl Layout {
     async fn remove_other_generations(&self, io: &Io) -> Result<(), Fault> {
         let mut names = io.list(JOURNALS)?;
         names.retain(|name| {
-            CoreFiles::generation_of(name).is_some_and(|generation| generation != self.generation)
+            CoreFiles::generation_of(name)
+                .is_some_and(|generation| generation != self.manifest.generation)
         });
         for name in &names {
             io.remove(&format!("{JOURNALS}/{name}"), false).await?;

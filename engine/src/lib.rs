@@ -1,7 +1,7 @@
 //! The log under Flushline: segments, journal, group commit and recovery. No network.
 //!
 //! Lock a [`DataDir`], prepare its [`Layout`] once, and open a [`Store`] on each core. A record
-//! goes `store -> log (staged) -> commit -> journal -> checkpoint -> segments`, and comes back
+//! goes `store -> log (staged) -> commit -> journal -> mover -> segments`, and comes back
 //! through `read`.
 //!
 //! # Layers
@@ -11,13 +11,14 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `store`, `offline` | The broker's API, and the tools `inspect`, `verify` and `repair` |
-//! | `layout` | The manifest, and a change of the core count or the journal size |
+//! | `layout` | The manifest, and a change of the core count |
 //! | `parts` | Builds one store's parts and connects them |
 //! | `cleanup`, `recovery`, `mending`, `scrub` | Removal; replay; fixing and finding damage |
-//! | `checkpoint` | Moves journalled bytes to their segments, and frees the journal |
+//! | `checkpoint`, `mover` | Saves the logs' state; moves records out of shared files |
 //! | `commit`, `read`, `documents` | Group commit; fetches and searches; the user's small files |
+//! | `preparer` | Keeps the journal's next file ready |
 //! | `space` | What a filling disk still takes, and the reserve |
-//! | `journal`, `segments` | The two kinds of file that hold records |
+//! | `journal`, `segments` | The shared files and their rounds; reading and caching files |
 //! | `log` | One partition's state, and the table of all logs |
 //! | `env` | The disk, clock, sizes and signals of one store |
 //! | `config`, `format` | Sizes; the envelope of every file |
@@ -29,7 +30,8 @@
 //! - A *staged* batch has its offsets, and is only in memory.
 //! - A *round* is one group commit: a journal write and its sync.
 //! - A *direct write* takes a large append's whole blocks straight to its segment, within a round.
-//! - A segment's *tail* is the part of it that is kept in memory until a checkpoint has synced it.
+//! - A *shared file* holds bytes of many logs: a file of the journal, or a *sorted file* that the
+//!   mover has written. An *extent* says which bytes of a segment are in one.
 //! - *Mending* replaces damage with other replicas' records while the broker runs. A *repair* runs
 //!   offline, takes damaged records out, and leaves *holes*.
 
@@ -50,9 +52,11 @@ mod journal;
 mod layout;
 mod log;
 mod mending;
+mod mover;
 mod offline;
 mod parts;
 mod paths;
+mod preparer;
 mod read;
 mod recovery;
 mod rules;

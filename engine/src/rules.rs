@@ -39,12 +39,40 @@ pub(crate) enum Rule {
     /// 3. The power fails, and replay ends at round 6.
     JournalSync,
 
-    /// Segments are synced before the journal space that covered them is reused.
+    /// A move's copy is synced before any extent changes.
     ///
-    /// 1. A checkpoint writes a log's journalled bytes to its segment, and does not sync them.
-    /// 2. The checkpoint file is replaced, so replay now begins after those rounds.
-    /// 3. The power fails. The checkpoint names bytes that the segment does not have.
-    SegmentSync,
+    /// 1. The mover writes a log's bytes to its segment's file, and does not sync them.
+    /// 2. A checkpoint says that they are there, and their journal file is recycled.
+    /// 3. The power fails. The checkpoint names bytes that no file has.
+    MoveSync,
+
+    /// The mover leaves bytes that it could not read where they are.
+    ///
+    /// 1. A cable is loose for a moment, and each read of a journal file fails.
+    /// 2. The mover writes filler in the place of those bytes, and the file is recycled.
+    /// 3. The disk works again, and the only good copy is gone.
+    MoveOnlyWhatWasRead,
+
+    /// A shared file is removed or recycled only after a checkpoint that does not need it.
+    ///
+    /// 1. The mover vacates journal file 7, which changes extents only in memory.
+    /// 2. File 7 is recycled as file 9, and takes new rounds.
+    /// 3. The broker crashes. The last checkpoint's extents lie in file 7.
+    FreeAfterCheckpoint,
+
+    /// A read is repeated if one of its shared files was vacated meanwhile.
+    ///
+    /// 1. A consumer's read of journal file 7 is held up in the disk's queue.
+    /// 2. File 7 is vacated, freed and recycled.
+    /// 3. The read gets bytes of a later round, and reports damage where there is none.
+    ReadAgainAfterMove,
+
+    /// A checkpoint has every log as it was at one point of the journal.
+    ///
+    /// 1. A checkpoint begins after round 4, and encodes a few logs at a time.
+    /// 2. Round 5 appends to a log that is encoded only afterwards.
+    /// 3. The broker crashes. Replay finds that round 5 does not continue the log.
+    OneInstant,
 
     /// Each start salts the journal's checksums afresh, so that old rounds never pass as new.
     ///
@@ -57,33 +85,20 @@ pub(crate) enum Rule {
     /// valid, and replay applies them on top of round 0'.
     Salt,
 
-    /// Only the journal and the checkpoint say where a log ends, never a file's length.
+    /// The mover and a direct write never write to one segment's file at the same time.
     ///
-    /// 1. A segment's data ends at byte 5,000. Its file is padded to 8,192, or allocated further.
-    /// 2. A start takes the file's length for the end, and the next batch goes there.
-    /// 3. A reader finds zeros between two batches, and reports damage.
-    RecordedEnd,
-
-    /// A checkpoint and a direct write never write to one segment at the same time.
-    ///
-    /// ```text
-    /// block 3, by the checkpoint     | A  A  0  0 |
-    /// block 3, by the direct write   | A  A  B  B |
-    /// ```
-    ///
-    /// 1. Both writes are in flight, and the direct write lands first. Batch B is acknowledged.
-    /// 2. The checkpoint's write lands, and puts its padding over B. The journal never had B.
+    /// 1. Both have written, and neither has synced yet.
+    /// 2. The mover's sync fails, and the drive drops all that the file had in its cache.
+    /// 3. The direct write's sync has nothing left to do, and succeeds. Its batch is acknowledged.
     OneWriter,
 
-    /// A block with acknowledged bytes is rewritten only while the journal holds a copy of them.
+    /// An open segment's file gets only whole blocks, so no block is written twice.
     ///
     /// 1. Batch A is acknowledged, and ends in the middle of block 3.
-    /// 2. A checkpoint syncs block 3, and frees the round that held A.
+    /// 2. The mover writes block 3 with padding, and the journal file that held A is recycled.
     /// 3. Batch B follows A, so block 3 is written again.
     /// 4. The power fails during that write, and garbles the block. No copy of A is left.
-    ///
-    /// So a log's first append after each checkpoint repeats the partial block in its payload.
-    BlockCopy,
+    WholeBlocks,
 
     /// Replay applies truncations and new log starts in their place among the appends.
     ///
@@ -101,9 +116,9 @@ pub(crate) enum Rule {
 
     /// Recovery syncs what it reads: after `kill -9`, that may be only in the drive's cache.
     ///
-    /// 1. Round 9 is written, with the copy of a partial block. `kill -9` comes before the sync.
-    /// 2. The next start reads round 9, relies on the copy, and rewrites the block in its segment.
-    /// 3. The power fails. The block is garbled, and round 9 with the copy was never durable.
+    /// 1. Round 9 is written. `kill -9` comes before the sync.
+    /// 2. The next start reads round 9, and takes a checkpoint whose extents lie in it.
+    /// 3. The power fails. Round 9 was never durable, and consumers have seen its records.
     RecoverySync,
 
     /// The manifest names new journals only once they and their checkpoints are durable.
@@ -125,34 +140,24 @@ pub(crate) enum Rule {
 
     /// Creating, renaming or removing a file includes syncing its directory.
     ///
-    /// 1. A checkpoint creates a segment's file, writes it, syncs it, and frees the journal.
+    /// 1. The mover creates a segment's file, writes it and syncs it. The journal file is recycled.
     /// 2. The power fails before the filesystem has written the directory entry.
     /// 3. The file's blocks were durable, but no name leads to them.
     DirectorySync,
 
-    /// Writes are admitted only while space for the next checkpoint is held in reserve.
+    /// Writes are admitted only while the space for a checkpoint is held in reserve.
     ///
     /// 1. The journal holds acknowledged records, and another process takes every free byte.
-    /// 2. No checkpoint can write those records to their segments, so the journal cannot be freed.
-    /// 3. The broker restarts. Recovery ends with a checkpoint, so the store cannot open, and the
+    /// 2. The broker restarts. Recovery ends with a checkpoint, so the store cannot open, and the
     ///    deletion that would free space cannot be made.
     Reserve,
 
-    /// The journal takes no more than the reserve lets a checkpoint write, new files included.
+    /// Appends never take the part of the reserve that freeing space needs.
     ///
-    /// 1. Thousands of new logs get one tiny record each, which takes little of the journal.
-    /// 2. Another process takes every free byte.
-    /// 3. The checkpoint needs a directory, a file and a block for each log. The reserve runs out,
-    ///    and the store is stuck as it is without [`Self::Reserve`].
+    /// 1. Megabytes of batches are staged, and another process takes every free byte.
+    /// 2. The reserve is spent on journal files for them.
+    /// 3. No checkpoint fits, and the store is stuck as it is without [`Self::Reserve`].
     DebtWithinReserve,
-
-    /// A checkpoint carries an offline log's unwritten bytes, so that the journal can move on.
-    ///
-    /// 1. A write to a log's segment fails, and the log goes offline. Its last acknowledged records
-    ///    are in the journal and in memory.
-    /// 2. The next checkpoint passes over that log, and frees the journal for the others.
-    /// 3. The broker restarts. The records are in neither the segment nor the journal.
-    SetAside,
 
     /// A mend takes only records that leader epochs prove to be the same.
     ///

@@ -150,11 +150,12 @@ COMMITS = Section(
         graph(
             "Bytes written",
             "binBps",
-            "Large batches are written about once. Small ones go to the journal first, padded to "
-            "a block.",
+            "Large batches are written about once. Small ones go to the journal, padded to a "
+            "block, and are moved later unless they expire first.",
             {
                 "to disk": total(rate("disk_written_bytes_total")),
                 "from producers": total(rate("bytes_in_total")),
+                "moved": total(rate("moved_bytes_total")),
             },
         ),
         graph(
@@ -162,6 +163,26 @@ COMMITS = Section(
             "bytes",
             "What a restart would replay. It falls at each checkpoint.",
             {"{{instance}}": now("journal_used_bytes")},
+        ),
+        graph(
+            "Backlog of moves",
+            "percentunit",
+            "The fullest core's journal. At 100% writes wait until records have moved out of it.",
+            {"{{instance}}": now("journal_backlog_ratio")},
+        ),
+        graph(
+            "Shared files",
+            "bytes",
+            "The disk space of journal files and sorted files, whose records have yet to reach "
+            "their partitions' own files.",
+            {"{{instance}}": now("shared_file_bytes")},
+        ),
+        graph(
+            "Age of deleted bytes",
+            "s",
+            "For how long a shared file has held records that were deleted. It stays under an hour "
+            "while the disk has room.",
+            {"{{instance}}": now("deleted_bytes_age_seconds")},
         ),
     ],
 )

@@ -104,7 +104,10 @@ pub(crate) enum ApiError {
     /// The request asks for something that its version does not have.
     #[error("{0}")]
     Unsupported(&'static str),
-    #[error("the batch has {bytes} bytes, more than the topic's max.message.bytes={bytes_max}")]
+    #[error(
+        "the batch has {bytes} bytes, more than the {bytes_max} that the topic's max.message.bytes \
+         and the broker's memory.budget.bytes allow"
+    )]
     BatchTooLarge { bytes: usize, bytes_max: usize },
     #[error(transparent)]
     Batch(#[from] BatchError),

@@ -143,8 +143,6 @@ impl NodeDir {
             ("http.listener", options.address(self.id, HTTP_PORT).to_string()),
             ("metrics.listener", options.address(self.id, METRICS_PORT).to_string()),
             ("num.cores", self.cpus.len().to_string()),
-            // Each journal is written in full before its node starts, and the nodes share a disk.
-            ("journal.bytes", (16 << 20).to_string()),
             ("default.replication.factor", options.nodes.min(3).to_string()),
         ];
         presets.map(|(name, value)| (name.into(), value)).into()

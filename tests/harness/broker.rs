@@ -36,7 +36,7 @@ pub(crate) struct Broker {
 pub(crate) type StartError = String;
 
 impl Broker {
-    /// A broker that is not started yet, with journals so small that they wrap around in a test.
+    /// A broker that is not started yet, with journals so small that a test recycles their files.
     pub(crate) fn new() -> Self {
         Self::on_host(None, [127, 0, 0, 1].into())
     }

@@ -97,20 +97,37 @@ fn len_in_use(bytes: &[u8]) -> usize {
     bytes.len() - unused * ZEROS.len()
 }
 
-/// Waits until each journal ends in a seal: the empty commit that an idle core writes to prove that
-/// its previous commit was complete.
+/// Waits until each core's journal ends in a seal: the empty commit that an idle core writes to
+/// prove that its previous commit was complete.
 ///
 /// The journals must have been created by the latest start, and their last batches must be small.
 pub(crate) fn await_seal(data_dir: &Path) {
-    for entry in fs::read_dir(data_dir.join("journals")).unwrap() {
-        let path = entry.unwrap().path();
-        if is_kind(&path, "journal") {
-            wait_until("the journal's seal", || {
-                let journal = fs::read(&path).unwrap();
-                let rounds = journal.chunks(BLOCK).filter(|block| block.starts_with(ROUND_MAGIC));
-                let last = rounds.max_by_key(|round| (&round[ROUND_SEQUENCE_AT..]).get_u64_le());
-                last.is_none_or(|round| (&round[ROUND_PAYLOAD_LEN_AT..]).get_u32_le() == 0)
-            });
+    wait_until("the journals' seals", || {
+        // The sequence number and the payload's length of each core's last round.
+        let mut last_rounds = BTreeMap::new();
+        for entry in fs::read_dir(data_dir.join("journals")).unwrap() {
+            let path = entry.unwrap().path();
+            let core = path.file_name().unwrap().to_str().unwrap().rsplit_once('-').unwrap().0;
+            let Some(Ok(journal)) = is_kind(&path, "journal").then(|| fs::read(&path)) else {
+                continue;
+            };
+            for round in journal.chunks(BLOCK).filter(|block| block.starts_with(ROUND_MAGIC)) {
+                let sequence = (&round[ROUND_SEQUENCE_AT..]).get_u64_le();
+                let last = last_rounds.entry(core.to_owned()).or_insert((0, 0));
+                *last = (sequence, (&round[ROUND_PAYLOAD_LEN_AT..]).get_u32_le()).max(*last);
+            }
         }
-    }
+        last_rounds.values().all(|(_, payload_len)| *payload_len == 0)
+    });
+}
+
+/// Waits until a running broker has a file of this kind, under `journals/` or in a log's directory.
+pub(crate) fn await_file(data_dir: &Path, kind: &str) {
+    let entries = |directory: PathBuf| {
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path())
+    };
+    wait_until(&format!("a file of kind {kind}"), || {
+        let directories = entries(data_dir.join("logs")).chain([data_dir.join("journals")]);
+        directories.flat_map(entries).any(|path| is_kind(&path, kind))
+    });
 }

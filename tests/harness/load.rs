@@ -205,7 +205,7 @@ impl Producer {
             let records = rng.random_range(1..=4);
             let record_bytes = match (self.sizes, rng.random_range(0..20)) {
                 (BatchSizes::SmallAndLarge, 0) => {
-                    rng.random_range(130_000..300_000) / records as usize
+                    rng.random_range(200_000..450_000) / records as usize
                 }
                 (BatchSizes::SmallAndLarge, 1..=3) => rng.random_range(0..6000),
                 (BatchSizes::Medium, _) => rng.random_range(0..20_000),

@@ -30,7 +30,7 @@ pub(crate) use cluster::{Cluster, PartitionInfo};
 pub(crate) use commands::{command, outcome};
 pub(crate) use disk::{Keep, Stall, VolatileDisk};
 pub(crate) use faults::{CLOCK_JUMP_MIN, Fault, Faults, Phase};
-pub(crate) use files::{BLOCK, DirSnapshot, await_seal};
+pub(crate) use files::{BLOCK, DirSnapshot, await_file, await_seal};
 pub(crate) use http::{Http, Response, post_head, post_request};
 pub(crate) use java::{java_with_kafka, jvm, kafka_libs};
 pub(crate) use kafka::Kafka;

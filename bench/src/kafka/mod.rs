@@ -120,14 +120,10 @@ impl Target {
     /// Each partition's end offset. Retries while a new leader does not serve yet.
     fn ends(&mut self) -> LocalBoxFuture<'_, Result<Vec<i64>, ClientError>> {
         Box::pin(async move {
-            let mut backoff = self.client.backoff();
-            loop {
-                match self.client.offsets(&self.topic, OffsetSpec::Latest).await {
-                    Ok(ends) => return Ok(ends),
-                    Err(error) => backoff.wait(error).await?,
-                }
-                self.look_up().await?;
-            }
+            let ends = self.client.offsets(&self.topic, OffsetSpec::Latest).await?;
+            // What follows goes to the leaders, which may have changed.
+            self.look_up().await?;
+            Ok(ends)
         })
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Flushline<'a> {
 }
 
 impl<'a> Flushline<'a> {
-    fn plan<'b>(&self, workload: &'b Workload) -> Plan<'b>
+    pub(super) fn plan<'b>(&self, workload: &'b Workload) -> Plan<'b>
     where
         'a: 'b,
     {
@@ -48,7 +48,10 @@ impl<'a> Flushline<'a> {
     }
 
     /// A run that writes `mib`, however long that takes.
-    fn filling(&self, workload: &'a Workload, mib: u32) -> Plan<'a> {
+    pub(super) fn filling<'b>(&self, workload: &'b Workload, mib: u32) -> Plan<'b>
+    where
+        'a: 'b,
+    {
         let timing =
             Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
         Plan::new(workload, timing, self.progress)
@@ -115,7 +118,7 @@ impl<'a> Flushline<'a> {
 
     /// From a SIGKILL under load, with `stored_mib` in the log, to the next acknowledgement.
     pub(super) async fn restart(&self, stored_mib: u32) -> anyhow::Result<Figures> {
-        const JOURNAL_BYTES: u64 = 128 << 20;
+        const JOURNAL_BYTES: u64 = 256 << 20;
         // The most that is written on top, in small batches, while waiting for the journal to fill.
         const JOURNALLED_MIB: u32 = 1024;
         let needed_mib = stored_mib + JOURNALLED_MIB;
@@ -124,7 +127,8 @@ impl<'a> Flushline<'a> {
         let mut broker = Broker::start(&self.options.with(one_journal), 1).await?;
         let mut target = Target::on(&broker, &FAN_OUT).await?;
         target.produce(self.filling(&FILL, stored_mib)).await?;
-        let ending = Ending::KillAtJournalBytes(JOURNAL_BYTES / 4 * 3);
+        // A checkpoint begins when it is half full.
+        let ending = Ending::KillAtJournalBytes(JOURNAL_BYTES / 8 * 3);
         let plan = Plan { broker: Some(&broker), ending, ..self.filling(&FAN_OUT, JOURNALLED_MIB) };
         let used = target.produce(plan).await?.broker.context("the broker was not measured")?;
 

@@ -23,6 +23,7 @@ mod rows;
 mod scenarios;
 mod schedule;
 mod socket;
+mod storage;
 mod subject;
 mod table;
 mod trials;

@@ -2,6 +2,7 @@
 
 use super::apache_kafka::KafkaMode;
 use super::figures::Quantity::{self, *};
+use super::storage::Whereabouts::{Journal, Moved};
 use super::trials::Run;
 use super::trials::Trial::{self, *};
 
@@ -26,6 +27,8 @@ pub(super) enum Group {
     Failover,
     HalfLoad,
     ColdRead,
+    Sustained,
+    CatchUp,
     Threads,
     Scaling,
     ManyPartitions,
@@ -82,6 +85,8 @@ pub(super) struct Row {
 const SWEEP: &str = "the disk's best synced writes";
 const PROBE: &str = "raw disk at that rate";
 const BULK: &str = "bulk ingest";
+const FIO_READ: &str = "fio, 1 MiB sequential read";
+const PREVIOUS: &str = "the build of --baseline";
 const NATS: &str = "NATS JetStream";
 const REDIS: &str = "Redis Streams";
 /// It has no setting that makes it sync before it acknowledges.
@@ -91,6 +96,8 @@ const WIDE: &str = "16 KiB batches, 100 partitions";
 const WIDER: &str = "16 KiB batches, 1,000 partitions";
 const TINY: &str = "1 KiB batches, 1,000 partitions";
 const WIDEST: &str = "1 KiB batches, 10,000 partitions";
+const EXPIRING: &str = "16 KiB batches, 1,000 partitions, expiring";
+const MOVED: &str = "16 KiB batches, 1,000 partitions, then moved";
 const KEYED: &str = "keyed, 100 producers, 100 partitions";
 const CONNECTIONS: &str = "200 connections, a record each";
 const SMALL: &str = "one record in flight";
@@ -181,7 +188,23 @@ const ROWS: &[Row] = &[
     own(Group::HalfLoad, "half of the peak over 100 partitions", HalfLoad, P99Ms)
         .beside(PROBE, &[ProbeHalfLoad]),
     own(Group::ColdRead, "cold backlog", ColdRead, MibPerSecond)
-        .beside("fio, 1 MiB sequential read", &[FioRead]),
+        .beside(FIO_READ, &[FioRead]),
+
+    own(Group::Sustained, EXPIRING, Expiring, MibPerSecond).beside(BULK, &[Bulk]),
+    own(Group::Sustained, EXPIRING, Expiring, WrittenPerByte),
+    own(Group::Sustained, EXPIRING, Expiring, DiskPerLiveByte),
+    own(Group::Sustained, MOVED, WrittenAndMoved, MibPerSecond).beside(BULK, &[Bulk]),
+    own(Group::Sustained, MOVED, WrittenAndMoved, WrittenPerByte),
+    own(Group::CatchUp, "16 KiB batches in the journal", CatchUp(16, Journal), MibPerSecond)
+        .beside(FIO_READ, &[FioRead]),
+    own(Group::CatchUp, "16 KiB batches, moved", CatchUp(16, Moved), MibPerSecond)
+        .beside(FIO_READ, &[FioRead]),
+    own(Group::CatchUp, "1 KiB batches in the journal", CatchUp(1, Journal), MibPerSecond)
+        .beside(FIO_READ, &[FioRead]),
+    own(Group::CatchUp, "one partition, in the journal", CatchUp(16, Journal), ReadMibPerSecond)
+        .beside(PREVIOUS, &[PreviousCatchUp]),
+    own(Group::CatchUp, "one partition, moved", CatchUp(16, Moved), ReadMibPerSecond)
+        .beside(PREVIOUS, &[PreviousCatchUp]),
 
     own(Group::Threads, "bulk ingest, io.backend=threads", ThreadsBulk, MibPerSecond)
         .beside("io_uring", &[Bulk]),
@@ -195,6 +218,8 @@ const ROWS: &[Row] = &[
     own(Group::ManyPartitions, "10,000 partitions, 1,024 files", FileLimit, PeakMib),
     own(Group::Restart, "kill -9 to next ack, 10 GiB", Restart(10), Seconds)
         .beside("with 1 GiB stored", &[Restart(1)]),
+    own(Group::Restart, "kill -9 to next ack, 10,000 partitions", RestartWide(10_000), Seconds),
+    own(Group::Restart, "kill -9 to next ack, 100,000 partitions", RestartWide(100_000), Seconds),
     own(Group::Compaction, "compacting 10M records, 1M keys", Compacting, Seconds),
     own(Group::Compaction, "compacting 10M records, 1M keys", Compacting, PeakMib),
     own(Group::Compaction, "produce during that compaction", Compacting, P99Ms)
@@ -206,7 +231,7 @@ const ROWS: &[Row] = &[
     own(Group::Peers, "one stream", Stream, P99Ms).beside(REDIS, &[Redis]),
     own(Group::Peers, "one stream", Stream, RecordsPerSecond).beside(TANSU, &[Tansu]),
     own(Group::Peers, "one stream", Stream, P99Ms).beside(TANSU, &[Tansu]),
-    own(Group::Previous, BULK, Bulk, MibPerSecond).beside("the build of --baseline", &[Previous]),
+    own(Group::Previous, BULK, Bulk, MibPerSecond).beside(PREVIOUS, &[Previous]),
 ];
 
 /// A figure of Flushline alone.

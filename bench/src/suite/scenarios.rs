@@ -20,7 +20,7 @@ const KEPT_PARTITIONS_MIN: u32 = 1000;
 const TAIL_PARTITIONS: u32 = 100;
 const TAIL_CONSUMERS: Consumers = Consumers::Sharing(4);
 const GROUP_PARTITIONS: u32 = 4;
-/// Four times the memory that Flushline has by default.
+/// Several times Flushline's default cache.
 pub(super) const BACKLOG_MIB: u32 = 2048;
 /// The smallest segments that either broker takes. A partition loses one for each that it gains.
 const RETAINED: [(&str, &str); 2] = [("segment.bytes", "1048576"), ("retention.bytes", "262144")];

@@ -13,6 +13,7 @@ use super::flushline_only::Flushline;
 use super::java::Jars;
 use super::page_cache::PageCacheFiller;
 use super::rows::Group;
+use super::storage::Whereabouts;
 use super::subject::{self, BrokerUnderTest, Server};
 use super::workloads::{self, *};
 use super::{compaction, fio, peers, perf_tools, probe, scenarios, socket};
@@ -45,6 +46,10 @@ pub(super) enum Trial {
     Failover(u32),
     HalfLoad,
     ColdRead,
+    Expiring,
+    WrittenAndMoved,
+    /// In batches of so many KiB.
+    CatchUp(u32, Whereabouts),
     ThreadsBulk,
     ThreadsSmall,
     CompressedOnCores(u32),
@@ -52,11 +57,14 @@ pub(super) enum Trial {
     FileLimit,
     /// With so many GiB stored.
     Restart(u32),
+    /// With so many partitions.
+    RestartWide(u32),
     Quiet,
     Compacting,
     Stream,
     // Baselines.
     Previous,
+    PreviousCatchUp,
     DiskSweep,
     FioSmallWrite,
     FioRead,
@@ -92,7 +100,7 @@ impl Trial {
         if self == Self::Replicated { REPLICATED.nodes() } else { 1 }
     }
 
-    /// A checkpoint of 10,000 partitions takes seconds, and a run must hold several.
+    /// With 10,000 partitions, a run must be longer to hold several of the mover's passes.
     fn timing(self, timing: Timing) -> Timing {
         let factor = if matches!(self, Self::Spread(10_000.., _)) { 3 } else { 1 };
         Timing { duration: timing.duration * factor, warm_up: timing.warm_up * factor, ..timing }
@@ -294,6 +302,12 @@ impl<'a> TrialRunner<'a> {
             Trial::HttpSingles => own.post(&HTTP_SINGLES).await,
             Trial::Failover(partitions) => own.fail_over(partitions).await,
             Trial::ColdRead => own.cold_read(backlog_mib).await,
+            Trial::Expiring => own.expiring().await,
+            Trial::WrittenAndMoved => own.written_and_moved().await,
+            Trial::CatchUp(kib, whereabouts) => {
+                own.catch_up(plain, (kib, whereabouts), backlog_mib.min(kib * 512)).await
+            }
+            Trial::RestartWide(partitions) => own.restart_wide(partitions).await,
             Trial::FileLimit => own.file_limit().await,
             Trial::Restart(gib) => own.restart(gib << 10).await,
             Trial::HalfLoad => {
@@ -309,6 +323,11 @@ impl<'a> TrialRunner<'a> {
             Trial::Previous => {
                 let program = Some(self.suite.baseline.ok_or(Missing::Baseline)?);
                 ingest(Launch { program, ..plain }, BULK, &[]).await
+            }
+            Trial::PreviousCatchUp => {
+                let program = Some(self.suite.baseline.ok_or(Missing::Baseline)?);
+                own.catch_up(Launch { program, ..plain }, (16, Whereabouts::Journal), backlog_mib)
+                    .await
             }
             Trial::DiskSweep => fio::sweep(scratch, timing).await,
             Trial::FioSmallWrite => fio::small_write(scratch, timing).await,

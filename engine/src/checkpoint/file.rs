@@ -1,18 +1,35 @@
 //! A checkpoint as its file holds it. The order of the fields and variants is part of the format.
 
-use bytes::Bytes;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::format;
-use crate::journal::ReplayPoint;
-use crate::log::{LogId, LogState, SegmentId};
+use crate::journal::{FIRST_ROUND_AT, ReplayPoint};
+use crate::log::{Address, StoredLog};
+use crate::paths::FileId;
 
-/// The contents of a checkpoint file.
+/// The contents of a checkpoint file. The checkpointer encodes its three fields one at a time.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Checkpoint<L> {
+pub(crate) struct Checkpoint {
+    pub(crate) preamble: Preamble,
+    pub(crate) logs: Vec<StoredLog>,
+    /// The shared files that the logs' extents may lie in.
+    pub(crate) files: Vec<StoredFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredFile {
+    pub(crate) id: FileId,
+    pub(crate) len: u64,
+    /// For how much running time it has held bytes that were deleted or moved.
+    pub(crate) stale_for: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Preamble {
     pub(crate) ending: Ending,
-    pub(crate) logs: Vec<L>,
-    pub(crate) set_aside: Vec<SetAside>,
+    /// No round that the checkpoint lacks lies before this.
+    pub(crate) head: Address,
     /// Directories of deleted logs that may still be on disk.
     pub(crate) deleted: Vec<String>,
 }
@@ -27,40 +44,10 @@ pub(crate) enum Ending {
     Lossy,
 }
 
-/// Bytes of an offline log that could not be written to their segment. The next start tries again.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct SetAside {
-    pub(crate) log: LogId,
-    pub(crate) segment: SegmentId,
-    pub(crate) position: u64,
-    pub(crate) bytes: Bytes,
-}
-
-impl<'a> Checkpoint<&'a LogState> {
-    /// Each log comes with whether its unwritten bytes are to be set aside in the checkpoint.
-    pub(crate) fn of(
-        ending: Ending,
-        logs: impl Iterator<Item = (&'a LogState, bool)>,
-        deleted: Vec<String>,
-    ) -> Self {
-        let mut checkpoint = Self { ending, logs: Vec::new(), set_aside: Vec::new(), deleted };
-        for (log, set_aside) in logs {
-            checkpoint.logs.push(log);
-            for segment in log.segments.iter().filter(|segment| set_aside && segment.is_dirty()) {
-                let position = segment.tail_start();
-                let bytes = segment.tail.copy(position..segment.size).into();
-                checkpoint.set_aside.push(SetAside {
-                    log: log.id,
-                    segment: segment.id,
-                    position,
-                    bytes,
-                });
-            }
-        }
-        checkpoint
-    }
-
-    pub(crate) fn file(&self) -> Bytes {
-        format::CHECKPOINT.two_copies(&format::encode(self))
+impl Checkpoint {
+    /// The checkpoint of a new journal. The logs must have no extents.
+    pub(crate) fn first(ending: Ending, logs: Vec<StoredLog>, deleted: Vec<String>) -> Self {
+        let head = Address::new(FileId::FIRST_JOURNAL, FIRST_ROUND_AT);
+        Self { preamble: Preamble { ending, head, deleted }, logs, files: Vec::new() }
     }
 }

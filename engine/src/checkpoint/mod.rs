@@ -1,29 +1,28 @@
 //! Checkpoints: the state of all of a store's logs, captured between two rounds.
 //!
-//! The journal up to that point is reused only after the segments durably hold every byte that the
-//! captured state describes, and that state has durably replaced the previous checkpoint.
+//! A checkpoint moves no records. It says where they are, with the same few syncs for any number of
+//! logs. Once it has durably replaced the previous one, a start replays less, and the shared files
+//! that were vacated before it are free.
 
 mod file;
-mod flush;
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
-pub(crate) use file::{Checkpoint, Ending};
-use flush::DirtySegment;
+pub(crate) use file::{Checkpoint, Ending, Preamble, StoredFile};
 
 use crate::commit::CommitQueue;
 use crate::disk::Fault;
 use crate::env::Env;
 use crate::error::{Error, OpenError};
-use crate::journal::{CheckpointSchedule, Journal};
-use crate::log::{LogId, LogTable, Phase, SegmentKey};
+use crate::format;
+use crate::journal::{Catalog, CheckpointSchedule, Journal};
+use crate::log::{LogTable, Phase};
+use crate::paths::FileId;
 use crate::rules::without_rule;
 use crate::segments::Segments;
-use crate::space::{Debt, Space};
+use crate::space::Space;
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
@@ -31,6 +30,7 @@ pub(crate) struct Checkpointer {
     env: Rc<Env>,
     logs: Rc<LogTable>,
     queue: Rc<CommitQueue>,
+    catalog: Rc<Catalog>,
     journal: Rc<Journal>,
     schedule: Rc<CheckpointSchedule>,
     segments: Rc<Segments>,
@@ -39,44 +39,41 @@ pub(crate) struct Checkpointer {
     pending: RefCell<Option<PendingCheckpoint>>,
 }
 
-/// A checkpoint that has been captured, and what must be written before it counts.
+/// What a checkpoint that has begun will settle. The table of logs has its snapshot.
 struct PendingCheckpoint {
-    journal_head: u64,
-    debt: Debt,
-    file: Bytes,
-    segments: VecDeque<DirtySegment>,
-    indexes: Vec<SegmentKey>,
-    /// The logs with a closed segment whose file still has spare blocks.
-    padded: Vec<LogId>,
-}
-
-/// Why a checkpoint stopped early. The journal still has everything, and the next one starts over.
-enum Interrupted {
-    Retriable {
-        path: String,
-        fault: Fault,
-    },
-    /// The store has gone offline, or a log has, whose bytes the next checkpoint sets aside.
-    Offline,
+    journal_written: u64,
+    debt_bytes: u64,
+    vacated: Vec<FileId>,
 }
 
 impl Checkpointer {
+    #[expect(clippy::too_many_arguments, reason = "one for each part that it uses")]
     pub(crate) fn new(
         env: Rc<Env>,
         logs: Rc<LogTable>,
         queue: Rc<CommitQueue>,
+        catalog: Rc<Catalog>,
         journal: Rc<Journal>,
         schedule: Rc<CheckpointSchedule>,
         segments: Rc<Segments>,
         space: Rc<Space>,
     ) -> Self {
-        Self { env, logs, queue, journal, schedule, segments, space, pending: RefCell::default() }
+        Self {
+            env,
+            logs,
+            queue,
+            catalog,
+            journal,
+            schedule,
+            segments,
+            space,
+            pending: RefCell::default(),
+        }
     }
 
     /// Captures a checkpoint for [`Self::run`] to write. Call it only between two rounds.
     pub(crate) fn begin_if_due(&self) {
-        let is_due = self.schedule.is_due(self.logs.all().len())
-            || self.space.debt().bytes >= self.env.config.reserve_bytes() / 2;
+        let is_due = self.schedule.is_due() || self.space.debt_bytes() > self.space.debt_room();
         if is_due && !self.schedule.is_running() {
             let pending = self.capture(Ending::Running(self.journal.next_round()));
             self.pending.replace(Some(pending));
@@ -98,14 +95,16 @@ impl Checkpointer {
             };
             let outcome = self.write(pending).await;
             let mut is_stuck = false;
-            if let Err(Interrupted::Retriable { path, fault }) = &outcome {
+            if let Err(fault) = &outcome
+                && fault.is_retriable()
+            {
                 self.space.note_checkpoint_fault(fault);
                 is_stuck = !self.make_room(fault).await;
                 if is_stuck {
                     if self.schedule.failures() == 0 {
                         tracing::warn!(
                             "a checkpoint cannot write {}, and keeps trying: {fault}",
-                            self.env.io.disk.locate(path)
+                            self.env.io.disk.locate(&self.env.files.checkpoint())
                         );
                     }
                     self.env.sleep(RETRY_DELAY).await;
@@ -126,23 +125,18 @@ impl Checkpointer {
 
     /// Takes a checkpoint while no round can be in flight: at a start and at a stop.
     pub(crate) async fn take_now(&self, ending: impl Fn() -> Ending) -> Result<(), OpenError> {
-        let (io, mut attempts) = (&self.env.io, 0);
+        let (io, path, mut attempts) = (&self.env.io, self.env.files.checkpoint(), 0);
         loop {
             if let Err(Error::Offline(cause)) = self.logs.check_online() {
-                let file = io.disk.locate(&self.env.files.checkpoint());
-                return Err(OpenError::Io { file, cause: cause.to_string() });
+                return Err(OpenError::Io {
+                    file: io.disk.locate(&path),
+                    cause: cause.to_string(),
+                });
             }
-            match self.write(self.capture(ending())).await {
-                Ok(()) => return Ok(()),
-                Err(Interrupted::Offline) => {}
-                Err(Interrupted::Retriable { path, fault }) => {
-                    if !self.make_room(&fault).await {
-                        attempts += 1;
-                    }
-                    if attempts == CheckpointSchedule::ATTEMPTS {
-                        return Err(io.open_error(&path, fault));
-                    }
-                }
+            let Err(fault) = self.write(self.capture(ending())).await else { return Ok(()) };
+            attempts += usize::from(!(fault.is_retriable() && self.make_room(&fault).await));
+            if attempts == CheckpointSchedule::ATTEMPTS {
+                return Err(io.open_error(&path, fault));
             }
         }
     }
@@ -153,57 +147,56 @@ impl Checkpointer {
     }
 
     fn capture(&self, ending: Ending) -> PendingCheckpoint {
-        self.schedule.note_begun();
-        let logs = self.logs.all();
-        let durable = || logs.values().filter(|log| self.logs.is_creation_durable(log.state.id));
-        let (mut segments, mut indexes, mut padded) = (VecDeque::new(), Vec::new(), Vec::new());
-        for log in durable().filter(|log| !log.is_offline()) {
-            for segment in &log.state.segments {
-                let key = SegmentKey { log: log.state.id, segment: segment.id };
-                if segment.is_dirty() {
-                    segments.push_back(DirtySegment { key, size: segment.size });
-                }
-                if segment.padded && !segment.open {
-                    padded.push(key.log);
-                }
-                if segment.index.due(!segment.open) > 0 {
-                    indexes.push(key);
-                }
-            }
-        }
-        let states = durable().map(|log| {
-            without_rule!(SetAside => return (&log.state, false));
-            (&log.state, log.is_offline())
-        });
         let deleted = self.logs.garbage().deleted().map(|log| log.directory.clone()).collect();
-        let file = Checkpoint::of(ending, states, deleted).file();
-        self.space.set_checkpoint_bytes(file.len() as u64);
-        let (journal_head, debt) = (self.journal.head(), self.space.debt());
-        PendingCheckpoint { journal_head, debt, file, segments, indexes, padded }
+        let preamble = Preamble { ending, head: self.journal.head(), deleted };
+        self.logs.begin_snapshot(format::encode(&preamble));
+        PendingCheckpoint {
+            journal_written: self.journal.written(),
+            debt_bytes: self.space.debt_bytes(),
+            vacated: self.catalog.vacated().into_iter().map(|(id, _)| id).collect(),
+        }
     }
 
-    async fn write(&self, pending: PendingCheckpoint) -> Result<(), Interrupted> {
-        self.flush_segments(pending.segments).await?;
-        let path = self.env.files.checkpoint();
-        match self.env.io.replace(&path, pending.file).await {
-            Ok(()) => {}
-            Err(fault) if fault.is_retriable() => {
-                return Err(Interrupted::Retriable { path, fault });
+    /// If it fails, the journal still has everything, and the next checkpoint starts over. The
+    /// store is offline unless the fault is retriable.
+    async fn write(&self, pending: PendingCheckpoint) -> Result<(), Fault> {
+        without_rule!(FreeAfterCheckpoint => self.free(&pending.vacated));
+        let mut body = loop {
+            match self.logs.continue_snapshot(self.env.config.write_bytes_max / 64) {
+                Some(encoded) => break encoded,
+                None => self.env.pause().await,
             }
-            Err(fault) => {
+        };
+        self.catalog.note_stale_files();
+        let files = Vec::from_iter(self.catalog.files().iter().map(|(&id, file)| StoredFile {
+            id,
+            len: file.len,
+            stale_for: file.stale_since.map(|_| self.catalog.stale_age_of(file)),
+        }));
+        format::encode_into(&mut body, &files);
+        let (path, file) = (self.env.files.checkpoint(), format::CHECKPOINT.two_copies(&body));
+        drop(body);
+        self.space.set_checkpoint_bytes(file.len() as u64);
+        if let Err(fault) = self.env.io.replace(&path, file).await {
+            if !fault.is_retriable() {
                 self.logs.store_write_failed(&path, &fault);
-                return Err(Interrupted::Offline);
             }
+            return Err(fault);
         }
-        self.journal.free_to(pending.journal_head);
+        self.journal.note_checkpointed(pending.journal_written);
         self.schedule.note_completed();
-        self.space.note_checkpoint_completed(pending.debt, self.queue.staged_debt());
-        for log in pending.padded {
-            self.logs.garbage().sweep(log);
+        self.space.note_checkpoint_completed(pending.debt_bytes, self.queue.staged_bytes());
+        self.free(&pending.vacated);
+        self.env.wake.committer.notify_one();
+        self.env.wake.mover.notify_one();
+        Ok(())
+    }
+
+    fn free(&self, files: &[FileId]) {
+        for &id in files {
+            self.segments.close_shared(id);
+            self.catalog.free(id);
         }
         self.logs.announce();
-        self.env.wake.committer.notify_one();
-        self.flush_indexes(pending.indexes).await;
-        Ok(())
     }
 }

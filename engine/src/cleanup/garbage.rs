@@ -1,9 +1,10 @@
-//! Removes the files of deleted logs, the files that a log no longer lists, and the spare blocks of
-//! closed segments.
+//! Removes the files of deleted logs, the files that a log no longer lists, the shared files that
+//! are free, and the spare blocks of closed segments.
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use rustc_hash::FxHashSet;
 
 use crate::disk::{Access, Fault, Op, align_up};
@@ -18,6 +19,9 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A sweep that finds nothing never waits for the disk, so the collector pauses after this many.
 const SWEEPS_PER_SLICE: usize = 32;
+
+/// The collector is behind once this fraction of the stored bytes has become garbage in its turn.
+const BEHIND_DIVISOR: u64 = 32;
 
 pub(crate) struct GarbageCollector {
     env: Rc<Env>,
@@ -42,12 +46,14 @@ impl GarbageCollector {
             if self.logs.garbage().is_empty() {
                 self.env.wake.garbage_collector.notified().await;
             }
-            let (deleted, swept) = futures::join!(self.remove_deleted(), self.sweep_all());
+            self.logs.garbage().new_bytes = 0;
+            let (deleted, swept, shared) =
+                futures::join!(self.remove_deleted(), self.sweep_all(), self.remove_shared());
             let mut delay = PAUSE;
-            if let Err(fault) = deleted.and(swept) {
+            if let Err(fault) = deleted.and(swept).and(shared) {
                 tracing::warn!(
                     "cannot remove old files under {}, and keep trying: {fault}",
-                    self.env.io.disk.locate(LOGS)
+                    self.env.io.disk.locate("")
                 );
                 delay = RETRY_DELAY;
             }
@@ -55,12 +61,30 @@ impl GarbageCollector {
         }
     }
 
+    fn is_behind(&self) -> bool {
+        let allowed = self.logs.stored_bytes() / BEHIND_DIVISOR + self.env.config.file_bytes_max();
+        self.logs.garbage().new_bytes > allowed || self.space.is_full()
+    }
+
+    async fn remove_shared(&self) -> Result<(), Fault> {
+        let (files, mut outcome) = (self.logs.garbage().take_shared_files(), Ok(()));
+        for id in files {
+            if let Err(fault) = self.remove_file(&self.env.files.shared(id)).await {
+                self.logs.garbage().add_shared_file(id, 0);
+                outcome = Err(fault);
+            }
+            // A read that began before the file was free may have opened it again.
+            self.segments.close_shared(id);
+        }
+        outcome
+    }
+
     async fn remove_deleted(&self) -> Result<(), Fault> {
         let deleted = Vec::from_iter(self.logs.garbage().deleted().cloned());
         let (mut removed, mut outcome) = (FxHashSet::default(), Ok(()));
         for DeletedLog { id: log, directory } in deleted {
-            // A checkpoint that is still writing to a log could bring its directory back.
-            if log.is_some_and(|log| self.logs.is_in_checkpoint_step(log)) {
+            // A move that is still writing to a log could bring its directory back.
+            if log.is_some_and(|log| self.logs.is_log_moving(log)) {
                 continue;
             }
             self.segments.close_if(|key| Some(key.log) == log);
@@ -83,18 +107,21 @@ impl GarbageCollector {
     }
 
     async fn sweep_all(&self) -> Result<(), Fault> {
-        let logs = self.logs.garbage().take_sweeps();
-        let mut outcome = Ok(());
-        for (count, log) in (1..).zip(logs) {
-            let is_busy = self.logs.is_in_checkpoint_step(log);
+        let sweep_or_put_back = async |&log: &LogId| {
+            let is_busy = self.logs.is_log_moving(log);
             let swept = if is_busy { Ok(()) } else { self.sweep(log).await };
             if is_busy || swept.is_err() {
                 self.logs.garbage().sweep(log);
             }
-            outcome = outcome.and(swept);
-            if count % SWEEPS_PER_SLICE == 0 {
-                self.env.sleep(PAUSE).await;
+            swept
+        };
+        let (logs, mut outcome) = (Vec::from_iter(self.logs.garbage().take_sweeps()), Ok(()));
+        for slice in logs.chunks(SWEEPS_PER_SLICE) {
+            for step in slice.chunks(if self.is_behind() { SWEEPS_PER_SLICE } else { 1 }) {
+                let swept = join_all(step.iter().map(sweep_or_put_back)).await;
+                outcome = swept.into_iter().fold(outcome, Result::and);
             }
+            self.env.sleep(PAUSE).await;
         }
         outcome
     }
@@ -117,18 +144,13 @@ impl GarbageCollector {
                 Some((stem, "segment" | "index")) => !stems.contains(stem),
                 _ => false,
             });
-            let padded = log
-                .state
-                .segments
-                .iter()
-                .filter(|segment| segment.padded && !segment.open && !segment.is_dirty());
+            let padded =
+                log.state.segments.iter().filter(|segment| segment.padded && !segment.open);
             (directory, names, padded.map(|segment| segment.id).collect::<Vec<_>>())
         };
-        if !names.is_empty() {
-            for name in names {
-                self.remove_file(&format!("{directory}/{name}")).await?;
-            }
-            self.env.io.sync_directory(&directory).await?;
+        // If a power cut brings a file back, the sweep after the next start removes it again.
+        for name in names {
+            self.remove_file(&format!("{directory}/{name}")).await?;
         }
         for segment in padded {
             let file = match self.env.io.open(&segment.path(&directory), Access::Existing).await {
@@ -147,13 +169,14 @@ impl GarbageCollector {
     }
 
     /// On a filesystem that discards freed blocks, freeing a large file at once stalls every
-    /// commit. So the blocks go in steps, each followed by a pause as long as the step took.
+    /// commit. So the blocks go in steps, each followed by a pause as long as the step took,
+    /// unless garbage is piling up faster than that.
     async fn remove_file(&self, path: &str) -> Result<(), Fault> {
         let step = self.env.config.write_bytes_max as u64 / 2;
         let deallocate_in_steps = async {
             let file = self.env.io.open(path, Access::Existing).await?;
             for position in (step..self.env.io.disk.len(&file)?).step_by(step as usize) {
-                if self.space.is_full() {
+                if self.is_behind() {
                     break;
                 }
                 let started = self.env.clock.now();

@@ -20,7 +20,6 @@ pub use retention::Retention;
 
 use crate::commit::CommitQueue;
 use crate::env::Env;
-use crate::journal::CheckpointSchedule;
 use crate::log::LogTable;
 use crate::read::Reader;
 use crate::space::Space;
@@ -30,7 +29,6 @@ pub(crate) struct Cleaner {
     env: Rc<Env>,
     logs: Rc<LogTable>,
     queue: Rc<CommitQueue>,
-    schedule: Rc<CheckpointSchedule>,
     space: Rc<Space>,
     reader: Rc<Reader>,
 }
@@ -40,10 +38,9 @@ impl Cleaner {
         env: Rc<Env>,
         logs: Rc<LogTable>,
         queue: Rc<CommitQueue>,
-        schedule: Rc<CheckpointSchedule>,
         space: Rc<Space>,
         reader: Rc<Reader>,
     ) -> Self {
-        Self { env, logs, queue, schedule, space, reader }
+        Self { env, logs, queue, space, reader }
     }
 }

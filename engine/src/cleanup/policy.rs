@@ -59,7 +59,7 @@ impl Compaction {
         let is_cleanable = |segment: &&Segment| {
             let aged = segment.next_offset <= clean_end
                 || now_ms.saturating_sub(segment.newest_ms()) >= self.lag_ms_min;
-            !segment.open && !segment.is_dirty() && segment.next_offset <= below && aged
+            !segment.open && segment.next_offset <= below && aged
         };
         let (mut end, mut all_bytes, mut dirty_bytes, mut overdue) = (log.start, 0, 0, false);
         for segment in log.segments.iter().take_while(is_cleanable) {

@@ -4,19 +4,21 @@
 //! append. One round is in flight at a time, and what arrives meanwhile forms the next. Nothing is
 //! applied to a log, and so nothing can be acknowledged, before the journal's sync has returned.
 
+mod lay_out;
 mod plan;
 mod queue;
 mod round;
 
 use std::rc::Rc;
 
-use plan::{Plan, Planner};
+use lay_out::Plan;
+use plan::{Planner, Unplanned};
 pub(crate) use queue::CommitQueue;
 
-use crate::disk::File;
 use crate::env::Env;
 use crate::journal::{CheckpointSchedule, Journal};
 use crate::log::{LogTable, Phase};
+use crate::preparer::Preparer;
 use crate::segments::Segments;
 use crate::space::Space;
 
@@ -28,15 +30,17 @@ pub(crate) struct Committer {
     schedule: Rc<CheckpointSchedule>,
     segments: Rc<Segments>,
     space: Rc<Space>,
+    preparer: Rc<Preparer>,
 }
 
 enum Step {
-    Commit(Plan),
+    Commit(Box<Plan>),
     Wait,
     Stop,
 }
 
 impl Committer {
+    #[expect(clippy::too_many_arguments, reason = "one for each part that it uses")]
     pub(crate) fn new(
         env: Rc<Env>,
         logs: Rc<LogTable>,
@@ -45,18 +49,19 @@ impl Committer {
         schedule: Rc<CheckpointSchedule>,
         segments: Rc<Segments>,
         space: Rc<Space>,
+        preparer: Rc<Preparer>,
     ) -> Self {
-        Self { env, logs, queue, journal, schedule, segments, space }
+        Self { env, logs, queue, journal, schedule, segments, space, preparer }
     }
 
     /// Commits until the store is offline, or is closing and has sealed its last round.
     ///
     /// `begin_checkpoint_if_due` is called only between rounds, where the logs' state and the
     /// journal's head agree.
-    pub(crate) async fn run(&self, journal_file: &File, begin_checkpoint_if_due: impl Fn()) {
+    pub(crate) async fn run(&self, begin_checkpoint_if_due: impl Fn()) {
         loop {
             match self.next_step(&begin_checkpoint_if_due) {
-                Step::Commit(plan) => self.commit(journal_file, plan).await,
+                Step::Commit(plan) => self.commit(*plan).await,
                 Step::Wait => self.env.wake.committer.notified().await,
                 Step::Stop => return,
             }
@@ -75,24 +80,42 @@ impl Committer {
         // A seal alone takes no staged appends: their flush windows say when they are due.
         let is_seal_due = queue.is_seal_due(is_closing);
         let is_due = queue.is_sync_wanted() || is_seal_due;
-        let plan = if is_due { Planner::new(self).plan(is_seal_due) } else { None };
+        let plan = self.plan(is_due, is_seal_due);
 
         let has_backlog = !queue.is_empty();
-        if !has_backlog && !plan.as_ref().is_some_and(|plan| plan.is_partial) {
+        if !has_backlog && !plan.as_ref().is_ok_and(|plan| plan.is_partial) {
             queue.set_sync_wanted(false);
         }
-        queue.set_committing(plan.is_some() || (is_due && has_backlog));
-        if let Some(plan) = plan {
-            return Step::Commit(plan);
-        }
+        queue.set_committing(plan.is_ok() || (is_due && has_backlog));
+        let is_help_coming = match plan {
+            Ok(plan) => return Step::Commit(Box::new(plan)),
+            Err(Unplanned::Nothing) => false,
+            Err(Unplanned::NeedsFile(_)) => !self.preparer.has_given_up(),
+            Err(Unplanned::NeedsMove) => true,
+            // A debt that does not fit an empty journal lacks reserved space instead.
+            Err(Unplanned::NeedsCheckpoint) if self.journal.used() == 0 => false,
+            Err(Unplanned::NeedsCheckpoint) => {
+                if !self.schedule.is_running() {
+                    self.schedule.mark_wanted();
+                    begin_checkpoint_if_due();
+                }
+                self.schedule.failures() < CheckpointSchedule::ATTEMPTS
+            }
+        };
+        if is_closing && !is_help_coming { Step::Stop } else { Step::Wait }
+    }
 
-        // Work that does not fit an empty journal lacks reserved space, and no checkpoint helps it.
-        let can_checkpoint_help = has_backlog && self.journal.used() > 0;
-        if is_due && can_checkpoint_help && !self.schedule.is_running() {
-            self.schedule.mark_wanted();
-            begin_checkpoint_if_due();
+    fn plan(&self, is_due: bool, is_seal_due: bool) -> Result<Plan, Unplanned> {
+        if self.journal.is_link_due() {
+            return Ok(self.lay_out_link());
+        } else if !is_due {
+            return Err(Unplanned::Nothing);
         }
-        let has_given_up = self.schedule.failures() >= CheckpointSchedule::ATTEMPTS;
-        if is_closing && (!can_checkpoint_help || has_given_up) { Step::Stop } else { Step::Wait }
+        match Planner::new(self).plan(is_seal_due) {
+            Err(Unplanned::NeedsFile(bytes)) if self.journal.want_file_for(bytes) => {
+                Ok(self.lay_out_link())
+            }
+            planned => planned,
+        }
     }
 }

@@ -13,7 +13,6 @@ use flushline_records::Offset;
 use crate::env::Env;
 use crate::error::Error;
 use crate::log::{Change, Entry, Log, LogId, LogTable, Phase, Staged};
-use crate::space::Debt;
 
 /// Recovery tells damage to a round from a torn write only if a later round exists. So a quiet
 /// store *seals* its last round: it writes an empty round after it.
@@ -130,12 +129,8 @@ impl CommitQueue {
         }
     }
 
-    /// What the staged batches will leave for a checkpoint to write, at most.
-    pub(crate) fn staged_debt(&self) -> Debt {
-        let (turns, logs) = (self.turns.borrow(), self.logs.all());
-        let queued = turns.iter().filter_map(|id| logs.get(id));
-        let overhead = queued.filter(|log| log.has_queued_records()).map(Debt::of_staged);
-        overhead.sum::<Debt>() + Debt::of_bytes(self.staged_bytes.get())
+    pub(crate) fn staged_bytes(&self) -> u64 {
+        if self.turns.borrow().is_empty() { 0 } else { self.staged_bytes.get() }
     }
 
     /// When the last round became durable.

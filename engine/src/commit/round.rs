@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::Committer;
-use super::plan::{Plan, PlannedWrite};
+use super::lay_out::{Plan, PlannedWrite};
 use crate::disk::{Access, Fault, File, Op, align_down};
+use crate::journal::AdmittedRound;
 use crate::log::{Change, Log, RoundStats};
 use crate::paths::LOGS;
 use crate::rules::without_rule;
@@ -16,22 +17,24 @@ use crate::rules::without_rule;
 const WRITE_ATTEMPTS: usize = 5;
 
 impl Committer {
-    pub(super) async fn commit(&self, journal_file: &File, plan: Plan) {
+    pub(super) async fn commit(&self, plan: Plan) {
         let (io, clock) = (&self.env.io, &self.env.clock);
         let files = join_all(plan.direct_writes.iter().map(|write| self.open_segment(write))).await;
         let direct_chains = (plan.direct_writes.iter().zip(&files))
             .filter_map(|(write, file)| Some(direct_chain(write, file.as_ref().ok()?)));
         let started = clock.now();
-        let chains = direct_chains.chain([journal_chain(&plan, journal_file)]).collect();
+        let chains = direct_chains.chain([journal_chain(&plan.round)]).collect();
         let mut outcomes = io.submit(chains).await;
         let mut journalled = outcomes.pop();
         for _ in 1..WRITE_ATTEMPTS {
             if matches!(&journalled, Some(Err(fault)) if fault.is_retriable()) {
-                journalled = Some(io.run(journal_chain(&plan, journal_file)).await);
+                journalled = Some(io.run(journal_chain(&plan.round)).await);
             }
         }
         if let Some(Err(fault)) = journalled {
-            return self.logs.store_write_failed(&self.env.files.journal(), &fault);
+            return self
+                .logs
+                .store_write_failed(&self.env.files.shared(plan.round.address.file), &fault);
         }
         let mut outcomes = outcomes.into_iter();
         let faults = files.into_iter().map(|file| file.err().or_else(|| outcomes.next()?.err()));
@@ -39,7 +42,7 @@ impl Committer {
     }
 
     async fn open_segment(&self, write: &PlannedWrite) -> Result<File, Fault> {
-        let is_new = write.start == 0;
+        let is_new = write.is_new;
         if !is_new && let Some(file) = self.segments.get_open(write.key) {
             return Ok(file);
         }
@@ -58,7 +61,8 @@ impl Committer {
         let now = self.env.clock.now();
         let mut round = RoundStats { duration: now.saturating_sub(started), records: 0, bytes: 0 };
         let mut direct_writes = plan.direct_writes.into_iter().zip(faults).enumerate();
-        for ((entry, payload), taken) in plan.table.with_payloads(plan.payloads).zip(plan.taken) {
+        let mut has_reader = false;
+        for ((entry, at), taken) in plan.table.with_payload_positions().zip(plan.taken) {
             let mut direct_write = None;
             if matches!(entry.change, Change::DirectWrite(..))
                 && let Some((number, (write, fault))) = direct_writes.next()
@@ -69,13 +73,16 @@ impl Committer {
                 }
                 direct_write = Some(write);
             }
-            self.logs.apply(entry, payload, plan.table.wall_ms).expect("a planned append connects");
+            self.logs
+                .apply(entry, plan.round.payloads.after(at), plan.table.wall_ms)
+                .expect("a planned append connects");
             for batch in entry.change.append().iter().flat_map(|append| &append.batches) {
                 round.records += u64::from(batch.last_offset_delta) + 1;
                 round.bytes += u64::from(batch.size);
             }
             let Some(mut log) = self.logs.get(entry.log) else { continue };
             log.retire(taken);
+            has_reader |= log.cursors.has_reader();
             if let Some(write) = direct_write {
                 self.direct_write_succeeded(&mut log, write, now);
             }
@@ -85,6 +92,9 @@ impl Committer {
             self.logs.note_changed(log.state.partition);
             self.queue.enqueue(&mut log);
         }
+        if has_reader {
+            self.segments.cache().keep_round(plan.round.address, plan.round.bytes, now);
+        }
         self.queue.note_committed(now, plan.table.entries.len(), round.bytes);
         if round.records > 0 {
             self.logs.note_round(round);
@@ -93,15 +103,17 @@ impl Committer {
     }
 
     fn direct_write_succeeded(&self, log: &mut Log, write: PlannedWrite, now: Duration) {
-        log.writer.end_direct();
+        log.direct_write = None;
         if let Some(segment) = log.state.segment_mut(write.key.segment)
-            && let Some(allocated) = write.allocate
+            && let Some(allocated) = &write.allocate
         {
             segment.allocated = allocated.end;
         }
-        self.schedule.note_direct_write(write.bytes.len() as u64);
+        let (start, end) = (write.entry.start, write.end());
+        log.partial_block = Some(write.slice(align_down(end)..end)[..].into());
+        self.schedule.note_direct_write(end - start);
         if log.cursors.has_reader() {
-            self.segments.cache().keep_written(write.key, write.start, write.bytes, now);
+            self.segments.cache().keep_written(write.key, start, write.slice(start..end), now);
         }
     }
 
@@ -109,7 +121,7 @@ impl Committer {
     fn direct_write_failed(&self, number: usize, write: &PlannedWrite, fault: &Fault) {
         self.journal.note_failed_direct_write(number);
         if let Some(mut log) = self.logs.get(write.key.log) {
-            log.writer.end_direct();
+            log.direct_write = None;
             log.has_direct_write_failed = true;
         }
         self.queue.set_sync_wanted(true);
@@ -121,8 +133,9 @@ impl Committer {
     }
 }
 
-fn journal_chain(plan: &Plan, file: &File) -> Vec<Op> {
-    let (file, position, bytes) = (file.clone(), plan.position, plan.round.clone());
+fn journal_chain(round: &AdmittedRound) -> Vec<Op> {
+    let (file, position, bytes) =
+        (round.file.clone(), round.address.position(), round.bytes.clone());
     without_rule!(JournalSync => return vec![Op::Write { file, position, bytes }]);
     vec![Op::WriteSynced { file, position, bytes }]
 }
@@ -133,7 +146,8 @@ fn direct_chain(write: &PlannedWrite, file: &File) -> Vec<Op> {
         position: range.start,
         len: range.end - range.start,
     });
-    let bytes = write.bytes.slice(..align_down(write.bytes.len() as u64) as usize);
-    let write = Op::Write { file: file.clone(), position: write.start, bytes };
+    let position = write.entry.start;
+    let bytes = write.slice(position..align_down(write.end()));
+    let write = Op::Write { file: file.clone(), position, bytes };
     allocate.into_iter().chain([write, Op::Sync { file: file.clone() }]).collect()
 }

@@ -31,10 +31,16 @@ impl Aligned {
         self.0.extend_from_slice(bytes);
     }
 
+    pub(crate) fn extend_with_zeros(&mut self, len: usize) {
+        const ZEROS: [u8; BLOCK as usize] = [0; _];
+        for start in (0..len).step_by(ZEROS.len()) {
+            self.extend(&ZEROS[..ZEROS.len().min(len - start)]);
+        }
+    }
+
     /// Fills the last block with zeros.
     pub(crate) fn pad(&mut self) {
-        let missing = self.len().next_multiple_of(BLOCK as usize) - self.len();
-        self.extend(&[0; BLOCK as usize][..missing]);
+        self.extend_with_zeros(self.len().next_multiple_of(BLOCK as usize) - self.len());
     }
 
     pub(crate) fn freeze(mut self) -> Bytes {

@@ -118,8 +118,8 @@ impl Io {
 
     /// Succeeds if the file is gone already. The caller syncs its directory.
     pub(crate) async fn remove(&self, path: &str, is_directory: bool) -> Result<(), Fault> {
-        match self.disk.remove(path, is_directory).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        match self.run(vec![Op::Remove { path: path.to_owned(), is_directory }]).await {
+            Err(fault) if !fault.is_missing() => Err(fault),
             _ => Ok(()),
         }
     }

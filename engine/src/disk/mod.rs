@@ -44,11 +44,6 @@ pub trait Disk {
     #[doc(hidden)]
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>>;
 
-    /// Removes a file, or an empty directory. With io_uring this uses tokio-uring's ring, which
-    /// does not submit at once, so it may be slow to start on a busy core.
-    #[doc(hidden)]
-    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>>;
-
     #[doc(hidden)]
     fn list(&self, directory: &str) -> Result<Vec<String>>;
 
@@ -128,6 +123,11 @@ pub enum Op {
     Rename {
         from: String,
         to: String,
+    },
+    /// Removes a file, or an empty directory.
+    Remove {
+        path: String,
+        is_directory: bool,
     },
     /// Gives fewer bytes only at the end of the file.
     Read {

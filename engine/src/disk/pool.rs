@@ -17,7 +17,7 @@ use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::{Aligned, DIRECTORY_MODE, FILE_MODE, Fault, File, Op, Outcome, Output};
 
-/// The limit for each core. It is more than a round, a checkpoint and the reads can have in flight
+/// The limit for each core. It is more than a round, a move and the reads can have in flight
 /// together, so a commit never queues for a thread. A thread is started only when all others are
 /// busy.
 pub(super) const THREADS_MAX: usize = 256;
@@ -92,17 +92,6 @@ impl Pool {
         }
         .right_future()
     }
-
-    pub(super) fn remove(
-        &self,
-        path: &str,
-        is_directory: bool,
-    ) -> LocalBoxFuture<'static, io::Result<()>> {
-        let (root, path) = (self.root.clone(), path.to_owned());
-        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        let removed = spawn_blocking(move || fs::unlinkat(&root.directory, path, flags));
-        async { Ok(removed.await??) }.boxed_local()
-    }
 }
 
 fn run(root: &Root, steps: Vec<Step>) -> Ended {
@@ -126,6 +115,10 @@ fn step(op: Op) -> Step {
         }
         Op::Rename { from, to } => {
             Box::new(move |root| done(fs::renameat(&root.directory, &from, &root.directory, &to)))
+        }
+        Op::Remove { path, is_directory } => {
+            let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            Box::new(move |root| done(fs::unlinkat(&root.directory, &path, flags)))
         }
         Op::Read { file, position, len } => {
             let buffer = Aligned::with_capacity(len);

@@ -68,18 +68,6 @@ impl Disk for RealDisk {
         }
     }
 
-    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, io::Result<()>> {
-        match (&self.queue, is_directory) {
-            (Queue::Ring(_), true) => {
-                tokio_uring::fs::remove_dir(self.root.join(path)).boxed_local()
-            }
-            (Queue::Ring(_), false) => {
-                tokio_uring::fs::remove_file(self.root.join(path)).boxed_local()
-            }
-            (Queue::Pool(pool), _) => pool.remove(path, is_directory),
-        }
-    }
-
     fn list(&self, directory: &str) -> io::Result<Vec<String>> {
         let entries = std::fs::read_dir(self.root.join(directory))?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()

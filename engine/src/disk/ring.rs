@@ -184,6 +184,12 @@ impl Ring {
                 let entry = opcode::RenameAt::new(root, from.as_ptr(), root, to.as_ptr()).build();
                 (entry, Held::Paths { _paths: vec![from, to] }, None)
             }
+            Op::Remove { path, is_directory } => {
+                let (path, flags) =
+                    (c_path(path), if is_directory { libc::AT_REMOVEDIR } else { 0 });
+                let entry = opcode::UnlinkAt::new(root, path.as_ptr()).flags(flags).build();
+                (entry, Held::Paths { _paths: vec![path] }, None)
+            }
             Op::Read { file, position, len } => {
                 let mut buffer = Aligned::with_capacity(len);
                 let read = opcode::Read::new(descriptor(&file), buffer.spare(), len as u32);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::io::Io;
-use super::{Access, BLOCK, Fault, File, align_down, align_up};
+use super::{Access, BLOCK, Fault, File, Op, Output, align_down, align_up};
 
 /// A block or a file counts as unreadable only after this many errors in a row.
 const ATTEMPTS: usize = 6;
@@ -19,6 +19,7 @@ const RETRIED_BLOCKS_MAX: usize = 8;
 
 const FILLER: u8 = 0xEE;
 
+#[derive(Default)]
 pub(crate) struct PartialRead {
     pub(crate) bytes: Bytes,
     /// The positions of the blocks that could not be read, in order.
@@ -36,6 +37,31 @@ impl Io {
             Err(fault) if fault.is_unreadable() => Box::pin(self.bisect(file, range)).await,
             read => read.map(|bytes| PartialRead { bytes, unreadable: Vec::new() }),
         }
+    }
+
+    /// As [`Self::read_around`] for each range, with one submission for all.
+    pub(crate) async fn read_all_around(
+        &self,
+        reads: impl Iterator<Item = (&File, Range<u64>)> + Clone,
+    ) -> Vec<Result<PartialRead, Fault>> {
+        let chain = |(file, range): (&File, Range<u64>)| {
+            let position = align_down(range.start);
+            let len = (align_up(range.end) - position) as usize;
+            vec![Op::Read { file: file.clone(), position, len }]
+        };
+        let outcomes = self.submit(reads.clone().map(chain).collect()).await;
+        let mut all = Vec::new();
+        for ((file, range), outcome) in reads.zip(outcomes) {
+            all.push(match outcome {
+                Ok(Output::Bytes(bytes)) => {
+                    let within = |at: u64| bytes.len().min((at - align_down(range.start)) as usize);
+                    let bytes = bytes.slice(within(range.start)..within(range.end));
+                    Ok(PartialRead { bytes, unreadable: Vec::new() })
+                }
+                _ => self.read_around(file, range).await,
+            });
+        }
+        all
     }
 
     async fn bisect(&self, file: &File, range: Range<u64>) -> Result<PartialRead, Fault> {

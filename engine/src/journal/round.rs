@@ -2,7 +2,7 @@
 //!
 //! A round is padded to whole blocks, so a torn write of one round cannot harm another.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use flushline_records::crc;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,7 @@ use crate::disk::align_up;
 use crate::log::Entry;
 
 const MAGIC: [u8; 4] = *b"RND1";
+const LINK_MAGIC: [u8; 4] = *b"LNK1";
 pub(crate) const HEADER_LEN: usize = 40;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -19,14 +20,11 @@ pub(crate) struct EntryTable {
 }
 
 impl EntryTable {
-    /// Each entry with its part of `payloads`, whose length the caller has checked.
-    pub(crate) fn with_payloads(
-        &self,
-        mut payloads: Bytes,
-    ) -> impl Iterator<Item = (&Entry, Bytes)> {
-        self.entries
-            .iter()
-            .map(move |entry| (entry, payloads.split_to(entry.change.payload_len() as usize)))
+    /// Each entry with the position of its payload among the round's payloads.
+    pub(crate) fn with_payload_positions(&self) -> impl Iterator<Item = (&Entry, u64)> {
+        self.entries.iter().scan(0, |next: &mut u64, entry| {
+            Some((entry, std::mem::replace(next, *next + entry.change.payload_len())))
+        })
     }
 }
 
@@ -35,13 +33,15 @@ impl EntryTable {
 pub(crate) struct ReplayPoint {
     /// Random for each start, and never shown to clients. Header checksums cover it, so neither a
     /// round of an earlier start nor a record that looks like a round can pass for one. The
-    /// sequence number does the same for earlier laps of the ring.
+    /// sequence number does the same for the earlier use of a recycled file.
     pub(crate) salt: u64,
     pub(crate) sequence: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RoundHeader {
+    /// A *link* is the empty round that ends a file, and says that the next file exists.
+    pub(crate) is_link: bool,
     pub(crate) sequence: u64,
     /// Bit n is set if direct write number n of the previous round failed, and so does not count.
     pub(crate) failed_direct_writes: u64,
@@ -59,8 +59,12 @@ fn header_checksum(salt: u64, position: u64, fields: &[u8]) -> u32 {
 impl RoundHeader {
     /// The header with which `block` starts, if it was written at `position` under `salt`.
     pub(crate) fn decode(block: &[u8], salt: u64, position: u64) -> Option<Self> {
-        let mut fields = block.get(..HEADER_LEN)?.strip_prefix(&MAGIC)?;
+        let (magic, mut fields) = block.get(..HEADER_LEN)?.split_first_chunk()?;
+        if ![MAGIC, LINK_MAGIC].contains(magic) {
+            return None;
+        }
         let header = Self {
+            is_link: *magic == LINK_MAGIC,
             sequence: fields.get_u64_le(),
             failed_direct_writes: fields.get_u64_le(),
             table_len: fields.get_u32_le(),
@@ -74,7 +78,7 @@ impl RoundHeader {
 
     pub(super) fn encode(self, salt: u64, position: u64, out: &mut [u8]) {
         let mut fields = &mut *out;
-        fields.put_slice(&MAGIC);
+        fields.put_slice(if self.is_link { &LINK_MAGIC } else { &MAGIC });
         fields.put_u64_le(self.sequence);
         fields.put_u64_le(self.failed_direct_writes);
         fields.put_u32_le(self.table_len);

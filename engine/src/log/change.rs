@@ -12,7 +12,7 @@ use super::compaction_progress::CompactionProgress;
 use super::ids::{LogId, SEGMENT_HEADER_LEN, SegmentId};
 use super::segment::Segment;
 use super::summary::BatchSummary;
-use crate::disk::{BLOCK, align_down};
+use crate::disk::{BLOCK, align_down, align_up};
 
 const SEGMENT_BYTES_MAX: u64 = u32::MAX as u64;
 
@@ -77,19 +77,20 @@ pub(crate) struct Append {
     pub(crate) position: u64,
     /// The segment's next offset before the append.
     pub(crate) offset: Offset,
-    /// The entry's payload is the segment's bytes from here to the end of the last batch. This is
-    /// before `position` if the payload repeats the partial block, and after `position` for a
-    /// direct write.
+    /// The entry's payload ends with the segment's bytes from here to the end of the last batch.
+    /// This is after `position` for a direct write. Only format 1 has it before `position`, to
+    /// repeat a partial block.
     pub(crate) payload_start: u64,
     pub(crate) batches: Vec<BatchSummary>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct DirectWrite {
-    /// The direct write covers the segment from here to `Append::payload_start`.
+    /// The direct write covers the segment from here to `Append::payload_start`. If this is after
+    /// `Append::position`, the payload begins with the bytes between.
     pub(crate) start: u64,
-    /// The checksum of the bytes from `start` to the first batch, followed by each batch's stored
-    /// checksum.
+    /// The checksum of the bytes before the first batch that it covers, followed by each batch's
+    /// stored checksum.
     pub(crate) checksum: u32,
 }
 
@@ -128,7 +129,8 @@ impl Change {
         let placed = match self {
             Self::DirectWrite(_, direct) => {
                 direct.start % BLOCK == 0
-                    && direct.start <= append.position.min(append.payload_start)
+                    && direct.start <= align_up(append.position.min(SEGMENT_BYTES_MAX))
+                    && direct.start <= append.payload_start
                     && append.payload_start == align_down(append.end())
             }
             _ => [append.position, align_down(append.position)].contains(&append.payload_start),
@@ -143,7 +145,19 @@ impl Change {
             && (append.position == 0 || append.position > SEGMENT_HEADER_LEN)
     }
 
+    /// The two ranges of the segment that the entry's payload holds. Either may be empty.
+    pub(crate) fn payload_ranges(&self) -> [Range<u64>; 2] {
+        match self {
+            Self::Append(append) => [0..0, append.payload_start..append.end()],
+            Self::DirectWrite(append, direct) => {
+                [append.position..direct.start, append.payload_start..append.end()]
+            }
+            _ => [0..0, 0..0],
+        }
+    }
+
     pub(crate) fn payload_len(&self) -> u64 {
-        self.append().map_or(0, |append| append.end().saturating_sub(append.payload_start))
+        let [head, tail] = self.payload_ranges().map(|range| range.end.saturating_sub(range.start));
+        head.saturating_add(tail)
     }
 }

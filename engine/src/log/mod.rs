@@ -10,31 +10,34 @@ mod compaction_progress;
 mod cursors;
 mod damage;
 mod epochs;
+mod extents;
 mod garbage;
 mod ids;
 mod index;
 mod notifications;
 mod producers;
 mod segment;
+mod snapshot;
 mod staged;
 mod state;
 pub(crate) mod stored;
 mod summary;
 mod table;
-mod tail;
 mod transactions;
-mod writer;
+mod usage;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use change::{Append, Boundary, Change, DirectWrite, Entry};
+pub(crate) use compaction_progress::CompactionProgress;
 pub(crate) use cursors::Cursor;
 use cursors::Cursors;
 use damage::KnownDamage;
 pub(crate) use damage::{DamageKind, DamagedRange};
 pub(crate) use epochs::LeaderEpochs;
+pub(crate) use extents::{Address, Extent, Place};
 use flushline_records::batch::Batch;
 use flushline_records::{LeaderEpoch, Offset};
 pub(crate) use garbage::DeletedLog;
@@ -45,13 +48,14 @@ pub use producers::FirstBatch;
 use producers::{BatchKind, SequenceCheck};
 pub(crate) use producers::{LastWrite, Producers, Sequence};
 pub(crate) use segment::Segment;
+pub(crate) use snapshot::StoredLog;
 pub(crate) use staged::{Staged, StagedBatch};
 pub(crate) use state::LogState;
 pub(crate) use summary::BatchSummary;
-pub(crate) use table::{LogTable, Phase};
+pub(crate) use table::{LogTable, Moving, Phase};
 pub(crate) use transactions::Transactions;
 use transactions::TxnVerifier;
-use writer::Writer;
+pub(crate) use usage::Usage;
 
 use crate::config::LogConfig;
 use crate::error::Error;
@@ -74,14 +78,14 @@ pub(crate) struct Log {
     pub(crate) verifier: TxnVerifier,
     /// Whether the log is in the commit queue.
     pub(crate) is_queued: bool,
-    /// The number of the last checkpoint since whose start the journal has a copy of the log's
-    /// partial block (`Rule::BlockCopy`).
-    pub(crate) block_copied_in_checkpoint: Option<u64>,
-    pub(crate) writer: Writer,
+    is_due_for_snapshot: bool,
+    /// The segment to which a round has a direct write in flight.
+    pub(crate) direct_write: Option<SegmentId>,
     /// The last direct write failed, so its batches go through the journal next.
     pub(crate) has_direct_write_failed: bool,
-    /// The last append was large enough for a direct write, but had to go through the journal.
-    pub(crate) is_direct_write_deferred: bool,
+    /// What the last append left of a block, if it was a direct write. The next one can then begin
+    /// with that block, and leave no gap in the segment's file.
+    pub(crate) partial_block: Option<Box<[u8]>>,
     pub(crate) rewrite: Option<Rewrite>,
     pub(crate) cursors: Cursors,
     pub(crate) damage: KnownDamage,
@@ -145,21 +149,15 @@ impl Log {
             producers: Producers::default(),
             verifier: TxnVerifier::default(),
             is_queued: false,
-            block_copied_in_checkpoint: None,
-            writer: Writer::Idle,
+            is_due_for_snapshot: false,
+            direct_write: None,
             has_direct_write_failed: false,
-            is_direct_write_deferred: false,
+            partial_block: None,
             rewrite: None,
             cursors: Cursors::default(),
             damage: KnownDamage::default(),
             state,
         }
-    }
-
-    /// Whether the log is in the commit queue with records, and not only with changes. A log needs
-    /// no file until it has a record.
-    pub(crate) fn has_queued_records(&self) -> bool {
-        self.is_queued && self.appended > self.state.end
     }
 
     pub(crate) fn is_offline(&self) -> bool {
@@ -344,7 +342,7 @@ impl Log {
             _ => None,
         });
         let rewritten = self.rewrite.iter().filter_map(|rewrite| rewrite.writing);
-        let written = rewritten.chain(self.writer.direct_segment());
+        let written = rewritten.chain(self.direct_write);
         self.state.segments.iter().map(|segment| segment.id).chain(replacements).chain(written)
     }
 

@@ -1,4 +1,5 @@
-//! One file of a log: a header, then batches back to back.
+//! A stretch of a log: a header, then batches back to back. Its bytes are in its own file, except
+//! those that its extents place in shared files.
 //!
 //! The byte at a position of a segment never changes. A log that is truncated or rewritten
 //! continues in a segment with a new id, so replay, caches and readers can never mix two histories.
@@ -6,11 +7,11 @@
 use flushline_records::Offset;
 use serde::{Deserialize, Serialize};
 
+use super::extents::Extents;
 use super::ids::{SEGMENT_HEADER_LEN, SegmentId};
 use super::index::{Index, IndexEntry};
 use super::summary::BatchSummary;
-use super::tail::Tail;
-use crate::disk::align_down;
+use super::usage::Usage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -28,18 +29,12 @@ pub(crate) struct Segment {
     /// Direct writes may have left blocks allocated past the end of the data.
     pub(crate) padded: bool,
     pub(crate) index: Index,
+    /// A checkpoint stores these after the log's state.
     #[serde(skip)]
-    pub(crate) tail: Tail,
-    /// The file is durable up to here. Unless this is zero, so is the file's directory entry.
-    #[serde(skip)]
-    pub(crate) synced: u64,
+    pub(crate) extents: Extents,
     /// The file has blocks up to here.
     #[serde(skip)]
     pub(crate) allocated: u64,
-    /// The size at the broker's start. Bytes before this came from the disk, even if they are in
-    /// the tail now, so a reader has to check them.
-    #[serde(skip)]
-    pub(crate) recovered: u64,
 }
 
 impl Segment {
@@ -55,10 +50,8 @@ impl Segment {
             written_ms: now_ms,
             padded: false,
             index: Index::default(),
-            tail: Tail::default(),
-            synced: 0,
+            extents: Extents::default(),
             allocated: 0,
-            recovered: 0,
         }
     }
 
@@ -81,11 +74,6 @@ impl Segment {
         offsets
     }
 
-    /// Bytes before this are in the file, and will not be written again. The rest is in the tail.
-    pub(crate) fn tail_start(&self) -> u64 {
-        self.tail.start().unwrap_or(self.size)
-    }
-
     /// The time of the newest record. One that claims to be from the future, or has no
     /// timestamp, counts from when it was written.
     pub(crate) fn newest_ms(&self) -> i64 {
@@ -96,28 +84,13 @@ impl Segment {
         }
     }
 
-    pub(crate) fn is_dirty(&self) -> bool {
-        self.synced < self.size
+    /// Whether the segment's own file, and its directory entry, are durable.
+    pub(crate) fn has_file(&self) -> bool {
+        self.extents.bytes() < self.size
     }
 
-    /// Notes that the file is durable up to `position`, and frees the memory that this allows.
-    pub(crate) fn mark_synced(&mut self, position: u64) {
-        self.synced = position.min(self.size);
-        let finished = !self.open && !self.is_dirty();
-        self.tail
-            .restart_with(if finished { self.size } else { align_down(self.synced) }..self.synced);
-    }
-
-    /// Marks the whole tail to be written again. A write that failed, or may have been torn, can
-    /// have garbled every block that it covered.
-    pub(crate) fn mark_tail_unsynced(&mut self) {
-        self.synced = self.synced.min(self.tail_start());
-    }
-
-    pub(crate) fn close(&mut self) {
-        self.open = false;
-        if !self.is_dirty() {
-            self.tail = Tail::default();
-        }
+    /// Gives up the shared files' bytes from `position` on.
+    pub(super) fn release_from(&mut self, position: u64, usage: &mut Usage) {
+        self.extents.remove(position..u64::MAX, usage);
     }
 }

@@ -4,17 +4,18 @@
 //! round's sync, and again in replay. So a checkpoint plus the rounds after it always gives the
 //! state that clients saw.
 
-use bytes::Bytes;
 use flushline_records::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::change::{Append, Boundary, Change};
 use super::compaction_progress::CompactionProgress;
 use super::epochs::LeaderEpochs;
+use super::extents::{Address, Extents};
 use super::ids::{LogId, SEGMENT_HEADER_LEN, SegmentId};
 use super::producers::{BatchKind, Producers};
 use super::segment::Segment;
 use super::transactions::Transactions;
+use super::usage::Usage;
 use crate::paths;
 
 /// An append that does not begin where its log ends: something before it is missing.
@@ -55,6 +56,11 @@ impl LogState {
         }
     }
 
+    pub(crate) fn into_stored(mut self) -> (Self, Vec<Extents>) {
+        let extents = self.segments.iter_mut().map(|it| std::mem::take(&mut it.extents)).collect();
+        (self, extents)
+    }
+
     pub(crate) fn name(&self) -> String {
         format!("{}-{}", self.topic.escape_debug(), self.partition.index())
     }
@@ -69,7 +75,7 @@ impl LogState {
 
     pub(crate) fn close_last_segment(&mut self) {
         if let Some(last) = self.segments.last_mut() {
-            last.close();
+            last.open = false;
         }
     }
 
@@ -107,25 +113,28 @@ impl LogState {
         }
     }
 
-    /// `Create` and `Delete` change nothing here: the table of logs applies those.
+    /// `payload` is where the journal has the entry's payload. `Create` and `Delete` change nothing
+    /// here: the table of logs applies those.
     pub(crate) fn apply(
         &mut self,
         change: &Change,
-        payload: Bytes,
+        payload: Address,
         now_ms: i64,
         index_interval_bytes: u64,
+        usage: &mut Usage,
     ) -> Result<(), Discontinuity> {
         match change {
             Change::Create { .. } | Change::Delete => {}
-            Change::Append(append) => {
+            Change::Append(append) | Change::DirectWrite(append, _) => {
                 let segment = self.append(append, now_ms, index_interval_bytes)?;
-                segment.tail.extend(append.payload_start, payload);
-            }
-            Change::DirectWrite(append, _) => {
-                let segment = self.append(append, now_ms, index_interval_bytes)?;
-                segment.tail.truncate(0);
-                segment.tail.extend(append.payload_start, payload);
-                (segment.synced, segment.padded) = (append.payload_start, true);
+                let [head, tail] = change.payload_ranges();
+                let tail_address = payload.after(head.end.saturating_sub(head.start));
+                if let Change::DirectWrite(_, direct) = change {
+                    segment.extents.remove(direct.start..append.payload_start, usage);
+                    segment.padded = true;
+                }
+                segment.extents.insert(head, payload, usage);
+                segment.extents.insert(tail, tail_address, usage);
             }
             Change::Epoch { epoch, start, last_loss } => {
                 self.epochs.begin(*epoch, *start, *last_loss);
@@ -135,21 +144,22 @@ impl LogState {
             Change::Start(start) => {
                 self.start = self.start.max(*start);
                 self.end = self.end.max(*start);
-                self.segments.retain(|segment| segment.next_offset > *start);
+                self.drop_segments(|segment| segment.next_offset <= *start, usage);
                 self.epochs.forget_before(*start);
                 self.transactions.forget_aborted_before(*start);
             }
-            Change::Truncate { end, last } => self.truncate(*end, *last),
+            Change::Truncate { end, last } => self.truncate(*end, *last, usage),
             Change::Restart(start) => {
+                self.drop_segments(|_| true, usage);
                 let empty = Self::new(self.id, self.partition, self.topic.clone());
                 *self = Self { start: *start, end: *start, ..empty };
             }
             Change::Close(id) => {
                 if let Some(segment) = self.segment_mut(*id) {
-                    segment.close();
+                    segment.open = false;
                 }
             }
-            Change::Replace { old, new } => self.replace(old, new.as_deref()),
+            Change::Replace { old, new } => self.replace(old, new.as_deref(), usage),
             Change::Compacted(progress) => {
                 self.transactions.forget_aborted_before(progress.clean_end);
                 self.compacted = progress.clone();
@@ -189,78 +199,43 @@ impl LogState {
         Ok(segment)
     }
 
-    pub(crate) fn replace(&mut self, old: &[(SegmentId, u64)], new: Option<&Segment>) {
+    pub(super) fn drop_segments(&mut self, is_gone: impl Fn(&Segment) -> bool, usage: &mut Usage) {
+        for mut segment in self.segments.extract_if(.., |segment| is_gone(segment)) {
+            segment.release_from(0, usage);
+        }
+    }
+
+    fn replace(&mut self, old: &[(SegmentId, u64)], new: Option<&Segment>, usage: &mut Usage) {
         let Some(first) = old.first().and_then(|(id, _)| self.find(*id)) else { return };
         let current = self.segments[first..].iter().map(|segment| (segment.id, segment.size));
         if current.take(old.len()).eq(old.iter().copied()) {
             let new = new.filter(|new| new.next_offset > self.start);
-            let new = new.map(|new| Segment { synced: new.size, ..new.clone() });
-            self.segments.splice(first..first + old.len(), new);
+            for mut segment in self.segments.splice(first..first + old.len(), new.cloned()) {
+                segment.release_from(0, usage);
+            }
         }
     }
 
-    fn truncate(&mut self, end: Offset, last_end: Option<Boundary>) {
-        self.segments.retain(|segment| segment.id.base_offset < end);
+    fn truncate(&mut self, end: Offset, last_end: Option<Boundary>, usage: &mut Usage) {
+        self.drop_segments(|segment| segment.id.base_offset >= end, usage);
         if let Some(last) = self.segments.last_mut() {
-            // A checkpoint may be writing the block in which the log will now end. Should that
-            // fail, the block has to be in memory still, and due to be written again.
-            if last.is_dirty() {
-                last.mark_tail_unsynced();
-            }
             if let Some(Boundary { position, offset }) = last_end
                 && last.next_offset > end
             {
                 (last.size, last.next_offset) = (last.size.min(position), offset);
             }
-            last.synced = last.synced.min(last.size);
-            last.tail.truncate(last.size);
+            last.release_from(last.size, usage);
             last.index.unpaged.retain(|entry| entry.position < last.size);
-            last.close();
+            last.open = false;
         }
-        self.segments.pop_if(|last| last.size <= SEGMENT_HEADER_LEN);
+        if let Some(mut empty) = self.segments.pop_if(|last| last.size <= SEGMENT_HEADER_LEN) {
+            empty.release_from(0, usage);
+        }
         self.compacted.truncate(end);
         self.end = end;
         self.start = self.start.min(end);
         self.epochs.truncate(end);
         self.producers.truncate(end);
         self.transactions.truncate(end);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use flushline_records::TopicId;
-
-    use super::*;
-    use crate::disk::BLOCK;
-    use crate::log::summary::BatchSummary;
-
-    #[test]
-    fn block_that_a_checkpoint_may_be_writing_survives_a_truncation_in_memory() {
-        let partition = PartitionId::new(TopicId::new(uuid::Uuid::nil()), 0);
-        let mut log = LogState::new(LogId(1), partition, "t".into());
-        let batch = BatchSummary {
-            size: 100,
-            gap: 0,
-            last_offset_delta: 0,
-            max_timestamp: 0,
-            sequence: None,
-        };
-        let segment = SegmentId { base_offset: Offset::ZERO, nonce: 0 };
-        let append = Append {
-            segment,
-            position: 0,
-            offset: Offset::ZERO,
-            payload_start: 0,
-            batches: vec![batch; 2],
-        };
-        log.apply(&Change::Append(append), vec![7; 244].into(), 0, 1).unwrap();
-        log.segments[0].mark_synced(144);
-
-        let end = Offset::new(1);
-        let last = Some(Boundary { position: 144, offset: end });
-        log.apply(&Change::Truncate { end, last }, Bytes::new(), 0, 1).unwrap();
-        assert!(log.segments[0].is_dirty());
-        assert_eq!(log.segments[0].tail.copy(0..BLOCK), [7; 144]);
     }
 }

@@ -4,20 +4,22 @@
 //! in replay. The table lives on one thread: never hold one of its guards across an await, or
 //! across another call that reaches a log.
 
-use std::cell::{Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use flushline_records::PartitionId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Entry};
+use super::extents::Address;
 use super::garbage::{DeletedLog, Garbage};
 use super::ids::{LogId, SegmentKey};
 use super::notifications::{Changes, RoundStats};
 use super::segment::Segment;
+use super::snapshot::{Snapshot, StoredLog};
 use super::state::{Discontinuity, LogState};
+use super::usage::Usage;
 use super::{Log, Status};
 use crate::disk::Fault;
 use crate::env::Env;
@@ -36,6 +38,13 @@ pub(crate) enum Phase {
     Offline(Arc<str>),
 }
 
+/// Which of a segment's files the mover is writing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moving {
+    Records,
+    Indexes,
+}
+
 pub(crate) struct LogTable {
     env: Rc<Env>,
     phase: RefCell<Phase>,
@@ -44,8 +53,12 @@ pub(crate) struct LogTable {
     logs: RefCell<FxHashMap<LogId, Log>>,
     /// The logs whose `Create` entry is not durable yet.
     uncreated: RefCell<FxHashSet<LogId>>,
-    /// The logs of the running checkpoint step. A log stays here even if it is deleted meanwhile.
-    checkpoint_step: RefCell<Vec<LogId>>,
+    /// The segments whose files the mover is writing. One stays here even if it is deleted.
+    moving: RefCell<Vec<(SegmentKey, Moving)>>,
+    usage: RefCell<Usage>,
+    /// The sizes of all segments.
+    stored_bytes: Cell<u64>,
+    snapshot: RefCell<Snapshot>,
     garbage: RefCell<Garbage>,
     changes: RefCell<Changes>,
 }
@@ -58,7 +71,10 @@ impl LogTable {
             partitions: RefCell::default(),
             logs: RefCell::default(),
             uncreated: RefCell::default(),
-            checkpoint_step: RefCell::default(),
+            moving: RefCell::default(),
+            usage: RefCell::default(),
+            stored_bytes: Cell::new(0),
+            snapshot: RefCell::default(),
             garbage: RefCell::default(),
             changes: RefCell::default(),
         }
@@ -138,8 +154,25 @@ impl LogTable {
         self.garbage.borrow_mut()
     }
 
-    /// Adds a log that is durable already.
-    pub(crate) fn insert(&self, log: LogState) {
+    pub(crate) fn usage(&self) -> RefMut<'_, Usage> {
+        self.usage.borrow_mut()
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.stored_bytes.get()
+    }
+
+    /// Adds a log from a checkpoint.
+    pub(crate) fn restore(&self, (mut log, extents): StoredLog) {
+        for (segment, extents) in log.segments.iter_mut().zip(extents) {
+            extents.iter().for_each(|extent| self.usage().add(extent.address.file, extent.len()));
+            segment.extents = extents;
+        }
+        self.stored_bytes.update(|bytes| bytes + log.size());
+        self.insert(log);
+    }
+
+    fn insert(&self, log: LogState) {
         self.partitions.borrow_mut().insert(log.partition, log.id);
         self.logs.borrow_mut().insert(log.id, Log::new(log));
     }
@@ -180,64 +213,107 @@ impl LogTable {
         self.logs.take().into_values().map(|log| log.state)
     }
 
-    /// Applies one durable journal entry.
+    /// Applies one durable journal entry, whose payload is at `payload`.
     pub(crate) fn apply(
         &self,
         entry: &Entry,
-        payload: Bytes,
+        payload: Address,
         wall_ms: i64,
     ) -> Result<(), Discontinuity> {
-        match &entry.change {
-            Change::Create { partition, topic } => {
-                let is_replay = !self.uncreated.borrow_mut().remove(&entry.log);
-                if is_replay {
-                    self.insert(LogState::new(entry.log, *partition, topic.clone()));
-                }
+        if let Change::Create { partition, topic } = &entry.change {
+            let is_replay = !self.uncreated.borrow_mut().remove(&entry.log);
+            if is_replay {
+                self.insert(LogState::new(entry.log, *partition, topic.clone()));
             }
-            Change::Delete => {
-                let log = self.logs.borrow_mut().remove(&entry.log).ok_or(Discontinuity)?.state;
-                let mut partitions = self.partitions.borrow_mut();
-                if partitions.get(&log.partition) == Some(&log.id) {
-                    partitions.remove(&log.partition);
-                }
-                self.garbage()
-                    .add_deleted(DeletedLog { id: Some(log.id), directory: log.directory() });
+            return Ok(());
+        }
+        let mut log = self.get(entry.log).ok_or(Discontinuity)?;
+        self.include_before_change(&mut log);
+        let (state, interval_bytes) = (&mut log.state, self.env.config.index_interval_bytes);
+        let usage = &mut *self.usage();
+        if let Some(append) = entry.change.append() {
+            let was_padded = state.open_segment().is_some_and(|segment| segment.padded);
+            state.apply(&entry.change, payload, wall_ms, interval_bytes, usage)?;
+            self.stored_bytes.update(|bytes| bytes + (append.end() - append.position));
+            if append.position == 0 && was_padded {
+                self.garbage().sweep(entry.log);
             }
-            change => {
-                let log = &mut self.get(entry.log).ok_or(Discontinuity)?.state;
-                let segments = log.segments.len();
-                log.apply(change, payload, wall_ms, self.env.config.index_interval_bytes)?;
-                if log.segments.len() < segments || matches!(change, Change::Replace { .. }) {
-                    self.garbage().sweep(log.id);
-                }
-            }
+            return Ok(());
+        }
+
+        let before = state.size();
+        state.apply(&entry.change, payload, wall_ms, interval_bytes, usage)?;
+        if let Change::Delete = entry.change {
+            state.drop_segments(|_| true, usage);
+        }
+        let after = state.size();
+        self.stored_bytes.update(|bytes| (bytes + after).saturating_sub(before));
+        self.garbage().new_bytes += before.saturating_sub(after);
+        drop(log);
+        match entry.change {
+            Change::Delete => self.remove(entry.log),
+            Change::Epoch { .. } | Change::EpochOf(..) | Change::Compacted(_) => {}
+            _ => self.garbage().sweep(entry.log),
         }
         Ok(())
     }
 
-    /// Keeps new direct writes and the garbage collector away from these logs, until
-    /// [`Self::end_checkpoint_step`].
-    pub(crate) fn begin_checkpoint_step(&self, logs: impl Iterator<Item = LogId>) {
-        let mut step = self.checkpoint_step.borrow_mut();
-        debug_assert!(step.is_empty(), "a store runs one checkpoint step at a time");
-        for id in logs {
-            step.push(id);
-            if let Some(mut log) = self.get(id) {
-                log.writer.begin_checkpoint();
-            }
+    fn remove(&self, id: LogId) {
+        let Some(Log { state, .. }) = self.logs.borrow_mut().remove(&id) else { return };
+        let mut partitions = self.partitions.borrow_mut();
+        if partitions.get(&state.partition) == Some(&id) {
+            partitions.remove(&state.partition);
         }
+        self.garbage().add_deleted(DeletedLog { id: Some(id), directory: state.directory() });
     }
 
-    pub(crate) fn end_checkpoint_step(&self) {
-        for id in self.checkpoint_step.borrow_mut().drain(..) {
-            if let Some(mut log) = self.get(id) {
-                log.writer.end_checkpoint();
-            }
-        }
+    /// Begins to encode every durable log as it is now, after the bytes in `encoded`.
+    pub(crate) fn begin_snapshot(&self, mut encoded: Vec<u8>) {
+        let mut waiting = Vec::new();
+        self.update_all(|log| {
+            log.is_due_for_snapshot = self.is_creation_durable(log.state.id);
+            waiting.extend(log.is_due_for_snapshot.then_some(log.state.id));
+        });
+        crate::format::encode_into(&mut encoded, &waiting.len());
+        self.snapshot.replace(Snapshot { waiting, encoded });
     }
 
-    pub(crate) fn is_in_checkpoint_step(&self, id: LogId) -> bool {
-        self.checkpoint_step.borrow().contains(&id)
+    /// Encodes about `bytes` more of the snapshot, and returns all of it once it is complete.
+    pub(crate) fn continue_snapshot(&self, bytes: usize) -> Option<Vec<u8>> {
+        let snapshot = &mut *self.snapshot.borrow_mut();
+        let enough = snapshot.encoded.len() + bytes;
+        while snapshot.encoded.len() < enough {
+            let Some(id) = snapshot.waiting.pop() else {
+                return Some(std::mem::take(snapshot).encoded);
+            };
+            if let Some(mut log) = self.get(id) {
+                snapshot.include(&mut log);
+            }
+        }
+        None
+    }
+
+    fn include_before_change(&self, log: &mut Log) {
+        without_rule!(OneInstant => return);
+        self.snapshot.borrow_mut().include(log);
+    }
+
+    /// Keeps the garbage collector away from these segments' logs, and new direct writes away from
+    /// the files that take records, until [`Self::end_moving`].
+    pub(crate) fn set_moving(&self, segments: Vec<SegmentKey>, what: Moving) {
+        self.moving.replace(segments.into_iter().map(|key| (key, what)).collect());
+    }
+
+    pub(crate) fn end_moving(&self) {
+        self.moving.take();
+    }
+
+    pub(crate) fn is_segment_moving(&self, key: SegmentKey) -> bool {
+        self.moving.borrow().contains(&(key, Moving::Records))
+    }
+
+    pub(crate) fn is_log_moving(&self, id: LogId) -> bool {
+        self.moving.borrow().iter().any(|(key, _)| key.log == id)
     }
 
     /// Notes for the store's user that the partition's offsets may have moved.
@@ -297,9 +373,8 @@ impl LogTable {
     /// Notes a failed write to a segment. Unless the fault is retriable, the log goes offline.
     pub(crate) fn segment_write_failed(&self, key: SegmentKey, fault: &Fault) {
         let Some(mut log) = self.get(key.log) else { return };
-        match log.state.segment_mut(key.segment) {
-            Some(segment) => segment.mark_tail_unsynced(),
-            None => self.garbage().sweep(key.log),
+        if log.state.segment(key.segment).is_none() {
+            self.garbage().sweep(key.log);
         }
         if fault.is_retriable() || log.is_offline() {
             return;
@@ -311,23 +386,6 @@ impl LogTable {
         log.status = Status::Offline(cause.into());
         log.forget_staged();
         self.note_changed(log.state.partition);
-        for segment in log.state.segments.iter_mut().filter(|segment| segment.is_dirty()) {
-            segment.tail.restart_with(0..segment.size);
-        }
-        drop(log);
-        if self.unwritten_offline_bytes() > self.env.config.journal_bytes {
-            self.go_offline(
-                "its offline partitions hold more than a journal of unwritten bytes".into(),
-            );
-        }
-    }
-
-    /// The bytes that every checkpoint has to carry (`Rule::SetAside`).
-    fn unwritten_offline_bytes(&self) -> u64 {
-        let logs = self.all();
-        let segments =
-            logs.values().filter(|log| log.is_offline()).flat_map(|log| &log.state.segments);
-        segments.map(|segment| segment.size - segment.synced).sum()
     }
 }
 

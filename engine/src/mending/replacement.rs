@@ -11,7 +11,6 @@ use crate::env::Env;
 use crate::error::Error;
 use crate::log::stored::{self, Invalid};
 use crate::log::{DamageKind, LeaderEpochs, SEGMENT_HEADER_LEN, Segment, SegmentKey};
-use crate::paths::LOGS;
 use crate::segments::SegmentWriter;
 use crate::space::Space;
 
@@ -93,13 +92,8 @@ impl<'a> Replacement<'a> {
         directory: String,
     ) -> Result<Self, Error> {
         let (io, path) = (&env.io, key.segment.path(&directory));
-        let create = async {
-            // The log's bytes may all be in the journal still, or its directory may be lost.
-            io.create_directory(&directory).await?;
-            io.sync_directory(LOGS).await?;
-            SegmentWriter::create(env, key.log, &directory, key.segment).await
-        };
-        let writer = create.await.map_err(|fault: Fault| failure(io, &path, fault))?;
+        let writer = SegmentWriter::create(env, key.log, &directory, key.segment).await;
+        let writer = writer.map_err(|fault| failure(io, &path, fault))?;
         let target = Some(Target { io, space, key, path, writer });
         Ok(Self { target, next_offset: key.segment.base_offset, given_up: Vec::new() })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flushline_records::batch::{self, Header, StandIn};
+use flushline_records::batch::{self, Decision, Header, StandIn};
 
 use super::replacement::{Hole, Replacement, stand_ins};
 use super::sources::{Answer, Replicas};
@@ -14,16 +14,8 @@ use crate::rules::without_rule;
 
 impl<R: Replicas> Mend<'_, R> {
     pub(super) async fn rewrite(&mut self, id: SegmentId) -> Result<(), Interruption> {
-        if let Some(open) = self.log(|log| log.state.segment(id).filter(|it| it.open).cloned())? {
+        if self.log(|log| log.state.segment(id).is_some_and(|segment| segment.open))? {
             self.mender.queue.commit(self.log, Change::Close(id)).await?;
-            // Closing drops the last block from memory, where its only good copy may be. Put it
-            // back.
-            self.log(|log| {
-                let is_same = |it: &&mut Segment| it.size == open.size && !it.is_dirty();
-                if let Some(closed) = log.state.segment_mut(id).filter(is_same) {
-                    closed.tail = open.tail;
-                }
-            })?;
         }
         let new_id = SegmentId { nonce: self.mender.env.random(), ..id };
         let (old, directory) = self.log(|log| {
@@ -147,7 +139,15 @@ impl<R: Replicas> Mend<'_, R> {
                     Answer::Lacks(end) => until = until.min(end),
                     Answer::GaveUp(end, marker) => {
                         (until, may_give_up) = (until.min(end), true);
-                        hole.markers.extend(marker.map(|marker| (from, marker)));
+                        // A replica that has compacted an aborted transaction away no longer knows
+                        // that its marker was an abort.
+                        if hole
+                            .markers
+                            .get(&from)
+                            .is_none_or(|own| own.decision() != Decision::Abort)
+                        {
+                            hole.markers.extend(marker.map(|marker| (from, marker)));
+                        }
                     }
                     Answer::Unresponsive => is_answer_missing = true,
                 }

@@ -7,8 +7,9 @@ use flushline_records::batch::{self, Header};
 use super::{Offline, ToolError, logs_by_name};
 use crate::error::{Error, OpenError};
 use crate::log::{Change, LogState, LogTable};
+use crate::paths::CoreFiles;
 use crate::read::{Reader, SalvageReader, Salvaged};
-use crate::recovery::Recovered;
+use crate::recovery::{Recovered, Rounds};
 
 /// What [`Offline::inspect`] lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ impl View {
             Self::Batches => {
                 "PARTITION\tFIRST\tLAST\tRECORDS\tBYTES\tCODEC\tEPOCH\tPRODUCER\tSEQUENCE\tMAX-TIMESTAMP\tSEGMENT\tPOSITION"
             }
-            Self::Journal => "CORE\tROUND\tPOSITION\tVERDICT\tPARTITION\tENTRY",
+            Self::Journal => "CORE\tROUND\tPOSITION\tVERDICT\tPARTITION\tENTRY\tFILE",
         }
     }
 }
@@ -48,7 +49,8 @@ impl Offline {
         writeln!(out, "{}", view.heading())?;
         let mut found = false;
         for number in 0..self.layout.config.cores {
-            let (parts, recovered) = self.read_core(number).await?.map_err(OpenError::Damaged)?;
+            let (parts, recovered) =
+                self.read_core(number, Rounds::Kept).await?.map_err(OpenError::Damaged)?;
             for log in
                 logs_by_name(&parts.logs).filter(|log| only.is_none_or(|name| name == log.name()))
             {
@@ -61,7 +63,7 @@ impl Offline {
                 }
             }
             if view == View::Journal {
-                journal(number, &parts.logs, &recovered, only, out)?;
+                journal(parts.env.files, &parts.logs, &recovered, only, out)?;
             }
             for damage in &recovered.lost {
                 writeln!(out, "# {damage}")?;
@@ -90,7 +92,7 @@ fn partition(core_number: usize, log: &LogState, out: &mut dyn Write) -> std::io
 fn segments(log: &LogState, out: &mut dyn Write) -> std::io::Result<()> {
     log.segments.iter().try_for_each(|segment| {
         let (start, end, size) = (segment.id.base_offset, segment.next_offset, segment.size);
-        let (unwritten, path) = (size - segment.synced, segment.id.path(&log.directory()));
+        let (unwritten, path) = (segment.extents.bytes(), segment.id.path(&log.directory()));
         writeln!(
             out,
             "{}\t{start}\t{end}\t{size}\t{unwritten}\t{}\t{path}",
@@ -142,24 +144,24 @@ async fn batches(reader: &Reader, log: &LogState, out: &mut dyn Write) -> Result
 }
 
 fn journal(
-    core_number: usize,
+    files: CoreFiles,
     table: &LogTable,
     recovered: &Recovered,
     only: Option<&str>,
     out: &mut dyn Write,
 ) -> std::io::Result<()> {
     for round in &recovered.rounds {
-        let lead =
-            format!("{}\t{}\t{}\t{:?}", core_number, round.sequence, round.position, round.verdict);
+        let (position, file) = (round.address.position(), files.shared(round.address.file));
+        let lead = format!("{}\t{}\t{position}\t{:?}", files.core, round.sequence, round.verdict);
         if round.table.entries.is_empty() && only.is_none() {
-            writeln!(out, "{lead}\t-\t-")?;
+            writeln!(out, "{lead}\t-\t-\t{file}")?;
         }
         for entry in &round.table.entries {
             let name = table
                 .get(entry.log)
                 .map_or_else(|| format!("{:016x}", entry.log.0), |log| log.state.name());
             if only.is_none_or(|only| only == name) {
-                writeln!(out, "{lead}\t{name}\t{}", describe(&entry.change))?;
+                writeln!(out, "{lead}\t{name}\t{}\t{file}", describe(&entry.change))?;
             }
         }
     }

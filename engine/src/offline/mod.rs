@@ -6,6 +6,7 @@
 mod inspect;
 mod owners;
 mod repair;
+mod set_aside;
 mod transactions;
 mod verify;
 
@@ -24,7 +25,7 @@ use crate::layout::Layout;
 use crate::log::{LogState, LogTable};
 use crate::parts::Parts;
 use crate::paths::{DOCUMENTS, MANIFEST};
-use crate::recovery::Recovered;
+use crate::recovery::{Recovered, Rounds};
 
 /// A data directory, opened for the tools.
 pub struct Offline {
@@ -107,10 +108,11 @@ impl Offline {
     async fn read_core(
         &self,
         number: usize,
+        rounds: Rounds,
     ) -> Result<Result<(Parts, Recovered), Damage>, OpenError> {
         let parts =
             self.layout.parts(Rc::clone(&self.io.disk), Rc::clone(&self.clock), number, self.seed);
-        match parts.recovery.read().await {
+        match parts.recovery.read(rounds).await {
             Ok(recovered) => Ok(Ok((parts, recovered))),
             Err(OpenError::Damaged(damage)) => Ok(Err(damage)),
             Err(error) => Err(error),

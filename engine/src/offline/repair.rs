@@ -11,23 +11,23 @@ use flushline_records::Offset;
 use flushline_records::batch::{self, Header, StandIn};
 
 use super::owners::Owners;
+use super::set_aside::{set_aside, set_aside_segment};
 use super::transactions::TxnOutcomes;
 use super::{Findings, Offline, ToolError, logs_by_name, verify};
 use crate::checkpoint::Ending;
-use crate::disk::{Access, Aligned, Fault, Io, Op};
+use crate::disk::Io;
 use crate::error::Error;
-use crate::journal;
-use crate::log::{LeaderEpochs, LogState, LogTable, Segment, SegmentId};
+use crate::log::{
+    Address, Change, CompactionProgress, Entry, LeaderEpochs, LogState, LogTable, Segment,
+    SegmentId,
+};
 use crate::mending::stand_ins;
 use crate::parts::Parts;
-use crate::paths::LOGS;
+use crate::paths::FileId;
 use crate::read::{SalvageReader, Salvaged};
-use crate::recovery::Recovered;
+use crate::recovery::{Recovered, Rounds};
 use crate::rules::without_rule;
 use crate::segments::SegmentWriter;
-
-const DAMAGED: &str = "damaged";
-const COPY_STEP_BYTES: u64 = 4 << 20;
 
 impl Offline {
     /// Prints each damaged place and what mending it would cost. With `apply`, mends it.
@@ -37,7 +37,7 @@ impl Offline {
     pub async fn repair(&self, apply: bool, out: &mut dyn Write) -> Result<Findings, ToolError> {
         let mut findings = self.check_documents(apply, out).await?;
         for number in 0..self.layout.config.cores {
-            match self.read_core(number).await? {
+            match self.read_core(number, Rounds::Dropped).await? {
                 Ok((parts, recovered)) => {
                     let findings = &mut findings;
                     Repair { offline: self, parts: &parts, recovered, apply, findings, out }
@@ -67,8 +67,8 @@ impl Repair<'_> {
         for damage in self.recovered.lost.iter().chain(&self.recovered.damage) {
             self.findings.note(damage, self.out)?;
         }
-        if self.apply && self.findings.damaged > before {
-            set_aside(io, &parts.env.files.journal(), self.out).await?;
+        for &file in self.recovered.damaged_files.iter().filter(|_| self.apply) {
+            set_aside(io, &parts.env.files.shared(file), self.out).await?;
         }
         let mut is_lossy = !self.recovered.lost.is_empty();
         for log in logs_by_name(&parts.logs) {
@@ -76,14 +76,8 @@ impl Repair<'_> {
         }
         if self.apply && self.findings.damaged > before {
             let clean = parts.recovery.stopped_cleanly() && !is_lossy;
-            parts
-                .recovery
-                .write_back(Some(if clean { Ending::Clean } else { Ending::Lossy }))
-                .await?;
-            let path = parts.env.files.journal();
-            journal::file::create(io, &path, parts.env.config.journal_bytes)
-                .await
-                .map_err(|fault| io.open_error(&path, fault))?;
+            let ending = if clean { Ending::Clean } else { Ending::Lossy };
+            parts.recovery.settle(self.recovered, Some(ending)).await?;
         }
         Ok(())
     }
@@ -160,7 +154,7 @@ impl Repair<'_> {
                 offsets.start < segment.next_offset && segment.id.base_offset < offsets.end
             };
             if is_damaged || outcomes.unknown.iter().any(overlaps) {
-                set_aside(&parts.env.io, &segment.id.path(&log.directory()), self.out).await?;
+                set_aside_segment(parts, log, segment, self.out).await?;
                 let skipped = self.skipped_before(log, segment);
                 salvage(parts, log, &epochs, segment, skipped, &outcomes).await?;
             }
@@ -174,6 +168,9 @@ impl Repair<'_> {
             if has_lost_round {
                 log.epochs = epochs;
                 log.producers.put_in_doubt();
+                // The round may have held a step of a compaction. The values that this step removed
+                // are back, so a new pass must remove them before their tombstones go.
+                log.compacted = CompactionProgress::default();
                 if has_holes || outcomes.has_transactions {
                     log.transactions.put_in_doubt(log.start);
                 }
@@ -243,10 +240,8 @@ async fn salvage(
     let id = SegmentId { base_offset, nonce: parts.env.random() };
     let directory = log.directory();
     let failed = |fault| parts.env.io.open_error(&id.path(&directory), fault);
-    parts.env.io.create_directory(&directory).await.map_err(failed)?;
     let mut writer =
         SegmentWriter::create(&parts.env, log.id, &directory, id).await.map_err(failed)?;
-    parts.env.io.sync_directory(LOGS).await.map_err(failed)?;
     let markers = &outcomes.markers;
     without_rule!(MarkersSurviveRepair => let markers = const { &std::collections::BTreeMap::new() });
     let cover = |offsets| stand_ins(StandIn::Hole, offsets, markers, epochs);
@@ -274,9 +269,9 @@ async fn salvage(
     // A search by time must not pass over the holes.
     let new =
         new.map(|new| Segment { max_timestamp: new.max_timestamp.max(old.max_timestamp), ..new });
-    if let Some(mut log) = parts.logs.get(log.id) {
-        log.state.replace(&[(old.id, old.size)], new.as_ref());
-    }
+    let change = Change::Replace { old: vec![(old.id, old.size)], new: new.map(Box::new) };
+    let no_payload = Address::new(FileId::RING, 0);
+    parts.logs.apply(&Entry { log: log.id, change }, no_payload, 0).expect("the log is there");
     Ok(())
 }
 
@@ -300,39 +295,6 @@ async fn set_aside_unlisted(
         {
             set_aside(io, &format!("{directory}/{name}"), out).await?;
         }
-    }
-    Ok(())
-}
-
-/// Copies a file, if it exists, into `damaged/` under a name that is still free.
-async fn set_aside(io: &Io, path: &str, out: &mut dyn Write) -> Result<(), ToolError> {
-    let copy = async {
-        let source = match io.open_with_retries(path).await {
-            Err(fault) if fault.is_missing() || fault.is_unreadable() => return Ok(None),
-            opened => opened?,
-        };
-        let (parent, name) = path.rsplit_once('/').unwrap_or_default();
-        let directory = format!("{DAMAGED}/{}", parent.rsplit('/').next().unwrap_or_default());
-        io.create_directory(DAMAGED).await?;
-        io.create_directory(&directory).await?;
-        let target = format!("{directory}/{name}.{}", io.list(&directory)?.len());
-        let file = io.open(&target, Access::Replace).await?;
-        let len = io.disk.len(&source)?;
-        for position in (0..len).step_by(COPY_STEP_BYTES as usize) {
-            let mut bytes = Aligned::with_capacity(COPY_STEP_BYTES.min(len) as usize);
-            let step = position..len.min(position + COPY_STEP_BYTES);
-            bytes.extend(&io.read_around(&source, step).await?.bytes);
-            io.run(vec![Op::Write { file: file.clone(), position, bytes: bytes.freeze() }]).await?;
-        }
-        io.disk.set_len(&file, len)?;
-        io.run(vec![Op::Sync { file }]).await?;
-        for directory in [&directory, DAMAGED, "."] {
-            io.sync_directory(directory).await?;
-        }
-        Ok::<_, Fault>(Some(target))
-    };
-    if let Some(target) = copy.await.map_err(|fault| io.open_error(DAMAGED, fault))? {
-        writeln!(out, "  set aside as {}", io.disk.locate(&target))?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use crate::error::{Damage, OpenError};
 use crate::format::{self, Unreadable};
 use crate::log::{Index, LogState, SEGMENT_HEADER_LEN, Segment, SegmentKey};
 use crate::read::{Reader, SalvageReader, Salvaged};
+use crate::recovery::Rounds;
 
 impl Offline {
     /// Checks every checksum, and prints a line for each damaged place.
@@ -21,7 +22,7 @@ impl Offline {
         let mut findings = self.check_documents(false, out).await?;
         let (mut logs, mut batches, mut bytes) = (0, 0, 0);
         for number in 0..self.layout.config.cores {
-            let (parts, recovered) = match self.read_core(number).await? {
+            let (parts, recovered) = match self.read_core(number, Rounds::Dropped).await? {
                 Ok(read) => read,
                 Err(damage) => {
                     findings.note_beyond_repair(&damage, out)?;
@@ -70,10 +71,8 @@ pub(super) async fn check(
     let (directory, key) = (log.directory(), SegmentKey { log: log.id, segment: segment.id });
     let mut report = SegmentReport::default();
     let path = segment.id.path(&directory);
-    let header = match segment.tail_start() {
-        0 => segment.tail.copy(0..SEGMENT_HEADER_LEN).into(),
-        _ => head(io, &path, SEGMENT_HEADER_LEN).await?,
-    };
+    let mut salvage_reader = SalvageReader::of(reader, log.id, segment);
+    let header = salvage_reader.stored_bytes(0, SEGMENT_HEADER_LEN as usize).await?;
     if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header) {
         return Err(format::SEGMENT.newer(io.disk.locate(&path), version).into());
     } else if !header.is_empty() && header != key.header() {
@@ -91,7 +90,6 @@ pub(super) async fn check(
             ));
         }
     }
-    let mut salvage_reader = SalvageReader::of(reader, log.id, segment);
     while let Some(salvaged) = salvage_reader.next().await? {
         match &salvaged {
             Salvaged::Good(_, bytes) => {

@@ -50,6 +50,11 @@ impl<'a> SalvageReader<'a> {
         Ok(hole.map(Salvaged::Hole).or_else(|| self.after_hole.take()))
     }
 
+    /// Up to `len` of the segment's bytes as they are stored; fewer where a file is missing.
+    pub(crate) async fn stored_bytes(&self, position: u64, len: usize) -> Result<Vec<u8>, Error> {
+        self.scanner.bytes_at(position, len).await
+    }
+
     /// The first bytes of the hole that was returned last, as they are stored.
     pub(crate) async fn damaged_bytes(&self, hole: &Damage) -> Result<Vec<u8>, Error> {
         let end = match self.after_hole {

@@ -1,43 +1,66 @@
 //! Recovers one store: reads its checkpoint, replays its journal, and takes a new checkpoint.
 //!
-//! Recovery changes nothing until it has read everything, and it may be killed at any step: all
-//! that it writes is still in the journal until its own checkpoint has replaced the old one.
+//! Recovery changes nothing until it has read everything, and it may be killed at any step: the old
+//! checkpoint and the journal stay whole until the new checkpoint has replaced that.
 
+mod chain;
+mod format1;
 mod replay;
 mod scan;
-mod write_back;
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use crate::checkpoint::{Checkpoint, Checkpointer, Ending};
-use crate::disk::{Access, Fault, File, Op, align_up};
+use crate::checkpoint::{Checkpoint, Checkpointer, Ending, StoredFile};
+use crate::disk::Fault;
 use crate::env::Env;
 use crate::error::{Damage, OpenError};
-use crate::format::{self, Unreadable};
-use crate::journal::{self, Journal, RING_START, ReplayPoint};
-use crate::log::{DeletedLog, LogId, LogState, LogTable, SegmentKey};
-use crate::paths::JOURNALS;
+use crate::format;
+use crate::journal::{Catalog, FIRST_ROUND_AT, Journal, JournalFile, SharedFile};
+use crate::log::{Address, DeletedLog, LogId, LogTable};
+use crate::mover::Mover;
+use crate::paths::{FileId, JOURNALS};
+use crate::preparer::Preparer;
 use crate::rules::without_rule;
 use crate::segments::Segments;
-use crate::space::{Debt, Space};
+use crate::space::Space;
 
 pub(crate) struct Recovery {
     env: Rc<Env>,
     logs: Rc<LogTable>,
+    catalog: Rc<Catalog>,
     journal: Rc<Journal>,
     segments: Rc<Segments>,
     space: Rc<Space>,
+    preparer: Rc<Preparer>,
     checkpointer: Rc<Checkpointer>,
+    mover: Rc<Mover>,
+    /// The length of a journal of format 1.
+    ring_bytes: u64,
     stopped_cleanly: Cell<bool>,
     has_cut_torn_tail: Cell<bool>,
 }
 
+/// Whether [`Recovery::read`] keeps the rounds that it has replayed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rounds {
+    Kept,
+    Dropped,
+}
+
 /// What [`Recovery::read`] found, besides the state that it left in the table of logs.
 pub(crate) struct Recovered {
-    pub(crate) journal: File,
+    /// The journal's files from the checkpoint on, and where its last good round ends.
+    files: VecDeque<JournalFile>,
+    head: Address,
+    is_format_1: bool,
+    /// Every shared file of the core that is on the disk.
+    listed: Vec<FileId>,
+    replayed: usize,
     pub(crate) rounds: Vec<scan::ScannedRound>,
+    /// The journal's files that `damage` and `lost` are about.
+    pub(crate) damaged_files: BTreeSet<FileId>,
     /// Damage that cost nothing, or only the batches that it names.
     pub(crate) damage: Vec<Damage>,
     /// Damage to the journal that may have cost any log an unknown number of records.
@@ -65,22 +88,31 @@ impl Recovered {
 }
 
 impl Recovery {
+    #[expect(clippy::too_many_arguments, reason = "one for each part that it uses")]
     pub(crate) fn new(
         env: Rc<Env>,
         logs: Rc<LogTable>,
+        catalog: Rc<Catalog>,
         journal: Rc<Journal>,
         segments: Rc<Segments>,
         space: Rc<Space>,
+        preparer: Rc<Preparer>,
         checkpointer: Rc<Checkpointer>,
+        mover: Rc<Mover>,
+        ring_bytes: u64,
     ) -> Self {
         let (stopped_cleanly, has_cut_torn_tail) = Default::default();
         Self {
             env,
             logs,
+            catalog,
             journal,
             segments,
             space,
+            preparer,
             checkpointer,
+            mover,
+            ring_bytes,
             stopped_cleanly,
             has_cut_torn_tail,
         }
@@ -95,165 +127,139 @@ impl Recovery {
         self.has_cut_torn_tail.get()
     }
 
-    /// Leaves the store ready to serve, with an empty journal, and returns the journal's file.
-    pub(crate) async fn recover(&self) -> Result<File, OpenError> {
-        let mut recovered = self.read().await?;
+    /// Leaves the store ready to serve, with nothing to replay.
+    pub(crate) async fn recover(&self) -> Result<(), OpenError> {
+        let recovered = self.read(Rounds::Dropped).await?;
         recovered.report()?;
         self.has_cut_torn_tail.set(!recovered.torn.is_empty());
-        if !recovered.rounds.is_empty() {
-            tracing::info!(
-                "core {} replayed {} rounds of its journal",
-                self.env.files.core,
-                recovered.rounds.len()
-            );
+        if recovered.replayed > 0 {
+            let (core, rounds) = (self.env.files.core, recovered.replayed);
+            tracing::info!("core {core} replayed {rounds} rounds of its journal");
         }
-        recovered.rounds.clear();
-        let journal = recovered.journal;
-        self.write_back(None).await?;
-        journal::file::fill_holes(&self.env.io, &journal, self.env.config.journal_bytes).await;
+        self.settle(recovered, None).await?;
         self.space.take_reserve().await;
         self.space.top_up_reserve().await;
-        self.space.review(Debt::default());
-        Ok(journal)
-    }
-
-    /// Rebuilds the logs' state in memory. Apart from syncs, it leaves the disk as it is.
-    pub(crate) async fn read(&self) -> Result<Recovered, OpenError> {
-        let (io, path) = (&self.env.io, self.env.files.journal());
-        let failed = |fault| io.open_error(&path, fault);
-        let missing = |path: &str| {
-            OpenError::Damaged(Damage::new(io.disk.locate(path), 0, "the file is missing"))
-        };
-        let journal = match io.open(&path, Access::Existing).await {
-            Err(fault) if fault.is_missing() => return Err(missing(&path)),
-            opened => opened.map_err(failed)?,
-        };
-        self.sync_journal(&journal).await.map_err(failed)?;
-        let checkpoint_path = self.env.files.checkpoint();
-        let loaded = format::CHECKPOINT
-            .load(io, &checkpoint_path)
-            .await?
-            .ok_or_else(|| missing(&checkpoint_path))?;
-        let checkpoint: Checkpoint<LogState> = loaded.decode(io, &checkpoint_path)?;
-        let (ending, damage) = (checkpoint.ending, Vec::from_iter(loaded.damage));
-        let (rounds, lost, continued, torn) = Default::default();
-        let mut recovered = Recovered { journal, rounds, damage, lost, continued, torn };
-        self.restore(checkpoint);
-
-        let mut unreadable = Vec::new();
-        let len = match ending {
-            Ending::Running(replay_point) => self
-                .len_in_use(&recovered.journal, replay_point, &mut unreadable)
-                .await
-                .map_err(failed)?,
-            _ => format::ENVELOPE_LEN as u64,
-        };
-        let read = io.read_around(&recovered.journal, 0..len).await.map_err(failed)?;
-        let bytes = read.bytes;
-        unreadable.extend(read.unreadable);
-        let damage = |position, cause| Damage::new(io.disk.locate(&path), position, cause);
-        match format::JOURNAL.unwrap(&bytes) {
-            Err(Unreadable::Newer(version)) => {
-                return Err(format::JOURNAL.newer(io.disk.locate(&path), version));
-            }
-            Err(Unreadable::Damaged) => recovered
-                .damage
-                .push(damage(0, "its header fails its checksum, which costs no record")),
-            Ok(_) => {}
-        }
-        if let Ending::Running(replay_point) = ending {
-            if (bytes.len() as u64) < len {
-                recovered.lost.push(damage(bytes.len() as u64, "the file ends early"));
-            }
-            recovered.rounds = scan::scan(&bytes, replay_point);
-            self.replay(&mut recovered).await?;
-            note_unreadable(&mut recovered, unreadable, &io.disk.locate(&path));
-        }
-        self.logs.update_all(|log| {
-            for segment in &mut log.state.segments {
-                segment.recovered = segment.size;
-            }
-        });
-        Ok(recovered)
-    }
-
-    async fn sync_journal(&self, journal: &File) -> Result<(), Fault> {
-        without_rule!(RecoverySync => return Ok(()));
-        let io = &self.env.io;
-        futures::try_join!(
-            io.run(vec![Op::Sync { file: journal.clone() }]),
-            io.sync_directory(JOURNALS)
-        )?;
+        self.space.review(0);
         Ok(())
     }
 
-    fn restore(&self, checkpoint: Checkpoint<LogState>) {
-        self.stopped_cleanly.set(matches!(checkpoint.ending, Ending::Clean));
-        for directory in checkpoint.deleted {
+    /// Rebuilds the logs' state in memory. Apart from syncs, it leaves the disk as it is.
+    pub(crate) async fn read(&self, rounds: Rounds) -> Result<Recovered, OpenError> {
+        let (io, files, path) = (&self.env.io, self.env.files, self.env.files.checkpoint());
+        let failed = |fault| io.open_error(JOURNALS, fault);
+        self.sync_names().await.map_err(failed)?;
+        let missing =
+            || OpenError::Damaged(Damage::new(io.disk.locate(&path), 0, "the file is missing"));
+        let loaded = format::CHECKPOINT.load(io, &path).await?.ok_or_else(missing)?;
+        let is_format_1 = loaded.version == 1;
+        let checkpoint = if is_format_1 {
+            format1::decode(&loaded, io, &path)
+        } else {
+            loaded.decode(io, &path)
+        }?;
+        let names = io.list(JOURNALS).map_err(failed)?;
+        let mut listed =
+            Vec::from_iter(names.iter().flat_map(|name| files.shared_file_named(name)));
+        listed.sort_unstable();
+        let mut recovered = Recovered {
+            files: VecDeque::new(),
+            head: checkpoint.preamble.head,
+            is_format_1,
+            listed,
+            replayed: 0,
+            rounds: Vec::new(),
+            damaged_files: BTreeSet::new(),
+            damage: Vec::from_iter(loaded.damage),
+            lost: Vec::new(),
+            continued: BTreeSet::new(),
+            torn: Vec::new(),
+        };
+        let ending = checkpoint.preamble.ending;
+        self.restore(checkpoint);
+        self.read_journal(ending, rounds, &mut recovered).await?;
+        Ok(recovered)
+    }
+
+    async fn sync_names(&self) -> Result<(), Fault> {
+        without_rule!(RecoverySync => return Ok(()));
+        self.env.io.sync_directory(JOURNALS).await
+    }
+
+    fn restore(&self, Checkpoint { preamble, logs, files }: Checkpoint) {
+        self.stopped_cleanly.set(matches!(preamble.ending, Ending::Clean));
+        for directory in preamble.deleted {
             self.logs.garbage().add_deleted(DeletedLog { id: None, directory });
         }
-        for mut log in checkpoint.logs {
-            for segment in &mut log.segments {
-                segment.synced = segment.size;
-            }
-            self.logs.insert(log);
+        for log in logs {
+            self.logs.restore(log);
         }
-        for aside in checkpoint.set_aside {
-            if let Some(mut segment) =
-                self.logs.segment(SegmentKey { log: aside.log, segment: aside.segment })
-            {
-                segment.tail.extend(aside.position, aside.bytes);
-                segment.mark_tail_unsynced();
-            }
+        for file in files {
+            self.add_to_catalog(file);
         }
     }
 
-    /// How much of the journal has to be in memory: up to the end of the furthest round from
-    /// `replay_point` on. The rest of the file is searched in small steps, since allocating memory
-    /// for all of it would take longer than the reading.
-    async fn len_in_use(
+    fn add_to_catalog(&self, StoredFile { id, len, stale_for }: StoredFile) {
+        let now = Some(self.env.clock.now());
+        let (stale_since, stale_before) = (stale_for.and(now), stale_for.unwrap_or_default());
+        self.catalog.insert(
+            id,
+            SharedFile { len, sealed_at: now, stale_since, stale_before, ..SharedFile::default() },
+        );
+    }
+
+    /// Call it after [`Self::read`]. It begins the journal anew, and takes a checkpoint that says
+    /// `ending`, or with `None` that the broker is running.
+    pub(crate) async fn settle(
         &self,
-        journal: &File,
-        replay_point: ReplayPoint,
-        unreadable: &mut Vec<u64>,
-    ) -> Result<u64, Fault> {
-        let (len, step) =
-            (self.env.config.journal_bytes, align_up(self.env.config.write_bytes_max as u64));
-        let mut end = len;
-        while end > RING_START {
-            let start = end.saturating_sub(step).max(RING_START);
-            let read = self.env.io.read_around(journal, start..end).await?;
-            let bytes = read.bytes;
-            unreadable.extend(read.unreadable);
-            if (bytes.len() as u64) < end - start {
-                return Ok(len);
+        recovered: Recovered,
+        ending: Option<Ending>,
+    ) -> Result<(), OpenError> {
+        let Recovered { mut files, mut head, is_format_1, listed, damaged_files, .. } = recovered;
+        for &id in &listed {
+            if !self.catalog.files().contains_key(&id) {
+                self.add_to_catalog(StoredFile { id, len: 0, stale_for: None });
             }
-            let ends =
-                scan::headers(&bytes, start, replay_point).map(|(at, header)| at + header.span());
-            if let Some(furthest) = ends.max() {
-                return Ok(furthest.min(len));
-            }
-            end = start;
         }
-        Ok(RING_START)
+        if is_format_1 {
+            tracing::info!("core {} converts its files to format 2", self.env.files.core);
+            // A partial last block is in its segment's file, where it must not be written again.
+            self.logs.update_all(|log| log.state.close_last_segment());
+            self.mover.vacate(FileId::SET_ASIDE).await?;
+        }
+        files.retain(|file| file.id >= head.file);
+        if is_format_1 || !damaged_files.is_empty() {
+            let last = listed.into_iter().filter(|id| id.is_journal()).fold(head.file, FileId::max);
+            files = [self.new_file(last.next()).await?].into();
+            head = Address::new(last.next(), FIRST_ROUND_AT);
+        }
+        for file in &files {
+            file.fill_holes(&self.env.io).await;
+            self.catalog.update(file.id, |file| file.sealed_at = None);
+        }
+        self.journal.begin(self.new_salt(), files, head.position());
+        self.logs.update_all(|log| {
+            log.forget_staged();
+            self.logs.garbage().sweep(log.state.id);
+        });
+        let ending = ending.unwrap_or(Ending::Running(self.journal.next_round()));
+        self.checkpointer.take_now(|| ending).await
     }
-}
 
-/// Reports the journal's unreadable blocks. The scan has judged the rounds that they have spoiled,
-/// but it cannot have seen a last round whose header was in one of them.
-fn note_unreadable(recovered: &mut Recovered, mut blocks: Vec<u64>, journal: &str) {
-    blocks.sort_unstable();
-    blocks.dedup();
-    let last = recovered.rounds.last();
-    let end = last.map(|round| align_up(round.payloads_position + round.payloads.len() as u64));
-    let may_begin_round = |block: &&u64| end.is_none_or(|end| [end, RING_START].contains(block));
-    if let Some(block) = blocks.iter().find(may_begin_round) {
-        recovered
-            .torn
-            .push(format!("any round in the unreadable block at byte {block} of {journal}"));
+    async fn new_file(&self, id: FileId) -> Result<JournalFile, OpenError> {
+        loop {
+            let fault = match self.preparer.prepare(id).await {
+                Ok(file) => return Ok(file),
+                Err(fault) => fault,
+            };
+            let bytes = self.env.config.file_bytes_min();
+            if !(fault.is_out_of_space() && self.space.release_reserve(bytes).await) {
+                return Err(self.env.io.open_error(&self.env.files.shared(id), fault));
+            }
+        }
     }
-    if let Some(&first) = blocks.first() {
-        let cause = format!("the disk cannot read {} of its blocks", blocks.len());
-        recovered.damage.push(Damage::new(journal.to_owned(), first, cause));
+
+    fn new_salt(&self) -> u64 {
+        without_rule!(Salt => return 0);
+        self.env.random()
     }
 }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use flushline_records::{Offset, crc};
 
 use super::scan::{ScannedRound, Verdict};
-use super::{Recovered, Recovery};
-use crate::disk::{Access, Fault, File, Op, align_down};
+use super::{Recovered, Recovery, Rounds};
+use crate::disk::{Access, Fault, File, Op};
 use crate::error::{Damage, OpenError};
 use crate::log::{
     Append, Change, DamageKind, DamagedRange, DirectWrite, Entry, Segment, SegmentKey, stored,
@@ -16,28 +16,37 @@ use crate::paths::LOGS;
 use crate::rules::without_rule;
 
 impl Recovery {
-    pub(super) async fn replay(&self, recovered: &mut Recovered) -> Result<(), OpenError> {
-        let journal = self.env.io.disk.locate(&self.env.files.journal());
-        let rounds = std::mem::take(&mut recovered.rounds);
-        for round in &rounds {
-            let ScannedRound { sequence, position, .. } = *round;
+    pub(super) async fn replay(
+        &self,
+        found: Vec<ScannedRound>,
+        rounds: Rounds,
+        recovered: &mut Recovered,
+    ) -> Result<(), OpenError> {
+        for mut round in found {
+            let ScannedRound { sequence, address, .. } = round;
+            // Only a simulation without `Rule::DurableMark` has a round after a torn one.
+            without_rule!(DurableMark => if !recovered.torn.is_empty() { break });
             match round.verdict {
                 Verdict::Torn => {
-                    recovered.torn.push(format!("round {sequence} at byte {position} of {journal}"))
+                    let (position, file) = (address.position(), self.locate(address.file));
+                    recovered.torn.push(format!("round {sequence} at byte {position} of {file}"));
                 }
                 Verdict::Lost => {
                     let cause = format!(
                         "round {sequence} was durable and cannot be read, so any partition of this core may lack records"
                     );
-                    recovered.lost.push(Damage::new(journal.clone(), position, cause));
+                    self.note(recovered, address, true, cause);
                     recovered.continued.clear();
                 }
                 Verdict::Proven | Verdict::Last | Verdict::DamagedPayload => {
-                    self.apply(round, recovered).await?
+                    self.apply(&round, recovered).await?;
+                    recovered.head = round.end;
                 }
             }
+            recovered.replayed += 1;
+            round.payloads = Bytes::new();
+            recovered.rounds.extend((rounds == Rounds::Kept).then_some(round));
         }
-        recovered.rounds = rounds;
         Ok(())
     }
 
@@ -46,11 +55,10 @@ impl Recovery {
         round: &ScannedRound,
         recovered: &mut Recovered,
     ) -> Result<(), OpenError> {
-        let journal = || self.env.io.disk.locate(&self.env.files.journal());
-        let (mut direct_writes, mut payload_position) = (0, round.payloads_position);
-        for (entry, payload) in round.table.with_payloads(round.payloads.clone()) {
-            let at = payload_position;
-            payload_position += payload.len() as u64;
+        let mut direct_writes = 0;
+        for (entry, at) in round.table.with_payload_positions() {
+            let payload = &round.payloads[at as usize..][..entry.change.payload_len() as usize];
+            let address = round.payloads_address.after(at);
             without_rule!(ReplayInOrder => {
                 if let Change::Truncate { .. } | Change::Start(_) | Change::Restart(_) = entry.change {
                     continue;
@@ -67,40 +75,44 @@ impl Recovery {
                                 entry,
                                 append,
                                 *direct,
-                                &payload,
+                                payload,
                                 &mut recovered.torn,
                             )
                             .await?
                     }
                 };
                 if has_failed {
-                    // The write may have garbled the partial block with which it began.
-                    self.mark_tail_unsynced(entry, append);
                     continue;
                 }
             }
             if !recovered.lost.is_empty() {
                 recovered.lost.extend(self.skipped_offsets(entry));
-                self.fill_lost_range(entry, round.table.wall_ms).await;
+                self.fill_lost_range(entry, round.table.wall_ms);
             }
-            if self.logs.apply(entry, payload.clone(), round.table.wall_ms).is_err() {
+            if self.logs.apply(entry, address, round.table.wall_ms).is_err() {
                 let cause = format!(
                     "an entry of round {} continues a log from a point that it never reached",
                     round.sequence
                 );
-                recovered.lost.push(Damage::new(journal(), round.position, cause));
+                self.note(recovered, round.address, true, cause);
                 continue;
             }
             let Some(append) = entry.change.append() else { continue };
-            // A checkpoint may have been writing these bytes to the segment at the crash.
-            self.mark_tail_unsynced(entry, append);
             let Some(mut log) = self.logs.get(entry.log) else { continue };
-            recovered.continued.insert(entry.log);
-            if round.verdict == Verdict::DamagedPayload {
+            if !recovered.lost.is_empty() {
+                recovered.continued.insert(entry.log);
+            }
+            if round.verdict == Verdict::DamagedPayload
+                && let Change::Append(_) = entry.change
+            {
                 let cause = format!("a batch of {} fails its checksum", log.state.name());
-                for (position, offsets) in bad_batches(entry, append, &payload) {
-                    let damage =
-                        Damage::new(journal(), at + position, &cause).affecting(offsets.clone());
+                for (position, offsets) in bad_batches(entry, append, payload) {
+                    let damage = Damage::new(
+                        self.locate(address.file),
+                        address.position() + position,
+                        &cause,
+                    );
+                    recovered.damage.push(damage.affecting(offsets.clone()));
                     let (segment, position) = (append.segment, append.payload_start + position);
                     log.damage.insert(DamagedRange {
                         segment,
@@ -108,39 +120,23 @@ impl Recovery {
                         offsets,
                         kind: DamageKind::Corruption,
                     });
-                    recovered.damage.push(damage);
                 }
             }
         }
         if round.verdict == Verdict::DamagedPayload {
             let cause = format!("the payload of round {} fails its checksum", round.sequence);
-            recovered.damage.push(Damage::new(journal(), round.payloads_position, cause));
+            self.note(recovered, round.payloads_address, false, cause);
         }
         Ok(())
     }
 
-    fn mark_tail_unsynced(&self, entry: &Entry, append: &Append) {
-        if let Some(mut segment) =
-            self.logs.segment(SegmentKey { log: entry.log, segment: append.segment })
-        {
-            segment.mark_tail_unsynced();
-        }
-    }
-
     /// After `kill -9`, a direct write that reads back whole may still be only in the drive's
     /// cache.
-    async fn sync_direct_write(
-        &self,
-        file: &File,
-        directory: &str,
-        is_new: bool,
-    ) -> Result<(), Fault> {
+    async fn sync_direct_write(&self, file: &File, directory: &str) -> Result<(), Fault> {
         without_rule!(RecoverySync => return Ok(()));
         let io = &self.env.io;
         io.run(vec![Op::Sync { file: file.clone() }]).await?;
-        if is_new {
-            futures::try_join!(io.sync_directory(directory), io.sync_directory(LOGS))?;
-        }
+        futures::try_join!(io.sync_directory(directory), io.sync_directory(LOGS))?;
         Ok(())
     }
 
@@ -151,7 +147,7 @@ impl Recovery {
         entry: &Entry,
         append: &Append,
         direct: DirectWrite,
-        remainder: &[u8],
+        payload: &[u8],
         torn: &mut Vec<String>,
     ) -> Result<bool, OpenError> {
         let key = SegmentKey { log: entry.log, segment: append.segment };
@@ -161,15 +157,17 @@ impl Recovery {
         let path = key.segment.path(&directory);
         let read = async {
             let file = self.segments.open(key, &directory, Access::Existing).await?;
-            self.sync_direct_write(&file, &directory, direct.start == 0).await?;
+            self.sync_direct_write(&file, &directory).await?;
             self.env.io.read_around(&file, direct.start..append.payload_start).await
         };
         let blocks = match read.await {
             Err(fault) if Fault::is_missing(&fault) => Bytes::new(),
             read => read.map_err(|fault| self.env.io.open_error(&path, fault))?.bytes,
         };
+        let (head, tail) = payload.split_at(direct.start.saturating_sub(append.position) as usize);
+        let start = direct.start.min(append.position);
         let whole = blocks.len() as u64 == append.payload_start - direct.start
-            && direct_write_checksum(key, append, direct.start, &[&blocks[..], remainder].concat())
+            && direct_write_checksum(key, append, start, &[head, &blocks, tail].concat())
                 == Some(direct.checksum);
         if !whole {
             torn.push(format!(
@@ -191,54 +189,27 @@ impl Recovery {
         (segment.base_offset > log.end).then(|| damage.affecting(log.end..segment.base_offset))
     }
 
-    /// After a lost round, fills the hole before an append with whatever its segment's file has
-    /// there, so that the append finds its place. Only repair keeps the result, and it checks every
-    /// batch.
-    async fn fill_lost_range(&self, entry: &Entry, wall_ms: i64) {
+    /// After a lost round, lengthens a segment up to its next append, so that this finds its place.
+    /// The gap is whatever the segment's file has there. Only repair keeps the result, and it checks
+    /// every batch.
+    fn fill_lost_range(&self, entry: &Entry, wall_ms: i64) {
         let Some(append) = entry.change.append().filter(|append| append.position > 0) else {
             return;
         };
-        let key = SegmentKey { log: entry.log, segment: append.segment };
-        let (directory, size) = {
-            let Some(mut log) = self.logs.get(entry.log) else { return };
-            let log = &mut log.state;
-            if log.segment(append.segment).is_none() && append.segment.base_offset >= log.end {
-                log.close_last_segment();
-                let mut segment = Segment::new(append.segment, wall_ms);
-                segment.tail.extend(0, key.header().into());
-                log.segments.push(segment);
-            }
-            let Some(segment) = log
-                .open_segment()
-                .filter(|open| open.id == append.segment && open.size < append.position)
-            else {
-                return;
-            };
-            (log.directory(), segment.size)
-        };
-        let start = align_down(size);
-        let on_disk = async {
-            self.env
-                .io
-                .read_around(
-                    &self.segments.open(key, &directory, Access::Existing).await?,
-                    start..append.position,
-                )
-                .await
-        };
-        let mut hole = on_disk.await.map(|read| Vec::from(read.bytes)).unwrap_or_default();
-        // What is not in the file was in the journal, so it cannot be more than that holds.
-        if append.position - start > hole.len() as u64 + self.env.config.journal_bytes {
-            return;
+        let Some(mut log) = self.logs.get(entry.log) else { return };
+        let log = &mut log.state;
+        if log.segment(append.segment).is_none() && append.segment.base_offset >= log.end {
+            log.close_last_segment();
+            log.segments.push(Segment::new(append.segment, wall_ms));
         }
-        hole.resize((append.position - start) as usize, 0);
-        if let Some(mut segment) = self.logs.segment(key) {
-            segment.tail.extend(start, hole.into());
-            segment.batch_bytes_max = segment.batch_bytes_max.max((append.position - size) as u32);
-            // The hole's timestamps are unknown, so assume the highest possible one.
+        let has_gap =
+            |it: &&mut Segment| it.open && it.id == append.segment && it.size < append.position;
+        if let Some(segment) = log.segments.last_mut().filter(has_gap) {
+            let gap = (append.position - segment.size) as u32;
+            segment.batch_bytes_max = segment.batch_bytes_max.max(gap);
+            // The gap's timestamps are unknown, so assume the highest possible one.
             (segment.size, segment.next_offset, segment.max_timestamp) =
                 (append.position, append.offset, i64::MAX);
-            segment.mark_tail_unsynced();
         }
     }
 }

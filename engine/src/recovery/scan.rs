@@ -9,7 +9,8 @@ use bytes::Bytes;
 use flushline_records::crc;
 
 use crate::disk::BLOCK;
-use crate::journal::{EntryTable, HEADER_LEN, RING_START, ReplayPoint, RoundHeader};
+use crate::journal::{EntryTable, FIRST_ROUND_AT, HEADER_LEN, ReplayPoint, RoundHeader};
+use crate::log::Address;
 use crate::rules::without_rule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ enum Condition {
 }
 
 fn judge(condition: Condition, proven: bool) -> Verdict {
+    without_rule!(DurableMark => let proven = proven && matches!(condition, Condition::Whole));
     match (condition, proven) {
         (Condition::Whole, true) => Verdict::Proven,
         (Condition::Whole, false) => Verdict::Last,
@@ -48,93 +50,82 @@ fn judge(condition: Condition, proven: bool) -> Verdict {
 pub(crate) struct ScannedRound {
     pub(crate) sequence: u64,
     /// For a round without a header, where the one before it ended.
-    pub(crate) position: u64,
+    pub(crate) address: Address,
     pub(crate) verdict: Verdict,
     /// Empty if it is unreadable.
     pub(crate) table: EntryTable,
-    pub(crate) payloads: Bytes,
-    pub(crate) payloads_position: u64,
+    pub(super) payloads: Bytes,
+    pub(super) payloads_address: Address,
+    /// Where the next round goes.
+    pub(super) end: Address,
     /// A bit for each of its direct writes that failed, if the next round is there to say so.
-    pub(crate) failed_direct_writes: Option<u64>,
+    pub(super) failed_direct_writes: Option<u64>,
 }
 
-/// The headers from `replay_point` on in `bytes`, which are the journal's from `start`, with their
-/// positions.
-pub(super) fn headers(
-    bytes: &[u8],
-    start: u64,
-    replay_point: ReplayPoint,
-) -> impl Iterator<Item = (u64, RoundHeader)> {
-    let blocks = (start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize));
-    blocks
-        .filter_map(move |(at, block)| {
-            Some((at, RoundHeader::decode(block, replay_point.salt, at)?))
-        })
-        .filter(move |(_, header)| header.sequence >= replay_point.sequence)
+/// Goes through a journal's files in order.
+pub(super) struct Scan {
+    salt: u64,
+    /// The sequence number of the next round, and where the one before it ends.
+    expected: u64,
+    end: Address,
+    /// The latest round, which no other has proven yet.
+    unproven: Option<(ScannedRound, Condition)>,
 }
 
-/// The rounds of `journal` from `replay_point` on, in order. Consecutive lost rounds count as one.
-pub(super) fn scan(journal: &Bytes, replay_point: ReplayPoint) -> Vec<ScannedRound> {
-    let ring = journal.get(RING_START as usize..).unwrap_or_default();
-    let headers: BTreeMap<_, _> =
-        headers(ring, RING_START, replay_point).map(|found| (found.1.sequence, found)).collect();
-    let last = headers.last_key_value().map(|(sequence, _)| *sequence);
-    let verdict = |condition, sequence| {
-        let is_proven = Some(sequence) < last;
-        without_rule!(DurableMark => let is_proven = is_proven && matches!(condition, Condition::Whole));
-        judge(condition, is_proven)
-    };
-    let mut rounds = Vec::new();
-    let (mut expected, mut previous_end) = (replay_point.sequence, RING_START);
-    for (&sequence, &(position, header)) in &headers {
-        if sequence > expected {
-            rounds.push(ScannedRound::unreadable(
-                expected,
-                previous_end,
-                verdict(Condition::Unreadable, expected),
-            ));
-        }
-        let payloads_position = position + HEADER_LEN as u64 + u64::from(header.table_len);
-        rounds.push(match contents(journal, payloads_position, header) {
-            None => ScannedRound::unreadable(
-                sequence,
-                position,
-                verdict(Condition::Unreadable, sequence),
-            ),
-            Some((table, payloads)) => {
-                let whole = crc::of(&payloads) == header.payload_checksum;
-                let verdict =
-                    verdict(if whole { Condition::Whole } else { Condition::BadPayload }, sequence);
-                let failed_direct_writes = headers
-                    .get(&sequence.wrapping_add(1))
-                    .map(|(_, next)| next.failed_direct_writes);
-                ScannedRound {
-                    sequence,
-                    position,
-                    verdict,
-                    table,
-                    payloads,
-                    payloads_position,
-                    failed_direct_writes,
-                }
+impl Scan {
+    pub(super) fn new(ReplayPoint { salt, sequence }: ReplayPoint, head: Address) -> Self {
+        Self { salt, expected: sequence, end: head, unproven: None }
+    }
+
+    /// Takes a file's bytes from `start` on, and returns the rounds that they prove, in order.
+    /// Consecutive lost rounds count as one.
+    pub(super) fn feed(&mut self, start: Address, bytes: &Bytes) -> Vec<ScannedRound> {
+        let blocks = (0..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize));
+        let decode =
+            |(at, block)| Some((at, RoundHeader::decode(block, self.salt, start.position() + at)?));
+        let headers = BTreeMap::from_iter(blocks.filter_map(decode).map(|it| (it.1.sequence, it)));
+        let mut rounds = Vec::new();
+        for (&sequence, &(at, header)) in headers.range(self.expected..) {
+            if let Some((mut round, condition)) = self.unproven.take() {
+                round.verdict = judge(condition, true);
+                round.failed_direct_writes =
+                    (sequence == self.expected).then_some(header.failed_direct_writes);
+                rounds.push(round);
             }
-        });
-        (expected, previous_end) = (sequence.saturating_add(1), position + header.span());
+            if sequence > self.expected {
+                let verdict = judge(Condition::Unreadable, true);
+                rounds
+                    .push(ScannedRound { verdict, ..ScannedRound::empty(self.expected, self.end) });
+            }
+            let mut round = ScannedRound::empty(sequence, start.after(at));
+            round.payloads_address =
+                round.address.after(HEADER_LEN as u64 + u64::from(header.table_len));
+            round.end = match header.is_link {
+                true => Address::new(start.file.next(), FIRST_ROUND_AT),
+                false => round.address.after(header.span()),
+            };
+            let mut condition = Condition::Unreadable;
+            if let Some((table, payloads)) = contents(bytes.slice(at as usize..), header) {
+                let is_whole = crc::of(&payloads) == header.payload_checksum;
+                condition = if is_whole { Condition::Whole } else { Condition::BadPayload };
+                (round.table, round.payloads) = (table, payloads);
+            }
+            (self.expected, self.end) = (sequence.saturating_add(1), round.end);
+            self.unproven = Some((round, condition));
+        }
+        rounds
     }
-    if let Some(torn) = rounds.iter().position(|round| round.verdict == Verdict::Torn) {
-        rounds.truncate(torn + 1);
+
+    /// The last round of all.
+    pub(super) fn finish(self) -> Option<ScannedRound> {
+        let (round, condition) = self.unproven?;
+        Some(ScannedRound { verdict: judge(condition, false), ..round })
     }
-    rounds
 }
 
-fn contents(
-    journal: &Bytes,
-    payloads_position: u64,
-    header: RoundHeader,
-) -> Option<(EntryTable, Bytes)> {
-    let at = payloads_position as usize;
-    let payloads = journal.slice_ref(journal.get(at..at + header.payload_len as usize)?);
-    let table = &journal[at - header.table_len as usize..at];
+fn contents(round: Bytes, header: RoundHeader) -> Option<(EntryTable, Bytes)> {
+    let (table, rest) = round.get(HEADER_LEN..)?.split_at_checked(header.table_len as usize)?;
+    let payloads = round.slice_ref(rest.get(..header.payload_len as usize)?);
     if crc::of(table) != header.table_checksum {
         return None;
     }
@@ -148,15 +139,15 @@ fn contents(
 }
 
 impl ScannedRound {
-    fn unreadable(sequence: u64, position: u64, verdict: Verdict) -> Self {
-        let (table, payloads) = Default::default();
+    fn empty(sequence: u64, address: Address) -> Self {
         Self {
             sequence,
-            position,
-            verdict,
-            table,
-            payloads,
-            payloads_position: position,
+            address,
+            verdict: Verdict::Lost,
+            table: EntryTable::default(),
+            payloads: Bytes::new(),
+            payloads_address: address,
+            end: address,
             failed_direct_writes: None,
         }
     }

@@ -4,7 +4,7 @@
 
 use flushline_records::Offset;
 
-use super::{PAUSE_MIN, Scrubber};
+use super::Scrubber;
 use crate::disk::{BLOCK, Fault};
 use crate::error::{Damage, Error};
 use crate::format::{self, Unreadable};
@@ -35,7 +35,7 @@ impl<'a> LogChecker<'a> {
 
     pub(super) async fn run_to_end(mut self) -> Result<(), Error> {
         while self.step().await?.is_some() {
-            self.scrubber.env.sleep(PAUSE_MIN).await;
+            self.scrubber.env.pause().await;
         }
         Ok(())
     }
@@ -57,8 +57,9 @@ impl<'a> LogChecker<'a> {
                 else {
                     return Ok(Some(0));
                 };
+                let scanner = scanner.for_scrubbing();
                 self.check_header_and_index(key, &scanner).await?;
-                scanner.for_scrubbing()
+                scanner
             }
         };
         let (before, len) =
@@ -76,15 +77,9 @@ impl<'a> LogChecker<'a> {
         self.offset = self.offset.max(scanner.offset);
         if scanner.position >= size {
             self.offset = self.offset.max(next_offset);
-            self.check_last_block(key).await?;
         }
         self.scanner = Some((segment, scanner));
         Ok(Some(bytes))
-    }
-
-    fn note(&self, key: SegmentKey, path: &str, position: u64, cause: &str) {
-        let damage = Damage::new(self.scrubber.env.io.disk.locate(path), position, cause);
-        self.scrubber.reader.note_damage(key, damage, DamageKind::Corruption);
     }
 
     fn unreadable(&self, path: &str, fault: &Fault) -> Error {
@@ -97,19 +92,13 @@ impl<'a> LogChecker<'a> {
         scanner: &SegmentScanner<'_>,
     ) -> Result<(), Error> {
         let (io, directory) = (&self.scrubber.env.io, scanner.directory());
-        let Some((file_end, pages)) = scanner.segment(|it| (it.tail_start(), it.index.pages))
-        else {
-            return Ok(());
-        };
-        if file_end >= SEGMENT_HEADER_LEN {
-            let path = key.segment.path(&directory);
-            let header = io.head(&path, SEGMENT_HEADER_LEN).await;
-            let header = header.map_err(|fault| self.unreadable(&path, &fault))?;
-            let is_newer = matches!(format::SEGMENT.unwrap(&header), Err(Unreadable::Newer(_)));
-            let is_wrong = !header.is_empty() && !is_newer && header != key.header();
-            if is_wrong && scanner.has_segment() {
-                self.note(key, &path, 0, "its header is wrong, which costs no record");
-            }
+        let header = scanner.bytes_at(0, SEGMENT_HEADER_LEN as usize).await?;
+        let Some(pages) = scanner.segment(|segment| segment.index.pages) else { return Ok(()) };
+        let is_newer = matches!(format::SEGMENT.unwrap(&header), Err(Unreadable::Newer(_)));
+        if !header.is_empty() && !is_newer && header != key.header() {
+            let file = io.disk.locate(&key.segment.path(&directory));
+            let damage = Damage::new(file, 0, "its header is wrong, which costs no record");
+            self.scrubber.reader.note_damage(key, damage, DamageKind::Corruption);
         }
         if pages > 0 {
             let path = key.segment.index_path(&directory);
@@ -122,43 +111,6 @@ impl<'a> LogChecker<'a> {
                 let cause = format!("{} is not valid at byte {position}", io.disk.locate(&path));
                 scanner.rebuild_index(pages, &cause).await?;
             }
-        }
-        Ok(())
-    }
-
-    /// Readers get an open segment's last, partial block from memory. Its copy on the disk is what
-    /// the next start would find.
-    async fn check_last_block(&self, key: SegmentKey) -> Result<(), Error> {
-        let at_rest = || {
-            let log = self
-                .scrubber
-                .logs
-                .get(key.log)
-                .filter(|log| log.writer.direct_segment().is_none())?;
-            let segment = log.state.segment(key.segment).filter(|it| !it.is_dirty())?;
-            let range = segment.tail_start()..segment.size;
-            Some((
-                key.segment.path(&log.state.directory()),
-                segment.tail.copy(range.clone()),
-                range,
-            ))
-        };
-        let Some(before) = at_rest().filter(|(_, block, _)| !block.is_empty()) else {
-            return Ok(());
-        };
-        let (io, (path, block, range)) = (&self.scrubber.env.io, &before);
-        let read =
-            async { io.read_around(&io.open_with_retries(path).await?, range.clone()).await };
-        let is_same = match read.await {
-            Ok(read) => read.bytes == block,
-            Err(fault) if fault.is_missing() || fault.is_unreadable() => false,
-            Err(fault) => return Err(self.unreadable(path, &fault)),
-        };
-        if !is_same && at_rest().as_ref() == Some(&before) {
-            // Damage is listed by position. No batch begins at the last byte, so this entry
-            // replaces no other.
-            let cause = "its last block differs from the copy in memory, which costs no record";
-            self.note(key, path, range.end - 1, cause);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //! written, for consumers near the end of a log; bytes read ahead, for consumers far behind; and
 //! index files.
 //!
-//! A position of a segment never changes its value, so nothing here can go stale.
+//! A position of a segment or of a round never changes its value, so nothing here can go stale.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,7 +12,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, Shared};
 
-use crate::log::{IndexEntry, SegmentKey};
+use super::Source;
+use crate::log::{Address, IndexEntry, SegmentKey};
 
 /// Reading ahead never pushes out an item younger than this, or readers would evict each other's
 /// bytes before anyone had used them.
@@ -24,9 +25,10 @@ const INDEX_KEY: u64 = u64::MAX;
 /// Bytes of a segment that have been read or are being read. `None` if that failed.
 pub(crate) type Window = Shared<LocalBoxFuture<'static, Option<Bytes>>>;
 
-type CacheKey = (SegmentKey, u64);
+type CacheKey = (Source, u64);
 
 enum Content {
+    Round(Bytes),
     Written(Window),
     ReadAhead(Window),
     Index(Rc<[IndexEntry]>),
@@ -60,7 +62,20 @@ impl SegmentCache {
     ) {
         let len = bytes.len();
         let window = std::future::ready(Some(bytes)).boxed_local().shared();
-        self.insert((key, position), Content::Written(window), len, now);
+        self.insert((Source::Own(key), position), Content::Written(window), len, now);
+    }
+
+    pub(crate) fn keep_round(&mut self, address: Address, bytes: Bytes, now: Duration) {
+        let (cache_key, len) = ((Source::Shared(address.file), address.position()), bytes.len());
+        self.insert(cache_key, Content::Round(bytes), len, now);
+    }
+
+    /// `len` bytes of a round, which have been in memory ever since they were appended.
+    pub(crate) fn in_round(&self, address: Address, len: usize) -> Option<&[u8]> {
+        let (file, position) = (Source::Shared(address.file), address.position());
+        let ((_, start), item) = self.items.range((file, 0)..=(file, position)).next_back()?;
+        let Content::Round(round) = &item.content else { return None };
+        round.get((position - start) as usize..)?.get(..len)
     }
 
     pub(crate) fn drop_unused_since(&mut self, since: Duration) {
@@ -73,6 +88,7 @@ impl SegmentCache {
         key: SegmentKey,
         position: u64,
     ) -> Option<(std::ops::Range<u64>, Window)> {
+        let key = Source::Own(key);
         let ((_, start), item) = self.items.range((key, 0)..=(key, position)).next_back()?;
         let covered = *start..start + item.bytes as u64;
         match &item.content {
@@ -88,14 +104,14 @@ impl SegmentCache {
     /// Starts `read` and keeps it, if there is room.
     pub(crate) fn read_ahead(
         &mut self,
-        cache_key: CacheKey,
+        (key, position): (SegmentKey, u64),
         len: usize,
         now: Duration,
         read: impl FnOnce() -> Window,
     ) -> bool {
         let fits = self.evict(len, now.saturating_sub(PROTECTED_FOR));
         if fits {
-            self.insert(cache_key, Content::ReadAhead(read()), len, now);
+            self.insert((Source::Own(key), position), Content::ReadAhead(read()), len, now);
         }
         fits
     }
@@ -103,6 +119,7 @@ impl SegmentCache {
     /// Drops the read-ahead windows that end within `consumed`, which a reader has just gone
     /// through.
     pub(crate) fn release_read_ahead(&mut self, key: SegmentKey, consumed: std::ops::Range<u64>) {
+        let key = Source::Own(key);
         let before = self.items.range((key, 0)..(key, consumed.end)).rev();
         let spent = before
             .take_while(|((_, start), item)| start + item.bytes as u64 > consumed.start)
@@ -116,6 +133,7 @@ impl SegmentCache {
     }
 
     pub(crate) fn forget(&mut self, key: SegmentKey) {
+        let key = Source::Own(key);
         let cache_keys: Vec<CacheKey> =
             self.items.range((key, 0)..(key, INDEX_KEY)).map(|(cache_key, _)| *cache_key).collect();
         for cache_key in cache_keys {
@@ -125,7 +143,7 @@ impl SegmentCache {
 
     /// An index file's entries, as they were when it had `pages` pages.
     pub(crate) fn index(&self, key: SegmentKey, pages: u32) -> Option<Rc<[IndexEntry]>> {
-        match &self.items.get(&(key, INDEX_KEY - u64::from(pages)))?.content {
+        match &self.items.get(&(Source::Own(key), INDEX_KEY - u64::from(pages)))?.content {
             Content::Index(entries) => Some(Rc::clone(entries)),
             _ => None,
         }
@@ -139,7 +157,12 @@ impl SegmentCache {
         now: Duration,
     ) {
         let bytes = size_of_val(&*entries);
-        self.insert((key, INDEX_KEY - u64::from(pages)), Content::Index(entries), bytes, now);
+        self.insert(
+            (Source::Own(key), INDEX_KEY - u64::from(pages)),
+            Content::Index(entries),
+            bytes,
+            now,
+        );
     }
 
     fn insert(&mut self, cache_key: CacheKey, content: Content, bytes: usize, now: Duration) {

@@ -1,7 +1,9 @@
-//! The segment files of one store: which are open, what is cached of them, and how a whole new one
-//! is written. What a segment should hold is known to its log, not here.
+//! The files that hold a store's segments: which are open, what is cached of them, how scattered
+//! bytes are read, and how a whole new segment is written. What a segment should hold is known to
+//! its log, not here.
 
 mod cache;
+mod gather;
 mod open_files;
 mod writer;
 
@@ -9,16 +11,25 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 use cache::SegmentCache;
+pub(crate) use gather::{Flaw, Gather, Piece};
 use open_files::OpenFiles;
 pub(crate) use writer::SegmentWriter;
 
 use crate::disk::{Access, Fault, File};
 use crate::env::Env;
 use crate::log::SegmentKey;
+use crate::paths::FileId;
+
+/// A file with bytes of segments.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Source {
+    Own(SegmentKey),
+    Shared(FileId),
+}
 
 pub(crate) struct Segments {
     env: Rc<Env>,
-    files: RefCell<OpenFiles<SegmentKey>>,
+    files: RefCell<OpenFiles<Source>>,
     cache: RefCell<SegmentCache>,
 }
 
@@ -53,15 +64,28 @@ impl Segments {
     }
 
     pub(crate) fn get_open(&self, key: SegmentKey) -> Option<File> {
-        self.files.borrow_mut().get(key)
+        self.files.borrow_mut().get(Source::Own(key))
     }
 
     pub(crate) fn keep_open(&self, key: SegmentKey, file: File) {
-        self.files.borrow_mut().insert(key, file);
+        self.files.borrow_mut().insert(Source::Own(key), file);
     }
 
-    pub(crate) fn close_if(&self, is_unwanted: impl FnMut(&SegmentKey) -> bool) {
-        self.files.borrow_mut().close_if(is_unwanted);
+    pub(crate) fn close_if(&self, is_unwanted: impl Fn(&SegmentKey) -> bool) {
+        self.files.borrow_mut().close_if(|it| matches!(it, Source::Own(key) if is_unwanted(key)));
+    }
+
+    async fn open_shared(&self, id: FileId) -> Result<File, Fault> {
+        if let Some(file) = self.files.borrow_mut().get(Source::Shared(id)) {
+            return Ok(file);
+        }
+        let file = self.env.io.open_with_retries(&self.env.files.shared(id)).await?;
+        self.files.borrow_mut().insert(Source::Shared(id), file.clone());
+        Ok(file)
+    }
+
+    pub(crate) fn close_shared(&self, id: FileId) {
+        self.files.borrow_mut().close_if(|source| *source == Source::Shared(id));
     }
 
     /// Closes the files that were not used since the previous call.

@@ -8,6 +8,7 @@ use flushline_records::batch::Header;
 use crate::disk::{Access, Aligned, Fault, File, align_down};
 use crate::env::Env;
 use crate::log::{BatchSummary, Index, LogId, Segment, SegmentId, SegmentKey, stored};
+use crate::paths::LOGS;
 
 /// Each piece is synced at once. A commit's sync flushes the drive's whole cache, so it would
 /// otherwise pay for all that had piled up there.
@@ -19,7 +20,8 @@ pub(crate) struct SegmentWriter<'a> {
     directory: String,
     file: File,
     segment: Segment,
-    /// The bytes from `segment.synced` on.
+    written: u64,
+    /// The bytes from `written` on.
     pending: Aligned,
 }
 
@@ -31,11 +33,14 @@ impl<'a> SegmentWriter<'a> {
         id: SegmentId,
     ) -> Result<Self, Fault> {
         let key = SegmentKey { log, segment: id };
+        // All of the log's bytes may be in shared files still, or its directory may be lost.
+        env.io.create_directory(directory).await?;
+        env.io.sync_directory(LOGS).await?;
         let file = env.io.open(&id.path(directory), Access::Replace).await?;
         let mut pending = Aligned::with_capacity(2 * PIECE_BYTES);
         pending.extend(&key.header());
         let segment = Segment { open: false, ..Segment::new(id, 0) };
-        Ok(Self { env, key, directory: directory.to_owned(), file, segment, pending })
+        Ok(Self { env, key, directory: directory.to_owned(), file, segment, written: 0, pending })
     }
 
     /// `batch` is in wire form, and comes after the previous one.
@@ -55,8 +60,8 @@ impl<'a> SegmentWriter<'a> {
         let mut rest = Aligned::with_capacity(2 * PIECE_BYTES);
         rest.extend(self.pending.get(len..).unwrap_or_default());
         let bytes = std::mem::replace(&mut self.pending, rest).freeze().slice(..len);
-        self.env.io.write_and_sync(&self.file, self.segment.synced, bytes).await?;
-        self.segment.synced += len as u64;
+        self.env.io.write_and_sync(&self.file, self.written, bytes).await?;
+        self.written += len as u64;
         Ok(())
     }
 
@@ -79,6 +84,6 @@ impl<'a> SegmentWriter<'a> {
             index.pages = Index::write_pages(io, self.key, &self.directory, 0, &paged).await?;
         }
         io.sync_directory(&self.directory).await?;
-        Ok(Some(Segment { opened_ms, written_ms, synced: self.segment.size, ..self.segment }))
+        Ok(Some(Segment { opened_ms, written_ms, ..self.segment }))
     }
 }

@@ -15,6 +15,7 @@ use rand::Rng;
 
 use super::model::{index, offset};
 use super::world::{World, partition};
+use crate::log::SegmentKey;
 use crate::read::{SalvageReader, Salvaged};
 use crate::{
     Clock, Compaction, Error, Excerpt, ExcerptRequest, Offline, ReadLimit, Replicas, Store,
@@ -263,15 +264,17 @@ impl Scenario {
             let (at, is_everywhere) = (self.world.pick(0..self.sent.len()), self.world.one_in(3));
             for number in (0..REPLICAS).filter(|&number| only >= REPLICAS || number == only) {
                 if (only < REPLICAS || is_everywhere || self.world.one_in(2))
-                    && let Some((path, bytes)) = self.locate(number, offset(at))
+                    && let Some((key, bytes)) = self.locate(number, offset(at))
                 {
                     hit.insert(number);
-                    flips.push((path, self.world.pick(bytes)));
+                    flips.push((number, key, self.world.pick(bytes)));
                 }
             }
         }
+        let stores = Vec::from_iter((0..REPLICAS).map(|number| self.world.store(number)));
         self.stop();
-        for (path, position) in BTreeSet::from_iter(flips) {
+        for (number, key, position) in BTreeSet::from_iter(flips) {
+            let (path, position) = place_of(&stores[number], key, position);
             let bit = self.world.pick(0..8);
             let filesystem = &mut *self.world.machine.filesystem.borrow_mut();
             let (_, inode) = filesystem.files().find(|(name, _)| **name == *path).unwrap();
@@ -281,8 +284,12 @@ impl Scenario {
         hit.len()
     }
 
-    /// The file and the bytes of the first batch that reaches `at`.
-    fn locate(&mut self, number: usize, at: Offset) -> Option<(String, std::ops::Range<usize>)> {
+    /// The segment and the bytes of the first batch that reaches `at`.
+    fn locate(
+        &mut self,
+        number: usize,
+        at: Offset,
+    ) -> Option<(SegmentKey, std::ops::Range<usize>)> {
         let store = self.world.store(number);
         self.world.finish(async move {
             let log = store.logs().of(partition(number)).unwrap().state.clone();
@@ -293,7 +300,7 @@ impl Scenario {
                 for stored in batch::split(&bytes) {
                     if Header::new(stored).unwrap().next_offset() > at {
                         return Some((
-                            segment.id.path(&log.directory()),
+                            SegmentKey { log: log.id, segment: segment.id },
                             position..position + stored.len(),
                         ));
                     }
@@ -429,5 +436,16 @@ impl Scenario {
                 "the key that offset {at} deleted is back in log {number}"
             );
         }
+    }
+}
+
+/// The file that has a byte of a segment, and the byte's position there.
+fn place_of(store: &crate::Store, key: SegmentKey, position: usize) -> (String, usize) {
+    let log = &store.logs().get(key.log).unwrap().state;
+    match log.segment(key.segment).unwrap().extents.address_of(position as u64) {
+        Some(address) => {
+            (store.parts().env.files.shared(address.file), address.position() as usize)
+        }
+        None => (key.segment.path(&log.directory()), position),
     }
 }

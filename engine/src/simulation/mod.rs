@@ -2,6 +2,8 @@
 //!
 //! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
 
+mod conversion;
+mod erasure;
 mod mending;
 mod model;
 mod scenario;
@@ -65,6 +67,16 @@ fn consumers_get_all_that_was_committed_and_nothing_else() {
 #[test]
 fn damaged_replicas_are_mended_from_each_other() {
     assert_passes(mending::run, 0..400);
+}
+
+#[test]
+fn directory_of_format_1_opens_whole_through_crashes_at_any_step() {
+    assert_passes(conversion::run, 0..40);
+}
+
+#[test]
+fn deleted_records_leave_the_disk_in_the_stated_time() {
+    assert_passes(erasure::run, 0..100);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The course of one seed: crashes and disk faults, then a phase without faults in which everything
-//! must work again, and last a full disk, a flipped bit or a clean stop.
+//! must work again, and last a full disk, failing or slow reads, a flipped bit or a clean stop.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,13 +12,16 @@ use rand::seq::IndexedRandom;
 use super::model::{index, offset};
 use super::workload::Client;
 use super::world::World;
+use crate::parts::Parts;
 use crate::{Clock, Disk, Error, LogConfig, Offline};
 
 pub(super) fn run(seed: u64) {
     let mut world = World::new(seed);
     world.run_with_faults();
     world.run_without_faults();
-    match world.pick(0..3) {
+    match world.pick(0..5) {
+        3 => world.slow_reads(),
+        2 => world.failing_reads(),
         0 => world.full_disk(),
         1 => world.bit_rot(),
         _ => world.clean_stop(),
@@ -30,8 +34,7 @@ impl World {
         for _ in 0..self.pick(2..6) {
             if self.one_in(4) {
                 self.config.cores = self.pick(1..=3);
-                self.config =
-                    self.config.journal_bytes(self.random.random_range(128 << 10..200 << 10));
+                self.config.journal_bytes = self.pick(32..80) * 4096;
             }
             // The process may die several times over before it has recovered.
             for _ in 0..self.pick(0..3) {
@@ -46,6 +49,8 @@ impl World {
                 self.serve();
                 if self.one_in(6) {
                     self.cut_power_during_recovery();
+                } else if self.one_in(6) {
+                    self.fail_a_sync_of_a_busy_segment();
                 }
             }
             let cut_power = !self.one_in(3);
@@ -76,17 +81,10 @@ impl World {
         }
     }
 
-    /// A schedule too rare to leave to chance: the process dies with the first round after a
-    /// checkpoint in the drive's cache, and the power fails as recovery writes that to a segment.
+    /// A schedule too rare to leave to chance: the process dies with a round in the drive's cache,
+    /// and the power fails just after the next start has relied on it.
     fn cut_power_during_recovery(&mut self) {
         self.machine.fault_rate.set(0.0);
-        for store in &self.stores {
-            store.request_sync();
-            store.parts().schedule.mark_wanted();
-        }
-        self.step_while(|world| {
-            world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0)
-        });
         for number in 0..self.partitions {
             let serving = self.store(number).logs().check_serving().is_ok();
             let client = self
@@ -98,10 +96,32 @@ impl World {
         }
         self.step_while(|world| !world.machine.filesystem.borrow().has_unsynced(".journal"));
         self.kill(false);
-        if self.start(Some(1)).is_none() {
-            self.step_while(|world| !world.machine.filesystem.borrow().has_unsynced(".segment"));
-        }
+        self.start(None);
         self.kill(true);
+    }
+
+    /// Another rare schedule: one segment takes direct writes and moves in turn. If both
+    /// ever write to it at once, a sync fails.
+    fn fail_a_sync_of_a_busy_segment(&mut self) {
+        self.machine.fault_rate.set(0.0);
+        self.machine.are_contended_syncs_failing.set(true);
+        for turn in 0..15 {
+            let Some(client) = self.client(0) else { break };
+            if client.model(|model| model.truncation.is_some())
+                || client.store.create(client.id, &client.topic, LogConfig::default()).is_err()
+            {
+                break;
+            }
+            let _ = self.append(&client, turn % 3 > 0);
+            client.store.parts().journal.request_roll();
+            client.store.request_sync();
+            self.step_while(|_| {
+                client.store.offsets(client.id).is_ok_and(|it| it.durable() < it.appended())
+            });
+        }
+        let sealed_by = self.machine.now() + Duration::from_millis(200);
+        self.step_while(|world| world.machine.now() < sealed_by);
+        self.machine.are_contended_syncs_failing.set(false);
     }
 
     /// Gives up after a while: under faults, the condition may hold for good.
@@ -170,7 +190,7 @@ impl World {
         })
     }
 
-    fn check_all(&mut self) {
+    pub(super) fn check_all(&mut self) {
         for client in self.clients() {
             let (present, error) = self.read_all(client.clone());
             assert!(error.is_none(), "{} cannot be read: {error:?}", client.topic);
@@ -197,26 +217,21 @@ impl World {
         }
         self.check_all();
         self.step_until("garbage is gone", |world| {
-            let state = |store: &crate::Store| {
-                store.logs().all().values().map(|log| log.state.segments.len()).sum::<usize>()
+            let (mut needed, mut is_busy) = (BTreeSet::new(), false);
+            for store in &world.stores {
+                let Parts { env, logs, catalog, journal, .. } = store.parts();
+                is_busy |= journal.used() > 0 || !catalog.vacated().is_empty();
+                needed.extend(catalog.files().keys().map(|id| env.files.shared(*id)));
+                for log in logs.all().values().map(|log| &log.state) {
+                    is_busy |= log.segments.iter().any(|segment| segment.padded && !segment.open);
+                    needed.extend(log.segments.iter().map(|it| it.id.path(&log.directory())));
+                }
+            }
+            let is_garbage = |(path, _): (&str, _)| {
+                let kinds = [".segment", ".journal", ".sorted"];
+                kinds.iter().any(|kind| path.ends_with(kind)) && !needed.contains(path)
             };
-            let files = world
-                .machine
-                .filesystem
-                .borrow()
-                .files()
-                .filter(|(path, _)| path.ends_with(".segment"))
-                .count();
-            let busy = world.stores.iter().any(|store| store.stats().journal_used_bytes() > 0);
-            let spare = world.stores.iter().any(|store| {
-                store
-                    .logs()
-                    .all()
-                    .values()
-                    .flat_map(|log| &log.state.segments)
-                    .any(|segment| segment.padded && !segment.open)
-            });
-            !busy && !spare && files == world.stores.iter().map(state).sum()
+            !is_busy && !world.machine.filesystem.borrow().files().any(is_garbage)
         });
         self.close();
         assert_eq!(
@@ -229,13 +244,39 @@ impl World {
         self.check_all();
     }
 
-    /// A few bytes each in the journal, and more than all reserves in the segments.
+    /// Every read fails for a while, in which the mover has work. Nothing is lost by that.
+    fn failing_reads(&mut self) {
+        self.machine.are_reads_failing.set(true);
+        self.stores.iter().for_each(|store| store.parts().journal.request_roll());
+        let until = self.machine.now() + self.config.move_after / 6 + Duration::from_millis(300);
+        self.step_until("the mover has tried", |world| world.machine.now() >= until);
+        self.machine.are_reads_failing.set(false);
+        self.check_all();
+    }
+
+    /// Consumers' reads reach the disk only after their records have been moved.
+    fn slow_reads(&mut self) {
+        let (machine, clients) = (Rc::clone(&self.machine), self.clients());
+        for client in clients {
+            let from = client.model(|model| model.start.end.min(model.records.len()));
+            machine.hold_up(|| self.spawn(client.consume(from, 1 << 16, 3)));
+        }
+        self.stores.iter().for_each(|store| store.parts().journal.request_roll());
+        machine.pass(self.config.move_after);
+        let until = machine.now() + Duration::from_millis(300);
+        self.step_until("the mover has had its turn", |world| world.machine.now() >= until);
+        self.write_to_all();
+        machine.release_held();
+        self.check_all();
+    }
+
+    /// Stages more than all reserves can take.
     fn write_to_many_new_logs(&mut self) {
         let numbers = self.partitions..self.partitions + 60 * self.stores.len();
         for number in numbers {
             let (store, id) = (self.store(number), super::world::partition(number));
             let mut builder = BatchBuilder::new(Codec::None);
-            builder.push(0, None, None, &[]);
+            builder.push(0, None, Some(&self.noise[..7000]), &[]);
             store.create(id, "many", LogConfig::default()).unwrap();
             store.append(id, builder.finish()).expect("the disk has room");
         }
@@ -253,6 +294,7 @@ impl World {
         });
         let clients = self.clients();
         assert!(matches!(self.append(&clients[0], false), Err(Error::DiskFull)));
+        (0..self.pick(0..1000)).for_each(|_| self.step());
         if self.one_in(2) {
             let cut_power = self.one_in(2);
             self.kill(cut_power);
@@ -319,10 +361,18 @@ impl World {
     fn flip_a_bit(&mut self) {
         let machine = Rc::clone(&self.machine);
         let filesystem = &mut *machine.filesystem.borrow_mut();
-        let kind =
-            *[".journal", ".journal", ".segment", ".segment", ".index", ".checkpoint", "manifest"]
-                .choose(&mut self.random)
-                .unwrap();
+        let kind = *[
+            ".journal",
+            ".journal",
+            ".segment",
+            ".segment",
+            ".sorted",
+            ".index",
+            ".checkpoint",
+            "manifest",
+        ]
+        .choose(&mut self.random)
+        .unwrap();
         let files: Vec<_> = filesystem
             .files()
             .filter(|(path, _)| path.ends_with(kind))

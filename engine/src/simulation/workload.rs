@@ -63,7 +63,7 @@ impl Client {
         })
     }
 
-    async fn consume(self, mut from: usize, budget: usize, reads: usize) {
+    pub(super) async fn consume(self, mut from: usize, budget: usize, reads: usize) {
         for _ in 0..reads {
             match self.read(from, budget, &mut Vec::new()).await {
                 Some(Ok(next)) => from = next,

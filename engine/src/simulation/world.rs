@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use flushline_records::{PartitionId, TopicId};
@@ -47,7 +48,7 @@ pub(super) fn topic_of(store: &Store, partition: PartitionId) -> Option<String> 
 }
 
 impl World {
-    /// Sizes are tiny, so that a short run wraps the journal and rolls segments many times.
+    /// Sizes are tiny, so that a short run recycles journal files and rolls segments many times.
     pub(super) fn new(seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let config = Config {
@@ -56,6 +57,10 @@ impl World {
             index_interval_bytes: 1 << random.random_range(0..13),
             cache_bytes: random.random_range(0..300 << 10),
             open_files: random.random_range(1..8),
+            extents_max: 1 << random.random_range(3..10),
+            run_bytes: 1 << random.random_range(10..17),
+            move_after: Duration::from_millis(1 << random.random_range(0..14)),
+            erase_within: Duration::from_millis(1 << random.random_range(12..22)),
             ..Config::new(random.random_range(1..=2)).journal_bytes(128 << 10)
         };
         let mut noise = vec![0; 32 << 10];

@@ -1,18 +1,18 @@
 //! Decides which writes a filling disk still takes.
 //!
-//! Freeing space takes space: a deletion needs the journal, and the journal needs checkpoints.
-//! Three limits protect that space:
+//! Freeing space takes space: a deletion needs the journal, and a shared file goes only after a
+//! move and a checkpoint. Three limits protect that space:
 //!
 //! - Clients' records are refused once the free space, less all that the cores have yet to write,
 //!   is below the floor, or any reserve is incomplete.
 //! - Coordinators' records and transaction markers go on until the reserves are nearly spent.
-//! - The journal takes an append only while the reserves cover its checkpoint, so that another
+//! - The journal takes an append only while the reserves cover those three steps, so that another
 //!   process may take every free byte at any moment.
 //!
 //! An append draws on a small credit. Only when that is spent, and on each tick, does a core look
 //! at the disk and at the other cores' accounts.
 
-mod debt;
+pub(crate) mod debt;
 mod reserve;
 
 use std::cell::RefCell;
@@ -21,11 +21,9 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub(crate) use debt::Debt;
-
 use crate::disk::Fault;
 use crate::env::Env;
-use crate::journal::CheckpointSchedule;
+use crate::journal::{Catalog, CheckpointSchedule};
 use crate::rules::without_rule;
 
 /// Clients' records are refused with fewer free inodes than this, and all records with fewer than
@@ -42,9 +40,9 @@ pub(crate) struct Accounts {
 #[derive(Clone, Copy, Default)]
 struct Account {
     reserved_bytes: u64,
-    replacement_bytes: u64,
-    journalled: Debt,
-    staged: Debt,
+    essential_bytes: u64,
+    debt_bytes: u64,
+    staged_bytes: u64,
 }
 
 impl Accounts {
@@ -54,9 +52,9 @@ impl Accounts {
         by_core.insert(core, own);
         by_core.values().fold(Account::default(), |sum, one| Account {
             reserved_bytes: sum.reserved_bytes + one.reserved_bytes,
-            replacement_bytes: sum.replacement_bytes + one.replacement_bytes,
-            journalled: sum.journalled + one.journalled,
-            staged: sum.staged + one.staged,
+            essential_bytes: sum.essential_bytes + one.essential_bytes,
+            debt_bytes: sum.debt_bytes + one.debt_bytes,
+            staged_bytes: sum.staged_bytes + one.staged_bytes,
         })
     }
 }
@@ -64,6 +62,7 @@ impl Accounts {
 /// One store's account of the disk.
 pub(crate) struct Space {
     env: Rc<Env>,
+    catalog: Rc<Catalog>,
     schedule: Rc<CheckpointSchedule>,
     accounts: Arc<Accounts>,
     state: RefCell<State>,
@@ -82,35 +81,33 @@ struct State {
     /// the only sign: the filesystem's free bytes do not show a quota.
     has_checkpoint_lacked_space: bool,
     was_reported_full: bool,
-    /// What a checkpoint has to write for the journal's rounds, and the limit on its bytes.
-    debt: Debt,
+    /// The [`debt`] of the journal's rounds, and its limit.
+    debt_bytes: u64,
     debt_bytes_max: u64,
+    /// What was waiting for a round at the last look at the free space.
+    staged_bytes: u64,
     /// What appends may still take before the free space is looked at again.
-    credit: Debt,
+    credit_bytes: u64,
     /// The free bytes above the floor that nothing has a claim on.
     headroom_bytes: u64,
     /// The sizes of the files that are replaced whole.
     checkpoint_bytes: u64,
     document_bytes: BTreeMap<String, u64>,
+    /// The size of the largest shared file, up to that of a busy journal's.
+    file_bytes: u64,
     /// The topics that take records on a full disk.
     exempt_topics: Vec<String>,
-}
-
-impl State {
-    /// What the next versions of the checkpoint and of the documents take beside the present ones.
-    fn replacement_bytes(&self) -> u64 {
-        self.checkpoint_bytes + self.document_bytes.values().sum::<u64>()
-    }
 }
 
 impl Space {
     pub(crate) fn new(
         env: Rc<Env>,
+        catalog: Rc<Catalog>,
         schedule: Rc<CheckpointSchedule>,
         accounts: Arc<Accounts>,
     ) -> Self {
         let state = RefCell::new(State { debt_bytes_max: u64::MAX, ..State::default() });
-        Self { env, schedule, accounts, state }
+        Self { env, catalog, schedule, accounts, state }
     }
 
     /// Whether clients' records are refused.
@@ -131,7 +128,7 @@ impl Space {
         self.state.borrow().exempt_topics.iter().any(|exempt| exempt == topic)
     }
 
-    /// Refuses clients' records at once if a write to a segment has met the end of the disk.
+    /// Refuses clients' records at once if a write has met the end of the disk.
     pub(crate) fn note_write_fault(&self, fault: &Fault) {
         self.state.borrow_mut().is_below_floor |= fault.is_out_of_space();
     }
@@ -157,97 +154,109 @@ impl Space {
         self.state.borrow().headroom_bytes
     }
 
-    pub(crate) fn debt(&self) -> Debt {
-        self.state.borrow().debt
+    pub(crate) fn debt_bytes(&self) -> u64 {
+        self.state.borrow().debt_bytes
     }
 
-    /// How many more bytes the journal's rounds may leave for a checkpoint to write.
+    /// How much more debt the journal's rounds may run up.
     pub(crate) fn debt_room(&self) -> u64 {
+        without_rule!(DebtWithinReserve => return u64::MAX);
         let state = self.state.borrow();
-        state.debt_bytes_max.saturating_sub(state.debt.bytes)
+        state.debt_bytes_max.saturating_sub(state.debt_bytes)
     }
 
-    pub(crate) fn add_debt(&self, debt: Debt) {
-        self.state.borrow_mut().debt += debt;
+    pub(crate) fn add_debt(&self, bytes: u64) {
+        self.state.borrow_mut().debt_bytes += bytes;
     }
 
-    /// A checkpoint has written `paid`. `staged` is the debt of the batches that wait for a round.
-    pub(crate) fn note_checkpoint_completed(&self, paid: Debt, staged: Debt) {
+    /// A checkpoint has paid `debt_bytes`. `staged_bytes` of batches wait for a round.
+    pub(crate) fn note_checkpoint_completed(&self, debt_bytes: u64, staged_bytes: u64) {
         {
             let mut state = self.state.borrow_mut();
             state.has_checkpoint_lacked_space = false;
-            state.debt = state.debt - paid;
+            state.debt_bytes -= debt_bytes;
         }
-        self.assess(staged);
+        self.assess(staged_bytes);
     }
 
-    /// Whether a batch that will cost `debt` may be staged. `staged` is called only when the credit
-    /// is spent, and `is_exempt` only on a full disk.
+    /// The most live bytes that the mover may copy on a full disk, to free the files they are in.
+    pub(crate) fn move_room(&self) -> u64 {
+        self.state.borrow().file_bytes / 2
+    }
+
+    /// What it takes to free space on a full disk: the next versions of the checkpoint and of the
+    /// documents beside the present ones, journal files for the deletions, and one move.
+    fn essential_bytes(&self) -> u64 {
+        let state = self.state.borrow();
+        let replacements = state.checkpoint_bytes + state.document_bytes.values().sum::<u64>();
+        replacements + 2 * self.env.config.file_bytes_min() + self.move_room()
+    }
+
+    /// Whether a batch of `bytes` may be staged. `is_exempt` is called only on a full disk.
     #[inline]
     pub(crate) fn admit(
         &self,
-        debt: Debt,
-        staged: impl FnOnce() -> Debt,
+        bytes: u64,
+        staged_bytes: u64,
         is_exempt: impl FnOnce() -> bool,
     ) -> bool {
-        let credit = self.state.borrow().credit;
-        if credit.bytes < debt.bytes || credit.files < debt.files {
-            self.assess(staged());
+        if self.state.borrow().credit_bytes < bytes {
+            self.assess(staged_bytes);
         }
         let takes_exempt = || !self.state.borrow().is_exhausted && self.schedule.failures() == 0;
         let is_admitted = !self.is_full() || (takes_exempt() && is_exempt());
         if is_admitted {
             let mut state = self.state.borrow_mut();
-            state.credit = state.credit - debt;
+            state.credit_bytes = state.credit_bytes.saturating_sub(bytes);
         }
         is_admitted
     }
 
+    /// A new file may have taken what a reserve had released, which appends must learn at once.
+    pub(crate) fn note_file_made(&self) {
+        let staged_bytes = self.state.borrow().staged_bytes;
+        self.assess(staged_bytes);
+    }
+
     /// Sets the limits by the free space and the cores' accounts, and returns the free bytes.
-    fn assess(&self, staged: Debt) -> u64 {
+    fn assess(&self, staged_bytes: u64) -> u64 {
         let (config, disk) = (&self.env.config, &self.env.io.disk);
-        let cores = config.cores.max(1) as u64;
+        let (cores, essential_bytes) = (config.cores.max(1) as u64, self.essential_bytes());
         let state = &mut *self.state.borrow_mut();
-        let own = Account {
-            reserved_bytes: state.reserved_bytes,
-            replacement_bytes: state.replacement_bytes(),
-            journalled: state.debt,
-            staged,
-        };
+        state.staged_bytes = staged_bytes;
+        let State { reserved_bytes, debt_bytes, .. } = *state;
+        let own = Account { reserved_bytes, essential_bytes, debt_bytes, staged_bytes };
         let all = self.accounts.publish(self.env.files.core, own);
         let free_bytes = disk.free_bytes().unwrap_or(u64::MAX);
-        let free = Debt { bytes: free_bytes, files: disk.free_files().unwrap_or(u64::MAX) };
-        let left = free - (all.journalled + all.staged);
+        let free_files = disk.free_files().unwrap_or(u64::MAX);
+        let left = free_bytes.saturating_sub(all.debt_bytes + all.staged_bytes);
 
         // Writes resume somewhat above where they stopped, so that leaders do not change back and
         // forth.
         let floor = config.floor_bytes();
         let wanted = if state.is_below_floor { floor + floor / 4 } else { floor };
-        state.is_below_floor = left.bytes < wanted || left.files < FILES_FLOOR;
-        state.headroom_bytes = left.bytes.saturating_sub(floor);
-        state.credit = Debt {
-            bytes: floor / (2 * cores),
-            files: left.files.saturating_sub(FILES_FLOOR / 4) / (2 * cores),
-        };
+        state.is_below_floor = left < wanted || free_files < FILES_FLOOR;
+        state.headroom_bytes = left.saturating_sub(floor);
+        state.credit_bytes = floor / (2 * cores);
 
         let unclaimed = free_bytes
             .saturating_add(all.reserved_bytes)
-            .saturating_sub(all.replacement_bytes + all.journalled.bytes);
+            .saturating_sub(all.essential_bytes + all.debt_bytes);
         // XFS derives its free inodes from its free space, so a released reserve frees inodes too.
-        let lacks_files = left.files < FILES_FLOOR / 4 && free_bytes >= floor;
-        state.is_exhausted =
-            unclaimed.saturating_sub(all.staged.bytes) < floor * cores || lacks_files;
+        let lacks_files = free_files < FILES_FLOOR / 4 && free_bytes >= floor;
+        let spare = unclaimed.saturating_sub(all.staged_bytes);
+        state.is_exhausted = spare < config.file_bytes_min() / 2 * cores || lacks_files;
         state.debt_bytes_max = if self.is_any_reserve_short() {
-            own.journalled.bytes.saturating_add(unclaimed / cores)
+            debt_bytes.saturating_add(unclaimed / cores)
         } else {
-            own.reserved_bytes.saturating_sub(own.replacement_bytes)
+            reserved_bytes.saturating_sub(essential_bytes)
         };
         without_rule!(Reserve => state.debt_bytes_max = u64::MAX);
 
         // A debt is an upper bound. If only the debt makes the disk look full, a checkpoint shows
         // how much space is really left.
-        let has_room_without_debt = free.bytes >= wanted && free.files >= FILES_FLOOR;
-        if state.is_below_floor && has_room_without_debt && state.debt.bytes > 0 {
+        let has_room_without_debt = free_bytes >= wanted && free_files >= FILES_FLOOR;
+        if state.is_below_floor && has_room_without_debt && debt_bytes > 0 {
             if !self.schedule.is_running() {
                 self.schedule.mark_wanted();
             }
@@ -257,9 +266,9 @@ impl Space {
     }
 
     /// Looks at the free space, stops or resumes appends, and logs a change between the two.
-    pub(crate) fn review(&self, staged: Debt) {
+    pub(crate) fn review(&self, staged_bytes: u64) {
         let room_before = self.debt_room();
-        let free = self.assess(staged);
+        let free = self.assess(staged_bytes);
         if self.debt_room() > room_before {
             self.env.wake.committer.notify_one();
         }

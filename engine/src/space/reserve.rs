@@ -1,8 +1,7 @@
-//! The reserve: an empty file of each core, whose blocks let a checkpoint complete on a full disk.
+//! The reserve: an empty file of each core, whose blocks let the core free space on a full disk.
 //!
-//! It is as large as the most that a checkpoint may have to write, plus the files that are replaced
-//! whole. A write that runs out of space gets a part of it, and the rest stays out of other
-//! processes' reach.
+//! It grows and shrinks with the checkpoint and with the journal's files. A write that runs out of
+//! space gets a part of it, and the rest stays out of other processes' reach.
 
 use std::sync::atomic::Ordering;
 
@@ -12,25 +11,19 @@ use crate::paths::{CoreFiles, JOURNALS};
 use crate::rules::without_rule;
 
 impl Space {
-    /// Frees `bytes` and an eighth of a journal for a write that has run out of space, and returns
+    /// Frees a little more than `bytes` for a write that has run out of space, and returns
     /// whether anything was left to free. If this core's reserve is empty, it takes from the other
     /// cores', since they may have used the space that this core freed before.
     pub(crate) async fn release_reserve(&self, bytes: u64) -> bool {
         self.set_reserve_short(true);
         let (own, cores) = (self.env.files.core, self.env.config.cores);
-        let bytes = bytes.saturating_add(self.env.config.journal_bytes / 8);
+        let bytes = bytes.saturating_add(self.env.config.file_bytes_min() / 8);
         for owner in (own..cores).chain(0..own) {
             if self.shrink_reserve(owner, bytes).await.unwrap_or(false) {
                 return true;
             }
         }
         false
-    }
-
-    /// Frees all of this core's reserve.
-    pub(crate) async fn give_up_reserve(&self) {
-        // If this fails, the file is removed with the rest of its generation.
-        let _ = self.shrink_reserve(self.env.files.core, u64::MAX).await;
     }
 
     /// Grows the reserve to its full size, if the disk has room for that.
@@ -58,17 +51,24 @@ impl Space {
 
     /// As [`Self::take_reserve`], but with no I/O while every core's reserve is known to be whole.
     pub(crate) async fn top_up_reserve(&self) {
+        let wanted = self.reserve_bytes_wanted();
         let reserved_bytes = self.state.borrow().reserved_bytes;
-        if self.is_any_reserve_short() || reserved_bytes < self.reserve_bytes_wanted() {
+        if self.is_any_reserve_short() || reserved_bytes < wanted {
             self.take_reserve().await;
+        } else if reserved_bytes > 2 * wanted && self.debt_bytes() == 0 {
+            // If this fails, the reserve is only larger than it has to be.
+            let _ = self.shrink_reserve(self.env.files.core, reserved_bytes - wanted).await;
         }
     }
 
-    /// The wanted size grows in steps, so that the file is seldom extended.
+    /// What is essential, and room for debt and for coordinators' records. It grows in steps, so
+    /// that the file is seldom extended.
     fn reserve_bytes_wanted(&self) -> u64 {
-        let step = align_up(self.env.config.journal_bytes / 16);
-        let replacement_bytes = self.state.borrow().replacement_bytes();
-        self.env.config.reserve_bytes() + replacement_bytes.next_multiple_of(step)
+        let (least, most) = (self.env.config.file_bytes_min(), self.env.config.file_bytes_max());
+        let file_bytes = self.catalog.largest_file_bytes().clamp(least, most);
+        self.state.borrow_mut().file_bytes = file_bytes;
+        let room = file_bytes + 2 * least + self.checkpoint_bytes() / 2;
+        (self.essential_bytes() + room).next_multiple_of(align_up(least / 2))
     }
 
     fn set_reserve_short(&self, is_short: bool) {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use crate::checkpoint::Ending;
-use crate::disk::File;
 use crate::error::Error;
 use crate::log::{LogTable, Phase};
 use crate::parts::Parts;
@@ -16,14 +15,20 @@ const TICK: Duration = Duration::from_millis(100);
 /// recovery would report damage to that round instead of cutting it off.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
 
-/// This often, unused files are closed and unused cache entries dropped. A store that has been
-/// quiet for this long also takes a checkpoint, which frees the segments' tails.
+/// This often, unused files are closed and unused cache entries dropped.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(parts: &Parts, journal_file: &File) -> Result<(), Error> {
-    let Parts { env, logs, committer, checkpointer, garbage_collector, .. } = parts;
+/// A round is checkpointed within this time. Until then, damage to it takes the core offline.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(600);
+/// A quiet store takes a checkpoint sooner if that is this small, or smaller than the rounds.
+const SMALL_CHECKPOINT_BYTES: u64 = 64 << 10;
+
+pub(super) async fn run(parts: &Parts) -> Result<(), Error> {
+    let Parts { env, logs, preparer, committer, checkpointer, mover, garbage_collector, .. } =
+        parts;
+    logs.check_online()?;
     let commit = async {
-        committer.run(journal_file, || checkpointer.begin_if_due()).await;
+        committer.run(|| checkpointer.begin_if_due()).await;
         logs.advance(&Phase::Closing, Phase::Drained);
         env.wake.checkpointer.notify_one();
     };
@@ -31,6 +36,8 @@ pub(super) async fn run(parts: &Parts, journal_file: &File) -> Result<(), Error>
     futures::select_biased! {
         _ = durability.fuse() => {}
         _ = tick(parts).fuse() => {}
+        _ = preparer.run().fuse() => {}
+        _ = mover.run().fuse() => {}
         _ = garbage_collector.run().fuse() => {}
     }
     logs.check_online()?;
@@ -50,25 +57,51 @@ fn ending(logs: &LogTable) -> Ending {
 }
 
 async fn tick(parts: &Parts) {
-    let Parts { env, logs, journal, schedule, segments, space, queue, .. } = parts;
+    let Parts { env, logs, catalog, journal, schedule, segments, space, queue, .. } = parts;
     let mut idle_tick_at = env.clock.now();
     loop {
         env.sleep(TICK).await;
         space.top_up_reserve().await;
-        space.review(queue.staged_debt());
+        space.review(queue.staged_bytes());
+        catalog.note_stale_files();
+        catalog.trim_free(match space.is_full() {
+            true => 2 * env.config.file_bytes_min(),
+            false => (logs.stored_bytes() / 20).max(env.config.journal_bytes * 3 / 4),
+        });
+        logs.announce();
+        env.wake.mover.notify_one();
         let now = env.clock.now();
         let quiet = now.saturating_sub(queue.committed_at());
         if quiet >= SEAL_AFTER {
             queue.request_seal();
         }
+        if journal.is_link_due() {
+            env.wake.committer.notify_one();
+        }
+        if !schedule.is_running() && is_checkpoint_worthwhile(parts, quiet) {
+            schedule.request();
+        }
         if now - idle_tick_at >= IDLE_INTERVAL {
             idle_tick_at = now;
             segments.close_idle();
             segments.cache().drop_unused_since(now.saturating_sub(IDLE_INTERVAL));
-            logs.update_all(|log| log.cursors.age());
-            if quiet >= IDLE_INTERVAL && journal.used() > 0 {
-                schedule.request();
-            }
+            logs.update_all(|log| {
+                log.cursors.age();
+                log.partial_block.take_if(|_| quiet >= IDLE_INTERVAL);
+            });
         }
     }
+}
+
+/// Whether a checkpoint is worth its size, though the journal does not ask for one.
+fn is_checkpoint_worthwhile(parts: &Parts, quiet: Duration) -> bool {
+    let Parts { env, catalog, journal, schedule, space, .. } = parts;
+    let (vacated, cost) = (catalog.vacated(), space.checkpoint_bytes());
+    let freed: u64 = vacated.iter().map(|(_, file)| file.len).sum();
+    let is_cheap = cost <= (journal.used() + freed).max(SMALL_CHECKPOINT_BYTES);
+    let is_late = env.clock.now() >= schedule.completed_at() + CHECKPOINT_INTERVAL;
+    let has_work = journal.used() > 0 || !vacated.is_empty();
+    freed >= cost * if space.is_full() { 1 } else { 8 }
+        || vacated.iter().any(|(_, file)| catalog.is_due_for_erasure(file))
+        || (has_work && (is_late || (is_cheap && quiet >= IDLE_INTERVAL)))
 }

@@ -37,7 +37,7 @@ impl Store {
     }
 
     /// Closes the segments of these logs that are too old to stay open, and waits up to 5 s for
-    /// their closed segments to reach the disk. [`Self::compact`] works only on such segments.
+    /// that to be durable. [`Self::compact`] works only on closed segments.
     pub async fn roll_segments(&self, logs: &[(PartitionId, Compaction)]) {
         let logs = logs.iter().filter_map(|&(it, policy)| Some((self.id(it).ok()?, policy)));
         self.parts().cleaner.roll_segments(logs).await;

@@ -27,13 +27,12 @@ pub use report::{Offsets, Stats};
 pub use transactions::ProducerState;
 
 use crate::clock::Clock;
-use crate::config::LogConfig;
-use crate::disk::{Disk, File};
+use crate::config::{Config, LogConfig};
+use crate::disk::Disk;
 use crate::error::{Error, OpenError};
 use crate::layout::Layout;
 use crate::log::{Appended, Change, Changes, Log, LogId, LogTable, Phase};
 use crate::parts::Parts;
-use crate::space::Debt;
 
 /// A handle to one core's logs. Clones are cheap, and stay on that core's thread.
 #[derive(Clone)]
@@ -41,8 +40,6 @@ pub struct Store(Rc<Shared>);
 
 struct Shared {
     parts: Parts,
-    /// `None` if the store was offline from the start.
-    journal_file: Option<File>,
     producer_count: ProducerCount,
     /// Set when [`Store::run`] ends.
     outcome: OnceCell<Result<(), Error>>,
@@ -62,16 +59,14 @@ impl Store {
         seed: u64,
     ) -> Result<Self, OpenError> {
         let parts = layout.parts(disk, clock, core, seed);
-        let journal_file = match parts.recovery.recover().await {
-            Ok(file) => Some(file),
+        match parts.recovery.recover().await {
             Err(error @ (OpenError::Damaged(_) | OpenError::Io { .. })) => {
                 parts.logs.go_offline(error.to_string());
-                None
             }
-            Err(error) => return Err(error),
-        };
+            recovered => recovered?,
+        }
         let producer_count = ProducerCount::new(Arc::clone(&layout.producers));
-        Ok(Self(Rc::new(Shared { parts, journal_file, producer_count, outcome: OnceCell::new() })))
+        Ok(Self(Rc::new(Shared { parts, producer_count, outcome: OnceCell::new() })))
     }
 
     pub(crate) fn parts(&self) -> &Parts {
@@ -86,13 +81,10 @@ impl Store {
         Ok(self.logs().of(partition)?.state.id)
     }
 
-    /// Commits, takes checkpoints and removes old files, until the store has closed or failed.
+    /// Commits, takes checkpoints, moves records and removes old files, until the store has closed or failed.
     /// Spawn it once.
     pub async fn run(self) {
-        let outcome = match &self.0.journal_file {
-            Some(file) => background::run(self.parts(), file).await,
-            None => self.logs().check_online(),
-        };
+        let outcome = background::run(self.parts()).await;
         self.logs().advance(&Phase::Drained, Phase::Closed);
         let _ = self.0.outcome.set(outcome);
         self.logs().announce();
@@ -187,25 +179,18 @@ impl Store {
         batch: Batch,
         stage: impl FnOnce(&mut Log, Batch) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Parts { env, logs, queue, space, .. } = self.parts();
+        let Parts { logs, queue, space, .. } = self.parts();
         logs.check_serving()?;
         let bytes = batch.bytes().len();
-        let (id, debt) = {
-            let log = logs.of(partition)?;
-            let overhead =
-                if log.has_queued_records() { Debt::default() } else { Debt::of_staged(&log) };
-            (log.state.id, overhead + Debt::of_bytes(bytes as u64))
-        };
+        let mut log = logs.of(partition)?;
         // An open transaction holds retention back, so its marker must not wait for space.
-        let is_exempt = || {
-            Marker::read(batch.bytes()).is_some() || space.is_exempt(&logs.all()[&id].state.topic)
-        };
-        if bytes > env.config.batch_bytes_max() {
+        let is_exempt =
+            || Marker::read(batch.bytes()).is_some() || space.is_exempt(&log.state.topic);
+        if bytes > Config::BATCH_BYTES_MAX {
             return Err(Error::BatchTooLarge);
-        } else if !space.admit(debt, || queue.staged_debt(), is_exempt) {
+        } else if !space.admit(bytes as u64, queue.staged_bytes(), is_exempt) {
             return Err(Error::DiskFull);
         }
-        let mut log = logs.get(id).ok_or(Error::UnknownLog)?;
         let before = log.appended;
         let outcome = stage(&mut log, batch)?;
         debug_assert!(log.appended >= before, "an append moved the log's end back");
@@ -299,13 +284,18 @@ impl Store {
     }
 
     pub fn stats(&self) -> Stats {
-        let Parts { env, logs, journal, schedule, space, .. } = self.parts();
+        let Parts { env, logs, catalog, journal, schedule, space, mover, .. } = self.parts();
+        let journal_extents = logs.usage().journal_extents();
         let (offline, logs) = (logs.is_offline(), logs.all());
         Stats {
             syncs: env.io.syncs(),
             written_bytes: env.io.written_bytes(),
             checkpoints: schedule.completed(),
             journal_used_bytes: journal.used(),
+            journal_extents_share: journal_extents as f64 / env.config.extents_max as f64,
+            shared_file_bytes: catalog.total_bytes(),
+            moved_bytes: mover.moved_bytes(),
+            stale_age: catalog.stale_age(),
             offline_logs: logs.values().filter(|log| offline || log.is_offline()).count(),
             damaged_logs: logs.values().filter(|log| log.is_damaged()).count(),
             offline,

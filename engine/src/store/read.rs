@@ -49,6 +49,25 @@ impl Store {
         self.parts().reader.batches(self.id(partition)?, from..below, budget).await
     }
 
+    /// An upper bound of the size of the first batch that a read from `from` returns.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn first_batch_bytes_max(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+    ) -> Result<usize, Error> {
+        let log = self.logs().of(partition)?;
+        Ok(match log.state.segment_from(from) {
+            Some(segment) => segment.batch_bytes_max as usize,
+            None => log
+                .staged_batches()
+                .find(|it| it.next_offset() > from)
+                .map_or(0, |it| it.batch.bytes().len()),
+        })
+    }
+
     /// The first record before `below` whose timestamp is `timestamp_ms` or later.
     ///
     /// # Errors

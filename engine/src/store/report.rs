@@ -1,5 +1,7 @@
 //! The offsets and counts that a store reports.
 
+use std::time::Duration;
+
 use flushline_records::Offset;
 
 /// A log's offsets. Records from `start` up to `durable` survive a power cut; those from there up
@@ -32,6 +34,10 @@ pub struct Stats {
     pub(crate) written_bytes: u64,
     pub(crate) checkpoints: u64,
     pub(crate) journal_used_bytes: u64,
+    pub(crate) journal_extents_share: f64,
+    pub(crate) shared_file_bytes: u64,
+    pub(crate) moved_bytes: u64,
+    pub(crate) stale_age: Duration,
     pub(crate) offline_logs: usize,
     pub(crate) damaged_logs: usize,
     pub(crate) offline: bool,
@@ -54,6 +60,25 @@ impl Stats {
 
     pub fn journal_used_bytes(self) -> u64 {
         self.journal_used_bytes
+    }
+
+    /// How near the journal's extents are to the limit at which appends wait, from 0 to about 1.
+    pub fn journal_extents_share(self) -> f64 {
+        self.journal_extents_share
+    }
+
+    /// What journal files and sorted files take of the disk.
+    pub fn shared_file_bytes(self) -> u64 {
+        self.shared_file_bytes
+    }
+
+    pub fn moved_bytes(self) -> u64 {
+        self.moved_bytes
+    }
+
+    /// For how long, at most, a shared file has held the bytes of records that were deleted.
+    pub fn stale_age(self) -> Duration {
+        self.stale_age
     }
 
     pub fn offline_logs(self) -> usize {

@@ -72,10 +72,7 @@ impl Settings {
                 value.and_then(|v| normalize(name, kind, &v)).map_err(invalid)?,
             );
         }
-        self.topic_defaults
-            .with(&overrides)
-            .check(&self.budget)
-            .map_err(ApiError::InvalidSetting)?;
+        self.topic_defaults.with(&overrides).check().map_err(ApiError::InvalidSetting)?;
         Ok(overrides)
     }
 

@@ -1,5 +1,5 @@
-//! Divides the memory budget among journals, caches, compaction and buffers, and among the cores.
-//! The shares never add up to more than the budget.
+//! Divides the memory budget among its users, and among the cores. The default shares never add up
+//! to more than the budget.
 
 use std::fs;
 use std::path::Path;
@@ -11,10 +11,10 @@ use procfs::{Current, Meminfo};
 use super::{SettingsError, Sources};
 
 const MIB: usize = 1 << 20;
-const BUDGET_BYTES_DEFAULT: usize = 512 * MIB;
+const BUDGET_BYTES_BASE: usize = 1536 * MIB;
+const BUDGET_BYTES_PER_CPU: usize = 256 * MIB;
 const BUDGET_BYTES_PER_CORE_MIN: usize = 16 * MIB;
 const JOURNAL_BYTES_MIN: usize = 4 * MIB;
-const JOURNAL_BYTES_MAX: usize = 1024 * MIB;
 const JOURNAL_BYTES_DEFAULT_MAX: usize = 256 * MIB;
 const PULL_BYTES_MAX: usize = 4 * MIB;
 const BUFFER_BYTES_MIN: usize = 4 * MIB;
@@ -63,6 +63,9 @@ pub(crate) struct Budget {
     pub(crate) cache_bytes: usize,
     /// For the one compaction that runs at a time.
     pub(crate) key_map_bytes: usize,
+    /// The defaults for the coordinators' state.
+    pub(super) group_bytes: usize,
+    pub(super) transaction_bytes: usize,
     /// For the requests and responses of all cores.
     pub(crate) buffer_bytes: usize,
 }
@@ -70,58 +73,50 @@ pub(crate) struct Budget {
 impl Budget {
     pub(super) fn divide(sources: &Sources, machine: Machine) -> Result<Self, SettingsError> {
         let allowed = machine.memory_bytes.map_or(usize::MAX, |limit| limit / 2);
-        let total_bytes =
-            sources.given("memory.budget.bytes")?.unwrap_or(BUDGET_BYTES_DEFAULT.min(allowed));
+        let given_cores = sources.given("num.cores")?;
+        let wanted = BUDGET_BYTES_BASE + BUDGET_BYTES_PER_CPU * given_cores.unwrap_or(machine.cpus);
+        let total_bytes = sources.given("memory.budget.bytes")?.unwrap_or(wanted.min(allowed));
         let affordable = (total_bytes / BUDGET_BYTES_PER_CORE_MIN).max(1);
-        let cores = sources.given("num.cores")?.unwrap_or(machine.cpus.min(affordable));
+        let cores = given_cores.unwrap_or(machine.cpus.min(affordable));
 
-        let batch_bytes: usize = sources.number("message.max.bytes")?;
-        let needed = (JOURNAL_BYTES_MIN..JOURNAL_BYTES_MAX)
-            .step_by(MIB)
-            .find(|&journal_bytes| journal_batch_bytes_max(journal_bytes) >= batch_bytes)
-            .unwrap_or(JOURNAL_BYTES_MAX);
+        // The journals and the caches have a quarter between them.
         let given = sources.given("journal.bytes")?;
-        let journal_bytes = match given {
-            Some(given) if journal_batch_bytes_max(given) < batch_bytes => {
-                let problem = format!(
-                    "it is too small for batches of message.max.bytes={batch_bytes}; \
-                     raise it to {needed} or lower message.max.bytes"
-                );
-                return Err(sources.invalid("journal.bytes", problem));
-            }
-            Some(given) => given,
-            None => {
-                (total_bytes / 2 / cores / MIB * MIB).min(JOURNAL_BYTES_DEFAULT_MAX).max(needed)
-            }
-        };
+        let fitting = (JOURNAL_BYTES_MIN..JOURNAL_BYTES_DEFAULT_MAX + MIB)
+            .step_by(MIB)
+            .rfind(|&bytes| journal_memory_bytes(bytes) * cores <= total_bytes / 8);
+        let journal_bytes = given.or(fitting).unwrap_or(JOURNAL_BYTES_MIN);
+        let journals = journal_memory_bytes(journal_bytes) * cores;
+        let cache_bytes = (total_bytes / 4).saturating_sub(journals).max(total_bytes / 8) / cores;
 
-        let cache_bytes = total_bytes / 8 / cores;
         let key_map_bytes =
-            sources.given("log.cleaner.dedupe.buffer.size")?.unwrap_or(total_bytes / 16);
-        let buffer_bytes =
-            total_bytes.saturating_sub((journal_bytes + cache_bytes) * cores + key_map_bytes);
-        let buffer_bytes_min = BUFFER_BYTES_MIN.max(4 * batch_bytes);
-        if buffer_bytes < buffer_bytes_min {
-            // By default journals take 8/16 of a budget, caches 2/16 and compaction 1/16, which
-            // leaves 5/16.
-            let needed = journal_bytes * cores + key_map_bytes + buffer_bytes_min;
-            let enough = needed.div_ceil(5 * MIB) * 16 * MIB;
+            sources.given("log.cleaner.dedupe.buffer.size")?.unwrap_or(total_bytes / 32);
+        let (group_bytes, transaction_bytes, process_bytes) =
+            (total_bytes / 8, total_bytes / 4, total_bytes / 32);
+        let stores = journals + cache_bytes * cores + key_map_bytes;
+        let left = total_bytes.saturating_sub(stores);
+        if left < BUFFER_BYTES_MIN {
+            let enough = (journals + key_map_bytes + BUFFER_BYTES_MIN).next_multiple_of(MIB) * 3;
             return Err(SettingsError(format!(
-                "a memory budget of {total_bytes} bytes cannot hold {cores} journal(s) of \
-                 {journal_bytes} bytes, {key_map_bytes} for compaction and batches of \
-                 {batch_bytes}; set memory.budget.bytes={enough}, or lower num.cores, \
-                 journal.bytes, log.cleaner.dedupe.buffer.size or message.max.bytes"
+                "a memory budget of {total_bytes} bytes cannot hold {journals} bytes for the journals \
+                 of {cores} core(s) and {key_map_bytes} for compaction; set \
+                 memory.budget.bytes={enough}, or lower num.cores, journal.bytes or \
+                 log.cleaner.dedupe.buffer.size"
             )));
         }
-        let journal_bytes_min = given.unwrap_or(needed);
+        // Only settings above their default shares leave the buffers less than 5/16. The
+        // coordinators' state may then exceed the budget, instead of stopping the start.
+        let others = group_bytes + transaction_bytes + process_bytes;
+        let buffer_bytes_min = (total_bytes / 16 * 5).max(BUFFER_BYTES_MIN);
         Ok(Self {
             cores,
             total_bytes,
             journal_bytes,
-            journal_bytes_min,
+            journal_bytes_min: given.unwrap_or(JOURNAL_BYTES_MIN),
             cache_bytes,
             key_map_bytes,
-            buffer_bytes,
+            group_bytes,
+            transaction_bytes,
+            buffer_bytes: left.saturating_sub(others).max(buffer_bytes_min.min(left)),
         })
     }
 
@@ -136,16 +131,16 @@ impl Budget {
         }
     }
 
-    /// Limits journals of the default size to a sixteenth of the disk, because each also needs a
-    /// reserve file.
+    /// Limits journals of the default size to a sixteenth of the disk, because their files, the
+    /// reserves and the floor of free space all grow with it.
     pub(crate) fn fit_disk(&mut self, capacity_bytes: u64) {
         let share = capacity_bytes as usize / 16 / self.cores / MIB * MIB;
         self.journal_bytes = self.journal_bytes.min(share).max(self.journal_bytes_min);
     }
 
-    /// The largest batch that both a journal and the buffers can take.
+    /// The largest batch that the buffers can take, whatever `max.message.bytes` allows.
     pub(crate) fn batch_bytes_max(&self) -> usize {
-        journal_batch_bytes_max(self.journal_bytes).min(self.buffer_bytes / 4)
+        Config::BATCH_BYTES_MAX.min(self.buffer_bytes / 4)
     }
 
     /// The most record bytes in one response to a follower's core, unless a single batch is larger.
@@ -161,6 +156,6 @@ impl Budget {
     }
 }
 
-fn journal_batch_bytes_max(journal_bytes: usize) -> usize {
-    Config::new(1).journal_bytes(journal_bytes as u64).batch_bytes_max()
+fn journal_memory_bytes(journal_bytes: usize) -> usize {
+    Config::new(1).journal_bytes(journal_bytes as u64).journal_memory_bytes()
 }

@@ -28,7 +28,7 @@ impl GroupSettings {
             initial_delay: duration("group.initial.rebalance.delay.ms")?,
             members_max: sources.number("group.max.size")?,
             groups_max: sources.number("group.max.count")?,
-            bytes_max: sources.given("group.memory.max.bytes")?.unwrap_or(budget.total_bytes / 2),
+            bytes_max: sources.given("group.memory.max.bytes")?.unwrap_or(budget.group_bytes),
             metadata_bytes_max: sources.number("offset.metadata.max.bytes")?,
             retention_ms: sources.number::<i64>("offsets.retention.minutes")? * 60_000,
             retention_check_interval: duration("offsets.retention.check.interval.ms")?,

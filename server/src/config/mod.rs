@@ -123,8 +123,8 @@ impl Settings {
                 budget.cores, machine.cpus
             ));
         }
-        let topic_defaults = TopicConfig::of_broker(&given);
-        topic_defaults.check(&budget).map_err(SettingsError)?;
+        let topic_defaults = TopicConfig::of_broker(&given, &budget);
+        topic_defaults.check().map_err(SettingsError)?;
         if let rule @ FlushRule::Window { .. } = topic_defaults.flush_rule() {
             warnings.push(format!("a flush window is set: {rule}"));
         }
@@ -168,7 +168,7 @@ impl Settings {
                 producer_idle_ms: sources.number("producer.id.expiration.ms")?,
             },
             groups: GroupSettings::new(sources, &budget)?,
-            transactions: TransactionSettings::new(sources, &budget, machine)?,
+            transactions: TransactionSettings::new(sources, &budget)?,
             auto_create_topics: is_on("auto.create.topics.enable"),
             delete_topics: is_on("delete.topic.enable"),
             partitions_default: sources.number("num.partitions")?,

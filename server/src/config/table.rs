@@ -146,9 +146,10 @@ const SETTINGS: &[Setting] = &[
         Section::Topics,
         "message.max.bytes",
         "max.message.bytes",
-        integer(0, 256 * MIB),
+        integer(0, INT_MAX),
         Value("1048588"),
-        "The largest record batch, as the producer sends it. A batch may decompress to 32 times \
+        "The largest record batch, as the producer sends it. `socket.request.max.bytes` and the \
+         [memory budget](#memory) limit it too. A batch may decompress to 32 times \
          this size; that limit is at least 32 MiB and at most 256 MiB.",
     ),
     dynamic_setting(
@@ -273,7 +274,7 @@ const SETTINGS: &[Setting] = &[
         Section::Cleanup,
         "log.cleaner.dedupe.buffer.size",
         integer(64 << 10, 1 << 40),
-        Derived("a sixteenth of the budget"),
+        Derived("1/32 of the budget"),
         "The part of `memory.budget.bytes` for compaction's offset map, at 30 bytes a key. If a \
          partition has more keys than fit, compaction takes several passes.",
     ),
@@ -382,9 +383,8 @@ const SETTINGS: &[Setting] = &[
         Section::Groups,
         "group.memory.max.bytes",
         integer(1024, 1 << 40),
-        Derived("half of `memory.budget.bytes`"),
-        "The memory limit for this broker's groups, members and committed offsets. It is in \
-         addition to `memory.budget.bytes`.",
+        Derived("an eighth of `memory.budget.bytes`"),
+        "The memory limit for this broker's groups, members and committed offsets.",
     ),
     static_setting(
         Section::Groups,
@@ -440,12 +440,9 @@ const SETTINGS: &[Setting] = &[
         Section::Transactions,
         "transaction.memory.max.bytes",
         integer(1024, 1 << 40),
-        Derived(
-            "an eighth of the machine's or cgroup's memory, at most 512 MiB; a quarter of \
-             `memory.budget.bytes` if that is set",
-        ),
-        "The memory limit for this broker's transactional ids. It is in addition to \
-         `memory.budget.bytes`.",
+        Derived("a quarter of `memory.budget.bytes`"),
+        "The memory limit for this broker's transactional ids. A job that uses a new id each \
+         second, as Flink's sink does, needs 512 MiB.",
     ),
     static_setting(
         Section::Transactions,
@@ -481,8 +478,10 @@ const SETTINGS: &[Setting] = &[
         Section::Storage,
         "memory.budget.bytes",
         integer(16 * MIB, 1 << 40),
-        Derived("512 MiB, or half of the machine's or cgroup's memory if that is less"),
-        "The memory limit for journals, caches and buffers together. When it is reached, clients \
+        Derived(
+            "1.5 GiB and 256 MiB for each core, or half of the machine's or cgroup's memory if that is less",
+        ),
+        "The memory limit for all that [the table below](#memory) lists. When it is reached, clients \
          wait.",
     ),
     static_setting(
@@ -490,12 +489,12 @@ const SETTINGS: &[Setting] = &[
         "journal.bytes",
         integer(4 * MIB, 1024 * MIB),
         Derived(
-            "half the budget or a sixteenth of the disk, whichever is less, over the cores; at \
-             most 256 MiB, and at least what a batch needs",
+            "256 MiB; less if the cores' journals would need over an eighth of the budget, or add up \
+             to over a sixteenth of the disk",
         ),
-        "The size of each core's journal (its write-ahead log), whose records also stay in \
-         memory until a checkpoint. It bounds recovery time, and must be at least four times the \
-         largest batch.",
+        "The most of each core's journal (its write-ahead log) that a start has to replay. The \
+         journal's files are 1 MiB to an eighth of this size, and a busy journal takes up to 5/16 \
+         of it in memory.",
     ),
     static_setting(
         Section::Node,

@@ -121,8 +121,7 @@ fn what_cannot_be_given_stops_the_start() {
         ("controller.quorum.voters=a:1", "expected ID@HOST:PORT"),
         ("process.roles=controller", "every node is a broker"),
         ("process.roles=broker", "list the other nodes"),
-        ("journal.bytes=4194304", "raise it to 5242880"),
-        ("message.max.bytes=268435456", "set memory.budget.bytes="),
+        ("journal.bytes=1073741824\nmemory.budget.bytes=536870912", "set memory.budget.bytes="),
     ] {
         let error = load(text, MACHINE).unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
@@ -156,27 +155,39 @@ fn securing_a_listener_leaves_no_other_way_in() {
 
 #[test]
 fn budget_follows_the_machine_and_its_shares_fit() {
-    let budget = settings("").budget;
-    assert_eq!((budget.total_bytes, budget.journal_bytes), (512 * MIB, 128 * MIB));
-    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (32 * MIB, 160 * MIB));
+    let on = |cpus, limit| load("", Machine { cpus, memory_bytes: Some(limit) }).unwrap().budget;
+    let budget = on(2, 1 << 40);
+    assert_eq!((budget.total_bytes, budget.journal_bytes), (2048 * MIB, 256 * MIB));
+    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (176 * MIB, 640 * MIB));
+    assert_eq!((budget.group_bytes, budget.transaction_bytes), (256 * MIB, 512 * MIB));
+    assert_eq!(on(16, 1 << 40).total_bytes, 5632 * MIB);
 
     for cpus in [1, 3, 64, 256] {
-        for limit in [32 * MIB, 200 * MIB, 1 << 40] {
-            let budget = load("", Machine { cpus, memory_bytes: Some(limit) }).unwrap().budget;
-            let shares = budget.cores * (budget.journal_bytes + budget.cache_bytes);
-            assert!(
-                shares + budget.key_map_bytes + budget.buffer_bytes <= (limit / 2).min(512 * MIB),
-                "{budget:?}"
-            );
+        for limit in [32 * MIB, 128 * MIB, 200 * MIB, 1 << 40] {
+            let budget = on(cpus, limit);
+            let of_core = budget.engine(1).journal_memory_bytes() + budget.cache_bytes;
+            let coordinators = budget.group_bytes + budget.transaction_bytes;
+            let shares =
+                budget.cores * of_core + budget.key_map_bytes + budget.buffer_bytes + coordinators;
+            assert!(shares < budget.total_bytes && budget.total_bytes <= limit / 2, "{budget:?}");
             assert!(budget.batch_bytes_max() >= 1_048_588, "{budget:?}");
         }
     }
 }
 
 #[test]
+fn batch_size_depends_on_neither_the_journal_nor_the_cores() {
+    for (asked, taken) in [(50_000_000, 50_000_000), (i32::MAX as usize, 440 * MIB)] {
+        let text = format!("message.max.bytes={asked}\njournal.bytes=4194304");
+        let settings = load(text, Machine { cpus: 16, memory_bytes: Some(64 << 30) }).unwrap();
+        assert_eq!(settings.topic_defaults.batch_bytes_max(), taken);
+    }
+}
+
+#[test]
 fn only_a_default_journal_shrinks_on_a_small_disk() {
     for (text, disk_mib, journal_mib) in
-        [("", 1 << 20, 128), ("", 512, 16), ("", 64, 5), ("journal.bytes=33554432", 64, 32)]
+        [("", 1 << 20, 256), ("", 512, 16), ("", 64, 4), ("journal.bytes=33554432", 64, 32)]
     {
         let mut budget = settings(text).budget;
         budget.fit_disk(disk_mib << 20);
@@ -186,13 +197,11 @@ fn only_a_default_journal_shrinks_on_a_small_disk() {
 
 #[test]
 fn suggested_budget_is_enough() {
-    for text in [
-        "num.cores=200",
-        "message.max.bytes=100000000",
-        "journal.bytes=1073741824",
-        "log.cleaner.dedupe.buffer.size=500000000",
-    ] {
-        let error = load(text, MACHINE).unwrap_err().to_string();
+    for text in
+        ["num.cores=200", "journal.bytes=1073741824", "log.cleaner.dedupe.buffer.size=500000000"]
+    {
+        let error = load(text, Machine { memory_bytes: Some(256 * MIB), ..MACHINE });
+        let error = error.unwrap_err().to_string();
         let remedy = error.split([' ', ',']).find(|word| word.starts_with("memory.budget.bytes="));
         load(format!("{text}\n{}", remedy.unwrap()), MACHINE).unwrap();
     }
@@ -354,7 +363,6 @@ fn invalid_topic_setting_is_named_with_the_remedy() {
         (&[set("log.retention.ms", "1")], "the broker's name for retention.ms"),
         (&[set("remote.storage.enable", "true")], "storage; leave it out or use false"),
         (&[set("preallocate", "maybe")], "true or false"),
-        (&[set("max.message.bytes", "200000000")], "raise its journal.bytes"),
         (&[set("segment.ms", "1"), set("segment.ms", "2")], "segment.ms twice"),
         (&[append], "only a list"),
         (&lags, "exceeds max.compaction.lag.ms=8"),

@@ -46,6 +46,8 @@ pub(crate) struct TopicConfig {
     flush_ms: i64,
     flush_messages: i64,
     max_message_bytes: i64,
+    /// The largest batch that this broker's memory can take.
+    affordable_bytes: usize,
     segment_bytes: i64,
     segment_ms: i64,
     has_delete_policy: bool,
@@ -66,8 +68,8 @@ pub(crate) struct TopicConfig {
 
 impl TopicConfig {
     /// The settings of a topic that has no overrides.
-    pub(super) fn of_broker(given: &StaticValues) -> Self {
-        let mut config = Self::default();
+    pub(super) fn of_broker(given: &StaticValues, budget: &Budget) -> Self {
+        let mut config = Self { affordable_bytes: budget.batch_bytes_max(), ..Self::default() };
         for setting in table::all() {
             if let Some(name) = setting.topic_name
                 && let Some(text) = ConfigEntry::new(setting, given).value
@@ -113,15 +115,8 @@ impl TopicConfig {
         }
     }
 
-    /// Checks the values against each other and against the memory budget.
-    pub(super) fn check(&self, budget: &Budget) -> Result<(), String> {
-        let (asked, possible) = (self.batch_bytes_max(), budget.batch_bytes_max());
-        if asked > possible {
-            return Err(format!(
-                "cannot use max.message.bytes={asked}: this broker takes batches of {possible} \
-                 bytes at most; raise its journal.bytes and memory.budget.bytes"
-            ));
-        }
+    /// Checks the values against each other.
+    pub(super) fn check(&self) -> Result<(), String> {
         let (min, max) = (self.lag_ms_min, self.lag_ms_max);
         if min > max {
             return Err(format!(
@@ -145,7 +140,7 @@ impl TopicConfig {
     }
 
     pub(crate) fn batch_bytes_max(&self) -> usize {
-        self.max_message_bytes as usize
+        self.affordable_bytes.min(self.max_message_bytes as usize)
     }
 
     pub(crate) fn decompressed_bytes_max(&self) -> usize {

@@ -1,10 +1,6 @@
 //! The settings of transactions.
 
-use super::{Budget, Machine, SettingsError, Sources};
-
-/// Enough for a job that uses a new transactional id each second, as Flink's sink does, until the
-/// first id expires.
-const BYTES_DEFAULT_MAX: usize = 512 << 20;
+use super::{Budget, SettingsError, Sources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TransactionSettings {
@@ -18,22 +14,12 @@ pub(crate) struct TransactionSettings {
 }
 
 impl TransactionSettings {
-    pub(super) fn new(
-        sources: &Sources,
-        budget: &Budget,
-        machine: Machine,
-    ) -> Result<Self, SettingsError> {
-        let bytes_default = match machine.memory_bytes {
-            Some(bytes) if !sources.is_given("memory.budget.bytes") => {
-                (bytes / 8).min(BYTES_DEFAULT_MAX)
-            }
-            _ => budget.total_bytes / 4,
-        };
+    pub(super) fn new(sources: &Sources, budget: &Budget) -> Result<Self, SettingsError> {
         let bytes_max = sources.given("transaction.memory.max.bytes")?;
         Ok(Self {
             timeout_ms_max: sources.number("transaction.max.timeout.ms")?,
             id_idle_ms: sources.number("transactional.id.expiration.ms")?,
-            bytes_max: bytes_max.unwrap_or(bytes_default),
+            bytes_max: bytes_max.unwrap_or(budget.transaction_bytes),
             partitions: sources.number("transaction.state.log.num.partitions")?,
             segment_bytes: sources.number("transaction.state.log.segment.bytes")?,
             factor: sources.number("transaction.state.log.replication.factor")?,

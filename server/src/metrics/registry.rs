@@ -66,6 +66,8 @@ handles! {
     disk_written_bytes_total: Counter,
     /// Checkpoints completed.
     checkpoints_total: Counter,
+    /// Bytes of records that were moved out of journal files and sorted files.
+    moved_bytes_total: Counter,
     /// Compaction passes completed, each over one partition.
     compactions_total: Counter,
     /// Connections that the broker closed for a bad request or login, a stall or a limit.
@@ -143,6 +145,12 @@ handles! {
     disk_full: Gauge,
     /// Journal bytes that are not yet checkpointed.
     journal_used_bytes: Gauge,
+    /// How near the fullest core's journal is to the backlog at which writes wait for moves.
+    journal_backlog_ratio: Gauge,
+    /// The disk space of journal files and sorted files.
+    shared_file_bytes: Gauge,
+    /// For how long some such file has held bytes that were deleted or moved.
+    deleted_bytes_age_seconds: Gauge,
     /// Open Kafka and HTTP connections.
     connections: Gauge,
 }

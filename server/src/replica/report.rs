@@ -60,6 +60,10 @@ impl CoreReport {
         metrics.disk_written_bytes_total.absolute(total(Stats::written_bytes));
         metrics.checkpoints_total.absolute(total(Stats::checkpoints));
         metrics.journal_used_bytes.set(sum(|core| core.stats.journal_used_bytes() as f64));
+        metrics.moved_bytes_total.absolute(total(Stats::moved_bytes));
+        metrics.journal_backlog_ratio.set(max(|core| core.stats.journal_extents_share()));
+        metrics.shared_file_bytes.set(sum(|core| core.stats.shared_file_bytes() as f64));
+        metrics.deleted_bytes_age_seconds.set(max(|core| core.stats.stale_age().as_secs_f64()));
         metrics.offline_logs.set(sum(|core| core.stats.offline_logs() as f64));
         metrics.damaged_logs.set(sum(|core| core.stats.damaged_logs() as f64));
         let scrubbed = |of: fn(ScrubStats) -> u64| reports.iter().map(|it| of(it.scrub)).sum();

@@ -206,10 +206,12 @@ impl Fetch<'_> {
                 behind.push((position, *cursor, offset_snapshot.end(self.isolation)));
             }
         }
-        let Some(&(first, first_cursor, _)) = behind.first() else { return fetched };
+        let Some(&(first, ..)) = behind.first() else { return fetched };
+        let batch_bytes =
+            fetched.partitions[first].as_ref().map_or(0, |(it, _)| it.first_batch_bytes_max);
 
         let asked = behind.iter().map(|(_, cursor, _)| cursor.bytes_max).sum::<usize>();
-        let (mut permit, allowed) = self.reserve(asked, first_cursor.partition).await;
+        let (mut permit, allowed) = self.reserve(asked, batch_bytes).await;
         let router = &self.service.router;
         let mut shares = router.shares();
         for &(position, PartitionCursor { partition, from, bytes_max, .. }, below) in &behind {
@@ -266,15 +268,10 @@ impl Fetch<'_> {
         FetchResult { partitions, memory: None }
     }
 
-    /// Reserves for up to `asked` bytes, and for one batch of `first`, which may exceed every
-    /// limit (KIP-74). Returns how many bytes may be read besides that batch.
-    async fn reserve(&self, asked: usize, first: PartitionId) -> (Permit, usize) {
+    /// Reserves for up to `asked` bytes, and for a first batch of `batch_bytes`, which may exceed
+    /// every limit (KIP-74). Returns how many bytes may be read besides that batch.
+    async fn reserve(&self, asked: usize, batch_bytes: usize) -> (Permit, usize) {
         let pool = &self.service.memory.responses;
-        let defaults = self.service.settings.topic_defaults;
-        let metadata = self.service.metadata.current();
-        let settings = metadata.topic_by_id(first.topic()).map(|t| defaults.with(&t.overrides));
-        let batch_bytes = settings.unwrap_or(defaults).batch_bytes_max();
-
         let plentiful = pool.free_bytes().saturating_sub(pool.capacity() / 2);
         let allowed = plentiful.min(pool.capacity() / 8).max(SCARCE_BYTES);
         let allowed = allowed.min(asked).min(self.bytes_max);

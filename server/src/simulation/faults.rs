@@ -43,7 +43,7 @@ impl Scenario {
                 self.roll_back_a_lone_replica().await;
             }
             Restore => self.copy_or_restore(node).await,
-            Theme::BitRot => self.flip_in_segments(node).await,
+            Theme::BitRot => self.flip_in_records(node).await,
             Theme::JournalDamage => self.damage_journal(node).await,
             BadDisks => self.degrade_disk(node).await,
             Reassignment if network.one_in(4) => self.shrink_onto_a_node_that_is_down().await,

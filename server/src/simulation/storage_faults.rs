@@ -84,7 +84,13 @@ impl Scenario {
         if self.theme == Theme::JournalDamage {
             self.expect_storage_errors();
             for back in 0..self.network.pick(1..200) {
-                disk.flip(".journal", |file| Some(round_starts(file).iter().nth_back(back)? + 45));
+                let mut later = 0;
+                disk.flip(".journal", |file| {
+                    let rounds = round_starts(file);
+                    let round = rounds.iter().nth_back(back - later);
+                    later += rounds.len();
+                    Some(round? + 45)
+                });
             }
             self.repair(node).await;
         } else {
@@ -94,7 +100,7 @@ impl Scenario {
         sleep(Duration::from_millis(self.network.pick(2000..8000))).await;
     }
 
-    pub(super) async fn flip_in_segments(&self, node: NodeId) {
+    pub(super) async fn flip_in_records(&self, node: NodeId) {
         self.expect_storage_errors();
         for _ in 0..self.network.pick(1..4) {
             let checker = self.any_checker();
@@ -108,7 +114,9 @@ impl Scenario {
             let key = [checker.key(record), vec![20]].concat();
             let find =
                 |file: &[u8]| file.windows(key.len()).position(|it| it == key)?.checked_sub(back);
-            if self.network.machine(node).disk().flip(".segment", find) {
+            let disk = self.network.machine(node).disk();
+            if [".segment", ".sorted", ".journal"].map(|kind| disk.flip(kind, find)).contains(&true)
+            {
                 self.note(format_args!("a bit flips near {record:?} of {checker} on node {node}"));
             }
         }
@@ -135,6 +143,7 @@ impl Scenario {
             let rounds = round_starts(file);
             rounds
                 .get(self.network.pick(0..rounds.len().max(1)))
+                .filter(|_| self.network.one_in(2))
                 .map(|it| it + self.network.pick(0..120))
         };
         for _ in 0..self.network.pick(1..8) {

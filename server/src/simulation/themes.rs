@@ -86,7 +86,7 @@ pub(super) enum Theme {
     Clocks,
     /// A directory is put back from a copy of a stopped node, or from a snapshot of a running one.
     Restore,
-    /// Bits flip in segments, a different batch each time, and `repair` is run or not.
+    /// Bits flip in records, a different batch each time, and `repair` is run or not.
     BitRot,
     /// A bit flips in a journal, and `repair` is run.
     JournalDamage,

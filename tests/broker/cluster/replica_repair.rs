@@ -56,10 +56,10 @@ fn filled(settings: &[(&str, &str)]) -> (Cluster, Vec<Bytes>) {
     (cluster, values)
 }
 
-/// Flips a bit `back` bytes before `needle`, in a file of this kind.
-fn flip(broker: &Broker, kind: &str, needle: &[u8], back: usize) {
+/// Flips a bit `back` bytes before `needle`, in the journal.
+fn flip(broker: &Broker, needle: &[u8], back: usize) {
     let mut files = DirSnapshot::of(&broker.data_dir());
-    let (path, byte) = files.find(kind, needle);
+    let (path, byte) = files.find("journal", needle);
     files.file(&path)[byte - back] ^= 1;
     files.write(&broker.data_dir());
 }
@@ -90,7 +90,7 @@ fn damaged_at(records: [usize; 3]) -> (Cluster, Vec<Bytes>) {
     }
     for (id, record) in (1..=3).zip(records) {
         checkpoint(&mut cluster[id]);
-        flip(&cluster[id], "segment", &values[record], 0);
+        flip(&cluster[id], &values[record], 0);
     }
     (cluster, values)
 }
@@ -216,8 +216,8 @@ fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
     const ALL_THREE: (&str, &str) = ("min.insync.replicas", "3");
     const WINDOW: (&str, &str) = ("flush.ms", "1");
     // The table of a journal commit comes just before its batch, whose header is under 80 bytes.
-    let cases = [("segment", 0, ALL_THREE), ("journal", 80, ALL_THREE), ("segment", 0, WINDOW)];
-    for (kind, back, setting) in cases {
+    let cases = [(0, ALL_THREE), (80, ALL_THREE), (0, WINDOW)];
+    for (back, setting) in cases {
         let (mut cluster, values) = filled(&[setting]);
         wait_until("the syncs", || cluster.metric("unsynced_records") == 0.0);
         // All nodes die at once, so the metadata still has node 1 as the leader.
@@ -227,10 +227,10 @@ fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
         for id in 1..=3 {
             cluster[id].kill();
         }
-        if kind == "segment" {
+        if back == 0 {
             checkpoint(&mut cluster[1]);
         }
-        flip(&cluster[1], kind, &values[4], back);
+        flip(&cluster[1], &values[4], back);
         repair(&cluster[1]);
         cluster.start(&[1, 2, 3]);
         await_leader(&cluster, 1);
@@ -239,7 +239,7 @@ fn replica_that_repair_has_cut_gets_its_records_back_from_the_others() {
     }
 }
 
-/// A start moves the journal's records to their segments, even if it then finds no quorum.
+/// A start leaves nothing to replay, even if it then finds no quorum.
 fn checkpoint(broker: &mut Broker) {
     broker.spawn();
     wait_until("the recovery", || broker.log().contains("waiting for a leader"));
@@ -250,7 +250,7 @@ fn checkpoint(broker: &mut Broker) {
 fn repaired_replica_keeps_what_it_has_until_its_leader_answers() {
     let (mut cluster, values) = filled(&[]);
     cluster[3].stop();
-    flip(&cluster[3], "segment", &values[4], 0);
+    flip(&cluster[3], &values[4], 0);
     repair(&cluster[3]);
     let kept = stored_batches(&cluster[3], "t-0");
     cluster[1].pause();
@@ -271,7 +271,7 @@ fn repaired_replica_that_was_alone_in_sync_leads_with_what_it_has_left() {
         produce(&cluster, "t", batch(&[value]));
     }
     cluster[1].stop();
-    flip(&cluster[1], "segment", &values[1], 0);
+    flip(&cluster[1], &values[1], 0);
     repair(&cluster[1]);
     cluster.start(&[1, 2]);
     assert_eq!(produce(&cluster, "t", batch(&["next"])), 3);

@@ -67,7 +67,13 @@ fn tools_refuse_a_directory_that_is_in_use_or_is_not_ours() {
 
 #[test]
 fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
-    for (end, kind) in [(Broker::stop as fn(&mut Broker), "segment"), (Broker::kill, "journal")] {
+    let change_cores = |broker: &mut Broker| {
+        broker.stop();
+        broker.set("num.cores", 2);
+        broker.start();
+        broker.stop();
+    };
+    for (end, kind) in [(change_cores as fn(&mut Broker), "segment"), (Broker::kill, "journal")] {
         let (mut broker, mut values) = stored(end);
         assert!(tool(&broker, "verify", &[]).0);
         let damaged = flip(&broker, kind, &values[4], 0);
@@ -175,7 +181,7 @@ fn repair_names_the_groups_that_may_lose_offsets() {
         GroupClient::new(&client, group).loaded().commit("t", 0, 1).unwrap();
     }
     broker.stop();
-    flip(&broker, "segment", b"only-in-the-hole", 20);
+    flip(&broker, "journal", b"only-in-the-hole", 20);
     let (_, said) = tool(&broker, "repair", &[]);
     assert_mentions(&said, &[r#"group "earlier""#, r#"group "only-in-the-hole""#]);
     assert!(!said.contains("superseded") && !said.contains("later"), "{said}");

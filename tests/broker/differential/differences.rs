@@ -88,7 +88,7 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     Difference {
         subject: "A topic's `max.message.bytes` above what the broker's memory allows",
         kafka: "Accepted.",
-        flushline: "Refused with `INVALID_CONFIG`, which names the setting to raise.",
+        flushline: "Accepted, but a batch above [that limit](settings.md#memory) gets `MESSAGE_TOO_LARGE`.",
         rule: None,
     },
     Difference {

@@ -104,7 +104,7 @@ fn damaged_log_never_looks_like_no_offset() {
     }
     broker.stop();
     let mut files = DirSnapshot::of(&broker.data_dir());
-    let (path, position) = files.find("segment", b"the needle");
+    let (path, position) = files.find("journal", b"the needle");
     files.file(&path)[position] ^= 1;
     files.write(&broker.data_dir());
 

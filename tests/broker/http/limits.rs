@@ -9,7 +9,7 @@ const MIB: usize = 1 << 20;
 
 /// A broker with 9 MiB for records, which therefore takes bodies of up to 3 MiB.
 fn small_broker() -> Broker {
-    Broker::new().with("memory.budget.bytes", 32 * MIB).started()
+    Broker::new().with("memory.budget.bytes", (256 * MIB).div_ceil(5)).started()
 }
 
 #[test]

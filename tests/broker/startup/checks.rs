@@ -95,9 +95,10 @@ fn sparse_copy_gets_its_journals_and_reserves_back() {
     let files_with_holes = || {
         let files = fs::read_dir(copy.join("journals")).unwrap();
         let files = files.map(|file| file.unwrap().metadata().unwrap());
-        files.filter(|file| file.len() > 1 << 20 && file.blocks() * 512 < file.len()).count()
+        files.filter(|file| file.len() >= 1 << 20 && file.blocks() * 512 < file.len()).count()
     };
-    assert_eq!(files_with_holes(), 4);
+    // Each of two cores has a journal file, a spare one and a reserve.
+    assert_eq!(files_with_holes(), 6);
     let broker = broker.with("log.dirs", copy.display()).started();
     assert_eq!(files_with_holes(), 0);
     assert_eq!(broker.client().values("t", 0), ["kept"]);

@@ -1,6 +1,7 @@
 //! Retention and compaction, and what they leave to producers and consumers.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use flushline_records::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::*;
@@ -154,6 +155,31 @@ fn tombstone_outlives_its_key_and_then_goes_too() {
     let output = consume.arg(broker.address()).output().unwrap();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"2\n"[..]));
     assert_eq!(client.produce("t", 0, keyed(plain(), &[("c", Some("3"))])), Ok(3));
+}
+
+#[test]
+fn deleted_key_stays_deleted_when_a_repair_loses_the_round_that_compacted_it() {
+    let (mut broker, client) = with_topic(&COMPACT_NOW);
+    let records = [("a", Some("1")), ("b", Some("2")), ("a", None)];
+    client.produce("t", 0, keyed(plain(), &records)).unwrap();
+    await_offsets(&client, "t", &[1, 2]);
+    // A second pass shows that the first has ended.
+    client.produce("t", 0, keyed(plain(), &[("c", Some("3")); 2])).unwrap();
+    await_offsets(&client, "t", &[1, 2, 4]);
+    broker.kill();
+
+    let rounds = outcome(flushline().arg("inspect").arg(broker.data_dir()).arg("journal")).unwrap();
+    let round = rounds.lines().find(|line| line.contains("\treplace ")).expect(&rounds);
+    let columns: Vec<&str> = round.split('\t').collect();
+    let mut files = DirSnapshot::of(&broker.data_dir());
+    files.file(Path::new(columns[6]))[columns[2].parse::<usize>().unwrap() + 45] ^= 1;
+    files.write(&broker.data_dir());
+    run(flushline().arg("repair").arg(broker.data_dir()).arg("--apply"));
+
+    broker.start();
+    let client = broker.client();
+    client.configure("t", &[("delete.retention.ms", "0")]);
+    await_offsets(&client, "t", &[1, 4]);
 }
 
 #[test]

@@ -35,7 +35,8 @@ enum Outcome {
 const ALL_SERVED: Outcome = Outcome::Served { withheld: Vec::new() };
 
 impl Stored {
-    /// Two starts' records, in rolled segments and, unless `end` is a clean stop, in the journals.
+    /// Two starts' records. The change of cores moves the first's to their segments' own files, and
+    /// the second's stay in the journals.
     fn new(end: fn(&mut Broker)) -> Self {
         let mut broker = Broker::new().with("log.segment.bytes", 1 << 20);
         let mut values = vec![Vec::new(); PARTITIONS as usize];
@@ -50,7 +51,7 @@ impl Stored {
             for step in 0..20 {
                 let batches = (0..).zip(&mut values).map(|(partition, values)| {
                     let len = match (partition, step) {
-                        (0, 2) => 140_000,
+                        (0, 2) => 280_000,
                         // Enough index entries in the first segment for it to get an index file.
                         (0, _) if cores == 1 || step == 10 => 70_000,
                         (1, _) => 3000,
@@ -66,6 +67,7 @@ impl Stored {
                 broker.stop();
             }
         }
+        await_file(&broker.data_dir(), "index");
         await_seal(&broker.data_dir());
         end(&mut broker);
         Self { files: DirSnapshot::of(&broker.data_dir()), broker, values }
@@ -160,7 +162,7 @@ fn flip_random_bits(end: fn(&mut Broker), kinds: &[&str]) {
 #[test]
 fn random_bit_flip_after_a_clean_stop_gives_no_wrong_record_and_no_silent_gap() {
     let kinds = ["segment", "index", "checkpoint", "manifest", "metadata", "journal"];
-    flip_random_bits(Broker::stop, &[&kinds[..], &["segment"; 6]].concat());
+    flip_random_bits(Broker::stop, &[&kinds[..], &["segment"; 3], &["journal"; 3]].concat());
 }
 
 #[test]
@@ -257,9 +259,9 @@ fn last_write_with_a_later_block_and_without_an_earlier_one_is_cut() {
     }
 }
 
-/// A stopped broker with one partition of 64 batches, 4 MiB in all.
+/// A stopped broker with one partition of 64 batches, 4 MiB in all, in a segment's own file.
 fn filled(mut broker: Broker) -> (Broker, Vec<Bytes>) {
-    broker.set("num.cores", 1);
+    broker.set("num.cores", 2);
     broker.start();
     let (client, values) =
         (broker.client(), Vec::from_iter((0..64).map(|tag| noise(tag, 64 << 10))));
@@ -267,6 +269,10 @@ fn filled(mut broker: Broker) -> (Broker, Vec<Bytes>) {
     for value in &values {
         client.produce("t", 0, batch(&[value])).unwrap();
     }
+    broker.stop();
+    broker.set("num.cores", 1);
+    broker.start();
+    await_file(&broker.data_dir(), "index");
     broker.stop();
     (broker, values)
 }
@@ -287,9 +293,8 @@ fn scrubber_reports_damage_that_nobody_reads_and_rewrites_what_it_can_alone() {
     broker.await_metric("scrubbed_bytes_total", |bytes| bytes > f64::from(4 << 20));
     assert_eq!(broker.metric("damage_found_total"), 0.0);
 
-    // The last bytes of an open segment are in memory too.
-    let (segment, last) = files.find("segment", &values[63]);
-    flip_in_place(&root.join(segment), last + values[63].len() - 1);
+    // A segment's header costs no record.
+    flip_in_place(&root.join(files.paths("segment").remove(0)), 30);
     flip_in_place(&root.join("manifest"), 3);
     broker.await_metric("mended_segments_total", |segments| segments == 1.0);
     wait_until("the manifest", || broker.log().contains("rewritten from the other"));
@@ -359,7 +364,8 @@ fn unreadable_sector_costs_only_its_batch_and_does_not_stop_a_repair() {
     broker.start();
     wait_until("the old segment to go", || {
         let log = root.join("logs").read_dir().unwrap().next().unwrap().unwrap();
-        log.path().read_dir().unwrap().count() == 2
+        // The repaired copies of both segments, and the index of the first.
+        log.path().read_dir().unwrap().count() == 3
     });
     broker.stop();
     let files = DirSnapshot::of(&root.join("logs"));

@@ -32,19 +32,25 @@ fn fill(disk: &VolatileDisk, free_bytes: u64) {
     file.sync_all().unwrap();
 }
 
-/// Sends one record to each of the partitions, and returns those that took it.
-fn write_to_each(client: &Client, topic: &str, partitions: Range<i32>) -> Vec<i32> {
-    let request = produce_request(topic, partitions.clone().map(|index| (index, batch(&["v"]))));
-    let answers = produced(&client.call(&request));
-    assert!(answers.iter().all(|answer| matches!(answer, Ok(0) | Err(KafkaStorageError))));
-    partitions.zip(answers).filter_map(|(index, answer)| answer.is_ok().then_some(index)).collect()
+/// Sends `value` to each of the partitions, about a megabyte at a time, and returns those that took
+/// it.
+fn write_to_each(client: &Client, partitions: Range<i32>, value: &str) -> Vec<i32> {
+    let partitions: Vec<i32> = partitions.collect();
+    let mut stored = Vec::new();
+    for some in partitions.chunks(MIB as usize / value.len()) {
+        let request = produce_request("wide", some.iter().map(|&index| (index, batch(&[value]))));
+        let answers = produced(&client.call(&request));
+        assert!(answers.iter().all(|answer| matches!(answer, Ok(0) | Err(KafkaStorageError))));
+        stored.extend(some.iter().zip(answers).filter_map(|(&index, at)| at.ok().map(|_| index)));
+    }
+    stored
 }
 
-fn assert_restarts_and_deletes(mut broker: Broker, stored: &[i32]) {
+fn assert_restarts_and_deletes(mut broker: Broker, stored: &[i32], value: &str) {
     broker.crash_and_restart();
     let client = broker.client();
     for &index in stored {
-        assert_eq!(client.values("wide", index), ["v"]);
+        assert!(client.values("wide", index) == [value], "partition {index}");
     }
     assert_eq!(client.delete_topic("wide"), Ok(()));
     client.create_topic("next", 1, &[]);
@@ -59,24 +65,26 @@ fn records_for_ten_thousand_new_partitions_are_refused_before_the_disk_is_spent(
     let client = broker.client();
     client.create_topic("wide", 10_000, &[]);
     fill(&disk, 12 * MIB);
-    let stored = write_to_each(&client, "wide", 0..10_000);
-    assert!((1..2000).contains(&stored.len()), "{} partitions took a record", stored.len());
-    assert_restarts_and_deletes(broker, &stored);
+    let value = "v".repeat(BLOCK);
+    let stored = write_to_each(&client, 0..10_000, &value);
+    assert!((1..3000).contains(&stored.len()), "{} partitions took a record", stored.len());
+    assert_restarts_and_deletes(broker, &stored, &value);
 }
 
 #[test]
 #[ignore = "needs root and FUSE"]
-fn broker_starts_after_another_program_took_the_space_that_new_partitions_were_to_get() {
+fn broker_starts_and_frees_the_journal_after_another_program_took_all_free_space() {
     let disk = small_disk();
     let mut broker = disk.broker().started();
     let client = broker.client();
     client.create_topic("wide", 2400, &[]);
-    let stored = write_to_each(&client, "wide", 0..2400);
+    let value = "v".repeat(2 * BLOCK);
+    let stored = write_to_each(&client, 0..2400, &value);
     assert_eq!(stored.len(), 2400);
     broker.kill();
     fill(&disk, 0);
     broker.start();
-    assert_restarts_and_deletes(broker, &stored);
+    assert_restarts_and_deletes(broker, &stored, &value);
 }
 
 #[test]
@@ -85,15 +93,17 @@ fn records_for_new_partitions_are_refused_before_the_inodes_are_spent() {
     let disk = small_disk();
     let broker = disk.broker().started();
     let client = broker.client();
-    client.create_topic("wide", 1000, &[]);
+    client.create_topic("wide", 200, &[]);
     let others = disk.path().join("others");
     fs::create_dir(&others).unwrap();
-    for name in 600..DiskSpace::at(&others).unwrap().free_files {
+    for name in 300..DiskSpace::at(&others).unwrap().free_files {
         File::create(others.join(name.to_string())).unwrap();
     }
-    let stored = write_to_each(&client, "wide", 0..1000);
-    assert!((1..300).contains(&stored.len()), "{} partitions took a record", stored.len());
-    assert_restarts_and_deletes(broker, &stored);
+    // Large enough to go to a file of the partition's own.
+    let value = "v".repeat(300_000);
+    let stored = write_to_each(&client, 0..200, &value);
+    assert!((1..100).contains(&stored.len()), "{} partitions took a record", stored.len());
+    assert_restarts_and_deletes(broker, &stored, &value);
 }
 
 /// Waits for the first periodic retention check. It comes 30 s after a start, and could be mistaken

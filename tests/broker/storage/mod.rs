@@ -7,3 +7,4 @@ mod fault_injection;
 mod flush_windows;
 mod full_disk;
 mod power_cuts;
+mod shared_files;

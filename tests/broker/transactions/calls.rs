@@ -224,5 +224,13 @@ pub(crate) fn committed_in(mut response: FetchResponse) -> Vec<Bytes> {
 }
 
 pub(crate) fn committed(client: &Client, topic: &str, partition: i32) -> Vec<Bytes> {
-    committed_in(client.call(&fetch_request(topic, partition, 0).with_isolation_level(1)))
+    let (mut values, mut from) = (Vec::new(), 0);
+    // One fetch reads one segment.
+    loop {
+        let response = client.call(&fetch_request(topic, partition, from).with_isolation_level(1));
+        let batches = response.responses[0].partitions[0].records.clone().unwrap_or_default();
+        values.extend(committed_in(response));
+        let Some(last) = batch::split(&batches).last() else { return values };
+        from = Header::new(last).unwrap().next_offset().get();
+    }
 }

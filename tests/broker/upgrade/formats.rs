@@ -47,10 +47,13 @@ fn journal(broker: &Broker) -> String {
 
 /// A broker that was killed, with some of everything in its checkpoints and some in its journals.
 fn write() -> Broker {
-    let mut broker = started(broker());
+    let mut broker = started(broker().with("num.cores", 1));
     write_early(&broker);
     broker.stop();
+    // This moves the records so far to their segments' own files.
+    broker.set("num.cores", 2);
     broker.start();
+    await_file(&broker.data_dir(), "index");
     write_late(&broker);
     broker.kill();
     broker
@@ -225,7 +228,6 @@ fn directory_of_this_build_opens_whole() {
         let broker = write();
         journal(&broker).contains("codecs-1").then_some(broker)
     });
-    DirSnapshot::of(&broker.data_dir()).paths("index");
     if let Some(archive) = std::env::var_os("FLUSHLINE_TEST_FIXTURE") {
         let mut tar = Command::new("tar");
         tar.args(["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-czSf"])

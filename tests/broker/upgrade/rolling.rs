@@ -140,7 +140,7 @@ fn await_writes(producers: &[Producer]) {
 
 /// The record that belongs at `offset`. One in a hundred is large enough to bypass the journal.
 fn value(partition: i32, offset: usize) -> Bytes {
-    let padding = noise(offset as u64, if offset % 100 == 10 { 150_000 } else { 100 });
+    let padding = noise(offset as u64, if offset % 100 == 10 { 300_000 } else { 100 });
     [format!("{partition} {offset} ").as_bytes(), &padding].concat().into()
 }
 

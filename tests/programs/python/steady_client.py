@@ -19,7 +19,7 @@ from confluent_kafka import Consumer, KafkaError, Producer
 
 IN_FLIGHT_MAX = 100  # for each partition
 PAUSE_SECONDS = 0.03
-LARGE_BYTES = 150_000  # enough to go past the journal
+LARGE_BYTES = 300_000  # enough to go past the journal
 
 leaving = threading.Event()
 

@@ -87,7 +87,7 @@ impl Filesystem {
         Ok(children.map(|path| path.rsplit('/').next().unwrap_or(path).to_owned()).collect())
     }
 
-    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, usize)> {
+    pub(crate) fn files(&self) -> impl DoubleEndedIterator<Item = (&str, usize)> {
         self.names.iter().filter_map(|(path, node)| match node {
             Node::File(inode) => Some((path.as_str(), *inode)),
             Node::Directory => None,
@@ -201,6 +201,15 @@ impl Filesystem {
             }
         }
         self.durable_names.clone_from(&self.names);
+    }
+
+    /// Puts a durable file in place, or without `contents` a directory.
+    pub(crate) fn restore(&mut self, path: &str, contents: Option<Vec<u8>>) {
+        let node = contents.as_ref().map_or(Node::Directory, |_| Node::File(self.inodes.len()));
+        let current = contents.unwrap_or_default();
+        self.inodes.push(Inode { durable: current.clone(), current, unsynced: Vec::new() });
+        self.names.insert(path.to_owned(), node);
+        self.durable_names.insert(path.to_owned(), node);
     }
 
     /// Changes a bit behind the engine's back.

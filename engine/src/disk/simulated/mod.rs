@@ -26,24 +26,23 @@ use crate::disk::{Access, Aligned, BLOCK, Disk, Fault, File, Op, Outcome, Output
 const EPOCH_MS: i64 = 1_800_000_000_000;
 
 struct Chain {
-    steps: VecDeque<Step>,
+    steps: VecDeque<Op>,
     outcome: Outcome,
     done: oneshot::Sender<Outcome>,
-}
-
-enum Step {
-    Op(Op),
-    Remove(String),
 }
 
 pub(crate) struct Machine {
     pub(crate) filesystem: RefCell<Filesystem>,
     /// The chance that an operation fails.
     pub(crate) fault_rate: Cell<f64>,
+    /// Whether a sync fails while another chain has work for the same file.
+    pub(crate) are_contended_syncs_failing: Cell<bool>,
+    pub(crate) are_reads_failing: Cell<bool>,
     /// How many bytes the files may take up.
     pub(crate) capacity: Cell<u64>,
     pub(crate) random: RefCell<SmallRng>,
     chains: RefCell<Vec<Chain>>,
+    held: RefCell<Vec<Chain>>,
     timers: RefCell<BTreeMap<Duration, Vec<oneshot::Sender<()>>>>,
     now: Cell<Duration>,
 }
@@ -52,14 +51,23 @@ fn inode(file: &File) -> usize {
     *file.0.downcast_ref().expect("a file of the simulated disk")
 }
 
+fn is_contended_sync(op: &Op, chains: &[Chain]) -> bool {
+    let Op::Sync { file: synced } = op else { return false };
+    let mut waiting = chains.iter().flat_map(|chain| &chain.steps);
+    waiting.any(|op| matches!(op, Op::Sync { file } if inode(file) == inode(synced)))
+}
+
 impl Machine {
     pub(crate) fn new(seed: u64) -> Rc<Self> {
         Rc::new(Self {
             filesystem: RefCell::default(),
             fault_rate: Cell::new(0.0),
+            are_contended_syncs_failing: Cell::new(false),
+            are_reads_failing: Cell::new(false),
             capacity: Cell::new(u64::MAX),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
             chains: RefCell::default(),
+            held: RefCell::default(),
             timers: RefCell::default(),
             now: Cell::new(Duration::ZERO),
         })
@@ -80,7 +88,7 @@ impl Machine {
         let at = if self.below(2) == 0 { count - 1 } else { self.below(count) };
         let chain = &mut self.chains.borrow_mut();
         match chain[at].steps.pop_front().filter(|_| chain[at].outcome.is_ok()) {
-            Some(step) => chain[at].outcome = self.perform(step),
+            Some(op) => chain[at].outcome = self.perform(op, chain),
             None => {
                 let Chain { outcome, done, .. } = chain.remove(at);
                 let _ = done.send(outcome);
@@ -98,6 +106,17 @@ impl Machine {
         }
     }
 
+    /// Calls `start`, and holds up the chains that it submits until they are released.
+    pub(crate) fn hold_up(&self, start: impl FnOnce()) {
+        let earlier = self.chains.take();
+        start();
+        self.held.borrow_mut().extend(self.chains.replace(earlier));
+    }
+
+    pub(crate) fn release_held(&self) {
+        self.chains.borrow_mut().extend(self.held.take());
+    }
+
     /// The process is gone. The kernel may still finish what it was given.
     pub(crate) fn kill(&self) {
         for _ in 0..self.below(4) {
@@ -111,23 +130,18 @@ impl Machine {
         self.filesystem.borrow_mut().cut_power(&mut self.random.borrow_mut());
     }
 
-    fn start(&self, steps: VecDeque<Step>) -> impl Future<Output = Outcome> + use<> {
+    fn start(&self, steps: VecDeque<Op>) -> impl Future<Output = Outcome> + use<> {
         let (done, outcome) = oneshot::channel();
         self.chains.borrow_mut().push(Chain { steps, outcome: Ok(Output::Nothing), done });
         outcome.map(|outcome| outcome.expect("only a dead process loses its operations"))
     }
 
-    fn perform(&self, step: Step) -> Outcome {
-        let in_sync = matches!(&step, Step::Op(op) if op.is_sync());
-        let faulty = self.random.borrow_mut().random_bool(self.fault_rate.get());
-        let outcome = match step {
-            Step::Op(op) if faulty => Err(self.fail(op)),
-            Step::Op(op) => self.succeed(op),
-            Step::Remove(_) if faulty => Err(Error::from_raw_os_error(libc::EIO)),
-            Step::Remove(path) => {
-                self.filesystem.borrow_mut().remove(&path).map(|()| Output::Nothing)
-            }
-        };
+    fn perform(&self, op: Op, chains: &[Chain]) -> Outcome {
+        let in_sync = op.is_sync();
+        let is_faulty = self.random.borrow_mut().random_bool(self.fault_rate.get())
+            || (self.are_reads_failing.get() && matches!(op, Op::Read { .. }))
+            || (self.are_contended_syncs_failing.get() && is_contended_sync(&op, chains));
+        let outcome = if is_faulty { Err(self.fail(op)) } else { self.succeed(op) };
         outcome.map_err(|error| Fault { error, in_sync })
     }
 
@@ -157,7 +171,9 @@ impl Machine {
                     .drop_cache(inode(&file), &mut self.random.borrow_mut());
                 Error::from_raw_os_error(errors[self.below(2)])
             }
-            Op::Read { .. } | Op::Open { access: Access::Existing | Access::Directory, .. } => {
+            Op::Read { .. }
+            | Op::Remove { .. }
+            | Op::Open { access: Access::Existing | Access::Directory, .. } => {
                 Error::from_raw_os_error(libc::EIO)
             }
             _ => Error::from_raw_os_error(errors[self.below(2)]),
@@ -181,6 +197,7 @@ impl Machine {
             Op::Open { path, access } => return self.open(&path, access).map(Output::File),
             Op::CreateDirectory { path } => drop(self.filesystem.borrow_mut().create(&path, true)?),
             Op::Rename { from, to } => self.filesystem.borrow_mut().rename(&from, &to)?,
+            Op::Remove { path, .. } => self.filesystem.borrow_mut().remove(&path)?,
             Op::Read { file, position, len } => {
                 aligned([position, len as u64]);
                 let filesystem = self.filesystem.borrow();
@@ -245,15 +262,9 @@ impl Disk for Machine {
             }
             op => vec![op],
         };
-        let started = chains
-            .into_iter()
-            .map(|ops| self.start(ops.into_iter().flat_map(steps).map(Step::Op).collect()));
+        let started =
+            chains.into_iter().map(|ops| self.start(ops.into_iter().flat_map(steps).collect()));
         futures::future::join_all(started.collect::<Vec<_>>()).boxed_local()
-    }
-
-    fn remove(&self, path: &str, _: bool) -> LocalBoxFuture<'static, Result<()>> {
-        let removal = self.start([Step::Remove(path.to_owned())].into());
-        removal.map(|outcome| outcome.map(drop).map_err(|fault| fault.error)).boxed_local()
     }
 
     fn list(&self, directory: &str) -> Result<Vec<String>> {
@@ -291,6 +302,9 @@ impl Clock for Machine {
     }
 
     fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
+        // A busy thread comes back late from a short pause.
+        let is_late = at < self.now.get() + Duration::from_millis(1) && self.below(4) == 0;
+        let at = at + Duration::from_micros(if is_late { self.below(5000) as u64 } else { 0 });
         let (timer, fired) = oneshot::channel();
         self.timers.borrow_mut().entry(at).or_default().push(timer);
         fired.map(drop).boxed_local()

@@ -97,11 +97,12 @@ impl SimulatedDisk {
         self.machine.filesystem.replace(image.0);
     }
 
-    /// Shows `choose` each file whose name ends in `suffix`, and flips a bit of the first byte that
+    /// Shows `choose` each file whose name ends in `suffix`, last name first, and flips a bit of the first byte that
     /// it names. Returns whether it named one.
     pub fn flip(&self, suffix: &str, mut choose: impl FnMut(&[u8]) -> Option<usize>) -> bool {
         let filesystem = &mut *self.machine.filesystem.borrow_mut();
         let chosen = (filesystem.files().filter(|(path, _)| path.ends_with(suffix)))
+            .rev()
             .find_map(|(_, inode)| Some((inode, choose(filesystem.contents(inode))?)));
         chosen.map(|(inode, at)| filesystem.flip(inode, at, self.machine.below(8) as u8)).is_some()
     }
@@ -111,11 +112,6 @@ impl Disk for SimulatedDisk {
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
         self.submitted.notify_one();
         self.machine.submit(chains)
-    }
-
-    fn remove(&self, path: &str, is_directory: bool) -> LocalBoxFuture<'static, Result<()>> {
-        self.submitted.notify_one();
-        self.machine.remove(path, is_directory)
     }
 
     fn list(&self, directory: &str) -> Result<Vec<String>> {

@@ -26,6 +26,12 @@ impl SegmentScanner<'_> {
         self.is_sequential = false;
         let next = self.find_batch(limit).await?.unwrap_or(limit);
         (self.position, self.offset) = (next.position, next.offset);
+        let mut cause = cause.to_string();
+        if let Some(address) = self.segment(|it| it.extents.address_of(position)).flatten() {
+            let env = &self.reader.env;
+            let file = env.io.disk.locate(&env.files.shared(address.file));
+            cause += &format!("; it is stored at byte {} of {file}", address.position());
+        }
         let damage = Damage::new(self.file_name(), position, cause);
         let damage = damage.affecting(first_lost..self.offset);
         if !self.has_segment() {
@@ -71,11 +77,12 @@ impl SegmentScanner<'_> {
                     }
                 }
             }
-            // Where the file ends early, go on with what is in memory.
-            let in_memory =
-                self.segment(|segment| segment.tail_start()).filter(|tail| *tail > start);
-            start =
-                if window.len() < step { in_memory.unwrap_or(end) } else { start + step as u64 };
+            // Where a file ends early, go on with the bytes that are in another.
+            let reached = start + window.len() as u64;
+            start = match window.len() < step {
+                true => self.segment(|it| it.extents.place_end(reached)).flatten().unwrap_or(end),
+                false => start + step as u64,
+            };
         }
         Ok(None)
     }

@@ -1,5 +1,5 @@
-//! Gets a segment's bytes for a scanner: from the segment's tail in memory, from the cache, or from
-//! its file. It also reads ahead for a consumer that goes through the log in order.
+//! Gets a segment's bytes for a scanner: from the cache, from shared files, or from the segment's
+//! own file. It also reads ahead in that, for a consumer that goes through the log in order.
 
 use std::ops::Range;
 
@@ -9,13 +9,19 @@ use super::SegmentScanner;
 use crate::disk::{Fault, File, align_down};
 use crate::error::Error;
 use crate::format::{self, Unreadable};
-use crate::log::SEGMENT_HEADER_LEN;
+use crate::log::{Place, SEGMENT_HEADER_LEN};
+use crate::rules::without_rule;
+use crate::segments::{Flaw, Gather, Piece};
 
 /// A sequential reader has this many windows read ahead, or this many reads of its own size if that
 /// is more, so that its next read does not wait for the disk.
 const WINDOWS_AHEAD: u64 = 3;
 const READS_AHEAD: u64 = 2;
 const WINDOW_BYTES: Range<u64> = 128 << 10..1 << 20;
+
+const GATHER_STEP_BYTES: u64 = 2 << 20;
+/// A damaged length must not become a buffer larger than what is really there.
+const CAPACITY_MAX: u64 = 16 << 20;
 
 /// Some bytes of the segment.
 pub(super) struct LoadedBytes {
@@ -27,43 +33,80 @@ pub(super) struct LoadedBytes {
 }
 
 impl SegmentScanner<'_> {
-    /// Up to `len` bytes from `start`; fewer at the end of the segment or of its file.
+    /// Up to `len` bytes from `start`; fewer at the end of the segment, or where a file is missing
+    /// or ends early.
     pub(super) async fn load(&self, start: u64, len: usize) -> Result<Option<LoadedBytes>, Error> {
-        let Some((size, file_end, end, in_memory)) = self.segment(|segment| {
-            let end = segment.size.min(start + len as u64).max(start);
-            (segment.size, segment.tail_start(), end, segment.tail.copy(start..end))
-        }) else {
-            return Ok(None);
-        };
-        if start >= file_end {
-            return Ok(Some(LoadedBytes {
-                bytes: in_memory,
-                is_trusted: self.segment(|segment| start >= segment.recovered) == Some(true),
-                unreadable: Vec::new(),
-            }));
-        }
-        let mut bytes = Vec::with_capacity((end - start) as usize);
-        let outcome = self.load_from_file(start..end.min(file_end), file_end, &mut bytes).await;
-        if self.segment(|segment| segment.size < size).unwrap_or(true) {
-            return Ok(None);
-        }
-        match outcome {
-            Err(LoadError::Disk(fault)) if fault.is_missing() || fault.is_unreadable() => {
-                Ok(Some(LoadedBytes { bytes, is_trusted: false, unreadable: Vec::new() }))
+        loop {
+            let Some((size, range, places)) = self.segment(|segment| {
+                let range = start..segment.size.min(start + len as u64).max(start);
+                (segment.size, range.clone(), segment.extents.places(range))
+            }) else {
+                return Ok(None);
+            };
+            let bytes = Vec::with_capacity((range.end - start).min(CAPACITY_MAX) as usize);
+            let mut loaded = LoadedBytes { bytes, is_trusted: true, unreadable: Vec::new() };
+            let outcome = self.load_places(&places, &mut loaded).await;
+            if self.segment(|segment| segment.size < size).unwrap_or(true) {
+                return Ok(None);
+            } else if !loaded.is_trusted && self.has_vacated_file(&places) {
+                continue;
             }
-            Err(LoadError::Disk(fault)) => {
-                Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
-            }
-            Err(LoadError::Newer(version)) => {
-                Err(Error::Io(format::SEGMENT.newer(self.file_name(), version).to_string().into()))
-            }
-            Ok(unreadable) => {
-                if start + bytes.len() as u64 == file_end {
-                    bytes.extend_from_slice(&in_memory);
+            return match outcome {
+                Ok(()) => Ok(Some(loaded)),
+                Err(LoadError::Disk(fault)) => {
+                    Err(Error::Io(format!("cannot read {}: {fault}", self.file_name()).into()))
                 }
-                Ok(Some(LoadedBytes { bytes, is_trusted: false, unreadable }))
+                Err(LoadError::Newer(version)) => Err(Error::Io(
+                    format::SEGMENT.newer(self.file_name(), version).to_string().into(),
+                )),
+            };
+        }
+    }
+
+    /// Whether one of the files may have been removed or recycled during the read.
+    fn has_vacated_file(&self, places: &[Place]) -> bool {
+        without_rule!(ReadAgainAfterMove => return false);
+        let usage = self.reader.logs.usage();
+        places.iter().flat_map(|place| place.address).any(|it| usage.live_bytes(it.file) == 0)
+    }
+
+    async fn load_places(&self, places: &[Place], out: &mut LoadedBytes) -> Result<(), LoadError> {
+        let (segments, mut pieces) = (&*self.reader.segments, Vec::new());
+        for Place { range, address } in places {
+            let target = out.bytes.len()..out.bytes.len() + (range.end - range.start) as usize;
+            if let Some(address) = *address {
+                match segments.cache().in_round(address, target.len()) {
+                    Some(bytes) if !self.is_uncached => out.bytes.extend_from_slice(bytes),
+                    _ => {
+                        out.is_trusted = false;
+                        out.bytes.resize(target.end, 0);
+                        pieces.push(Piece { address, target });
+                    }
+                }
+                continue;
+            }
+            out.is_trusted = false;
+            let file_end = self.segment(|it| it.extents.place_end(range.start).unwrap_or(it.size));
+            match self.load_from_file(range.clone(), file_end.unwrap_or(0), &mut out.bytes).await {
+                Ok(unreadable) => out.unreadable.extend(unreadable),
+                Err(LoadError::Disk(fault)) if fault.is_missing() || fault.is_unreadable() => {}
+                Err(error) => return Err(error),
+            }
+            if out.bytes.len() < target.end {
+                break;
             }
         }
+        let mut gather = Gather::new(segments, pieces);
+        while !gather.is_done() {
+            gather.step(&mut out.bytes, GATHER_STEP_BYTES).await?;
+        }
+        for flaw in gather.flaws {
+            match flaw {
+                Flaw::Unreadable(at) => out.unreadable.push(places[0].range.start + at as u64),
+                Flaw::Missing(at) => out.bytes.truncate(at),
+            }
+        }
+        Ok(())
     }
 
     /// Adds `range` to `out`, from the cache or the file, and returns the positions of the
@@ -147,11 +190,7 @@ impl SegmentScanner<'_> {
         Ok(())
     }
 
-    pub(in crate::read) async fn bytes_at(
-        &self,
-        position: u64,
-        len: usize,
-    ) -> Result<Vec<u8>, Error> {
+    pub(crate) async fn bytes_at(&self, position: u64, len: usize) -> Result<Vec<u8>, Error> {
         Ok(self.load(position, len).await?.map(|loaded| loaded.bytes).unwrap_or_default())
     }
 

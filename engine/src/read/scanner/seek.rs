@@ -132,8 +132,8 @@ impl<'a> SegmentScanner<'a> {
         Ok(entries)
     }
 
-    /// Rebuilds the index file's entries from the segment. They stay in memory until the next
-    /// checkpoint writes them.
+    /// Rebuilds the index file's entries from the segment. They are written after the next
+    /// checkpoint.
     pub(crate) async fn rebuild_index(&self, pages: u32, cause: &str) -> Result<(), Error> {
         let first_unpaged = self.segment(|segment| {
             segment.index.unpaged.first().map_or(segment.size, |entry| entry.position)

@@ -25,6 +25,8 @@ pub(crate) struct OffsetSnapshot {
     pub(crate) high_watermark: Offset,
     /// Whether an earlier leader may have shown a higher high watermark.
     pub(crate) may_be_short: bool,
+    /// In a snapshot for a fetch, an upper bound of the size of its first batch.
+    pub(crate) first_batch_bytes_max: usize,
 }
 
 /// A consumer's `isolation.level`: whether it is shown open and aborted transactions.
@@ -97,7 +99,12 @@ impl ReplicaManager {
             if let Some(delayed) = delayed {
                 replica.add_delayed_fetch(delayed);
             }
-            self.offset_snapshot(partition, replica)
+            let mut snapshot = self.offset_snapshot(partition, replica)?;
+            if from < snapshot.high_watermark {
+                snapshot.first_batch_bytes_max =
+                    self.store.first_batch_bytes_max(partition, from)?;
+            }
+            Ok(snapshot)
         })
     }
 
@@ -118,6 +125,7 @@ impl ReplicaManager {
             last_stable,
             high_watermark,
             may_be_short: !replica.is_watermark_current(),
+            first_batch_bytes_max: 0,
         })
     }
 

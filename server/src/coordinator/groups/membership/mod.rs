@@ -334,7 +334,7 @@ impl Membership {
     fn check_growth(&self, old: usize, new: usize, ctx: &Context) -> Outcome<()> {
         let growth = new.saturating_sub(old);
         if growth > 0 && self.members.bytes() + growth > ctx.record_bytes_max {
-            return Err(GroupError::Full("journal.bytes and memory.budget.bytes"));
+            return Err(GroupError::Full("memory.budget.bytes"));
         }
         ctx.check_memory(growth)
     }
