@@ -4,7 +4,7 @@ use std::fs;
 
 use flushline_launcher::cpus;
 
-use super::trials::SuiteOptions;
+use super::runner::SuiteOptions;
 use crate::summary::figure;
 
 pub(super) fn describe(suite: SuiteOptions<'_>, repeats: u32) -> String {

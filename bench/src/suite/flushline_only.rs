@@ -8,13 +8,11 @@ use indicatif::ProgressBar;
 
 use super::failover;
 use super::figures::{Figures, Missing, Quantity, figures};
-use super::workloads::{BULK, KIB, spread, workload};
+use super::workloads::{BULK, KIB, workload};
 use crate::broker::Launch;
 use crate::summary::MIB;
 use crate::{Broker, BrokerOptions, Ending, Plan, Target, Timing, Workload, http, usage};
 
-/// Batches small enough for the journal, so that checkpoints run.
-const PEAK: Workload = spread(100, 16 * KIB);
 const MANY_PARTITIONS: Workload = workload(10_000, 0, 2, 5);
 const FAN_OUT: Workload = workload(1000, 0, 2, 5);
 /// Fills the same partitions as `FAN_OUT`, faster.
@@ -55,19 +53,6 @@ impl<'a> Flushline<'a> {
         let timing =
             Timing { duration: Duration::from_secs(3600), warm_up: Duration::ZERO, max_mib: mib };
         Plan::new(workload, timing, self.progress)
-    }
-
-    /// Half of the rate that the same broker has just taken. Returns that load too.
-    pub(super) async fn peak_then_half(&self) -> anyhow::Result<(Workload, Figures)> {
-        let broker = Broker::start(self.options, 1).await?;
-        let mut target = Target::on(&broker, &PEAK).await?;
-        let timing = Timing { max_mib: self.timing.max_mib.div_ceil(2), ..self.timing };
-        let plan =
-            |workload| Plan { broker: Some(&broker), ..Plan::new(workload, timing, self.progress) };
-        let rate = (target.produce(plan(&PEAK)).await?.records_per_second / 2.0).ceil() as u32;
-        let half = Workload { rate: Some(rate), ..PEAK };
-        let run = target.produce(plan(&half)).await?;
-        Ok((half, figures(run)))
     }
 
     pub(super) async fn cold_read(&self, mib: u32) -> anyhow::Result<Figures> {

@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::apache_kafka::KafkaMode;
 use super::compare::Change;
-use super::figures::Quantity;
 use super::rows::Row;
 use super::schedule::Results;
 use super::trials::Run;
@@ -71,8 +70,8 @@ pub(super) struct PeerCell {
 impl Line {
     pub(super) fn new(row: &Row, results: &Results, conditions: &str) -> Self {
         let mut runs = BTreeMap::new();
-        let mut column = |name: &str, summed: Vec<Run>| {
-            let samples = samples(results, &summed, row.quantity)?;
+        let mut column = |name: &str, parts: Vec<Run>| {
+            let samples = samples(results, &parts, row)?;
             let spread = Spread::of(samples.iter().map(|sample| sample["value"]));
             runs.insert(name.to_owned(), samples);
             spread.ok_or_else(|| Verdict::Failed("no repeat gave a figure".into()))
@@ -119,18 +118,19 @@ impl Line {
     }
 }
 
-/// For each repeat, `quantity` summed over `runs`, with the circumstances at their highest.
-fn samples(results: &Results, runs: &[Run], quantity: Quantity) -> Result<Vec<Sample>, Verdict> {
-    let mut samples = Vec::<Sample>::new();
+/// For each repeat, the row's quantity combined over `runs`, with the circumstances at their highest.
+fn samples(results: &Results, runs: &[Run], row: &Row) -> Result<Vec<Sample>, Verdict> {
+    let (mut samples, quantity) = (Vec::<Sample>::new(), row.quantity);
     for run in runs {
         let unreached = || Verdict::NotRun("the suite had not come to it".into());
         let repeats = results.get(run).ok_or_else(unreached)?.as_ref().map_err(Clone::clone)?;
         samples.resize(repeats.len(), Sample::new());
         for (sample, figures) in samples.iter_mut().zip(repeats) {
-            let value = figures.get(&quantity).filter(|value| value.is_finite());
+            let value = figures.get(&quantity).copied().filter(|value| value.is_finite());
             let value =
                 value.ok_or_else(|| Verdict::Failed(format!("{run} gave no {quantity:?}")))?;
-            *sample.entry("value".into()).or_default() += value;
+            let so_far = sample.entry("value".into());
+            so_far.and_modify(|figure| *figure = (row.combine)(*figure, value)).or_insert(value);
             for (circumstance, &value) in figures.iter().filter(|(key, _)| key.is_circumstance()) {
                 let highest = sample.entry(circumstance.label().into()).or_default();
                 *highest = highest.max(value);
@@ -213,7 +213,8 @@ pub(super) fn example(work: &str, unit: &str, repeats: [f64; 3]) -> Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::suite::rows::Group;
+    use crate::suite::figures::Quantity;
+    use crate::suite::groups::Group;
     use crate::suite::trials::Trial;
 
     #[test]
@@ -238,6 +239,22 @@ mod tests {
         assert_eq!(line.kafka.unwrap().ratio, Some(0.5));
         assert_eq!(line.kafka_synced.unwrap().verdict, Verdict::Failed("it died".into()));
         assert_eq!(line.runs["flushline"][2]["steal_percent"], 2.0);
+    }
+
+    #[test]
+    fn baseline_of_two_limits_is_the_lesser_in_each_repeat() {
+        let repeats = |trial, speeds: [f64; 3]| {
+            let figures = speeds.map(|speed| [(Quantity::MibPerSecond, speed)].into());
+            (Run { trial, kafka: None }, Ok(figures.into()))
+        };
+        let results = Results::from([
+            repeats(Trial::Bulk, [100.0; 3]),
+            repeats(Trial::DiskSweep, [150.0, 900.0, 900.0]),
+            repeats(Trial::SocketRead, [800.0, 200.0, 400.0]),
+        ]);
+        let line = Line::new(Group::Bulk.rows().nth(1).unwrap(), &results, "");
+        assert_eq!(line.baseline, Some(Spread { median: 200.0, min: 150.0, max: 400.0 }));
+        assert_eq!(line.ratio, Some(0.5));
     }
 
     #[test]

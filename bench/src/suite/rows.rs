@@ -2,74 +2,11 @@
 
 use super::apache_kafka::KafkaMode;
 use super::figures::Quantity::{self, *};
+use super::groups::Group;
+use super::scenarios::Background::{Backlog, Nothing, Retention};
 use super::storage::Whereabouts::{Journal, Moved};
 use super::trials::Run;
 use super::trials::Trial::{self, *};
-
-/// In the order in which they run. Neighbours share a Kafka where its settings allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub(super) enum Group {
-    Bulk,
-    Keyed,
-    Connections,
-    Small,
-    KafkaTools,
-    FanOut,
-    WideFanOut,
-    Tail,
-    Retention,
-    Backlog,
-    ConsumerGroups,
-    Replication,
-    Idle,
-    Tls,
-    Http,
-    Failover,
-    HalfLoad,
-    ColdRead,
-    Sustained,
-    CatchUp,
-    Threads,
-    Scaling,
-    ManyPartitions,
-    Restart,
-    Compaction,
-    Peers,
-    Previous,
-}
-
-impl Group {
-    pub(super) fn name(self) -> String {
-        let value = clap::ValueEnum::to_possible_value(&self);
-        value.expect("no group is hidden").get_name().to_owned()
-    }
-
-    pub(super) fn rows(self) -> impl Iterator<Item = &'static Row> {
-        ROWS.iter().filter(move |row| row.group == self)
-    }
-
-    /// What one repeat runs, in turn.
-    pub(super) fn runs(self) -> Vec<Run> {
-        let mut runs = Vec::new();
-        for run in self.rows().flat_map(Row::runs) {
-            if !runs.contains(&run) {
-                runs.push(run);
-            }
-        }
-        runs
-    }
-
-    /// The settings that both brokers get, beyond their defaults.
-    pub(super) fn broker_settings(self) -> &'static [&'static str] {
-        const NO_DELAY: &str = "group.initial.rebalance.delay.ms=0";
-        match self {
-            Self::Tail | Self::Retention | Self::Backlog | Self::ConsumerGroups => {
-                &[NO_DELAY, "log.retention.check.interval.ms=500"]
-            }
-            _ => &[NO_DELAY],
-        }
-    }
-}
 
 pub(super) struct Row {
     pub(super) group: Group,
@@ -78,14 +15,17 @@ pub(super) struct Row {
     pub(super) quantity: Quantity,
     /// Kafka runs the same trial, in both its forms.
     pub(super) has_kafka: bool,
-    /// Its name, and the trials whose figures add up to it.
+    /// Its name, and the trials whose figures make it up.
     pub(super) baseline: Option<(&'static str, &'static [Trial])>,
+    /// Makes one figure of two of the baseline's trials.
+    pub(super) combine: fn(f64, f64) -> f64,
 }
 
 const SWEEP: &str = "the disk's best synced writes";
 const PROBE: &str = "raw disk at that rate";
 const BULK: &str = "bulk ingest";
 const FIO_READ: &str = "fio, 1 MiB sequential read";
+const PEAK: &str = "the sustained peak";
 const PREVIOUS: &str = "the build of --baseline";
 const NATS: &str = "NATS JetStream";
 const REDIS: &str = "Redis Streams";
@@ -94,6 +34,7 @@ const TANSU: &str = "tansu, acks before syncing";
 
 const WIDE: &str = "16 KiB batches, 100 partitions";
 const WIDER: &str = "16 KiB batches, 1,000 partitions";
+const SHARE: &str = "16 KiB batches, 1,000 partitions, 352 MiB a core";
 const TINY: &str = "1 KiB batches, 1,000 partitions";
 const WIDEST: &str = "1 KiB batches, 10,000 partitions";
 const EXPIRING: &str = "16 KiB batches, 1,000 partitions, expiring";
@@ -104,13 +45,18 @@ const SMALL: &str = "one record in flight";
 const TAIL: &str = "fixed rate, consumers at the tail";
 const RETENTION: &str = "fixed rate, retention deleting";
 const BACKLOG: &str = "fixed rate, a backlog draining";
+const HALF: &str = "half of the peak over 100 partitions";
+const HALF_RETENTION: &str = "half of the peak, retention deleting";
+const HALF_BACKLOG: &str = "half of the peak, a backlog draining";
 const GROUP: &str = "1 consumer group";
 const GROUPS_10: &str = "10 consumer groups";
 const GROUPS_100: &str = "100 consumer groups";
 
 #[rustfmt::skip]
-const ROWS: &[Row] = &[
+pub(super) const ROWS: &[Row] = &[
     both(Group::Bulk, BULK, Bulk, MibPerSecond).beside(SWEEP, &[DiskSweep]),
+    own(Group::Bulk, BULK, Bulk, MibPerSecond)
+        .beside_least("the lesser of that and reading a socket", &[DiskSweep, SocketRead]),
     own(Group::Bulk, BULK, Bulk, WrittenPerByte),
     both(Group::Bulk, BULK, Bulk, CpuSecondsPerGib).beside("only reading a socket", &[SocketRead]),
     both(Group::Bulk, BULK, Bulk, P99Ms),
@@ -133,35 +79,38 @@ const ROWS: &[Row] = &[
     both(Group::KafkaTools, "Kafka's ConsumerPerformance", PerfTools, ToolReadMibPerSecond),
     both(Group::KafkaTools, "ConsumerPerformance's work, by bench", PerfTools, ReadMibPerSecond),
 
-    both(Group::FanOut, WIDE, Spread(100, 16), MibPerSecond),
+    both(Group::FanOut, WIDE, Spread(100, 16), MibPerSecond).beside(BULK, &[Bulk]),
     both(Group::FanOut, WIDE, Spread(100, 16), P99Ms),
     own(Group::FanOut, WIDE, Spread(100, 16), SyncsPer100Batches),
     own(Group::FanOut, WIDE, Spread(100, 16), WrittenPerByte),
-    both(Group::FanOut, WIDER, Spread(1000, 16), MibPerSecond),
+    both(Group::FanOut, WIDER, Spread(1000, 16), MibPerSecond).beside(BULK, &[Bulk]),
     both(Group::FanOut, WIDER, Spread(1000, 16), P99Ms),
     own(Group::FanOut, WIDER, Spread(1000, 16), SyncsPer100Batches),
     own(Group::FanOut, WIDER, Spread(1000, 16), WrittenPerByte),
-    both(Group::FanOut, TINY, Spread(1000, 1), MibPerSecond),
+    own(Group::FanOut, SHARE, ServerShare, MibPerSecond).beside(BULK, &[Bulk]),
+    own(Group::FanOut, SHARE, ServerShare, SyncsPer100Batches),
+    both(Group::FanOut, TINY, Spread(1000, 1), MibPerSecond).beside(BULK, &[Bulk]),
     both(Group::FanOut, TINY, Spread(1000, 1), P99Ms),
     own(Group::FanOut, TINY, Spread(1000, 1), SyncsPer100Batches),
     own(Group::FanOut, TINY, Spread(1000, 1), WrittenPerByte),
-    both(Group::WideFanOut, WIDEST, Spread(10_000, 1), MibPerSecond),
-    both(Group::WideFanOut, WIDEST, Spread(10_000, 1), P99Ms),
-    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), SyncsPer100Batches),
-    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), WrittenPerByte),
-    own(Group::WideFanOut, WIDEST, Spread(10_000, 1), PeakMib),
+    both(Group::WideFanOut, WIDEST, LongSpread(10_000), MibPerSecond)
+        .beside("1,000 partitions", &[LongSpread(1000)]),
+    both(Group::WideFanOut, WIDEST, LongSpread(10_000), P99Ms),
+    own(Group::WideFanOut, WIDEST, LongSpread(10_000), SyncsPer100Batches),
+    own(Group::WideFanOut, WIDEST, LongSpread(10_000), WrittenPerByte),
+    own(Group::WideFanOut, WIDEST, LongSpread(10_000), PeakMib),
 
-    both(Group::Tail, TAIL, Tail, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Tail, TAIL, Tail, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Tail, TAIL, Tail, P99Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Tail, TAIL, Tail, RecordsPerSecond),
-    both(Group::Retention, RETENTION, Retention, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Retention, RETENTION, Retention, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Retention, RETENTION, Retention, RecordsPerSecond),
-    both(Group::Backlog, BACKLOG, Backlog, EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Backlog, BACKLOG, Backlog, EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
-    both(Group::Backlog, BACKLOG, Backlog, RecordsPerSecond),
-    both(Group::Backlog, "the backlog itself", Backlog, ReadMibPerSecond),
+    both(Group::Tail, TAIL, Tail(Nothing), EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail(Nothing), EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail(Nothing), P99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Tail, TAIL, Tail(Nothing), RecordsPerSecond),
+    both(Group::Retention, RETENTION, Tail(Retention), EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Retention, RETENTION, Tail(Retention), EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Retention, RETENTION, Tail(Retention), RecordsPerSecond),
+    both(Group::Backlog, BACKLOG, Tail(Backlog), EndToEndP50Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Backlog, BACKLOG, Tail(Backlog), EndToEndP99Ms).beside(PROBE, &[ProbeTail]),
+    both(Group::Backlog, BACKLOG, Tail(Backlog), RecordsPerSecond),
+    both(Group::Backlog, "the backlog itself", Tail(Backlog), ReadMibPerSecond),
 
     both(Group::ConsumerGroups, GROUP, Groups(1), EndToEndP99Ms).beside(PROBE, &[ProbeGroups]),
     both(Group::ConsumerGroups, GROUP, Groups(1), ReadMibPerSecond),
@@ -185,8 +134,17 @@ const ROWS: &[Row] = &[
     own(Group::Http, "256 connections, a record a post", HttpSingles, SyncsPer100Batches),
     own(Group::Failover, "leader's death, 3 partitions", Failover(3), Seconds),
     own(Group::Failover, "leader's death, 1,000 partitions", Failover(1000), Seconds),
-    own(Group::HalfLoad, "half of the peak over 100 partitions", HalfLoad, P99Ms)
-        .beside(PROBE, &[ProbeHalfLoad]),
+
+    // The peak comes first, because it sets the rate of the other runs.
+    own(Group::HalfLoad, PEAK, SustainedPeak, MibPerSecond),
+    own(Group::HalfLoad, HALF, HalfLoad(Nothing), P99Ms).beside(PROBE, &[ProbeHalfLoad]),
+    own(Group::HalfLoad, HALF, HalfLoad(Nothing), MibPerSecond).beside(PEAK, &[SustainedPeak]),
+    own(Group::HalfLoad, HALF_RETENTION, HalfLoad(Retention), P99Ms).beside(PROBE, &[ProbeHalfLoad]),
+    own(Group::HalfLoad, HALF_RETENTION, HalfLoad(Retention), MibPerSecond).beside(PEAK, &[SustainedPeak]),
+    own(Group::HalfLoad, HALF_BACKLOG, HalfLoad(Backlog), P99Ms).beside(PROBE, &[ProbeHalfLoad]),
+    own(Group::HalfLoad, HALF_BACKLOG, HalfLoad(Backlog), MibPerSecond).beside(PEAK, &[SustainedPeak]),
+    own(Group::HalfLoad, "the backlog itself", HalfLoad(Backlog), ReadMibPerSecond),
+
     own(Group::ColdRead, "cold backlog", ColdRead, MibPerSecond)
         .beside(FIO_READ, &[FioRead]),
 
@@ -236,7 +194,7 @@ const ROWS: &[Row] = &[
 
 /// A figure of Flushline alone.
 const fn own(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
-    Row { group, work, trial, quantity, has_kafka: false, baseline: None }
+    Row { group, work, trial, quantity, has_kafka: false, baseline: None, combine: |a, b| a + b }
 }
 
 /// A figure of Flushline and of Kafka.
@@ -249,6 +207,10 @@ impl Row {
         Self { baseline: Some((name, trials)), ..self }
     }
 
+    const fn beside_least(self, name: &'static str, trials: &'static [Trial]) -> Self {
+        Self { combine: f64::min, ..self.beside(name, trials) }
+    }
+
     pub(super) fn run(&self, kafka: Option<KafkaMode>) -> Run {
         Run { trial: self.trial, kafka }
     }
@@ -258,7 +220,7 @@ impl Row {
         trials.map(|&trial| Run { trial, kafka: None })
     }
 
-    fn runs(&self) -> impl Iterator<Item = Run> {
+    pub(super) fn runs(&self) -> impl Iterator<Item = Run> {
         let forms = [KafkaMode::Defaults, KafkaMode::Synced].into_iter().filter(|_| self.has_kafka);
         let brokers = std::iter::once(None).chain(forms.map(Some));
         brokers.map(|kafka| self.run(kafka)).chain(self.baseline_runs())

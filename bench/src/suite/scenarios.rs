@@ -18,7 +18,7 @@ use crate::{Consumers, Plan, Target, Timing, Workload};
 /// Kafka takes seconds to create a topic with this many partitions, so such a topic is reused.
 const KEPT_PARTITIONS_MIN: u32 = 1000;
 const TAIL_PARTITIONS: u32 = 100;
-const TAIL_CONSUMERS: Consumers = Consumers::Sharing(4);
+pub(super) const TAIL_CONSUMERS: Consumers = Consumers::Sharing(4);
 const GROUP_PARTITIONS: u32 = 4;
 /// Several times Flushline's default cache.
 pub(super) const BACKLOG_MIB: u32 = 2048;
@@ -45,7 +45,7 @@ pub(super) fn ingest<'a>(
     })
 }
 
-/// The traffic of [`tail`], [`retention`] and [`backlog`].
+/// The traffic that [`TAIL_CONSUMERS`] follow at `--rate`.
 pub(super) fn tail_workload(rate: u32) -> Workload {
     workloads::paced(TAIL_PARTITIONS, rate)
 }
@@ -55,8 +55,27 @@ pub(super) fn groups_workload(rate: u32) -> Workload {
     workloads::paced(GROUP_PARTITIONS, rate.div_ceil(8))
 }
 
-pub(super) async fn tail(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
-    follow(subject, &tail_workload(rate), TAIL_CONSUMERS).await
+/// What else the broker does during a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Background {
+    Nothing,
+    Retention,
+    Backlog,
+}
+
+impl Background {
+    pub(super) fn run<'a>(
+        self,
+        subject: &'a BrokerUnderTest<'a>,
+        load: &'a Workload,
+        consumers: Consumers,
+    ) -> LocalBoxFuture<'a, anyhow::Result<Figures>> {
+        match self {
+            Self::Nothing => follow(subject, load, consumers),
+            Self::Retention => Box::pin(retention(subject, load, consumers)),
+            Self::Backlog => Box::pin(backlog(subject, load, consumers)),
+        }
+    }
 }
 
 pub(super) async fn groups(
@@ -81,21 +100,24 @@ fn follow<'a>(
 }
 
 /// The run goes on until every partition has lost a segment during it.
-pub(super) async fn retention(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
+async fn retention(
+    subject: &BrokerUnderTest<'_>,
+    load: &Workload,
+    consumers: Consumers,
+) -> anyhow::Result<Figures> {
     touch_memory(subject).await?;
-    let load = tail_workload(rate);
-    let mut target = subject.topic(None, &load, &RETAINED).await?;
+    let mut target = subject.topic(None, load, &RETAINED).await?;
     // Most of a segment for each partition, so that deleting starts soon.
-    let filler = workload(TAIL_PARTITIONS, 128 * KIB, 1, 1);
+    let filler = workload(load.partitions, 128 * KIB, 1, 1);
     for _ in 0..6 {
-        let every_partition = Workload { batches_per_request: Some(TAIL_PARTITIONS), ..filler };
+        let every_partition = Workload { batches_per_request: Some(load.partitions), ..filler };
         target.produce_once(&every_partition).await?;
     }
     subject.settle().await?;
 
     let is_done = Cell::new(false);
     let watching = await_deletion(target.new_client(), target.topic().clone(), subject.timing);
-    let plan = Plan { consumers: TAIL_CONSUMERS, until: Some(&is_done), ..subject.plan(&load) };
+    let plan = Plan { consumers, until: Some(&is_done), ..subject.plan(load) };
     let (run, ()) = tokio::try_join!(produce_until_done(&mut target, plan), async {
         watching.await.map(|()| is_done.set(true))
     })?;
@@ -120,7 +142,11 @@ async fn await_deletion(mut client: Client, topic: Topic, timing: Timing) -> any
 }
 
 /// The run lasts as long as another topic takes to be read from the disk.
-pub(super) async fn backlog(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow::Result<Figures> {
+async fn backlog(
+    subject: &BrokerUnderTest<'_>,
+    load: &Workload,
+    consumers: Consumers,
+) -> anyhow::Result<Figures> {
     touch_memory(subject).await?;
     let mut behind = subject.topic(Some("backlog"), &BACKLOG, &[]).await?;
     if behind.acknowledged_ends().iter().all(|&end| end == 0) {
@@ -130,8 +156,7 @@ pub(super) async fn backlog(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow:
     if let Server::Kafka(kafka, _) = subject.server {
         kafka.evict(&behind.topic_name())?;
     }
-    let load = tail_workload(rate);
-    let mut target = subject.topic(None, &load, &[]).await?;
+    let mut target = subject.topic(None, load, &[]).await?;
     subject.settle().await?;
 
     let is_done = Cell::new(false);
@@ -139,7 +164,7 @@ pub(super) async fn backlog(subject: &BrokerUnderTest<'_>, rate: u32) -> anyhow:
         tokio::time::sleep(subject.timing.warm_up).await;
         backlog::drain(&behind, behind.acknowledged_ends()).await.inspect(|_| is_done.set(true))
     };
-    let plan = Plan { consumers: TAIL_CONSUMERS, until: Some(&is_done), ..subject.plan(&load) };
+    let plan = Plan { consumers, until: Some(&is_done), ..subject.plan(load) };
     let (mut run, mib_per_second) =
         tokio::try_join!(produce_until_done(&mut target, plan), draining)?;
     run.insert(Quantity::ReadMibPerSecond, mib_per_second);

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::figures::{Figures, Missing, Quantity};
+use super::groups::Group;
 use super::report::Verdict;
-use super::rows::Group;
-use super::trials::{Run, Trial, TrialRunner};
+use super::runner::TrialRunner;
+use super::trials::{Run, Trial};
 use crate::cpu_time::{CpuTicks, WatchedProcesses};
 use crate::process::NotInstalled;
 
@@ -43,7 +44,10 @@ impl<'a> Schedule<'a> {
                 if let Ok(repeats) = outcome {
                     crate::announce(progress, format!("{}: {run}, repeat {repeat}", group.name()));
                     match self.run_without_steal(run).await {
-                        Ok(figures) => repeats.push(figures),
+                        Ok(figures) => {
+                            self.runner.keep(run, figures.clone());
+                            repeats.push(figures);
+                        }
                         Err(error) if error.is::<NotInstalled>() || error.is::<Missing>() => {
                             *outcome = Err(Verdict::NotRun(error.to_string()));
                         }

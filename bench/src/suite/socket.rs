@@ -17,9 +17,10 @@ const REQUEST_BYTES: usize = 1 << 20;
 /// About a produce request with one small record.
 const SMALL_REQUEST_BYTES: usize = 256;
 
-/// The CPU time of a thread that reads large requests and does nothing with them.
+/// The speed and the CPU time of a thread that reads large requests and does nothing with them.
 pub(super) async fn read_cost(duration: Duration) -> anyhow::Result<Figures> {
     let (mut near, mut far) = connected_pair()?;
+    let started = Instant::now();
     let writing = spawn_blocking(move || {
         let (request, start) = (vec![1; REQUEST_BYTES], Instant::now());
         while start.elapsed() < duration {
@@ -37,8 +38,11 @@ pub(super) async fn read_cost(duration: Duration) -> anyhow::Result<Figures> {
     });
     writing.await??;
     let (requests, cpu) = reading.await??;
-    let gib = f64::from(requests) * REQUEST_BYTES as f64 / MIB / 1024.0;
-    Ok([(Quantity::CpuSecondsPerGib, cpu?.as_secs_f64() / gib)].into())
+    let mib = f64::from(requests) * REQUEST_BYTES as f64 / MIB;
+    Ok(Figures::from([
+        (Quantity::MibPerSecond, mib / started.elapsed().as_secs_f64()),
+        (Quantity::CpuSecondsPerGib, cpu?.as_secs_f64() / (mib / 1024.0)),
+    ]))
 }
 
 /// The time for a small message to be echoed.

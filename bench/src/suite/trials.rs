@@ -1,25 +1,10 @@
-//! The measurements behind the suite's rows, and which broker each runs against.
+//! The names of the measurements behind the suite's rows.
 
-use std::path::Path;
-use std::time::Duration;
-
-use anyhow::Context;
-use futures::future::LocalBoxFuture;
-use indicatif::ProgressBar;
-
-use super::apache_kafka::{Kafka, KafkaMode};
-use super::figures::{Figures, Missing, figures};
-use super::flushline_only::Flushline;
-use super::java::Jars;
-use super::page_cache::PageCacheFiller;
-use super::rows::Group;
+use super::apache_kafka::KafkaMode;
+use super::scenarios::Background;
 use super::storage::Whereabouts;
-use super::subject::{self, BrokerUnderTest, Server};
-use super::workloads::{self, *};
-use super::{compaction, fio, peers, perf_tools, probe, scenarios, socket};
-use crate::broker::Launch;
-use crate::process::ScratchDir;
-use crate::{Broker, BrokerOptions, Plan, Timing, Workload};
+use super::workloads::REPLICATED;
+use crate::Timing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trial {
@@ -31,9 +16,9 @@ pub(super) enum Trial {
     PerfTools,
     /// Over so many partitions, in batches of so many KiB.
     Spread(u32, u32),
-    Tail,
-    Retention,
-    Backlog,
+    /// A longer run of 1 KiB batches, over so many partitions.
+    LongSpread(u32),
+    Tail(Background),
     Groups(u32),
     Replicated,
     // Of Flushline only.
@@ -44,7 +29,11 @@ pub(super) enum Trial {
     HttpSingles,
     /// With so many partitions.
     Failover(u32),
-    HalfLoad,
+    /// With the memory that each core of a large server gets.
+    ServerShare,
+    SustainedPeak,
+    /// At half the rate of the latest [`Self::SustainedPeak`].
+    HalfLoad(Background),
     ColdRead,
     Expiring,
     WrittenAndMoved,
@@ -96,252 +85,13 @@ impl std::fmt::Display for Run {
 }
 
 impl Trial {
-    fn nodes(self) -> u16 {
+    pub(super) fn nodes(self) -> u16 {
         if self == Self::Replicated { REPLICATED.nodes() } else { 1 }
     }
 
     /// With 10,000 partitions, a run must be longer to hold several of the mover's passes.
-    fn timing(self, timing: Timing) -> Timing {
-        let factor = if matches!(self, Self::Spread(10_000.., _)) { 3 } else { 1 };
+    pub(super) fn timing(self, timing: Timing) -> Timing {
+        let factor = if matches!(self, Self::LongSpread(_)) { 3 } else { 1 };
         Timing { duration: timing.duration * factor, warm_up: timing.warm_up * factor, ..timing }
-    }
-}
-
-/// One core, so that the producer shares it with the compaction.
-const CLEANING: [&str; 2] = ["num.cores=1", "log.cleaner.backoff.ms=100"];
-const THREADS: &str = "io.backend=threads";
-
-/// The suite's options, which every run gets.
-#[derive(Clone, Copy)]
-pub(super) struct SuiteOptions<'a> {
-    pub(super) broker: &'a BrokerOptions,
-    /// Another build to compare with.
-    pub(super) baseline: Option<&'a Path>,
-    pub(super) jars: Option<&'a Jars>,
-    pub(super) jit_warm_up: Duration,
-    /// Records a second, where the rate is fixed.
-    pub(super) rate: u32,
-    pub(super) timing: Timing,
-    pub(super) progress: &'a ProgressBar,
-}
-
-/// Runs trials, and holds what outlasts one of them.
-pub(super) struct TrialRunner<'a> {
-    pub(super) suite: SuiteOptions<'a>,
-    /// The current group's broker settings, for both brokers.
-    settings: &'static [&'static str],
-    kafka: Option<Kafka>,
-    cache_filler: Option<PageCacheFiller>,
-    /// What the latest [`Trial::HalfLoad`] sent.
-    half_load: Option<Workload>,
-}
-
-impl<'a> TrialRunner<'a> {
-    pub(super) fn new(suite: SuiteOptions<'a>) -> Self {
-        Self { suite, settings: &[], kafka: None, cache_filler: None, half_load: None }
-    }
-
-    /// Keeps the running Kafka, without its topics, if `group` can use it.
-    pub(super) async fn enter(&mut self, group: Group) -> anyhow::Result<()> {
-        self.settings = group.broker_settings();
-        let on_kafka = group.runs().into_iter().find(|run| run.kafka.is_some());
-        let nodes = on_kafka.filter(|_| self.suite.jars.is_some()).map(|run| run.trial.nodes());
-        if let Some(kafka) = self.kafka.take() {
-            let fits = Some(kafka.nodes.len() as u16) == nodes && kafka.settings == self.settings;
-            if fits && kafka.delete_topics(0).await.is_ok() {
-                self.kafka = Some(kafka);
-            }
-        }
-        if nodes.is_none() {
-            self.cache_filler = None;
-        } else if self.cache_filler.is_none() {
-            self.cache_filler = Some(PageCacheFiller::new(&self.suite.broker.dir)?);
-        }
-        Ok(())
-    }
-
-    /// Starts Kafka if `run` needs it, and otherwise waits for a running Kafka to become idle.
-    pub(super) fn prepare(&mut self, run: Run) -> LocalBoxFuture<'_, anyhow::Result<()>> {
-        Box::pin(async move {
-            match (&self.kafka, run.kafka) {
-                (None, Some(_)) => self.kafka = Some(self.start_kafka(run.trial.nodes()).await?),
-                (Some(kafka), None) if subject::become_idle(&kafka.nodes).await.is_err() => {
-                    self.kafka = None;
-                }
-                _ => {}
-            }
-            Ok(())
-        })
-    }
-
-    pub(super) fn run(&mut self, run: Run) -> LocalBoxFuture<'_, anyhow::Result<Figures>> {
-        Box::pin(async move {
-            // What the last run wrote or deleted is still on its way to the disk.
-            let scratch = ScratchDir::new(&self.suite.broker.dir)?;
-            rustix::fs::syncfs(std::fs::File::open(scratch.path())?)?;
-            match run.kafka {
-                Some(mode) => self.on_kafka(run.trial, mode, &scratch).await,
-                None => self.without_kafka(run.trial, &scratch).await,
-            }
-        })
-    }
-
-    /// A Kafka that has failed a run is not used again.
-    async fn on_kafka(
-        &mut self,
-        trial: Trial,
-        mode: KafkaMode,
-        scratch: &ScratchDir,
-    ) -> anyhow::Result<Figures> {
-        let kafka = self.kafka.take().context("Kafka is not running")?;
-        let subject = self.subject(Server::Kafka(&kafka, mode), trial);
-        let figures = self.scenario(trial, &subject, scratch).await?;
-        kafka.delete_topics(u64::from(self.suite.timing.max_mib) << 20).await?;
-        // Refill the page cache now, before a hypervisor reclaims the pages that the deletion
-        // freed.
-        if let Some(cache_filler) = &self.cache_filler {
-            cache_filler.fill(self.suite.timing).await?;
-        }
-        self.kafka = Some(kafka);
-        Ok(figures)
-    }
-
-    async fn start_kafka(&self, nodes: u16) -> anyhow::Result<Kafka> {
-        let SuiteOptions { jars, broker, jit_warm_up, progress, .. } = self.suite;
-        let jars = jars.ok_or(Missing::Kafka)?;
-        progress.set_message("starting Kafka");
-        let kafka = Kafka::start(jars, broker, nodes, self.settings).await?;
-        if !jit_warm_up.is_zero() {
-            let subject = self.subject(Server::Kafka(&kafka, KafkaMode::Defaults), Trial::Bulk);
-            scenarios::warm_up_jit(&subject, jit_warm_up).await.context("warming Kafka up")?;
-            kafka.delete_topics(0).await?;
-        }
-        Ok(kafka)
-    }
-
-    fn subject<'b>(&'b self, server: Server<'b>, trial: Trial) -> BrokerUnderTest<'b> {
-        let (timing, progress) = (trial.timing(self.suite.timing), self.suite.progress);
-        BrokerUnderTest { server, cache_filler: self.cache_filler.as_ref(), timing, progress }
-    }
-
-    fn scenario<'b>(
-        &'b self,
-        trial: Trial,
-        subject: &'b BrokerUnderTest<'b>,
-        scratch: &'b ScratchDir,
-    ) -> LocalBoxFuture<'b, anyhow::Result<Figures>> {
-        Box::pin(async move {
-            let (rate, ingest) =
-                (self.suite.rate, async |load| scenarios::ingest(subject, &load).await);
-            match trial {
-                Trial::Bulk => ingest(BULK).await,
-                Trial::Keyed => ingest(KEYED).await,
-                Trial::Connections => ingest(CONNECTIONS).await,
-                Trial::Small => ingest(SMALL).await,
-                Trial::Replicated => ingest(REPLICATED).await,
-                Trial::Spread(partitions, kib) => {
-                    ingest(workloads::spread(partitions, kib * KIB)).await
-                }
-                Trial::Tail => scenarios::tail(subject, rate).await,
-                Trial::Retention => scenarios::retention(subject, rate).await,
-                Trial::Backlog => scenarios::backlog(subject, rate).await,
-                Trial::Groups(count) => scenarios::groups(subject, rate, count).await,
-                Trial::PerfTools => {
-                    perf_tools::run(subject, self.suite.jars.ok_or(Missing::Kafka)?, scratch).await
-                }
-                _ => anyhow::bail!("{trial:?} is no trial for both brokers"),
-            }
-        })
-    }
-
-    async fn without_kafka(
-        &mut self,
-        trial: Trial,
-        scratch: &ScratchDir,
-    ) -> anyhow::Result<Figures> {
-        let SuiteOptions { broker, timing, progress, rate, .. } = self.suite;
-        let own = Flushline { options: broker, timing, progress };
-        let (cpus, stream) = (broker.cpus(0, 1), Plan::new(&STREAM, timing, progress));
-        let backlog_mib = scenarios::BACKLOG_MIB.min(timing.max_mib);
-        let with_cores = |cores| format!("num.cores={cores}");
-        let probe = async |load: &Workload| probe::run(scratch, load, timing, cpus.clone()).await;
-        let ingest = async |launch, load: Workload, settings: &[&str]| {
-            let started = Broker::launch(launch, &broker.with(settings.iter().copied()), 1).await?;
-            scenarios::ingest(&self.subject(Server::Flushline(started), trial), &load).await
-        };
-        let plain = Launch::default();
-        match trial {
-            Trial::Bulk
-            | Trial::Keyed
-            | Trial::Connections
-            | Trial::Small
-            | Trial::PerfTools
-            | Trial::Spread(..)
-            | Trial::Tail
-            | Trial::Retention
-            | Trial::Backlog
-            | Trial::Groups(_)
-            | Trial::Replicated => {
-                let options = broker.with(self.settings.iter().copied());
-                let server = Server::Flushline(Broker::start(&options, trial.nodes()).await?);
-                self.scenario(trial, &self.subject(server, trial), scratch).await
-            }
-
-            Trial::SmallWindowed => ingest(plain, SMALL, &["log.flush.interval.ms=100"]).await,
-            Trial::Tls => ingest(Launch { has_tls: true, ..plain }, BULK, &[]).await,
-            Trial::ThreadsBulk => ingest(plain, BULK, &[THREADS]).await,
-            Trial::ThreadsSmall => ingest(plain, SMALL, &[THREADS]).await,
-            Trial::CompressedOnCores(cores) => {
-                ingest(plain, COMPRESSED, &[&with_cores(cores)]).await
-            }
-            Trial::BulkOnCores(cores) => ingest(plain, BULK, &[&with_cores(cores)]).await,
-            Trial::Quiet => ingest(plain, STEADY, &CLEANING).await,
-            Trial::Stream => ingest(plain, STREAM, &[]).await,
-            Trial::Idle => own.idle().await,
-            Trial::HttpBulk => own.post(&HTTP_BULK).await,
-            Trial::HttpSingles => own.post(&HTTP_SINGLES).await,
-            Trial::Failover(partitions) => own.fail_over(partitions).await,
-            Trial::ColdRead => own.cold_read(backlog_mib).await,
-            Trial::Expiring => own.expiring().await,
-            Trial::WrittenAndMoved => own.written_and_moved().await,
-            Trial::CatchUp(kib, whereabouts) => {
-                own.catch_up(plain, (kib, whereabouts), backlog_mib.min(kib * 512)).await
-            }
-            Trial::RestartWide(partitions) => own.restart_wide(partitions).await,
-            Trial::FileLimit => own.file_limit().await,
-            Trial::Restart(gib) => own.restart(gib << 10).await,
-            Trial::HalfLoad => {
-                let (load, figures) = own.peak_then_half().await?;
-                self.half_load = Some(load);
-                Ok(figures)
-            }
-            Trial::Compacting => {
-                let started = Broker::start(&broker.with(CLEANING), 1).await?;
-                compaction::run(&started, Plan::new(&STEADY, timing, progress)).await
-            }
-
-            Trial::Previous => {
-                let program = Some(self.suite.baseline.ok_or(Missing::Baseline)?);
-                ingest(Launch { program, ..plain }, BULK, &[]).await
-            }
-            Trial::PreviousCatchUp => {
-                let program = Some(self.suite.baseline.ok_or(Missing::Baseline)?);
-                own.catch_up(Launch { program, ..plain }, (16, Whereabouts::Journal), backlog_mib)
-                    .await
-            }
-            Trial::DiskSweep => fio::sweep(scratch, timing).await,
-            Trial::FioSmallWrite => fio::small_write(scratch, timing).await,
-            Trial::FioRead => fio::read(scratch, backlog_mib).await,
-            Trial::ProbeTail => probe(&scenarios::tail_workload(rate)).await,
-            Trial::ProbeGroups => probe(&scenarios::groups_workload(rate)).await,
-            Trial::ProbeHalfLoad => {
-                probe(self.half_load.as_ref().context("the peak load was not measured")?).await
-            }
-            Trial::SocketRead => socket::read_cost(timing.duration / 2).await,
-            Trial::RoundTrip => socket::round_trip(timing.duration / 2).await,
-            Trial::Nats => peers::nats(scratch, cpus.clone(), stream).await.map(figures),
-            Trial::Redis => peers::redis(scratch, cpus.clone(), stream).await.map(figures),
-            Trial::Tansu => peers::tansu(scratch, cpus.clone(), stream).await.map(figures),
-        }
     }
 }

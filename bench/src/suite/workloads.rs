@@ -46,6 +46,8 @@ pub(super) const fn paced(partitions: u32, records_per_second: u32) -> Workload 
 }
 
 pub(super) const BULK: Workload = workload(2, 512 * KIB, 2, 5);
+/// The traffic of which a peak is measured, and then a fixed share of that peak sent.
+pub(super) const PEAK: Workload = spread(100, 16 * KIB);
 pub(super) const REPLICATED: Workload = Workload { replication_factor: Some(3), ..BULK };
 /// Keys scatter a producer's records, so each request has a small batch for every partition.
 pub(super) const KEYED: Workload =
