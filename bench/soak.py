@@ -1,13 +1,15 @@
 """Keeps a broker under a mixed load, and says whether its memory, open files and p99 stay flat.
 
 Stock idempotent producers write to a topic under retention and to a compacted one, and a group
-reads both. Producers and members come and go throughout. The exit status is 1 if a client fails or
-stands still; as in `flushline bench suite`, a missed target is a result.
+reads both. Producers and members come and go throughout. Beside them, `flushline bench` writes at
+half of the peak that it has just measured. The exit status is 1 if a client fails or stands still;
+as in `flushline bench suite`, a missed target is a result.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import signal
 import statistics
@@ -32,14 +34,19 @@ SETTINGS = {
     "listeners": "PLAINTEXT://127.0.0.1:0",
     "http.listener": "",
     "metrics.listener": "",
+    # The clients need a CPU too.
+    "num.cores": max(1, len(os.sched_getaffinity(0)) - 1),
     "log.segment.bytes": 8 * MIB,
     "log.retention.bytes": 32 * MIB,
-    "log.retention.check.interval.ms": 5000,
+    "log.retention.check.interval.ms": 1000,
     "log.cleaner.backoff.ms": 1000,
     "producer.id.expiration.ms": 60_000,
     "producer.id.expiration.check.interval.ms": 10_000,
     "group.initial.rebalance.delay.ms": 0,
 }
+
+# 16 KiB batches, which go through the journal. Retention, not --max-mib, bounds the disk use.
+LOAD = "--partitions 100 --connections 8 --batches-per-request 16 --max-mib 1000000 --json"
 
 # The most that the last third's median may be, as a multiple of the first third's.
 FLAT = {"memory_mib": 1.1, "open_files": 1.1, "disk_mib": 1.25, "p99_ms": 1.5}
@@ -122,16 +129,16 @@ def serving(binary: Path, directory: Path) -> Iterator[tuple[int, str]]:
 
 def disk_mib(directory: Path) -> float:
     total = 0
-    for path in directory.glob("data/logs/*/*"):
-        with suppress(FileNotFoundError):
-            total += path.stat().st_size
+    for parent, _, names in os.walk(directory / "data"):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_blocks * 512
     return total / MIB
 
 
-def measure(binary: Path, pid: int, address: str, seconds: float) -> dict[str, float]:
-    """One period's highest memory and open files, and the p99 of a steady writer of its own."""
-    options = f"--rate 1000 --batch-size 0 --warm-up 0 --duration {seconds} --json".split()
-    command = [str(binary), "bench", "--bootstrap-server", address, *options]
+def measure(binary: Path, pid: int, address: str, options: str) -> dict[str, float]:
+    """The rate and p99 of one run of the load, and the broker's highest memory and open files."""
+    command = [str(binary), "bench", "--bootstrap-server", address, *f"{LOAD} {options}".split()]
     memory_kib = open_files = 0
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as bench:
         while bench.poll() is None:
@@ -142,8 +149,13 @@ def measure(binary: Path, pid: int, address: str, seconds: float) -> dict[str, f
         output, errors = bench.communicate()
     if bench.returncode:
         raise SystemExit(errors.decode())
-    p99_ms = json.loads(output)["acknowledgement"]["p99_ms"]
-    return {"memory_mib": memory_kib / 1024, "open_files": open_files, "p99_ms": p99_ms}
+    run = json.loads(output)
+    return {
+        "memory_mib": memory_kib / 1024,
+        "open_files": open_files,
+        "p99_ms": run["acknowledgement"]["p99_ms"],
+        "records_per_second": run["records_per_second"],
+    }
 
 
 def soak(binary: Path, directory: Path, seconds: float) -> list[dict[str, float]]:
@@ -160,14 +172,22 @@ def soak(binary: Path, directory: Path, seconds: float) -> list[dict[str, float]
             client.start()
             running.callback(client.kill)
 
+        period = seconds / PERIODS
+        peak = measure(binary, pid, address, f"--warm-up {period / 4} --duration {period / 4}")
+        rate = max(1, round(peak["records_per_second"] / 2))
+        print(f"peak: {peak['records_per_second']:.0f} records of 1 KiB a second")
+
         periods: list[dict[str, float]] = []
         read, stalled_since = 0, time.monotonic()
-        print("period", *FLAT, "records_read", sep="\t")
+        print("period", *FLAT, "records_read", "records_per_second", sep="\t")
         for number in range(1, PERIODS + 1):
-            figures = measure(binary, pid, address, seconds / PERIODS)
+            figures = measure(
+                binary, pid, address, f"--rate {rate} --warm-up 0 --duration {period}"
+            )
             periods.append(figures | {"disk_mib": disk_mib(directory)})
             shown = (f"{periods[-1][name]:.1f}" for name in FLAT)
-            print(number, *shown, count.value - read, sep="\t", flush=True)
+            written = round(figures["records_per_second"])
+            print(number, *shown, count.value - read, written, sep="\t", flush=True)
             if count.value > read:
                 read, stalled_since = count.value, time.monotonic()
             if time.monotonic() - stalled_since > 30 or not all(it.is_alive() for it in clients):
@@ -179,7 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     built = Path(__file__).parents[1] / "target/release/flushline"
     parser.add_argument("--binary", type=Path, default=built, help="default: the release build")
-    parser.add_argument("--dir", type=Path, default=".", help="where to write, at most 2 GiB")
+    parser.add_argument("--dir", type=Path, default=".", help="where to write, about 8 GiB")
     parser.add_argument("--minutes", type=float, default=30, help="default: 30")
     options = parser.parse_args()
     if not (options.binary.is_file() and options.dir.is_dir() and options.minutes > 0):
