@@ -114,12 +114,15 @@ impl Scenario {
     /// The registration of an earlier incarnation of the node arrives after that of the present
     /// one.
     async fn register_late(&self, node: NodeId) {
-        let Some(shared) = self.network.machine(node).shared() else { return };
+        let machine = self.network.machine(node);
+        let Some((shared, id)) = machine.shared().zip(machine.earlier_incarnation_id.get()) else {
+            return;
+        };
         self.note(format_args!("an earlier run of node {node} registers"));
         self.ask(node, async move |caller| {
             caller.ready().await;
             let mut registration = caller.metadata().brokers().get(node)?.registration.clone();
-            registration.incarnation_id ^= 1;
+            registration.incarnation_id = id;
             let register = Command::Register { node, registration, has_crashed: false };
             shared.proposer().await.propose_one(register).await.ok()
         })

@@ -26,6 +26,9 @@ const JOURNAL_BYTES: u64 = 128 << 10;
 const STOP_TIME_MAX: Duration = Duration::from_secs(20);
 
 pub(super) struct Machine {
+    node: NodeId,
+    /// The incarnation that the last process to end on this disk knew as registered.
+    pub(super) earlier_incarnation_id: Cell<Option<u64>>,
     disk: RefCell<Rc<SimulatedDisk>>,
     process: RefCell<Option<Process>>,
     /// A machine with power refuses connections when its process is down. One without is silent.
@@ -53,8 +56,17 @@ impl Machine {
     pub(super) fn new(node: NodeId, seed: u64) -> Rc<Self> {
         let (process, is_paused, has_bad_disk, exit, driver) = Default::default();
         let (disk, has_power) = (RefCell::new(new_disk(seed)), Cell::new(true));
-        let machine =
-            Rc::new(Self { disk, process, has_power, is_paused, has_bad_disk, exit, driver });
+        let machine = Rc::new(Self {
+            node,
+            earlier_incarnation_id: Cell::new(None),
+            disk,
+            process,
+            has_power,
+            is_paused,
+            has_bad_disk,
+            exit,
+            driver,
+        });
         let driven = machine.clone();
         spawn_local(poll_fn(move |context| {
             driven.driver.set(Some(context.waker().clone()));
@@ -159,13 +171,19 @@ impl Machine {
     }
 
     pub(super) fn crash(&self, cut_power: bool) {
-        drop(self.process.take());
+        if let Some(process) = self.process.take()
+            && let Some(caller) = process.callers.borrow().first()
+            && let Some(broker) = caller.metadata().brokers().get(self.node)
+        {
+            self.earlier_incarnation_id.set(Some(broker.registration.incarnation_id));
+        }
         self.disk.borrow().crash(cut_power);
         self.has_power.set(!cut_power);
     }
 
     pub(super) fn replace_disk(&self, seed: u64) {
         self.crash(true);
+        self.earlier_incarnation_id.set(None);
         let wall_ms = self.disk.replace(new_disk(seed)).wall_ms();
         self.disk().set_wall_ms(wall_ms);
     }

@@ -88,7 +88,7 @@ impl Controller {
     }
 
     /// Catches up with the quorum, and saves this incarnation id in the data directory before it is
-    /// registered. The previous id is kept too, in case of a crash between the two.
+    /// registered. A directory that lacked the registered id would look like an older copy.
     async fn prepare_registration(&self, record: &RunRecord, has_crashed: bool) {
         tokio::select! {
             biased;
@@ -96,19 +96,25 @@ impl Controller {
             () = async { while self.catch_up(CALL_TIME_MAX).await.is_err() {} } => {}
         }
         self.quorum.set_vote_policy(VotePolicy::ANYBODY);
-        let last = self
+        let registered = self
             .metadata()
             .brokers()
             .get(self.settings.node_id)
             .map(|it| it.registration.incarnation_id);
-        let incarnation_ids = last
-            .into_iter()
-            .filter(|id| record.incarnation_ids.contains(id))
-            .chain([self.incarnation_id]);
-        let (watermarks, time_ms) = (record.watermarks.clone(), Some(self.time_to_record_ms()));
-        let record = RunRecord { incarnation_ids: incarnation_ids.collect(), watermarks, time_ms };
-        // If the save fails, the next start only trusts its logs less than it could.
-        let _ = futures::join!(record.save(&self.store), self.check_clock());
+        let mut record = RunRecord { time_ms: Some(self.time_to_record_ms()), ..record.clone() };
+        record.add_incarnation(self.incarnation_id, registered);
+        futures::join!(self.save_with_retries(&record), self.check_clock());
+    }
+
+    async fn save_with_retries(&self, record: &RunRecord) {
+        let mut is_logged = false;
+        while let Err(error) = record.save(&self.store).await {
+            if !std::mem::replace(&mut is_logged, true) {
+                let node = self.settings.node_id;
+                tracing::warn!("broker {node} cannot join its cluster yet: {error}");
+            }
+            sleep(RETRY_PAUSE).await;
+        }
     }
 
     pub(super) async fn leave(&self) {

@@ -22,7 +22,7 @@ pub(crate) async fn checkpoint_watermarks(
     closing: impl Future<Output = ()>,
 ) {
     let mut closing = std::pin::pin!(closing);
-    let (mut saved, mut is_closing) = (None, false);
+    let (mut saved, mut is_closing) = (None::<RunRecord>, false);
     while !is_closing {
         let due = async {
             let _ = core.snapshots().wait_for(|metadata| metadata.has_peers()).await;
@@ -46,12 +46,12 @@ pub(crate) async fn checkpoint_watermarks(
         // In whole hours, so that an idle node seldom writes.
         let hour_ms = HOUR.as_millis() as i64;
         let time_ms = Some(core.expiry_ms() / hour_ms * hour_ms).filter(|&ms| ms > 0);
-        let incarnation_id = core.replicas().incarnation_id();
-        let record = RunRecord {
-            incarnation_ids: [incarnation_id].into(),
-            watermarks: Arc::new(watermarks),
-            time_ms,
+        let incarnation_ids = match &saved {
+            Some(saved) => saved.incarnation_ids.clone(),
+            None => RunRecord::load(&core.store).await.incarnation_ids,
         };
+        let mut record = RunRecord { incarnation_ids, watermarks: Arc::new(watermarks), time_ms };
+        record.add_incarnation(core.replicas().incarnation_id(), None);
         // After a failure the file only lags further, until the next save.
         if saved.as_ref() != Some(&record) && record.save(&core.store).await.is_ok() {
             saved = Some(record);
