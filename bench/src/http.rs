@@ -1,5 +1,5 @@
-//! Load for HTTP ingest: each connection posts one body of JSON lines again and again, to one
-//! partition after another, with one request in flight.
+//! Load for HTTP ingest: each connection posts one body of JSON lines, with one request in
+//! flight. It does so again and again, to one partition after another, or once and slowly.
 
 use std::time::{Duration, Instant};
 
@@ -8,8 +8,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
-use flushline_client::{Dial, Stream};
+use flushline_client::{Dial, Dialer, Stream};
+use futures::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::MissedTickBehavior;
 
 use crate::load::payload::Payload;
 use crate::load::{self, Counts, Meter, Pipeline};
@@ -21,6 +23,11 @@ const EVENT_START: &[u8] =
 const EVENT_END: &[u8] = br#""}"#;
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
 const ANSWER_BYTES_MAX: usize = 1 << 20;
+const SLOW_WRITES_PER_SECOND: u32 = 20;
+const SLOW_REFUSALS_MAX: u32 = 10;
+const SLOW_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Slow posts that all began at once would end as one burst, so their starts are spread over this.
+const SLOW_START_SPAN: Duration = Duration::from_secs(1);
 
 struct HttpPipeline<'a> {
     stream: Box<dyn Stream>,
@@ -72,6 +79,68 @@ pub(crate) async fn post(
         "{acknowledged} records got a 200, and the topic grew by {stored}"
     );
     Ok(measurement)
+}
+
+/// Each connection of `workload` posts one body at `bytes_per_second`, without TLS or a login. A
+/// post that gets a 429 is sent again. Returns how many did, once all have got a 200.
+pub(crate) async fn post_slowly(
+    address: &str,
+    topic: &str,
+    workload: &Workload,
+    bytes_per_second: u32,
+) -> anyhow::Result<u32> {
+    let body = json_lines(workload);
+    let post = async |index: u32| {
+        tokio::time::sleep(SLOW_START_SPAN * index / workload.connections).await;
+        let mut refusals = 0;
+        loop {
+            let stream = Dialer::default().dial(address).await;
+            let mut pipeline = HttpPipeline {
+                stream: stream.with_context(|| format!("cannot connect to {address}"))?,
+                address,
+                authorization: "",
+                topic,
+                workload,
+                partition: index % workload.partitions,
+                body: body.clone(),
+                unsent: Bytes::new().chain(Bytes::new()),
+                answer: Vec::new(),
+            };
+            let sent =
+                tokio::time::timeout(ANSWER_TIME_MAX, pipeline.send_slowly(bytes_per_second));
+            sent.await?.with_context(|| format!("posting to {address}"))?;
+            let outcome = pipeline.acknowledged(Instant::now()).await;
+            if !pipeline.answer.starts_with(b"HTTP/1.1 429 ") || refusals == SLOW_REFUSALS_MAX {
+                return outcome.map(|()| refusals);
+            }
+            refusals += 1;
+            tokio::time::sleep(SLOW_RETRY_PAUSE).await;
+        }
+    };
+    Ok(try_join_all((0..workload.connections).map(post)).await?.iter().sum())
+}
+
+impl HttpPipeline<'_> {
+    /// Writes a request piece by piece, and gives up the rest if the broker answers early.
+    async fn send_slowly(&mut self, bytes_per_second: u32) -> std::io::Result<()> {
+        self.send();
+        let mut ticks = tokio::time::interval(Duration::from_secs(1) / SLOW_WRITES_PER_SECOND);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let piece_bytes = bytes_per_second.div_ceil(SLOW_WRITES_PER_SECOND) as usize;
+        while self.unsent.has_remaining() {
+            tokio::select! {
+                biased;
+                read = self.stream.read_buf(&mut self.answer) => {
+                    read?;
+                    self.unsent.advance(self.unsent.remaining());
+                }
+                _ = ticks.tick() => {
+                    self.stream.write_all_buf(&mut (&mut self.unsent).take(piece_bytes)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A record that is too small for an event is a number.

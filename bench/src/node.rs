@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use flushline_client::{Client, Dialer};
 use flushline_launcher::{ReservedPort, Voter, voter_list};
 use futures::future::LocalBoxFuture;
@@ -16,6 +16,8 @@ use crate::cpu_time::WatchedProcesses;
 use crate::process::{Process, Readiness, ScratchDir};
 
 const SCRAPE_TIME_MAX: Duration = Duration::from_secs(30);
+const SCRAPE_PERIOD: Duration = Duration::from_millis(100);
+const METRIC_TIME_MAX: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 const DISCOVERY_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -155,6 +157,22 @@ impl Node {
                 .await?
                 .context("cannot read the broker's metrics")
         })
+    }
+
+    /// Waits until the metric `name` has this value.
+    pub(crate) async fn await_metric(&self, name: &str, wanted: u32) -> anyhow::Result<()> {
+        let started = Instant::now();
+        loop {
+            let value = self.metrics().await?.sum(name)?;
+            if value == f64::from(wanted) {
+                return Ok(());
+            }
+            ensure!(
+                started.elapsed() < METRIC_TIME_MAX,
+                "{name} is {value} after {METRIC_TIME_MAX:?}, and should be {wanted}"
+            );
+            tokio::time::sleep(SCRAPE_PERIOD).await;
+        }
     }
 }
 

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use flushline_client::{Client, GroupMember, Reader};
+use flushline_client::GroupMember;
 use flushline_records::batch::{self, Header};
 use futures::future::{LocalBoxFuture, pending, try_join_all};
 
-use super::Target;
+use super::{Fetcher, Target};
 use crate::load::Meter;
 
 const COMMIT_PERIOD: Duration = Duration::from_secs(1);
@@ -48,8 +48,7 @@ impl Consumers {
 
 pub(super) struct Consumer<'a> {
     target: &'a Target,
-    client: Client,
-    partitions: Range<usize>,
+    fetcher: Fetcher,
     member: Option<GroupMember>,
     /// The next offset to read, for every partition of the topic.
     positions: Vec<i64>,
@@ -64,14 +63,18 @@ impl<'a> Consumer<'a> {
     ) -> LocalBoxFuture<'a, anyhow::Result<Vec<Self>>> {
         Box::pin(async move {
             let assignments = kind.assignments(target.topic.leaders.len());
-            let start = async |partitions| {
+            let start = async |partitions: Range<usize>| {
                 let (mut client, mut member) = (target.new_client(), None);
                 if let Consumers::Groups(_) = kind {
                     let group = format!("bench-{}", GROUPS_MADE.fetch_add(1, Ordering::Relaxed));
                     member = Some(GroupMember::join(&mut client, &group, &target.topic).await?);
                 }
                 let positions = target.acknowledged_ends();
-                Ok(Self { target, client, partitions, member, positions })
+                let mut fetcher = Fetcher::connect(&client, target.topic.clone()).await?;
+                for index in partitions {
+                    fetcher.seek(index as i32, positions[index]);
+                }
+                Ok(Self { target, fetcher, member, positions })
             };
             try_join_all(assignments.into_iter().map(start)).await
         })
@@ -79,21 +82,16 @@ impl<'a> Consumer<'a> {
 
     pub(super) fn follow(self, meter: &'a Meter) -> LocalBoxFuture<'a, anyhow::Result<Infallible>> {
         Box::pin(async move {
-            let Self { target, client, partitions, member, positions } = self;
-            let mut reader = Reader::new(client, target.topic.clone());
-            for index in partitions {
-                reader.seek(index as i32, positions[index]);
-            }
+            let Self { target, mut fetcher, member, positions } = self;
             let positions = RefCell::new(positions);
             let read = async {
                 loop {
-                    for fetched in reader.fetch().await? {
-                        let partition = fetched.partition;
-                        for bytes in batch::split(&fetched.batches) {
+                    for (partition, batches) in fetcher.fetch().await? {
+                        for bytes in batch::split(&batches) {
                             let header = Header::new(bytes)?;
                             target.acked.borrow_mut().consumed(partition, header, meter);
                             let next = header.next_offset().get();
-                            reader.seek(partition, next);
+                            fetcher.seek(partition, next);
                             positions.borrow_mut()[partition as usize] = next;
                         }
                     }

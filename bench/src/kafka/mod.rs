@@ -2,8 +2,11 @@
 
 mod acked;
 mod consumer;
+mod fetch_session;
+mod fetcher;
 mod producer;
 mod resumption;
+mod small_writer;
 
 use std::cell::RefCell;
 
@@ -11,6 +14,7 @@ use acked::{AckedLog, PartitionDigest};
 use anyhow::{Context, ensure};
 use consumer::Consumer;
 pub use consumer::Consumers;
+pub(crate) use fetcher::Fetcher;
 use flushline_client::{Client, ClientError, Dialer, Fetched, OffsetSpec, Reader, Topic, admin};
 use flushline_records::batch::{self, Header};
 use futures::future::{LocalBoxFuture, try_join_all};
@@ -19,6 +23,7 @@ use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use producer::Producer;
 use serde::Serialize;
+pub(crate) use small_writer::SmallWriter;
 
 use crate::load::{self, Meter, Pipeline};
 use crate::{Broker, Measurement, Plan, Workload};

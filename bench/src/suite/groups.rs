@@ -18,6 +18,7 @@ pub(super) enum Group {
     Retention,
     Backlog,
     ConsumerGroups,
+    KafkaHalfLoad,
     Replication,
     Idle,
     Tls,
@@ -30,6 +31,12 @@ pub(super) enum Group {
     Threads,
     Scaling,
     ManyPartitions,
+    IdlePartitions,
+    IdleTopics,
+    IdleCluster,
+    SlowUploads,
+    NodeCatchUp,
+    SharedCpu,
     Restart,
     Compaction,
     Peers,
@@ -71,7 +78,12 @@ impl Group {
     pub(super) fn has_fixed_rate(self) -> bool {
         matches!(
             self,
-            Self::Tail | Self::Retention | Self::Backlog | Self::ConsumerGroups | Self::HalfLoad
+            Self::Tail
+                | Self::Retention
+                | Self::Backlog
+                | Self::ConsumerGroups
+                | Self::KafkaHalfLoad
+                | Self::HalfLoad
         )
     }
 }

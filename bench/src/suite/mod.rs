@@ -5,13 +5,18 @@ mod backlog;
 mod compaction;
 mod compare;
 mod conditions;
+mod cpu_clock;
 mod failover;
+mod fairness;
 mod figures;
 mod fio;
 mod flushline_only;
 mod groups;
+mod idle_costs;
 mod java;
 mod kafka_files;
+mod kafka_plot;
+mod low_priority;
 mod markdown;
 mod page;
 mod page_cache;
@@ -24,6 +29,7 @@ mod rows;
 mod runner;
 mod scenarios;
 mod schedule;
+mod shared_cpu;
 mod socket;
 mod storage;
 mod subject;
@@ -105,6 +111,9 @@ pub(crate) struct Command {
     /// Measure nothing, and take the result from this file
     #[arg(long, value_name = "RESULT.json", conflicts_with_all = MEASURING_ONLY)]
     show: Option<PathBuf>,
+    /// With --show, also write the comparison with Kafka as one self-contained SVG plot
+    #[arg(long, value_name = "FILE", requires = "show", conflicts_with_all = MEASURING_ONLY)]
+    plot: Option<PathBuf>,
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
@@ -147,7 +156,9 @@ impl Command {
             );
         }
         let mut taken: Vec<_> = [&self.compare, &self.show].into_iter().flatten().collect();
-        for (flag, path) in [("--output", &self.output), ("--report", &self.report)] {
+        let written =
+            [("--output", &self.output), ("--report", &self.report), ("--plot", &self.plot)];
+        for (flag, path) in written {
             let Some(path) = path else { continue };
             check_writable(flag, path)?;
             let resolved =
@@ -209,6 +220,9 @@ impl Command {
         if let Some(path) = &self.report {
             let comparison = old.map(|old| compare::summary(lines, old));
             save("--report", path, &page::html(lines, comparison.as_ref()))?;
+        }
+        if let Some(path) = &self.plot {
+            save("--plot", path, &kafka_plot::svg(lines)?)?;
         }
         Ok(())
     }

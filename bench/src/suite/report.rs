@@ -83,12 +83,15 @@ impl Line {
             ratio.is_finite().then_some(ratio)
         };
         let mut peer = |name, mode| {
+            if !row.kafka_modes.contains(&mode) {
+                return None;
+            }
             let theirs = column(name, vec![row.run(Some(mode))]);
             let (ratio, figure) = (ratio(&theirs), theirs.as_ref().ok().copied());
-            PeerCell { figure, ratio, verdict: theirs.err().unwrap_or(Verdict::Measured) }
+            Some(PeerCell { figure, ratio, verdict: theirs.err().unwrap_or(Verdict::Measured) })
         };
-        let kafka = row.has_kafka.then(|| peer("kafka", KafkaMode::Defaults));
-        let kafka_synced = row.has_kafka.then(|| peer("kafka_synced", KafkaMode::Synced));
+        let kafka = peer("kafka", KafkaMode::Defaults);
+        let kafka_synced = peer("kafka_synced", KafkaMode::Synced);
         let failure = ours.clone().err().or(baseline.clone().and_then(Result::err));
         Self {
             group: row.group.name(),

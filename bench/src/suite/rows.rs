@@ -13,8 +13,8 @@ pub(super) struct Row {
     pub(super) work: &'static str,
     pub(super) trial: Trial,
     pub(super) quantity: Quantity,
-    /// Kafka runs the same trial, in both its forms.
-    pub(super) has_kafka: bool,
+    /// The forms of Kafka that run the same trial.
+    pub(super) kafka_modes: &'static [KafkaMode],
     /// Its name, and the trials whose figures make it up.
     pub(super) baseline: Option<(&'static str, &'static [Trial])>,
     /// Makes one figure of two of the baseline's trials.
@@ -26,6 +26,8 @@ const PROBE: &str = "raw disk at that rate";
 const BULK: &str = "bulk ingest";
 const FIO_READ: &str = "fio, 1 MiB sequential read";
 const PEAK: &str = "the sustained peak";
+const ALONE: &str = "small writes alone";
+const OWN_CPU: &str = "a CPU of its own";
 const PREVIOUS: &str = "the build of --baseline";
 const NATS: &str = "NATS JetStream";
 const REDIS: &str = "Redis Streams";
@@ -48,6 +50,11 @@ const BACKLOG: &str = "fixed rate, a backlog draining";
 const HALF: &str = "half of the peak over 100 partitions";
 const HALF_RETENTION: &str = "half of the peak, retention deleting";
 const HALF_BACKLOG: &str = "half of the peak, a backlog draining";
+const KAFKA_HALF: &str = "half of Kafka's peak";
+const KAFKA_HALF_BACKLOG: &str = "half of Kafka's peak, a backlog draining";
+const UPLOADS: &str = "small writes beside slow uploads";
+const CATCH_UP: &str = "small writes while a node catches up";
+const SHARED_CPU: &str = "100 MB/s beside two busy threads";
 const GROUP: &str = "1 consumer group";
 const GROUPS_10: &str = "10 consumer groups";
 const GROUPS_100: &str = "100 consumer groups";
@@ -65,7 +72,8 @@ pub(super) const ROWS: &[Row] = &[
     both(Group::Keyed, KEYED, Keyed, P99Ms),
     both(Group::Connections, CONNECTIONS, Connections, RecordsPerSecond),
     both(Group::Connections, CONNECTIONS, Connections, P99Ms),
-    both(Group::Connections, CONNECTIONS, Connections, CpuMicrosPerRecord),
+    both(Group::Connections, CONNECTIONS, Connections, CpuMicrosPerRecord)
+        .beside("an echo server", &[Echo]),
 
     both(Group::Small, SMALL, Small, P50Ms)
         .beside("fio, 4 KiB sync + round trip", &[FioSmallWrite, RoundTrip]),
@@ -120,7 +128,18 @@ pub(super) const ROWS: &[Row] = &[
     both(Group::ConsumerGroups, GROUPS_10, Groups(10), CpuSecondsPerGibRead),
     both(Group::ConsumerGroups, GROUPS_100, Groups(100), EndToEndP99Ms).beside(PROBE, &[ProbeGroups]),
     both(Group::ConsumerGroups, GROUPS_100, Groups(100), ReadMibPerSecond),
-    both(Group::ConsumerGroups, GROUPS_100, Groups(100), CpuSecondsPerGibRead),
+    both(Group::ConsumerGroups, GROUPS_100, Groups(100), CpuSecondsPerGibRead)
+        .beside("only writing to sockets", &[SocketWrite(100)]),
+
+    // The peak comes first, because Kafka's sets the rate of the other runs.
+    defaults(Group::KafkaHalfLoad, "the peak over 100 partitions", Spread(100, 16), MibPerSecond),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF, KafkaHalfLoad(Nothing), EndToEndP50Ms),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF, KafkaHalfLoad(Nothing), EndToEndP99Ms),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF, KafkaHalfLoad(Nothing), ReadMibPerSecond),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF_BACKLOG, KafkaHalfLoad(Backlog), EndToEndP50Ms),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF_BACKLOG, KafkaHalfLoad(Backlog), EndToEndP99Ms),
+    defaults(Group::KafkaHalfLoad, KAFKA_HALF_BACKLOG, KafkaHalfLoad(Backlog), MibPerSecond),
+    defaults(Group::KafkaHalfLoad, "the backlog itself", KafkaHalfLoad(Backlog), ReadMibPerSecond),
 
     both(Group::Replication, "bulk ingest, 3 replicas, one disk", Replicated, MibPerSecond)
         .beside("one node", &[Bulk]),
@@ -174,6 +193,24 @@ pub(super) const ROWS: &[Row] = &[
         .beside("one core", &[BulkOnCores(1)]),
 
     own(Group::ManyPartitions, "10,000 partitions, 1,024 files", FileLimit, PeakMib),
+    own(Group::IdlePartitions, "a fetched record, 10,000 partitions", FetchBeside(10_000), CpuMicrosPerRecord)
+        .beside("1,000 partitions", &[FetchBeside(1000)]),
+    own(Group::IdleTopics, "a topic change, 10,000 topics", ChangeBeside(10_000), CpuMicrosPerChange)
+        .beside("1,000 topics", &[ChangeBeside(1000)]),
+    own(Group::IdleCluster, "three idle nodes, 100,000 partitions", IdleCluster(100_000), CpuPercent)
+        .beside("10,000 partitions", &[IdleCluster(10_000)]),
+
+    own(Group::SlowUploads, UPLOADS, SlowUploads, LongestMs).beside(ALONE, &[NoUploads]),
+    own(Group::SlowUploads, UPLOADS, SlowUploads, P99Ms).beside(ALONE, &[NoUploads]),
+    own(Group::SlowUploads, "the uploads themselves", SlowUploads, Seconds),
+    own(Group::SlowUploads, "the uploads themselves", SlowUploads, Refusals),
+    own(Group::NodeCatchUp, CATCH_UP, NodeCatchUp, LongestMs).beside(ALONE, &[NoCatchUp]),
+    own(Group::NodeCatchUp, CATCH_UP, NodeCatchUp, P99Ms).beside(ALONE, &[NoCatchUp]),
+    own(Group::NodeCatchUp, "the catching up itself", NodeCatchUp, Seconds),
+    own(Group::SharedCpu, SHARED_CPU, SharedCpu(2), P50Ms).beside(OWN_CPU, &[SharedCpu(0)]),
+    own(Group::SharedCpu, SHARED_CPU, SharedCpu(2), P99Ms).beside(OWN_CPU, &[SharedCpu(0)]),
+    own(Group::SharedCpu, SHARED_CPU, SharedCpu(2), MibPerSecond).beside(OWN_CPU, &[SharedCpu(0)]),
+
     own(Group::Restart, "kill -9 to next ack, 10 GiB", Restart(10), Seconds)
         .beside("with 1 GiB stored", &[Restart(1)]),
     own(Group::Restart, "kill -9 to next ack, 10,000 partitions", RestartWide(10_000), Seconds),
@@ -194,12 +231,18 @@ pub(super) const ROWS: &[Row] = &[
 
 /// A figure of Flushline alone.
 const fn own(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
-    Row { group, work, trial, quantity, has_kafka: false, baseline: None, combine: |a, b| a + b }
+    Row { group, work, trial, quantity, kafka_modes: &[], baseline: None, combine: |a, b| a + b }
 }
 
 /// A figure of Flushline and of Kafka.
 const fn both(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
-    Row { has_kafka: true, ..own(group, work, trial, quantity) }
+    let kafka_modes = &[KafkaMode::Defaults, KafkaMode::Synced];
+    Row { kafka_modes, ..own(group, work, trial, quantity) }
+}
+
+/// A figure of Flushline and of Kafka's defaults, at a rate that a Kafka which syncs cannot take.
+const fn defaults(group: Group, work: &'static str, trial: Trial, quantity: Quantity) -> Row {
+    Row { kafka_modes: &[KafkaMode::Defaults], ..own(group, work, trial, quantity) }
 }
 
 impl Row {
@@ -221,8 +264,7 @@ impl Row {
     }
 
     pub(super) fn runs(&self) -> impl Iterator<Item = Run> {
-        let forms = [KafkaMode::Defaults, KafkaMode::Synced].into_iter().filter(|_| self.has_kafka);
-        let brokers = std::iter::once(None).chain(forms.map(Some));
+        let brokers = std::iter::once(None).chain(self.kafka_modes.iter().copied().map(Some));
         brokers.map(|kafka| self.run(kafka)).chain(self.baseline_runs())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures::future::LocalBoxFuture;
 use indicatif::ProgressBar;
 
@@ -19,7 +19,7 @@ use super::storage::Whereabouts;
 use super::subject::{self, BrokerUnderTest, Server};
 use super::trials::{Run, Trial};
 use super::workloads::{self, *};
-use super::{compaction, fio, peers, perf_tools, probe, scenarios, socket};
+use super::{compaction, fio, peers, perf_tools, probe, scenarios, shared_cpu, socket};
 use crate::broker::Launch;
 use crate::process::ScratchDir;
 use crate::{Broker, BrokerOptions, Consumers, Plan, Timing, Workload};
@@ -31,6 +31,7 @@ const THREADS: &str = "io.backend=threads";
 /// The journal, the cache and the buffers are fixed shares of the budget.
 const SERVER_BYTES_PER_CORE: usize = ((1536 + 16 * 256) << 20) / 16;
 const SUSTAINED_PEAK: Run = Run { trial: Trial::SustainedPeak, kafka: None };
+const KAFKA_PEAK: Run = Run { trial: Trial::Spread(100, 16), kafka: Some(KafkaMode::Defaults) };
 
 /// The suite's options, which every run gets.
 #[derive(Clone, Copy)]
@@ -75,6 +76,10 @@ impl<'a> TrialRunner<'a> {
     fn half_of(&self, peak: Run) -> anyhow::Result<Workload> {
         let rate = (self.earlier(peak, Quantity::RecordsPerSecond)? / 2.0).ceil() as u32;
         Ok(Workload { rate: Some(rate), ..PEAK })
+    }
+
+    fn length_of(&self, trial: Trial) -> anyhow::Result<Duration> {
+        self.earlier(Run { trial, kafka: None }, Quantity::Seconds).map(Duration::from_secs_f64)
     }
 
     /// Keeps the running Kafka, without its topics, if `group` can use it.
@@ -190,6 +195,14 @@ impl<'a> TrialRunner<'a> {
                 Trial::HalfLoad(background) => {
                     background.run(subject, &self.half_of(SUSTAINED_PEAK)?, Consumers::None).await
                 }
+                Trial::KafkaHalfLoad(background) => {
+                    ensure!(self.suite.jars.is_some(), Missing::Kafka);
+                    let load = self.half_of(KAFKA_PEAK)?;
+                    background.run(subject, &load, scenarios::TAIL_CONSUMERS).await
+                }
+                Trial::SharedCpu(threads) => {
+                    shared_cpu::run(subject, self.suite.broker.cpus(0, 1), threads).await
+                }
                 Trial::Groups(count) => scenarios::groups(subject, rate, count).await,
                 Trial::PerfTools => {
                     perf_tools::run(subject, self.suite.jars.ok_or(Missing::Kafka)?, scratch).await
@@ -222,6 +235,8 @@ impl<'a> TrialRunner<'a> {
             | Trial::Tail(_)
             | Trial::SustainedPeak
             | Trial::HalfLoad(_)
+            | Trial::KafkaHalfLoad(_)
+            | Trial::SharedCpu(_)
             | Trial::Groups(_)
             | Trial::Replicated => {
                 let options = broker.with(self.settings.iter().copied());
@@ -255,6 +270,11 @@ impl<'a> TrialRunner<'a> {
             }
             Trial::RestartWide(partitions) => own.restart_wide(partitions).await,
             Trial::FileLimit => own.file_limit().await,
+            Trial::FetchBeside(partitions) => own.fetch_beside(partitions).await,
+            Trial::ChangeBeside(topics) => own.change_beside(topics).await,
+            Trial::IdleCluster(partitions) => own.idle_cluster(partitions).await,
+            Trial::SlowUploads => own.beside_slow_uploads().await,
+            Trial::NodeCatchUp => own.beside_catch_up(backlog_mib).await,
             Trial::Restart(gib) => own.restart(gib << 10).await,
             Trial::Compacting => {
                 let started = Broker::start(&broker.with(CLEANING), 1).await?;
@@ -276,7 +296,14 @@ impl<'a> TrialRunner<'a> {
             Trial::ProbeTail => probe(&scenarios::tail_workload(rate)).await,
             Trial::ProbeGroups => probe(&scenarios::groups_workload(rate)).await,
             Trial::ProbeHalfLoad => probe(&self.half_of(SUSTAINED_PEAK)?).await,
+            Trial::NoUploads => own.undisturbed(1, self.length_of(Trial::SlowUploads)?).await,
+            Trial::NoCatchUp => own.undisturbed(3, self.length_of(Trial::NodeCatchUp)?).await,
             Trial::SocketRead => socket::read_cost(timing.duration / 2).await,
+            Trial::SocketWrite(readers) => {
+                socket::write_cost(&scenarios::groups_workload(rate), readers, timing.duration)
+                    .await
+            }
+            Trial::Echo => socket::echo_cost(CONNECTIONS.connections, timing.duration / 2).await,
             Trial::RoundTrip => socket::round_trip(timing.duration / 2).await,
             Trial::Nats => peers::nats(scratch, cpus.clone(), stream).await.map(figures),
             Trial::Redis => peers::redis(scratch, cpus.clone(), stream).await.map(figures),

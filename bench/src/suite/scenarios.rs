@@ -180,7 +180,9 @@ async fn produce_until_done(target: &mut Target, plan: Plan<'_>) -> anyhow::Resu
 
 /// A new Flushline uses its memory once, as Kafka's JVM did when it started. At a low rate the
 /// first use of each page would otherwise fall into the measurement.
-fn touch_memory<'a>(subject: &'a BrokerUnderTest<'a>) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+pub(super) fn touch_memory<'a>(
+    subject: &'a BrokerUnderTest<'a>,
+) -> LocalBoxFuture<'a, anyhow::Result<()>> {
     Box::pin(async move {
         if let Server::Flushline(_) = subject.server {
             let filler = workloads::spread(16, 16 * KIB);

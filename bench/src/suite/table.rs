@@ -83,8 +83,11 @@ pub(super) fn notes(lines: &[&Line]) -> Vec<String> {
         let (count, mib) = (of(run, Quantity::SweepInFlight)?, of(run, Quantity::SweepWriteMib)?);
         Some(format!("{count} x {mib} MiB"))
     };
-    let patterns = samples().filter_map(pattern).collect::<Vec<_>>().join(", ");
-    if !patterns.is_empty() {
+    // Several rows may have the same sweep as their baseline.
+    let mut patterns = lines.iter().map(|line| {
+        line.runs.values().flatten().filter_map(pattern).collect::<Vec<_>>().join(", ")
+    });
+    if let Some(patterns) = patterns.find(|patterns| !patterns.is_empty()) {
         notes.push(format!("The disk's best in each repeat had in flight: {patterns}."));
     }
     let highest = |quantity| samples().filter_map(|run| of(run, quantity)).reduce(f64::max);

@@ -20,6 +20,8 @@ pub(super) enum Trial {
     LongSpread(u32),
     Tail(Background),
     Groups(u32),
+    /// At half of Kafka's latest rate over 100 partitions.
+    KafkaHalfLoad(Background),
     Replicated,
     // Of Flushline only.
     SmallWindowed,
@@ -44,6 +46,16 @@ pub(super) enum Trial {
     CompressedOnCores(u32),
     BulkOnCores(u32),
     FileLimit,
+    /// Beside so many partitions.
+    FetchBeside(u32),
+    /// Beside so many topics.
+    ChangeBeside(u32),
+    /// With so many partitions.
+    IdleCluster(u32),
+    SlowUploads,
+    NodeCatchUp,
+    /// With so many busy threads on each of the broker's CPUs.
+    SharedCpu(u32),
     /// With so many GiB stored.
     Restart(u32),
     /// With so many partitions.
@@ -60,7 +72,14 @@ pub(super) enum Trial {
     ProbeTail,
     ProbeGroups,
     ProbeHalfLoad,
+    /// For as long as the latest [`Self::SlowUploads`].
+    NoUploads,
+    /// For as long as the latest [`Self::NodeCatchUp`].
+    NoCatchUp,
     SocketRead,
+    /// To so many sockets.
+    SocketWrite(u32),
+    Echo,
     RoundTrip,
     Nats,
     Redis,

@@ -31,6 +31,30 @@ fn suite_measures_tls_beside_plaintext() {
     assert!(rows[0]["ratio"].as_f64() > Some(0.0), "{rows}");
 }
 
+/// The rows of one very short run of `groups`.
+fn glance_at(groups: &str) -> Value {
+    let words = "bench suite --repeats 1 --max-mib 16 --warm-up 0 --duration 0.1 --json --only";
+    run_in(scratch().path(), &format!("{words} {groups}")).json()
+}
+
+#[test]
+fn suite_measures_a_fetch_beside_idle_partitions_and_a_load_beside_busy_threads() {
+    let rows = glance_at("idle-partitions,shared-cpu");
+    for row in [&rows[0], &rows[1]] {
+        assert!(row["ratio"].as_f64() > Some(0.0), "{row}");
+    }
+    let busy_percent = |column: &str| rows[1]["runs"][column][0]["busy_cpu_percent"].as_f64();
+    assert!(busy_percent("flushline") > Some(0.0), "{}", rows[1]);
+    assert_eq!(busy_percent("baseline"), Some(0.0));
+}
+
+#[test]
+fn suite_times_small_writes_while_a_node_catches_up() {
+    let row = &glance_at("node-catch-up")[0];
+    assert!(row["ratio"].as_f64() > Some(0.0), "{row}");
+    assert!(row["runs"]["flushline"][0]["other_work_mib"].as_f64() > Some(0.0), "{row}");
+}
+
 #[test]
 fn suite_saves_a_result_and_later_compares_with_it() {
     let directory = scratch();
@@ -40,12 +64,21 @@ fn suite_saves_a_result_and_later_compares_with_it() {
     assert_mentions(&text, &["200 connections", "not run: needs --kafka DIR"]);
 
     let mut old: Value = serde_json::from_slice(&fs::read(file("new.json")).unwrap()).unwrap();
+    assert_eq!(old[2]["baseline_name"], "an echo server");
+    assert!(old[2]["ratio"].as_f64() > Some(0.0), "{old}");
+    old[0]["kafka"]["figure"] = serde_json::json!({"min": 4321, "median": 4321, "max": 4321});
     old[0]["flushline"] = serde_json::json!({"min": 1e12, "median": 1e12, "max": 1e12});
     fs::write(file("old.json"), old.to_string()).unwrap();
     let words = "bench suite --show new.json --compare old.json --markdown --report page.html";
     let text = String::from_utf8(run_in(directory.path(), words).success()).unwrap();
     assert_mentions(&text, &["| -100% | WORSE |", "0 better, 1 worse"]);
     assert_mentions(&fs::read_to_string(file("page.html")).unwrap(), &["<svg", "WORSE"]);
+
+    run_in(directory.path(), "bench suite --show old.json --plot plot.svg").success();
+    let plot = fs::read_to_string(file("plot.svg")).unwrap();
+    assert_mentions(&plot, &["<svg xmlns", "200 connections", ">4,321<"]);
+    run_in(directory.path(), "bench suite --show new.json --plot plot.svg")
+        .fails_with(&["measure one with --kafka DIR"]);
 
     run_in(directory.path(), "bench suite --show page.html").fails_with(&["is not a result"]);
     run_in(directory.path(), "bench suite --compare old.json --output ./old.json")
