@@ -142,14 +142,14 @@ impl Connection {
             .ok_or_else(|| ClientError::Unsupported { address: self.0.address.clone(), request })
     }
 
-    /// Queues `request` now, at the newest version that both ends speak.
+    /// Queues `request` now, at the newest version that both ends speak and that can express it.
     pub fn send<R: Request<Response: Checked> + Checked>(
         &self,
         request: &R,
     ) -> impl Future<Output = Result<R::Response, ClientError>> + use<R> {
-        response_to::<R>(
-            self.version::<R>().and_then(|version| self.encode_and_enqueue(version, request)),
-        )
+        let own = VersionRange { min: R::VERSIONS.min, max: request.newest_version() };
+        let version = self.common_version(R::KEY, own, R::LAYOUT.message);
+        response_to::<R>(version.and_then(|version| self.encode_and_enqueue(version, request)))
     }
 
     /// Queues `request` now, at `version`, whether or not the broker advertises that.

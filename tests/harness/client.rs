@@ -18,6 +18,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::runtime::{Builder, Handle};
+use uuid::Uuid;
 
 use super::{Record, WAIT_TIMEOUT, batch, decode};
 
@@ -88,6 +89,10 @@ impl Client {
     pub(crate) fn topics(&self) -> Vec<String> {
         let topics = self.call(&MetadataRequest::default().with_topics(None)).topics;
         topics.iter().map(|topic| topic.name.as_ref().unwrap().to_string()).collect()
+    }
+
+    pub(crate) fn topic_id(&self, topic: &str) -> Uuid {
+        self.call(&metadata_request(topic).with_allow_auto_topic_creation(false)).topics[0].topic_id
     }
 
     pub(crate) fn new_producer_id(&self) -> i64 {

@@ -61,6 +61,9 @@ pub(crate) struct Budget {
     journal_bytes_min: usize,
     /// For each core.
     pub(crate) cache_bytes: usize,
+    pub(super) fetch_session_bytes: usize,
+    /// For the responses to consumers at the tail, when the others hold all that is for responses.
+    pub(crate) tail_fetch_bytes: usize,
     /// For the one compaction that runs at a time.
     pub(crate) key_map_bytes: usize,
     /// The defaults for the coordinators' state.
@@ -79,20 +82,23 @@ impl Budget {
         let affordable = (total_bytes / BUDGET_BYTES_PER_CORE_MIN).max(1);
         let cores = given_cores.unwrap_or(machine.cpus.min(affordable));
 
-        // The journals and the caches have a quarter between them.
+        // The journals, the caches and the state of fetches have a quarter between them.
         let given = sources.given("journal.bytes")?;
         let fitting = (JOURNAL_BYTES_MIN..JOURNAL_BYTES_DEFAULT_MAX + MIB)
             .step_by(MIB)
             .rfind(|&bytes| journal_memory_bytes(bytes) * cores <= total_bytes / 8);
         let journal_bytes = given.or(fitting).unwrap_or(JOURNAL_BYTES_MIN);
         let journals = journal_memory_bytes(journal_bytes) * cores;
-        let cache_bytes = (total_bytes / 4).saturating_sub(journals).max(total_bytes / 8) / cores;
+        let (fetch_session_bytes, tail_fetch_bytes) = (total_bytes / 64, total_bytes / 256);
+        let fetches = fetch_session_bytes + tail_fetch_bytes;
+        let for_reads = (total_bytes / 4).saturating_sub(journals).max(total_bytes / 8);
+        let cache_bytes = (for_reads - fetches) / cores;
 
         let key_map_bytes =
             sources.given("log.cleaner.dedupe.buffer.size")?.unwrap_or(total_bytes / 32);
         let (group_bytes, transaction_bytes, process_bytes) =
             (total_bytes / 8, total_bytes / 4, total_bytes / 32);
-        let stores = journals + cache_bytes * cores + key_map_bytes;
+        let stores = journals + cache_bytes * cores + fetches + key_map_bytes;
         let left = total_bytes.saturating_sub(stores);
         if left < BUFFER_BYTES_MIN {
             let enough = (journals + key_map_bytes + BUFFER_BYTES_MIN).next_multiple_of(MIB) * 3;
@@ -113,6 +119,8 @@ impl Budget {
             journal_bytes,
             journal_bytes_min: given.unwrap_or(JOURNAL_BYTES_MIN),
             cache_bytes,
+            fetch_session_bytes,
+            tail_fetch_bytes,
             key_map_bytes,
             group_bytes,
             transaction_bytes,

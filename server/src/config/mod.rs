@@ -89,10 +89,19 @@ pub struct Settings {
     pub(crate) partitions_default: i32,
     pub(crate) request_bytes_max: usize,
     pub(crate) fetch_bytes_max: usize,
+    pub(crate) fetch_sessions: FetchSessionLimits,
     pub(crate) connections_max: Option<usize>,
     pub(crate) idle_max: Duration,
     given: StaticValues,
     warnings: Vec<String>,
+}
+
+/// The bounds of a node's cache of fetch sessions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FetchSessionLimits {
+    pub(crate) count_max: usize,
+    pub(crate) bytes_max: usize,
+    pub(crate) eviction_time: Duration,
 }
 
 /// The intervals of background work: retention, compaction, scrubbing and producer expiry.
@@ -174,6 +183,13 @@ impl Settings {
             partitions_default: sources.number("num.partitions")?,
             request_bytes_max: sources.number("socket.request.max.bytes")?,
             fetch_bytes_max: sources.number("fetch.max.bytes")?,
+            fetch_sessions: FetchSessionLimits {
+                count_max: sources.number("max.incremental.fetch.session.cache.slots")?,
+                bytes_max: budget.fetch_session_bytes,
+                eviction_time: Duration::from_millis(
+                    sources.number("min.incremental.fetch.session.eviction.ms")?,
+                ),
+            },
             connections_max: sources.given("max.connections")?,
             idle_max: u64::try_from(idle_ms).map_or(Duration::MAX, Duration::from_millis),
             given,

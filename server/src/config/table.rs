@@ -514,6 +514,22 @@ const SETTINGS: &[Setting] = &[
     ),
     static_setting(
         Section::Node,
+        "max.incremental.fetch.session.cache.slots",
+        integer(0, INT_MAX),
+        Value("1000"),
+        "The most fetch sessions of consumers. A consumer that gets none names all its partitions \
+         in each fetch.",
+    ),
+    static_setting(
+        Section::Node,
+        "min.incremental.fetch.session.eviction.ms",
+        integer(0, i64::MAX),
+        Value("120000"),
+        "A new fetch session that finds no room evicts one that has been unused for this long, or \
+         a smaller one of this age.",
+    ),
+    static_setting(
+        Section::Node,
         "max.connections",
         integer(1, INT_MAX),
         Derived("what the open-file limit leaves"),

@@ -158,7 +158,7 @@ fn budget_follows_the_machine_and_its_shares_fit() {
     let on = |cpus, limit| load("", Machine { cpus, memory_bytes: Some(limit) }).unwrap().budget;
     let budget = on(2, 1 << 40);
     assert_eq!((budget.total_bytes, budget.journal_bytes), (2048 * MIB, 256 * MIB));
-    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (176 * MIB, 640 * MIB));
+    assert_eq!((budget.cache_bytes, budget.buffer_bytes), (156 * MIB, 640 * MIB));
     assert_eq!((budget.group_bytes, budget.transaction_bytes), (256 * MIB, 512 * MIB));
     assert_eq!(on(16, 1 << 40).total_bytes, 5632 * MIB);
 
@@ -169,6 +169,7 @@ fn budget_follows_the_machine_and_its_shares_fit() {
             let coordinators = budget.group_bytes + budget.transaction_bytes;
             let shares =
                 budget.cores * of_core + budget.key_map_bytes + budget.buffer_bytes + coordinators;
+            let shares = shares + budget.fetch_session_bytes + budget.tail_fetch_bytes;
             assert!(shares < budget.total_bytes && budget.total_bytes <= limit / 2, "{budget:?}");
             assert!(budget.batch_bytes_max() >= 1_048_588, "{budget:?}");
         }

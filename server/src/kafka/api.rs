@@ -82,7 +82,7 @@ macro_rules! apis {
 /// See [`dispatch`] for `on_arrival`, `in_turn` and `two_steps`.
 const APIS: &[Api] = apis! {
     Produce 3..=9 => two_steps(produce::produce),
-    Fetch 4..=12 => in_turn(fetch::fetch),
+    Fetch 4..=18 => in_turn(fetch::fetch),
     ListOffsets 1..=10 => in_turn(offsets::list),
     Metadata 0..=12 => two_steps(metadata::metadata),
     FindCoordinator 0..=4 => in_turn(coordinator::find),

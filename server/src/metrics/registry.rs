@@ -48,6 +48,10 @@ handles! {
     bytes_in_total: Counter,
     /// Bytes of the batches fetched.
     bytes_out_total: Counter,
+    /// Times that a consumer's fetch looked at a partition.
+    fetch_partition_checks_total: Counter,
+    /// Fetch sessions that were evicted for lack of slots or memory.
+    fetch_session_evictions_total: Counter,
     /// Batches that were answered with an error.
     produce_errors_total: Counter,
     /// HTTP requests answered.
@@ -95,6 +99,12 @@ handles! {
 
     /// 1 while the broker serves clients, 0 while it starts or stops.
     serving: Gauge,
+    /// Consumers' fetch sessions.
+    fetch_sessions: Gauge,
+    /// Partitions in those sessions.
+    fetch_session_partitions: Gauge,
+    /// Memory that those sessions take.
+    fetch_session_bytes: Gauge,
     /// Records whose acknowledgement waits for a sync or for followers.
     waiting_records: Gauge,
     /// Records that are acknowledged and not yet durable.

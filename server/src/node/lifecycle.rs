@@ -30,7 +30,7 @@ use crate::node::error::NodeError;
 use crate::quota::memory::Memory;
 use crate::replica::replication::{self, Throttle};
 use crate::replica::{Core, CoreParts, Inbox, Mailboxes, Router};
-use crate::services::{self, Cleaner, Services};
+use crate::services::{self, Cleaner, Services, SharedFetchState};
 
 /// The core that prepares the data directory and runs the controller.
 const FIRST_CORE: usize = 0;
@@ -60,6 +60,7 @@ pub(crate) struct NodeState {
     endpoints: BTreeMap<String, Endpoint>,
     clock_bounds: Arc<ClockBounds>,
     throttle: Throttle,
+    fetch: SharedFetchState,
     pub(crate) phase: watch::Sender<Phase>,
     progress: watch::Sender<Progress>,
     has_joined: watch::Sender<bool>,
@@ -97,6 +98,7 @@ impl NodeState {
         let (exporter, metrics) = Exporter::new(memory.clone());
         let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
         let shared = Self {
+            fetch: SharedFetchState::new(&settings, &metrics),
             settings: Arc::new(settings),
             config,
             memory,
@@ -218,6 +220,7 @@ impl CoreLifecycle {
             marker_channel: marker_channel.clone(),
             proposer: proposer.clone(),
             throttle: shared.throttle.clone(),
+            fetch: shared.fetch.clone(),
             has_joined: shared.has_joined.subscribe(),
             seed: random.random(),
         });

@@ -32,7 +32,7 @@ pub(crate) use manager::{
     Append, AppendInfo, AppendResult, FetchedBatches, FoundOffset, IsolationLevel, OffsetSnapshot,
     OffsetSpec, PartitionRead,
 };
-pub(crate) use partition::{Acks, DelayedFetch};
+pub(crate) use partition::{Acks, ConsumerWatch, FetchSession};
 pub(crate) use report::CoreReport;
 pub(crate) use router::{Inbox, Mailboxes, Router, SentShare, Shares};
 pub(crate) use topic_metrics::TopicMetrics;

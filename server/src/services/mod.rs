@@ -51,7 +51,10 @@ pub(crate) use cleaner::Cleaner;
 use common::Common;
 pub(crate) use connection::{Connection, ConnectionInfo};
 use fetch::FetchService;
-pub(crate) use fetch::{FetchLimits, FetchPartition, FetchResult};
+pub(crate) use fetch::{
+    FetchLimits, FetchOutcome, FetchPartition, FetchPosition, FetchResult, PartitionKey,
+    SessionError, SessionTurn, SharedFetchState, TopicKey,
+};
 use find_coordinator::CoordinatorDirectory;
 pub(crate) use find_coordinator::CoordinatorType;
 use forwarding::ForwardingService;
@@ -94,6 +97,7 @@ pub(crate) struct Parts {
     pub(crate) marker_channel: Rc<MarkerChannel>,
     pub(crate) proposer: Proposer,
     pub(crate) throttle: Throttle,
+    pub(crate) fetch: SharedFetchState,
     /// Whether the node has joined its cluster.
     pub(crate) has_joined: watch::Receiver<bool>,
     pub(crate) seed: u64,
@@ -136,7 +140,7 @@ impl Services {
         let common = Common::new(parts.router, parts.proposer, parts.has_joined, parts.seed);
 
         let produce = Rc::new(ProduceService::new(&common, &memory, &marker_channel));
-        let fetch = Rc::new(FetchService::new(&common, &memory));
+        let fetch = Rc::new(FetchService::new(&common, &memory, parts.fetch));
         let offsets = Rc::new(OffsetService::new(&common));
         let forwarding =
             Rc::new(ForwardingService::new(&common, &memory, &produce, &fetch, &offsets));

@@ -5,6 +5,7 @@ mod clocks;
 mod cut_off;
 mod failing_disks;
 mod failover;
+mod fetching;
 mod isr;
 mod large_metadata;
 mod lost_writes;

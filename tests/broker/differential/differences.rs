@@ -164,10 +164,11 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         rule: Some(|it| it.api == ApiVersions && !it.path.ends_with("error_code")),
     },
     Difference {
-        subject: "Fetch sessions",
-        kafka: "Are given to a client that asks.",
-        flushline: "Are declined, so each fetch names all its partitions.",
-        rule: Some(|it| it.is_at(&[Fetch], "session_id") && it.ours == "0"),
+        subject: "A fetch session",
+        kafka: "Serves any client that names it. Their number is limited.",
+        flushline: "Serves only the principal that opened it. Their [memory](settings.md#memory) \
+            is limited too.",
+        rule: None,
     },
     Difference {
         subject: "Metadata for a topic that it creates",

@@ -21,6 +21,7 @@ mod cluster;
 mod configs;
 mod differences;
 mod draw;
+mod fetch_sessions;
 mod groups;
 mod mismatch;
 mod offsets;
@@ -28,6 +29,7 @@ mod pair;
 mod records;
 mod response;
 mod security;
+mod topic_ids;
 mod topics;
 mod transactions;
 
@@ -44,6 +46,7 @@ fn answers_are_those_of_kafka_but_for_the_listed_differences() {
     let mut pair = BrokerPair::start(seed);
     security::run(&mut pair, steps);
     records::run(&mut pair, 2 * steps);
+    fetch_sessions::run(&mut pair, steps);
     groups::run(&mut pair, 3 * steps);
     transactions::run(&mut pair, 2 * steps);
     cluster::run(&mut pair, steps / 2);

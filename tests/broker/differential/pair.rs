@@ -23,6 +23,7 @@ use super::draw::{Both, Draw, named};
 use super::mismatch::Mismatch;
 use super::records;
 use super::response::{Aliases, Fields, compare};
+use super::topic_ids::TopicIds;
 use crate::harness::{Broker, Client, Kafka, block_on, create_request, wait_until};
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -68,6 +69,7 @@ pub(super) struct BrokerPair {
     step: u64,
     clients: BTreeMap<&'static str, Both<Client>>,
     aliases: Both<Aliases>,
+    topic_ids: Both<TopicIds>,
     /// The versions that both serve, by API key.
     served: BTreeMap<i16, RangeInclusive<i16>>,
     /// The versions of each API that have yet to be used in this cycle.
@@ -95,6 +97,7 @@ impl BrokerPair {
             step: 0,
             clients: BTreeMap::new(),
             aliases: Default::default(),
+            topic_ids: Default::default(),
             served: BTreeMap::new(),
             pending_versions: BTreeMap::new(),
             tried: BTreeSet::new(),
@@ -162,6 +165,10 @@ impl BrokerPair {
     pub(super) fn create_topic(&mut self, name: &str, settings: &[(&str, &str)]) {
         self.user = "admin";
         self.change(|_| create_request(name, 2, settings).with_timeout_ms(30_000));
+        for side in [0, 1] {
+            let id = self.admins()[side].topic_id(name);
+            self.topic_ids[side].insert(named(name), id);
+        }
     }
 
     /// Sends what `build` draws to both, and compares the answers. It returns them unless a broker
@@ -205,8 +212,14 @@ impl BrokerPair {
         build: impl Fn(&mut Draw) -> R,
     ) -> Sent<R> {
         let (version, seed) = (self.next_version(R::KEY, versions), self.rng.random());
-        let requests = [0, 1]
-            .map(|side| build(&mut Draw { rng: SmallRng::seed_from_u64(seed), version, side }));
+        let requests = [0, 1].map(|side| {
+            let mut request =
+                build(&mut Draw { rng: SmallRng::seed_from_u64(seed), version, side });
+            if let Some(fetch) = (&mut request as &mut dyn Any).downcast_mut() {
+                self.topic_ids[side].add_ids(fetch);
+            }
+            request
+        });
         let answers = [0, 1].map(|side| {
             clients[side].connection.send_version(version, &requests[side]).boxed_local()
         });
@@ -228,6 +241,7 @@ impl BrokerPair {
             None => Fields::from([(String::new(), "a closed connection".into())]),
             Some(mut response) => {
                 if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut() {
+                    self.topic_ids[side].replace_ids(fetched);
                     records::normalize_batches(fetched, &self.aliases[side]);
                 }
                 self.aliases[side].flatten(&response, self.step)

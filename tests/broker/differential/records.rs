@@ -92,6 +92,7 @@ pub(super) fn topic(d: &mut Draw, topics: &[&str]) -> TopicName {
 
 /// Replaces fetched batches with text that has no ids or times of the broker's.
 pub(super) fn normalize_batches(response: &mut FetchResponse, aliases: &Aliases) {
+    response.session_id = response.session_id.signum();
     // Kafka lists a topic a second time for its partitions that have errors.
     response.responses.sort_by(|a, b| a.topic.cmp(&b.topic));
     response.responses.dedup_by(|later, first| {

@@ -1,7 +1,9 @@
 //! Kafka's wire protocol: API versions, Produce, Fetch, ListOffsets, and malformed requests.
 
 mod bad_input;
+mod fetch_fairness;
 mod fetch_memory;
+mod fetch_sessions;
 mod idempotence;
 mod requests;
 mod versions;

@@ -38,8 +38,14 @@ fn exercise(broker: &Broker, key: ApiKey, version: i16) {
             assert_eq!(client.values(&topic, 0), ["v"]);
         }
         ApiKey::Fetch => {
-            let batches = fetched(client.call_version(version, &fetch_request("t", 0, 0)));
+            let mut request = fetch_request("t", 0, 0);
+            request.topics[0].topic_id = client.topic_id("t");
+            let batches = fetched(client.call_version(version, &request));
             assert_eq!(decode(&batches.unwrap())[0].value.as_ref().unwrap(), "only");
+            if version >= 7 {
+                let mut session = FetchSession::open(client, version, "t", 0..1);
+                assert_eq!(session.fetch(&[(0, 1)], &[]), Ok(vec![]));
+            }
         }
         ApiKey::ListOffsets => {
             let response = client.call_version(version, &offsets_request("t", 0, LATEST));

@@ -3,6 +3,7 @@
 mod certificates;
 mod cluster;
 mod cross_origin;
+mod fetch_sessions;
 mod java_certificates;
 mod limits;
 mod logins;

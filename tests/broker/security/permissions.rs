@@ -112,7 +112,8 @@ fn routes() -> Vec<String> {
 fn every_api_and_route_needs_a_login_and_then_its_permissions() {
     let few = Broker::new().with("offsets.topic.num.partitions", 1);
     let secured = SecuredBroker::new(few.with("transaction.state.log.num.partitions", 1));
-    let (admin, alice, cases) = (secured.broker.client(), secured.client(ALICE), cases());
+    let (admin, alice) = (secured.broker.client(), secured.client(ALICE));
+    let cases = cases(admin.topic_id("t"));
     let advertised = admin.call(&ApiVersionsRequest::default()).api_keys;
     let listed = cases.iter().map(|it| it.key).chain(PART_OF_A_LOGIN).map(|key| key as i16);
     let advertised = advertised.iter().map(|it| it.api_key);

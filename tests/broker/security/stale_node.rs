@@ -54,7 +54,7 @@ fn revoked_admin_changes_nothing_through_a_node_that_missed_the_revocation() {
 
     let send = |(key, client): (ApiKey, Client)| {
         std::thread::spawn(move || {
-            let case = cases().into_iter().find(|case| case.key == key).unwrap();
+            let case = cases(uuid::Uuid::nil()).into_iter().find(|case| case.key == key).unwrap();
             (key, (case.send)(&client).replace(" }", ","))
         })
     };

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use flushline_wire::{Checked, request};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
+use uuid::Uuid;
 
 use crate::admin::calls::*;
 use crate::harness::*;
@@ -45,7 +46,7 @@ macro_rules! new {
 }
 
 #[rustfmt::skip]
-pub(super) fn cases() -> Vec<Case> {
+pub(super) fn cases(id_of_t: Uuid) -> Vec<Case> {
     const READ_GROUP: &[&str] = &["Read group"];
     const ALTER_CLUSTER: &[&str] = &["Alter cluster"];
     const DESCRIBE_CLUSTER: &[&str] = &["Describe cluster"];
@@ -81,11 +82,14 @@ pub(super) fn cases() -> Vec<Case> {
     let of_broker = new!(incremental_alter_configs_request::AlterConfigsResource { resource_type: 4, resource_name: text("1") });
     let moved = new!(alter_partition_reassignments_request::ReassignableTopic { name: t(), partitions: vec![Default::default()] });
     let quorum = new!(describe_quorum_request::TopicData { topic_name: text("__cluster_metadata").into(), partitions: vec![Default::default()] });
+    let mut by_id = fetch_request("t", 0, 0).with_session_epoch(0);
+    by_id.topics[0].topic_id = id_of_t;
     let all_topics = MetadataRequest::default().with_topics(None);
     vec![
         case(&["Write topic"], 9, produce_request("t", [(0, batch(&["v"]))])),
         case(&["Write topic", "Write transactional-id"], 3, produce_request("t", [(0, batch(&["v"]))]).with_transactional_id(Some(x()))),
         case(&["Read topic"], 12, fetch_request("t", 0, 0)),
+        case(&["Read topic"], 18, by_id),
         case(&["Describe topic"], 7, offsets_request("t", 0, LATEST)),
         case(&["Describe topic"], 4, new!(OffsetForLeaderEpochRequest { topics: vec![epochs] })),
         case(&["Describe topic"], 12, metadata_request("t")),

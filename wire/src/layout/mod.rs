@@ -23,6 +23,11 @@ mod messages {
 pub trait Checked: Message {
     #[doc(hidden)]
     const LAYOUT: Layout;
+
+    /// The newest version that can say all that this message says.
+    fn newest_version(&self) -> i16 {
+        Self::VERSIONS.max
+    }
 }
 
 /// A message's name, versions and fields.
@@ -88,13 +93,17 @@ macro_rules! fields {
 }
 
 macro_rules! layout {
-    ($message:ty, $name:expr, $fields:tt) => {
+    ($message:ty, $name:expr, $fields:tt $(, $newest_version:path)?) => {
         impl Checked for $message {
             const LAYOUT: Layout = Layout {
                 message: $name,
                 versions: <$message as kafka_protocol::protocol::Message>::VERSIONS,
                 fields: fields!($fields),
             };
+
+            $(fn newest_version(&self) -> i16 {
+                $newest_version(self)
+            })?
         }
     };
 }

@@ -7,8 +7,8 @@ use super::{Checked, Field, Kind, Layout, fields, kind, layout, messages};
 use crate::{WireError, request};
 
 macro_rules! requests {
-    ($($request:ident $fields:tt)*) => {
-        $(layout!(messages::$request, stringify!($request), $fields);)*
+    ($($request:ident $fields:tt $(=> $newest_version:ident)?)*) => {
+        $(layout!(messages::$request, stringify!($request), $fields $(, $newest_version)?);)*
 
         /// Checks and decodes a request of any kind that has a layout, and drops it. For fuzzing.
         ///
@@ -28,6 +28,12 @@ macro_rules! requests {
             $(super::tests::try_request::<messages::$request>();)*
         }
     };
+}
+
+/// From version 13 on, a fetch has topics' ids and not their names (KIP-516).
+fn newest_fetch(request: &messages::FetchRequest) -> i16 {
+    let lacks_ids = request.topics.iter().any(|topic| topic.topic_id.is_nil());
+    if lacks_ids { 12 } else { messages::FetchRequest::LAYOUT.versions.max }
 }
 
 requests! {
@@ -76,7 +82,7 @@ requests! {
         rack_id: string (11..),
         cluster_id: string = 0,
         replica_state: { replica_id: i32, replica_epoch: i64 } (15..) = 1,
-    }
+    } => newest_fetch
     ListOffsetsRequest {
         replica_id: i32, isolation_level: i8 (2..),
         topics: [{

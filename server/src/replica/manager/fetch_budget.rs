@@ -4,6 +4,8 @@
 //! budget is exceeded only by the first batch of a fetch, which is returned whatever its size
 //! (KIP-74). The work grows with what is returned, and not with what is asked for.
 
+use std::cell::Cell;
+
 use flushline_engine::ReadLimit;
 use flushline_records::{Offset, PartitionId};
 use futures::future::join_all;
@@ -15,6 +17,8 @@ const CONCURRENT_READS_MAX: usize = 32;
 const ESTIMATE_BYTES_MIN: usize = 64 << 10;
 /// Once this many reads have found no batch that fits, the rest wait for the next fetch.
 const MISSES_MAX: usize = 8;
+/// After reads of this size, the core's other work gets a turn.
+const TURN_BYTES: usize = 512 << 10;
 
 /// A read of the offsets `from..below` of one partition.
 #[derive(Clone, Copy)]
@@ -39,6 +43,29 @@ impl PartitionRead {
     }
 }
 
+/// Keeps a fetch of much cached data, whose reads never wait, from holding up the core's other
+/// fetches and its commits.
+#[derive(Default)]
+struct Turn {
+    number: Cell<u64>,
+    /// Read since the fetch last gave way.
+    bytes: Cell<usize>,
+}
+
+impl Turn {
+    async fn give_way(&self) {
+        while self.bytes.get() >= TURN_BYTES {
+            let number = self.number.get();
+            tokio::task::yield_now().await;
+            // Of the concurrent reads that gave way together, the first begins the next turn.
+            if self.number.get() == number {
+                self.number.set(number + 1);
+                self.bytes.set(0);
+            }
+        }
+    }
+}
+
 /// The result of each read, in order. `read_one` is given the bytes that it may return.
 pub(super) async fn read_within_budget<'a, F, T>(
     reads: &'a [PartitionRead],
@@ -50,6 +77,13 @@ where
 {
     let size = |result: &Result<T, _>| result.as_ref().map_or(0, |read| read.as_ref().len());
     let is_miss = |result: &Result<T, _>| result.is_ok() && size(result) == 0;
+    let turn = Turn::default();
+    let read_one = async |read, bytes| {
+        turn.give_way().await;
+        let result = read_one(read, bytes).await;
+        turn.bytes.update(|bytes| bytes + size(&result));
+        result
+    };
     let mut left: usize = reads.iter().map(|read| read.budget_bytes).sum();
     let mut results = Vec::with_capacity(reads.len());
     let (mut largest, mut misses) = (None, 0);
@@ -81,7 +115,7 @@ where
             largest = largest.max(Some(size(&result)));
             results.push(result);
         }
-        // Cached reads never wait, so without this they could keep the commit task from running.
+        // Many small cached reads must give way too.
         tokio::task::coop::consume_budget().await;
     }
     results.resize(reads.len(), Ok(T::default()));
@@ -90,8 +124,6 @@ where
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-
     use flushline_records::TopicId;
 
     use super::*;
@@ -131,6 +163,16 @@ mod tests {
     async fn large_batch_among_small_ones_is_returned_if_it_fits() {
         let batches = [100, 100, 100, 900_000, 100, 900_000, 100];
         assert_eq!(fetch(&batches, MIB).await.0, [100, 100, 100, 900_000, 100, 0, 100]);
+    }
+
+    #[tokio::test]
+    async fn other_work_gets_a_turn_between_large_cached_reads() {
+        let mut backlog = std::pin::pin!(fetch(&[MIB; 20], 20 * MIB));
+        let mut turns = 1;
+        while futures::poll!(&mut backlog).is_pending() {
+            turns += 1;
+        }
+        assert_eq!(turns, 20);
     }
 
     #[tokio::test]

@@ -13,7 +13,7 @@ use futures::TryFutureExt;
 use super::ReplicaManager;
 use super::fetch_budget::{PartitionRead, read_within_budget};
 use crate::api_error::ApiError;
-use crate::replica::partition::{DelayedFetch, Replica};
+use crate::replica::partition::{ConsumerWatch, Replica};
 
 /// The bounds of what a consumer may read from a partition, at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,8 @@ pub(crate) struct OffsetSnapshot {
     pub(crate) may_be_short: bool,
     /// In a snapshot for a fetch, an upper bound of the size of its first batch.
     pub(crate) first_batch_bytes_max: usize,
+    /// In a snapshot for a fetch, about how many bytes lie between it and the high watermark.
+    pub(crate) lag_bytes: u64,
 }
 
 /// A consumer's `isolation.level`: whether it is shown open and aborted transactions.
@@ -81,14 +83,15 @@ pub(crate) struct FoundOffset {
 }
 
 impl ReplicaManager {
-    /// Checks that a consumer may fetch from `from`, and returns how far it may read. Records that
-    /// are committed from now on count towards `delayed`.
+    /// Checks that a consumer may fetch from `from`, and returns how far it may read. Changes from
+    /// now on are reported to `watch`.
     pub(crate) fn prepare_fetch(
         &self,
         partition: PartitionId,
         epoch: Option<LeaderEpoch>,
         from: Offset,
-        delayed: Option<&Arc<DelayedFetch>>,
+        isolation: IsolationLevel,
+        watch: Option<&Arc<ConsumerWatch>>,
     ) -> Result<OffsetSnapshot, ApiError> {
         self.reconcile();
         self.with_leader(partition, epoch, |replica| {
@@ -96,13 +99,17 @@ impl ReplicaManager {
             if from < offsets.start() || from > offsets.appended() {
                 return Err(Error::OffsetOutOfRange.into());
             }
-            if let Some(delayed) = delayed {
-                replica.add_delayed_fetch(delayed);
-            }
             let mut snapshot = self.offset_snapshot(partition, replica)?;
+            if let Some(watch) = watch {
+                replica.add_consumer(watch, snapshot.end(isolation) < snapshot.high_watermark);
+            }
             if from < snapshot.high_watermark {
                 snapshot.first_batch_bytes_max =
                     self.store.first_batch_bytes_max(partition, from)?;
+                // A partition that this process has not appended to has only a backlog.
+                let record_bytes = replica.totals.bytes.checked_div(replica.totals.records);
+                let records = (snapshot.high_watermark - from) as u64;
+                snapshot.lag_bytes = record_bytes.unwrap_or(u64::MAX).saturating_mul(records);
             }
             Ok(snapshot)
         })
@@ -126,6 +133,7 @@ impl ReplicaManager {
             high_watermark,
             may_be_short: !replica.is_watermark_current(),
             first_batch_bytes_max: 0,
+            lag_bytes: 0,
         })
     }
 

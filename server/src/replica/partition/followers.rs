@@ -5,13 +5,12 @@
 //! controller has agreed to its removal. After a removal the high watermark stands still, until the
 //! controller has accepted the leader's proposal to go on without that replica.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flushline_records::{Offset, PartitionId};
 
-use super::fetch_session::FetchSession;
+use super::fetch_session::{FetchSession, Urgency, Watch};
 use crate::cluster::metadata::{BrokerEpoch, Brokers, InSyncChange, NodeId, Partition};
 use crate::rules::Rule;
 
@@ -42,16 +41,10 @@ pub(crate) struct IsrContext<'a> {
 /// What to send a follower next.
 pub(crate) struct NextFetch {
     pub(crate) offset: Offset,
+    /// Whether the high watermark waits for the follower.
+    pub(crate) is_awaited: bool,
     /// Whether a reassignment is adding the follower, and it is not yet in the ISR.
     pub(crate) may_be_throttled: bool,
-}
-
-/// When a follower should learn of a change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Urgency {
-    /// Its waiting fetch is answered.
-    Now,
-    WithNextResponse,
 }
 
 /// A log end offset that the leader had at one time, and that a follower has yet to reach.
@@ -69,25 +62,18 @@ struct Follower {
     target: Option<CatchUpTarget>,
     /// See [`CLOSE_BEHIND`].
     is_close_behind: bool,
-    session: Option<Rc<FetchSession>>,
-    /// Whether the partition is in the session's queue.
-    is_queued: bool,
+    watch: Option<Watch<PartitionId>>,
 }
 
 impl Follower {
-    fn enqueue(&mut self, partition: PartitionId, urgency: Urgency) {
-        let Some(session) = &self.session else { return };
-        if !self.is_queued {
-            self.is_queued = true;
-            session.push(partition);
-        }
-        if urgency == Urgency::Now {
-            session.wake();
+    fn enqueue(&self, bytes: usize, urgency: Urgency) {
+        if let Some(watch) = &self.watch {
+            watch.report(bytes, urgency);
         }
     }
 
-    fn uses(&self, session: &Rc<FetchSession>) -> bool {
-        self.session.as_ref().is_some_and(|own| Rc::ptr_eq(own, session))
+    fn uses(&self, session: &Arc<FetchSession<PartitionId>>) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.is_of(session))
     }
 }
 
@@ -128,8 +114,7 @@ impl Followers {
                     offsets: None,
                     target: Some(CatchUpTarget { offset: Offset::ZERO, since: now }),
                     is_close_behind: false,
-                    session: None,
-                    is_queued: false,
+                    watch: None,
                 }),
             }
         }
@@ -203,19 +188,23 @@ impl Followers {
         ends.min().map_or(0, |slowest| log_end - slowest)
     }
 
-    pub(super) fn on_append(&mut self, log_end: Offset, now: Duration) {
+    /// The session of a follower that is catching up counts `bytes`, to pace that.
+    pub(super) fn on_append(&mut self, log_end: Offset, bytes: usize, now: Duration) {
         for follower in &mut self.all {
             if follower.target.is_none() {
                 follower.target = Some(CatchUpTarget { offset: log_end, since: now });
             }
-            follower.enqueue(self.id, Urgency::Now);
+        }
+        for follower in &self.all {
+            let growth = if self.is_in_maximal_isr(follower) { 0 } else { bytes };
+            follower.enqueue(growth, Urgency::Now);
         }
     }
 
     /// Has the leader's log start offset and high watermark sent to every follower.
-    pub(super) fn notify(&mut self, urgency: Urgency) {
-        for follower in &mut self.all {
-            follower.enqueue(self.id, urgency);
+    pub(super) fn notify(&self, urgency: Urgency) {
+        for follower in &self.all {
+            follower.enqueue(0, urgency);
         }
     }
 
@@ -224,7 +213,7 @@ impl Followers {
         &mut self,
         node: NodeId,
         offsets: FollowerOffsets,
-        session: &Rc<FetchSession>,
+        session: &Arc<FetchSession<PartitionId>>,
         log_end: Offset,
         now: Duration,
     ) -> bool {
@@ -237,20 +226,20 @@ impl Followers {
         }
         follower.offsets = Some(offsets);
         if !follower.uses(session) {
-            follower.session = Some(session.clone());
-            follower.is_queued = false;
+            follower.watch = Some(Watch::new(session, self.id));
         }
-        follower.enqueue(self.id, if is_behind { Urgency::Now } else { Urgency::WithNextResponse });
+        follower.enqueue(0, if is_behind { Urgency::Now } else { Urgency::WithNextResponse });
         true
     }
 
     /// Notes that the partition has left the queue of `session`, and says what to send in it.
-    pub(super) fn dequeue(&mut self, session: &Rc<FetchSession>) -> Option<NextFetch> {
-        let follower = self.all.iter_mut().find(|follower| follower.uses(session))?;
-        follower.is_queued = false;
+    pub(super) fn dequeue(&self, session: &Arc<FetchSession<PartitionId>>) -> Option<NextFetch> {
+        let follower = self.all.iter().find(|follower| follower.uses(session))?;
+        follower.watch.as_ref()?.rearm();
+        let is_awaited = self.is_in_maximal_isr(follower);
         let may_be_throttled =
             self.state.is_adding(follower.node) && !self.state.in_sync.contains(&follower.node);
-        Some(NextFetch { offset: follower.offsets?.log_end, may_be_throttled })
+        Some(NextFetch { offset: follower.offsets?.log_end, is_awaited, may_be_throttled })
     }
 
     pub(super) fn proposal(&self) -> Option<&InSyncChange> {
@@ -277,7 +266,7 @@ impl Followers {
             let lag = follower.target.map_or(Duration::ZERO, |target| now - target.since);
             let has_deleted = follower.offsets.is_none_or(|it| it.log_start >= log_start);
             if !has_deleted && log_start > self.reviewed_log_start {
-                follower.enqueue(self.id, Urgency::Now);
+                follower.enqueue(0, Urgency::Now);
             }
             // Offsets from before the follower's last restart say nothing of its log (KIP-903).
             let broker_epoch = brokers.active_epoch(follower.node);

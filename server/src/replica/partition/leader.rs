@@ -6,16 +6,15 @@
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
 
-use super::delayed_fetch::{DelayedFetch, DelayedFetches};
-use super::fetch_session::FetchSession;
+use super::consumer_watch::{ConsumerWatch, ConsumerWatches};
+use super::fetch_session::{FetchSession, Urgency};
 use super::flush_window::{Released, SyncDue};
-use super::followers::{FollowerOffsets, Followers, IsrContext, NextFetch, Urgency};
+use super::followers::{FollowerOffsets, Followers, IsrContext, NextFetch};
 use super::{Acks, Complete, Replica, Role, Waiter};
 use crate::api_error::ApiError;
 use crate::cluster::metadata::{InSyncChange, NodeId, Partition};
@@ -27,7 +26,7 @@ pub(super) struct Leader {
     log_end: Offset,
     /// The `acks=all` appends that this replica holds, and that wait for the high watermark.
     unreplicated: VecDeque<Released<Waiter>>,
-    delayed_fetches: DelayedFetches,
+    consumers: ConsumerWatches,
     /// About how many bytes this leader has appended above the high watermark.
     uncommitted_bytes: usize,
 }
@@ -37,9 +36,9 @@ impl Leader {
         self.followers.min_durable()
     }
 
-    /// Wakes the delayed fetches, and returns the appends that waited for the high watermark.
+    /// Wakes the consumers, and returns the appends that waited for the high watermark.
     pub(super) fn resign(mut self) -> impl Iterator<Item = Waiter> {
-        self.delayed_fetches.wake_all();
+        self.consumers.wake_all();
         self.unreplicated.into_iter().map(|released| released.waiter)
     }
 
@@ -85,7 +84,7 @@ impl Replica {
             inherited_end: log_end,
             log_end,
             unreplicated: VecDeque::new(),
-            delayed_fetches: DelayedFetches::default(),
+            consumers: ConsumerWatches::default(),
             uncommitted_bytes: 0,
         }));
     }
@@ -102,6 +101,7 @@ impl Replica {
         self.epoch = state.leader_epoch;
         leader.inherited_end = leader.committed_bound(self.high_watermark);
         leader.followers.reset(state, now);
+        leader.consumers.wake_all();
     }
 
     /// Takes the partition's new metadata, within one epoch.
@@ -152,10 +152,10 @@ impl Replica {
 
 /// Serving producers and consumers.
 impl Replica {
-    /// Has the bytes that the high watermark passes from now on counted towards `fetch`.
-    pub(crate) fn add_delayed_fetch(&mut self, fetch: &Arc<DelayedFetch>) {
+    /// Has the partition's changes reported to a consumer's session, until that is woken.
+    pub(crate) fn add_consumer(&mut self, watch: &Arc<ConsumerWatch>, awaits_marker: bool) {
         if let Some(leader) = self.leader_mut() {
-            leader.delayed_fetches.add(fetch);
+            leader.consumers.add(watch, awaits_marker);
         }
     }
 
@@ -174,7 +174,7 @@ impl Replica {
             debug_assert!(waiter.end > leader.log_end, "a leader's log end offset only grows");
             leader.log_end = waiter.end;
             leader.uncommitted_bytes += new_bytes;
-            leader.followers.on_append(waiter.end, now);
+            leader.followers.on_append(waiter.end, new_bytes, now);
         }
         let (released, sync_due) = self.window.append(waiter.end, waiter, now, sync_time);
         let waits_for_sync = released.is_none();
@@ -222,7 +222,7 @@ impl Replica {
         let fraction = (new - old) as f64 / (leader.log_end.max(new) - old) as f64;
         let bytes = (leader.uncommitted_bytes as f64 * fraction) as usize;
         leader.uncommitted_bytes -= bytes;
-        leader.delayed_fetches.add_bytes(bytes.max(1));
+        leader.consumers.add_bytes(bytes.max(1));
         leader.followers.notify(Urgency::WithNextResponse);
     }
 }
@@ -234,7 +234,7 @@ impl Replica {
         &mut self,
         node: NodeId,
         offsets: FollowerOffsets,
-        session: &Rc<FetchSession>,
+        session: &Arc<FetchSession<PartitionId>>,
         now: Duration,
     ) -> bool {
         let Some(leader) = self.leader_mut() else { return false };
@@ -283,14 +283,18 @@ impl Replica {
     }
 
     /// See [`Followers::dequeue`].
-    pub(crate) fn dequeue(&mut self, session: &Rc<FetchSession>) -> Option<NextFetch> {
+    pub(crate) fn dequeue(
+        &mut self,
+        session: &Arc<FetchSession<PartitionId>>,
+    ) -> Option<NextFetch> {
         self.leader_mut()?.followers.dequeue(session)
     }
 
-    /// Has the leader's offsets sent to every follower at once.
+    /// Has the leader's offsets sent to every follower at once, and shown to the consumers.
     pub(crate) fn notify_followers(&mut self) {
         if let Some(leader) = self.leader_mut() {
             leader.followers.notify(Urgency::Now);
+            leader.consumers.wake_all();
         }
     }
 

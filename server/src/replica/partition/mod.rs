@@ -12,7 +12,7 @@
 //! consumers. A leader's high watermark never falls. A leader that resigns fails every append that
 //! still waits.
 
-mod delayed_fetch;
+mod consumer_watch;
 mod fetch_session;
 mod flush_window;
 mod followers;
@@ -22,7 +22,7 @@ mod simulation;
 
 use std::time::Duration;
 
-pub(crate) use delayed_fetch::DelayedFetch;
+pub(crate) use consumer_watch::ConsumerWatch;
 pub(crate) use fetch_session::FetchSession;
 use flush_window::FlushWindow;
 pub(crate) use flush_window::SyncDue;

@@ -1,5 +1,5 @@
-//! A leader core's fetch sessions, one for each follower core. They do for followers what the
-//! incremental fetch sessions of KIP-227 do in Kafka.
+//! A leader core's fetch sessions, one for each follower core. They are never evicted, and take
+//! none of the consumers' slots.
 //!
 //! A session accepts its fetches only in order, and a newer session replaces an older one. So a
 //! fetch that was delayed in the network cannot report a position that is out of date.
@@ -7,10 +7,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use flushline_records::PartitionId;
 use serde::{Deserialize, Serialize};
 
+use super::catch_up::CatchUp;
 use crate::cluster::metadata::{BrokerEpoch, NodeId};
 use crate::replica::partition::FetchSession;
 
@@ -26,11 +29,18 @@ pub(crate) struct SessionId {
     pub(crate) number: u64,
 }
 
+/// The leaders keep the follower's positions, each for its own partition.
+#[derive(Default)]
+pub(crate) struct FollowerSession {
+    pub(crate) changes: Arc<FetchSession<PartitionId>>,
+    pub(crate) catch_up: RefCell<CatchUp>,
+}
+
 struct CachedSession {
     id: SessionId,
     /// The sequence number of the only fetch that may come next.
     next_sequence: u64,
-    session: Rc<FetchSession>,
+    session: Rc<FollowerSession>,
 }
 
 #[derive(Default)]
@@ -49,7 +59,7 @@ impl FetchSessionCache {
         follower_core: usize,
         id: SessionId,
         sequence: u64,
-    ) -> Option<Rc<FetchSession>> {
+    ) -> Option<Rc<FollowerSession>> {
         let (key, mut sessions) = ((follower, follower_core), self.sessions.borrow_mut());
         if sequence == 0 && sessions.get(&key).is_none_or(|cached| cached.id < id) {
             sessions.insert(key, CachedSession { id, next_sequence: 0, session: Rc::default() });
@@ -67,7 +77,7 @@ impl FetchSessionCache {
         self.new_partitions_until.set(now + NEW_PARTITIONS_PERIOD);
         if !was_expected {
             for cached in self.sessions.borrow().values() {
-                cached.session.wake();
+                cached.session.changes.wake();
             }
         }
     }
