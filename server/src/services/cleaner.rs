@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cluster::controller::Proposer;
-use crate::cluster::metadata::{Command, Metadata};
+use crate::cluster::metadata::Command;
 use crate::config::Settings;
 use crate::replica::{Core, Router};
 
@@ -56,7 +56,8 @@ impl Cleaner {
         loop {
             core.sleep(due.saturating_sub(core.now()).min(POLL_INTERVAL)).await;
             let before = std::mem::replace(&mut known, core.metadata());
-            if core.now() >= due || core.store.is_disk_full() || is_reconfigured(&before, &known) {
+            let is_reconfigured = known.changed_since(&before).any(|it| it.is_reconfigured());
+            if core.now() >= due || core.store.is_disk_full() || is_reconfigured {
                 core.cleaner().enforce_retention().await;
                 due = core.now().saturating_add(interval);
             }
@@ -127,13 +128,4 @@ impl Cleaner {
             }
         }
     }
-}
-
-/// Whether any topic that both snapshots have has other settings in `new`.
-fn is_reconfigured(old: &Arc<Metadata>, new: &Arc<Metadata>) -> bool {
-    !Arc::ptr_eq(old, new)
-        && new.topics().any(|topic| match old.topic_by_id(topic.id) {
-            Some(before) => !Arc::ptr_eq(before, topic) && before.overrides != topic.overrides,
-            None => false,
-        })
 }

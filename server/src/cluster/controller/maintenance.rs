@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::state::Controller;
 use crate::cluster::metadata::{Command, Metadata, Topic};
+use crate::config::INTERNAL_TOPICS;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -21,7 +22,7 @@ impl Controller {
             (self.quorum.snapshots(), self.settings.cluster.election_rules);
         loop {
             let metadata = snapshots.borrow_and_update().clone();
-            let internal = metadata.topics().filter(|topic| topic.is_internal());
+            let internal = INTERNAL_TOPICS.iter().filter_map(|name| metadata.topic(name));
             let mut commands: Vec<_> =
                 internal.filter_map(|it| self.add_missing_replicas(&metadata, it)).collect();
             if metadata.election_rules() != rules {
@@ -58,7 +59,7 @@ impl Controller {
         loop {
             sleep(interval).await;
             let metadata = self.metadata();
-            let displaced = metadata.partitions().filter(|(_, partition)| {
+            let displaced = metadata.displaced().filter(|(_, partition)| {
                 partition.displaced().is_some_and(|it| partition.in_sync.contains(&it))
             });
             let displaced: Vec<_> = displaced.map(|(id, _)| id).collect();

@@ -1,5 +1,6 @@
 //! This broker's registration, its unfencing and its controlled shutdown (KIP-631).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -23,8 +24,9 @@ impl Controller {
     /// Waits until this node can serve what it should lead.
     pub(crate) async fn joined(&self) {
         let mut snapshots = self.quorum.snapshots();
-        let has_joined =
-            |it: &Metadata| self.own(it).is_some() && self.unrecorded_windows(it).is_empty();
+        let has_joined = |it: &Metadata| {
+            self.own(it).is_some() && self.unrecorded_windows(&Metadata::default(), it).is_empty()
+        };
         let _ = snapshots.wait_for(|metadata| has_joined(metadata)).await;
         let elected = snapshots.wait_for(|metadata| {
             metadata.election_rules() == self.settings.cluster.election_rules
@@ -45,6 +47,8 @@ impl Controller {
         }
         self.prepare_registration(&record, findings.has_crashed).await;
         let mut findings = Some(findings);
+        // The latest snapshot in which every flush window was on record.
+        let mut recorded = Arc::<Metadata>::default();
         loop {
             let metadata = snapshots.borrow_and_update().clone();
             let commands = match self.own(&metadata) {
@@ -62,7 +66,10 @@ impl Controller {
                     // The findings were for the first registration. From here on, this incarnation
                     // reports on its logs as they change.
                     findings = None;
-                    let mut commands = self.unrecorded_windows(&metadata);
+                    let mut commands = self.unrecorded_windows(&recorded, &metadata);
+                    if commands.is_empty() {
+                        recorded = metadata.clone();
+                    }
                     if own.is_fenced() {
                         commands.push(Command::SetBrokerState(
                             node,
@@ -166,10 +173,11 @@ impl Controller {
     }
 
     /// A command for each topic that has a flush window under this node's settings, but none on
-    /// record.
-    fn unrecorded_windows(&self, metadata: &Metadata) -> Vec<Command> {
+    /// record. Topics that are as in `recorded` are skipped.
+    fn unrecorded_windows(&self, recorded: &Metadata, metadata: &Metadata) -> Vec<Command> {
         let defaults = self.settings.topic_defaults;
-        let closed = metadata.topics().filter(|topic| !topic.had_window);
+        let changed = metadata.changed_since(recorded).filter_map(|delta| delta.after);
+        let closed = changed.filter(|topic| !topic.had_window);
         let wanted =
             closed.filter(|it| defaults.with(&it.overrides).flush_rule() != FlushRule::Strict);
         wanted.map(|topic| Command::RecordFlushWindow(topic.id)).collect()

@@ -162,7 +162,7 @@ pub(crate) fn awaits_comparison(metadata: &Metadata, id: PartitionId) -> bool {
 /// them, all of its stopped replicas.
 fn awaited_brokers(metadata: &Metadata) -> BTreeSet<NodeId> {
     let (mut awaited, brokers) = (BTreeSet::new(), metadata.brokers());
-    for (_, partition) in metadata.partitions().filter(|(_, it)| it.leader.is_none()) {
+    for (_, partition) in metadata.leaderless() {
         let (running, mut stopped): (Vec<NodeId>, Vec<_>) =
             partition.replicas.iter().partition(|&&node| brokers.is_active(node));
         if stopped.iter().any(|&node| partition.relies_on(node)) {
@@ -184,14 +184,12 @@ fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>>
 /// The partitions for which a comparison could elect a leader.
 pub(super) fn due(metadata: &Metadata) -> Vec<RecoveryRequest> {
     let (mut due, brokers) = (Vec::new(), metadata.brokers());
-    for topic in metadata.topics() {
-        let may_be_unclean = metadata.election_rules_of(topic).may_be_unclean;
-        let partitions = topic.partition_ids().zip(&topic.partitions);
-        for (id, partition) in partitions.filter(|(_, it)| it.leader.is_none()) {
-            let has_candidate = || partition.replicas.iter().any(|&node| brokers.is_active(node));
-            if awaits_comparison(metadata, id) || may_be_unclean && has_candidate() {
-                due.push(RecoveryRequest { id, may_be_unclean });
-            }
+    for (id, partition) in metadata.leaderless() {
+        let topic = metadata.topic_by_id(id.topic());
+        let may_be_unclean = topic.is_some_and(|it| metadata.election_rules_of(it).may_be_unclean);
+        let has_candidate = || partition.replicas.iter().any(|&node| brokers.is_active(node));
+        if awaits_comparison(metadata, id) || may_be_unclean && has_candidate() {
+            due.push(RecoveryRequest { id, may_be_unclean });
         }
     }
     due

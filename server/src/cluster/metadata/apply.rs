@@ -79,9 +79,7 @@ impl Metadata {
                 self.put(Arc::new(topic));
             }
             Command::DeleteTopic(id) => {
-                let topic = self.by_id.remove(&id).ok_or(Rejection::UnknownPartition)?;
-                self.by_name.remove(&topic.name);
-                self.partition_count -= topic.partitions.len();
+                self.remove(id).ok_or(Rejection::UnknownPartition)?;
                 self.deleted.insert(id, self.brokers.iter().map(|(node, _)| node).collect());
             }
             Command::ForgetTopics(node, ids) => self.forget_topics(node, &ids),
@@ -152,6 +150,9 @@ impl Metadata {
                 Arc::make_mut(&mut self.users).change(user, changes);
             }
         }
+        if self.is_cross_checked() {
+            self.assert_index_is_complete();
+        }
         Ok(Applied::Done)
     }
 
@@ -184,10 +185,14 @@ impl Metadata {
     }
 
     pub(super) fn forget_topics(&mut self, node: NodeId, ids: &BTreeSet<TopicId>) {
-        self.deleted.retain(|id, holders| {
-            holders.retain(|&holder| holder != node || !ids.contains(id));
-            !holders.is_empty()
-        });
+        for (id, mut holders) in self.deleted.clone() {
+            let is_changed = ids.contains(&id) && holders.remove(&node);
+            if holders.is_empty() {
+                self.deleted.remove(&id);
+            } else if is_changed {
+                self.deleted.insert(id, holders);
+            }
+        }
     }
 
     fn check_assignments(&self, all: &[Vec<NodeId>], factor: usize) -> Result<(), Rejection> {

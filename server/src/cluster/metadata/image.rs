@@ -1,10 +1,11 @@
-//! One snapshot of the metadata, like KRaft's `MetadataImage`. Clones share their topics and
-//! partitions.
+//! One snapshot of the metadata, like KRaft's `MetadataImage`. A clone copies no topic, and a
+//! change of one topic copies only the path to it in each map.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flushline_records::{PartitionId, TopicId};
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use super::acls::Acls;
@@ -12,9 +13,12 @@ use super::brokers::Brokers;
 use super::command::{AccessChange, Command};
 use super::ids::{BrokerEpoch, NodeId};
 use super::partition::Partition;
+use super::partition_index::PartitionIndex;
 use super::topic::Topic;
 use super::users::Users;
 use crate::config::ElectionRules;
+
+const CROSS_CHECKED_PARTITIONS_MAX: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
@@ -25,14 +29,17 @@ pub(crate) struct Metadata {
     pub(super) brokers: Arc<Brokers>,
     pub(super) election_rules: ElectionRules,
     pub(super) elections: Elections,
-    #[serde(rename = "topics")]
-    pub(super) by_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    #[serde(rename = "topics", with = "as_map")]
+    pub(super) by_name: OrdMap<Arc<str>, Arc<Topic>>,
     #[serde(skip)]
-    pub(super) by_id: BTreeMap<TopicId, Arc<Topic>>,
+    pub(super) by_id: OrdMap<TopicId, Arc<Topic>>,
     #[serde(skip)]
     pub(super) partition_count: usize,
+    #[serde(skip)]
+    pub(super) index: PartitionIndex,
     /// Deleted topics, each with the brokers that may still have its logs on disk.
-    pub(super) deleted: BTreeMap<TopicId, BTreeSet<NodeId>>,
+    #[serde(with = "as_map")]
+    pub(super) deleted: OrdMap<TopicId, BTreeSet<NodeId>>,
     pub(super) acls: Arc<Acls>,
     pub(super) users: Arc<Users>,
     /// The number of `ChangeAccess` commands that have been applied.
@@ -110,6 +117,26 @@ impl Metadata {
         self.topics().flat_map(|topic| topic.partition_ids().zip(&topic.partitions))
     }
 
+    pub(crate) fn leaderless(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.listed(&self.index.leaderless)
+    }
+
+    pub(crate) fn reassigning(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.listed(&self.index.reassigning)
+    }
+
+    /// The partitions that their preferred leaders do not lead.
+    pub(crate) fn displaced(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.listed(&self.index.displaced)
+    }
+
+    fn listed<'a>(
+        &'a self,
+        ids: &'a OrdSet<PartitionId>,
+    ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
+        ids.iter().filter_map(|&id| Some((id, self.partition(id)?)))
+    }
+
     pub(crate) fn cluster_id(&self) -> &str {
         &self.cluster_id
     }
@@ -164,7 +191,9 @@ impl Metadata {
                 Arc::make_mut(&mut topic).partitions[index as usize] = Arc::new(new);
             }
         }
-        self.put(topic);
+        if !Arc::ptr_eq(&topic, &before) {
+            self.put(topic);
+        }
     }
 
     pub(super) fn change_each<T>(
@@ -198,11 +227,57 @@ impl Metadata {
     }
 
     pub(super) fn put(&mut self, topic: Arc<Topic>) {
-        self.partition_count += topic.partitions.len();
         self.by_name.insert(topic.name.clone(), topic.clone());
-        if let Some(replaced) = self.by_id.insert(topic.id, topic) {
-            self.partition_count -= replaced.partitions.len();
+        let replaced = self.by_id.insert(topic.id, topic.clone());
+        let before = replaced.as_ref().map_or(&[][..], |it| &it.partitions[..]);
+        self.partition_count = self.partition_count + topic.partitions.len() - before.len();
+        self.index.update(topic.id, before, &topic.partitions);
+    }
+
+    pub(super) fn remove(&mut self, id: TopicId) -> Option<Arc<Topic>> {
+        let topic = self.by_id.remove(&id)?;
+        self.by_name.remove(&topic.name);
+        self.partition_count -= topic.partitions.len();
+        self.index.update(id, &topic.partitions, &[]);
+        Some(topic)
+    }
+
+    /// Whether this is a debug build, and the cluster small enough for assertions that compare the
+    /// result of following the changes with that of a walk over all partitions.
+    pub(crate) fn is_cross_checked(&self) -> bool {
+        cfg!(debug_assertions) && self.partition_count <= CROSS_CHECKED_PARTITIONS_MAX
+    }
+
+    pub(super) fn assert_index_is_complete(&self) {
+        let mut rebuilt = PartitionIndex::default();
+        for topic in self.topics() {
+            rebuilt.update(topic.id, &[], &topic.partitions);
         }
+        assert_eq!(self.index, rebuilt);
+    }
+}
+
+/// Stores an [`OrdMap`] as a plain map.
+mod as_map {
+    use std::collections::BTreeMap;
+
+    use imbl::OrdMap;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<K: Ord + Serialize, V: Serialize, S: Serializer>(
+        map: &OrdMap<K, V>,
+        out: S,
+    ) -> Result<S::Ok, S::Error> {
+        out.collect_map(map)
+    }
+
+    pub(super) fn deserialize<'de, K, V, D>(input: D) -> Result<OrdMap<K, V>, D::Error>
+    where
+        K: Ord + Clone + Deserialize<'de>,
+        V: Clone + Deserialize<'de>,
+        D: Deserializer<'de>,
+    {
+        BTreeMap::<K, V>::deserialize(input).map(OrdMap::from)
     }
 }
 
@@ -213,10 +288,10 @@ impl Serialize for Metadata {
 }
 
 impl<'de> Deserialize<'de> for Metadata {
-    /// Rebuilds `by_id` and `partition_count`, which are not stored.
+    /// Rebuilds `by_id`, `partition_count` and `index`, which are not stored.
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut metadata = Self::deserialize(deserializer)?;
-        for topic in std::mem::take(&mut metadata.by_name).into_values() {
+        for (_, topic) in std::mem::take(&mut metadata.by_name) {
             metadata.put(topic);
         }
         Ok(metadata)

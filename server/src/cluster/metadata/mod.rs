@@ -1,7 +1,8 @@
 //! The cluster's metadata: brokers, topics, partitions, ACLs and users, as an immutable snapshot.
 //!
 //! A snapshot changes only through [`Metadata::apply`], which reads no clock, randomness or node
-//! setting. So the same commands give the same snapshot on every node.
+//! setting. So the same commands give the same snapshot on every node. A snapshot shares all that
+//! has not changed with its predecessors, and `delta` finds the rest.
 //!
 //! Snapshots and commands are stored as JSON, so a renamed field or variant needs
 //! `#[serde(rename)]`. Commands also travel as postcard, so their fields and variants keep their
@@ -12,11 +13,13 @@ mod apply;
 mod broker_changes;
 mod brokers;
 mod command;
+mod delta;
 mod feature_level;
 mod ids;
 mod image;
 mod partition;
 mod partition_changes;
+mod partition_index;
 mod placement;
 mod rejection;
 #[cfg(test)]

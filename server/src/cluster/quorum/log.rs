@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 use std::io;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 use std::rc::Rc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -123,7 +123,9 @@ impl Shared {
 }
 
 fn range(contents: &LogFile, indexes: impl RangeBounds<u64>) -> impl Iterator<Item = &Entry> {
-    contents.entries.iter().filter(move |entry| indexes.contains(&entry.log_id.index))
+    let from_start = (indexes.start_bound().cloned(), Bound::Unbounded);
+    let first = contents.entries.partition_point(|entry| !from_start.contains(&entry.log_id.index));
+    contents.entries[first..].iter().take_while(move |entry| indexes.contains(&entry.log_id.index))
 }
 
 impl RaftLogReader<Types> for Log {

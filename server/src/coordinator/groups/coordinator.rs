@@ -81,7 +81,7 @@ impl GroupReplay {
         for (id, (group_metadata, offsets)) in self.groups {
             let partitions =
                 offsets.iter().map(|(partition, _)| partition).chain(offsets.unstable_partitions());
-            coordinator.topics.extend(partitions.map(PartitionId::topic));
+            coordinator.note_topics(partitions);
             coordinator.update_group(&id, ctx, |group, ctx| {
                 group.offsets = offsets;
                 if let Some(group_metadata) = group_metadata {
@@ -100,6 +100,8 @@ pub(super) struct GroupCoordinator {
     timeouts: BTreeSet<(Duration, Name)>,
     /// Every topic in which some group may have an offset.
     topics: BTreeSet<TopicId>,
+    /// Those of `topics` that [`Self::has_deleted_topics`] has yet to look up in the metadata.
+    unchecked_topics: BTreeSet<TopicId>,
     groups_by_producer: GroupsByProducer,
 }
 
@@ -163,7 +165,7 @@ impl GroupCoordinator {
         }
         self.check_group_limits(id, ctx)?;
         let has_offsets = !offsets.is_empty();
-        self.topics.extend(offsets.keys().map(|partition| partition.topic()));
+        self.note_topics(offsets.keys().copied());
         self.update_group(id, ctx, |group, ctx| {
             match transaction {
                 Some(_) => group.membership.validate_transactional_commit(claim, ctx)?,
@@ -264,9 +266,21 @@ impl GroupCoordinator {
         }
     }
 
-    /// Whether [`Self::expire`] may find offsets of a deleted topic.
-    pub(super) fn has_deleted_topics(&self, metadata: &Metadata) -> bool {
-        self.topics.iter().any(|&topic| metadata.topic_by_id(topic).is_none())
+    fn note_topics(&mut self, partitions: impl Iterator<Item = PartitionId>) {
+        for topic in partitions.map(PartitionId::topic) {
+            if self.topics.insert(topic) {
+                self.unchecked_topics.insert(topic);
+            }
+        }
+    }
+
+    /// Whether [`Self::expire`] may find offsets of a deleted topic. `old` is the `new` of the
+    /// previous call.
+    pub(super) fn has_deleted_topics(&mut self, old: &Metadata, new: &Metadata) -> bool {
+        let unchecked = std::mem::take(&mut self.unchecked_topics);
+        let is_deleted = |id| new.topic_by_id(id).is_none() && self.topics.contains(&id);
+        !self.topics.is_empty()
+            && unchecked.into_iter().chain(new.changed_since(old).map(|it| it.id)).any(is_deleted)
     }
 
     /// Deletes the offsets of deleted topics and those past their retention, then the groups that
@@ -276,6 +290,7 @@ impl GroupCoordinator {
             let _ = self.update_group(&id, ctx, |group, ctx| group.expire(&id, metadata, ctx));
         }
         self.topics.retain(|&topic| metadata.topic_by_id(topic).is_some());
+        self.unchecked_topics.retain(|topic| self.topics.contains(topic));
     }
 
     fn group(&self, id: &Name) -> Outcome<&Group> {

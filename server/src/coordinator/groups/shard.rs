@@ -24,6 +24,8 @@ pub(super) struct GroupShard {
     coordinator: GroupCoordinator,
     core: Rc<Core>,
     snapshots: watch::Receiver<Arc<Metadata>>,
+    /// The snapshot in which the coordinator last looked for deleted topics.
+    checked: Arc<Metadata>,
     expire_at: Duration,
 }
 
@@ -51,7 +53,8 @@ impl CoordinatorShard for GroupShard {
             ctx.now + ctx.settings.retention_check_interval + EXPIRY_STAGGER * partition.index();
         let mut snapshots = core.snapshots();
         snapshots.mark_changed();
-        Self { coordinator: replay.finish(ctx), core, snapshots, expire_at }
+        let checked = core.metadata();
+        Self { coordinator: replay.finish(ctx), core, snapshots, checked, expire_at }
     }
 
     fn state(&mut self) -> &mut GroupCoordinator {
@@ -64,7 +67,8 @@ impl CoordinatorShard for GroupShard {
         tokio::select! {
             biased;
             Ok(()) = self.snapshots.changed() => {
-                if self.coordinator.has_deleted_topics(&self.core.metadata()) {
+                let old = std::mem::replace(&mut self.checked, self.core.metadata());
+                if self.coordinator.has_deleted_topics(&old, &self.checked) {
                     self.expire_at = Duration::ZERO;
                 }
             }

@@ -29,6 +29,8 @@ pub(super) struct ReconcileState {
     saved_watermarks: RefCell<Arc<Watermarks>>,
     /// The topics whose logs were deleted here, until those deletions are known to be durable.
     purging: RefCell<BTreeSet<TopicId>>,
+    /// The logs that the metadata did not name when this incarnation registered.
+    strays: RefCell<BTreeSet<PartitionId>>,
 }
 
 impl ReconcileState {
@@ -44,6 +46,7 @@ impl ReconcileState {
             applied: RefCell::default(),
             saved_watermarks: RefCell::new(saved_watermarks),
             purging: RefCell::default(),
+            strays: RefCell::default(),
         }
     }
 }
@@ -93,40 +96,60 @@ impl ReplicaManager {
         self.broker_epoch(metadata).is_some()
     }
 
-    /// Reconciles the partitions that differ. Snapshots share what has not changed, so a comparison
-    /// of pointers finds them.
+    /// Reconciles the partitions that differ. A change of the brokers or of the election rules may
+    /// concern every partition.
     fn apply_snapshot(&self, old: &Metadata, new: &Metadata) {
-        let affects_all = !Arc::ptr_eq(old.brokers(), new.brokers())
-            || old.election_rules() != new.election_rules();
         let is_registered = self.is_registered(new);
-        if is_registered {
-            let has_just_registered = !self.is_registered(old);
-            if has_just_registered || !new.deleted(self.node).is_subset(&old.deleted(self.node)) {
-                self.purge_deleted_topics(new);
-            }
-            if has_just_registered {
-                self.warn_of_stray_logs(new);
-            }
+        if is_registered && self.is_registered(old) {
+            self.purge_deleted_since(old, new);
+        } else if is_registered {
+            self.review_stored_logs(new);
         }
-        for topic in new.topics() {
-            let known = old.topic_by_id(topic.id).filter(|_| !affects_all);
-            if known.is_some_and(|known| Arc::ptr_eq(known, topic)) {
-                continue;
-            }
-            let known = known
-                .filter(|known| known.overrides == topic.overrides)
-                .filter(|known| known.had_window == topic.had_window);
-            for (id, state) in topic.partition_ids().zip(&topic.partitions) {
-                let before = known.and_then(|known| known.partitions.get(id.index() as usize));
-                if self.owns(id) && !before.is_some_and(|before| Arc::ptr_eq(before, state)) {
-                    // The store reports its own failures, and each request for the partition tries
-                    // again.
-                    let _ = self.reconcile_partition(new, topic, id);
+        if Arc::ptr_eq(old.brokers(), new.brokers()) && old.election_rules() == new.election_rules()
+        {
+            for delta in new.changed_since(old) {
+                if let Some(topic) = delta.after {
+                    self.reconcile_topic(new, topic, delta.before);
                 }
+            }
+        } else {
+            for topic in new.topics() {
+                self.reconcile_topic(new, topic, None);
             }
         }
         if is_registered && !self.reconciled.saved_watermarks.borrow().is_empty() {
             self.reconciled.saved_watermarks.take();
+        }
+        if is_registered && new.is_cross_checked() {
+            self.assert_nothing_was_missed(new);
+        }
+    }
+
+    /// Reconciles the topic's partitions, except those that are as they were in `known`.
+    fn reconcile_topic(&self, metadata: &Metadata, topic: &Topic, known: Option<&Topic>) {
+        let known = known
+            .filter(|known| known.overrides == topic.overrides)
+            .filter(|known| known.had_window == topic.had_window);
+        for (id, state) in topic.partition_ids().zip(&topic.partitions) {
+            let before = known.and_then(|known| known.partitions.get(id.index() as usize));
+            if !before.is_some_and(|before| Arc::ptr_eq(before, state)) && self.owns(id) {
+                // The store reports its own failures, and each request for the partition tries
+                // again.
+                let _ = self.reconcile_partition(metadata, topic, id);
+            }
+        }
+    }
+
+    fn assert_nothing_was_missed(&self, metadata: &Metadata) {
+        for (id, state) in metadata.partitions() {
+            if let Some(replica) = self.replicas.borrow().get(&id) {
+                assert!(state.replicas.contains(&self.node), "{id:?} has moved away");
+                assert_eq!(replica.epoch(), state.leader_epoch, "{id:?} has missed an epoch");
+            }
+        }
+        let deleted = metadata.deleted(self.node);
+        for log in self.store.partitions() {
+            assert!(!deleted.contains(&log.topic()), "{log:?} has outlived its topic");
         }
     }
 
@@ -265,14 +288,25 @@ impl ReplicaManager {
         }
     }
 
-    fn purge_deleted_topics(&self, metadata: &Metadata) {
-        let deleted = metadata.deleted(self.node);
-        for log in self.store.partitions().into_iter().filter(|it| deleted.contains(&it.topic())) {
-            self.delete_replica(log);
-            self.reconciled.purging.borrow_mut().insert(log.topic());
+    fn purge(&self, log: PartitionId) {
+        self.delete_replica(log);
+        self.reconciled.purging.borrow_mut().insert(log.topic());
+    }
+
+    /// Every log of this core is either a partition of `old`, or a stray.
+    fn purge_deleted_since(&self, old: &Metadata, new: &Metadata) {
+        for id in new.deleted_since(old, self.node) {
+            let named = old.topic_by_id(id).into_iter().flat_map(|topic| topic.partition_ids());
+            let mut strays = self.reconciled.strays.borrow_mut();
+            let all = PartitionId::new(id, 0)..=PartitionId::new(id, u32::MAX);
+            for log in named.filter(|&it| self.owns(it)).chain(strays.extract_if(all, |_| true)) {
+                self.purge(log);
+            }
         }
         let bytes_out = &mut self.counters.borrow_mut().bytes_out;
-        bytes_out.retain(|&topic, _| metadata.topic_by_id(topic).is_some());
+        if bytes_out.len() > 2 * new.topics().len() {
+            bytes_out.retain(|&topic, _| new.topic_by_id(topic).is_some());
+        }
     }
 
     /// The deleted topics of which no crash can bring a log back to this core.
@@ -287,11 +321,19 @@ impl ReplicaManager {
         &metadata.deleted(self.node) - &self.reconciled.purging.borrow()
     }
 
-    /// A log of an unknown topic is kept, since the metadata may have been restored from a copy
-    /// that is older than the topic.
-    fn warn_of_stray_logs(&self, metadata: &Metadata) {
-        let logs = self.store.partitions().into_iter();
-        let strays = logs.filter(|log| metadata.topic_by_id(log.topic()).is_none()).count();
+    /// At the registration, deletes the logs of deleted topics. A log of an unknown topic is kept,
+    /// since the metadata may have been restored from a copy that is older than the topic.
+    fn review_stored_logs(&self, metadata: &Metadata) {
+        let (deleted, mut unnamed) = (metadata.deleted(self.node), BTreeSet::new());
+        for log in self.store.partitions() {
+            if deleted.contains(&log.topic()) {
+                self.purge(log);
+            } else if metadata.partition(log).is_none() {
+                unnamed.insert(log);
+            }
+        }
+        let strays = unnamed.iter().filter(|it| metadata.topic_by_id(it.topic()).is_none()).count();
+        self.reconciled.strays.replace(unnamed);
         if strays > 0 {
             tracing::warn!(
                 "core {} holds {strays} partition(s) of topics that the metadata does not name; \

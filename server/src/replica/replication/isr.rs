@@ -91,7 +91,7 @@ pub(super) async fn verify_before_shrinking(core: &Core, proposer: &Proposer) {
     loop {
         snapshots.mark_unchanged();
         let metadata = core.metadata();
-        let due = metadata.partitions().filter(|&(id, state)| {
+        let due = metadata.reassigning().filter(|&(id, state)| {
             state.awaits_verification()
                 && state.leader == Some(core.node)
                 && core.replicas().owns(id)

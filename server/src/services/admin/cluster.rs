@@ -214,20 +214,20 @@ impl ClusterService {
         request: &Request<'_>,
     ) -> Result<Vec<OngoingReassignment>, ApiError> {
         self.authorizer.authorize_cluster(request, Action::Describe)?;
-        let (metadata, mut all) = (self.metadata.current(), Vec::new());
-        for topic in metadata.topics() {
-            all.extend((0..).zip(&topic.partitions).filter_map(|(index, partition)| {
-                let target = &partition.reassignment.as_ref()?.target;
-                let replicas = || partition.replicas.iter().copied();
-                Some(OngoingReassignment {
-                    topic: topic.name.clone(),
-                    index,
-                    replicas: replicas().collect(),
-                    adding: replicas().filter(|&node| partition.is_adding(node)).collect(),
-                    removing: replicas().filter(|node| !target.contains(node)).collect(),
-                })
-            }));
-        }
+        let metadata = self.metadata.current();
+        let all = metadata.reassigning().filter_map(|(id, partition)| {
+            let target = &partition.reassignment.as_ref()?.target;
+            let replicas = || partition.replicas.iter().copied();
+            Some(OngoingReassignment {
+                topic: metadata.topic_by_id(id.topic())?.name.clone(),
+                index: id.index() as i32,
+                replicas: replicas().collect(),
+                adding: replicas().filter(|&node| partition.is_adding(node)).collect(),
+                removing: replicas().filter(|node| !target.contains(node)).collect(),
+            })
+        });
+        let mut all = Vec::from_iter(all);
+        all.sort_by(|a, b| a.topic.cmp(&b.topic));
         Ok(all)
     }
 

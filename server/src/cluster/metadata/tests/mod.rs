@@ -1,3 +1,4 @@
+mod delta;
 mod format;
 
 use std::collections::{BTreeMap, BTreeSet};
