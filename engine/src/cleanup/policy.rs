@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use flushline_records::Offset;
 
-use crate::log::{LogState, Segment};
+use crate::log::{Log, LogState, Segment};
 
 /// When a log is compacted. The defaults are Kafka's.
 #[derive(Clone, Copy, Debug)]
 pub struct Compaction {
     dirty_ratio_min: f64,
     lag_ms_min: i64,
-    pub(super) lag_ms_max: i64,
+    lag_ms_max: i64,
     pub(super) tombstone_ms: i64,
     pub(super) memory_bytes: usize,
 }
@@ -53,7 +53,31 @@ impl Compaction {
         Self { memory_bytes, ..self }
     }
 
-    /// The pass that `log` is due for.
+    /// For how long a segment of `log` may stay open.
+    pub(super) fn open_ms_max(self, log: &Log) -> i64 {
+        self.lag_ms_max.min(log.config.segment_ms)
+    }
+
+    /// The earliest time at which `log`, as it is, may be due for a roll or a pass.
+    pub(crate) fn due_ms(self, log: &Log, below: Offset, now_ms: i64) -> Option<i64> {
+        let state = &log.state;
+        if !log.is_compactable() || self.due(state, log.stable(below), now_ms).is_some() {
+            return Some(i64::MIN);
+        }
+        let roll =
+            state.open_segment().map(|it| it.opened_ms.saturating_add(self.open_ms_max(log)));
+        let tombstones = state.compacted.oldest_tombstones_ms();
+        let tombstones = tombstones.map(|cleaned_ms| cleaned_ms.saturating_add(self.tombstone_ms));
+        let lags = state.segments.iter().filter(|it| !it.open).flat_map(|segment| {
+            [
+                segment.newest_ms().saturating_add(self.lag_ms_min),
+                segment.opened_ms.saturating_add(self.lag_ms_max),
+            ]
+        });
+        lags.filter(|&at_ms| at_ms > now_ms).chain(roll).chain(tombstones).min()
+    }
+
+    /// The pass that `log` is due for. [`Self::due_ms`] lists the times at which this may change.
     pub(super) fn due(self, log: &LogState, below: Offset, now_ms: i64) -> Option<Scope> {
         let clean_end = log.compacted.clean_end.max(log.start);
         let is_cleanable = |segment: &&Segment| {

@@ -26,6 +26,12 @@ impl Retention {
         Self { bytes: Some(bytes), ..self }
     }
 
+    /// The earliest time at which one of the log's segments is too old.
+    pub(crate) fn due_ms(self, log: &LogState) -> Option<i64> {
+        let oldest_ms = log.segments.iter().map(Segment::newest_ms).min()?;
+        Some(oldest_ms.saturating_add(self.ms?).saturating_add(1))
+    }
+
     /// Where the log should start, given that records from `below` on must stay.
     fn start(self, log: &LogState, below: Offset, now_ms: i64) -> Offset {
         let mut size = log.size();

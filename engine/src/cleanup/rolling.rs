@@ -32,8 +32,7 @@ impl Cleaner {
     fn roll(&self, id: LogId, policy: Compaction) -> Option<u64> {
         let stale = {
             let log = self.logs.live(id).ok().filter(|log| log.is_compactable())?;
-            let age_ms_max = policy.lag_ms_max.min(log.config.segment_ms);
-            let opened_by_ms = self.env.clock.expiry_ms().saturating_sub(age_ms_max);
+            let opened_by_ms = self.env.clock.expiry_ms().saturating_sub(policy.open_ms_max(&log));
             log.state.open_segment().filter(|open| open.opened_ms <= opened_by_ms)?.id
         };
         self.queue.stage(id, Change::Close(stale)).ok()

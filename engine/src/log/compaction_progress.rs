@@ -28,6 +28,11 @@ impl CompactionProgress {
         expired.last().map(|kept| kept.end)
     }
 
+    /// When the earliest pass ended whose tombstones are still there.
+    pub(crate) fn oldest_tombstones_ms(&self) -> Option<i64> {
+        self.tombstones.first().map(|kept| kept.cleaned_ms)
+    }
+
     /// The progress after a pass up to `clean_end` that dropped the tombstones before `horizon`.
     pub(crate) fn after(
         &self,

@@ -23,6 +23,7 @@ mod state;
 pub(crate) mod stored;
 mod summary;
 mod table;
+mod tally;
 mod transactions;
 mod usage;
 
@@ -79,6 +80,8 @@ pub(crate) struct Log {
     /// Whether the log is in the commit queue.
     pub(crate) is_queued: bool,
     is_due_for_snapshot: bool,
+    /// Whether the log may have changed since the table last tallied it.
+    is_touched: bool,
     /// The segment to which a round has a direct write in flight.
     pub(crate) direct_write: Option<SegmentId>,
     /// The last direct write failed, so its batches go through the journal next.
@@ -150,6 +153,7 @@ impl Log {
             verifier: TxnVerifier::default(),
             is_queued: false,
             is_due_for_snapshot: false,
+            is_touched: false,
             direct_write: None,
             has_direct_write_failed: false,
             partial_block: None,

@@ -19,12 +19,16 @@ use super::notifications::{Changes, RoundStats};
 use super::segment::Segment;
 use super::snapshot::{Snapshot, StoredLog};
 use super::state::{Discontinuity, LogState};
+use super::tally::Tally;
 use super::usage::Usage;
 use super::{Log, Status};
 use crate::disk::Fault;
 use crate::env::Env;
 use crate::error::Error;
 use crate::rules::without_rule;
+
+/// Up to this many logs, a debug build checks the tally against a walk over all of them.
+const CROSS_CHECKED_LOGS_MAX: usize = 64;
 
 /// A store goes through these in order, or from any of them to `Offline`.
 #[derive(Clone, PartialEq, Eq)]
@@ -55,6 +59,9 @@ pub(crate) struct LogTable {
     uncreated: RefCell<FxHashSet<LogId>>,
     /// The segments whose files the mover is writing. One stays here even if it is deleted.
     moving: RefCell<Vec<(SegmentKey, Moving)>>,
+    /// The logs that have been added, removed or lent for a change since the last tally, each once.
+    touched: RefCell<Vec<LogId>>,
+    tally: RefCell<Tally>,
     usage: RefCell<Usage>,
     /// The sizes of all segments.
     stored_bytes: Cell<u64>,
@@ -72,6 +79,8 @@ impl LogTable {
             logs: RefCell::default(),
             uncreated: RefCell::default(),
             moving: RefCell::default(),
+            touched: RefCell::default(),
+            tally: RefCell::default(),
             usage: RefCell::default(),
             stored_bytes: Cell::new(0),
             snapshot: RefCell::default(),
@@ -118,13 +127,59 @@ impl LogTable {
         self.logs.borrow()
     }
 
-    pub(crate) fn update_all(&self, update: impl FnMut(&mut Log)) {
-        self.logs.borrow_mut().values_mut().for_each(update);
+    pub(crate) fn update_all(&self, mut update: impl FnMut(&mut Log)) {
+        for log in self.logs.borrow_mut().values_mut() {
+            update(self.touch(log));
+        }
+    }
+
+    pub(crate) fn update_each(&self, ids: Vec<LogId>, mut update: impl FnMut(&mut Log)) {
+        for mut log in ids.into_iter().filter_map(|id| self.get(id)) {
+            update(&mut log);
+        }
+    }
+
+    /// Every way to change a log leads through here.
+    fn touch<'a>(&self, log: &'a mut Log) -> &'a mut Log {
+        if !log.is_touched {
+            log.is_touched = true;
+            self.touched.borrow_mut().push(log.state.id);
+        }
+        log
+    }
+
+    /// Costs a look at each log that was touched since the previous call.
+    pub(crate) fn tally(&self) -> Ref<'_, Tally> {
+        for id in self.touched.take() {
+            let mut logs = self.logs.borrow_mut();
+            self.tally.borrow_mut().record(id, logs.get(&id));
+            if let Some(log) = logs.get_mut(&id) {
+                log.is_touched = false;
+            }
+        }
+        if cfg!(debug_assertions) && self.all().len() <= CROSS_CHECKED_LOGS_MAX {
+            let mut walked = Tally::default();
+            self.all().iter().for_each(|(&id, log)| walked.record(id, Some(log)));
+            assert_eq!(*self.tally.borrow(), walked);
+        }
+        self.tally.borrow()
+    }
+
+    /// The partitions of these logs, in order.
+    pub(crate) fn partitions_of<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a LogId>,
+    ) -> Vec<PartitionId> {
+        let logs = self.all();
+        let mut partitions =
+            Vec::from_iter(ids.filter_map(|id| Some(logs.get(id)?.state.partition)));
+        partitions.sort_unstable();
+        partitions
     }
 
     /// One of [`Self::all`].
     pub(crate) fn get(&self, id: LogId) -> Option<RefMut<'_, Log>> {
-        RefMut::filter_map(self.logs.borrow_mut(), |logs| logs.get_mut(&id)).ok()
+        RefMut::filter_map(self.logs.borrow_mut(), |logs| Some(self.touch(logs.get_mut(&id)?))).ok()
     }
 
     /// As [`Self::get`], but `None` once the log's deletion has been asked for.
@@ -174,7 +229,9 @@ impl LogTable {
 
     fn insert(&self, log: LogState) {
         self.partitions.borrow_mut().insert(log.partition, log.id);
-        self.logs.borrow_mut().insert(log.id, Log::new(log));
+        let mut log = Log::new(log);
+        self.touch(&mut log);
+        self.logs.borrow_mut().insert(log.state.id, log);
     }
 
     /// Adds an empty log, and returns the entry that will make it durable.
@@ -210,6 +267,7 @@ impl LogTable {
     /// Empties the table, and returns the durable state of each log.
     pub(crate) fn take_all(&self) -> impl Iterator<Item = LogState> + use<> {
         self.partitions.take();
+        self.tally.take();
         self.logs.take().into_values().map(|log| log.state)
     }
 
@@ -259,7 +317,8 @@ impl LogTable {
     }
 
     fn remove(&self, id: LogId) {
-        let Some(Log { state, .. }) = self.logs.borrow_mut().remove(&id) else { return };
+        let Some(mut log) = self.logs.borrow_mut().remove(&id) else { return };
+        let state = &self.touch(&mut log).state;
         let mut partitions = self.partitions.borrow_mut();
         if partitions.get(&state.partition) == Some(&id) {
             partitions.remove(&state.partition);

@@ -22,6 +22,8 @@ const BUSY_FOR: Duration = Duration::from_secs(1);
 const PASS_SHARE: f64 = 0.9;
 /// How often the pace is set anew from what is left to check.
 const PLAN_INTERVAL: Duration = Duration::from_secs(10);
+/// A plan looks at every log, so a store with many plans no more often than this for each of them.
+const PLAN_INTERVAL_PER_LOG: Duration = Duration::from_millis(2);
 /// The time between two saves doubles from the minimum to the maximum, so that a broker that runs
 /// only briefly saves too.
 const SAVE_INTERVAL_MIN: Duration = Duration::from_millis(250);
@@ -185,7 +187,8 @@ impl ScrubTask<'_> {
             };
             self.sleep_until_ms(self.progress.due_ms.min(self.deadline_ms())).await;
             let started = scrubber.env.clock.now();
-            if started >= planned_at + PLAN_INTERVAL {
+            let for_all_logs = PLAN_INTERVAL_PER_LOG * scrubber.logs.all().len() as u32;
+            if started >= planned_at + PLAN_INTERVAL.max(for_all_logs) {
                 ((logs, ms_per_byte), planned_at) = (self.plan(next), started);
             }
             match current.step().await {
@@ -245,7 +248,11 @@ impl ScrubTask<'_> {
         let damaged_segments = |log: &Log| {
             Vec::from_iter(log.damaged_ranges().map(|range| (log.state.id, range.segment)))
         };
-        let mut suspects = Vec::from_iter(scrubber.logs.all().values().flat_map(damaged_segments));
+        let mut suspects = {
+            let (tally, logs) = (scrubber.logs.tally(), scrubber.logs.all());
+            let damaged = tally.damaged.iter().filter_map(|id| logs.get(id));
+            Vec::from_iter(damaged.flat_map(damaged_segments))
+        };
         suspects.dedup();
         suspects.truncate(SUSPECTS_MAX);
         self.progress.suspects = suspects;

@@ -3,6 +3,7 @@
 //! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
 
 mod conversion;
+mod deadlines;
 mod erasure;
 mod mending;
 mod model;
@@ -77,6 +78,11 @@ fn directory_of_format_1_opens_whole_through_crashes_at_any_step() {
 #[test]
 fn deleted_records_leave_the_disk_in_the_stated_time() {
     assert_passes(erasure::run, 0..100);
+}
+
+#[test]
+fn cleaning_has_no_work_before_the_time_that_it_names() {
+    assert_passes(deadlines::run, 0..100);
 }
 
 #[test]

@@ -85,7 +85,8 @@ async fn tick(parts: &Parts) {
             idle_tick_at = now;
             segments.close_idle();
             segments.cache().drop_unused_since(now.saturating_sub(IDLE_INTERVAL));
-            logs.update_all(|log| {
+            let warm = Vec::from_iter(logs.tally().warm.iter().copied());
+            logs.update_each(warm, |log| {
                 log.cursors.age();
                 log.partial_block.take_if(|_| quiet >= IDLE_INTERVAL);
             });

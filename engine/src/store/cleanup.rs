@@ -36,6 +36,23 @@ impl Store {
         self.parts().cleaner.enforce_retention(self.id(partition)?, retention, below)
     }
 
+    /// Unless the log or `below` changes, [`Self::enforce_retention`] has nothing more to delete
+    /// before this time of [`Clock::expiry_ms`](crate::Clock::expiry_ms). `None` means never.
+    pub fn retention_due_ms(&self, partition: PartitionId, retention: Retention) -> Option<i64> {
+        retention.due_ms(&self.logs().of(partition).ok()?.state)
+    }
+
+    /// As [`Self::retention_due_ms`], for [`Self::roll_segments`] and [`Self::compact`].
+    pub fn compaction_due_ms(
+        &self,
+        partition: PartitionId,
+        policy: Compaction,
+        below: Offset,
+    ) -> Option<i64> {
+        let log = self.logs().of(partition).ok()?;
+        policy.due_ms(&log, below, self.parts().env.clock.expiry_ms())
+    }
+
     /// Closes the segments of these logs that are too old to stay open, and waits up to 5 s for
     /// that to be durable. [`Self::compact`] works only on closed segments.
     pub async fn roll_segments(&self, logs: &[(PartitionId, Compaction)]) {
@@ -61,7 +78,7 @@ impl Store {
     /// may resume at any sequence.
     pub fn expire_producers(&self, idle_ms: i64) {
         let before_ms = self.parts().env.clock.expiry_ms().saturating_sub(idle_ms);
-        self.logs().update_all(|log| log.expire_producers(before_ms));
+        self.update_logs_with_producers(|log| log.expire_producers(before_ms));
     }
 
     /// Deletes the batch that holds `end` and all after it, durably, and returns the new end.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use flushline_records::PartitionId;
+
 use super::Store;
 use crate::parts::Parts;
 
@@ -17,7 +19,13 @@ impl Store {
             && !space.is_full()
     }
 
-    /// As [`super::Stats::is_disk_full`], without a look at every log.
+    /// The partitions whose logs have failed on their own, in order. While the whole store is
+    /// offline, so are all others.
+    pub fn offline_partitions(&self) -> Vec<PartitionId> {
+        self.logs().partitions_of(self.logs().tally().offline.iter())
+    }
+
+    /// As [`super::Stats::is_disk_full`].
     pub fn is_disk_full(&self) -> bool {
         self.parts().space.is_full()
     }

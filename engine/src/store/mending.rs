@@ -35,12 +35,8 @@ impl Store {
 
     /// The partitions for which [`Self::mend`] has work, in order.
     pub fn damaged_partitions(&self) -> Vec<PartitionId> {
-        let logs = self.logs().all();
-        let damaged =
-            logs.values().filter(|log| log.is_damaged() || log.state.transactions.are_in_doubt());
-        let mut partitions = Vec::from_iter(damaged.map(|log| log.state.partition));
-        partitions.sort_unstable();
-        partitions
+        let tally = self.logs().tally();
+        self.logs().partitions_of(tally.damaged.union(&tally.in_doubt))
     }
 
     /// Waits until damage has been found since the previous call. A store has one such listener.

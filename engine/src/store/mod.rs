@@ -286,7 +286,7 @@ impl Store {
     pub fn stats(&self) -> Stats {
         let Parts { env, logs, catalog, journal, schedule, space, mover, .. } = self.parts();
         let journal_extents = logs.usage().journal_extents();
-        let (offline, logs) = (logs.is_offline(), logs.all());
+        let (offline, tally) = (logs.is_offline(), logs.tally());
         Stats {
             syncs: env.io.syncs(),
             written_bytes: env.io.written_bytes(),
@@ -296,8 +296,8 @@ impl Store {
             shared_file_bytes: catalog.total_bytes(),
             moved_bytes: mover.moved_bytes(),
             stale_age: catalog.stale_age(),
-            offline_logs: logs.values().filter(|log| offline || log.is_offline()).count(),
-            damaged_logs: logs.values().filter(|log| log.is_damaged()).count(),
+            offline_logs: if offline { logs.all().len() } else { tally.offline.len() },
+            damaged_logs: tally.damaged.len(),
             offline,
             disk_full: space.is_full(),
         }

@@ -64,7 +64,7 @@ impl Store {
     /// notices producers that were copied from a leader, or have expired.
     pub fn count_producers(&self) -> usize {
         let count = &self.0.producer_count;
-        count.set(self.logs().all().values().map(Log::producer_count).sum());
+        count.set(self.logs().tally().producer_count);
         count.all()
     }
 
@@ -72,6 +72,11 @@ impl Store {
     /// batches can be stored: it would belong to no open transaction.
     pub fn expire_finished_producers(&self) {
         let now_ms = self.parts().env.clock.expiry_ms();
-        self.logs().update_all(|log| log.expire_finished_producers(now_ms));
+        self.update_logs_with_producers(|log| log.expire_finished_producers(now_ms));
+    }
+
+    pub(super) fn update_logs_with_producers(&self, update: impl FnMut(&mut Log)) {
+        let logs = Vec::from_iter(self.logs().tally().producers.keys().copied());
+        self.logs().update_each(logs, update);
     }
 }

@@ -107,7 +107,8 @@ impl Monitor {
         let reports = self.ask_cores(CoreReport::take).await.unwrap_or_default();
         let topic_metrics = match reports.first() {
             Some(first) => {
-                Some((TopicMetrics::take(mailboxes, &first.metadata).await, &first.metadata))
+                let topics = TopicMetrics::take(mailboxes, reports.len(), &first.metadata).await;
+                Some((topics, &first.metadata))
             }
             None => None,
         };
@@ -131,7 +132,7 @@ impl Monitor {
             topic_metrics.describe_topics(&mut page, &reports);
             topic_metrics.describe_windows(&mut page);
             if settings.partition_metrics {
-                topic_metrics.describe_partitions(&mut page);
+                topic_metrics.describe_partitions(&mut page, mailboxes).await;
             }
             groups.describe_lag(&mut page, metadata).await;
             transactions.describe_open(&mut page, metadata).await;

@@ -1,13 +1,14 @@
 //! Removes records from one core's partitions: by retention, by compaction and by DeleteRecords.
 //!
-//! No record at or above a high watermark is removed, and no sweep keeps the core for long.
+//! No record at or above a high watermark is removed, and no sweep keeps the core for long. A sweep
+//! visits the partitions that have changed since the last, and those whose deadlines have come.
 
 use std::time::Duration;
 
 use flushline_engine::{Clock, Error, Store};
 use flushline_records::{Offset, PartitionId};
 
-use super::manager::ReplicaManager;
+use super::manager::{Job, ReplicaManager};
 use super::partition::{Acks, Replica};
 use crate::api_error::ApiError;
 use crate::config::{Settings, TopicConfig};
@@ -45,12 +46,14 @@ impl<'a> LogCleaner<'a> {
     /// Only leaders apply retention. Followers delete up to their leader's log start offset.
     pub(crate) async fn enforce_retention(self) {
         let enforce = async |partition, retention, below| {
-            self.store.enforce_retention(partition, retention, below)
+            self.store.enforce_retention(partition, retention, below)?;
+            Ok(self.store.retention_due_ms(partition, retention))
         };
         let limit = |replica: &Replica| {
             (replica.is_leader() || !Rule::LeaderDeletes.holds()).then(|| replica.high_watermark())
         };
-        self.sweep("apply retention to", TopicConfig::retention, limit, enforce).await;
+        let due = self.replicas.take_due(Job::Retention);
+        self.sweep(Job::Retention, due, TopicConfig::retention, limit, enforce).await;
     }
 
     /// Gives each partition that is due one pass of compaction, and returns whether any was due.
@@ -62,7 +65,7 @@ impl<'a> LogCleaner<'a> {
                 passes += 1;
                 self.metrics.compactions_total.increment(1);
             }
-            Ok(())
+            Ok(self.store.compaction_due_ms(partition, policy, below))
         };
         // A replica that missed a tombstone would keep the deleted key for good.
         let limit = |replica: &Replica| {
@@ -75,11 +78,13 @@ impl<'a> LogCleaner<'a> {
         let mut logs = Vec::new();
         let list = async |partition, policy, _| {
             logs.push((partition, policy));
-            Ok(())
+            Ok(None)
         };
-        self.sweep("list", policy, limit, list).await;
+        let due = self.replicas.take_due(Job::Compaction);
+        self.sweep(Job::Compaction, due, policy, limit, list).await;
         self.store.roll_segments(&logs).await;
-        self.sweep("compact", policy, limit, compact).await;
+        let due = logs.into_iter().map(|(partition, _)| partition);
+        self.sweep(Job::Compaction, due, policy, limit, compact).await;
         passes > 0
     }
 
@@ -123,38 +128,37 @@ impl<'a> LogCleaner<'a> {
         Ok(self.store.offsets(partition)?.start())
     }
 
-    /// Runs `work` for each partition that has a `policy` and a `limit`, the offset below which
-    /// records may go. Both are looked up when the partition's turn comes.
+    /// Runs `work` for each of `partitions` that has a `policy` and a `limit`, the offset below which
+    /// records may go. Both are looked up when the partition's turn comes. `work` returns the
+    /// partition's next deadline.
     async fn sweep<P>(
         self,
-        job: &str,
+        job: Job,
+        partitions: impl IntoIterator<Item = PartitionId>,
         policy: impl Fn(&TopicConfig) -> Option<P>,
         limit: fn(&Replica) -> Option<Offset>,
-        mut work: impl AsyncFnMut(PartitionId, P, Offset) -> Result<(), Error>,
+        mut work: impl AsyncFnMut(PartitionId, P, Offset) -> Result<Option<i64>, Error>,
     ) {
         let replicas = self.replicas;
         let (mut failures, mut first_failure) = (0, None);
-        let partitions = replicas.partitions_where(|_| true);
         let mut slice_end = self.clock.now() + SLICE;
         for partition in partitions {
             if self.clock.now() >= slice_end {
                 self.sleep(PAUSE).await;
                 slice_end = self.clock.now() + SLICE;
             }
-            let Some(topic) = replicas.latest_metadata().topic_by_id(partition.topic()).cloned()
-            else {
-                continue;
-            };
+            let metadata = replicas.latest_metadata();
+            let Some(below) = replicas.inspect(partition, limit).flatten() else { continue };
+            let Some(topic) = metadata.topic_by_id(partition.topic()) else { continue };
             let Some(policy) = policy(&self.settings.topic_defaults.with(&topic.overrides)) else {
                 continue;
             };
-            let Ok(Some(below)) = replicas.with_replica(partition, |it| Ok(limit(it))) else {
-                continue;
-            };
             match work(partition, policy, below).await {
+                Ok(Some(due_ms)) => replicas.set_deadline(job, partition, due_ms),
                 // The store has logged why a log is offline, and a deleted log needs no work.
-                Ok(()) | Err(Error::Offline(_) | Error::UnknownLog | Error::Closed) => {}
+                Ok(None) | Err(Error::Offline(_) | Error::UnknownLog | Error::Closed) => {}
                 Err(error) => {
+                    replicas.set_deadline(job, partition, i64::MIN);
                     failures += 1;
                     if first_failure.is_none() {
                         first_failure =
@@ -164,7 +168,8 @@ impl<'a> LogCleaner<'a> {
             }
         }
         if let Some(first) = first_failure {
-            tracing::warn!("cannot {job} {failures} partition(s), and will try again; {first}");
+            let verb = if matches!(job, Job::Retention) { "apply retention to" } else { "compact" };
+            tracing::warn!("cannot {verb} {failures} partition(s), and will try again; {first}");
         }
     }
 

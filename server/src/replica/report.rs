@@ -84,21 +84,21 @@ impl CoreReport {
 
     /// Sets the metrics of the cluster, as `node` knows it.
     pub(crate) fn publish_cluster(metadata: &Metadata, node: NodeId, metrics: &Metrics) {
-        let (mut led, mut under_replicated, mut under_min_isr, mut offline) = (0, 0, 0, 0);
-        for topic in metadata.topics() {
-            let rules = metadata.election_rules_of(topic);
-            offline += topic.partitions.iter().filter(|it| it.leader.is_none()).count() as u32;
-            for partition in topic.partitions.iter().filter(|it| it.leader == Some(node)) {
-                led += 1;
-                under_replicated += u32::from(partition.is_under_replicated());
+        let led = metadata.led_by(node);
+        let mut under_min_isr = 0;
+        // A partition below its minimum is under-replicated too.
+        if led.under_replicated > 0 {
+            for topic in metadata.topics() {
+                let minimum = metadata.election_rules_of(topic).in_sync_min;
+                let own = topic.partitions.iter().filter(|it| it.leader == Some(node));
                 under_min_isr +=
-                    u32::from(partition.in_sync.len() < partition.in_sync_min(rules.in_sync_min));
+                    own.filter(|it| it.in_sync.len() < it.in_sync_min(minimum)).count();
             }
         }
-        metrics.leader_partitions.set(led);
-        metrics.under_replicated_partitions.set(under_replicated);
-        metrics.under_min_isr_partitions.set(under_min_isr);
-        metrics.offline_partitions.set(offline);
+        metrics.leader_partitions.set(led.partitions as f64);
+        metrics.under_replicated_partitions.set(led.under_replicated as f64);
+        metrics.under_min_isr_partitions.set(under_min_isr as f64);
+        metrics.offline_partitions.set(metadata.leaderless().count() as f64);
         metrics.cluster_partitions.set(metadata.partition_count() as f64);
         let brokers = metadata.brokers();
         metrics.fenced_brokers.set((brokers.iter().len() - brokers.unfenced().count()) as f64);

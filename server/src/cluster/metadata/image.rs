@@ -13,7 +13,7 @@ use super::brokers::Brokers;
 use super::command::{AccessChange, Command};
 use super::ids::{BrokerEpoch, NodeId};
 use super::partition::Partition;
-use super::partition_index::PartitionIndex;
+use super::partition_index::{Led, PartitionIndex};
 use super::topic::Topic;
 use super::users::Users;
 use crate::config::ElectionRules;
@@ -128,6 +128,10 @@ impl Metadata {
     /// The partitions that their preferred leaders do not lead.
     pub(crate) fn displaced(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
         self.listed(&self.index.displaced)
+    }
+
+    pub(crate) fn led_by(&self, node: NodeId) -> Led {
+        self.index.led.get(&node).copied().unwrap_or_default()
     }
 
     fn listed<'a>(

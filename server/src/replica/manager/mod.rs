@@ -11,7 +11,9 @@ mod pending_produces;
 mod producer_admission;
 mod read;
 mod reconcile;
+mod replica_table;
 mod replicate;
+mod topic_summaries;
 mod transactions;
 
 use std::cell::{Cell, RefCell};
@@ -27,8 +29,13 @@ pub(crate) use pending_produces::{AppendInfo, AppendResult};
 use producer_admission::ProducerAdmission;
 pub(crate) use read::{FetchedBatches, FoundOffset, IsolationLevel, OffsetSnapshot, OffsetSpec};
 use reconcile::ReconcileState;
-use rustc_hash::FxHashMap;
-use tokio::sync::watch;
+pub(super) use replica_table::Job;
+use replica_table::ReplicaTable;
+pub(super) use replicate::{CoreWatermarks, LeaderWait};
+use rustc_hash::FxHashSet;
+use tokio::sync::{Mutex, watch};
+pub(super) use topic_summaries::Summary;
+use topic_summaries::TopicSummaries;
 
 use super::counters::CoreCounters;
 use super::partition::{Complete, Replica};
@@ -66,7 +73,11 @@ pub(crate) struct ReplicaManager {
     store: Store,
     syncs: SyncScheduler,
 
-    replicas: RefCell<FxHashMap<PartitionId, Replica>>,
+    replicas: RefCell<ReplicaTable>,
+    /// As of the last call of [`Self::durable_watermarks`].
+    watermarks: RefCell<CoreWatermarks>,
+    /// Locked for the whole of a scrape's visit.
+    summaries: Mutex<TopicSummaries>,
     pending: PendingProduces,
     admission: RefCell<ProducerAdmission>,
     unsynced: Cell<UnsyncedRecords>,
@@ -102,6 +113,8 @@ impl ReplicaManager {
         let hold_seconds = metrics.acknowledgement_hold_seconds.clone();
         Rc::new(Self {
             replicas: RefCell::default(),
+            watermarks: RefCell::default(),
+            summaries: Mutex::default(),
             pending: PendingProduces::new(clock.clone(), hold_seconds),
             admission: RefCell::new(ProducerAdmission::new(settings.security.producers_max)),
             unsynced: Cell::default(),
@@ -163,9 +176,27 @@ impl ReplicaManager {
         self.replicas.borrow_mut().get_mut(&id).map(work)
     }
 
-    pub(super) fn partitions_where(&self, wanted: impl Fn(&Replica) -> bool) -> Vec<PartitionId> {
-        let replicas = self.replicas.borrow();
-        replicas.iter().filter(|(_, replica)| wanted(replica)).map(|(&id, _)| id).collect()
+    /// As [`Self::with_existing`], without making the replica due for the periodic jobs.
+    pub(super) fn inspect<T>(
+        &self,
+        id: PartitionId,
+        look: impl FnOnce(&Replica) -> T,
+    ) -> Option<T> {
+        self.replicas.borrow().get(&id).map(look)
+    }
+
+    /// See [`ReplicaTable::take_touched`].
+    pub(super) fn take_touched(&self, job: Job) -> FxHashSet<PartitionId> {
+        self.replicas.borrow_mut().take_touched(job)
+    }
+
+    /// See [`ReplicaTable::take_due`]. Deadlines are times of [`Clock::expiry_ms`].
+    pub(super) fn take_due(&self, job: Job) -> FxHashSet<PartitionId> {
+        self.replicas.borrow_mut().take_due(job, self.clock.expiry_ms())
+    }
+
+    pub(super) fn set_deadline(&self, job: Job, id: PartitionId, at_ms: i64) {
+        self.replicas.borrow_mut().set_deadline(job, id, at_ms);
     }
 
     pub(super) fn replica_count(&self) -> usize {

@@ -206,7 +206,7 @@ impl ReplicaManager {
         let log_config = config.log_config().replicated(state.replicas.len() > 1);
         self.store.create(id, &topic.name, log_config)?;
         let offsets = self.store.offsets(id)?;
-        let replica = replicas.entry(id).or_insert_with(|| {
+        let replica = replicas.get_or_insert_with(id, || {
             let mut replica =
                 Replica::new(state.leader_epoch, rule, offsets.start(), offsets.durable());
             if let Some(&(epoch, saved)) = self.reconciled.saved_watermarks.borrow().get(&id) {
@@ -279,6 +279,7 @@ impl ReplicaManager {
     /// Deletes a log and its replica, and fails all that waits on them.
     fn delete_replica(&self, id: PartitionId) {
         self.store.delete(id);
+        self.watermarks.borrow_mut().remove(&id);
         if let Some(mut replica) = self.replicas.borrow_mut().remove(&id) {
             self.resign(id, &mut replica, LeaderEpoch::default(), &ApiError::NotLeader);
             // Takes its unsynced records out of the core's count.

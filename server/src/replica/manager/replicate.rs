@@ -5,11 +5,26 @@
 use bytes::Bytes;
 use flushline_engine::{Error, Offsets};
 use flushline_records::{LeaderEpoch, Offset, PartitionId};
+use imbl::OrdMap;
 
-use super::ReplicaManager;
-use crate::cluster::controller::Watermarks;
+use super::{Job, ReplicaManager};
+use crate::api_error::ApiError;
 use crate::cluster::metadata::Metadata;
-use crate::replica::partition::{FetchSource, IsrContext, Replica};
+use crate::replica::partition::{Acks, FetchSource, IsrContext, Replica};
+
+/// One core's part of the node's saved high watermarks. It is cheap to clone, and to compare with
+/// an earlier clone.
+pub(in crate::replica) type CoreWatermarks = OrdMap<PartitionId, (LeaderEpoch, Offset)>;
+
+/// What the passing of time alone could change for a leader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::replica) enum LeaderWait {
+    Nothing,
+    /// A follower is behind, and may come to count as lagging.
+    Follower,
+    /// Appends may be waiting, each until its own deadline.
+    Appends,
+}
 
 impl ReplicaManager {
     /// Appends batches from the leader at `source`, with the offsets that they have, and schedules
@@ -74,12 +89,39 @@ impl ReplicaManager {
 
     /// Does for one leader what no fetch and no sync will prompt: notices followers that have
     /// stopped fetching, and fails the appends that are past their deadline.
-    pub(in crate::replica) fn check_timeouts(&self, metadata: &Metadata, id: PartitionId) {
-        if let Some(replica) = self.replicas.borrow_mut().get_mut(&id) {
-            self.review_followers(metadata, id, replica);
-            self.update_replica(replica, |replica, complete| {
-                replica.expire_unsynced(self.clock.now(), complete);
-            });
+    pub(in crate::replica) fn check_timeouts(
+        &self,
+        metadata: &Metadata,
+        id: PartitionId,
+    ) -> LeaderWait {
+        if self.inspect(id, Replica::is_leader) != Some(true) {
+            return LeaderWait::Nothing;
+        }
+        let mut replicas = self.replicas.borrow_mut();
+        let Some(replica) = replicas.get_mut_for(Job::Timeouts, id) else {
+            return LeaderWait::Nothing;
+        };
+        self.review_followers(metadata, id, replica);
+        self.update_replica(replica, |replica, complete| {
+            replica.expire_unsynced(self.clock.now(), complete);
+        });
+        self.wait_of(id, replica)
+    }
+
+    fn wait_of(&self, id: PartitionId, leader: &Replica) -> LeaderWait {
+        // The leader of an offline log is about to resign.
+        let Ok(offsets) = self.store.offsets(id) else { return LeaderWait::Nothing };
+        // Below the minimum, no append waits for the high watermark.
+        let has_min_isr =
+            || !matches!(leader.check_writable(Acks::ALL), Err(ApiError::TooFewReplicas));
+        if offsets.durable() < offsets.appended()
+            || leader.high_watermark() < offsets.appended() && has_min_isr()
+        {
+            LeaderWait::Appends
+        } else if leader.awaits_first_fetch() || leader.follower_lag() > 0 {
+            LeaderWait::Follower
+        } else {
+            LeaderWait::Nothing
         }
     }
 
@@ -95,13 +137,35 @@ impl ReplicaManager {
 
     /// The high watermarks of the partitions that have other replicas, each capped at what is
     /// durable here.
-    pub(in crate::replica) fn durable_watermarks(&self) -> Watermarks {
-        let (metadata, replicas) = (self.latest_metadata(), self.replicas.borrow());
-        let watermarks = replicas.iter().filter_map(|(&id, replica)| {
-            let state = metadata.partition(id).filter(|it| it.replicas.len() > 1)?;
-            let durable = self.store.offsets(id).ok()?.durable();
-            Some((id, (state.leader_epoch, replica.committed_offset(state).min(durable))))
-        });
-        watermarks.collect()
+    pub(in crate::replica) fn durable_watermarks(&self) -> CoreWatermarks {
+        let metadata = self.latest_metadata();
+        let mut watermarks = self.watermarks.borrow_mut();
+        for id in self.take_touched(Job::WatermarkCheckpoint) {
+            match self.durable_watermark(&metadata, id) {
+                same if same.as_ref() == watermarks.get(&id) => {}
+                Some(watermark) => _ = watermarks.insert(id, watermark),
+                None => _ = watermarks.remove(&id),
+            }
+        }
+        if metadata.is_cross_checked() {
+            // The log of any other may have changed without its replica having heard of it yet.
+            let is_settled = |it: &Replica| it.unsynced_records() == 0 && !it.is_truncating;
+            for (id, _) in metadata.partitions() {
+                if self.inspect(id, is_settled) != Some(false) && self.store.offsets(id).is_ok() {
+                    assert_eq!(watermarks.get(&id).copied(), self.durable_watermark(&metadata, id));
+                }
+            }
+        }
+        watermarks.clone()
+    }
+
+    fn durable_watermark(
+        &self,
+        metadata: &Metadata,
+        id: PartitionId,
+    ) -> Option<(LeaderEpoch, Offset)> {
+        let state = metadata.partition(id).filter(|it| it.replicas.len() > 1)?;
+        let committed = self.inspect(id, |replica| replica.committed_offset(state))?;
+        Some((state.leader_epoch, committed.min(self.store.offsets(id).ok()?.durable())))
     }
 }

@@ -6,11 +6,13 @@
 use std::time::Duration;
 
 use flushline_records::{LeaderEpoch, PartitionId};
+use rustc_hash::FxHashMap;
 
 use crate::api_error::ApiError;
 use crate::cluster::controller::Proposer;
-use crate::cluster::metadata::{Command, Committed, Metadata};
+use crate::cluster::metadata::{Command, Committed, Metadata, Partition};
 use crate::replica::core::Core;
+use crate::replica::manager::{Job, LeaderWait};
 use crate::replica::partition::{CommittedBound, Replica};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -19,17 +21,45 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 const SLICE_PARTITIONS: usize = 512;
 
 /// Notices the followers that have stopped fetching, and the appends that have timed out.
+///
+/// A follower falls behind, and an append begins to wait, only through a change of the replica. So
+/// only the leaders that have changed are watched, each until time can do nothing more to it.
 pub(super) async fn check_timeouts(core: &Core) {
+    let (replicas, lag_max) = (core.replicas(), core.settings.cluster.lag_max);
+    // Each with the time after which a follower that was behind at the last change is lagging.
+    let mut watched = FxHashMap::default();
     loop {
         next_check(core).await;
-        let leaders = core.replicas().partitions_where(Replica::is_leader);
-        for slice in leaders.chunks(SLICE_PARTITIONS) {
-            let metadata = core.metadata();
-            for &id in slice {
-                core.replicas().check_timeouts(&metadata, id);
+        let metadata = core.metadata();
+        let lagging_at = core.now().saturating_add(lag_max);
+        watched.extend(replicas.take_touched(Job::Timeouts).into_iter().map(|id| (id, lagging_at)));
+        if metadata.is_cross_checked() {
+            for (id, _) in metadata.partitions().filter(|(id, _)| !watched.contains_key(id)) {
+                assert_check_changes_nothing(core, &metadata, id);
+            }
+        }
+        for slice in Vec::from_iter(std::mem::take(&mut watched)).chunks(SLICE_PARTITIONS) {
+            let (metadata, now) = (core.metadata(), core.now());
+            for &(id, lagging_at) in slice {
+                let wait = replicas.check_timeouts(&metadata, id);
+                if wait == LeaderWait::Appends || wait == LeaderWait::Follower && now <= lagging_at
+                {
+                    watched.insert(id, lagging_at);
+                }
             }
             tokio::task::yield_now().await;
         }
+    }
+}
+
+fn assert_check_changes_nothing(core: &Core, metadata: &Metadata, id: PartitionId) {
+    let replicas = core.replicas();
+    let look = || replicas.inspect(id, |it| (it.high_watermark(), it.isr_proposal().cloned()));
+    // The replica may not have heard yet that its log is offline.
+    if core.store.offsets(id).is_ok() {
+        let before = look();
+        let wait = replicas.check_timeouts(metadata, id);
+        assert!(wait != LeaderWait::Appends && look() == before, "{id:?} should be watched");
     }
 }
 
@@ -121,7 +151,7 @@ pub(super) async fn withdraw_offline(core: &Core, proposer: &Proposer) {
         next_check(core).await;
         let stats = core.store.stats();
         if stats.is_offline() || stats.offline_logs() > 0 {
-            let partitions = offline_partitions(core, &core.metadata());
+            let partitions = offline_partitions(core, &core.metadata(), stats.is_offline());
             if !partitions.is_empty() {
                 // After a failure, the next check tries again.
                 let _: Result<_, ApiError> =
@@ -132,18 +162,29 @@ pub(super) async fn withdraw_offline(core: &Core, proposer: &Proposer) {
 }
 
 /// The partitions whose logs are offline here, while the metadata or the leader counts on them.
-fn offline_partitions(core: &Core, metadata: &Metadata) -> Vec<(PartitionId, LeaderEpoch)> {
+fn offline_partitions(
+    core: &Core,
+    metadata: &Metadata,
+    is_store_offline: bool,
+) -> Vec<(PartitionId, LeaderEpoch)> {
     let replicas = core.replicas();
     let is_registered = replicas.is_registered(metadata);
-    let offline = metadata.partitions().filter(|&(id, state)| {
-        let reported_in = replicas.with_existing(id, |replica| replica.reported_in).flatten();
-        replicas.owns(id)
+    let if_counted_on = |id: PartitionId, state: &Partition| {
+        let reported_in = replicas.inspect(id, |replica| replica.reported_in).flatten();
+        let is_due = replicas.owns(id)
             && is_registered
             && (reported_in == Some(state.leader_epoch) || state.relies_on(core.node))
             && state.has_stand_in(core.node, metadata.brokers())
-            && core.store.offsets(id).is_err()
-    });
-    offline.map(|(id, state)| (id, state.leader_epoch)).collect()
+            && core.store.offsets(id).is_err();
+        is_due.then_some((id, state.leader_epoch))
+    };
+    if is_store_offline {
+        // Such a store may not know which logs it has.
+        metadata.partitions().filter_map(|(id, state)| if_counted_on(id, state)).collect()
+    } else {
+        let offline = core.store.offline_partitions().into_iter();
+        offline.filter_map(|id| if_counted_on(id, metadata.partition(id)?)).collect()
+    }
 }
 
 /// A node without peers has nothing to check, and does not wake for it.

@@ -23,6 +23,7 @@ pub(crate) async fn checkpoint_watermarks(
 ) {
     let mut closing = std::pin::pin!(closing);
     let (mut saved, mut is_closing) = (None::<RunRecord>, false);
+    let mut saved_by_core = Vec::new();
     while !is_closing {
         let due = async {
             let _ = core.snapshots().wait_for(|metadata| metadata.has_peers()).await;
@@ -42,10 +43,13 @@ pub(crate) async fn checkpoint_watermarks(
         else {
             continue;
         };
-        let watermarks: Watermarks = by_core.into_iter().flatten().collect();
         // In whole hours, so that an idle node seldom writes.
         let hour_ms = HOUR.as_millis() as i64;
         let time_ms = Some(core.expiry_ms() / hour_ms * hour_ms).filter(|&ms| ms > 0);
+        if by_core == saved_by_core && saved.as_ref().is_some_and(|it| it.time_ms == time_ms) {
+            continue;
+        }
+        let watermarks: Watermarks = by_core.iter().flatten().map(|(&id, &it)| (id, it)).collect();
         let incarnation_ids = match &saved {
             Some(saved) => saved.incarnation_ids.clone(),
             None => RunRecord::load(&core.store).await.incarnation_ids,
@@ -53,8 +57,8 @@ pub(crate) async fn checkpoint_watermarks(
         let mut record = RunRecord { incarnation_ids, watermarks: Arc::new(watermarks), time_ms };
         record.add_incarnation(core.replicas().incarnation_id(), None);
         // After a failure the file only lags further, until the next save.
-        if saved.as_ref() != Some(&record) && record.save(&core.store).await.is_ok() {
-            saved = Some(record);
+        if record.save(&core.store).await.is_ok() {
+            (saved, saved_by_core) = (Some(record), by_core);
         }
     }
 }

@@ -88,6 +88,7 @@ fn index_lists_the_partitions_that_a_walk_finds() {
             metadata.displaced().map(|(id, _)| id).collect(),
         ];
         assert_eq!(listed, expected);
+        assert_eq!(metadata.led_by(1).partitions, walk(|it| it.leader == Some(1)).len());
         metadata.assert_index_is_complete();
         largest = std::array::from_fn(|at| largest[at].max(listed[at].len()));
     }
