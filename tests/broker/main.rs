@@ -8,6 +8,7 @@ mod clients;
 mod cluster;
 mod commands;
 mod differential;
+mod fairness;
 mod groups;
 mod http;
 mod metrics;

@@ -18,7 +18,7 @@ use super::failure::{Failure, Status};
 use super::media::Encoding;
 use super::time_slice::TimeSlice;
 use crate::config::Settings;
-use crate::quota::memory::Pool;
+use crate::quota::memory::{Pool, SMALL_REQUEST_BYTES_MAX};
 use crate::services::MemoryReservation;
 
 /// How long a client may be silent while others wait for memory, and the rate that it must keep up
@@ -41,6 +41,10 @@ pub(super) struct Body<'a> {
     /// The memory for records, from which the request has its reservation.
     pool: &'a Pool,
     incoming: &'a mut Incoming,
+    /// Its `Content-Length`.
+    stated_bytes: Option<usize>,
+    /// A small body that was received before it had memory.
+    received: Option<Bytes>,
     encoding: Option<Encoding>,
     /// Made for the first compressed byte, and dropped after the last.
     decoder: Option<Decoder>,
@@ -71,7 +75,9 @@ impl<'a> Body<'a> {
         let body = Self {
             settings,
             pool,
+            stated_bytes: incoming.size_hint().exact().map(|bytes| bytes as usize),
             incoming,
+            received: None,
             encoding,
             decoder: None,
             undecoded: Bytes::new(),
@@ -82,22 +88,38 @@ impl<'a> Body<'a> {
             granted: None,
             time_slice: TimeSlice::default(),
         };
-        body.check_size(body.stated_bytes().unwrap_or(0))?;
+        body.check_size(body.stated_bytes.unwrap_or(0))?;
         Ok(body)
     }
 
-    /// Its decompressed size, if the headers determine it. Call this before reading.
+    /// Its decompressed size, if the headers determine it.
     pub(super) fn known_bytes(&self) -> Option<usize> {
-        self.stated_bytes().filter(|_| self.encoding.is_none())
+        self.stated_bytes.filter(|_| self.encoding.is_none())
     }
 
     /// A guess at the memory that its decompressed bytes and its decoder take.
     pub(super) fn likely_bytes(&self) -> usize {
-        let sent = self.stated_bytes().unwrap_or(64 << 10);
+        let sent = self.stated_bytes.unwrap_or(64 << 10);
         match self.encoding {
             None => sent,
             Some(_) => (8 * sent).min(self.bytes_max) + DECODER_BYTES,
         }
+    }
+
+    /// Receives the whole body if it is small, and returns whether it is. Call this before reading.
+    pub(super) async fn receive_if_small(&mut self) -> Result<bool, Failure> {
+        let Some(bytes) = self.stated_bytes.filter(|&bytes| bytes <= SMALL_REQUEST_BYTES_MAX)
+        else {
+            return Ok(false);
+        };
+        let mut received = Vec::with_capacity(bytes);
+        while received.len() < bytes
+            && let Some(piece) = self.receive(None).await?
+        {
+            received.extend_from_slice(&piece);
+        }
+        self.received = Some(received.into());
+        Ok(true)
     }
 
     /// The next piece, which may be empty, or nothing at the end.
@@ -106,7 +128,7 @@ impl<'a> Body<'a> {
         memory: &mut MemoryReservation,
     ) -> Result<Option<Bytes>, Failure> {
         let piece = match self.encoding {
-            None => self.receive(memory).await?,
+            None => self.receive(Some(memory)).await?,
             Some(encoding) => self.decode(encoding, memory).await?,
         };
         let bytes = piece.as_ref().map_or(0, Bytes::len);
@@ -124,10 +146,9 @@ impl<'a> Body<'a> {
         mut self,
         memory: &mut MemoryReservation,
     ) -> Result<Vec<u8>, Failure> {
-        let mut whole = Vec::new();
-        memory.grow_buffer(&mut whole, self.known_bytes().unwrap_or(0)).await?;
+        let (mut whole, likely_len) = (Vec::new(), self.known_bytes().unwrap_or(0));
         while let Some(piece) = self.next(memory).await? {
-            memory.grow_buffer(&mut whole, piece.len()).await?;
+            memory.grow_buffer(&mut whole, piece.len(), likely_len).await?;
             whole.extend_from_slice(&piece);
             self.time_slice.after(PIECE_WORK_BYTES + piece.len() / 4).await;
         }
@@ -145,7 +166,7 @@ impl<'a> Body<'a> {
             ))
         };
         while self.undecoded.is_empty() {
-            match self.receive(memory).await? {
+            match self.receive(Some(memory)).await? {
                 Some(piece) => self.undecoded = piece,
                 None => {
                     return self
@@ -171,11 +192,19 @@ impl<'a> Body<'a> {
     }
 
     /// The next bytes as they were sent.
-    async fn receive(&mut self, memory: &MemoryReservation) -> Result<Option<Bytes>, Failure> {
+    async fn receive(
+        &mut self,
+        memory: Option<&MemoryReservation>,
+    ) -> Result<Option<Bytes>, Failure> {
+        if let Some(received) = self.received.take() {
+            return Ok(Some(received));
+        }
         let (pool, wait_max) = (self.pool, self.settings.http_timeout);
-        let _filling = pool.filling(memory.reserved_bytes());
+        let _filling = memory.map(|memory| pool.filling(memory.reserved_bytes()));
         let asked = Instant::now();
-        let granted = *self.granted.get_or_insert(asked);
+        // A wait for memory is not the client's slowness.
+        let waited = memory.map_or(Duration::ZERO, MemoryReservation::waited);
+        let granted = *self.granted.get_or_insert(asked) + waited;
         let earned = |rate: f64| Duration::from_secs_f64(self.sent_bytes as f64 / rate);
         let deadline = asked.min(granted + earned(BYTES_PER_SECOND_MIN)) + wait_max;
         // The grace period starts before the wait for memory, so a queue of stalled requests clears
@@ -190,7 +219,7 @@ impl<'a> Body<'a> {
                 let message = "the body came too slowly; send it again, or raise http.timeout.ms";
                 return Err(Failure::new(Status::TooSlow, message));
             }
-            if now >= overdue && pool.is_held_up_by_senders() {
+            if now >= overdue && memory.is_some() && pool.is_held_up_by_senders() {
                 let message = "the body came slowly while others waited for memory; try again";
                 return Err(Failure::new(Status::Overloaded, message));
             }
@@ -207,10 +236,6 @@ impl<'a> Body<'a> {
         self.sent_bytes += piece.len();
         self.check_size(self.sent_bytes)?;
         Ok(Some(piece))
-    }
-
-    fn stated_bytes(&self) -> Option<usize> {
-        self.incoming.size_hint().exact().map(|bytes| bytes as usize)
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), Failure> {

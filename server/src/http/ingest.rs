@@ -40,10 +40,10 @@ pub(super) async fn post(call: Call<'_>) -> Result<Reply, Failure> {
     let Call { services, request, parameters, headers, body } = call;
     let format = Format::of(headers)?;
     let options = Options::new(&parameters, format)?;
-    let body =
+    let mut body =
         Body::new(&services.settings, &services.memory.records, body, Encoding::of(headers)?)?;
     let mut sink =
-        RecordSink::new(services, request, parameters.topic(), options, format, &body).await?;
+        RecordSink::new(services, request, parameters.topic(), options, format, &mut body).await?;
     match format {
         Format::JsonLines | Format::TextLines => lines::read(body, format, &mut sink).await?,
         Format::Json | Format::Unstated => {

@@ -45,7 +45,7 @@ impl Lines<'_, '_> {
     async fn keep(&mut self, unfinished: &mut Vec<u8>, more: &[u8]) -> Result<(), Failure> {
         let room = self.sink.value_bytes_max().saturating_sub(unfinished.len());
         let more = &more[..more.len().min(room)];
-        self.sink.memory().grow_buffer(unfinished, more.len()).await?;
+        self.sink.memory().grow_buffer(unfinished, more.len(), 0).await?;
         unfinished.extend_from_slice(more);
         Ok(())
     }

@@ -82,7 +82,7 @@ impl<'a> RecordSink<'a> {
         topic: &str,
         options: Options<'a>,
         format: Format,
-        body: &Body<'_>,
+        body: &mut Body<'_>,
     ) -> Result<Self, Failure> {
         let topic = services.ingest.topic(request, topic).await?;
         if let Some(index) = options.partition {
@@ -97,7 +97,11 @@ impl<'a> RecordSink<'a> {
         let document_bytes = if is_lines { bytes / 16 } else { bytes };
         let spare_bytes = if is_spread { bytes / 2 } else { 0 };
         let likely_bytes = REQUEST_BYTES + framed(bytes) + document_bytes + spare_bytes;
-        let reservation = MemoryReservation::new(&services.memory.records, likely_bytes).await?;
+        let reservation = if body.receive_if_small().await? {
+            MemoryReservation::for_small(&services.memory, likely_bytes).await?
+        } else {
+            MemoryReservation::new(&services.memory.records, likely_bytes).await?
+        };
         let expected_bytes = body.known_bytes().filter(|_| !is_spread).map_or(0, framed);
         let accumulator = services.ingest.accumulator(request, topic, reservation, expected_bytes);
         Ok(Self {

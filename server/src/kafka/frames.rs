@@ -1,8 +1,10 @@
 //! Cuts a stream into request frames, each in memory that was reserved for it.
 //!
 //! A frame is checked by its first bytes, and reserves nothing until it has filled the small read
-//! buffer. A client that then holds memory without filling it is disconnected if others wait.
+//! buffer. A longer one then reserves as it arrives. A client that holds memory and sends too slowly
+//! is disconnected if others wait.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -13,9 +15,10 @@ use tokio::time::{Instant, timeout_at};
 use super::api::{Api, Audience};
 use super::close_reason::CloseReason;
 use crate::cluster::peers::Service;
-use crate::quota::memory::{Memory, Pool};
+use crate::quota::memory::{Memory, Pool, SMALL_REQUEST_BYTES_MAX};
+use crate::quota::upload::Upload;
 
-const READ_BUFFER_BYTES: usize = 8 << 10;
+const READ_BUFFER_BYTES: usize = SMALL_REQUEST_BYTES_MAX;
 const LENGTH_BYTES: usize = 4;
 const PREAMBLE_BYTES: usize = 8;
 /// The first bytes of a TLS handshake or of any text, read as a length, are above this.
@@ -88,15 +91,19 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
         };
         check_size(bytes, pool.capacity())?;
 
+        let memory = self.memory;
         let Some(head) = self.peek(bytes.min(READ_BUFFER_BYTES)).await? else { return Ok(None) };
-        let announced = (head.len() < bytes).then(Instant::now);
-        let mut frame = pool.buffer(bytes).await;
-        frame.data().extend_from_slice(head);
-        self.start += frame.data().len();
-        if let Some(announced) = announced {
-            self.read_rest(frame.data(), bytes, pool, announced).await?;
+        if head.len() < bytes {
+            return Ok(Some((api, self.read_long(bytes, pool, is_from_peer).await?)));
         }
-        Ok(Some((api, frame.freeze())))
+        let permit = if api.carries_records() {
+            memory.for_small_write(bytes).await
+        } else {
+            pool.reserve(bytes).await
+        };
+        let frame = permit.attach_to(head.to_vec());
+        self.start += bytes;
+        Ok(Some((api, frame)))
     }
 
     /// The next `bytes` of the stream, unless it ends first.
@@ -111,16 +118,46 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
         Ok(Some(&self.buffer[self.start..][..bytes]))
     }
 
-    async fn read_rest(
+    /// Reads a frame of `bytes`, whose start fills the read buffer.
+    async fn read_long(
+        &mut self,
+        bytes: usize,
+        pool: &Arc<Pool>,
+        is_from_peer: bool,
+    ) -> Result<Bytes, CloseReason> {
+        let announced = Instant::now();
+        let (mut upload, mut frame) = (Upload::new(pool, bytes), Vec::new());
+        // When the frame began, with its waits for memory left out.
+        let mut granted = announced;
+        while frame.len() < bytes {
+            let asked = Instant::now();
+            let arrived = frame.len().max(READ_BUFFER_BYTES);
+            upload.grow_to(if is_from_peer { bytes } else { 2 * arrived }).await;
+            granted += asked.elapsed();
+
+            let reserved = upload.reserved_bytes();
+            frame.reserve_exact(reserved - frame.len());
+            if frame.is_empty() {
+                frame.extend_from_slice(&self.buffer[self.start..]);
+                self.start = self.buffer.len();
+            }
+            self.fill(&mut frame, reserved, pool, announced, granted).await?;
+        }
+        Ok(upload.finish().attach_to(frame))
+    }
+
+    /// Reads until `frame` has `bytes`.
+    async fn fill(
         &mut self,
         frame: &mut Vec<u8>,
         bytes: usize,
         pool: &Pool,
         announced: Instant,
+        granted: Instant,
     ) -> Result<(), CloseReason> {
         let _filling = pool.filling(bytes);
-        let granted = Instant::now();
-        let (mut heard, mut now) = (granted, granted);
+        let mut now = Instant::now();
+        let mut heard = now;
         while frame.len() < bytes {
             // The grace period starts before the wait for memory, so a queue of stalled frames
             // clears quickly.
@@ -168,7 +205,7 @@ mod tests {
 
     #[tokio::test]
     async fn frames_come_whole_however_the_stream_is_cut() {
-        let sizes = [8, 100, READ_BUFFER_BYTES - 1, READ_BUFFER_BYTES, 70_000, 9, 8193, 8];
+        let sizes = [8, 100, READ_BUFFER_BYTES - 1, READ_BUFFER_BYTES, 70_000, 9, 8193, 200_000, 8];
         let sent = sizes.map(|bytes| frame(PRODUCE, bytes));
         let memory = Memory::new(MEMORY_BYTES);
         for piece_bytes in [1, 7, 5000, MEMORY_BYTES] {
@@ -204,7 +241,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn stalled_sender_blocks_no_query_and_makes_way_for_records() {
+    async fn stalled_sender_blocks_no_small_request_and_makes_way_for_a_large_one() {
         let memory = Memory::new(MEMORY_BYTES);
         let (mut staller, stalled) = duplex(MEMORY_BYTES);
         staller.write_all(&frame(PRODUCE, memory.records.capacity())[..10_000]).await.unwrap();
@@ -219,12 +256,13 @@ mod tests {
         };
 
         let mut stalled = FrameReader::new(stalled, &memory, usize::MAX);
-        let (reason, records, query) = futures::join!(
+        let (reason, large, small, query) = futures::join!(
             stalled.next(|_| Ok(())),
+            time_to_read(frame(PRODUCE, 10_000)),
             time_to_read(frame(PRODUCE, 100)),
             time_to_read(frame(METADATA, 100)),
         );
         assert!(matches!(reason, Err(CloseReason::Stalled(_))));
-        assert_eq!((query, records), (Duration::ZERO, GRACE));
+        assert_eq!((query, small, large), (Duration::ZERO, Duration::ZERO, GRACE));
     }
 }

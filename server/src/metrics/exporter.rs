@@ -16,8 +16,8 @@ const SECONDS: &[f64] = &[
 pub(crate) struct Exporter {
     handle: PrometheusHandle,
     memory: Memory,
-    /// Bytes in use and waits, for each of [`Memory::pools`].
-    pools: [(Gauge, Counter); 5],
+    /// Bytes in use and waits, for each of [`Memory::usage`].
+    pools: [(Gauge, Counter); 6],
 }
 
 impl Exporter {
@@ -32,11 +32,11 @@ impl Exporter {
             .and_then(|b| b.set_buckets_for_metric(suffix("_bytes"), &powers(2.0, 7..28)))
             .expect("no list of buckets is empty")
             .build_recorder();
-        let pools = memory.pools().map(|(pool, memory)| {
+        let pools = memory.usage().map(|(pool, usage)| {
             let key = |name: &'static str| Key::from_parts(name, vec![Label::new("pool", pool)]);
             let limit = "Memory that requests and responses may reserve.";
             Gauge::register(&recorder, key("flushline_memory_limit_bytes"), limit)
-                .set(memory.capacity() as f64);
+                .set(usage.capacity_bytes as f64);
             let used = "Memory that requests and responses have reserved.";
             let waits = "Requests and responses that had to wait for memory.";
             (
@@ -53,9 +53,9 @@ impl Exporter {
     }
 
     pub(crate) fn render(&self) -> Page {
-        for ((used, waits), (_, pool)) in self.pools.iter().zip(self.memory.pools()) {
-            used.set((pool.capacity() - pool.free_bytes()) as f64);
-            waits.absolute(pool.waits() as u64);
+        for ((used, waits), (_, usage)) in self.pools.iter().zip(self.memory.usage()) {
+            used.set(usage.used_bytes as f64);
+            waits.absolute(usage.waits as u64);
         }
         Page(self.handle.render())
     }

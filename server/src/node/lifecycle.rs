@@ -94,7 +94,7 @@ impl NodeState {
         config: Config,
         endpoints: BTreeMap<String, Endpoint>,
     ) -> (Arc<Self>, Vec<Inbox>, Exporter) {
-        let memory = Memory::new(settings.budget.buffer_bytes);
+        let memory = Memory::for_cores(settings.budget.buffer_bytes, settings.budget.cores);
         let (exporter, metrics) = Exporter::new(memory.clone());
         let (mailboxes, inboxes) = Mailboxes::new(settings.budget.cores);
         let shared = Self {
@@ -214,7 +214,7 @@ impl CoreLifecycle {
         core.links.name_cluster(proposer.snapshots());
         let services = Services::new(services::Parts {
             router: router(),
-            memory: shared.memory.clone(),
+            memory: shared.memory.on_core(index),
             groups: shared.groups.clone(),
             transactions: shared.transactions.clone(),
             marker_channel: marker_channel.clone(),

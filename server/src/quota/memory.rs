@@ -1,24 +1,28 @@
-//! The share of the memory budget for requests and responses, across all cores.
+//! The share of the memory budget for requests and responses.
 //!
 //! Memory is reserved before it is filled, and released when its last user drops it. Each kind of
-//! traffic has its own pool, so that none can starve another. Each pool is first come, first
-//! served.
+//! traffic has its own pool, so that none can starve another. Small requests have *lanes*: pools
+//! that belong to one core, and that only a request that has fully arrived may use. So a slow
+//! sender holds none of a lane, and no other core competes for it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use bytes::Bytes;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
+pub(crate) use super::pool::{Permit, Pool};
+
+/// The largest request that may use a lane. It is read before it has any memory of the budget.
+pub(crate) const SMALL_REQUEST_BYTES_MAX: usize = 8 << 10;
 const WAITING_REPLIES_MAX: usize = 16;
 
+/// The pools, as one core sees them.
 #[derive(Clone)]
 pub(crate) struct Memory {
     /// Produce requests, which are held until their records are committed.
     pub(crate) records: Arc<Pool>,
-    /// Other requests that are small. They are reserved once they have fully arrived, so a stalled
-    /// sender holds none of this pool.
+    /// This core's lane for produce requests. Use it through [`Self::for_small_write`].
+    pub(crate) small_records: Arc<Pool>,
+    /// This core's lane for other requests.
     pub(crate) small_queries: Arc<Pool>,
     pub(crate) large_queries: Arc<Pool>,
     /// Fetch responses and other large responses, until they are sent.
@@ -26,19 +30,66 @@ pub(crate) struct Memory {
     /// Requests from other nodes. They must never wait behind `records`, which replication has to
     /// release.
     pub(crate) peers: Arc<Pool>,
+    /// Each core's `small_records`, and each core's `small_queries`.
+    record_lanes: Arc<[Arc<Pool>]>,
+    query_lanes: Arc<[Arc<Pool>]>,
     waiting_replies: Arc<Semaphore>,
 }
 
+/// One kind of pool, summed over the cores.
+pub(crate) struct Usage {
+    pub(crate) capacity_bytes: usize,
+    pub(crate) used_bytes: usize,
+    /// How many reservations have had to wait.
+    pub(crate) waits: usize,
+}
+
 impl Memory {
+    #[cfg(test)]
     pub(crate) fn new(bytes: usize) -> Self {
+        Self::for_cores(bytes, 1)
+    }
+
+    /// The pools of a node, with the lanes of its first core.
+    pub(crate) fn for_cores(bytes: usize, cores: usize) -> Self {
         let sixteenths = |count: usize| Pool::new(bytes / 16 * count);
+        let lane_bytes = (bytes / 32 / cores).max(SMALL_REQUEST_BYTES_MAX);
+        let lanes = || (0..cores).map(|_| Pool::new(lane_bytes)).collect::<Arc<[_]>>();
+        let (record_lanes, query_lanes) = (lanes(), lanes());
         Self {
             records: sixteenths(9),
-            small_queries: sixteenths(1),
+            small_records: record_lanes[0].clone(),
+            small_queries: query_lanes[0].clone(),
             large_queries: sixteenths(1),
             responses: sixteenths(4),
             peers: sixteenths(1),
+            record_lanes,
+            query_lanes,
             waiting_replies: Arc::new(Semaphore::new(WAITING_REPLIES_MAX)),
+        }
+    }
+
+    /// The same pools, with the lanes of `core`.
+    pub(crate) fn on_core(&self, core: usize) -> Self {
+        Self {
+            small_records: self.record_lanes[core].clone(),
+            small_queries: self.query_lanes[core].clone(),
+            ..self.clone()
+        }
+    }
+
+    /// Reserves for a small produce request that has fully arrived. When the lane is full, it takes
+    /// what comes first: room in the lane, or in `records`. A wait for `records` also starts the
+    /// syncs that flush windows have put off, which is what frees the lane.
+    pub(crate) async fn for_small_write(&self, bytes: usize) -> Permit {
+        let at_once = self.small_records.try_reserve(bytes);
+        if let Some(permit) = at_once.or_else(|| self.records.try_reserve(bytes)) {
+            return permit;
+        }
+        tokio::select! {
+            biased;
+            permit = self.small_records.reserve(bytes) => permit,
+            permit = self.records.reserve(bytes) => permit,
         }
     }
 
@@ -49,160 +100,21 @@ impl Memory {
         Some(self.responses.reserve(bytes).await)
     }
 
-    pub(crate) fn pools(&self) -> [(&'static str, &Pool); 5] {
-        [
-            ("records", &self.records),
-            ("small_queries", &self.small_queries),
-            ("large_queries", &self.large_queries),
-            ("responses", &self.responses),
-            ("peers", &self.peers),
-        ]
-    }
-}
-
-pub(crate) struct Pool {
-    capacity: usize,
-    free: Semaphore,
-    waiting: AtomicUsize,
-    waits: AtomicUsize,
-    /// Bytes reserved for buffers that are still being filled.
-    filling: AtomicUsize,
-    shortage: watch::Sender<()>,
-}
-
-impl Pool {
-    pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self {
-            capacity,
-            free: Semaphore::new(capacity),
-            waiting: AtomicUsize::new(0),
-            waits: AtomicUsize::new(0),
-            filling: AtomicUsize::new(0),
-            shortage: watch::Sender::new(()),
-        })
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    pub(crate) fn free_bytes(&self) -> usize {
-        self.free.available_permits()
-    }
-
-    /// How many reservations have had to wait.
-    pub(crate) fn waits(&self) -> usize {
-        self.waits.load(Relaxed)
-    }
-
-    /// Whether anyone is waiting for memory.
-    pub(crate) fn is_short(&self) -> bool {
-        self.waiting.load(SeqCst) > 0
-    }
-
-    /// Whether anyone is waiting while at least half of the reserved memory is for request bytes
-    /// that have not arrived.
-    pub(crate) fn is_held_up_by_senders(&self) -> bool {
-        self.is_short() && self.filling.load(Relaxed) > 0 && {
-            let used = self.capacity - self.free_bytes();
-            self.filling.load(Relaxed) >= used / 2
-        }
-    }
-
-    /// Changes each time that [`Self::is_short`] becomes true.
-    pub(crate) fn shortages(&self) -> watch::Receiver<()> {
-        self.shortage.subscribe()
-    }
-
-    /// Waits for `bytes`, or for the whole pool if that is less.
-    pub(crate) async fn reserve(self: &Arc<Self>, bytes: usize) -> Permit {
-        let wanted = u32::try_from(bytes.min(self.capacity)).unwrap_or(u32::MAX);
-        let granted = match self.free.try_acquire_many(wanted) {
-            Ok(granted) => granted,
-            Err(_) => {
-                self.waits.fetch_add(1, Relaxed);
-                let (_waiting, others) = CounterGuard::add(&self.waiting, 1);
-                if others == 0 {
-                    self.shortage.send_replace(());
-                }
-                self.free.acquire_many(wanted).await.expect("a pool is never closed")
-            }
+    pub(crate) fn usage(&self) -> [(&'static str, Usage); 6] {
+        let of = |pools: &[Arc<Pool>]| Usage {
+            capacity_bytes: pools.iter().map(|pool| pool.capacity()).sum(),
+            used_bytes: pools.iter().map(|pool| pool.used_bytes()).sum(),
+            waits: pools.iter().map(|pool| pool.waits()).sum(),
         };
-        granted.forget();
-        Permit { pool: self.clone(), bytes: wanted as usize }
-    }
-
-    /// Waits for an empty buffer with room for `bytes`, which must not exceed the capacity.
-    pub(crate) async fn buffer(self: &Arc<Self>, bytes: usize) -> Buffer {
-        let permit = self.reserve(bytes).await;
-        Buffer { data: Vec::with_capacity(bytes), _permit: permit }
-    }
-
-    /// Counts `bytes` as reserved for data that has not arrived, until the result is dropped.
-    pub(crate) fn filling(&self, bytes: usize) -> CounterGuard<'_> {
-        CounterGuard::add(&self.filling, bytes).0
-    }
-}
-
-/// Adds an amount to a counter, and subtracts it when dropped.
-pub(crate) struct CounterGuard<'a> {
-    counter: &'a AtomicUsize,
-    amount: usize,
-}
-
-impl<'a> CounterGuard<'a> {
-    /// Also returns the counter's previous value.
-    fn add(counter: &'a AtomicUsize, amount: usize) -> (Self, usize) {
-        (Self { counter, amount }, counter.fetch_add(amount, SeqCst))
-    }
-}
-
-impl Drop for CounterGuard<'_> {
-    fn drop(&mut self) {
-        self.counter.fetch_sub(self.amount, SeqCst);
-    }
-}
-
-/// Reserved bytes, which return to their pool when this is dropped.
-pub(crate) struct Permit {
-    pool: Arc<Pool>,
-    bytes: usize,
-}
-
-impl Permit {
-    pub(crate) fn shrink_to(&mut self, bytes: usize) {
-        let surplus = self.bytes.saturating_sub(bytes);
-        self.bytes -= surplus;
-        self.pool.free.add_permits(surplus);
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.shrink_to(0);
-    }
-}
-
-/// A buffer together with its reservation.
-pub(crate) struct Buffer {
-    data: Vec<u8>,
-    _permit: Permit,
-}
-
-impl Buffer {
-    pub(crate) fn data(&mut self) -> &mut Vec<u8> {
-        &mut self.data
-    }
-
-    /// The reservation lasts as long as any slice of the result.
-    pub(crate) fn freeze(self) -> Bytes {
-        Bytes::from_owner(self)
-    }
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
+        let of_one = |pool: &Arc<Pool>| of(std::slice::from_ref(pool));
+        [
+            ("records", of_one(&self.records)),
+            ("small_records", of(&self.record_lanes)),
+            ("small_queries", of(&self.query_lanes)),
+            ("large_queries", of_one(&self.large_queries)),
+            ("responses", of_one(&self.responses)),
+            ("peers", of_one(&self.peers)),
+        ]
     }
 }
 
@@ -215,28 +127,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn memory_returns_with_the_last_slice_of_a_frame() {
-        let pool = Pool::new(1000);
-        let mut buffer = pool.buffer(600).await;
-        buffer.data().extend_from_slice(&[7; 600]);
-        let slice = buffer.freeze().slice(10..20);
-        let shortages = pool.shortages();
+    async fn small_write_that_finds_all_memory_taken_waits_only_for_its_own_cores_lane() {
+        let node = Memory::for_cores(1 << 20, 2);
+        let (first, second) = (node.on_core(0), node.on_core(1));
+        let _uploads = node.records.reserve(usize::MAX).await;
+        let earlier = first.for_small_write(first.small_records.capacity()).await;
 
-        let mut next = pin!(pool.reserve(600));
-        assert!(poll!(&mut next).is_pending());
-        assert!(pool.is_short() && shortages.has_changed().unwrap());
-        drop(slice);
-        let _permit = next.await;
-        assert!(!pool.is_short());
-        assert_eq!(pool.free_bytes(), 400);
-    }
-
-    #[tokio::test]
-    async fn abandoned_wait_leaves_no_trace() {
-        let pool = Pool::new(1000);
-        let _held = pool.reserve(600).await;
-        assert!(poll!(Box::pin(pool.reserve(600))).is_pending());
-        assert!(!pool.is_short());
-        assert_eq!(pool.free_bytes(), 400);
+        let mut waiting = pin!(first.for_small_write(100));
+        assert!(poll!(&mut waiting).is_pending() && node.records.is_short());
+        assert!(poll!(pin!(second.for_small_write(100))).is_ready());
+        drop(earlier);
+        assert!(poll!(&mut waiting).is_ready() && !node.records.is_short());
     }
 }

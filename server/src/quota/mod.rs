@@ -2,3 +2,5 @@
 
 pub(crate) mod connections;
 pub(crate) mod memory;
+mod pool;
+pub(crate) mod upload;

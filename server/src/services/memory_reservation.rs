@@ -1,17 +1,20 @@
-//! Reserves memory for a request whose size is not known beforehand.
+//! Reserves memory for a request whose size can only be estimated, as its records arrive.
 //!
-//! Requests that hold memory and wait for more could deadlock. So every wait here has a timeout,
-//! and a request that already holds memory gets a short one.
+//! Up to the estimate it is an [`Upload`], which cannot deadlock. Requests that outgrow their
+//! estimates could, so every wait here has a timeout, and a wait beyond the estimate a short one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::quota::memory::{Permit, Pool};
+use crate::quota::memory::{Memory, Permit, Pool};
+use crate::quota::upload::Upload;
 
-const FIRST_WAIT_MAX: Duration = Duration::from_secs(5);
-const LATER_WAIT_MAX: Duration = Duration::from_secs(1);
+const ESTIMATED_WAIT_MAX: Duration = Duration::from_secs(5);
+const EXCESS_WAIT_MAX: Duration = Duration::from_secs(1);
+/// What a request reserves before its first record.
+const FIRST_BYTES: usize = 4 << 10;
 
 /// Why a request does not get its memory.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,47 +30,86 @@ pub(crate) enum ReservationError {
 
 pub(crate) struct MemoryReservation {
     pool: Arc<Pool>,
-    /// Each with its size in bytes.
-    permits: Vec<(Permit, usize)>,
-    reserved_bytes: usize,
+    estimated: Upload,
+    /// What the request needs beyond its estimate.
+    excess: Permit,
     used_bytes: usize,
+    waited: Duration,
 }
 
 impl MemoryReservation {
+    /// For a request that is still arriving.
     pub(crate) async fn new(
         pool: &Arc<Pool>,
         likely_bytes: usize,
     ) -> Result<Self, ReservationError> {
-        let mut reservation =
-            Self { pool: pool.clone(), permits: Vec::new(), reserved_bytes: 0, used_bytes: 0 };
-        reservation.reserve(likely_bytes, FIRST_WAIT_MAX).await?;
-        Ok(reservation)
+        let mut estimated = Upload::new(pool, likely_bytes);
+        let first = timeout(ESTIMATED_WAIT_MAX, estimated.grow_to(FIRST_BYTES)).await;
+        first.map_err(|_| ReservationError::Busy)?;
+        Ok(Self::holding(pool, estimated))
+    }
+
+    /// For a small request that has fully arrived, and so may use the core's lane.
+    pub(crate) async fn for_small(
+        memory: &Memory,
+        likely_bytes: usize,
+    ) -> Result<Self, ReservationError> {
+        if likely_bytes > memory.small_records.capacity() / 2 {
+            return Self::new(&memory.records, likely_bytes).await;
+        }
+        let permit = timeout(ESTIMATED_WAIT_MAX, memory.for_small_write(likely_bytes)).await;
+        let permit = permit.map_err(|_| ReservationError::Busy)?;
+        Ok(Self::holding(&memory.records, Upload::whole(permit)))
+    }
+
+    fn holding(pool: &Arc<Pool>, estimated: Upload) -> Self {
+        let excess = Permit::empty(pool);
+        Self { pool: pool.clone(), estimated, excess, used_bytes: 0, waited: Duration::ZERO }
     }
 
     pub(crate) fn reserved_bytes(&self) -> usize {
-        self.reserved_bytes
+        self.estimated.reserved_bytes() + self.excess.bytes()
+    }
+
+    /// How long the request has waited for memory since it got its first.
+    pub(crate) fn waited(&self) -> Duration {
+        self.waited
     }
 
     /// Accounts for `bytes` that are about to be allocated.
     pub(crate) async fn charge(&mut self, bytes: usize) -> Result<(), ReservationError> {
         self.used_bytes += bytes;
         if self.used_bytes > self.pool.capacity() {
-            return Err(ReservationError::ExceedsPool(self.pool.capacity()));
-        }
-        match self.used_bytes.saturating_sub(self.reserved_bytes) {
-            0 => Ok(()),
-            missing => self.reserve(missing.max(self.reserved_bytes / 4), LATER_WAIT_MAX).await,
+            Err(ReservationError::ExceedsPool(self.pool.capacity()))
+        } else if self.used_bytes > self.reserved_bytes() {
+            // Boxed, so that the futures of each record do not carry this step.
+            Box::pin(self.reserve_used()).await
+        } else {
+            Ok(())
         }
     }
 
-    /// Makes room in `buffer` for `bytes` more.
+    /// The next capacity for a buffer that must hold `needed` bytes, and will probably end with
+    /// `likely`. It gets all of that at once if the memory is reserved already.
+    pub(super) fn next_capacity(&self, capacity: usize, needed: usize, likely: usize) -> usize {
+        if needed > likely {
+            needed.max(capacity / 2 * 3)
+        } else if self.estimated.is_whole() {
+            likely
+        } else {
+            (2 * capacity).clamp(needed, likely)
+        }
+    }
+
+    /// Makes room in `buffer` for `bytes` more. `likely_len` is its final length, or 0 if unknown.
     pub(crate) async fn grow_buffer(
         &mut self,
         buffer: &mut Vec<u8>,
         bytes: usize,
+        likely_len: usize,
     ) -> Result<(), ReservationError> {
         if buffer.len() + bytes > buffer.capacity() {
-            let capacity = (buffer.len() + bytes).max(buffer.capacity() / 2 * 3);
+            let capacity = self.next_capacity(buffer.capacity(), buffer.len() + bytes, likely_len);
             self.charge(capacity - buffer.capacity()).await?;
             buffer.reserve_exact(capacity - buffer.len());
         }
@@ -75,22 +117,24 @@ impl MemoryReservation {
     }
 
     /// Permits for `bytes`. The rest goes back to the pool.
-    pub(super) fn into_permits(self, mut bytes: usize) -> Vec<Permit> {
-        let mut permits = Vec::with_capacity(self.permits.len());
-        for (mut permit, held) in self.permits {
-            permit.shrink_to(bytes);
-            bytes = bytes.saturating_sub(held);
-            permits.push(permit);
-        }
-        permits
+    pub(super) fn into_permits(self, bytes: usize) -> [Permit; 2] {
+        let (mut estimated, mut excess) = (self.estimated.finish(), self.excess);
+        estimated.shrink_to(bytes);
+        excess.shrink_to(bytes - estimated.bytes());
+        [estimated, excess]
     }
 
-    async fn reserve(&mut self, bytes: usize, wait_max: Duration) -> Result<(), ReservationError> {
-        let bytes = bytes.min(self.pool.capacity() - self.reserved_bytes);
-        let permit = timeout(wait_max, self.pool.reserve(bytes)).await;
-        self.permits.push((permit.map_err(|_| ReservationError::Busy)?, bytes));
-        self.reserved_bytes += bytes;
-        debug_assert!(self.used_bytes <= self.reserved_bytes);
+    async fn reserve_used(&mut self) -> Result<(), ReservationError> {
+        let asked = Instant::now();
+        let wanted = self.used_bytes.max(self.reserved_bytes() / 4 * 5).min(self.pool.capacity());
+        let grown = timeout(ESTIMATED_WAIT_MAX, self.estimated.grow_to(wanted)).await;
+        grown.map_err(|_| ReservationError::Busy)?;
+        if self.used_bytes > self.reserved_bytes() {
+            let excess = self.pool.reserve(wanted - self.reserved_bytes());
+            let excess = timeout(EXCESS_WAIT_MAX, excess).await;
+            self.excess.merge(excess.map_err(|_| ReservationError::Busy)?);
+        }
+        self.waited += asked.elapsed();
         Ok(())
     }
 }

@@ -77,7 +77,7 @@ pub(crate) struct RecordAccumulator<'a> {
     pub(crate) reservation: MemoryReservation,
     /// All records without a key go to this partition, and so keep their order.
     keyless_partition: i32,
-    /// The bytes still expected, if all go to one partition. Its batches then start at full size.
+    /// The bytes still expected, if all go to one partition. Its batches grow no larger than that.
     expected_bytes: usize,
     batches: Vec<OpenBatch>,
     /// The position in `batches` of each partition's latest batch.
@@ -254,10 +254,12 @@ impl RecordAccumulator<'_> {
         let batch = &mut self.batches[position];
         let needed = batch.builder.size() + framed_bytes;
         if needed > batch.capacity_bytes {
-            let ample = (batch.capacity_bytes / 2 * 3).max(self.expected_bytes);
+            let likely = batch.capacity_bytes + self.expected_bytes;
+            let ample = self.reservation.next_capacity(batch.capacity_bytes, needed, likely);
             let capacity_bytes = ample.min(batch_bytes_max).max(needed);
-            self.expected_bytes = self.expected_bytes.saturating_sub(capacity_bytes);
-            self.reservation.charge(capacity_bytes - batch.capacity_bytes).await?;
+            let growth = capacity_bytes - batch.capacity_bytes;
+            self.expected_bytes = self.expected_bytes.saturating_sub(growth);
+            self.reservation.charge(growth).await?;
             batch.builder.reserve(capacity_bytes);
             batch.capacity_bytes = capacity_bytes;
         }

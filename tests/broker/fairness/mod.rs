@@ -1,0 +1,3 @@
+//! No client, and no other program on the machine, holds up a write for long.
+
+mod slow_uploads;
