@@ -1,10 +1,10 @@
-//! The two ways to reach the real disk, and the runtime that each needs around it.
+//! The two ways to reach the real disk, and the runtime around them.
 
 use std::io;
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_setaffinity};
-use tokio::task::LocalSet;
+use tokio::runtime::{Builder, LocalOptions};
 
 use super::pool;
 use super::ring::Ring;
@@ -30,32 +30,24 @@ impl Backend {
             Self::Threads => Ok(()),
         }
     }
+}
 
-    /// Runs `future` on the calling thread, in a runtime that takes local tasks, timers and
-    /// sockets. Threads of a pool run on `cpus`, wherever the calling thread is pinned.
-    pub(super) fn block_on<F: Future>(self, cpus: CpuSet, future: F) -> io::Result<F::Output> {
-        match self {
-            Self::IoUring => {
-                Ok(tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(future))
-            }
-            Self::Threads => {
-                let runtime = tokio::runtime::Builder::new_current_thread()
-                    .enable_all()
-                    .max_blocking_threads(pool::THREADS_MAX)
-                    // Idle threads are kept, so that the pool still works if the process reaches
-                    // its thread limit.
-                    .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
-                    .thread_name("disk")
-                    .on_thread_start(move || {
-                        let _ = sched_setaffinity(None, &cpus);
-                    })
-                    .build()?;
-                let output = LocalSet::new().block_on(&runtime, future);
-                // A system call that hangs must not hold up the stop. Its thread keeps the
-                // directory locked.
-                runtime.shutdown_background();
-                Ok(output)
-            }
-        }
-    }
+/// Runs `future` on the calling thread, in a runtime that takes local tasks, timers and sockets.
+/// Threads of a pool run on `cpus`, wherever the calling thread is pinned.
+pub(super) fn block_on<F: Future>(cpus: CpuSet, future: F) -> io::Result<F::Output> {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(pool::THREADS_MAX)
+        // Idle threads are kept, so that the pool still works if the process reaches its thread
+        // limit.
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .thread_name("disk")
+        .on_thread_start(move || {
+            let _ = sched_setaffinity(None, &cpus);
+        })
+        .build_local(LocalOptions::default())?;
+    let output = runtime.block_on(future);
+    // A system call that hangs must not hold up the stop. Its thread keeps the directory locked.
+    runtime.shutdown_background();
+    Ok(output)
 }

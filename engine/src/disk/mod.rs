@@ -3,6 +3,7 @@
 //! Nothing else in the engine touches a file, so the simulation can put a faulty disk behind it.
 
 mod backend;
+mod background;
 mod buffer;
 mod directory;
 mod io;

@@ -10,7 +10,8 @@ use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::backend::Backend;
+use super::backend::{self, Backend};
+use super::background::Background;
 use super::directory::DataDir;
 use super::pool::{self, Pool};
 use super::ring::Ring;
@@ -26,7 +27,7 @@ pub struct RealDisk {
 }
 
 enum Queue {
-    Ring(Rc<Ring>),
+    Ring(Rc<Ring>, Background),
     Pool(Pool),
 }
 
@@ -46,20 +47,27 @@ impl RealDisk {
         let started = async {
             let queue = match backend {
                 Backend::IoUring => {
-                    Queue::Ring(Ring::start(root, &lock, &cpus).map_err(OpenError::NoIoUring)?)
+                    let ring = Ring::start(root, &lock, &cpus).map_err(OpenError::NoIoUring)?;
+                    Queue::Ring(ring, Background::new(lock, cpus))
                 }
                 Backend::Threads => Queue::Pool(Pool::new(root, lock)),
             };
             Ok(work(Rc::new(Self { root: directory.path().to_owned(), queue })).await)
         };
-        backend.block_on(cpus, started).map_err(OpenError::NoRuntime)?
+        backend::block_on(cpus, started).map_err(OpenError::NoRuntime)?
     }
 }
 
 impl Disk for RealDisk {
     fn submit(&self, chains: Vec<Vec<Op>>) -> LocalBoxFuture<'static, Vec<Outcome>> {
         match &self.queue {
-            Queue::Ring(ring) => {
+            Queue::Ring(ring, background) => {
+                if let [chain] = &chains[..]
+                    && let [Op::Deallocate { file, position, len }] = &chain[..]
+                {
+                    let outcome = background.deallocate(file, *position, *len);
+                    return outcome.map(|outcome| vec![outcome]).boxed_local();
+                }
                 let count = chains.len();
                 let outcomes = ring.submit(chains);
                 outcomes.map(move |it| it.unwrap_or_else(|_| super::closed(count))).boxed_local()
@@ -109,7 +117,7 @@ impl Clock for RealDisk {
     }
 
     fn sleep_until(&self, at: Duration) -> LocalBoxFuture<'static, ()> {
-        let Queue::Ring(ring) = &self.queue else {
+        let Queue::Ring(ring, _) = &self.queue else {
             return pool::sleep(at.saturating_sub(self.now())).boxed_local();
         };
         let (key, fired) = ring.start_timer(at);

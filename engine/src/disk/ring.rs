@@ -87,7 +87,7 @@ impl Ring {
         uring.submitter().register_files(&[lock.as_raw_fd()])?;
         let state = RefCell::new(State { uring, steps: Slab::new(), groups: Slab::new() });
         let ring = Rc::new(Self { root, state });
-        tokio_uring::spawn(Rc::clone(&ring).reaper()?);
+        tokio::task::spawn_local(Rc::clone(&ring).reaper()?);
         Ok(ring)
     }
 
