@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use super::body::Body;
 use super::cursor::cause;
 use super::failure::Failure;
+use super::json_syntax;
 use super::media::{Format, text_start};
 use super::record_sink::RecordSink;
 
@@ -67,7 +68,7 @@ impl Lines<'_, '_> {
     }
 
     fn check_syntax(&self, line: &[u8]) -> Result<(), Failure> {
-        if self.format == Format::TextLines {
+        if self.format == Format::TextLines || json_syntax::is_surely_valid(line) {
             return Ok(());
         }
         serde_json::from_slice::<&RawValue>(line).map(drop).map_err(|error| {

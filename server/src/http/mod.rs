@@ -12,6 +12,7 @@ mod failure;
 mod ingest;
 mod jackson;
 mod json;
+mod json_syntax;
 mod lines;
 mod login;
 mod media;
