@@ -1,10 +1,9 @@
-//! One core's pinned thread: the real disk, clock and sockets under its [`CoreLifecycle`].
+//! One core's thread: the real disk, clock and sockets under its [`CoreLifecycle`].
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use flushline_engine::{DataDir, RealDisk};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
@@ -12,6 +11,7 @@ use crate::cluster::peers::Sockets;
 use crate::node::error::NodeError;
 use crate::node::lifecycle::{CoreLifecycle, Environment, Phase};
 use crate::node::listener::Accepted;
+use crate::node::pinning::Pinning;
 use crate::node::serving::take_connections;
 use crate::security::PeerDialer;
 
@@ -27,13 +27,13 @@ impl CoreThread {
     /// Takes over the calling thread until the node stops.
     pub(crate) fn run(self) -> Result<(), NodeError> {
         let (index, shared) = (self.lifecycle.index, self.lifecycle.shared.clone());
-        if let Err(error) = pin_thread(index) {
-            tracing::warn!("cannot pin core {index} to a CPU: {error}; it runs unpinned");
-        }
+        let pinning = Pinning::start(index);
         let data_dir = self.data_dir.clone();
         RealDisk::run(shared.settings.io_backend, &data_dir, async |disk| {
-            // The future of `block_on` is polled at every turn of the runtime, and a task only when
-            // woken.
+            if let Some(pinning) = pinning {
+                spawn_local(pinning.adapt());
+            }
+            // A task, so that a panic in it is reported as this core's failure.
             let task = spawn_local(async move {
                 tokio::select! {
                     outcome = self.run_on(disk) => outcome,
@@ -54,13 +54,4 @@ impl CoreThread {
         };
         lifecycle.run(environment, |services| take_connections(shared, services, accepted)).await
     }
-}
-
-/// Cores take the allowed CPUs in turn, and share them when there are too few.
-fn pin_thread(index: usize) -> rustix::io::Result<()> {
-    let allowed = sched_getaffinity(None)?;
-    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle();
-    let mut chosen = CpuSet::new();
-    chosen.set(cpus.nth(index).ok_or(rustix::io::Errno::INVAL)?);
-    sched_setaffinity(None, &chosen)
 }

@@ -12,6 +12,7 @@ mod metadata_lease;
 mod monitor;
 mod mount;
 mod open_files;
+mod pinning;
 mod serving;
 mod signals;
 mod sockets;
