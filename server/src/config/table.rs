@@ -471,8 +471,8 @@ const SETTINGS: &[Setting] = &[
         "num.cores",
         integer(1, 1024),
         Derived("the CPUs that the process may use, at most one for each 16 MiB of the budget"),
-        "The number of pinned threads, each with its own partitions and journal. It can be \
-         changed on existing data.",
+        "The number of threads, each with its own partitions and journal. Each is pinned to a CPU \
+         while it has that CPU to itself. It can be changed on existing data.",
     ),
     static_setting(
         Section::Storage,
