@@ -3,16 +3,20 @@
 //! Requests are read while earlier ones wait. Replies leave in the order of their requests, and
 //! those that are ready together share a write.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io::IoSlice;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use flushline_wire::sasl::scram::Hash;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::api::{Api, Audience};
@@ -53,6 +57,24 @@ struct Pipeline<'c> {
     was_active: Cell<bool>,
     /// Whether the client is another node.
     is_peer: Cell<bool>,
+}
+
+/// The requests whose first step is done, oldest first. Their weights limit it.
+///
+/// It wakes nobody: the connection's task polls the writer of replies after each poll of the reader.
+#[derive(Default)]
+struct Queue<'c> {
+    pending: RefCell<VecDeque<Pending<'c>>>,
+    is_closed: Cell<bool>,
+}
+
+/// Why the broker reads no further request.
+enum Ending {
+    /// Every pending request is answered.
+    Gentle,
+    /// The pending requests get [`DISCONNECT_GRACE`].
+    Revoked(CloseReason),
+    QuorumLost,
 }
 
 /// Serves a client until it finishes or misbehaves, or until `stop`. Requests that have been read
@@ -118,50 +140,64 @@ impl<'c> Pipeline<'c> {
         scram_hash: Option<Hash>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), CloseReason> {
-        let (queue, queued) = mpsc::unbounded_channel();
-        let mut replies = pin!(self.write_replies(output, queued));
+        let queue = Queue::default();
+        let mut replies = pin!(self.write_replies(output, &queue));
+        // A set polls its one member only when that is woken. Polling it at every request would
+        // take the locks of signals that all cores share.
+        let mut ending = FuturesUnordered::from_iter([self.ending(scram_hash, stop)]);
         let read = tokio::select! {
             biased;
-            () = stop => Ok(()),
-            reason = self.revoked(scram_hash) => {
-                self.connection.begin_closing();
-                let _ = timeout(DISCONNECT_GRACE, replies).await;
-                return Err(reason);
-            }
-            read = self.read_requests(input, queue) => read,
+            Some(ending) = ending.next() => Err(ending),
+            read = self.read_requests(input, &queue) => Ok(read),
             written = &mut replies => return written,
-            () = self.idle() => Ok(()),
-            () = self.quorum_lost() => {
-                self.connection.begin_closing();
-                return timeout(DISCONNECT_GRACE, replies).await.unwrap_or(Ok(()));
-            }
         };
+        queue.is_closed.set(true);
         self.connection.begin_closing();
-        read.and(replies.await)
+        match read {
+            Ok(read) => read.and(replies.await),
+            Err(Ending::Gentle) => replies.await,
+            Err(Ending::Revoked(reason)) => {
+                let _ = timeout(DISCONNECT_GRACE, replies).await;
+                Err(reason)
+            }
+            Err(Ending::QuorumLost) => timeout(DISCONNECT_GRACE, replies).await.unwrap_or(Ok(())),
+        }
+    }
+
+    async fn ending(&self, scram_hash: Option<Hash>, stop: impl Future<Output = ()>) -> Ending {
+        tokio::select! {
+            biased;
+            () = stop => Ending::Gentle,
+            reason = self.revoked(scram_hash) => Ending::Revoked(reason),
+            () = self.idle() => Ending::Gentle,
+            () = self.quorum_lost() => Ending::QuorumLost,
+        }
     }
 
     async fn read_requests(
         &self,
         input: impl AsyncRead + Unpin,
-        queue: mpsc::UnboundedSender<Pending<'c>>,
+        queue: &Queue<'c>,
     ) -> Result<(), CloseReason> {
         let Self { services, connection, .. } = *self;
         let mut frames =
             FrameReader::new(input, &services.memory, services.settings.request_bytes_max)
                 .taking_peers(connection.info().role.is_some());
-        let mut turn_bytes = 0;
+        let (mut turn_bytes, mut is_node_ready) = (0, false);
         while let Some((api, frame)) = frames.next(|api| self.admit(api)).await? {
             match api.audience {
-                Audience::Anyone => {}
-                Audience::Clients => services.metadata.ready().await,
+                Audience::Clients if !is_node_ready => {
+                    services.metadata.ready().await;
+                    is_node_ready = true;
+                }
+                Audience::Anyone | Audience::Clients => {}
                 Audience::Peers => self.is_peer.set(true),
             }
             turn_bytes += frame.len();
             let pending =
                 (api.start)(Incoming { services, connection, api: api.name, frame }).await?;
             self.weight.set(self.weight.get() + pending.weight);
-            // The receiver outlives this loop.
-            let _ = queue.send(pending);
+            queue.pending.borrow_mut().push_back(pending);
 
             if turn_bytes >= TURN_BYTES {
                 turn_bytes = 0;
@@ -195,10 +231,10 @@ impl<'c> Pipeline<'c> {
     async fn write_replies(
         &self,
         mut output: impl AsyncWrite + Unpin,
-        mut queued: mpsc::UnboundedReceiver<Pending<'c>>,
+        queue: &Queue<'c>,
     ) -> Result<(), CloseReason> {
         let mut outgoing = Outgoing::default();
-        while let Some(Pending { weight, mut reply }) = queued.recv().await {
+        while let Some(Pending { weight, mut reply }) = queue.next().await {
             let reply = match futures::poll!(&mut reply) {
                 Poll::Ready(reply) => reply,
                 Poll::Pending => {
@@ -225,7 +261,7 @@ impl<'c> Pipeline<'c> {
                     return Err(reason);
                 }
             }
-            if queued.is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
+            if queue.pending.borrow().is_empty() || outgoing.bytes >= WRITE_BYTES_MAX {
                 self.flush(&mut output, &mut outgoing).await?;
             }
         }
@@ -237,6 +273,12 @@ impl<'c> Pipeline<'c> {
         output: &mut (impl AsyncWrite + Unpin),
         outgoing: &mut Outgoing,
     ) -> Result<(), CloseReason> {
+        if let [only] = &mut outgoing.chunks[..] {
+            // The kernel has a shorter path for a plain send than for a vectored write.
+            let written = self.unless_stalled(output.write(only)).await?;
+            only.advance(written);
+            outgoing.chunks.retain(|rest| !rest.is_empty());
+        }
         for chunks in outgoing.chunks.chunks(64) {
             let mut slices = [IoSlice::new(&[]); 64];
             for (slice, chunk) in slices.iter_mut().zip(chunks) {
@@ -317,6 +359,17 @@ impl<'c> Pipeline<'c> {
             let was_active = self.was_active.replace(false) || self.weight.get() > 0;
             idle_quarters = if was_active { 0 } else { idle_quarters + 1 };
         }
+    }
+}
+
+impl<'c> Queue<'c> {
+    /// The oldest request, or nothing once the queue is closed and empty.
+    async fn next(&self) -> Option<Pending<'c>> {
+        poll_fn(|_| match self.pending.borrow_mut().pop_front() {
+            None if !self.is_closed.get() => Poll::Pending,
+            next => Poll::Ready(next),
+        })
+        .await
     }
 }
 
