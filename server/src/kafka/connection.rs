@@ -2,6 +2,9 @@
 //!
 //! Requests are read while earlier ones wait. Replies leave in the order of their requests, and
 //! those that are ready together share a write.
+//!
+//! A connection whose writes mostly go to another core moves there. It does so between two requests,
+//! once all earlier ones are answered, so no request can overtake another.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -26,6 +29,7 @@ use super::frames::FrameReader;
 use super::login;
 use super::response::Reply;
 use crate::config::ListenerRole;
+use crate::quota::core_connections::AssignedCore;
 use crate::quota::memory::Permit;
 use crate::security::Authenticator;
 use crate::services::{Connection, Services};
@@ -50,6 +54,7 @@ struct Pipeline<'c> {
     services: &'c Services,
     connection: &'c Connection,
     authenticator: &'c Authenticator,
+    core: &'c AssignedCore,
     /// The total weight of the pending requests. Reading pauses at `WEIGHT_MAX`.
     weight: Cell<usize>,
     weight_fell: Notify,
@@ -57,6 +62,16 @@ struct Pipeline<'c> {
     was_active: Cell<bool>,
     /// Whether the client is another node.
     is_peer: Cell<bool>,
+    is_moving: Cell<bool>,
+}
+
+/// Where a connection stands between two requests, for another core to go on from.
+#[derive(Default)]
+pub(crate) struct Paused {
+    /// Names the credential, if the login was by SCRAM.
+    scram_hash: Option<Hash>,
+    /// Input that has been read, and belongs to the next requests.
+    unread: Vec<u8>,
 }
 
 /// The requests whose first step is done, oldest first. Their weights limit it.
@@ -79,20 +94,22 @@ enum Ending {
 
 /// Serves a client until it finishes or misbehaves, or until `stop`. Requests that have been read
 /// by then are still answered.
+///
+/// Returns something only if it has changed `core`. That core then calls this with it as `resumed`.
 pub(crate) async fn serve(
-    mut input: impl AsyncRead + Unpin,
-    mut output: impl AsyncWrite + Unpin,
+    (mut input, mut output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
     services: &Services,
-    mut connection: Connection,
+    connection: &mut Connection,
     authenticator: &Authenticator,
+    core: &AssignedCore,
+    resumed: Option<Paused>,
     stop: impl Future<Output = ()>,
-) {
-    let served =
-        log_in_and_run(&mut input, &mut output, services, &mut connection, authenticator, stop)
-            .await;
-    match served {
-        Ok(()) => {}
-        Err(CloseReason::Socket(_)) => return,
+) -> Option<Paused> {
+    let halves = (&mut input, &mut output);
+    match log_in_and_run(halves, services, connection, authenticator, core, resumed, stop).await {
+        Ok(None) => {}
+        Ok(paused) => return paused,
+        Err(CloseReason::Socket(_)) => return None,
         Err(reason) => {
             services.metrics().connections_dropped_total.increment(1);
             let client = connection.info().client_address;
@@ -102,34 +119,47 @@ pub(crate) async fn serve(
     if output.shutdown().await.is_ok() {
         let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
     }
+    None
 }
 
 async fn log_in_and_run(
-    mut input: impl AsyncRead + Unpin,
-    mut output: impl AsyncWrite + Unpin,
+    (mut input, mut output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
     services: &Services,
     connection: &mut Connection,
     authenticator: &Authenticator,
+    core: &AssignedCore,
+    resumed: Option<Paused>,
     stop: impl Future<Output = ()>,
-) -> Result<(), CloseReason> {
+) -> Result<Option<Paused>, CloseReason> {
     let mut stop = pin!(stop);
-    let mut scram_hash = None;
-    if !authenticator.mechanisms().is_empty() {
-        let login = Box::pin(login::log_in(&mut input, &mut output, services, authenticator));
-        let login = tokio::select! {
-            biased;
-            () = &mut stop => return Ok(()),
-            login = timeout(services.settings.security.login_time_max, login) => {
-                login.or(Err(CloseReason::Stalled("logging in")))??
-            }
-        };
-        connection.log_in(login.principal);
-        scram_hash = login.scram_hash;
-    }
-    let (weight, weight_fell, was_active, is_peer) = Default::default();
-    let pipeline =
-        Pipeline { services, connection, authenticator, weight, weight_fell, was_active, is_peer };
-    pipeline.run(input, output, scram_hash, stop).await
+    let start = match resumed {
+        Some(paused) => paused,
+        None if authenticator.mechanisms().is_empty() => Paused::default(),
+        None => {
+            let login = Box::pin(login::log_in(&mut input, &mut output, services, authenticator));
+            let login = tokio::select! {
+                biased;
+                () = &mut stop => return Ok(None),
+                login = timeout(services.settings.security.login_time_max, login) => {
+                    login.or(Err(CloseReason::Stalled("logging in")))??
+                }
+            };
+            connection.log_in(login.principal);
+            Paused { scram_hash: login.scram_hash, unread: Vec::new() }
+        }
+    };
+    let pipeline = Pipeline {
+        services,
+        connection,
+        authenticator,
+        core,
+        weight: Cell::new(0),
+        weight_fell: Notify::new(),
+        was_active: Cell::new(false),
+        is_peer: Cell::new(false),
+        is_moving: Cell::new(false),
+    };
+    pipeline.run(input, output, start, stop).await
 }
 
 impl<'c> Pipeline<'c> {
@@ -137,23 +167,26 @@ impl<'c> Pipeline<'c> {
         &self,
         input: impl AsyncRead + Unpin,
         output: impl AsyncWrite + Unpin,
-        scram_hash: Option<Hash>,
+        start: Paused,
         stop: impl Future<Output = ()>,
-    ) -> Result<(), CloseReason> {
+    ) -> Result<Option<Paused>, CloseReason> {
         let queue = Queue::default();
         let mut replies = pin!(self.write_replies(output, &queue));
         // A set polls its one member only when that is woken. Polling it at every request would
         // take the locks of signals that all cores share.
-        let mut ending = FuturesUnordered::from_iter([self.ending(scram_hash, stop)]);
+        let mut ending = FuturesUnordered::from_iter([self.ending(start.scram_hash, stop)]);
         let read = tokio::select! {
             biased;
             Some(ending) = ending.next() => Err(ending),
-            read = self.read_requests(input, &queue) => Ok(read),
-            written = &mut replies => return written,
+            read = self.read_requests(input, start, &queue) => Ok(read),
+            written = &mut replies => return written.map(|()| None),
         };
         queue.is_closed.set(true);
+        if let Ok(Ok(Some(paused))) = read {
+            return replies.await.map(|()| Some(paused));
+        }
         self.connection.begin_closing();
-        match read {
+        let closed = match read {
             Ok(read) => read.and(replies.await),
             Err(Ending::Gentle) => replies.await,
             Err(Ending::Revoked(reason)) => {
@@ -161,7 +194,8 @@ impl<'c> Pipeline<'c> {
                 Err(reason)
             }
             Err(Ending::QuorumLost) => timeout(DISCONNECT_GRACE, replies).await.unwrap_or(Ok(())),
-        }
+        };
+        closed.map(|()| None)
     }
 
     async fn ending(&self, scram_hash: Option<Hash>, stop: impl Future<Output = ()>) -> Ending {
@@ -177,12 +211,15 @@ impl<'c> Pipeline<'c> {
     async fn read_requests(
         &self,
         input: impl AsyncRead + Unpin,
+        Paused { scram_hash, unread }: Paused,
         queue: &Queue<'c>,
-    ) -> Result<(), CloseReason> {
+    ) -> Result<Option<Paused>, CloseReason> {
         let Self { services, connection, .. } = *self;
         let mut frames =
             FrameReader::new(input, &services.memory, services.settings.request_bytes_max)
-                .taking_peers(connection.info().role.is_some());
+                .taking_peers(connection.info().role.is_some())
+                .after(&unread);
+        drop(unread);
         let (mut turn_bytes, mut is_node_ready) = (0, false);
         while let Some((api, frame)) = frames.next(|api| self.admit(api)).await? {
             match api.audience {
@@ -199,6 +236,16 @@ impl<'c> Pipeline<'c> {
             self.weight.set(self.weight.get() + pending.weight);
             queue.pending.borrow_mut().push_back(pending);
 
+            if let Some(core) = connection.take_better_core()
+                && !self.is_peer.get()
+                && self.core.try_change(core)
+            {
+                self.is_moving.set(true);
+                while self.weight.get() > 0 {
+                    self.weight_fell.notified().await;
+                }
+                return Ok(Some(Paused { scram_hash, unread: frames.unread().to_vec() }));
+            }
             if turn_bytes >= TURN_BYTES {
                 turn_bytes = 0;
                 tokio::task::yield_now().await;
@@ -207,7 +254,7 @@ impl<'c> Pipeline<'c> {
                 self.weight_fell.notified().await;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Whether this client may call `api` at this listener.
@@ -242,7 +289,8 @@ impl<'c> Pipeline<'c> {
                     reply.await
                 }
             };
-            if self.weight.replace(self.weight.get() - weight) >= WEIGHT_MAX {
+            if self.weight.replace(self.weight.get() - weight) >= WEIGHT_MAX || self.is_moving.get()
+            {
                 self.weight_fell.notify_one();
             }
             self.was_active.set(true);

@@ -53,6 +53,17 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
         Self { takes_peers, ..self }
     }
 
+    /// Goes on from where an earlier reader of the same stream stopped.
+    pub(super) fn after(mut self, unread: &[u8]) -> Self {
+        self.buffer.extend_from_slice(unread);
+        self
+    }
+
+    /// What has been read from the stream beyond the last frame.
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
     /// The next frame without its length, or nothing if the client has finished.
     /// `admit` may reject its API before the frame takes any memory.
     pub(super) async fn next(

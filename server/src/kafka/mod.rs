@@ -14,5 +14,5 @@ mod handlers;
 mod login;
 mod response;
 
-pub(crate) use connection::serve;
+pub(crate) use connection::{Paused, serve};
 pub(crate) use error_metrics::describe_errors;

@@ -76,6 +76,8 @@ handles! {
     compactions_total: Counter,
     /// Connections that the broker closed for a bad request or login, a stall or a limit.
     connections_dropped_total: Counter,
+    /// Times that a connection moved to the core that gets most of its writes.
+    connections_moved_total: Counter,
     /// Logins that were refused for a wrong name or password.
     failed_logins_total: Counter,
     /// Things that a caller asked for and the ACLs refused.

@@ -10,7 +10,7 @@ use tokio::task::spawn_local;
 use crate::cluster::peers::Sockets;
 use crate::node::error::NodeError;
 use crate::node::lifecycle::{CoreLifecycle, Environment, Phase};
-use crate::node::listener::Accepted;
+use crate::node::listener::{Accepted, CoreQueues};
 use crate::node::pinning::Pinning;
 use crate::node::serving::take_connections;
 use crate::security::PeerDialer;
@@ -21,6 +21,7 @@ pub(crate) struct CoreThread {
     pub(crate) controller_dialer: PeerDialer,
     pub(crate) broker_dialer: PeerDialer,
     pub(crate) accepted: mpsc::UnboundedReceiver<Accepted>,
+    pub(crate) cores: CoreQueues,
 }
 
 impl CoreThread {
@@ -45,13 +46,15 @@ impl CoreThread {
     }
 
     async fn run_on(self, disk: Rc<RealDisk>) -> Result<(), NodeError> {
-        let Self { lifecycle, controller_dialer, broker_dialer, accepted, .. } = self;
+        let Self { lifecycle, controller_dialer, broker_dialer, accepted, cores, .. } = self;
         let shared = lifecycle.shared.clone();
         let environment = Environment {
             disk: disk.clone(),
             clock: disk,
             transport: Rc::new(Sockets::new(controller_dialer, broker_dialer)),
         };
-        lifecycle.run(environment, |services| take_connections(shared, services, accepted)).await
+        lifecycle
+            .run(environment, |services| take_connections(shared, services, accepted, cores))
+            .await
     }
 }

@@ -15,10 +15,12 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{Endpoint, ListenerRole};
+use crate::kafka::Paused;
 use crate::metrics::Metrics;
 use crate::quota::connections::{ConnectionLimits, ConnectionPermit};
+use crate::quota::core_connections::{AssignedCore, CoreConnections};
 use crate::security::{Authenticator, TlsStream};
-use crate::services::{ConnectionInfo, Principal, RateLimitedLog};
+use crate::services::{Connection, ConnectionInfo, Principal, RateLimitedLog};
 
 const BACKLOG: u32 = 4096;
 
@@ -43,16 +45,39 @@ pub(crate) struct BoundListener {
     pub(crate) authenticator: Arc<Authenticator>,
 }
 
-/// A connection on its way to a core.
+/// A connection on its way to a core, from a listener or from another core.
 pub(crate) struct Accepted {
     pub(crate) stream: Stream,
+    pub(crate) client: Client,
+}
+
+/// All that the broker keeps of a connection, besides its socket.
+pub(crate) struct Client {
     pub(crate) protocol: Protocol,
     pub(crate) authenticator: Arc<Authenticator>,
-    pub(crate) info: ConnectionInfo,
-    /// The user that the client's certificate names, or the anonymous one.
-    pub(crate) principal: Principal,
+    pub(crate) connection: Connection,
+    pub(crate) core: AssignedCore,
+    /// Set while the connection moves between cores.
+    pub(crate) paused: Option<Paused>,
     /// Counts the connection against the limits, until it is dropped.
-    pub(crate) slot: ConnectionPermit,
+    _slot: ConnectionPermit,
+}
+
+/// Each core's queue of connections. The connection limits bound them.
+#[derive(Clone)]
+pub(crate) struct CoreQueues(Arc<[mpsc::UnboundedSender<Accepted>]>);
+
+impl CoreQueues {
+    pub(crate) fn new(cores: usize) -> (Self, Vec<mpsc::UnboundedReceiver<Accepted>>) {
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..cores).map(|_| mpsc::unbounded_channel()).unzip();
+        (Self(senders.into()), receivers)
+    }
+
+    /// Hands a connection to its assigned core. It is closed if that core has stopped.
+    pub(crate) fn send(&self, accepted: Accepted) {
+        let _ = self.0[accepted.client.core.index()].send(accepted);
+    }
 }
 
 pub(crate) enum Stream {
@@ -92,8 +117,8 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 /// Accepts the Kafka and HTTP connections of all listeners.
 pub(crate) struct Acceptor {
     pub(crate) limits: ConnectionLimits,
-    /// Each queue is bounded by `limits`.
-    cores: Vec<mpsc::UnboundedSender<Accepted>>,
+    cores: CoreQueues,
+    core_connections: CoreConnections,
     next_core: Cell<usize>,
     handshake_time_max: Duration,
     client_log: RateLimitedLog,
@@ -103,13 +128,13 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     pub(crate) fn new(
         limits: ConnectionLimits,
-        cores: Vec<mpsc::UnboundedSender<Accepted>>,
+        cores: CoreQueues,
         handshake_time_max: Duration,
         metrics: Metrics,
     ) -> Self {
-        let next_core = Cell::new(0);
+        let (core_connections, next_core) = (CoreConnections::new(cores.0.len()), Cell::new(0));
         let client_log = RateLimitedLog::new(|| UNIX_EPOCH.elapsed().unwrap_or_default());
-        Self { limits, cores, next_core, handshake_time_max, client_log, metrics }
+        Self { limits, cores, core_connections, next_core, handshake_time_max, client_log, metrics }
     }
 
     /// Accepts for as long as it is polled.
@@ -156,11 +181,18 @@ impl Acceptor {
         };
         match opened {
             Ok((stream, user)) => {
-                let core = self.next_core.replace((self.next_core.get() + 1) % self.cores.len());
+                let core = self.next_core.replace((self.next_core.get() + 1) % self.cores.0.len());
                 let info = ConnectionInfo { client_address: client, advertised, listener, role };
                 let principal = user.as_deref().map_or_else(Principal::anonymous, Principal::user);
-                let accepted = Accepted { stream, protocol, authenticator, info, principal, slot };
-                let _ = self.cores[core].send(accepted);
+                let client = Client {
+                    protocol,
+                    authenticator,
+                    connection: Connection::new(info, principal),
+                    core: self.core_connections.assign(core),
+                    paused: None,
+                    _slot: slot,
+                };
+                self.cores.send(Accepted { stream, client });
             }
             // A health check that only connects.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}

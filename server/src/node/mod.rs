@@ -29,7 +29,7 @@ use futures::future::{LocalBoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use signals::Signals;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::config::{Endpoint, Listener, ListenerRole, Settings};
@@ -37,7 +37,7 @@ use crate::metrics::CORE_THREAD_PREFIX;
 use crate::node::core_thread::CoreThread;
 use crate::node::error::{NodeError, ServeError};
 use crate::node::lifecycle::{CoreLifecycle, NodeState, Phase};
-use crate::node::listener::{Acceptor, BoundListener, Protocol};
+use crate::node::listener::{Acceptor, BoundListener, CoreQueues, Protocol};
 use crate::node::monitor::Monitor;
 use crate::node::mount::Mount;
 use crate::node::open_files::OpenFiles;
@@ -150,9 +150,8 @@ impl Node {
         let (data_dir, metrics) = (Arc::new(data_dir), shared.metrics.clone());
 
         let exits = FuturesUnordered::new();
-        let mut queues = Vec::new();
-        for (index, inbox) in inboxes.into_iter().enumerate() {
-            let (queue, accepted) = mpsc::unbounded_channel();
+        let (queues, receivers) = CoreQueues::new(inboxes.len());
+        for (index, (inbox, accepted)) in inboxes.into_iter().zip(receivers).enumerate() {
             let (report_exit, exit) = oneshot::channel();
             let lifecycle =
                 CoreLifecycle { index, shared: shared.clone(), inbox, seed: rand::random() };
@@ -162,13 +161,13 @@ impl Node {
                 controller_dialer: guards.to_controller.clone(),
                 broker_dialer: guards.to_broker.clone(),
                 accepted,
+                cores: queues.clone(),
             };
             let thread = std::thread::Builder::new().name(format!("{CORE_THREAD_PREFIX}{index}"));
             if let Err(error) = thread.spawn(move || report_exit.send(core.run())) {
                 shared.phase.send_replace(Phase::Abandoned);
                 return Err(NodeError::Thread(error));
             }
-            queues.push(queue);
             let exit = async move { exit.await.unwrap_or(Err(NodeError::CoreFailed(index))) };
             exits.push(exit.boxed_local());
         }

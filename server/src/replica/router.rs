@@ -149,6 +149,11 @@ impl<T> Shares<T> {
         self.shares[at].items.push(item);
     }
 
+    /// The core that has all the items, if one has.
+    pub(crate) fn only_core(&self) -> Option<usize> {
+        if let [only] = &self.shares[..] { Some(only.core) } else { None }
+    }
+
     /// Puts the share of core `local` last, so that the others are on their way while it runs.
     fn local_last(mut self, local: usize) -> Vec<Share<T>> {
         let after = self.shares.partition_point(|share| share.core <= local);

@@ -1,4 +1,4 @@
-//! The state that the requests of one connection share. It lives on one core.
+//! The state that the requests of one connection share. It is on one core at a time.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use super::core_votes::CoreVotes;
 use super::principal::Principal;
 use super::produce_order::ProduceOrder;
 use crate::config::{Endpoint, ListenerRole};
@@ -27,13 +28,14 @@ pub(crate) struct Connection {
     is_closing: Cell<bool>,
     closing: Notify,
     produce_order: RefCell<ProduceOrder>,
+    core_votes: RefCell<CoreVotes>,
 }
 
 impl Connection {
     /// `principal` is the user that the client's certificate names, or the anonymous one.
     pub(crate) fn new(info: ConnectionInfo, principal: Principal) -> Self {
-        let (is_closing, closing, produce_order) = Default::default();
-        Self { info, principal, is_closing, closing, produce_order }
+        let (is_closing, closing, produce_order, core_votes) = Default::default();
+        Self { info, principal, is_closing, closing, produce_order, core_votes }
     }
 
     pub(crate) fn info(&self) -> &ConnectionInfo {
@@ -60,6 +62,15 @@ impl Connection {
         if !self.is_closing.get() {
             self.closing.notified().await;
         }
+    }
+
+    /// Another core that has been getting most of the writes. Each such finding is given once.
+    pub(crate) fn take_better_core(&self) -> Option<usize> {
+        self.core_votes().take_winner()
+    }
+
+    pub(super) fn core_votes(&self) -> RefMut<'_, CoreVotes> {
+        self.core_votes.borrow_mut()
     }
 
     pub(super) fn produce_order(&self) -> RefMut<'_, ProduceOrder> {

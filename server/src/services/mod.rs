@@ -10,6 +10,7 @@ mod brokers;
 mod cleaner;
 mod common;
 mod connection;
+mod core_votes;
 mod fetch;
 mod find_coordinator;
 mod forwarding;

@@ -5,6 +5,7 @@ mod fetch_fairness;
 mod fetch_memory;
 mod fetch_sessions;
 mod idempotence;
+mod moving;
 mod requests;
 mod versions;
 

@@ -14,6 +14,13 @@ fn deleted_users_connections_close() {
         |mechanism| connect(&secured.broker, &secured.authority.login(mechanism, ALICE)).unwrap();
     let [plain, weak, strong] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"].map(login);
     let admin = secured.broker.client();
+    // A connection that has moved to another core is still tied to its credential.
+    admin.create_topic("two", 2, &[]);
+    secured.admin("acls --add --allow-principal User:alice --topic two");
+    for write in 0..140 {
+        weak.produce("two", write / 70, batch(&["x"])).unwrap();
+    }
+    assert_eq!(secured.broker.metric("connections_moved_total"), 1.0);
     secured.admin("configs --alter --user alice --delete-config SCRAM-SHA-256");
     assert_eq!([&plain, &weak, &strong].map(is_served), [true, false, true]);
 

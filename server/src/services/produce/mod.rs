@@ -27,7 +27,7 @@ use crate::api_error::{ApiError, Resource};
 use crate::cluster::metadata::{Action, Elections, Topic};
 use crate::config::{Settings, TopicConfig};
 use crate::coordinator::transactions::{MarkerChannel, Producer};
-use crate::quota::memory::{Memory, Pool};
+use crate::quota::memory::{Memory, Pool, SMALL_REQUEST_BYTES_MAX};
 use crate::replica::{Acks, Append, AppendInfo, AppendResult, Core, Router, SentShare, Shares};
 
 /// How long validation may keep the core from its other work.
@@ -77,6 +77,7 @@ pub(crate) struct ProduceBuilder<'a> {
     started: Duration,
     slice_started: Duration,
     bytes_since_clock_check: usize,
+    sent_bytes: usize,
     verification: Option<Verification>,
     shares: Shares<Append>,
     sent: Vec<SentShare<AppendResult>>,
@@ -135,6 +136,7 @@ impl ProduceService {
             started,
             slice_started: started,
             bytes_since_clock_check: 0,
+            sent_bytes: 0,
             verification: None,
             shares: self.router.shares(),
             sent: Vec::new(),
@@ -231,6 +233,7 @@ impl ProduceBuilder<'_> {
     pub(crate) async fn add(&mut self, target: &ProduceTarget, index: i32, bytes: Bytes) {
         let (config, now_ms) = (&target.config, target.now_ms);
         let (codec, sent_bytes) = (log_validator::codec_of(&bytes), bytes.len());
+        self.sent_bytes += sent_bytes;
         let keeps_codec = config.codec().is_none_or(|stored| codec == Some(stored));
         let is_plain = keeps_codec && codec == Some(Codec::None);
         self.bytes_since_clock_check += if is_plain { sent_bytes } else { CLOCK_CHECK_BYTES };
@@ -283,6 +286,11 @@ impl ProduceBuilder<'_> {
 
     pub(crate) fn submit(self) -> SubmittedProduce {
         let (router, acks) = (&self.service.router, self.acks);
+        let is_small = self.sent_bytes <= SMALL_REQUEST_BYTES_MAX;
+        let vote =
+            self.shares.only_core().filter(|&core| is_small && core != router.local().index());
+        self.request.connection.core_votes().count(vote);
+
         let mut sent = router.scatter(self.shares, move |core, appends, reply| {
             core.replicas().append(appends, acks, reply)
         });
