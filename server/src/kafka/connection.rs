@@ -174,12 +174,15 @@ impl<'c> Pipeline<'c> {
         let mut replies = pin!(self.write_replies(output, &queue));
         // A set polls its one member only when that is woken. Polling it at every request would
         // take the locks of signals that all cores share.
-        let mut ending = FuturesUnordered::from_iter([self.ending(start.scram_hash, stop)]);
+        let mut urgent = FuturesUnordered::from_iter([self.urgent_ending(start.scram_hash, stop)]);
+        let mut other = FuturesUnordered::from_iter([self.other_ending()]);
         let read = tokio::select! {
             biased;
-            Some(ending) = ending.next() => Err(ending),
+            Some(ending) = urgent.next() => Err(ending),
             read = self.read_requests(input, start, &queue) => Ok(read),
             written = &mut replies => return written.map(|()| None),
+            // After the reader: a request that waits for the lost quorum must first get its error.
+            Some(ending) = other.next() => Err(ending),
         };
         queue.is_closed.set(true);
         if let Ok(Ok(Some(paused))) = read {
@@ -198,11 +201,21 @@ impl<'c> Pipeline<'c> {
         closed.map(|()| None)
     }
 
-    async fn ending(&self, scram_hash: Option<Hash>, stop: impl Future<Output = ()>) -> Ending {
+    async fn urgent_ending(
+        &self,
+        scram_hash: Option<Hash>,
+        stop: impl Future<Output = ()>,
+    ) -> Ending {
         tokio::select! {
             biased;
             () = stop => Ending::Gentle,
             reason = self.revoked(scram_hash) => Ending::Revoked(reason),
+        }
+    }
+
+    async fn other_ending(&self) -> Ending {
+        tokio::select! {
+            biased;
             () = self.idle() => Ending::Gentle,
             () = self.quorum_lost() => Ending::QuorumLost,
         }
