@@ -195,8 +195,8 @@ impl Checkpointer {
     fn free(&self, files: &[FileId]) {
         for &id in files {
             self.segments.close_shared(id);
-            self.catalog.free(id);
         }
+        self.catalog.free(files);
         self.logs.announce();
     }
 }

@@ -97,6 +97,7 @@ impl Committer {
         }
         self.queue.note_committed(now, plan.table.entries.len(), round.bytes);
         if round.records > 0 {
+            self.segments.pacer().note_round(now, round.duration, round.bytes);
             self.logs.note_round(round);
         }
         self.logs.announce();

@@ -30,6 +30,7 @@ pub(crate) use io::Io;
 pub use real::RealDisk;
 use rustix::fs::{Mode, OFlags};
 pub use space::DiskSpace;
+pub(crate) use unreadable::PartialRead;
 
 /// Data is private to its owner.
 const FILE_MODE: Mode = Mode::RUSR.union(Mode::WUSR);

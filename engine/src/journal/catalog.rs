@@ -110,8 +110,12 @@ impl Catalog {
             .collect()
     }
 
-    pub(crate) fn free(&self, id: FileId) {
+    pub(crate) fn free(&self, files: &[FileId]) {
         self.note_stale_files();
+        files.iter().for_each(|&id| self.free_one(id));
+    }
+
+    fn free_one(&self, id: FileId) {
         let Some(file) = self.files.borrow_mut().remove(&id) else { return };
         if file.is_recyclable && self.stale_age_of(&file) < self.env.config.erase_within / 4 {
             self.free.borrow_mut().push(FreeFile { id, file, freed_at: self.env.clock.now() });

@@ -87,6 +87,13 @@ impl Extents {
         self.iter().map(Extent::len).sum()
     }
 
+    /// Whether some byte before `end` has no extent. It looks no further than the first such byte.
+    pub(crate) fn has_gap_before(&self, end: u64) -> bool {
+        let covered =
+            self.iter().try_fold(0, |at, it| (it.range().start == at).then(|| it.range().end));
+        covered.is_none_or(|covered| covered < end)
+    }
+
     /// The indexes of the extents that overlap `range`.
     fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let first = self.0.partition_point(|extent| extent.range().end <= range.start);
@@ -112,7 +119,8 @@ impl Extents {
     }
 
     pub(crate) fn address_of(&self, position: u64) -> Option<Address> {
-        self.places(position..position + 1).first()?.address
+        let byte = position..position + 1;
+        Some(self.0[self.overlapping(&byte)].first()?.within(byte)?.address)
     }
 
     /// Where the place that holds `position` ends. `None` if no extent holds or follows it.

@@ -86,7 +86,7 @@ impl Segment {
 
     /// Whether the segment's own file, and its directory entry, are durable.
     pub(crate) fn has_file(&self) -> bool {
-        self.extents.bytes() < self.size
+        self.extents.has_gap_before(self.size)
     }
 
     /// Gives up the shared files' bytes from `position` on.

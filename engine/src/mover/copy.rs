@@ -73,7 +73,8 @@ impl Mover {
         let failed = |fault| Failure::Disk { path: JOURNALS.to_owned(), fault };
         let mut gather = Gather::new(&self.segments, pieces);
         while !gather.is_done() {
-            pace.step(gather.step(&mut bytes, pace.step_bytes)).await.map_err(failed)?;
+            let step = pace.step(gather.read_alone(pace.step_bytes)).await;
+            gather.deliver(&step, &mut bytes).map_err(failed)?;
         }
         for (number, range, target) in own_pieces {
             match self.read_own_file(&placed[number].0, range).await {

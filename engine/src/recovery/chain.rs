@@ -148,7 +148,7 @@ impl Recovery {
         read.await.map_err(|fault| io.open_error(&path, fault))
     }
 
-    async fn sync_file(&self, file: &File) -> Result<(), Fault> {
+    pub(super) async fn sync_file(&self, file: &File) -> Result<(), Fault> {
         without_rule!(RecoverySync => return Ok(()));
         self.env.io.run(vec![Op::Sync { file: file.clone() }]).await.map(drop)
     }

@@ -7,7 +7,7 @@ use flushline_records::{Offset, crc};
 
 use super::scan::{ScannedRound, Verdict};
 use super::{Recovered, Recovery, Rounds};
-use crate::disk::{Access, Fault, File, Op};
+use crate::disk::{Access, Fault, File};
 use crate::error::{Damage, OpenError};
 use crate::log::{
     Append, Change, DamageKind, DamagedRange, DirectWrite, Entry, Segment, SegmentKey, stored,
@@ -135,7 +135,7 @@ impl Recovery {
     async fn sync_direct_write(&self, file: &File, directory: &str) -> Result<(), Fault> {
         without_rule!(RecoverySync => return Ok(()));
         let io = &self.env.io;
-        io.run(vec![Op::Sync { file: file.clone() }]).await?;
+        self.sync_file(file).await?;
         futures::try_join!(io.sync_directory(directory), io.sync_directory(LOGS))?;
         Ok(())
     }

@@ -71,11 +71,11 @@ impl SegmentCache {
     }
 
     /// `len` bytes of a round, which have been in memory ever since they were appended.
-    pub(crate) fn in_round(&self, address: Address, len: usize) -> Option<&[u8]> {
+    pub(crate) fn in_round(&self, address: Address, len: usize) -> Option<Bytes> {
         let (file, position) = (Source::Shared(address.file), address.position());
         let ((_, start), item) = self.items.range((file, 0)..=(file, position)).next_back()?;
         let Content::Round(round) = &item.content else { return None };
-        round.get((position - start) as usize..)?.get(..len)
+        Some(round.slice_ref(round.get((position - start) as usize..)?.get(..len)?))
     }
 
     pub(crate) fn drop_unused_since(&mut self, since: Duration) {

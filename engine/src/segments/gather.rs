@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use super::Segments;
-use crate::disk::{BLOCK, Fault, File, align_down, align_up};
+use super::joint_read::{Share, Span};
+use crate::disk::{BLOCK, Fault};
 use crate::log::Address;
 
-/// Reading across a gap of this size takes about as long as one more read.
-const GAP_BYTES_MAX: u64 = 16 << 10;
-const READ_BYTES_MAX: u64 = 1 << 20;
 const READS_AT_ONCE: usize = 64;
 
 /// The bytes at `address` belong at `target` in the buffer.
@@ -18,8 +16,9 @@ pub(crate) struct Piece {
 }
 
 impl Piece {
-    fn end(&self) -> u64 {
-        self.address.position() + self.target.len() as u64
+    fn span(&self) -> Span {
+        let start = self.address.position();
+        Span { file: self.address.file, range: start..start + self.target.len() as u64 }
     }
 }
 
@@ -40,12 +39,11 @@ pub(crate) struct Gather<'a> {
     pub(crate) flaws: Vec<Flaw>,
 }
 
-/// One read, and the indexes of its pieces.
-struct Read {
-    /// `None` if the file is missing, or cannot be opened any more.
-    file: Option<File>,
-    range: Range<u64>,
-    pieces: Range<usize>,
+/// Pieces that have been read, and are not in the buffer yet.
+pub(crate) struct Step {
+    share: Share,
+    /// The index of each piece, and the number of its span.
+    pieces: Vec<(usize, usize)>,
 }
 
 impl<'a> Gather<'a> {
@@ -58,59 +56,51 @@ impl<'a> Gather<'a> {
         self.done == self.pieces.len()
     }
 
-    /// Reads about `bytes_max` at once.
-    pub(crate) async fn step(&mut self, out: &mut [u8], bytes_max: u64) -> Result<(), Fault> {
-        let (mut reads, mut bytes) = (Vec::new(), 0);
-        while !self.is_done() && reads.len() < READS_AT_ONCE && bytes < bytes_max {
-            let read = self.next_read().await?;
-            bytes += align_up(read.range.end) - align_down(read.range.start);
-            reads.push(read);
+    /// Reads about `bytes_max`, together with other readers and at the pace that commits allow.
+    pub(crate) async fn read_jointly(&mut self, bytes_max: u64) -> Step {
+        let (spans, pieces) = self.take_spans(bytes_max);
+        Step { share: self.segments.read_jointly(spans).await, pieces }
+    }
+
+    /// Reads about `bytes_max` at once, for a caller that keeps its own pace.
+    pub(crate) async fn read_alone(&mut self, bytes_max: u64) -> Step {
+        let (spans, pieces) = self.take_spans(bytes_max);
+        Step { share: self.segments.read_alone(spans).await, pieces }
+    }
+
+    /// The next step's spans, and its [`Step::pieces`].
+    fn take_spans(&mut self, bytes_max: u64) -> (Vec<Span>, Vec<(usize, usize)>) {
+        let (mut spans, mut pieces, mut bytes) = (Vec::<Span>::new(), Vec::new(), 0);
+        while let Some(span) = self.pieces.get(self.done).map(Piece::span) {
+            if !spans.last_mut().is_some_and(|last| last.absorb(&span, bytes_max)) {
+                bytes += spans.last().map_or(0, Span::block_bytes);
+                if spans.len() == READS_AT_ONCE || bytes >= bytes_max {
+                    break;
+                }
+                spans.push(span);
+            }
+            pieces.push((self.done, spans.len() - 1));
+            self.done += 1;
         }
-        let io = &self.segments.env.io;
-        let outcomes = io
-            .read_all_around(
-                reads.iter().flat_map(|it| Some((it.file.as_ref()?, it.range.clone()))),
-            )
-            .await;
-        let mut outcomes = outcomes.into_iter();
-        for read in reads {
-            let outcome = read.file.and_then(|_| outcomes.next()).transpose()?.unwrap_or_default();
-            for piece in &self.pieces[read.pieces] {
-                let (start, target) = (piece.address.position(), piece.target.clone());
-                let rest = outcome.bytes.get((start - read.range.start) as usize..);
-                let bytes = rest.map_or(&[][..], |rest| &rest[..rest.len().min(target.len())]);
-                out[target.start..][..bytes.len()].copy_from_slice(bytes);
-                if bytes.len() < target.len() {
-                    self.flaws.push(Flaw::Missing(target.start + bytes.len()));
-                }
-                for block in
-                    outcome.unreadable.iter().filter(|&&it| start < it + BLOCK && it < piece.end())
-                {
-                    self.flaws.push(Flaw::Unreadable(
-                        target.start + block.saturating_sub(start) as usize,
-                    ));
-                }
+        (spans, pieces)
+    }
+
+    /// Puts a step's pieces in `out`, except those that lie past its end.
+    pub(crate) fn deliver(&mut self, step: &Step, out: &mut [u8]) -> Result<(), Fault> {
+        for &(index, number) in &step.pieces {
+            let (piece, (read_start, read)) = (&self.pieces[index], step.share.get(number)?);
+            let Some(target) = out.get_mut(piece.target.clone()) else { continue };
+            let (Range { start, end }, at) = (piece.span().range, piece.target.start);
+            let rest = read.bytes.get((start - read_start) as usize..).unwrap_or_default();
+            let len = rest.len().min(target.len());
+            target[..len].copy_from_slice(&rest[..len]);
+            if len < target.len() {
+                self.flaws.push(Flaw::Missing(at + len));
+            }
+            for block in read.unreadable.iter().filter(|&&it| start < it + BLOCK && it < end) {
+                self.flaws.push(Flaw::Unreadable(at + block.saturating_sub(start) as usize));
             }
         }
         Ok(())
-    }
-
-    async fn next_read(&mut self) -> Result<Read, Fault> {
-        let (first, address) = (self.done, self.pieces[self.done].address);
-        let mut range = address.position()..self.pieces[first].end();
-        self.done += 1;
-        while let Some(next) = self.pieces.get(self.done)
-            && next.address.file == address.file
-            && next.address.position() <= range.end + GAP_BYTES_MAX
-            && next.end() <= range.start + READ_BYTES_MAX
-        {
-            range.end = range.end.max(next.end());
-            self.done += 1;
-        }
-        let file = match self.segments.open_shared(address.file).await {
-            Err(fault) if fault.is_missing() || fault.is_unreadable() => None,
-            opened => Some(opened?),
-        };
-        Ok(Read { file, range, pieces: first..self.done })
     }
 }

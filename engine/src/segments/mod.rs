@@ -4,15 +4,19 @@
 
 mod cache;
 mod gather;
+mod joint_read;
 mod open_files;
+mod pacer;
 mod writer;
 
 use std::cell::{RefCell, RefMut};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use cache::SegmentCache;
 pub(crate) use gather::{Flaw, Gather, Piece};
+use joint_read::JointRead;
 use open_files::OpenFiles;
+use pacer::ReadPacer;
 pub(crate) use writer::SegmentWriter;
 
 use crate::disk::{Access, Fault, File};
@@ -31,13 +35,21 @@ pub(crate) struct Segments {
     env: Rc<Env>,
     files: RefCell<OpenFiles<Source>>,
     cache: RefCell<SegmentCache>,
+    /// The joint read that still takes spans.
+    forming: RefCell<Weak<JointRead>>,
+    pacer: ReadPacer,
 }
 
 impl Segments {
     pub(crate) fn new(env: Rc<Env>) -> Self {
         let files = RefCell::new(OpenFiles::new(env.config.open_files));
         let cache = RefCell::new(SegmentCache::new(env.config.cache_bytes));
-        Self { env, files, cache }
+        let pacer = ReadPacer::new();
+        Self { env, files, cache, forming: RefCell::default(), pacer }
+    }
+
+    pub(crate) fn pacer(&self) -> &ReadPacer {
+        &self.pacer
     }
 
     pub(crate) fn cache(&self) -> RefMut<'_, SegmentCache> {

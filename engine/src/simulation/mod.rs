@@ -2,6 +2,7 @@
 //!
 //! `FLUSHLINE_SEEDS=0..100000` runs more seeds, and `FLUSHLINE_SEEDS=417` replays one.
 
+mod catch_up;
 mod conversion;
 mod deadlines;
 mod erasure;
@@ -78,6 +79,16 @@ fn directory_of_format_1_opens_whole_through_crashes_at_any_step() {
 #[test]
 fn deleted_records_leave_the_disk_in_the_stated_time() {
     assert_passes(erasure::run, 0..100);
+}
+
+#[test]
+fn neighbouring_partitions_share_their_reads_of_the_journal() {
+    assert_passes(catch_up::neighbours_share_their_reads, 0..10);
+}
+
+#[test]
+fn reads_of_old_records_leave_the_disk_to_small_commits() {
+    assert_passes(catch_up::reads_leave_the_disk_to_small_commits, 0..10);
 }
 
 #[test]

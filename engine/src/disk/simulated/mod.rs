@@ -106,6 +106,16 @@ impl Machine {
         }
     }
 
+    /// The length of each read that has yet to be carried out.
+    #[cfg(test)]
+    pub(crate) fn pending_reads(&self) -> Vec<usize> {
+        let chains = self.chains.borrow();
+        let steps = chains.iter().flat_map(|chain| &chain.steps);
+        steps
+            .filter_map(|op| if let Op::Read { len, .. } = op { Some(*len) } else { None })
+            .collect()
+    }
+
     /// Calls `start`, and holds up the chains that it submits until they are released.
     pub(crate) fn hold_up(&self, start: impl FnOnce()) {
         let earlier = self.chains.take();

@@ -2,8 +2,10 @@
 //! own file. It also reads ahead in that, for a consumer that goes through the log in order.
 
 use std::ops::Range;
+use std::pin::pin;
 
-use futures::FutureExt;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
 
 use super::SegmentScanner;
 use crate::disk::{Fault, File, align_down};
@@ -71,42 +73,74 @@ impl SegmentScanner<'_> {
     }
 
     async fn load_places(&self, places: &[Place], out: &mut LoadedBytes) -> Result<(), LoadError> {
-        let (segments, mut pieces) = (&*self.reader.segments, Vec::new());
+        let (segments, start) =
+            (&*self.reader.segments, places.first().map_or(0, |it| it.range.start));
+        let (mut cached, mut pieces) = (Vec::with_capacity(places.len()), Vec::new());
         for Place { range, address } in places {
-            let target = out.bytes.len()..out.bytes.len() + (range.end - range.start) as usize;
-            if let Some(address) = *address {
-                match segments.cache().in_round(address, target.len()) {
-                    Some(bytes) if !self.is_uncached => out.bytes.extend_from_slice(bytes),
-                    _ => {
-                        out.is_trusted = false;
-                        out.bytes.resize(target.end, 0);
-                        pieces.push(Piece { address, target });
-                    }
-                }
+            let target = (range.start - start) as usize..(range.end - start) as usize;
+            let in_cache = address.filter(|_| !self.is_uncached);
+            let in_cache = in_cache.and_then(|it| segments.cache().in_round(it, target.len()));
+            pieces.extend(
+                address.filter(|_| in_cache.is_none()).map(|address| Piece { address, target }),
+            );
+            cached.push(in_cache);
+        }
+        out.is_trusted = cached.iter().all(Option::is_some);
+        if pieces.is_empty() {
+            return self.load_all_but_pieces(places, cached, out).await;
+        }
+
+        let step_bytes = || self.paced_step_bytes().unwrap_or(GATHER_STEP_BYTES);
+        let mut gather = Gather::new(segments, pieces);
+        let (step, loaded) = futures::join!(
+            gather.read_jointly(step_bytes()),
+            self.load_all_but_pieces(places, cached, out)
+        );
+        loaded?;
+        gather.deliver(&step, &mut out.bytes)?;
+        drop(step);
+        while !gather.is_done() {
+            let step = gather.read_jointly(step_bytes()).await;
+            gather.deliver(&step, &mut out.bytes)?;
+        }
+        for flaw in gather.flaws {
+            match flaw {
+                Flaw::Unreadable(at) => out.unreadable.push(start + at as u64),
+                Flaw::Missing(at) => out.bytes.truncate(at),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the places that are `cached` or in the segment's own file, and room for the others.
+    async fn load_all_but_pieces(
+        &self,
+        places: &[Place],
+        cached: Vec<Option<Bytes>>,
+        out: &mut LoadedBytes,
+    ) -> Result<(), LoadError> {
+        for (Place { range, address }, cached) in places.iter().zip(cached) {
+            let end = out.bytes.len() + (range.end - range.start) as usize;
+            if address.is_some() {
+                out.bytes.extend_from_slice(&cached.unwrap_or_default());
+                out.bytes.resize(end, 0);
                 continue;
             }
-            out.is_trusted = false;
             let file_end = self.segment(|it| it.extents.place_end(range.start).unwrap_or(it.size));
             match self.load_from_file(range.clone(), file_end.unwrap_or(0), &mut out.bytes).await {
                 Ok(unreadable) => out.unreadable.extend(unreadable),
                 Err(LoadError::Disk(fault)) if fault.is_missing() || fault.is_unreadable() => {}
                 Err(error) => return Err(error),
             }
-            if out.bytes.len() < target.end {
+            if out.bytes.len() < end {
                 break;
             }
         }
-        let mut gather = Gather::new(segments, pieces);
-        while !gather.is_done() {
-            gather.step(&mut out.bytes, GATHER_STEP_BYTES).await?;
-        }
-        for flaw in gather.flaws {
-            match flaw {
-                Flaw::Unreadable(at) => out.unreadable.push(places[0].range.start + at as u64),
-                Flaw::Missing(at) => out.bytes.truncate(at),
-            }
-        }
         Ok(())
+    }
+
+    fn paced_step_bytes(&self) -> Option<u64> {
+        self.reader.segments.pacer().step_bytes(&self.reader.env)
     }
 
     /// Adds `range` to `out`, from the cache or the file, and returns the positions of the
@@ -118,9 +152,13 @@ impl SegmentScanner<'_> {
         out: &mut Vec<u8>,
     ) -> Result<Vec<u64>, LoadError> {
         let mut position = range.start;
-        if position == SEGMENT_HEADER_LEN
-            && self.reader.segments.cache().window(self.key, position).is_none()
-        {
+        let is_header_unread = position == SEGMENT_HEADER_LEN
+            && self.reader.segments.cache().window(self.key, position).is_none();
+        let step_bytes = self.paced_step_bytes();
+        if self.is_sequential && step_bytes.is_none() {
+            self.read_ahead(range.clone(), file_end).await?;
+        }
+        if is_header_unread {
             let header =
                 self.reader.env.io.read_around(&self.open().await?, 0..SEGMENT_HEADER_LEN).await?;
             // A damaged segment header costs nothing: each batch's checksum covers the segment's
@@ -128,9 +166,6 @@ impl SegmentScanner<'_> {
             if let Err(Unreadable::Newer(version)) = format::SEGMENT.unwrap(&header.bytes) {
                 return Err(LoadError::Newer(version));
             }
-        }
-        if self.is_sequential {
-            self.read_ahead(range.clone(), file_end).await?;
         }
         while position < range.end && !self.is_uncached {
             let cached = self.reader.segments.cache().window(self.key, position);
@@ -149,9 +184,34 @@ impl SegmentScanner<'_> {
         if position >= range.end {
             return Ok(Vec::new());
         }
-        let read = self.reader.env.io.read_around(&self.open().await?, position..range.end).await?;
-        out.extend_from_slice(&read.bytes);
-        Ok(read.unreadable)
+        Ok(self.read_in_steps(position..range.end, step_bytes, out).await?)
+    }
+
+    /// As [`Self::load_from_file`], without the cache.
+    async fn read_in_steps(
+        &self,
+        range: Range<u64>,
+        step_bytes: Option<u64>,
+        out: &mut Vec<u8>,
+    ) -> Result<Vec<u64>, Fault> {
+        let (file, step) = (self.open().await?, step_bytes.unwrap_or(range.end));
+        let read = async |at: u64| {
+            let part = at.max(range.start)..range.end.min(at + step);
+            let _turn = self.reader.segments.pacer().turn(&self.reader.env, step_bytes).await;
+            (part.end - part.start, self.reader.env.io.read_around(&file, part).await)
+        };
+        let starts = (align_down(range.start)..range.end).step_by(step as usize);
+        let mut reads = pin!(futures::stream::iter(starts).map(|at| read(at)).buffered(2));
+        let mut unreadable = Vec::new();
+        while let Some((len, read)) = reads.next().await {
+            let read = read?;
+            out.extend_from_slice(&read.bytes);
+            unreadable.extend(read.unreadable);
+            if (read.bytes.len() as u64) < len {
+                break;
+            }
+        }
+        Ok(unreadable)
     }
 
     /// Starts reads of `range`, and of the ranges that are likely to follow it.
