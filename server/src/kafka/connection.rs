@@ -38,6 +38,8 @@ use crate::services::{Connection, Services};
 const TURN_BYTES: usize = 256 << 10;
 /// Replies stop collecting for one write at this size. A larger reply needs a memory permit.
 const WRITE_BYTES_MAX: usize = 256 << 10;
+/// After this much output, the core's other work gets a turn. The socket would take megabytes.
+const WRITE_TURN_BYTES: usize = 512 << 10;
 /// How long a client may read none of its replies while others wait for memory.
 const WRITE_GRACE: Duration = Duration::from_secs(5);
 /// The same when nobody waits.
@@ -334,24 +336,25 @@ impl<'c> Pipeline<'c> {
         output: &mut (impl AsyncWrite + Unpin),
         outgoing: &mut Outgoing,
     ) -> Result<(), CloseReason> {
-        if let [only] = &mut outgoing.chunks[..] {
-            // The kernel has a shorter path for a plain send than for a vectored write.
-            let written = self.unless_stalled(output.write(only)).await?;
-            only.advance(written);
-            outgoing.chunks.retain(|rest| !rest.is_empty());
-        }
-        for chunks in outgoing.chunks.chunks(64) {
-            let mut slices = [IoSlice::new(&[]); 64];
-            for (slice, chunk) in slices.iter_mut().zip(chunks) {
-                *slice = IoSlice::new(chunk);
+        let (mut unwritten, mut turn_bytes) = (&mut outgoing.chunks[..], 0);
+        while !unwritten.is_empty() {
+            if turn_bytes >= WRITE_TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
             }
-            let mut unwritten = &mut slices[..chunks.len()];
-            while !unwritten.is_empty() {
-                let written = self.unless_stalled(output.write_vectored(unwritten)).await?;
-                if written == 0 {
-                    return Err(CloseReason::Socket(std::io::ErrorKind::WriteZero.into()));
+            let mut written = self.unless_stalled(write_some(output, unwritten)).await?;
+            turn_bytes += written;
+            let count = unwritten.len();
+            while let Some(first) = unwritten.first_mut() {
+                if first.len() > written {
+                    first.advance(written);
+                    break;
                 }
-                IoSlice::advance_slices(&mut unwritten, written);
+                written -= first.len();
+                unwritten = &mut unwritten[1..];
+            }
+            if written == 0 && unwritten.len() == count {
+                return Err(CloseReason::Socket(std::io::ErrorKind::WriteZero.into()));
             }
         }
         outgoing.clear();
@@ -421,6 +424,24 @@ impl<'c> Pipeline<'c> {
             idle_quarters = if was_active { 0 } else { idle_quarters + 1 };
         }
     }
+}
+
+/// Writes from the start of `chunks`, at most [`WRITE_TURN_BYTES`].
+async fn write_some(
+    output: &mut (impl AsyncWrite + Unpin),
+    chunks: &[Bytes],
+) -> std::io::Result<usize> {
+    if let [only] = chunks {
+        // The kernel has a shorter path for a plain send than for a vectored write.
+        return output.write(&only[..only.len().min(WRITE_TURN_BYTES)]).await;
+    }
+    let (mut slices, mut count, mut room) = ([IoSlice::new(&[]); 64], 0, WRITE_TURN_BYTES);
+    while count < slices.len().min(chunks.len()) && room > 0 {
+        slices[count] = IoSlice::new(&chunks[count][..chunks[count].len().min(room)]);
+        room -= slices[count].len();
+        count += 1;
+    }
+    output.write_vectored(&slices[..count]).await
 }
 
 impl<'c> Queue<'c> {
