@@ -28,9 +28,14 @@ impl InteractiveProcess {
     #[track_caller]
     pub(super) fn ask(&mut self, line: &str) -> String {
         writeln!(self.process.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+        self.next_line(&format!("an answer to {line}"))
+    }
+
+    #[track_caller]
+    pub(super) fn next_line(&mut self, what: &str) -> String {
         match self.lines.recv_timeout(WAIT_TIMEOUT) {
-            Ok(answer) => answer,
-            Err(error) => panic!("no answer to {line}: {error}"),
+            Ok(line) => line,
+            Err(error) => panic!("gave up waiting for {what}: {error}"),
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod applications;
 mod connect;
+mod following;
 mod interactive;
 pub(crate) mod interop;
 mod scripts;
