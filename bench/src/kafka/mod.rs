@@ -155,10 +155,12 @@ impl Target {
             let mut client = self.new_client();
             let producers =
                 Producer::all(&mut client, &self.topic, plan.workload, &self.acked, &meter).await?;
+            // A run that ends with a kill breaks the consumers' connections too.
+            let failure = async { following.await.err().filter(|_| !meter.has_crashed()) };
             tokio::select! {
                 biased;
                 measured = load::measure(producers, plan, &meter) => measured,
-                Err(error) = following => Err(error),
+                Some(error) = failure => Err(error),
             }
         })
     }

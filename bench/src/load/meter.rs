@@ -74,6 +74,10 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub(crate) fn has_crashed(&self) -> bool {
+        self.phase() == Phase::Crashed
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         self.phase.get()
     }

@@ -110,7 +110,7 @@ pub(crate) async fn measure(
         });
         let outcome =
             pipeline::drive(pipeline, plan.workload.in_flight as usize, schedule, meter).await;
-        if meter.phase() == Phase::Crashed { Ok(()) } else { outcome }
+        if meter.has_crashed() { Ok(()) } else { outcome }
     });
     Ok(tokio::try_join!(run_phases(plan, meter), try_join_all(driven))?.0)
 }
