@@ -52,6 +52,7 @@ fn answers_are_those_of_kafka_but_for_the_listed_differences() {
     cluster::run(&mut pair, steps / 2);
     topics::run(&mut pair, steps);
     configs::run(&mut pair, steps);
+    transactions::list_beside_a_new_id(&mut pair);
 
     let unexplained = mismatch::unexplained(pair.mismatches());
     assert!(unexplained.is_empty(), "the answers differ:\n{unexplained}");

@@ -101,6 +101,17 @@ pub(super) fn run(pair: &mut BrokerPair, steps: u64) {
     abort_by_hand(pair, &mut producers[0]);
 }
 
+/// Lists long transactions beside an id that has begun none. It follows [`run`].
+pub(super) fn list_beside_a_new_id(pair: &mut BrokerPair) {
+    pair.user = "admin";
+    let (ids, sequences) = ([ProducerId(-1); 2], BTreeMap::new());
+    let mut producer = Producer { name: "absent", ids, epoch: -1, sequences };
+    while !init(pair, &mut producer, false) {}
+    pair.ask_at(1..=1, |_| {
+        ListTransactionsRequest::default().with_duration_filter(TIMEOUT_MS.into())
+    });
+}
+
 /// Leaves a group with no offset but one in an open transaction, and asks for all that it has.
 fn commit_a_first_offset(pair: &mut BrokerPair, producer: &mut Producer) {
     pair.user = "admin";
