@@ -201,7 +201,7 @@ impl SegmentScanner<'_> {
             (part.end - part.start, self.reader.env.io.read_around(&file, part).await)
         };
         let starts = (align_down(range.start)..range.end).step_by(step as usize);
-        let mut reads = pin!(futures::stream::iter(starts).map(|at| read(at)).buffered(2));
+        let mut reads = pin!(futures::stream::iter(starts).map(&read).buffered(2));
         let mut unreadable = Vec::new();
         while let Some((len, read)) = reads.next().await {
             let read = read?;
