@@ -114,16 +114,23 @@ impl Traffic {
 
 /// Each record without its padding. The leader may change during the reading.
 fn stored(cluster: &Cluster, partition: i32) -> Vec<String> {
-    let mut log = Vec::new();
+    let (mut log, mut origins) = (Vec::new(), BTreeMap::new());
     wait_until("a whole partition", || {
         let client = cluster.leader_client("t", partition);
         let Ok(end) = client.offset_at("t", partition, LATEST) else { return false };
         while (log.len() as i64) < end {
             let Ok(batches) = client.fetch("t", partition, log.len() as i64) else { return false };
-            for Record { offset, value, .. } in decode(&batches) {
-                assert_eq!(offset, log.len() as i64, "in t-{partition}");
-                let value = value.unwrap();
-                log.push(str::from_utf8(&value).unwrap().split(' ').next().unwrap().to_owned());
+            for bytes in flushline_records::batch::split(&batches) {
+                let origin = origin_of(bytes);
+                for Record { offset, value, .. } in decode(bytes) {
+                    assert_eq!(offset, log.len() as i64, "in t-{partition}");
+                    let value = value.unwrap();
+                    let record = str::from_utf8(&value).unwrap().split(' ').next().unwrap();
+                    if let Some(first) = origins.insert(record.to_owned(), origin.clone()) {
+                        panic!("{record} is twice in t-{partition}: in {first}, and in {origin}");
+                    }
+                    log.push(record.to_owned());
+                }
             }
             if batches.is_empty() {
                 return false;
@@ -132,6 +139,21 @@ fn stored(cluster: &Cluster, partition: i32) -> Vec<String> {
         true
     });
     log
+}
+
+/// Tells a retry that the broker has not recognized from one that its client has numbered anew.
+fn origin_of(batch: &[u8]) -> String {
+    let header = flushline_records::batch::Header::new(batch).unwrap();
+    format!(
+        "{} records at {}, leader epoch {:?}, producer {}/{}, sequence {}, time {}",
+        header.record_count(),
+        header.base_offset(),
+        header.leader_epoch(),
+        header.producer_id(),
+        header.producer_epoch(),
+        header.base_sequence(),
+        header.max_timestamp(),
+    )
 }
 
 fn verify_partition(partition: usize, log: &[String], reported: &Reported) {
