@@ -21,6 +21,8 @@ const CONSUMERS: [&str; 2] = ["c1", "c2"];
 #[derive(Default)]
 struct Reported {
     acked: Vec<(i64, String)>,
+    /// librdkafka gives no offset for a batch that it knows is stored only because a later one is.
+    acked_without_offset: Vec<String>,
     /// When each producer sent its latest acknowledged record, and that record's offset.
     latest: BTreeMap<&'static str, (i64, i64)>,
     read: Vec<(i64, String)>,
@@ -164,7 +166,13 @@ fn verify_partition(partition: usize, log: &[String], reported: &Reported) {
         assert_eq!(number, due.to_string(), "{producer}'s record in t-{partition} at {offset}");
         *due += 1;
     }
-    for (what, claims) in [("acknowledged", &reported.acked), ("read", &reported.read)] {
+    let mut acked = reported.acked.clone();
+    for record in &reported.acked_without_offset {
+        let offset = log.iter().position(|stored| stored == record);
+        let offset = offset.unwrap_or_else(|| panic!("t-{partition} has lost {record}"));
+        acked.push((offset as i64, record.clone()));
+    }
+    for (what, claims) in [("acknowledged", &acked), ("read", &reported.read)] {
         for (offset, record) in claims {
             assert_eq!(
                 log.get(*offset as usize),
@@ -210,8 +218,12 @@ fn end(clients: &mut Vec<(Process, JoinHandle<()>)>) {
 
 impl Reports {
     fn note(&mut self, client: &'static str, line: &str) {
-        let number = |word: &str| word.parse::<i64>().unwrap();
+        let number = |word: &str| word.parse::<i64>().expect(line);
         match line.split(' ').collect::<Vec<_>>()[..] {
+            ["acked", partition, "None", record, _] => {
+                let reported = &mut self.partitions[number(partition) as usize];
+                reported.acked_without_offset.push(record.into());
+            }
             ["acked", partition, offset, record, sent_ms] => {
                 let reported = &mut self.partitions[number(partition) as usize];
                 reported.acked.push((number(offset), record.into()));
