@@ -46,10 +46,15 @@ impl Preparer {
                 self.env.wake.preparer.notified().await;
                 continue;
             };
+            // The free space may be what a reserve has released for a checkpoint.
+            if self.space.is_any_reserve_short() && !self.journal.demand().is_urgent {
+                self.env.wake.preparer.notified().await;
+                continue;
+            }
             match self.prepare(id).await {
                 Ok(spare) => {
                     self.failures.set(0);
-                    self.space.note_file_made();
+                    self.space.reassess();
                     self.journal.add_spare(spare);
                 }
                 Err(fault) if fault.is_retriable() => self.wait_after(id, &fault).await,

@@ -125,8 +125,12 @@ impl Mover {
         (!victims.is_empty()).then_some(Pass::new(victims, None))
     }
 
-    /// The journal's present file can be vacated only once it is sealed.
+    /// The journal's present file can be vacated only once it is sealed. That takes another file,
+    /// which a spent reserve must keep for deletions.
     fn roll_if_needed(&self) {
+        if self.space.is_any_reserve_short() {
+            return;
+        }
         let is_old = self
             .catalog
             .files()

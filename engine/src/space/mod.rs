@@ -212,8 +212,9 @@ impl Space {
         is_admitted
     }
 
-    /// A new file may have taken what a reserve had released, which appends must learn at once.
-    pub(crate) fn note_file_made(&self) {
+    /// Call it when a reserve has shrunk, or a new file may have taken what one had released.
+    /// Appends must learn of that at once.
+    pub(crate) fn reassess(&self) {
         let staged_bytes = self.state.borrow().staged_bytes;
         self.assess(staged_bytes);
     }

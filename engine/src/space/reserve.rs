@@ -90,6 +90,8 @@ impl Space {
             io.disk.set_len(&file, after)?;
             if owner == self.env.files.core {
                 self.state.borrow_mut().reserved_bytes = after;
+                // The other cores would count these bytes both as reserved and as free.
+                self.reassess();
             }
             io.run(vec![Op::Sync { file }]).await?;
         }

@@ -70,6 +70,9 @@ async fn tick(parts: &Parts) {
         });
         logs.announce();
         env.wake.mover.notify_one();
+        if journal.missing_spare().is_some() {
+            env.wake.preparer.notify_one();
+        }
         let now = env.clock.now();
         let quiet = now.saturating_sub(queue.committed_at());
         if quiet >= SEAL_AFTER {
