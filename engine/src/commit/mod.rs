@@ -60,8 +60,9 @@ impl Committer {
     /// journal's head agree.
     pub(crate) async fn run(&self, begin_checkpoint_if_due: impl Fn()) {
         loop {
+            let began = self.env.clock.now();
             match self.next_step(&begin_checkpoint_if_due) {
-                Step::Commit(plan) => self.commit(*plan).await,
+                Step::Commit(plan) => self.commit(*plan, began).await,
                 Step::Wait => self.env.wake.committer.notified().await,
                 Step::Stop => return,
             }

@@ -17,7 +17,8 @@ use crate::rules::without_rule;
 const WRITE_ATTEMPTS: usize = 5;
 
 impl Committer {
-    pub(super) async fn commit(&self, plan: Plan) {
+    /// The planning of the round `began` at that time.
+    pub(super) async fn commit(&self, plan: Plan, began: Duration) {
         let (io, clock) = (&self.env.io, &self.env.clock);
         let files = join_all(plan.direct_writes.iter().map(|write| self.open_segment(write))).await;
         let direct_chains = (plan.direct_writes.iter().zip(&files))
@@ -38,7 +39,7 @@ impl Committer {
         }
         let mut outcomes = outcomes.into_iter();
         let faults = files.into_iter().map(|file| file.err().or_else(|| outcomes.next()?.err()));
-        self.apply(plan, faults, started);
+        self.apply(plan, faults, RoundStats::new(began, started));
     }
 
     async fn open_segment(&self, write: &PlannedWrite) -> Result<File, Fault> {
@@ -57,9 +58,14 @@ impl Committer {
     }
 
     /// `faults` has an item for each of the plan's direct writes.
-    fn apply(&self, plan: Plan, faults: impl Iterator<Item = Option<Fault>>, started: Duration) {
+    fn apply(
+        &self,
+        plan: Plan,
+        faults: impl Iterator<Item = Option<Fault>>,
+        mut round: RoundStats,
+    ) {
         let now = self.env.clock.now();
-        let mut round = RoundStats { duration: now.saturating_sub(started), records: 0, bytes: 0 };
+        round.duration = now.saturating_sub(round.submitted());
         let mut direct_writes = plan.direct_writes.into_iter().zip(faults).enumerate();
         let mut has_reader = false;
         for ((entry, at), taken) in plan.table.with_payload_positions().zip(plan.taken) {

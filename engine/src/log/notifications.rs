@@ -48,12 +48,29 @@ impl Changes {
 /// One group commit.
 #[derive(Clone, Copy, Debug)]
 pub struct RoundStats {
+    began: Duration,
+    submitted: Duration,
     pub(crate) duration: Duration,
     pub(crate) records: u64,
     pub(crate) bytes: u64,
 }
 
 impl RoundStats {
+    /// A round that has committed nothing yet.
+    pub(crate) fn new(began: Duration, submitted: Duration) -> Self {
+        Self { began, submitted, duration: Duration::ZERO, records: 0, bytes: 0 }
+    }
+
+    /// When the store began to plan it.
+    pub fn began(self) -> Duration {
+        self.began
+    }
+
+    /// When its bytes were laid out and its files open, and its writes and syncs were submitted.
+    pub fn submitted(self) -> Duration {
+        self.submitted
+    }
+
     /// From the submission of its writes to the end of its last sync.
     pub fn duration(self) -> Duration {
         self.duration
