@@ -22,6 +22,11 @@ impl Page {
         self.family(name, "gauge", help)
     }
 
+    /// Fill it with [`Family::add_part`].
+    pub(super) fn histogram(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(name, "histogram", help)
+    }
+
     fn family(&mut self, name: &'static str, kind: &str, help: &str) -> Family<'_> {
         let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
         Family { text: &mut self.0, name }
@@ -34,7 +39,17 @@ impl Page {
 
 impl Family<'_> {
     pub(crate) fn add(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
-        self.text.push_str(self.name);
+        self.add_part("", labels, value);
+    }
+
+    /// Adds a series whose name has a suffix, as those of a histogram have.
+    pub(super) fn add_part(
+        &mut self,
+        suffix: &str,
+        labels: &[(&str, &dyn Display)],
+        value: impl Display,
+    ) {
+        self.text.extend([self.name, suffix]);
         for (index, (name, label)) in labels.iter().enumerate() {
             self.text.extend([if index == 0 { "{" } else { "," }, name, "=\""]);
             let _ = write!(Escaped(self.text), "{label}");

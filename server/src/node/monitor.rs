@@ -125,6 +125,7 @@ impl Monitor {
         describe_machine(&mut page, &settings.data_dir);
         if let Some((topic_metrics, metadata)) = topic_metrics {
             CoreReport::describe_cores(&mut page, &reports);
+            CoreReport::describe_stages(&mut page, &reports);
             describe_errors(&mut page, &reports);
             if !shows_names {
                 return page.into_text();

@@ -29,8 +29,8 @@ mod topic_metrics;
 
 pub(crate) use self::core::{Core, CoreParts};
 pub(crate) use manager::{
-    Append, AppendInfo, AppendResult, FetchedBatches, FoundOffset, IsolationLevel, OffsetSnapshot,
-    OffsetSpec, PartitionRead,
+    Append, AppendInfo, AppendResult, AppendTimes, FetchedBatches, FoundOffset, IsolationLevel,
+    OffsetSnapshot, OffsetSpec, PartitionRead,
 };
 pub(crate) use partition::{Acks, ConsumerWatch, FetchSession};
 pub(crate) use report::CoreReport;

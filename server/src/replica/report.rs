@@ -9,7 +9,7 @@ use super::core::Core;
 use super::counters::CoreCounters;
 use super::manager::UnsyncedRecords;
 use crate::cluster::metadata::{Metadata, NodeId};
-use crate::metrics::{Family, Metrics, Page};
+use crate::metrics::{Family, Metrics, Page, StageHistograms};
 
 pub(crate) struct CoreReport {
     pub(crate) metadata: Arc<Metadata>,
@@ -102,6 +102,11 @@ impl CoreReport {
         metrics.cluster_partitions.set(metadata.partition_count() as f64);
         let brokers = metadata.brokers();
         metrics.fenced_brokers.set((brokers.iter().len() - brokers.unfenced().count()) as f64);
+    }
+
+    pub(crate) fn describe_stages(page: &mut Page, reports: &[Self]) {
+        let cores: Vec<_> = reports.iter().map(|core| &core.counters.produce_stages).collect();
+        StageHistograms::describe(page, &cores);
     }
 
     pub(crate) fn describe_cores(page: &mut Page, reports: &[Self]) {

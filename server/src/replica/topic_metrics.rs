@@ -3,6 +3,7 @@
 //! Only topics that the metadata names are shown, so a deleted topic leaves no series behind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use flushline_records::{Offset, PartitionId, TopicId};
 use futures::future::join_all;
@@ -74,6 +75,11 @@ impl TopicMetrics {
         each(page.counter("flushline_topic_records_in_total", help), |it| it.records_in);
         let help = "Bytes of the batches appended to a topic.";
         each(page.counter("flushline_topic_bytes_in_total", help), |it| it.bytes_in);
+        let help = "Batches appended to a topic, without duplicates.";
+        each(page.counter("flushline_topic_batches_in_total", help), |it| it.batches_in);
+        let help = "Those of a topic's batches that were stored compressed.";
+        let family = page.counter("flushline_topic_compressed_batches_in_total", help);
+        each(family, |it| it.compressed_batches_in);
         let help = "Bytes of a topic's durable batches.";
         each(page.gauge("flushline_topic_size_bytes", help), |it| it.size_bytes);
         each(page.gauge("flushline_topic_partitions", "A topic's partitions."), |it| it.partitions);
@@ -85,6 +91,21 @@ impl TopicMetrics {
         for (topic, _) in &self.0 {
             let bytes = reports.iter().filter_map(|core| core.counters.bytes_out.get(&topic.id));
             family.add(&[("topic", &topic.name)], bytes.sum::<u64>());
+        }
+
+        let produces =
+            |id: TopicId| reports.iter().filter_map(move |core| core.counters.produces.get(&id));
+        let help = "Produce requests that had a batch acknowledged for a topic.";
+        let mut family = page.counter("flushline_topic_produce_requests_total", help);
+        for (topic, _) in &self.0 {
+            let requests: u64 = produces(topic.id).map(|it| it.requests).sum();
+            family.add(&[("topic", &topic.name)], requests);
+        }
+        let help = "Time that those requests spent in the broker.";
+        let mut family = page.counter("flushline_topic_produce_seconds_total", help);
+        for (topic, _) in &self.0 {
+            let time: Duration = produces(topic.id).map(|it| it.time).sum();
+            family.add(&[("topic", &topic.name)], time.as_secs_f64());
         }
     }
 

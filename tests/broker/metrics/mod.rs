@@ -1,6 +1,7 @@
 //! `/metrics`: what it counts, and what Prometheus makes of it.
 
 mod prometheus;
+mod stages;
 
 use std::collections::BTreeSet;
 

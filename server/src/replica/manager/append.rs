@@ -4,7 +4,7 @@
 
 use flushline_engine::Error;
 use flushline_records::PartitionId;
-use flushline_records::batch::Batch;
+use flushline_records::batch::{Batch, Codec};
 use tokio::sync::oneshot;
 
 use super::ReplicaManager;
@@ -39,18 +39,20 @@ impl ReplicaManager {
             Acks::Leader => None,
             Acks::All(timeout) => Some(now + timeout),
         };
-        let produce = self.pending.open(appends.len(), reply);
+        let produce = self.pending.open(appends.len(), now, reply);
         let mut sync_due: Option<SyncDue> = None;
         let mut totals = AppendTotals::default();
 
         for Append { partition, batch } in appends {
             let outcome = self.with_replica(partition, |replica| {
                 replica.check_writable(acks)?;
+                let is_compressed = !matches!(batch.header().codec(), Ok(Codec::None));
                 let Staged { info, new_bytes } = self.stage(partition, batch)?;
                 if new_bytes > 0 {
                     let records = (info.next_offset - info.base_offset) as u64;
                     totals.add(records, new_bytes as u64);
                     replica.totals.add(records, new_bytes as u64);
+                    replica.totals.count_batch(is_compressed);
                 }
                 self.require_transactional_sync(partition, replica);
 
@@ -110,11 +112,12 @@ impl ReplicaManager {
     /// gone offline resigns, which fails its waiting appends.
     pub(in crate::replica) fn on_synced(&self, partitions: &[PartitionId]) {
         let (now, mut replicas) = (self.clock.now(), self.replicas.borrow_mut());
+        let round = self.pending.latest_round(now);
         for &partition in partitions {
             let Some(replica) = replicas.get_mut(&partition) else { continue };
             match self.store.offsets(partition) {
                 Ok(offsets) => self.update_replica(replica, |replica, complete| {
-                    replica.on_synced(offsets.durable(), now, complete);
+                    replica.on_synced(offsets.durable(), now, round, complete);
                 }),
                 Err(error) => self.resign(partition, replica, replica.epoch(), &error.into()),
             }

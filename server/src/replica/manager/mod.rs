@@ -5,6 +5,7 @@
 //! [`ReplicaManager::update_replica`].
 
 mod append;
+mod append_times;
 mod fetch_budget;
 mod leadership;
 mod pending_produces;
@@ -21,6 +22,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use append::Append;
+pub(crate) use append_times::AppendTimes;
 pub(crate) use fetch_budget::PartitionRead;
 use flushline_engine::{Clock, Store};
 use flushline_records::{LeaderEpoch, PartitionId};
@@ -229,6 +231,7 @@ impl ReplicaManager {
     pub(crate) async fn run_acknowledgements(self: Rc<Self>) {
         loop {
             let changes = self.store.changes().await;
+            self.pending.note_rounds(changes.rounds());
             self.on_synced(changes.partitions());
             for round in changes.rounds() {
                 self.syncs.record_sync(round.duration());

@@ -2,18 +2,19 @@
 //!
 //! A core answers its share of a request once, when the last append of that share has completed.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use flushline_engine::Clock;
+use flushline_engine::{Clock, RoundStats};
 use flushline_records::{Offset, PartitionId};
 use metrics::Histogram;
 use slab::Slab;
 use tokio::sync::oneshot;
 
+use super::append_times::AppendTimes;
 use crate::api_error::ApiError;
-use crate::replica::partition::{Outcome, Waiter};
+use crate::replica::partition::{Outcome, RoundTimes, Waiter};
 
 /// Where a batch is in its log.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,7 @@ pub(crate) struct AppendResult {
     /// Set if a flush window has acknowledged a batch that is not yet durable. From this time on,
     /// the producer may be answered only once the batches are durable.
     pub(crate) expires: Option<Duration>,
+    pub(crate) times: AppendTimes,
 }
 
 /// One core's share of a request, while any of its appends waits.
@@ -49,17 +51,39 @@ pub(super) struct PendingProduces {
     clock: Rc<dyn Clock>,
     /// Records how long full flush windows hold produces back.
     hold_seconds: Histogram,
+    /// The latest round that committed records.
+    latest_round: Cell<Option<RoundStats>>,
 }
 
 impl PendingProduces {
     pub(super) fn new(clock: Rc<dyn Clock>, hold_seconds: Histogram) -> Self {
-        Self { produces: RefCell::default(), clock, hold_seconds }
+        Self { produces: RefCell::default(), clock, hold_seconds, latest_round: Cell::new(None) }
+    }
+
+    /// Call it before the replicas hear of these rounds.
+    pub(super) fn note_rounds(&self, rounds: &[RoundStats]) {
+        if let Some(&round) = rounds.last() {
+            self.latest_round.set(Some(round));
+        }
+    }
+
+    /// The latest round, for the appends that it completes at `now`.
+    pub(super) fn latest_round(&self, now: Duration) -> RoundTimes {
+        let start = self.latest_round.get().map(|round| (round.began(), round.submitted()));
+        let (began, submitted) = start.unwrap_or_default();
+        RoundTimes { began, submitted, ended: now }
     }
 
     /// Begins a produce of this many appends, and returns its key. It is not answered before
     /// [`Self::seal`], even if all the appends added so far have completed.
-    pub(super) fn open(&self, appends: usize, reply: oneshot::Sender<AppendResult>) -> usize {
-        let result = AppendResult { outcomes: Vec::with_capacity(appends), expires: None };
+    pub(super) fn open(
+        &self,
+        appends: usize,
+        now: Duration,
+        reply: oneshot::Sender<AppendResult>,
+    ) -> usize {
+        let outcomes = Vec::with_capacity(appends);
+        let result = AppendResult { outcomes, expires: None, times: AppendTimes::new(now) };
         let produce = DelayedProduce { result, waiting: 1, held_back_since: None, reply };
         self.produces.borrow_mut().insert(produce)
     }
@@ -75,7 +99,14 @@ impl PendingProduces {
         let index = produce.result.outcomes.len();
         produce.result.outcomes.push(Ok(info));
         produce.waiting += 1;
-        Waiter { produce: key, index, end: info.next_offset, deadline }
+        Waiter {
+            produce: key,
+            index,
+            end: info.next_offset,
+            deadline,
+            round: None,
+            has_awaited_followers: false,
+        }
     }
 
     pub(super) fn add_failed(&self, key: usize, error: ApiError) {
@@ -100,6 +131,9 @@ impl PendingProduces {
             matches!(&result.outcomes[waiter.index], Ok(info) if info.next_offset == waiter.end),
             "a waiter completed an append that is not its own, or that had failed"
         );
+        result.times.last_partition =
+            result.outcomes[waiter.index].as_ref().ok().map(|info| info.partition);
+        result.times.note_completed(waiter, outcome.is_err(), &*self.clock);
         match outcome {
             Ok(expires) => result.expires = result.expires.into_iter().chain(expires).min(),
             Err(error) => result.outcomes[waiter.index] = Err(error),
@@ -110,7 +144,8 @@ impl PendingProduces {
     fn count_down(&self, produces: &mut Slab<DelayedProduce>, key: usize) {
         produces[key].waiting -= 1;
         if produces[key].waiting == 0 {
-            let produce = produces.remove(key);
+            let mut produce = produces.remove(key);
+            produce.result.times.finish(produce.held_back_since.is_some(), &*self.clock);
             if let Some(since) = produce.held_back_since {
                 self.hold_seconds.record(self.clock.now().saturating_sub(since));
             }

@@ -16,6 +16,7 @@ use crate::api_error::ApiError;
 use crate::cluster::controller::Watermarks;
 use crate::cluster::metadata::{BrokerEpoch, Metadata, Partition, Topic};
 use crate::config::{FlushRule, TopicConfig};
+use crate::replica::counters::CoreCounters;
 use crate::replica::partition::{FetchSource, Replica};
 use crate::replica::placement::Placement;
 
@@ -304,7 +305,10 @@ impl ReplicaManager {
                 self.purge(log);
             }
         }
-        let bytes_out = &mut self.counters.borrow_mut().bytes_out;
+        let CoreCounters { bytes_out, produces, .. } = &mut *self.counters.borrow_mut();
+        if produces.len() > 2 * new.topics().len() {
+            produces.retain(|&topic, _| new.topic_by_id(topic).is_some());
+        }
         if bytes_out.len() > 2 * new.topics().len() {
             bytes_out.retain(|&topic, _| new.topic_by_id(topic).is_some());
         }

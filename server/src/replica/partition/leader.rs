@@ -193,12 +193,13 @@ impl Replica {
     }
 
     /// Completes an append that this replica holds, unless it must wait for the followers too.
-    pub(super) fn on_held(&mut self, released: Released<Waiter>, complete: Complete) {
+    pub(super) fn on_held(&mut self, mut released: Released<Waiter>, complete: Complete) {
         let waiter = &released.waiter;
         debug_assert!(waiter.end <= self.held_offset(), "an append was released before it is held");
         let needs_isr = waiter.deadline.is_some() && waiter.end > self.high_watermark;
         match self.leader_mut().filter(|leader| needs_isr && !leader.followers.is_empty()) {
             Some(leader) if leader.followers.has_min_isr() => {
+                released.waiter.has_awaited_followers = true;
                 leader.unreplicated.push_back(released);
             }
             Some(_) => complete(waiter, Err(ApiError::TooFewReplicasAfterAppend)),

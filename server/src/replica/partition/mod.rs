@@ -58,6 +58,19 @@ pub(crate) struct Waiter {
     pub(crate) end: Offset,
     /// Set only for `acks=all`: when the append times out.
     pub(crate) deadline: Option<Duration>,
+    /// Set once the replica holds it, if it had to wait for a commit round. Only for the metrics.
+    pub(crate) round: Option<RoundTimes>,
+    /// Whether it has had to wait for the high watermark. Only for the metrics.
+    pub(crate) has_awaited_followers: bool,
+}
+
+/// When a commit round reached each of its steps.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RoundTimes {
+    pub(crate) began: Duration,
+    pub(crate) submitted: Duration,
+    /// When the replicas heard that it was durable.
+    pub(crate) ended: Duration,
 }
 
 /// How an append's wait ends: with [`flush_window::Released::expires`], or with an error.
@@ -71,12 +84,19 @@ pub(crate) type Complete<'a> = &'a mut dyn FnMut(&Waiter, Outcome);
 pub(crate) struct AppendTotals {
     pub(crate) records: u64,
     pub(crate) bytes: u64,
+    pub(crate) batches: u64,
+    pub(crate) compressed_batches: u64,
 }
 
 impl AppendTotals {
     pub(crate) fn add(&mut self, records: u64, bytes: u64) {
         self.records += records;
         self.bytes += bytes;
+    }
+
+    pub(crate) fn count_batch(&mut self, is_compressed: bool) {
+        self.batches += 1;
+        self.compressed_batches += u64::from(is_compressed);
     }
 }
 
@@ -200,9 +220,16 @@ impl Replica {
 
     /// Notes that the log is durable below `durable`, and completes the appends that waited for
     /// that.
-    pub(crate) fn on_synced(&mut self, durable: Offset, now: Duration, complete: Complete) {
+    pub(crate) fn on_synced(
+        &mut self,
+        durable: Offset,
+        now: Duration,
+        round: RoundTimes,
+        complete: Complete,
+    ) {
         self.window.on_synced(durable);
-        while let Some(released) = self.window.release(now) {
+        while let Some(mut released) = self.window.release(now) {
+            released.waiter.round = Some(round);
             self.on_held(released, complete);
         }
         self.advance_watermark(complete);

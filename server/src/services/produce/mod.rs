@@ -6,6 +6,8 @@
 //! the outcomes. Batches are appended in the order in which their requests are submitted.
 
 mod log_validator;
+mod stall_log;
+mod timeline;
 mod verification;
 
 use std::rc::Rc;
@@ -15,6 +17,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use flushline_records::PartitionId;
 use flushline_records::batch::{Batch, Codec, Header};
+use stall_log::{STALL_TIME, StallLog};
+use timeline::Timeline;
 use verification::Verification;
 
 use super::authorizer::Authorizer;
@@ -28,7 +32,9 @@ use crate::cluster::metadata::{Action, Elections, Topic};
 use crate::config::{Settings, TopicConfig};
 use crate::coordinator::transactions::{MarkerChannel, Producer};
 use crate::quota::memory::{Memory, Pool, SMALL_REQUEST_BYTES_MAX};
-use crate::replica::{Acks, Append, AppendInfo, AppendResult, Core, Router, SentShare, Shares};
+use crate::replica::{
+    Acks, Append, AppendInfo, AppendResult, AppendTimes, Core, Router, SentShare, Shares,
+};
 
 /// How long validation may keep the core from its other work.
 const TIME_SLICE: Duration = Duration::from_micros(200);
@@ -46,6 +52,7 @@ pub(crate) struct ProduceService {
     /// Memory for batches that grow when recompressed. It is not the pool of produce frames:
     /// requests that had filled that pool would wait for each other.
     recompression_pool: Arc<Pool>,
+    stall_log: StallLog,
 }
 
 /// A topic to which a request is authorized to write.
@@ -88,6 +95,7 @@ pub(crate) struct ProduceBuilder<'a> {
 pub(crate) struct SubmittedProduce {
     elections: Elections,
     started: Duration,
+    validated: Duration,
     sent: Vec<SentShare<AppendResult>>,
     outcomes: Vec<Result<AppendInfo, ApiError>>,
 }
@@ -106,6 +114,7 @@ impl ProduceService {
             leader_check: common.leader_check.clone(),
             marker_channel: marker_channel.clone(),
             recompression_pool: memory.large_queries.clone(),
+            stall_log: StallLog::default(),
         }
     }
 
@@ -150,13 +159,16 @@ impl ProduceService {
         &self,
         submitted: SubmittedProduce,
     ) -> Vec<Result<AppendInfo, ApiError>> {
-        let SubmittedProduce { elections, started, sent, mut outcomes } = submitted;
-        let mut expires = Duration::MAX;
+        let SubmittedProduce { elections, started, validated, sent, mut outcomes } = submitted;
+        let (mut expires, mut share) = (Duration::MAX, AppendTimes::default());
         for SentShare { indexes, answer } in sent {
             let result = answer.await.unwrap_or_default();
             // A core answers for all of its batches, or has stopped and answers for none.
             debug_assert!(result.outcomes.is_empty() || result.outcomes.len() == indexes.len());
             expires = expires.min(result.expires.unwrap_or(Duration::MAX));
+            if result.times.acknowledged >= share.acknowledged {
+                share = result.times;
+            }
             for (position, outcome) in indexes.into_iter().zip(result.outcomes) {
                 outcomes[position] = outcome;
             }
@@ -164,18 +176,30 @@ impl ProduceService {
 
         self.leader_check.confirm_errors(elections, &mut outcomes).await;
 
-        let mut now = self.core().now();
+        let ready = self.core().now();
+        let mut now = ready;
         if now >= expires {
             // Another core or an earlier request has delayed this answer past the flush window.
             self.await_durable(&mut outcomes).await;
             now = self.core().now();
         }
-        self.core().produce_latencies.borrow_mut().record(now.saturating_sub(started));
+        self.record_time(&Timeline { started, validated, share, ready, answered: now }, &outcomes);
         let errors = outcomes.iter().filter(|outcome| outcome.is_err()).count();
         if errors > 0 {
             self.core().metrics.produce_errors_total.increment(errors as u64);
         }
         outcomes
+    }
+
+    fn record_time(&self, timeline: &Timeline, outcomes: &[Result<AppendInfo, ApiError>]) {
+        let (core, breakdown) = (self.core(), timeline.breakdown());
+        core.produce_latencies.borrow_mut().record(breakdown.total);
+        core.counters.borrow_mut().produce_stages.record(&breakdown.stages);
+        let topics = outcomes.iter().flatten().map(|stored| stored.partition.topic());
+        core.counters.borrow_mut().count_produce(topics, breakdown.total);
+        if breakdown.total > STALL_TIME {
+            self.stall_log.note(&breakdown, timeline.answered, &self.metadata.current());
+        }
     }
 
     async fn await_durable(&self, outcomes: &mut [Result<AppendInfo, ApiError>]) {
@@ -291,6 +315,7 @@ impl ProduceBuilder<'_> {
             self.shares.only_core().filter(|&core| is_small && core != router.local().index());
         self.request.connection.core_votes().count(vote);
 
+        let validated = self.service.core().now();
         let mut sent = router.scatter(self.shares, move |core, appends, reply| {
             core.replicas().append(appends, acks, reply)
         });
@@ -298,6 +323,7 @@ impl ProduceBuilder<'_> {
         SubmittedProduce {
             elections: self.elections,
             started: self.started,
+            validated,
             sent,
             outcomes: self.outcomes,
         }
