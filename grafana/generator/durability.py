@@ -1,6 +1,6 @@
 """What could a crash lose, what do syncs cost, and would another flush setting help?"""
 
-from panels import Section, board, figure, graph, heat
+from panels import Section, board, figure, graph, heat, stack
 from promql import buckets, mean, now, percentiles, quantile, rate, total
 
 NO_WINDOW = "No topic has a flush window"
@@ -109,6 +109,29 @@ LATENCY = Section(
             "s",
             "Time to write and sync one commit. A flush.ms under four times the p99 gains little.",
             percentiles("sync_duration_seconds"),
+        ),
+    ],
+)
+
+STAGE_NAMES = ["queue", "validation", "write", "sync", "replication", "reply"]
+STAGE_BUCKETS = total(rate("produce_stage_seconds_bucket"), "stage, le")
+
+STAGES = Section(
+    "Where an acknowledgement's time goes",
+    [
+        stack(
+            "Mean time in each stage",
+            "s",
+            "The top edge is the mean produce latency. Sync is the disk, for writing too. Queue is "
+            "mostly the wait for the commit round before, so it grows with sync.",
+            {name: mean("produce_stage_seconds", f'stage="{name}"') for name in STAGE_NAMES},
+        ),
+        graph(
+            "p99 of each stage",
+            "s",
+            "Percentiles do not add up, so these are not stacked. The broker's log names the "
+            "likely cause when a request takes over 25 ms.",
+            {"{{stage}}": f"histogram_quantile(0.99, {STAGE_BUCKETS})"},
         ),
     ],
 )
@@ -256,5 +279,5 @@ SCRUBBER = Section(
 )
 
 DASHBOARD = board(
-    "durability", "durability and flush tuning", [WINDOW, LATENCY, COMMITS, CORES, SCRUBBER]
+    "durability", "durability and flush tuning", [WINDOW, LATENCY, STAGES, COMMITS, CORES, SCRUBBER]
 )

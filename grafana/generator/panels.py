@@ -61,6 +61,12 @@ def graph(
     return panel
 
 
+def stack(title: str, unit: str, reading: str, lines: dict[str, str]) -> series.Panel:
+    """A graph of parts that add up to a whole. The first of `lines` is at the bottom."""
+    stacking = common.StackingConfig().mode(options.StackingMode.NORMAL)
+    return graph(title, unit, reading, lines).stacking(stacking).fill_opacity(70)
+
+
 def figure(
     title: str, unit: str, reading: str, expression: str, red_from: float | None = None
 ) -> stat.Panel:

@@ -28,5 +28,6 @@ def percentiles(histogram: str) -> dict[str, str]:
     return {name: quantile(share, histogram) for name, share in shares.items()}
 
 
-def mean(histogram: str) -> str:
-    return f"{total(rate(f'{histogram}_sum'))} / {total(rate(f'{histogram}_count'))}"
+def mean(histogram: str, *labels: str) -> str:
+    parts = (total(rate(f"{histogram}_{part}", *labels)) for part in ("sum", "count"))
+    return " / ".join(parts)
