@@ -24,7 +24,8 @@ const CREATE_TIMEOUT_MS: i32 = 60_000;
 /// A client of one cluster.
 pub struct Client {
     dialer: Dialer,
-    bootstrap: String,
+    /// The server that answered last comes first.
+    bootstrap: Vec<String>,
     connections: HashMap<String, Connection>,
     /// As on the wire: 0 is read_uncommitted, and 1 read_committed.
     pub(super) isolation_level: i8,
@@ -77,12 +78,11 @@ impl Topic {
 impl Client {
     /// `bootstrap` is one or more `host:port`, with commas between. It connects when first used.
     pub fn new(bootstrap: &str, dialer: Dialer) -> Self {
-        Self {
-            dialer,
-            bootstrap: bootstrap.to_owned(),
-            connections: HashMap::new(),
-            isolation_level: 0,
-        }
+        // Kafka's clients take a listener as it is printed, with its scheme.
+        let listed = bootstrap.split(',').map(str::trim);
+        let bootstrap =
+            listed.map(|it| it.split_once("://").map_or(it, |url| url.1).to_owned()).collect();
+        Self { dialer, bootstrap, connections: HashMap::new(), isolation_level: 0 }
     }
 
     /// From now on, offsets and fetches stop at the first open transaction.
@@ -134,16 +134,26 @@ impl Client {
     pub fn any_connection(&mut self) -> Call<'_, Connection> {
         Box::pin(async move {
             let mut outcome = Err(ClientError::Incomplete("a broker"));
-            for listed in self.bootstrap.clone().split(',').map(str::trim) {
-                // Kafka's clients take a listener as it is printed, with its scheme.
-                outcome =
-                    self.connection(listed.split_once("://").map_or(listed, |url| url.1)).await;
+            for _ in 0..self.bootstrap.len() {
+                outcome = self.first_bootstrap_connection().await;
                 if outcome.is_ok() {
                     break;
                 }
+                self.bootstrap.rotate_left(1);
             }
             outcome
         })
+    }
+
+    async fn first_bootstrap_connection(&mut self) -> Result<Connection, ClientError> {
+        let address = self.bootstrap[0].clone();
+        let is_new = self.connections.get(&address).is_none_or(Connection::is_closed);
+        let connection = self.connection(&address).await?;
+        // A node that has not joined its cluster completes the handshake, and answers nothing else.
+        if is_new && self.bootstrap.len() > 1 {
+            connection.send(&MetadataRequest::default().with_topics(Some(Vec::new()))).await?;
+        }
+        Ok(connection)
     }
 
     /// The address of every broker.

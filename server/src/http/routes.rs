@@ -1,5 +1,6 @@
 //! The one list of routes, and the steps that every request takes before its handler: the origin
-//! check and the login. A test checks the OpenAPI file against the list.
+//! check, the wait for the node to join, and the login. A test checks the OpenAPI file against the
+//! list.
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -67,6 +68,10 @@ pub(super) async fn answer(
         .origins
         .check(&head.headers)
         .map_err(|why| Failure::new(Status::Forbidden, why))?;
+    if !services.metadata.joins_soon().await {
+        let message = "this node has not joined its cluster yet; try another node";
+        return Err(Failure::new(Status::Unavailable, message));
+    }
     let user = login::log_in(services, authenticator, &head.headers).await?;
     let principal = user.as_ref().unwrap_or(connection.principal());
     if services.logins.has_stale_access(authenticator, principal) {

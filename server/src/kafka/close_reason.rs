@@ -47,6 +47,8 @@ pub(super) enum CloseReason {
          ACLs may be out of date"
     )]
     StaleAccess,
+    #[error("this node has not joined its cluster yet, so the client should try another")]
+    NotJoined,
     #[error("too many logins are waiting for their passwords to be checked")]
     TooManyLogins,
     #[error("too many large replies wait for memory; raise memory.budget.bytes")]

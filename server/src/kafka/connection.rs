@@ -145,6 +145,8 @@ async fn log_in_and_run(
                 login = timeout(services.settings.security.login_time_max, login) => {
                     login.or(Err(CloseReason::Stalled("logging in")))??
                 }
+                // The login of a stored user waits for the join.
+                false = services.metadata.joins_soon() => return Err(CloseReason::NotJoined),
             };
             connection.log_in(login.principal);
             Paused { scram_hash: login.scram_hash, unread: Vec::new() }
@@ -239,7 +241,9 @@ impl<'c> Pipeline<'c> {
         while let Some((api, frame)) = frames.next(|api| self.admit(api)).await? {
             match api.audience {
                 Audience::Clients if !is_node_ready => {
-                    services.metadata.ready().await;
+                    if !services.metadata.joins_soon().await {
+                        return Err(CloseReason::NotJoined);
+                    }
                     is_node_ready = true;
                 }
                 Audience::Anyone | Audience::Clients => {}

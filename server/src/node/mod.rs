@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flushline_engine::DataDir;
-use futures::future::{LocalBoxFuture, join_all};
+use futures::future::{LocalBoxFuture, join, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use signals::Signals;
@@ -195,7 +195,8 @@ impl Node {
         let (guards, reloaded) = (self.guards.clone(), self.guards.clone());
         spawn_local(async move { reloaded.reload().await });
 
-        // Other nodes must get through before this one is ready; clients' requests wait for that.
+        // Other nodes must get through before this one is ready. A client's request waits a little
+        // for that, and is then refused.
         let bound = |listener: &Listener, role| BoundListener {
             protocol: Protocol::Kafka,
             name: listener.name.as_str().into(),
@@ -213,23 +214,7 @@ impl Node {
         let listeners = kafka.iter().zip(for_clients).chain(controller.iter().zip(for_quorum));
         let accepting =
             join_all(listeners.map(|((socket, _), it)| acceptor.accept_from(socket, it)));
-        let mut accepting = accepting.boxed_local();
-        tokio::select! {
-            () = self.shared.ready() => {}
-            _ = &mut accepting => {}
-            Some(exit) = self.exits.next() => return exit,
-            () = signals.next() => return Ok(()),
-        }
-
-        spawn_local(metadata_lease::watch(self.shared.clone(), self.guards.clone()));
-        self.shared.phase.send_replace(Phase::Serving);
-        on_ready(&Started {
-            settings: settings.clone(),
-            kafka: kafka.iter().map(|(_, address)| *address).collect(),
-            http: http.as_ref().map(|(_, address)| *address),
-            metrics,
-            took: began.elapsed(),
-        });
+        let http_address = http.as_ref().map(|(_, address)| *address);
         let accepting_http = async {
             let Some(((socket, _), advertised)) = http.zip(settings.http_listener.clone()) else {
                 return std::future::pending().await;
@@ -244,6 +229,23 @@ impl Node {
             };
             acceptor.accept_from(&socket, listener).await;
         };
+        let mut accepting = join(accepting, accepting_http).boxed_local();
+        tokio::select! {
+            () = self.shared.ready() => {}
+            _ = &mut accepting => {}
+            Some(exit) = self.exits.next() => return exit,
+            () = signals.next() => return Ok(()),
+        }
+
+        spawn_local(metadata_lease::watch(self.shared.clone(), self.guards.clone()));
+        self.shared.phase.send_replace(Phase::Serving);
+        on_ready(&Started {
+            settings: settings.clone(),
+            kafka: kafka.iter().map(|(_, address)| *address).collect(),
+            http: http_address,
+            metrics,
+            took: began.elapsed(),
+        });
         let until_left = async {
             signals.next().await;
             tokio::select! {
@@ -253,7 +255,6 @@ impl Node {
         };
         tokio::select! {
             _ = accepting => {}
-            () = accepting_http => {}
             Some(exit) = self.exits.next() => return exit,
             left = until_left => left?,
         }

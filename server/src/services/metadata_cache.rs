@@ -14,6 +14,9 @@ use crate::cluster::controller::Proposer;
 use crate::cluster::metadata::Metadata;
 use crate::replica::Core;
 
+/// How long a client waits for this node to join. An ordinary start takes less, with its election.
+const JOIN_WAIT_MAX: Duration = Duration::from_secs(3);
+
 pub(crate) struct MetadataCache {
     core: Rc<Core>,
     proposer: Proposer,
@@ -40,6 +43,11 @@ impl MetadataCache {
         if !*self.has_joined.borrow() {
             let _ = self.has_joined.clone().wait_for(|&has_joined| has_joined).await;
         }
+    }
+
+    /// As [`Self::ready`], but returns false once a client had better try another node.
+    pub(crate) async fn joins_soon(&self) -> bool {
+        tokio::time::timeout(JOIN_WAIT_MAX, self.ready()).await.is_ok()
     }
 
     /// Waits until clients should be disconnected, so that they try another node. That happens

@@ -1,5 +1,7 @@
 //! Elections, and nodes that stop or lose their data.
 
+use flushline_client::ClientError;
+
 use super::{command, roles, rows, three_nodes};
 use crate::harness::*;
 
@@ -64,6 +66,30 @@ fn unclean_election_takes_a_replica_that_is_behind_and_is_counted() {
     assert_mentions(&command(&cluster[1], elect).unwrap(), &["(UNCLEAN) for partitions t-0"]);
     assert_eq!(cluster.leader_client("t", 0).values("t", 0), ["on both"]);
     assert_eq!(cluster.metric("unclean_leader_elections_total"), 1.0);
+}
+
+#[test]
+fn node_that_cannot_join_sends_its_clients_to_another() {
+    let mut cluster = three_nodes().started();
+    cluster.create_topic_on("t", &[&[1]], &[]);
+    let http = cluster[3].reserve_port();
+    cluster.wipe(3);
+    wait_until("node 3 to be fenced", || !cluster.brokers_at(1).contains(&3));
+    cluster[3].set("http.listener", &http);
+    cluster[3].spawn();
+    wait_until("the refusal", || cluster[3].log().contains("flushline cluster unregister"));
+
+    let client = cluster[3].client();
+    let waiting = client.connection.send(&metadata_request("t"));
+    let bootstrap = format!("{},{}", cluster[3].address(), cluster[1].address());
+    let listed = std::thread::spawn(move || {
+        outcome(flushline().args(["topics", "--list", "--bootstrap-server", &bootstrap]))
+    });
+    let (status, body) = http_get(&http.to_string(), "/topics");
+    assert!(status == 503 && body.contains("has not joined"), "{status}: {body}");
+    let answer = block_on(waiting);
+    assert!(matches!(answer, Err(ClientError::Disconnected { .. })), "{answer:?}");
+    assert!(listed.join().unwrap().unwrap().lines().any(|topic| topic == "t"));
 }
 
 #[test]
