@@ -1,5 +1,6 @@
 //! The commits and failures that the store's user has not collected yet.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use flushline_records::PartitionId;
@@ -11,6 +12,7 @@ const ITEMS_MAX: usize = 1 << 18;
 #[derive(Debug, Default)]
 pub struct Changes {
     partitions: Vec<PartitionId>,
+    moved_starts: BTreeSet<PartitionId>,
     rounds: Vec<RoundStats>,
 }
 
@@ -18,6 +20,11 @@ impl Changes {
     /// Partitions whose offsets may have moved, or that went offline. One may be named twice.
     pub fn partitions(&self) -> &[PartitionId] {
         &self.partitions
+    }
+
+    /// Partitions whose log start offsets may have moved.
+    pub fn moved_starts(&self) -> &BTreeSet<PartitionId> {
+        &self.moved_starts
     }
 
     /// The rounds that committed records.
@@ -36,6 +43,10 @@ impl Changes {
             self.partitions.dedup();
         }
         self.partitions.push(partition);
+    }
+
+    pub(super) fn note_moved_start(&mut self, partition: PartitionId) {
+        self.moved_starts.insert(partition);
     }
 
     pub(super) fn note_round(&mut self, round: RoundStats) {

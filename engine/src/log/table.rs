@@ -303,6 +303,8 @@ impl LogTable {
         state.apply(&entry.change, payload, wall_ms, interval_bytes, usage)?;
         if let Change::Delete = entry.change {
             state.drop_segments(|_| true, usage);
+        } else if let Change::Start(_) = entry.change {
+            self.changes.borrow_mut().note_moved_start(state.partition);
         }
         let after = state.size();
         self.stored_bytes.update(|bytes| (bytes + after).saturating_sub(before));

@@ -93,6 +93,22 @@ fn record_stamped_in_2100_is_refused_or_else_does_not_stop_retention() {
 }
 
 #[test]
+fn idle_fetch_session_learns_that_retention_has_moved_the_start() {
+    let (broker, client) = with_topic(&[]);
+    let mut session = FetchSession::open(broker.client(), 18, "t", 0..1);
+    client.produce("t", 0, stamped(now_ms())).unwrap();
+    assert_eq!(session.fetch(&[(0, 1)], &[]), Ok(vec![(0, Ok(vec![]))]));
+    client.configure("t", &[("retention.ms", "1")]);
+    wait_until("the new start", || {
+        let response = session.client.call(&session.request(&[], &[]));
+        let mut partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
+        let has_moved = partitions.any(|partition| partition.log_start_offset == 1);
+        session.receive(response).unwrap();
+        has_moved
+    });
+}
+
+#[test]
 fn retention_reaches_each_of_many_partitions() {
     let broker = eager_broker().started();
     let client = broker.client();

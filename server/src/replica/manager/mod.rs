@@ -230,6 +230,9 @@ impl ReplicaManager {
         loop {
             let changes = self.store.changes().await;
             self.on_synced(changes.partitions());
+            for &partition in changes.moved_starts() {
+                self.with_existing(partition, Replica::notify_followers);
+            }
             for round in changes.rounds() {
                 self.syncs.record_sync(round.duration());
                 self.metrics.sync_duration_seconds.record(round.duration());
