@@ -85,15 +85,13 @@ impl Command {
             }
             Self::Verify { .. } => {
                 let findings = offline.verify(&mut out).await?;
-                advise(offline, findings, &mut out).await?;
-                if findings.damaged() > findings.beyond_repair() {
-                    writeln!(out, "`flushline repair` says what giving up the damage would lose")?;
-                }
+                let repair = "run `flushline repair DIR` to see what giving up the damage would \
+                              lose, and again with --apply to accept that";
+                advise(offline, findings, Some(repair), &mut out).await?;
                 Ok(findings.damaged() == 0)
             }
             Self::Repair { apply, .. } => {
                 let findings = offline.repair(*apply, &mut out).await?;
-                advise(offline, findings, &mut out).await?;
                 let (damaged, unrepairable) = (findings.damaged(), findings.beyond_repair());
                 match (damaged, apply) {
                     (0, _) => writeln!(out, "nothing to repair")?,
@@ -102,31 +100,45 @@ impl Command {
                         "repaired {} of {damaged} damaged places",
                         damaged - unrepairable
                     )?,
-                    (_, false) => writeln!(
-                        out,
-                        "nothing was changed; to accept this, run it again with --apply"
-                    )?,
+                    (_, false) => writeln!(out, "{damaged} damaged places; nothing was changed")?,
                 }
+                let repair = "to accept the losses above, run this again with --apply";
+                advise(offline, findings, (!apply).then_some(repair), &mut out).await?;
                 Ok(damaged == 0 || (*apply && unrepairable == 0))
             }
         }
     }
 }
 
-async fn advise(offline: &Offline, findings: Findings, out: &mut dyn Write) -> std::io::Result<()> {
-    let is_in_cluster = is_in_cluster(offline).await;
-    if findings.beyond_repair() > 0 {
-        writeln!(out, "{}", last_resort(is_in_cluster))?;
-    } else if findings.damaged() > 0 && is_in_cluster == Some(true) {
-        writeln!(
-            out,
-            "this node is in a cluster: once it runs, it copies damaged and repaired records from \
-             the other replicas, and gives up only those that none has; if its disk is failing, \
-             first copy the partitions that have no other replica with `flushline reassign`, and \
-             then {REPLACE_REPLICA}"
-        )?;
+/// Ends the output with the next steps, if anything was damaged. `repair` is the step that repairs
+/// the directory, unless that is done.
+async fn advise(
+    offline: &Offline,
+    findings: Findings,
+    repair: Option<&str>,
+    out: &mut dyn Write,
+) -> std::io::Result<()> {
+    if findings.damaged() == 0 {
+        return Ok(());
     }
-    Ok(())
+    let is_in_cluster = is_in_cluster(offline).await;
+    writeln!(out, "\nwhat to do:")?;
+    if findings.beyond_repair() > 0 {
+        return writeln!(out, "- {}", last_resort(is_in_cluster));
+    }
+    if let Some(repair) = repair {
+        writeln!(out, "- {repair}")?;
+    }
+    if is_in_cluster != Some(true) {
+        return writeln!(out, "- start the broker");
+    }
+    writeln!(
+        out,
+        "- start the node; it copies damaged and repaired records from the other replicas, and \
+         gives up only those that none has\n\
+         - if its disk is failing, copy the partitions that have no other replica with \
+         `flushline reassign`, and then {REPLACE_REPLICA}"
+    )
 }
 
 /// What to do about a file that no repair can rebuild.

@@ -206,7 +206,8 @@ fn repair_in_a_cluster_advises_to_replace_the_replica_and_never_a_backup() {
     for tool in ["verify", "repair"] {
         let output = flushline().arg(tool).arg(cluster[3].data_dir()).output().unwrap();
         let said = str::from_utf8(&output.stdout).unwrap();
-        assert!(said.contains("replace this replica") && !said.contains("backup"), "{said}");
+        assert!(said.lines().last().unwrap().contains("replace this replica"), "{said}");
+        assert!(!said.contains("backup") && !said.contains("--apply"), "{said}");
     }
 }
 

@@ -81,12 +81,15 @@ fn repair_gives_up_the_damaged_batch_alone_and_only_when_told() {
             let (succeeded, said) = tool(&broker, name, &[]);
             assert!(!succeeded, "{said}");
             assert_mentions(&said, &[kind, "at byte", "offsets 4 to 4"]);
+            let (_, advice) = said.split_once("\nwhat to do:\n").expect(&said);
+            assert!(advice.lines().next().unwrap().contains("--apply"), "{said}");
         }
         let untouched = DirSnapshot::of(&broker.data_dir());
         assert!(damaged.paths(kind).iter().all(|path| untouched.0[path] == damaged.0[path]));
 
         let (succeeded, said) = tool(&broker, "repair", &["--apply"]);
         assert!(succeeded && tool(&broker, "verify", &[]).0, "{said}");
+        assert_mentions(&said, &["damaged places\n\nwhat to do:\n- start the broker\n"]);
         let after = DirSnapshot::of(&broker.data_dir());
         let mut set_aside = after.0.iter().filter(|(path, _)| path.starts_with("damaged"));
         assert!(
