@@ -1,6 +1,8 @@
 //! `flushline cluster status`: one node's view of the brokers, and the quorum leader's of the
 //! quorum.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use flushline_bench::summary::columns;
@@ -28,13 +30,22 @@ const HEADINGS: [&str; 10] = [
     "DIRECTORY",
 ];
 const NONE: &str = "-";
+/// A node that runs answers the quorum's leader several times within this.
+const SILENCE_MAX: Duration = Duration::from_secs(1);
+
+/// One data directory in the quorum.
+struct Member {
+    id: BrokerId,
+    is_answering: bool,
+    cells: [String; 4],
+}
 
 /// Without a quorum, prints what the node knows and then fails.
 pub(super) async fn show(connection: &Connection) -> anyhow::Result<()> {
     let metadata = admin::all_metadata(connection).await?;
     let reassignments = reassignments(connection).await?;
     // Last, as a node without a quorum may close the connection after its error.
-    let quorum = quorum(connection).await;
+    let quorum = settled_quorum(connection, &metadata).await;
     let controller = quorum.as_ref().map_or("unknown".into(), |quorum| {
         format!("node {}, in term {}", quorum.leader_id.0, quorum.leader_epoch)
     });
@@ -45,6 +56,21 @@ pub(super) async fn show(connection: &Connection) -> anyhow::Result<()> {
         columns(&rows(&metadata, quorum.as_ref().ok()))
     ))?;
     Ok(quorum.map(drop)?)
+}
+
+/// A member that answers and is not among the brokers either waits to join, or has only just
+/// stopped. A second look, after [`SILENCE_MAX`], tells which.
+async fn settled_quorum(
+    connection: &Connection,
+    metadata: &MetadataResponse,
+) -> Result<PartitionData, ClientError> {
+    let first = quorum(connection).await?;
+    let is_broker = |id: BrokerId| metadata.brokers.iter().any(|broker| broker.node_id == id);
+    if members(&first).iter().all(|it| !it.is_answering || is_broker(it.id)) {
+        return Ok(first);
+    }
+    tokio::time::sleep(SILENCE_MAX).await;
+    quorum(connection).await
 }
 
 async fn quorum(connection: &Connection) -> Result<PartitionData, ClientError> {
@@ -84,7 +110,7 @@ fn rows(metadata: &MetadataResponse, quorum: Option<&PartitionData>) -> Vec<Vec<
     let partitions = || metadata.topics.iter().flat_map(|topic| &topic.partitions);
     let members = quorum.map(members).unwrap_or_default();
     let mut ids = set_of(metadata.brokers.iter().map(|broker| broker.node_id));
-    ids.extend(members.iter().map(|(id, _)| *id));
+    ids.extend(members.iter().map(|member| member.id));
     ids.extend(partitions().flat_map(|it| &it.replica_nodes));
 
     let mut rows = vec![HEADINGS.map(String::from).to_vec()];
@@ -93,38 +119,45 @@ fn rows(metadata: &MetadataResponse, quorum: Option<&PartitionData>) -> Vec<Vec<
         let count = |counts: &dyn Fn(&MetadataResponsePartition) -> bool| {
             partitions().filter(|it| counts(it)).count().to_string()
         };
-        let as_broker = [
-            id.0.to_string(),
-            broker.map_or("down".into(), |it| format!("{}:{}", it.host, it.port)),
-            broker.and_then(|it| it.rack.as_deref()).unwrap_or(NONE).escape_debug().to_string(),
-            count(&|it| it.leader_id == id),
-            count(&|it| it.replica_nodes.contains(&id)),
-            count(&|it| it.isr_nodes.contains(&id)),
-        ];
-        let mut as_member: Vec<_> =
-            members.iter().filter(|it| it.0 == id).map(|it| &it.1).collect();
-        let non_member = [NONE; 4].map(String::from);
-        if as_member.is_empty() {
-            as_member.push(&non_member);
+        let row = |is_answering: bool, as_member: &[String; 4]| {
+            let absence = if is_answering { "joining" } else { "down" };
+            let as_broker = [
+                id.0.to_string(),
+                broker.map_or(absence.into(), |it| format!("{}:{}", it.host, it.port)),
+                broker.and_then(|it| it.rack.as_deref()).unwrap_or(NONE).escape_debug().to_string(),
+                count(&|it| it.leader_id == id),
+                count(&|it| it.replica_nodes.contains(&id)),
+                count(&|it| it.isr_nodes.contains(&id)),
+            ];
+            [&as_broker[..], &as_member[..]].concat()
+        };
+        if members.iter().all(|it| it.id != id) {
+            rows.push(row(false, &[NONE; 4].map(String::from)));
         }
-        rows.extend(as_member.into_iter().map(|cells| [&as_broker[..], cells].concat()));
+        rows.extend(
+            members.iter().filter(|it| it.id == id).map(|it| row(it.is_answering, &it.cells)),
+        );
     }
     rows
 }
 
-fn members(quorum: &PartitionData) -> Vec<(BrokerId, [String; 4])> {
+fn members(quorum: &PartitionData) -> Vec<Member> {
     // All timestamps are by the leader's clock, and the leader's own entry is the current time.
     let now_ms = quorum.current_voters.iter().map(|it| it.last_fetch_timestamp).max().unwrap_or(0);
-    let cells = |member: &ReplicaState, role: &str| {
+    let describe = |member: &ReplicaState, role: &str| {
         let lag = quorum.high_watermark.saturating_sub(member.log_end_offset.max(0)).max(0);
-        let heard = match member.last_fetch_timestamp {
-            ..0 => "never".into(),
-            at_ms => format!("{:.1} s ago", now_ms.saturating_sub(at_ms).max(0) as f64 / 1000.0),
-        };
+        let silence = (member.last_fetch_timestamp >= 0).then(|| {
+            Duration::from_millis(now_ms.saturating_sub(member.last_fetch_timestamp).max(0) as u64)
+        });
+        let heard = silence.map_or("never".into(), |it| format!("{:.1} s ago", it.as_secs_f64()));
         let directory = URL_SAFE_NO_PAD.encode(member.replica_directory_id);
-        (member.replica_id, [role.into(), lag.to_string(), heard, directory])
+        Member {
+            id: member.replica_id,
+            is_answering: silence.is_some_and(|it| it < SILENCE_MAX),
+            cells: [role.into(), lag.to_string(), heard, directory],
+        }
     };
     let role = |id| if id == quorum.leader_id { "leader" } else { "voter" };
-    let voters = quorum.current_voters.iter().map(|it| cells(it, role(it.replica_id)));
-    voters.chain(quorum.observers.iter().map(|it| cells(it, "observer"))).collect()
+    let voters = quorum.current_voters.iter().map(|it| describe(it, role(it.replica_id)));
+    voters.chain(quorum.observers.iter().map(|it| describe(it, "observer"))).collect()
 }

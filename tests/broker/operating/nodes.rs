@@ -107,6 +107,10 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_directory_is_unregistered() 
         cluster[3].log().contains("flushline cluster unregister --id 3")
     });
     wait_until("its old and new directory ids", || roles(&cluster[1], 3) == ["voter", "observer"]);
+    wait_until("its new directory to be shown as joining", || {
+        let status = command(&cluster[1], "cluster status").unwrap_or_default();
+        rows(&status, 3).iter().map(|words| words[1]).eq(["down", "joining"])
+    });
     assert_eq!(cluster.partition_infos_at(1, "t")[0].isr, [1, 2]);
     assert!(!cluster[3].has_been_ready());
 
