@@ -118,6 +118,12 @@ impl Command {
         let connection = client.any_connection().await?;
         if self.alter {
             let name = name.context("--alter needs --entity-name")?;
+            // A broker answers only for itself.
+            let connection = if entity == Entity::Brokers && !name.is_empty() {
+                broker(&mut client, &name).await?
+            } else {
+                connection
+            };
             return self.alter(&connection, entity, name).await;
         }
 

@@ -35,12 +35,18 @@ fn default_factor_of_two_voters_is_two() {
 }
 
 #[test]
-fn each_brokers_settings_are_shown_whichever_node_is_asked() {
+fn each_broker_answers_for_its_settings_whichever_node_is_asked() {
     let cluster = Cluster::new(2).started();
     let describe = |what| command(&cluster[1], &format!("configs --describe --all {what}"));
     assert_mentions(&describe("--broker 2").unwrap(), &["node.id=2"]);
     assert_mentions(&describe("--entity-type brokers").unwrap(), &["node.id=1", "node.id=2"]);
     assert_mentions(&describe("--broker 9").unwrap_err(), &["no running broker has the id 9"]);
+
+    let alter = |what| command(&cluster[1], &format!("configs --alter --broker {what}"));
+    let refusal = alter("2 --add-config log.retention.ms=1").unwrap_err();
+    assert_mentions(&refusal, &["broker 2", "when it starts"]);
+    let refusal = alter("9 --delete-config log.retention.ms").unwrap_err();
+    assert_mentions(&refusal, &["no running broker has the id 9"]);
 }
 
 #[test]
