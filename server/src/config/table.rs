@@ -854,7 +854,7 @@ const SETTINGS: &[Setting] = &[
         integer(1, INT_MAX),
         Value("2147483647"),
         "The most Kafka and HTTP connections from one IP address. Further connections are closed \
-         at once.",
+         at once. A link between nodes counts only until its first call.",
     ),
     static_setting(
         Section::Topics,

@@ -247,7 +247,10 @@ impl<'c> Pipeline<'c> {
                     is_node_ready = true;
                 }
                 Audience::Anyone | Audience::Clients => {}
-                Audience::Peers => self.is_peer.set(true),
+                Audience::Peers => {
+                    self.is_peer.set(true);
+                    connection.note_peer_call();
+                }
             }
             turn_bytes += frame.len();
             let pending =

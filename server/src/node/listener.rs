@@ -59,8 +59,6 @@ pub(crate) struct Client {
     pub(crate) core: AssignedCore,
     /// Set while the connection moves between cores.
     pub(crate) paused: Option<Paused>,
-    /// Counts the connection against the limits, until it is dropped.
-    _slot: ConnectionPermit,
 }
 
 /// Each core's queue of connections. The connection limits bound them.
@@ -187,10 +185,9 @@ impl Acceptor {
                 let client = Client {
                     protocol,
                     authenticator,
-                    connection: Connection::new(info, principal),
+                    connection: Connection::new(info, principal).with_permit(slot),
                     core: self.core_connections.assign(core),
                     paused: None,
-                    _slot: slot,
                 };
                 self.cores.send(Accepted { stream, client });
             }

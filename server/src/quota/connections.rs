@@ -1,8 +1,10 @@
 //! Enforces `max.connections` and `max.connections.per.ip`.
 //!
 //! In a cluster, the last connections are reserved for the inter-broker and controller listeners,
-//! so that clients on other listeners cannot keep nodes from reaching each other.
+//! so that clients on other listeners cannot keep nodes from reaching each other. A connection
+//! stops counting for its address with its first call as a node.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -26,7 +28,8 @@ pub(crate) struct ConnectionLimits {
 /// Counts one connection against the limits, until it is dropped.
 pub(crate) struct ConnectionPermit {
     _node_permit: OwnedSemaphorePermit,
-    address: IpAddr,
+    /// `None` once it no longer counts for its address.
+    address: Cell<Option<IpAddr>>,
     by_address: ByAddress,
 }
 
@@ -80,16 +83,25 @@ impl ConnectionLimits {
             open if *open >= per_address_max => return Err(Full::Address(*open)),
             open => *open += 1,
         }
+        let address = Cell::new(Some(address));
         Ok(ConnectionPermit { _node_permit: permit, address, by_address: self.by_address.clone() })
+    }
+}
+
+impl ConnectionPermit {
+    /// From now on, the connection counts only against `max.connections`.
+    pub(crate) fn release_address(&self) {
+        let Some(address) = self.address.take() else { return };
+        let mut counts = lock(&self.by_address);
+        if let Some(open @ 2..) = counts.remove(&address) {
+            counts.insert(address, open - 1);
+        }
     }
 }
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut counts = lock(&self.by_address);
-        if let Some(open @ 2..) = counts.remove(&self.address) {
-            counts.insert(self.address, open - 1);
-        }
+        self.release_address();
     }
 }
 

@@ -10,6 +10,7 @@ use super::core_votes::CoreVotes;
 use super::principal::Principal;
 use super::produce_order::ProduceOrder;
 use crate::config::{Endpoint, ListenerRole};
+use crate::quota::connections::ConnectionPermit;
 
 /// What is known of a connection when it is accepted.
 pub(crate) struct ConnectionInfo {
@@ -25,6 +26,8 @@ pub(crate) struct ConnectionInfo {
 pub(crate) struct Connection {
     info: ConnectionInfo,
     principal: Principal,
+    /// Counts the connection against the limits, until it is dropped.
+    permit: Option<ConnectionPermit>,
     is_closing: Cell<bool>,
     closing: Notify,
     produce_order: RefCell<ProduceOrder>,
@@ -35,7 +38,18 @@ impl Connection {
     /// `principal` is the user that the client's certificate names, or the anonymous one.
     pub(crate) fn new(info: ConnectionInfo, principal: Principal) -> Self {
         let (is_closing, closing, produce_order, core_votes) = Default::default();
-        Self { info, principal, is_closing, closing, produce_order, core_votes }
+        Self { info, principal, permit: None, is_closing, closing, produce_order, core_votes }
+    }
+
+    pub(crate) fn with_permit(self, permit: ConnectionPermit) -> Self {
+        Self { permit: Some(permit), ..self }
+    }
+
+    /// Records an authorized call as a node. Such links are exempt from `max.connections.per.ip`.
+    pub(crate) fn note_peer_call(&self) {
+        if let Some(permit) = &self.permit {
+            permit.release_address();
+        }
     }
 
     pub(crate) fn info(&self) -> &ConnectionInfo {

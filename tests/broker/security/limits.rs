@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use flushline_wire::request;
-use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::ResponseError::{PolicyViolation, TopicAlreadyExists};
 use kafka_protocol::messages::FindCoordinatorRequest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -100,6 +100,33 @@ fn connection_that_does_not_log_in_is_closed_and_one_address_gets_only_its_share
     );
     others.pop();
     wait_until("room for a connection", || connect(&secured.broker, &login).is_ok());
+}
+
+#[test]
+fn links_between_nodes_leave_the_share_of_their_address_to_clients() {
+    let mut cluster = Cluster::new(2).with("max.connections.per.ip", 2);
+    for id in [1, 2] {
+        cluster[id].spawn();
+    }
+    for id in [1, 2] {
+        cluster[id].await_start().unwrap();
+    }
+    let (dialer, address) = (Dialer::default(), cluster[1].address());
+    let open = || block_on(Connection::open(&dialer, &address, WAIT_TIMEOUT)).ok();
+    let client = Client { connection: wait_for("room for a client", open) };
+
+    // Each node leads one of the partitions.
+    let mut create = create_request("t", 2, &[("min.insync.replicas", "2")]);
+    create.topics[0].replication_factor = 2;
+    wait_until("the topic", || {
+        [0, TopicAlreadyExists.code()].contains(&client.call(&create).topics[0].error_code)
+    });
+    wait_until("a write to both nodes", || {
+        (0..2).any(|partition| client.produce("t", partition, batch(&["v"])).is_ok())
+    });
+
+    let _second = wait_for("room for another client", open);
+    assert!(open().is_none());
 }
 
 #[test]
