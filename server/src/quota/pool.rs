@@ -96,7 +96,7 @@ impl Pool {
     }
 
     /// Reserves `bytes` if they are free and nobody waits.
-    pub(super) fn try_reserve(self: &Arc<Self>, bytes: usize) -> Option<Permit> {
+    pub(crate) fn try_reserve(self: &Arc<Self>, bytes: usize) -> Option<Permit> {
         if bytes > 0 && self.is_short() { None } else { self.take(bytes) }
     }
 

@@ -8,7 +8,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use flushline_records::PartitionId;
-use futures::FutureExt;
 
 use super::FetchOutcome;
 use super::cursors::FetchPosition;
@@ -168,9 +167,7 @@ impl Reads {
             // The lag is only an estimate.
             let budget_bytes = budget_bytes.min(2 * lag_bytes as usize);
             let bytes = with_batches(budget_bytes);
-            if self.tail.free_bytes() >= bytes
-                && let Some(permit) = self.tail.reserve(bytes).now_or_never()
-            {
+            if let Some(permit) = self.tail.try_reserve(bytes) {
                 return Reservation { permit, bytes, budget_bytes };
             }
         }
