@@ -17,6 +17,7 @@ pub(crate) use gather::{Flaw, Gather, Piece};
 use joint_read::JointRead;
 use open_files::OpenFiles;
 use pacer::ReadPacer;
+pub(crate) use pacer::STEPS_AT_ONCE;
 pub(crate) use writer::SegmentWriter;
 
 use crate::disk::{Access, Fault, File};

@@ -15,7 +15,7 @@ use crate::env::Env;
 
 /// Reads are paced for this long after a commit.
 const PACED_FOR: Duration = Duration::from_millis(100);
-const STEPS_AT_ONCE: usize = 2;
+pub(crate) const STEPS_AT_ONCE: usize = 2;
 const WAIT_MAX: Duration = Duration::from_millis(20);
 /// A step makes up for its wait at this rate, so that a slow sync does not mean slow reads.
 const STEP_BYTES_PER_SECOND: f64 = 128e6;

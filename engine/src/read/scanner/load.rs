@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::format::{self, Unreadable};
 use crate::log::{Place, SEGMENT_HEADER_LEN};
 use crate::rules::without_rule;
-use crate::segments::{Flaw, Gather, Piece};
+use crate::segments::{Flaw, Gather, Piece, STEPS_AT_ONCE};
 
 /// A sequential reader has this many windows read ahead, or this many reads of its own size if that
 /// is more, so that its next read does not wait for the disk.
@@ -75,27 +75,30 @@ impl SegmentScanner<'_> {
     async fn load_places(&self, places: &[Place], out: &mut LoadedBytes) -> Result<(), LoadError> {
         let (segments, start) =
             (&*self.reader.segments, places.first().map_or(0, |it| it.range.start));
-        let (mut cached, mut pieces) = (Vec::with_capacity(places.len()), Vec::new());
-        for Place { range, address } in places {
+        // The places from the first uncached one on. Their cached bytes are held, since the cache
+        // may drop them during a read.
+        let (mut rest, mut pieces) = (Vec::new(), Vec::new());
+        for place @ Place { range, address } in places {
             let target = (range.start - start) as usize..(range.end - start) as usize;
             let in_cache = address.filter(|_| !self.is_uncached);
             let in_cache = in_cache.and_then(|it| segments.cache().in_round(it, target.len()));
             pieces.extend(
                 address.filter(|_| in_cache.is_none()).map(|address| Piece { address, target }),
             );
-            cached.push(in_cache);
+            match in_cache {
+                Some(bytes) if rest.is_empty() => out.bytes.extend_from_slice(&bytes),
+                in_cache => rest.push((place, in_cache)),
+            }
         }
-        out.is_trusted = cached.iter().all(Option::is_some);
+        out.is_trusted = rest.is_empty();
         if pieces.is_empty() {
-            return self.load_all_but_pieces(places, cached, out).await;
+            return self.load_all_but_pieces(rest, out).await;
         }
 
         let step_bytes = || self.paced_step_bytes().unwrap_or(GATHER_STEP_BYTES);
         let mut gather = Gather::new(segments, pieces);
-        let (step, loaded) = futures::join!(
-            gather.read_jointly(step_bytes()),
-            self.load_all_but_pieces(places, cached, out)
-        );
+        let (step, loaded) =
+            futures::join!(gather.read_jointly(step_bytes()), self.load_all_but_pieces(rest, out));
         loaded?;
         gather.deliver(&step, &mut out.bytes)?;
         drop(step);
@@ -112,14 +115,14 @@ impl SegmentScanner<'_> {
         Ok(())
     }
 
-    /// Adds the places that are `cached` or in the segment's own file, and room for the others.
+    /// Adds the places that come with their cached bytes or are in the segment's own file, and
+    /// room for the others.
     async fn load_all_but_pieces(
         &self,
-        places: &[Place],
-        cached: Vec<Option<Bytes>>,
+        places: Vec<(&Place, Option<Bytes>)>,
         out: &mut LoadedBytes,
     ) -> Result<(), LoadError> {
-        for (Place { range, address }, cached) in places.iter().zip(cached) {
+        for (Place { range, address }, cached) in places {
             let end = out.bytes.len() + (range.end - range.start) as usize;
             if address.is_some() {
                 out.bytes.extend_from_slice(&cached.unwrap_or_default());
@@ -201,7 +204,7 @@ impl SegmentScanner<'_> {
             (part.end - part.start, self.reader.env.io.read_around(&file, part).await)
         };
         let starts = (align_down(range.start)..range.end).step_by(step as usize);
-        let mut reads = pin!(futures::stream::iter(starts).map(&read).buffered(2));
+        let mut reads = pin!(futures::stream::iter(starts).map(&read).buffered(STEPS_AT_ONCE));
         let mut unreadable = Vec::new();
         while let Some((len, read)) = reads.next().await {
             let read = read?;
