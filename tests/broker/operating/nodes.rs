@@ -1,5 +1,7 @@
 //! Elections, and nodes that stop or lose their data.
 
+use flushline_client::ClientError;
+
 use super::{command, roles, rows, three_nodes};
 use crate::harness::*;
 
@@ -67,6 +69,30 @@ fn unclean_election_takes_a_replica_that_is_behind_and_is_counted() {
 }
 
 #[test]
+fn node_that_cannot_join_sends_its_clients_to_another() {
+    let mut cluster = three_nodes().started();
+    cluster.create_topic_on("t", &[&[1]], &[]);
+    let http = cluster[3].reserve_port();
+    cluster.wipe(3);
+    wait_until("node 3 to be fenced", || !cluster.brokers_at(1).contains(&3));
+    cluster[3].set("http.listener", &http);
+    cluster[3].spawn();
+    wait_until("the refusal", || cluster[3].log().contains("flushline cluster unregister"));
+
+    let client = cluster[3].client();
+    let waiting = client.connection.send(&metadata_request("t"));
+    let bootstrap = format!("{},{}", cluster[3].address(), cluster[1].address());
+    let listed = std::thread::spawn(move || {
+        outcome(flushline().args(["topics", "--list", "--bootstrap-server", &bootstrap]))
+    });
+    let (status, body) = http_get(&http.to_string(), "/topics");
+    assert!(status == 503 && body.contains("has not joined"), "{status}: {body}");
+    let answer = block_on(waiting);
+    assert!(matches!(answer, Err(ClientError::Disconnected { .. })), "{answer:?}");
+    assert!(listed.join().unwrap().unwrap().lines().any(|topic| topic == "t"));
+}
+
+#[test]
 fn wiped_node_neither_votes_nor_leads_until_its_old_directory_is_unregistered() {
     let mut cluster = three_nodes().started();
     cluster.create_topic_on("t", &[&[3, 1, 2]], &[]);
@@ -81,6 +107,10 @@ fn wiped_node_neither_votes_nor_leads_until_its_old_directory_is_unregistered() 
         cluster[3].log().contains("flushline cluster unregister --id 3")
     });
     wait_until("its old and new directory ids", || roles(&cluster[1], 3) == ["voter", "observer"]);
+    wait_until("its new directory to be shown as joining", || {
+        let status = command(&cluster[1], "cluster status").unwrap_or_default();
+        rows(&status, 3).iter().map(|words| words[1]).eq(["down", "joining"])
+    });
     assert_eq!(cluster.partition_infos_at(1, "t")[0].isr, [1, 2]);
     assert!(!cluster[3].has_been_ready());
 
