@@ -20,6 +20,7 @@ pub(crate) const MANIFEST: Format = Format { name: "manifest", magic: *b"FLSHMAN
 pub(crate) const CHECKPOINT: Format =
     Format { name: "checkpoint", magic: *b"FLSHCKPT", version: 2 };
 pub(crate) const JOURNAL: Format = Format { name: "journal", magic: *b"FLSHJRNL", version: 2 };
+pub(crate) const TAIL: Format = Format { name: "tail", magic: *b"FLSHTAIL", version: 1 };
 pub(crate) const SORTED: Format = Format { name: "sorted", magic: *b"FLSHSORT", version: 1 };
 pub(crate) const SEGMENT: Format = Format { name: "segment", magic: *b"FLSHSGMT", version: 1 };
 pub(crate) const INDEX: Format = Format { name: "index", magic: *b"FLSHINDX", version: 1 };

@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::disk::{Disk, Fault, Io};
 use crate::env::Env;
-use crate::error::{Damage, OpenError};
+use crate::error::{Damage, Error, OpenError};
 use crate::format;
 use crate::journal::JournalFile;
 use crate::log::LogState;
@@ -132,7 +132,17 @@ impl Layout {
             (Vec::<LogState>::new(), Vec::new(), Ending::Clean);
         for number in 0..self.config.cores {
             let parts = self.parts(Rc::clone(&io.disk), Rc::clone(&clock), number, seed);
-            parts.recovery.read(Rounds::Dropped).await?.report()?;
+            if parts.tail.open().await? {
+                parts.recovery.recover().await?;
+                if let Err(Error::Offline(cause)) = parts.logs.check_online() {
+                    let file = io.disk.locate(JOURNALS);
+                    return Err(OpenError::Io { file, cause: cause.to_string() });
+                } else if !parts.tail.is_empty() {
+                    return Err(OpenError::NoSpace { file: io.disk.locate(JOURNALS) });
+                }
+            } else {
+                parts.recovery.read(Rounds::Dropped).await?.report()?;
+            }
             if !parts.recovery.stopped_cleanly() {
                 ending = Ending::Lossy;
             }

@@ -18,7 +18,7 @@
 //! | `commit`, `read`, `documents` | Group commit; fetches and searches; the user's small files |
 //! | `preparer` | Keeps the journal's next file ready |
 //! | `space` | What a filling disk still takes, and the reserve |
-//! | `journal`, `segments` | The shared files and their rounds; reading and caching files |
+//! | `journal`, `segments`, `tail` | The shared files and their rounds; reading and caching files; flush windows' copies |
 //! | `log` | One partition's state, and the table of all logs |
 //! | `env` | The disk, clock, sizes and signals of one store |
 //! | `config`, `format` | Sizes; the envelope of every file |
@@ -27,7 +27,7 @@
 //!
 //! # Terms
 //!
-//! - A *staged* batch has its offsets, and is only in memory.
+//! - A *staged* batch has its offsets, and is only in memory. The *tail* may have a copy of it.
 //! - A *round* is one group commit: a journal write and its sync.
 //! - A *direct write* takes a large append's whole blocks straight to its segment, within a round.
 //! - A *shared file* holds bytes of many logs: a file of the journal, or a *sorted file* that the
@@ -66,6 +66,7 @@ mod segments;
 mod simulation;
 mod space;
 mod store;
+mod tail;
 
 pub use cleanup::{Compaction, Retention};
 pub use clock::Clock;

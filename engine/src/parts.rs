@@ -20,6 +20,7 @@ use crate::recovery::Recovery;
 use crate::scrub::Scrubber;
 use crate::segments::Segments;
 use crate::space::{Accounts, Space};
+use crate::tail::Tail;
 
 pub(crate) struct Parts {
     pub(crate) env: Rc<Env>,
@@ -28,11 +29,12 @@ pub(crate) struct Parts {
     pub(crate) journal: Rc<Journal>,
     pub(crate) schedule: Rc<CheckpointSchedule>,
     pub(crate) segments: Rc<Segments>,
+    pub(crate) tail: Rc<Tail>,
     pub(crate) space: Rc<Space>,
     pub(crate) preparer: Rc<Preparer>,
     pub(crate) documents: Rc<Documents>,
     pub(crate) queue: Rc<CommitQueue>,
-    pub(crate) committer: Committer,
+    pub(crate) committer: Rc<Committer>,
     pub(crate) reader: Rc<Reader>,
     pub(crate) checkpointer: Rc<Checkpointer>,
     pub(crate) mover: Rc<Mover>,
@@ -52,6 +54,7 @@ impl Parts {
         let journal = Rc::new(Journal::new(env.clone(), catalog.clone()));
         let schedule = Rc::new(CheckpointSchedule::new(env.clone(), journal.clone()));
         let segments = Rc::new(Segments::new(env.clone()));
+        let tail = Rc::new(Tail::new(env.clone(), logs.clone()));
         let space = Rc::new(Space::new(env.clone(), catalog.clone(), schedule.clone(), accounts));
         let preparer = Rc::new(Preparer::new(
             env.clone(),
@@ -62,7 +65,7 @@ impl Parts {
         ));
         let documents = Rc::new(Documents::new(env.clone(), space.clone()));
         let queue = Rc::new(CommitQueue::new(env.clone(), logs.clone()));
-        let committer = Committer::new(
+        let committer = Rc::new(Committer::new(
             env.clone(),
             logs.clone(),
             queue.clone(),
@@ -71,7 +74,8 @@ impl Parts {
             segments.clone(),
             space.clone(),
             preparer.clone(),
-        );
+            tail.clone(),
+        ));
         let reader =
             Rc::new(Reader::new(env.clone(), logs.clone(), schedule.clone(), segments.clone()));
         let checkpointer = Rc::new(Checkpointer::new(
@@ -95,8 +99,14 @@ impl Parts {
             space.clone(),
             reader.clone(),
         ));
-        let cleaner =
-            Cleaner::new(env.clone(), logs.clone(), queue.clone(), space.clone(), reader.clone());
+        let cleaner = Cleaner::new(
+            env.clone(),
+            logs.clone(),
+            queue.clone(),
+            space.clone(),
+            reader.clone(),
+            tail.clone(),
+        );
         let garbage_collector =
             GarbageCollector::new(env.clone(), logs.clone(), segments.clone(), space.clone());
         let recovery = Recovery::new(
@@ -109,6 +119,9 @@ impl Parts {
             preparer.clone(),
             checkpointer.clone(),
             mover.clone(),
+            tail.clone(),
+            queue.clone(),
+            committer.clone(),
             ring_bytes,
         );
         let mender = Mender::new(
@@ -135,6 +148,7 @@ impl Parts {
             journal,
             schedule,
             segments,
+            tail,
             space,
             preparer,
             documents,

@@ -86,6 +86,10 @@ impl CoreFiles {
         self.path("reserve")
     }
 
+    pub(crate) fn tail(self) -> String {
+        self.path("tail")
+    }
+
     pub(crate) fn scrub(self) -> String {
         self.path("scrub")
     }

@@ -159,6 +159,32 @@ pub(crate) enum Rule {
     /// 3. No checkpoint fits, and the store is stuck as it is without [`Self::Reserve`].
     DebtWithinReserve,
 
+    /// A batch is copied to the tail only once its log's creation is durable.
+    ///
+    /// 1. A log is created, and its first batch is copied and acknowledged before the next round.
+    /// 2. The process dies. The next start has the copy, and no log with that id.
+    TailAfterCreation,
+
+    /// An entry of the tail is overwritten only once its batches are durable.
+    ///
+    /// 1. The disk is slow, and new entries go once round the ring.
+    /// 2. The process dies. The oldest acknowledged batches are in neither the journal nor the tail.
+    TailKeepsLiveEntries,
+
+    /// A log is truncated only after its copies in the tail are retired, and the tail is synced.
+    ///
+    /// 1. Offsets 5 to 9 are copied to the tail, and the kernel writes that to the disk.
+    /// 2. They become durable, and the log is then truncated to offset 5.
+    /// 3. The power fails. The stale tail continues the log at 5, with a deposed leader's records.
+    TailBeforeTruncation,
+
+    /// A tail counts as whole only if the page cache has had it since it was written.
+    ///
+    /// 1. The kernel writes the tail to the disk. Later batches are copied and acknowledged.
+    /// 2. The power fails, and the tail ends, with no sign of damage, before those batches.
+    /// 3. The node says that it has lost nothing, and wins an election over one that has them.
+    TailOfOneBoot,
+
     /// A mend takes only records that leader epochs prove to be the same.
     ///
     /// ```text

@@ -194,9 +194,23 @@ impl Broker {
         Ok(())
     }
 
-    /// `kill -9`. The broker must have been alive until then.
+    /// [`Self::kill_process`], and the flush windows are lost as they are with the kernel. So a test
+    /// sees what has been synced.
     #[track_caller]
     pub(crate) fn kill(&mut self) {
+        self.kill_process();
+        self.tails().iter().for_each(|tail| fs::remove_file(tail).unwrap());
+    }
+
+    /// The files with the page cache's copies of the flush windows.
+    pub(crate) fn tails(&self) -> Vec<PathBuf> {
+        let files = fs::read_dir(self.data_dir().join("journals")).into_iter().flatten().flatten();
+        files.map(|it| it.path()).filter(|it| it.extension() == Some("tail".as_ref())).collect()
+    }
+
+    /// `kill -9`. The broker must have been alive until then.
+    #[track_caller]
+    pub(crate) fn kill_process(&mut self) {
         self.signal(Signal::KILL);
         assert_eq!(self.exit().signal(), Some(Signal::KILL.as_raw()), "the broker had ended");
     }

@@ -23,6 +23,7 @@ use crate::env::Env;
 use crate::log::LogTable;
 use crate::read::Reader;
 use crate::space::Space;
+use crate::tail::Tail;
 
 /// Takes records out of logs. It has no state of its own.
 pub(crate) struct Cleaner {
@@ -31,6 +32,7 @@ pub(crate) struct Cleaner {
     queue: Rc<CommitQueue>,
     space: Rc<Space>,
     reader: Rc<Reader>,
+    tail: Rc<Tail>,
 }
 
 impl Cleaner {
@@ -40,7 +42,8 @@ impl Cleaner {
         queue: Rc<CommitQueue>,
         space: Rc<Space>,
         reader: Rc<Reader>,
+        tail: Rc<Tail>,
     ) -> Self {
-        Self { env, logs, queue, space, reader }
+        Self { env, logs, queue, space, reader, tail }
     }
 }

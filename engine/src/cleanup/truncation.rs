@@ -6,6 +6,7 @@ use super::Cleaner;
 use crate::error::Error;
 use crate::log::{Change, LogId, LogTable, Status};
 use crate::read::TruncationPoint;
+use crate::rules::without_rule;
 
 impl Cleaner {
     /// Returns the log's new end.
@@ -19,6 +20,7 @@ impl Cleaner {
             return Err(Error::OffsetOutOfRange);
         }
         let TruncationPoint { end, segment_end } = self.reader.truncation_point(id, end).await?;
+        self.forget_copies(id).await?;
         self.queue.commit(id, Change::Truncate { end, last: segment_end }).await?;
         Ok(end)
     }
@@ -27,7 +29,17 @@ impl Cleaner {
     pub(crate) async fn restart(&self, id: LogId, start: Offset) -> Result<(), Error> {
         let _guard = TruncationGuard::begin(&self.logs, id)?;
         self.queue.sync_until(id, |log| log.staged.is_empty()).await?;
+        self.forget_copies(id).await?;
         self.queue.commit(id, Change::Restart(start)).await
+    }
+
+    /// Waits until no start can find the log's batches in the tail. They must all be durable.
+    async fn forget_copies(&self, id: LogId) -> Result<(), Error> {
+        without_rule!(TailBeforeTruncation => return Ok(()));
+        let last = self.tail.last_copy_of(id);
+        self.queue.sync_until(id, |_| self.tail.retired() >= last).await?;
+        let synced = self.tail.sync().await;
+        synced.map_err(|fault| Error::Io(format!("cannot sync the tail: {fault}").into()))
     }
 }
 

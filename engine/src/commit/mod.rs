@@ -12,7 +12,8 @@ mod round;
 use std::rc::Rc;
 
 use lay_out::Plan;
-use plan::{Planner, Unplanned};
+use plan::Planner;
+pub(crate) use plan::Unplanned;
 pub(crate) use queue::CommitQueue;
 
 use crate::env::Env;
@@ -21,6 +22,7 @@ use crate::log::{LogTable, Phase};
 use crate::preparer::Preparer;
 use crate::segments::Segments;
 use crate::space::Space;
+use crate::tail::Tail;
 
 pub(crate) struct Committer {
     env: Rc<Env>,
@@ -31,6 +33,7 @@ pub(crate) struct Committer {
     segments: Rc<Segments>,
     space: Rc<Space>,
     preparer: Rc<Preparer>,
+    tail: Rc<Tail>,
 }
 
 enum Step {
@@ -50,8 +53,9 @@ impl Committer {
         segments: Rc<Segments>,
         space: Rc<Space>,
         preparer: Rc<Preparer>,
+        tail: Rc<Tail>,
     ) -> Self {
-        Self { env, logs, queue, journal, schedule, segments, space, preparer }
+        Self { env, logs, queue, journal, schedule, segments, space, preparer, tail }
     }
 
     /// Commits until the store is offline, or is closing and has sealed its last round.
@@ -67,6 +71,18 @@ impl Committer {
                 Step::Stop => return,
             }
         }
+    }
+
+    /// Commits rounds until none can be planned, and says why. [`Self::run`] must not be running.
+    pub(crate) async fn commit_staged(&self) -> Unplanned {
+        while !self.logs.is_offline() {
+            self.queue.set_sync_wanted(true);
+            match self.plan(true, false) {
+                Ok(plan) => self.commit(plan, self.env.clock.now()).await,
+                Err(unplanned) => return unplanned,
+            }
+        }
+        Unplanned::Nothing
     }
 
     fn next_step(&self, begin_checkpoint_if_due: impl Fn()) -> Step {

@@ -25,7 +25,7 @@ const EMPTY_ROUND_BYTES_MAX: u64 = HEADER_LEN as u64 + 16;
 
 /// Why there is no round now.
 #[derive(Clone, Copy)]
-pub(super) enum Unplanned {
+pub(crate) enum Unplanned {
     Nothing,
     /// The smallest possible round has this many bytes, which the journal's file has no room for.
     NeedsFile(u64),

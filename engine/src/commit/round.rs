@@ -101,6 +101,7 @@ impl Committer {
         if has_reader {
             self.segments.cache().keep_round(plan.round.address, plan.round.bytes, now);
         }
+        self.tail.retire();
         self.queue.note_committed(now, plan.table.entries.len(), round.bytes);
         if round.records > 0 {
             self.segments.pacer().note_round(now, round.duration, round.bytes);

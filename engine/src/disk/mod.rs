@@ -61,6 +61,15 @@ pub trait Disk {
     #[doc(hidden)]
     fn set_len(&self, file: &File, len: u64) -> Result<()>;
 
+    /// Writes to a file that was opened with [`Access::Cached`]. It does not wait for the disk.
+    #[doc(hidden)]
+    fn write_cached(&self, file: &File, position: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Identifies this file during this boot of the machine. It is `None` unless the page cache has
+    /// the file's first page, which it loses when the filesystem is unmounted.
+    #[doc(hidden)]
+    fn cache_id(&self, file: &File) -> Option<u128>;
+
     #[doc(hidden)]
     fn free_bytes(&self) -> Result<u64>;
 
@@ -97,6 +106,8 @@ pub enum Access {
     Create,
     /// Creates the file, or empties it.
     Replace,
+    /// As `Create`, and through the page cache.
+    Cached,
     Directory,
 }
 
@@ -108,6 +119,7 @@ impl Access {
                 Self::Existing => direct,
                 Self::Create => direct | OFlags::CREATE,
                 Self::Replace => direct | OFlags::CREATE | OFlags::TRUNC,
+                Self::Cached => OFlags::RDWR | OFlags::CREATE,
                 Self::Directory => OFlags::RDONLY | OFlags::DIRECTORY,
             }
     }

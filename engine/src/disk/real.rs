@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
+use rustix::io::ReadWriteFlags;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::backend::{self, Backend};
@@ -91,6 +92,20 @@ impl Disk for RealDisk {
 
     fn set_len(&self, file: &File, len: u64) -> io::Result<()> {
         Ok(rustix::fs::ftruncate(file.descriptor()?, len)?)
+    }
+
+    fn write_cached(&self, file: &File, position: u64, bytes: &[u8]) -> io::Result<()> {
+        let written = rustix::io::pwrite(file.descriptor()?, bytes, position)?;
+        if written == bytes.len() { Ok(()) } else { Err(super::short_write()) }
+    }
+
+    fn cache_id(&self, file: &File) -> Option<u128> {
+        let (descriptor, mut byte) = (file.descriptor().ok()?, [0]);
+        let buffers = &mut [io::IoSliceMut::new(&mut byte)];
+        rustix::io::preadv2(descriptor, buffers, 0, ReadWriteFlags::NOWAIT).ok()?;
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16).ok()?;
+        Some(boot ^ u128::from(rustix::fs::fstat(descriptor).ok()?.st_ino))
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

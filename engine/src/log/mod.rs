@@ -77,6 +77,8 @@ pub(crate) struct Log {
     pub(crate) epochs: LeaderEpochs,
     producers: Producers,
     pub(crate) verifier: TxnVerifier,
+    /// Each batch before this is durable, or has a copy in the tail.
+    pub(crate) in_tail: Offset,
     /// Whether the log is in the commit queue.
     pub(crate) is_queued: bool,
     is_due_for_snapshot: bool,
@@ -151,6 +153,7 @@ impl Log {
             epochs: state.epochs.clone(),
             producers: Producers::default(),
             verifier: TxnVerifier::default(),
+            in_tail: Offset::ZERO,
             is_queued: false,
             is_due_for_snapshot: false,
             is_touched: false,
@@ -367,7 +370,7 @@ impl Log {
         self.staged.drain(..count.min(self.staged.len()));
         if was_truncating && !self.is_truncation_staged() {
             self.status = Status::Online;
-            self.appended = self.state.end;
+            (self.appended, self.in_tail) = (self.state.end, self.state.end);
             self.epochs.truncate(self.state.end);
             self.verifier.forget_admitted();
         }
@@ -391,7 +394,7 @@ impl Log {
 
     pub(crate) fn forget_staged(&mut self) {
         self.staged.clear();
-        self.appended = self.state.end;
+        (self.appended, self.in_tail) = (self.state.end, self.state.end);
         self.epochs.clone_from(&self.state.epochs);
         self.producers = Producers::default();
         self.verifier.retire(Offset::MAX);

@@ -34,6 +34,8 @@ const CROSS_CHECKED_LOGS_MAX: usize = 64;
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Phase {
     Serving,
+    /// Commits what the tail held, before the store is handed to its user. It then serves again.
+    Recovering,
     /// Takes nothing new, and commits what is staged.
     Closing,
     /// The last round is committed, and the last checkpoint is under way.

@@ -1,4 +1,5 @@
-//! Recovers one store: reads its checkpoint, replays its journal, and takes a new checkpoint.
+//! Recovers one store: reads its checkpoint, replays its journal, takes a new checkpoint, and commits
+//! what its tail holds.
 //!
 //! Recovery changes nothing until it has read everything, and it may be killed at any step: the old
 //! checkpoint and the journal stay whole until the new checkpoint has replaced that.
@@ -7,12 +8,14 @@ mod chain;
 mod format1;
 mod replay;
 mod scan;
+mod tail;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use crate::checkpoint::{Checkpoint, Checkpointer, Ending, StoredFile};
+use crate::commit::{CommitQueue, Committer};
 use crate::disk::Fault;
 use crate::env::Env;
 use crate::error::{Damage, OpenError};
@@ -25,6 +28,7 @@ use crate::preparer::Preparer;
 use crate::rules::without_rule;
 use crate::segments::Segments;
 use crate::space::Space;
+use crate::tail::Tail;
 
 pub(crate) struct Recovery {
     env: Rc<Env>,
@@ -36,10 +40,14 @@ pub(crate) struct Recovery {
     preparer: Rc<Preparer>,
     checkpointer: Rc<Checkpointer>,
     mover: Rc<Mover>,
+    tail: Rc<Tail>,
+    queue: Rc<CommitQueue>,
+    committer: Rc<Committer>,
     /// The length of a journal of format 1.
     ring_bytes: u64,
     stopped_cleanly: Cell<bool>,
     has_cut_torn_tail: Cell<bool>,
+    has_kept_windows: Cell<bool>,
 }
 
 /// Whether [`Recovery::read`] keeps the rounds that it has replayed.
@@ -99,9 +107,12 @@ impl Recovery {
         preparer: Rc<Preparer>,
         checkpointer: Rc<Checkpointer>,
         mover: Rc<Mover>,
+        tail: Rc<Tail>,
+        queue: Rc<CommitQueue>,
+        committer: Rc<Committer>,
         ring_bytes: u64,
     ) -> Self {
-        let (stopped_cleanly, has_cut_torn_tail) = Default::default();
+        let (stopped_cleanly, has_cut_torn_tail, has_kept_windows) = Default::default();
         Self {
             env,
             logs,
@@ -112,9 +123,13 @@ impl Recovery {
             preparer,
             checkpointer,
             mover,
+            tail,
+            queue,
+            committer,
             ring_bytes,
             stopped_cleanly,
             has_cut_torn_tail,
+            has_kept_windows,
         }
     }
 
@@ -125,6 +140,10 @@ impl Recovery {
 
     pub(crate) fn has_cut_torn_tail(&self) -> bool {
         self.has_cut_torn_tail.get()
+    }
+
+    pub(crate) fn has_kept_windows(&self) -> bool {
+        self.has_kept_windows.get()
     }
 
     /// Leaves the store ready to serve, with nothing to replay.
@@ -140,7 +159,7 @@ impl Recovery {
         self.space.take_reserve().await;
         self.space.top_up_reserve().await;
         self.space.review(0);
-        Ok(())
+        self.replay_tail().await
     }
 
     /// Rebuilds the logs' state in memory. Apart from syncs, it leaves the disk as it is.

@@ -36,6 +36,10 @@ pub(super) struct LogModel {
     /// Each batch with its base offset.
     pub(super) batches: Vec<(usize, Batch)>,
     pub(super) acknowledged: usize,
+    /// As `acknowledged`, by a flush window.
+    pub(super) kept: usize,
+    /// A power cut or a failed write has allowed the window to be lost since the last start.
+    pub(super) may_lose_window: bool,
     /// The log starts no lower than was acknowledged, and no higher than was asked.
     pub(super) start: Range<usize>,
     /// A truncation to here that may or may not have happened.
@@ -64,6 +68,8 @@ impl LogModel {
             records,
             batches,
             acknowledged: 0,
+            kept: 0,
+            may_lose_window: false,
             start: 0..0,
             truncation: None,
             truncations: 0,
@@ -101,22 +107,29 @@ impl LogModel {
     pub(super) fn shorten(&mut self, end: usize) {
         self.records.truncate(end);
         self.batches.retain(|(base, _)| *base < end);
-        self.acknowledged = end;
+        (self.acknowledged, self.kept) = (end, end);
         self.start.start = self.start.start.min(end);
         self.truncations += 1;
     }
 
     /// Judges a log's offsets after a restart, and takes them as the new truth.
-    pub(super) fn reopen(&mut self, offsets: Offsets) {
-        let (start, end) = (index(offsets.start()), index(offsets.durable()));
+    pub(super) fn reopen(&mut self, offsets: Offsets, has_kept_windows: bool) {
+        // On a full disk, the batches from the tail are not durable yet.
+        let (start, end) = (index(offsets.start()), index(offsets.appended()));
+        let durable = index(offsets.durable());
         let was_truncated = self
             .truncation
             .take()
             .is_some_and(|truncation| end <= truncation && self.fits_truncation(end, truncation));
         assert!(
-            was_truncated || end >= self.acknowledged,
-            "records {end}..{} were acknowledged and lost",
+            was_truncated || durable >= self.acknowledged,
+            "records {durable}..{} were acknowledged and lost",
             self.acknowledged
+        );
+        assert!(
+            was_truncated || end >= self.kept || (self.may_lose_window && !has_kept_windows),
+            "records {end}..{} were in a flush window, and a crash of the process lost them",
+            self.kept
         );
         assert!(end <= self.records.len(), "the log ends at {end}, past all that was sent");
         assert_eq!(self.boundary(end), end, "half a batch survived");
@@ -124,6 +137,9 @@ impl LogModel {
             self.remembers_from = end;
         }
         self.shorten(end);
+        self.acknowledged = durable;
+        // Only a start that has committed its tail has emptied it.
+        self.may_lose_window &= durable < end;
         assert!(
             (self.start.start..=self.start.end).contains(&start),
             "the log starts at {start}, not in {:?}",

@@ -17,6 +17,7 @@ use crate::{Clock, Disk, Error, LogConfig, Offline};
 
 pub(super) fn run(seed: u64) {
     let mut world = World::new(seed);
+    world.has_windows = world.one_in(2);
     world.run_with_faults();
     world.run_without_faults();
     match world.pick(0..5) {
@@ -347,7 +348,7 @@ impl World {
             self.kill(true);
         }
         let (_, report) = self.use_tools(true);
-        self.machine.cut_power();
+        self.kill(true);
         assert_eq!(self.use_tools(false), (0, String::new()), "damage is left after:\n{report}");
         self.accept_losses(&report);
         self.restart();
@@ -369,6 +370,7 @@ impl World {
             ".sorted",
             ".index",
             ".checkpoint",
+            ".tail",
             "manifest",
         ]
         .choose(&mut self.random)

@@ -263,7 +263,13 @@ impl World {
             model.batches.push((model.records.len(), batch));
             model.records.append(&mut records);
         });
-        if !self.one_in(4) {
+        let has_window = self.has_windows && !self.one_in(4);
+        if has_window {
+            client.store.copy_to_tail([client.id].into_iter());
+            let kept = index(client.store.kept_offset(client.id).unwrap());
+            client.model(|model| model.kept = model.kept.max(kept));
+        }
+        if self.one_in(4) == has_window {
             client.store.request_sync();
         }
         Ok(appended.next_offset())

@@ -29,6 +29,8 @@ pub(super) struct World {
     pub(super) random: SmallRng,
     pub(super) config: Config,
     pub(super) partitions: usize,
+    /// Whether most appends are acknowledged from the tail.
+    pub(super) has_windows: bool,
     pub(super) models: Models,
     /// Empty while the process is down.
     pub(super) stores: Vec<Store>,
@@ -67,7 +69,8 @@ impl World {
         random.fill(&mut noise[..]);
         let (machine, partitions) = (Machine::new(random.random()), random.random_range(1..=10));
         let (models, stores, tasks) = Default::default();
-        Self { machine, random, config, partitions, models, stores, noise: noise.into(), tasks }
+        let (has_windows, noise) = (false, noise.into());
+        Self { machine, random, config, partitions, has_windows, models, stores, noise, tasks }
     }
 
     pub(super) fn pick<T: SampleUniform>(&mut self, range: impl SampleRange<T>) -> T {
@@ -122,11 +125,23 @@ impl World {
 
     pub(super) fn kill(&mut self, cut_power: bool) {
         self.note_deletions();
+        self.note_lost_windows(cut_power);
         self.stores.clear();
         self.tasks = LocalPool::new();
         self.machine.kill();
         if cut_power {
             self.machine.cut_power();
+        }
+    }
+
+    /// A log that has gone offline by itself has dropped its window.
+    fn note_lost_windows(&mut self, cut_power: bool) {
+        let logs = self.stores.iter().map(|store| store.logs().all());
+        let logs = Vec::from_iter(logs);
+        for (topic, model) in self.models.borrow_mut().iter_mut() {
+            let mut all = logs.iter().flat_map(|logs| logs.values());
+            model.may_lose_window |=
+                cut_power || all.any(|log| log.state.topic == *topic && log.is_offline());
         }
     }
 
@@ -177,6 +192,8 @@ impl World {
                 continue;
             } else if topic_of(&store, id).as_ref() != Some(topic) {
                 assert_ne!(model.lifecycle, Lifecycle::Established, "log {topic} has vanished");
+                let owes_window = model.kept > 0 && !model.may_lose_window;
+                assert!(!owes_window || model.lifecycle != Lifecycle::New, "{topic} has vanished");
                 model.lifecycle = Lifecycle::Deleted;
                 continue;
             }
@@ -192,7 +209,7 @@ impl World {
                     whole || !store.stopped_cleanly() || model.lifecycle == Lifecycle::Deleting,
                     "a clean stop lost records of {topic}"
                 );
-                model.reopen(offsets);
+                model.reopen(offsets, store.has_kept_windows());
                 model.epoch = store.logs().of(id).unwrap().epochs.current();
                 store.create(id, topic, self.log_config()).unwrap();
             }

@@ -45,8 +45,12 @@ pub(super) async fn run(parts: &Parts) -> Result<(), Error> {
     last_checkpoint.map_err(|error| Error::Io(error.to_string().into()))?;
     if logs.all().values().any(|log| !log.staged.is_empty()) {
         return Err(Error::Io(
-            "the journal had no room for the last appends, which are lost".into(),
+            "the journal had no room for the last appends, which are not synced".into(),
         ));
+    }
+    if parts.tail.is_empty() {
+        // If this fails, the next start finds only copies of durable batches.
+        let _ = parts.tail.clear().await;
     }
     Ok(())
 }
@@ -58,7 +62,7 @@ fn ending(logs: &LogTable) -> Ending {
 
 async fn tick(parts: &Parts) {
     let Parts { env, logs, catalog, journal, schedule, segments, space, queue, .. } = parts;
-    let mut idle_tick_at = env.clock.now();
+    let (mut idle_tick_at, mut trimmed_at) = (env.clock.now(), env.clock.now());
     loop {
         env.sleep(TICK).await;
         space.top_up_reserve().await;
@@ -68,6 +72,7 @@ async fn tick(parts: &Parts) {
             true => 2 * env.config.file_bytes_min(),
             false => (logs.stored_bytes() / 20).max(env.config.journal_bytes * 3 / 4),
         });
+        parts.tail.retire();
         logs.announce();
         env.wake.mover.notify_one();
         if journal.missing_spare().is_some() {
@@ -83,6 +88,10 @@ async fn tick(parts: &Parts) {
         }
         if !schedule.is_running() && is_checkpoint_worthwhile(parts, quiet) {
             schedule.request();
+        }
+        if now - trimmed_at >= env.config.erase_within / 60 {
+            trimmed_at = now;
+            parts.tail.trim();
         }
         if now - idle_tick_at >= IDLE_INTERVAL {
             idle_tick_at = now;

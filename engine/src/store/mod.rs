@@ -113,6 +113,12 @@ impl Store {
         self.parts().recovery.stopped_cleanly()
     }
 
+    /// Whether only the process of the previous run has died, and every batch that it had
+    /// [copied to the tail](Self::copy_to_tail) is durable now.
+    pub fn has_kept_windows(&self) -> bool {
+        self.parts().recovery.has_kept_windows()
+    }
+
     /// Every partition with a log here, offline ones too.
     pub fn partitions(&self) -> Vec<PartitionId> {
         self.logs().partitions().keys().copied().collect()
@@ -198,6 +204,27 @@ impl Store {
             queue.note_staged(&mut log, bytes as u64);
         }
         Ok(outcome)
+    }
+
+    /// Has the next start answer [`Self::has_kept_windows`] for this run. Call it only once the
+    /// answer for the previous run has been acted on.
+    pub fn begin_tail(&self) {
+        // Without a header, the next start takes the windows for lost.
+        let _ = self.parts().tail.begin();
+    }
+
+    /// Copies the partitions' staged batches to the page cache, where they outlive the process. It
+    /// may have no room for them: [`Self::kept_offset`] has the outcome.
+    pub fn copy_to_tail(&self, partitions: impl Iterator<Item = PartitionId>) {
+        self.parts().tail.copy(partitions);
+    }
+
+    /// The offset before which a crash of the process alone loses no record.
+    ///
+    /// # Errors
+    /// If the log is unknown or offline.
+    pub fn kept_offset(&self, partition: PartitionId) -> Result<Offset, Error> {
+        self.logs().of(partition).map(|log| log.in_tail.max(log.state.end))
     }
 
     /// Lets a topic's logs take records on a full disk, until the reserves are nearly spent.

@@ -1,6 +1,6 @@
 //! Catches every signal that would end the process by default and does not report a crash.
 //!
-//! A broker that died of one would lose the acknowledged records of its flush windows.
+//! A broker that died of one would fail its requests in flight, and have to recover.
 
 use std::io;
 use std::rc::Rc;

@@ -136,14 +136,18 @@ impl Checker {
         self.histories.borrow_mut().get_mut(&record).unwrap().has_tombstone = true;
     }
 
-    pub(super) fn crashed(&self, node: NodeId) {
-        for history in self.histories.borrow_mut().values_mut() {
-            history.crashes.insert(node);
+    /// A crash of the process alone costs a flush window only if the disk fails too.
+    pub(super) fn crashed(&self, node: NodeId, cut_power: bool) {
+        if cut_power || self.has_storage_faults.get() {
+            for history in self.histories.borrow_mut().values_mut() {
+                history.crashes.insert(node);
+            }
         }
     }
 
     /// The node's disk has lost durable records, which matters if one replica can commit alone.
     pub(super) fn lost_records(&self, node: NodeId) {
+        self.crashed(node, true);
         for history in
             self.histories.borrow_mut().values_mut().filter(|_| self.spec.commits_alone())
         {

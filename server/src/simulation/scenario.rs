@@ -171,7 +171,7 @@ impl Scenario {
         self.note(format_args!("node {node} {how}"));
         self.network.machine(node).crash(cut_power);
         for checker in &self.checkers {
-            checker.crashed(node);
+            checker.crashed(node, cut_power);
         }
     }
 

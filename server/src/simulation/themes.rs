@@ -13,7 +13,7 @@ pub(super) struct TopicSpec {
     pub(super) topic: &'static str,
     pub(super) factor: i16,
     pub(super) settings: &'static [(&'static str, &'static str)],
-    /// Under a flush window: how many nodes must crash for a committed record to be lost.
+    /// Under a flush window: how many nodes must lose power for a committed record to be lost.
     pub(super) crashes_to_lose: Option<usize>,
     /// No record expires sooner, if any does. A wrong clock is believed for up to 5 s.
     pub(super) kept_for: Option<Duration>,

@@ -124,6 +124,9 @@ fn stored(cluster: &Cluster, partition: i32) -> Vec<String> {
             let Ok(batches) = client.fetch("t", partition, log.len() as i64) else { return false };
             for bytes in flushline_records::batch::split(&batches) {
                 let origin = origin_of(bytes);
+                // librdkafka may store records twice whenever it is made to number them anew.
+                let epoch = flushline_records::batch::Header::new(bytes).unwrap().producer_epoch();
+                assert_eq!(epoch, 0, "a producer has begun a new epoch in t-{partition}: {origin}");
                 for Record { offset, value, .. } in decode(bytes) {
                     assert_eq!(offset, log.len() as i64, "in t-{partition}");
                     let value = value.unwrap();

@@ -173,3 +173,19 @@ fn follower_takes_and_remembers_more_producers_than_its_own_limit() {
     });
     assert_stored_once(&cluster);
 }
+
+#[test]
+fn batch_after_one_that_a_former_leader_refused_gets_a_retriable_error() {
+    let mut broker = Broker::new().started();
+    broker.client().create_topic("t", 1, &[]);
+    let id = broker.client().new_producer_id();
+    assert_eq!(broker.client().produce("t", 0, numbered(id, 0)), Ok(0));
+    broker.crash_and_restart();
+    let client = broker.client();
+    let send = |sequence| client.produce("t", 0, numbered(id, sequence));
+    assert_eq!([2, 3].map(send), [Err(NotLeaderOrFollower); 2]);
+    assert_eq!([1, 2, 3].map(send), [Ok(1), Ok(2), Ok(3)]);
+    // A real gap begins two attempts.
+    assert_eq!([9, 9].map(send)[0], Err(NotLeaderOrFollower));
+    wait_until("the gap to be final", || send(9) == Err(OutOfOrderSequenceNumber));
+}

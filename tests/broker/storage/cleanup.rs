@@ -133,7 +133,8 @@ fn producer_whose_records_are_all_gone_is_still_known_also_after_a_restart() {
         }
         for end in [Broker::kill, Broker::stop] {
             assert_eq!(broker.client().produce("t", 0, numbered(0)), Ok(0));
-            assert_eq!(broker.client().produce("t", 0, numbered(2)), Err(OutOfOrderSequenceNumber));
+            let answers = [2, 2].map(|it| broker.client().produce("t", 0, numbered(it)));
+            assert_eq!(answers[1], Err(OutOfOrderSequenceNumber));
             end(&mut broker);
             broker.start();
         }

@@ -1,5 +1,6 @@
-//! A flush window never loses more than its bound, and a topic without a window loses nothing.
+//! A crash of the process loses nothing of a flush window, and a power cut no more than its bound.
 
+use std::fs;
 use std::time::Duration;
 
 use crate::harness::*;
@@ -58,7 +59,18 @@ fn cut_power_under_load(options: &[&str], strict: bool) {
 }
 
 #[test]
-fn kill_loses_no_more_than_each_window() {
+fn crash_of_the_process_loses_nothing_of_any_window() {
+    for (broker, strict) in [(Broker::new(), false), (Broker::new().without_io_uring(), true)] {
+        let kill = |broker: &mut Broker, seed| {
+            broker.kill_process();
+            broker.set("num.cores", 1 + seed / 2 % 2);
+        };
+        assert_eq!(crash_under_load(broker, strict, kill), 0);
+    }
+}
+
+#[test]
+fn crash_of_the_kernel_loses_no_more_than_each_window() {
     for strict in [false, true] {
         crash_under_load(Broker::new(), strict, |broker, _| broker.kill());
     }
@@ -83,16 +95,85 @@ fn sigterm_loses_nothing_of_a_window() {
     assert_eq!(crash_under_load(Broker::new(), false, |broker, _| broker.stop()), 0);
 }
 
-#[test]
-fn window_acknowledges_from_memory_and_only_a_crash_loses_it() {
-    let mut broker = Broker::new().with("log.flush.interval.ms", FOREVER_MS).started();
+/// A broker whose topic `t` is never synced for the sake of its window.
+fn with_endless_window(broker: Broker) -> Broker {
+    let broker = broker.with("log.flush.interval.ms", FOREVER_MS).started();
     broker.client().create_topic("t", 1, &[]);
-    for (end, value) in [(Broker::stop as fn(&mut Broker), "kept"), (Broker::kill, "lost")] {
-        broker.client().await_pending_commits();
-        broker.client().produce("t", 0, batch(&[value])).unwrap();
-        assert_eq!(broker.metric("unsynced_records"), 1.0);
+    broker
+}
+
+fn write_unsynced(broker: &Broker, value: &str) {
+    broker.client().await_pending_commits();
+    broker.client().produce("t", 0, batch(&[value])).unwrap();
+    assert_eq!(broker.metric("unsynced_records"), 1.0);
+}
+
+#[test]
+fn window_acknowledges_before_the_sync_and_is_lost_only_with_the_kernel() {
+    let mut broker = with_endless_window(Broker::new());
+    let ends: [(fn(&mut Broker), _); 3] =
+        [(Broker::stop, "stopped"), (Broker::kill_process, "killed"), (Broker::kill, "lost")];
+    for (end, value) in ends {
+        write_unsynced(&broker, value);
         end(&mut broker);
         broker.start();
-        assert_eq!(broker.client().values("t", 0), ["kept"]);
     }
+    assert_eq!(broker.client().values("t", 0), ["stopped", "killed"]);
+}
+
+#[test]
+fn recovered_window_is_durable_before_the_broker_serves() {
+    let mut broker = with_endless_window(Broker::new());
+    write_unsynced(&broker, "kept");
+    broker.kill_process();
+    broker.start();
+    broker.crash_and_restart();
+    assert_eq!(broker.client().values("t", 0), ["kept"]);
+}
+
+#[test]
+fn stale_or_damaged_tail_brings_back_no_record_twice_and_no_wrong_one() {
+    let mut broker = with_endless_window(Broker::new().with("num.cores", 1));
+    write_unsynced(&broker, "first");
+    let tail = broker.tails().remove(0);
+    let stale = fs::read(&tail).unwrap();
+    broker.stop();
+    fs::write(&tail, stale).unwrap();
+    broker.start();
+    assert_eq!(broker.client().values("t", 0), ["first"]);
+
+    for at in [10, 130, 150, 220] {
+        write_unsynced(&broker, "damaged");
+        broker.kill_process();
+        let mut bytes = fs::read(&tail).unwrap();
+        bytes[at] ^= 1;
+        fs::write(&tail, bytes).unwrap();
+        broker.start();
+        assert_eq!(broker.client().values("t", 0), ["first"], "byte {at}");
+    }
+}
+
+#[test]
+fn batch_that_is_larger_than_the_tail_waits_for_its_sync() {
+    let mut broker = with_endless_window(Broker::new().with("message.max.bytes", 20_000_000));
+    broker.client().await_pending_commits();
+    let value = noise(1, 17 << 20);
+    broker.client().produce("t", 0, batch(&[&value])).unwrap();
+    broker.crash_and_restart();
+    assert_eq!(broker.client().offset_at("t", 0, LATEST), Ok(1));
+}
+
+#[test]
+fn two_of_three_killed_nodes_elect_a_leader_that_has_the_whole_window() {
+    let mut cluster = Cluster::new(3).started();
+    cluster.create_topic_on("t", &[&[1, 2, 3]], &[("flush.ms", FOREVER_MS)]);
+    cluster.await_isr("t", 0, &[1, 2, 3]);
+    for offset in 0..3 {
+        assert_eq!(cluster.leader_client("t", 0).produce("t", 0, batch(&["v"])), Ok(offset));
+    }
+    (1..=3).for_each(|node| cluster[node].pause());
+    (1..=3).for_each(|node| cluster[node].kill_process());
+    cluster.start(&[2, 3]);
+    let end = wait_for("a leader", || cluster.leader_client("t", 0).offset_at("t", 0, LATEST).ok());
+    assert_eq!(end, 3);
 }

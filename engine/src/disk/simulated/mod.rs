@@ -7,7 +7,7 @@ mod filesystem;
 pub(crate) mod timed;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{Error, ErrorKind, Result};
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,6 +45,9 @@ pub(crate) struct Machine {
     held: RefCell<Vec<Chain>>,
     timers: RefCell<BTreeMap<Duration, Vec<oneshot::Sender<()>>>>,
     now: Cell<Duration>,
+    boots: Cell<u128>,
+    /// The files that have been written through the page cache since the last boot.
+    cached: RefCell<BTreeSet<usize>>,
 }
 
 fn inode(file: &File) -> usize {
@@ -70,6 +73,8 @@ impl Machine {
             held: RefCell::default(),
             timers: RefCell::default(),
             now: Cell::new(Duration::ZERO),
+            boots: Cell::new(0),
+            cached: RefCell::default(),
         })
     }
 
@@ -138,6 +143,12 @@ impl Machine {
 
     pub(crate) fn cut_power(&self) {
         self.filesystem.borrow_mut().cut_power(&mut self.random.borrow_mut());
+        self.reboot();
+    }
+
+    fn reboot(&self) {
+        self.boots.update(|boots| boots + 1);
+        self.cached.take();
     }
 
     fn start(&self, steps: VecDeque<Op>) -> impl Future<Output = Outcome> + use<> {
@@ -250,7 +261,7 @@ impl Machine {
     fn open(&self, path: &str, access: Access) -> Result<File> {
         let filesystem = &mut *self.filesystem.borrow_mut();
         let node = match filesystem.find(path) {
-            Err(_) if matches!(access, Access::Create | Access::Replace) => {
+            Err(_) if matches!(access, Access::Create | Access::Replace | Access::Cached) => {
                 filesystem.create(path, false)?
             }
             found => found?,
@@ -288,6 +299,25 @@ impl Disk for Machine {
     fn set_len(&self, file: &File, len: u64) -> Result<()> {
         self.filesystem.borrow_mut().resize(inode(file), len as usize);
         Ok(())
+    }
+
+    fn write_cached(&self, file: &File, position: u64, bytes: &[u8]) -> Result<()> {
+        if self.random.borrow_mut().random_bool(self.fault_rate.get()) {
+            return Err(Error::from_raw_os_error(libc::EIO));
+        }
+        self.grow(inode(file), position as usize + bytes.len())?;
+        let filesystem = &mut *self.filesystem.borrow_mut();
+        filesystem.write(inode(file), position as usize, bytes.to_vec().into());
+        // The kernel writes the file back when it likes.
+        if self.below(8) == 0 {
+            filesystem.sync(inode(file));
+        }
+        self.cached.borrow_mut().insert(inode(file));
+        Ok(())
+    }
+
+    fn cache_id(&self, file: &File) -> Option<u128> {
+        self.cached.borrow().contains(&inode(file)).then_some(self.boots.get())
     }
 
     fn free_bytes(&self) -> Result<u64> {

@@ -95,6 +95,7 @@ impl SimulatedDisk {
     /// Call it only while no process uses the disk.
     pub fn restore(&self, image: DiskImage) {
         self.machine.filesystem.replace(image.0);
+        self.machine.reboot();
     }
 
     /// Shows `choose` each file whose name ends in `suffix`, last name first, and flips a bit of the first byte that
@@ -124,6 +125,14 @@ impl Disk for SimulatedDisk {
 
     fn set_len(&self, file: &File, len: u64) -> Result<()> {
         self.machine.set_len(file, len)
+    }
+
+    fn write_cached(&self, file: &File, position: u64, bytes: &[u8]) -> Result<()> {
+        self.machine.write_cached(file, position, bytes)
+    }
+
+    fn cache_id(&self, file: &File) -> Option<u128> {
+        self.machine.cache_id(file)
     }
 
     fn free_bytes(&self) -> Result<u64> {

@@ -18,6 +18,8 @@ use crate::rules::Rule;
 pub(crate) struct Findings {
     pub(crate) has_logs: bool,
     pub(super) has_crashed: bool,
+    /// Some core has crashed, and may lack records of its flush windows.
+    pub(super) may_lack_windows: bool,
     has_torn_tail: bool,
     is_logged: bool,
     offline_cores: BTreeSet<usize>,
@@ -34,6 +36,7 @@ impl Findings {
         // An offline store may not know of the logs that it has.
         self.has_logs |= !logs.is_empty() || is_offline;
         self.has_crashed |= !store.stopped_cleanly();
+        self.may_lack_windows |= !store.stopped_cleanly() && !store.has_kept_windows();
         self.has_torn_tail |= store.has_cut_torn_tail();
         if is_offline {
             self.offline_cores.insert(index);

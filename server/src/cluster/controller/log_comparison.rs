@@ -50,7 +50,6 @@ pub(super) enum Verdict {
 
 pub(super) struct Comparison<'a> {
     pub(super) partition: &'a Partition,
-    pub(super) had_window: bool,
     pub(super) brokers: &'a Brokers,
 }
 
@@ -59,7 +58,7 @@ impl Comparison<'_> {
     pub(super) fn may_elect_cleanly(&self) -> bool {
         let is_running = |node| self.brokers.is_active(node);
         let crashed = self.partition.crashed_elr.iter().filter(|&&node| is_running(node)).count();
-        crashed >= 2 && !self.had_window
+        crashed >= 2 && !self.partition.may_lack_window
             || crashed >= 1 && self.partition.committed.is_some()
             || self.includes_every_contender(is_running, false)
     }
@@ -80,13 +79,14 @@ impl Comparison<'_> {
             .last_replicated
             .as_ref()
             .is_some_and(|it| !crashed_logs.iter().any(|log| log.reaches(it)));
-        let has_uncut_log = !self.had_window && crashed_logs.iter().any(|log| !log.may_be_cut);
+        let has_uncut_log =
+            !partition.may_lack_window && crashed_logs.iter().any(|log| !log.may_be_cut);
         let has_all = self.includes_every_contender(|node| log_of(node).is_some(), is_rolled_back);
         let verdict = if is_proven || has_uncut_log && crashed_logs.len() >= 2 {
             Verdict::Complete
         } else if !has_all {
             Verdict::Unclean
-        } else if self.had_window
+        } else if partition.may_lack_window
             || crashed_logs.is_empty()
             || is_rolled_back
             || partition.committed.is_some()
@@ -188,7 +188,7 @@ mod tests {
 
     fn decide(partition: &Partition, logs: [Option<LogEnd>; 3]) -> (NodeId, Verdict) {
         let metadata = Metadata::of_brokers(3);
-        let comparison = Comparison { partition, had_window: false, brokers: metadata.brokers() };
+        let comparison = Comparison { partition, brokers: metadata.brokers() };
         let (node, _, verdict) = comparison.decide(|it| logs[it as usize - 1].as_ref()).unwrap();
         (node, verdict)
     }
@@ -213,6 +213,14 @@ mod tests {
         assert_eq!(decide(&both, [torn(9), torn(9), None]), (1, Verdict::Unclean));
         let alone = leaderless(&[3], &[1], &[]);
         assert_eq!(decide(&alone, [whole(9), whole(5), None]), (1, Verdict::Unclean));
+    }
+
+    #[test]
+    fn replicas_that_may_have_lost_their_windows_wait_for_every_candidate() {
+        let mut both = leaderless(&[3], &[1, 2], &[]);
+        both.may_lack_window = true;
+        assert_eq!(decide(&both, [whole(5), whole(9), None]), (2, Verdict::Unclean));
+        assert_eq!(decide(&both, [whole(5), whole(9), whole(7)]), (2, Verdict::BestRemaining));
     }
 
     #[test]

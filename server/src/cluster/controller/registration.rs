@@ -56,10 +56,15 @@ impl Controller {
                 None => {
                     let registration = self.registration();
                     let has_crashed = findings.as_ref().is_some_and(|it| it.has_crashed);
+                    let has_kept_windows = findings.as_ref().is_some_and(|it| !it.may_lack_windows);
                     let preceding = findings
                         .iter_mut()
                         .flat_map(|it| it.commands_before_registration(node, &metadata, &record));
-                    let register = Command::Register { node, registration, has_crashed };
+                    let register = if has_crashed && has_kept_windows && metadata.level() >= 2 {
+                        Command::RegisterWithWindows(node, registration)
+                    } else {
+                        Command::Register { node, registration, has_crashed }
+                    };
                     preceding.chain([register]).collect()
                 }
                 Some(own) => {

@@ -177,8 +177,7 @@ fn awaited_brokers(metadata: &Metadata) -> BTreeSet<NodeId> {
 
 fn comparison_of(metadata: &Metadata, id: PartitionId) -> Option<Comparison<'_>> {
     let partition = metadata.partition(id).filter(|it| it.leader.is_none())?;
-    let had_window = metadata.topic_by_id(id.topic())?.had_window;
-    Some(Comparison { partition, had_window, brokers: metadata.brokers() })
+    Some(Comparison { partition, brokers: metadata.brokers() })
 }
 
 /// The partitions for which a comparison could elect a leader.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flushline_records::{PartitionId, TopicId};
 
 use super::acls::ACLS_MAX;
+use super::broker_changes::Ending;
 use super::command::{Applied, Command};
 use super::ids::NodeId;
 use super::image::Metadata;
@@ -110,7 +111,11 @@ impl Metadata {
                 }
             }
             Command::Register { node, registration, has_crashed } => {
-                self.register(node, registration, has_crashed)?;
+                let ending = if has_crashed { Ending::Crashed } else { Ending::Clean };
+                self.register(node, registration, ending)?;
+            }
+            Command::RegisterWithWindows(node, registration) => {
+                self.register(node, registration, Ending::ProcessCrashed)?;
             }
             Command::SetBrokerState(node, epoch, state) => {
                 self.set_broker_state(node, epoch, state)

@@ -19,13 +19,22 @@ use crate::rules::Rule;
 /// ids are skipped for each broker that is removed.
 const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
 
+/// How a broker's previous incarnation ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Clean,
+    /// Its flush windows have outlived it.
+    ProcessCrashed,
+    Crashed,
+}
+
 impl Metadata {
     /// A broker that restarts leaves every ISR, so it leads again only in a new leader epoch.
     pub(super) fn register(
         &mut self,
         node: NodeId,
         registration: Registration,
-        has_crashed: bool,
+        ending: Ending,
     ) -> Result<(), Rejection> {
         match self.brokers.get(node).map(|known| &known.registration) {
             Some(known) if known.directory != registration.directory => {
@@ -40,8 +49,11 @@ impl Metadata {
         let broker = Broker { registration, epoch, state, disk };
         Arc::make_mut(&mut self.brokers).0.insert(node, broker);
         self.change_replicas_of(node, |partition, context| {
-            let eligibility = match (context.brokers.level(), context.had_window) {
-                _ if !has_crashed || !Rule::CompareAfterCrash.holds() => Eligibility::Eligible,
+            let may_lack_window = context.had_window && ending == Ending::Crashed;
+            let eligibility = match (context.brokers.level(), may_lack_window) {
+                _ if ending == Ending::Clean || !Rule::CompareAfterCrash.holds() => {
+                    Eligibility::Eligible
+                }
                 (..=1, true) => Eligibility::LastKnown,
                 (..=1, false) => Eligibility::Eligible,
                 // The only replica has no other log to be compared with.
@@ -49,6 +61,7 @@ impl Metadata {
                 _ => Eligibility::Crashed,
             };
             partition.demote(node, eligibility);
+            partition.may_lack_window |= may_lack_window && partition.crashed_elr.contains(&node);
         });
         Ok(())
     }

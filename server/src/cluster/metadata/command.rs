@@ -100,6 +100,8 @@ pub(crate) enum Command {
     /// Each names the partition's `version`, and what was committed until then.
     #[serde(rename = "GoOnAlone")]
     ContinueAlone(Vec<(PartitionId, u32, Committed)>),
+    /// Level 2. As `Register` after a crash, for a broker that has recovered its flush windows.
+    RegisterWithWindows(NodeId, Registration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

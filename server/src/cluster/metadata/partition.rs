@@ -44,6 +44,9 @@ pub(crate) struct Partition {
     pub(crate) crashed_elr: Vec<NodeId>,
     #[serde(rename = "doubtful", skip_serializing_if = "Vec::is_empty")]
     pub(crate) last_known_elr: Vec<NodeId>,
+    /// Whether a replica in `crashed_elr` may have lost its flush window.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_lack_window: bool,
     /// Reported by the leader while the ISR is below its minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) committed: Option<Box<Committed>>,
@@ -309,6 +312,7 @@ impl Partition {
         if self.in_sync.len() >= self.in_sync_min(in_sync_min) {
             self.committed = None;
         }
+        self.may_lack_window &= !self.crashed_elr.is_empty();
         if self.in_sync.len() > 1 {
             self.last_replicated = None;
         }

@@ -2,6 +2,8 @@
 //!
 //! A batch that is in the log is not yet acknowledged. Only its replica decides that.
 
+use std::time::Duration;
+
 use flushline_engine::Error;
 use flushline_records::PartitionId;
 use flushline_records::batch::{Batch, Codec};
@@ -9,9 +11,10 @@ use tokio::sync::oneshot;
 
 use super::ReplicaManager;
 use super::pending_produces::{AppendInfo, AppendResult};
+use super::producer_admission::ProducerSequence;
 use crate::api_error::ApiError;
 use crate::config::FlushRule;
-use crate::replica::partition::{Acks, AppendTotals, Replica, SyncDue};
+use crate::replica::partition::{Acks, AppendTotals, Replica, SyncDue, Waiter};
 
 pub(crate) struct Append {
     pub(crate) partition: PartitionId,
@@ -43,7 +46,20 @@ impl ReplicaManager {
         let mut sync_due: Option<SyncDue> = None;
         let mut totals = AppendTotals::default();
 
+        let mut hand_over = |replica: &mut Replica, waiter: Waiter, new_bytes: usize| {
+            let progress = self.update_replica(replica, |replica, complete| {
+                replica.on_leader_append(waiter, new_bytes, now, sync_time, complete)
+            });
+            sync_due = Some(sync_due.map_or(progress.sync_due, |it| it.min(progress.sync_due)));
+            if progress.waits_for_sync && replica.flush_rule() != FlushRule::Strict {
+                self.pending.mark_held_back(produce, now);
+            }
+        };
+
+        // The batches for flush windows go to the tail first, all in one write.
+        let mut windowed = Vec::new();
         for Append { partition, batch } in appends {
+            let sequence = ProducerSequence::of(partition, batch.header());
             let outcome = self.with_replica(partition, |replica| {
                 replica.check_writable(acks)?;
                 let is_compressed = !matches!(batch.header().codec(), Ok(Codec::None));
@@ -54,20 +70,33 @@ impl ReplicaManager {
                     replica.totals.add(records, new_bytes as u64);
                     replica.totals.count_batch(is_compressed);
                 }
-                self.require_transactional_sync(partition, replica);
-
                 let waiter = self.pending.add_waiting(produce, info, deadline);
-                let progress = self.update_replica(replica, |replica, complete| {
-                    replica.on_leader_append(waiter, new_bytes, now, sync_time, complete)
-                });
-                sync_due = Some(sync_due.map_or(progress.sync_due, |it| it.min(progress.sync_due)));
-                if progress.waits_for_sync && replica.flush_rule() != FlushRule::Strict {
-                    self.pending.mark_held_back(produce, now);
+                if replica.flush_rule() == FlushRule::Strict {
+                    hand_over(replica, waiter, new_bytes);
+                } else {
+                    windowed.push((partition, replica.epoch(), waiter, new_bytes));
                 }
                 Ok(())
             });
             if let Err(error) = outcome {
-                self.pending.add_failed(produce, error);
+                self.pending.add_failed(produce, self.refuse(partition, sequence, error, now));
+            }
+        }
+        if !windowed.is_empty() {
+            self.store.copy_to_tail(windowed.iter().map(|(partition, ..)| *partition));
+            let mut replicas = self.replicas.borrow_mut();
+            for (partition, epoch, waiter, new_bytes) in windowed {
+                // Looking up a later batch's replica may have applied newer metadata.
+                match replicas
+                    .get_mut(&partition)
+                    .filter(|it| it.is_leader() && it.epoch() == epoch)
+                {
+                    Some(replica) => {
+                        self.limit_window(partition, replica);
+                        hand_over(replica, waiter, new_bytes);
+                    }
+                    None => self.pending.complete(&waiter, Err(ApiError::NotLeader)),
+                }
             }
         }
 
@@ -99,11 +128,37 @@ impl ReplicaManager {
         self.admission.borrow_mut().take_over_limit()
     }
 
-    /// No flush window applies to transactional batches and their markers, on any replica.
-    pub(super) fn require_transactional_sync(&self, partition: PartitionId, replica: &mut Replica) {
-        if replica.flush_rule() != FlushRule::Strict
-            && let Ok(Some(end)) = self.store.unsynced_transactional_end(partition)
-        {
+    /// The error for a refused batch, which may be a retriable one in the place of `error`.
+    fn refuse(
+        &self,
+        partition: PartitionId,
+        sequence: Option<ProducerSequence>,
+        error: ApiError,
+        now: Duration,
+    ) -> ApiError {
+        let Some(sequence) = sequence else { return error };
+        let has_had_election = self.inspect(partition, |it| it.epoch().get() > 0) == Some(true);
+        let mut admission = self.admission.borrow_mut();
+        match error {
+            ApiError::Log(Error::OutOfOrderSequence) => {
+                admission.refuse_gap(sequence, has_had_election, now).into()
+            }
+            // The admission has noted this one already.
+            ApiError::Log(Error::UnconfirmedSequence) => error,
+            _ => {
+                admission.note_refused(sequence, now);
+                error
+            }
+        }
+    }
+
+    /// Keeps the replica's flush window from the batches that have no copy in the tail, and from
+    /// transactional batches and their markers.
+    pub(super) fn limit_window(&self, partition: PartitionId, replica: &mut Replica) {
+        if let Ok(end) = self.store.kept_offset(partition) {
+            replica.set_kept(end);
+        }
+        if let Ok(Some(end)) = self.store.unsynced_transactional_end(partition) {
             replica.require_sync(end);
         }
     }

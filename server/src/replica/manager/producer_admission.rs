@@ -15,11 +15,17 @@
 //!
 //! A log that has lost and forgotten nothing waits longer for sequence 0. There, only a topic that
 //! was deleted and created again explains any other.
+//!
+//! A known producer's batch that leaves a gap is treated alike, if a refusal or an election can
+//! explain the gap. Told that a later batch is out of order, librdkafka begins a new epoch and sends
+//! all that it has in flight again, which stores some batches twice. So only a batch that begins two
+//! attempts gets that error.
 
 use std::time::Duration;
 
 use flushline_engine::{Clock, Error, FirstBatch};
 use flushline_records::PartitionId;
+use flushline_records::batch::Header;
 use rustc_hash::FxHashMap;
 
 /// A core remembers the attempts of at least this many producers, and at most twice as many. To
@@ -31,6 +37,21 @@ const ZERO_WAIT: Duration = Duration::from_secs(3);
 
 /// A partition, and a producer's id and epoch.
 type Key = (PartitionId, i64, i16);
+
+/// An idempotent producer's batch for a partition.
+#[derive(Clone, Copy)]
+pub(super) struct ProducerSequence {
+    key: Key,
+    first: i32,
+}
+
+impl ProducerSequence {
+    pub(super) fn of(partition: PartitionId, header: Header<'_>) -> Option<Self> {
+        let key = (partition, header.producer_id(), header.producer_epoch());
+        let first = header.base_sequence();
+        (key.1 >= 0 && first >= 0).then_some(Self { key, first })
+    }
+}
 
 /// The first and the last sequence that a producer has sent since it last retried.
 #[derive(Clone, Copy)]
@@ -52,7 +73,9 @@ impl Attempts {
     /// so at least `wait` ago.
     fn is_oldest(&mut self, key: Key, sequence: i32, now: Duration, wait: Duration) -> bool {
         let attempt = match self.recent.remove(&key).or_else(|| self.older.remove(&key)) {
-            Some(known) if known.first == sequence && now >= known.began + wait => return true,
+            Some(known) if known.first == sequence && now.saturating_sub(known.began) >= wait => {
+                return true;
+            }
             Some(known) if known.first == sequence => Attempt { last: sequence, ..known },
             Some(known) if known.last < sequence => Attempt { last: sequence, ..known },
             _ => Attempt { first: sequence, last: sequence, began: now },
@@ -98,6 +121,28 @@ impl ProducerAdmission {
             Ok(())
         } else {
             Err(Error::UnconfirmedSequence)
+        }
+    }
+
+    /// Notes a batch that its producer may send again.
+    pub(super) fn note_refused(&mut self, batch: ProducerSequence, now: Duration) {
+        self.attempts.is_oldest(batch.key, batch.first, now, Duration::MAX);
+    }
+
+    /// The error for a batch that does not continue its producer's sequence.
+    pub(super) fn refuse_gap(
+        &mut self,
+        ProducerSequence { key, first }: ProducerSequence,
+        has_had_election: bool,
+        now: Duration,
+    ) -> Error {
+        let Attempts { recent, older } = &self.attempts;
+        let is_explained =
+            has_had_election || recent.contains_key(&key) || older.contains_key(&key);
+        if is_explained && !self.attempts.is_oldest(key, first, now, Duration::ZERO) {
+            Error::UnconfirmedSequence
+        } else {
+            Error::OutOfOrderSequence
         }
     }
 

@@ -206,6 +206,7 @@ impl ReplicaManager {
         let rule = if topic.had_window { config.flush_rule() } else { FlushRule::Strict };
         let log_config = config.log_config().replicated(state.replicas.len() > 1);
         self.store.create(id, &topic.name, log_config)?;
+        self.store.begin_tail();
         let offsets = self.store.offsets(id)?;
         let replica = replicas.get_or_insert_with(id, || {
             let mut replica =
@@ -220,7 +221,9 @@ impl ReplicaManager {
             self.store.request_sync();
         }
         replica.set_flush_rule(rule);
-        self.require_transactional_sync(id, replica);
+        if rule != FlushRule::Strict {
+            self.limit_window(id, replica);
+        }
 
         if replica.is_truncating {
             // `finish_truncation` reconciles the partition again.

@@ -10,6 +10,7 @@ use imbl::OrdMap;
 use super::{Job, ReplicaManager};
 use crate::api_error::ApiError;
 use crate::cluster::metadata::Metadata;
+use crate::config::FlushRule;
 use crate::replica::partition::{Acks, FetchSource, IsrContext, Replica};
 
 /// One core's part of the node's saved high watermarks. It is cheap to clone, and to compare with
@@ -41,7 +42,10 @@ impl ReplicaManager {
         let (log_end, now) = (self.store.offsets(id)?.appended(), self.clock.now());
         let mut replicas = self.replicas.borrow_mut();
         if let Some(replica) = replicas.get_mut(&id).filter(|it| it.fetches_from(source)) {
-            self.require_transactional_sync(id, replica);
+            if replica.flush_rule() != FlushRule::Strict {
+                self.store.copy_to_tail([id].into_iter());
+                self.limit_window(id, replica);
+            }
             let due = self.update_replica(replica, |replica, _| {
                 replica.on_follower_append(log_end, now, self.syncs.sync_time())
             });

@@ -1,9 +1,10 @@
 //! Applies `flush.ms` and `flush.messages` to one partition: decides when each append may be
 //! acknowledged, and when to sync.
 //!
-//! Appends are acknowledged in order. One that is not yet durable is acknowledged only if all the
-//! acknowledged, unsynced records then stay within the flush rule's bounds. That check does not
-//! depend on any sync being on time, so the bounds hold on a stalled disk too.
+//! Appends are acknowledged in order. One that is not yet durable is acknowledged only if it
+//! would outlive the process, and all the acknowledged, unsynced records then stay within the flush
+//! rule's bounds. That check does not depend on any sync being on time, so the bounds hold on a
+//! stalled disk too.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -65,6 +66,8 @@ pub(super) struct FlushWindow<W> {
     requested: Offset,
     /// No window applies to the records before this.
     strict_before: Offset,
+    /// A crash of the process alone loses no record before this.
+    kept: Offset,
     /// Covers exactly the records from `durable` to `acknowledged`.
     marks: VecDeque<Mark>,
     /// The appends that wait to be acknowledged, each with the offset after its last record.
@@ -75,7 +78,16 @@ impl<W> FlushWindow<W> {
     pub(super) fn new(rule: FlushRule, durable: Offset) -> Self {
         let (marks, waiters) = Default::default();
         let (acknowledged, requested, strict_before) = (durable, durable, durable);
-        Self { rule, durable, acknowledged, requested, strict_before, marks, waiters }
+        Self {
+            rule,
+            durable,
+            acknowledged,
+            requested,
+            strict_before,
+            kept: durable,
+            marks,
+            waiters,
+        }
     }
 
     pub(super) fn rule(&self) -> FlushRule {
@@ -89,6 +101,10 @@ impl<W> FlushWindow<W> {
 
     pub(super) fn require_sync(&mut self, end: Offset) {
         self.strict_before = self.strict_before.max(end);
+    }
+
+    pub(super) fn set_kept(&mut self, end: Offset) {
+        self.kept = end;
     }
 
     /// The offset after the last record that may be acknowledged.
@@ -191,7 +207,7 @@ impl<W> FlushWindow<W> {
         };
         let expires = self.marks.front().map_or(now, |mark| mark.at) + usable(age_max);
         let is_full = now >= expires || records_max.is_some_and(|max| end - self.durable > max);
-        if is_full || self.durable < self.strict_before {
+        if is_full || self.durable < self.strict_before || end > self.kept {
             return Admission::MustWait;
         }
         if end > self.acknowledged {

@@ -177,6 +177,11 @@ impl Replica {
         self.window.require_sync(end);
     }
 
+    /// A flush window takes only the records before `end`, which would outlive the process.
+    pub(crate) fn set_kept(&mut self, end: Offset) {
+        self.window.set_kept(end);
+    }
+
     pub(crate) fn high_watermark(&self) -> Offset {
         self.debug_assert_watermark_is_held();
         self.high_watermark

@@ -1,5 +1,5 @@
 //! Drives the real [`FlushWindow`] against a seeded disk that is quick, slow or stalled, and judges
-//! after every step what a crash at that moment would lose.
+//! after every step what a power cut at that moment would lose.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -22,6 +22,7 @@ struct Model {
     window: FlushWindow<Offset>,
     now: Duration,
     appended: Offset,
+    kept: Offset,
     durable: Offset,
     sync_time: Duration,
     stall_chance: f64,
@@ -31,7 +32,7 @@ struct Model {
     syncing: Option<(Duration, Offset)>,
     /// The ends of the appends that have had no answer.
     unanswered: VecDeque<Offset>,
-    /// The acknowledgements whose records a crash would lose, with their times.
+    /// The acknowledgements whose records a power cut would lose, with their times.
     at_risk: Vec<(Offset, Duration)>,
     syncs: u32,
     holds: u32,
@@ -45,6 +46,7 @@ impl Model {
             window: FlushWindow::new(rule, Offset::ZERO),
             now: Duration::ZERO,
             appended: Offset::ZERO,
+            kept: Offset::ZERO,
             durable: Offset::ZERO,
             sync_time,
             stall_chance,
@@ -63,6 +65,11 @@ impl Model {
         let end = self.appended + records;
         self.appended = end;
         self.unanswered.push_back(end);
+        // The tail is full about as often as the disk stalls.
+        if self.stall_chance == 1.0 || !self.random.random_bool(self.stall_chance) {
+            self.kept = end;
+            self.window.set_kept(end);
+        }
         let (released, due) = self.window.append(end, end, self.now, self.sync_time);
         match released {
             Some(released) => self.acknowledge(&released),
@@ -118,6 +125,7 @@ impl Model {
         if end <= self.durable {
             return;
         }
+        assert!(end <= self.kept, "seed {seed}: a crash of the process would lose it");
         self.at_risk.push((end, self.now));
         let FlushRule::Window { age_max, records_max } = self.window.rule() else {
             panic!("seed {seed}: acknowledged before the sync");
@@ -143,7 +151,7 @@ fn any_rule(random: &mut SmallRng) -> FlushRule {
 }
 
 #[test]
-fn no_crash_loses_more_than_the_bound_and_every_append_is_answered() {
+fn no_power_cut_loses_more_than_the_bound_and_every_append_is_answered() {
     for seed in 0..1000 {
         let mut random = SmallRng::seed_from_u64(!seed);
         let sync_time = *[MS / 4, 5 * MS, 300 * MS].choose(&mut random).unwrap();
