@@ -217,6 +217,8 @@ impl<'a> Planner<'a> {
         // On a full disk it would take the space that a reserve has released for another write.
         !(has_other_writer || log.has_direct_write_failed || space.is_any_reserve_short())
             && self.direct_writes < DIRECT_WRITES_MAX
+            // If it failed, the log would go offline and drop what the tail has kept for it.
+            && !logs.is_in(&Phase::Recovering)
     }
 
     /// A write that extends its file is slower, so blocks are allocated ahead, within what the disk

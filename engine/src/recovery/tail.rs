@@ -28,8 +28,7 @@ impl Recovery {
         if self.tail.is_empty() {
             let failed = |fault| self.env.io.open_error(&self.env.files.tail(), fault);
             self.tail.clear().await.map_err(failed)?;
-            let is_online = self.logs.all().values().all(|log| !log.is_offline());
-            self.has_kept_windows.set(found.is_whole && missing == 0 && is_online);
+            self.has_kept_windows.set(found.is_whole && missing == 0);
         }
         Ok(())
     }

@@ -157,7 +157,7 @@ fn stale_or_damaged_tail_brings_back_no_record_twice_and_no_wrong_one() {
 fn batch_that_is_larger_than_the_tail_waits_for_its_sync() {
     let mut broker = with_endless_window(Broker::new().with("message.max.bytes", 20_000_000));
     broker.client().await_pending_commits();
-    let value = noise(1, 17 << 20);
+    let value = vec![1; 17 << 20];
     broker.client().produce("t", 0, batch(&[&value])).unwrap();
     broker.crash_and_restart();
     assert_eq!(broker.client().offset_at("t", 0, LATEST), Ok(1));
