@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use flushline_client::Dialer;
 use flushline_launcher::NodeSettings;
 use flushline_wire::tls;
@@ -25,6 +25,7 @@ const CONFINED: [&str; 8] = [
     "controller.quorum.voters",
     "controller.listener.names",
 ];
+const DATA_DIR: &str = "data";
 const KEY_STORE: &str = "keystore.pem";
 
 /// How a start differs from the usual one.
@@ -97,7 +98,7 @@ impl Broker {
                 ]);
                 let voter = (count > 1).then(|| ports.voter(index, &voters));
                 let client_address = ports.client.address();
-                let node = NodeSettings { protocol, client_address, data_dir: "data", voter };
+                let node = NodeSettings { protocol, client_address, data_dir: DATA_DIR, voter };
                 settings.extend(node.pairs().iter().map(|(name, value)| format!("{name}={value}")));
                 if let Some(pem) = &key_store {
                     std::fs::write(scratch.path().join(KEY_STORE), pem)?;
@@ -118,6 +119,22 @@ impl Broker {
     /// Sends SIGKILL to all nodes at once, and does not wait.
     pub(crate) fn kill(&self) -> anyhow::Result<()> {
         self.nodes.iter().try_for_each(Node::kill)
+    }
+
+    /// Kills all nodes, and leaves them only what a power cut would: each loses the unsynced tails
+    /// that it keeps in shared memory.
+    ///
+    /// # Errors
+    /// A tail cannot be removed.
+    pub fn cut_power(&mut self) -> anyhow::Result<()> {
+        self.kill()?;
+        for node in &mut self.nodes {
+            node.end();
+            let journals = node.scratch.path().join(DATA_DIR).join("journals");
+            remove_tails(&journals)
+                .with_context(|| format!("cannot remove the tails in {}", journals.display()))?;
+        }
+        Ok(())
     }
 
     /// Kills all nodes with SIGKILL, and starts them again on the same data.
@@ -152,6 +169,16 @@ impl Broker {
     pub(crate) fn http_address(&self) -> anyhow::Result<String> {
         self.nodes[0].process()?.listener("http")
     }
+}
+
+fn remove_tails(journals: &Path) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(journals)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "tail") {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 /// A key store for the loopback address, and a dialer that trusts only that.

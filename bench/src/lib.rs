@@ -27,7 +27,7 @@ use futures::future::LocalBoxFuture;
 use indicatif::{ProgressBar, ProgressStyle};
 pub use kafka::{Consumers, Loss, Target};
 pub use load::{Ending, Latency, Measurement, Peer, Plan};
-pub use options::{Acks, BrokerOptions, Timing, Workload};
+pub use options::{Acks, BrokerOptions, REQUEST_BYTES_USUAL, Timing, Workload, seconds};
 use tokio::signal::unix::{SignalKind, signal};
 pub use usage::Usage;
 

@@ -12,7 +12,7 @@ use flushline_records::batch::Codec;
 use serde::{Serialize, Serializer};
 
 /// Stock producers send requests of this size at most.
-const REQUEST_BYTES_USUAL: u32 = 1 << 20;
+pub const REQUEST_BYTES_USUAL: u32 = 1 << 20;
 /// Every request in flight is held in memory, ready to send.
 const IN_FLIGHT_BYTES_MAX: u128 = 1 << 30;
 /// What a batch adds to a request, and a record to a batch, at most.
@@ -27,38 +27,38 @@ pub struct Workload {
     pub partitions: u32,
     /// Replicas of each partition; a broker that is started here gets as many nodes
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=16))]
-    pub(crate) replication_factor: Option<u16>,
+    pub replication_factor: Option<u16>,
     /// Bytes in each record's value
     #[arg(long, default_value_t = 1024, value_name = "BYTES", value_parser = value_parser!(u32).range(1..=64 << 20))]
-    pub(crate) record_size: u32,
+    pub record_size: u32,
     /// Bytes of values in each batch, before compression; a batch has at least one record
     #[arg(long, default_value_t = 16384, value_name = "BYTES", value_parser = value_parser!(u32).range(0..=64 << 20))]
-    pub(crate) batch_size: u32,
+    pub batch_size: u32,
     /// Batches in each request, each for another partition [default: as many as fit in 1 MiB]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
-    pub(crate) batches_per_request: Option<u32>,
+    pub batches_per_request: Option<u32>,
     /// Connections to each broker
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
-    pub(crate) connections: u32,
+    pub connections: u32,
     /// Requests in flight on each connection
     #[arg(long, default_value_t = 5, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
-    pub(crate) in_flight: u32,
+    pub in_flight: u32,
     /// What a request waits for
     #[arg(long, default_value = "all", allow_negative_numbers = true)]
     pub acks: Acks,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value_t = Codec::None, value_name = "CODEC")]
     #[serde(serialize_with = "as_text")]
-    pub(crate) compression: Codec,
+    pub compression: Codec,
     /// Make each connection an idempotent producer
     #[arg(long)]
-    pub(crate) idempotent: bool,
+    pub idempotent: bool,
     /// Give each record a 16-byte key
     #[arg(long)]
-    pub(crate) keyed: bool,
+    pub keyed: bool,
     /// Send this many records a second in all; latency then counts from the intended send time
     #[arg(long, value_name = "RECORDS", value_parser = value_parser!(u32).range(1..))]
-    pub(crate) rate: Option<u32>,
+    pub rate: Option<u32>,
 }
 
 /// Kafka's `acks`.
@@ -79,11 +79,11 @@ impl Workload {
         self.replication_factor.unwrap_or(1)
     }
 
-    pub(crate) fn records_per_batch(&self) -> u32 {
+    pub fn records_per_batch(&self) -> u32 {
         (self.batch_size / self.record_size).max(1)
     }
 
-    pub(crate) fn batches_per_request(&self) -> u32 {
+    pub fn batches_per_request(&self) -> u32 {
         let that_fit = REQUEST_BYTES_USUAL / (self.records_per_batch() * self.record_size);
         self.batches_per_request.unwrap_or(that_fit.clamp(1, self.partitions))
     }
@@ -204,7 +204,11 @@ impl BrokerOptions {
     }
 }
 
-pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+/// Parses the value of an option that is a time.
+///
+/// # Errors
+/// It is no number of seconds, or out of range.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let seconds = seconds.filter(|seconds| (0.0..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0 to 10000000")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Bytes in a mebibyte.
-pub(crate) const MIB: f64 = (1 << 20) as f64;
+pub const MIB: f64 = (1 << 20) as f64;
 
 /// The median and the extremes of some repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ impl Spread {
     }
 
     /// How far the furthest repeat lay from the median.
-    pub(crate) fn furthest(&self) -> f64 {
+    pub fn furthest(&self) -> f64 {
         (self.max - self.median).max(self.median - self.min)
     }
 }
