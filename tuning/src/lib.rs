@@ -1,37 +1,48 @@
-//! `flushline tune`: measures flush settings on the user's disk and workload, and recommends the
-//! safest one that meets their goals.
+//! `flushline tune`: finds what limits a workload, and recommends the safest change that helps.
 //!
-//! Every run has a broker and a directory of its own, so no existing data is touched.
+//! The workload is one that the user describes, or one that is watched on a running broker. That
+//! broker is only read. Every measured run has a broker and a directory of its own, so no existing
+//! data is touched.
 
 mod advice;
+mod change;
+mod conditions;
+mod decision;
+mod document;
+#[cfg(test)]
+mod examples;
+mod goals;
+mod live;
 mod page;
 mod plot;
 mod setting;
 mod sweep;
+mod synthetic;
 mod table;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use advice::{Advice, Goals};
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
+use clap::builder::ArgPredicate::IsPresent;
+use document::{Document, printable};
 use flushline_bench::page::{check_writable, save};
-use flushline_bench::{Acks, BrokerOptions, Timing, Workload};
-use serde::Serialize;
-use setting::Setting;
-use sweep::Outcome;
+use flushline_bench::{BrokerOptions, Timing, Workload};
+use goals::Goals;
 
-/// Measure flush settings on your disk and workload, and recommend the safest that meets your goals
+/// Find what limits your producers, and the safest change of their settings or of the flush
+/// setting that helps
 ///
-/// Exits with 1 if no setting can be recommended.
+/// With --bootstrap-server it watches a running broker, and changes nothing there. Without, it
+/// measures the workload that you describe. Exits with 1 if no change clearly meets your goals.
 #[derive(clap::Args)]
 #[command(
-    mut_arg("duration", |duration| duration.default_value("4")),
-    mut_arg("warm_up", |warm_up| warm_up.default_value("0.5")),
+    mut_arg("duration", |arg| arg.default_value("4").default_value_if("bootstrap_server", IsPresent, "1")),
+    mut_arg("warm_up", |arg| arg.default_value("0.5")),
 )]
 pub struct Command {
-    /// Times to measure each setting; their spread is the noise
+    /// Times to measure each change; their spread is the noise
     #[arg(long, default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(2..=100))]
     repeats: u32,
     /// Print the result as JSON
@@ -40,6 +51,8 @@ pub struct Command {
     /// Also write a self-contained HTML page with plots
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    #[command(flatten)]
+    live: live::Options,
     #[command(flatten)]
     goals: Goals,
     #[command(flatten)]
@@ -50,67 +63,39 @@ pub struct Command {
     broker: BrokerOptions,
 }
 
-/// All that a sweep found.
-#[derive(Serialize)]
-struct Findings<'a> {
-    dir: String,
-    workload: &'a Workload,
-    /// Each run ends by killing them all at once.
-    nodes_killed: u16,
-    repeats: u32,
-    goals: Goals,
-    /// From the safest to the least safe.
-    settings: Vec<Outcome>,
-    advice: Advice,
+/// What either kind of run found.
+struct Report {
+    json: String,
+    document: Document,
+    has_recommendation: bool,
 }
 
 impl Command {
     /// # Errors
-    /// The options are wrong, a run fails, or a broker loses more than its setting allows.
+    /// The options are wrong, the watched broker cannot be read, a run fails, or a broker loses more
+    /// than its setting allows.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         self.check()?;
-        let dir = self.broker.dir.canonicalize().unwrap_or_else(|_| self.broker.dir.clone());
-        let settings = Setting::candidates(&self.goals);
-        let sweep = sweep::run(&settings, &self.workload, self.timing, &self.broker, self.repeats);
-        let settings = flushline_bench::run_until_interrupted(sweep)?;
-        let findings = Findings {
-            dir: dir.display().to_string(),
-            workload: &self.workload,
-            nodes_killed: self.workload.nodes(),
-            repeats: self.repeats,
-            goals: self.goals,
-            advice: Advice::new(&settings, &self.goals),
-            settings,
-        };
+        let report = flushline_bench::run_until_interrupted(async {
+            match &self.live.bootstrap_server {
+                // An error may quote what the watched broker sent.
+                Some(bootstrap) => live::run(&self, bootstrap)
+                    .await
+                    .map_err(|error| anyhow!(printable(&format!("{error:#}")))),
+                None => synthetic::run(&self).await,
+            }
+        })?;
 
-        let text = if self.json {
-            serde_json::to_string_pretty(&findings)? + "\n"
-        } else {
-            table::text(&findings)
-        };
+        let text = if self.json { report.json + "\n" } else { report.document.text() };
         let printed = std::io::stdout().write_all(text.as_bytes());
         if let Some(path) = &self.report {
-            save("--report", path, &page::html(&findings))?;
+            save("--report", path, &page::html(&report.document))?;
         }
         printed?;
-        Ok(if findings.advice.recommended.is_some() {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        Ok(if report.has_recommendation { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    /// Refuses at once what would otherwise fail, or mislead, after minutes of measuring.
     fn check(&self) -> anyhow::Result<()> {
-        self.workload.check()?;
-        ensure!(
-            self.workload.acks != Acks::None,
-            "flush settings bound the loss of acknowledged records; use --acks 1 or all"
-        );
-        ensure!(
-            self.workload.nodes() == 1 || self.workload.acks == Acks::All,
-            "with replicas, --acks 1 can lose records under any flush setting; use --acks all"
-        );
         let is_swept = |setting: &String| setting.trim().starts_with("log.flush.interval.");
         ensure!(
             !self.broker.overrides.iter().any(is_swept),

@@ -1,31 +1,51 @@
-//! The findings as one HTML page that loads nothing and runs no script.
+//! A report as one HTML page that loads nothing and runs no script.
 
 use flushline_bench::page::{STYLE, encode_text, table_rows};
 
-use crate::plot::{self, Series};
-use crate::{Findings, table};
+use crate::decision::Verdict;
+use crate::document::{Block, Document};
 
-const THROUGHPUT: [Series; 1] = [("acknowledged", |outcome| outcome.records_per_second)];
-const LATENCY: [Series; 3] = [
-    ("p99, acknowledged", |outcome| outcome.acknowledgement.p99_ms),
-    ("p99, produced to consumed", |outcome| outcome.produce_to_consume.p99_ms),
-    ("p50, acknowledged", |outcome| outcome.acknowledgement.p50_ms),
-];
-
-pub(crate) fn html(findings: &Findings<'_>) -> String {
-    let lines = table::lines_to_paste(findings);
+pub(crate) fn html(document: &Document) -> String {
+    let fact = |(name, fact): &(&str, String)| element("dt", "", name) + &element("dd", "", fact);
     format!(
         include_str!("page.html"),
         style = STYLE,
-        workload = encode_text(&findings.workload.to_string()),
-        repeats = findings.repeats,
-        dir = encode_text(&findings.dir),
-        reason = encode_text(&findings.advice.reason),
-        lines = encode_text(&lines),
-        throughput = plot::svg(findings, "records/s", &THROUGHPUT, findings.goals.min_throughput),
-        latency = plot::svg(findings, "ms", &LATENCY, findings.goals.max_p99_ms),
-        speed = table_rows(&table::speed(findings)),
-        cost = table_rows(&table::cost(findings)),
-        legend = table::legend(findings),
+        own_style = include_str!("page.css"),
+        verdict = match document.verdict {
+            Verdict::NoGoals => "neutral",
+            Verdict::Met => "met",
+            Verdict::Undecided => "undecided",
+            Verdict::Unmet => "unmet",
+        },
+        headline = encode_text(&document.headline),
+        summary = document.summary.iter().map(|text| element("p", "", text)).collect::<String>(),
+        warning = document
+            .warning
+            .as_ref()
+            .map_or_else(String::new, |text| { element("p", r#" class="warning""#, text) }),
+        facts = document.facts.iter().map(fact).collect::<String>(),
+        body = document.blocks.iter().map(block).collect::<String>(),
     )
+}
+
+fn element(tag: &str, attributes: &str, text: &str) -> String {
+    format!("<{tag}{attributes}>{}</{tag}>\n", encode_text(text))
+}
+
+fn block(block: &Block) -> String {
+    match block {
+        Block::Heading(text) => element("h2", "", text),
+        Block::Subheading(text) => element("h3", "", text),
+        Block::Text(text) => element("p", "", text),
+        Block::Note(text) => element("p", r#" class="note""#, text),
+        Block::Code(title, lines) => {
+            element("h4", "", title) + &element("pre", "", &lines.join("\n"))
+        }
+        Block::Table(rows) => {
+            format!("<div class=\"wide\"><table>{}</table></div>\n", table_rows(rows))
+        }
+        Block::Plot(plot) => {
+            format!("{}<div class=\"wide\">{}</div>\n", element("h2", "", plot.title), plot.svg())
+        }
+    }
 }

@@ -38,10 +38,81 @@ fn tuner_keeps_the_default_when_it_suffices_and_escapes_its_page() {
     assert_eq!(settings[0]["lost_records"]["max"], 0.0);
     assert_eq!(settings[0]["unsynced_records_peak"]["max"], 0.0);
     assert!(settings[6]["unsynced_records_peak"]["max"].as_f64().unwrap() > 0.0);
+    assert_eq!(settings[6]["window_ms"], 1000.0);
+    let changes = findings["producer_changes"].as_array().unwrap();
+    assert!(changes.iter().any(|change| change["producer"]["batching"]["linger_ms"] == 20));
+    assert!(changes.iter().all(|change| change["lost_records"]["max"] == 0.0));
     assert_mentions(findings["advice"]["reason"].as_str().unwrap(), &["Keep the default"]);
 
     let page = fs::read_to_string(odd.join("page.html")).unwrap();
-    assert_mentions(&page, &["&lt;script&gt;&amp;", "<svg", "Keep the default"]);
+    assert_mentions(&page, &["&lt;script&gt;&amp;", "<svg", "Keep the default", "verdict met"]);
     assert!(!["<script", "src=", "href=", "NaN"].iter().any(|text| page.contains(text)));
     assert_eq!(entries(&odd), 1);
+}
+
+#[test]
+fn tuner_learns_and_replays_a_topic_and_leaves_its_broker_as_it_was() {
+    let broker = Broker::new();
+    let metrics = broker.reserve_port();
+    let broker = broker.with("metrics.listener", metrics.address()).started();
+    let (client, directory) = (broker.client(), scratch());
+    client.create_topic("orders", 1, &[("flush.messages", "1")]);
+    let settings = || command(&broker, "configs --describe --all --entity-type topics").unwrap();
+    let before = (client.topics(), settings());
+
+    let words = "tune --watch 1 --replay --repeats 2 --warm-up 0 --duration 0.1 --max-mib 64 \
+                 --override journal.bytes=8388608 --json --report page.html";
+    let mut tuner = against(&broker, words);
+    tuner.current_dir(directory.path());
+    let (value, mut sent) = ("v".repeat(1000), 0_i32);
+    let findings = std::thread::scope(|scope| {
+        let tuner = scope.spawn(move || finish(tuner, b""));
+        while !tuner.is_finished() {
+            client.produce("orders", 0, batch(&[value.as_str()])).unwrap();
+            sent += 1;
+        }
+        tuner.join().unwrap().json()
+    });
+    finish(against(&broker, "tune --topic missing"), b"").fails_with(&["UnknownTopic"]);
+
+    assert_eq!(client.offset_at("orders", 0, LATEST), Ok(i64::from(sent)));
+    assert_eq!(broker.metric("records_in_total"), f64::from(sent));
+    assert_eq!((client.topics(), settings()), before);
+
+    let topic = &findings["topics"][0];
+    assert_eq!(
+        (topic["name"].as_str(), topic["flush_messages"].as_u64()),
+        (Some("orders"), Some(1))
+    );
+    let flags = topic["bench_flags"].as_str().unwrap();
+    assert_mentions(flags, &["--partitions 1 ", "--batches-per-request 1 "]);
+    assert_eq!(topic["bench"]["batch_size"], topic["bench"]["record_size"]);
+    assert!((990..=1010).contains(&topic["bench"]["record_size"].as_u64().unwrap()), "{topic}");
+    let changes = topic["replay"]["producer_changes"].as_array().unwrap();
+    assert_eq!(changes.len(), 5);
+    assert!(
+        changes.iter().all(|it| it["predicted_records_per_second"]["min"].as_f64() > Some(0.0))
+    );
+
+    let page = fs::read_to_string(directory.path().join("page.html")).unwrap();
+    assert_mentions(&page, &["Topic orders is limited by", "predicted records/s", "<svg"]);
+    assert!(!page.contains("NaN"));
+    assert_eq!(entries(directory.path()), 1);
+    let words = format!("bench {flags} --warm-up 0 --duration 0.1");
+    finish(against(&broker, &words), b"").success();
+}
+
+#[test]
+fn tuner_says_why_it_has_nothing_to_go_by() {
+    let broker = Broker::new().started();
+    let closed = broker.reserve_port();
+    for (words, cause) in [
+        ("tune".to_owned(), "name them with --metrics"),
+        (format!("tune --metrics {closed}"), "cannot read the metrics"),
+        (format!("tune --watch 0.1 --metrics {}", broker.metrics_address()), "no busy topic"),
+        ("tune --min-throughput 5".to_owned(), "add --replay"),
+        ("tune --in-flight 1".to_owned(), "cannot be used with"),
+    ] {
+        finish(against(&broker, &words), b"").fails_with(&[cause]);
+    }
 }
