@@ -1,185 +1,255 @@
-//! Chooses a setting. Loss goals are compared with what a setting guarantees, never with what one
-//! crash happened to lose, and no window is recommended for a gain within the noise.
+//! Turns a decision into what the user applies: lines for each client, and commands. Names in a
+//! command are quoted, so that a shell takes each as one word.
 
-use flushline_bench::summary::figure;
+use flushline_bench::{Acks, Workload};
 use serde::Serialize;
 
+use crate::change::{Change, Producer};
+use crate::decision::{Decision, Verdict};
+use crate::document::{Block, printable};
 use crate::setting::Setting;
 use crate::sweep::Outcome;
 
-#[derive(Clone, Copy, Debug, Default, clap::Args, Serialize)]
-#[command(next_help_heading = "Goals")]
-pub(crate) struct Goals {
-    /// A crash may lose this many milliseconds of acknowledged records at most
-    #[arg(long, value_name = "MS")]
-    pub(crate) max_loss_ms: Option<u32>,
-    /// A crash may lose this many acknowledged records of each partition at most
-    #[arg(long, value_name = "RECORDS")]
-    pub(crate) max_loss_records: Option<u32>,
-    /// The 99th percentile of acknowledgement latency to stay within
-    #[arg(long, value_name = "MS", value_parser = positive)]
-    pub(crate) max_p99_ms: Option<f64>,
-    /// Records a second to reach
-    #[arg(long, value_name = "RECORDS", value_parser = positive)]
-    pub(crate) min_throughput: Option<f64>,
+/// The default of the Java client's `buffer.memory`.
+const JAVA_BUFFER_BYTES: u64 = 32 << 20;
+/// The default of librdkafka's `batch.num.messages`.
+const LIBRDKAFKA_BATCH_RECORDS: u32 = 10_000;
+const CODE_CHANGE: &str = "Each request holds one record. If the application waits for each \
+    acknowledgement before it sends the next record, no setting can batch them, and linger.ms only \
+    adds to each wait. The code must change first: send without get() or flush() after each \
+    record, and check the results in a callback.";
+
+/// What the advice is for.
+pub(crate) struct Subject<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) current: Setting,
+    pub(crate) topic: &'a str,
+    /// The flags that lead a command to the topic's broker, with their values.
+    pub(crate) connection: &'a [(&'static str, String)],
 }
-
-fn positive(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
-    number.ok_or("expected a plain number above 0")
-}
-
-impl Goals {
-    fn allow(&self, setting: Setting) -> bool {
-        let is_within = |max| setting.loss_records_max().is_some_and(|records| records <= max);
-        self.max_loss_ms.is_none_or(|max| setting.loss_ms_max() <= max)
-            && self.max_loss_records.is_none_or(is_within)
-    }
-
-    fn meets_throughput(&self, outcome: &Outcome) -> bool {
-        self.min_throughput.is_none_or(|min| outcome.records_per_second.median >= min)
-    }
-
-    fn meets_p99(&self, outcome: &Outcome) -> bool {
-        self.max_p99_ms.is_none_or(|max| outcome.acknowledgement.p99_ms.median <= max)
-    }
-
-    /// Whether `window` gains on `default` beyond the noise, for each goal that `default` misses.
-    /// The window's worst repeat must beat the default's best, by a margin for chance.
-    fn is_clear_gain(&self, window: &Outcome, default: &Outcome) -> bool {
-        const MARGIN: f64 = 1.05;
-        let is_faster = window.records_per_second.min > MARGIN * default.records_per_second.max;
-        let has_lower_p99 =
-            MARGIN * window.acknowledgement.p99_ms.max < default.acknowledgement.p99_ms.min;
-        (self.meets_throughput(default) || is_faster) && (self.meets_p99(default) || has_lower_p99)
-    }
-
-    /// What keeps `outcome` from being recommended, in a word or two.
-    pub(crate) fn objection(&self, outcome: &Outcome, default: &Outcome) -> Option<&'static str> {
-        if !self.allow(outcome.setting) {
-            Some("may lose too much")
-        } else if !self.meets_throughput(outcome) {
-            Some("throughput too low")
-        } else if !self.meets_p99(outcome) {
-            Some("p99 too high")
-        } else if !self.is_clear_gain(outcome, default) {
-            Some(WITHIN_NOISE)
-        } else {
-            None
-        }
-    }
-}
-
-const WITHIN_NOISE: &str = "gain within the noise";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Advice {
+    pub(crate) verdict: Verdict,
     pub(crate) recommended: Option<Setting>,
     pub(crate) reason: String,
+    pub(crate) noise_warning: Option<String>,
     /// For `server.properties`. Empty for the default.
-    pub(crate) broker_lines: Vec<String>,
-    pub(crate) topic_lines: Vec<String>,
+    broker_lines: Vec<String>,
+    topic_lines: Vec<String>,
+    /// `None` if nothing should change.
+    change: Option<Proposal>,
+    /// A window, for a producer that cannot change.
+    alternative: Option<Proposal>,
+}
+
+/// One change, ready to apply.
+#[derive(Debug, Serialize)]
+struct Proposal {
+    summary: String,
+    #[serde(flatten)]
+    change: Change,
+    /// `None` if the change was not measured.
+    predicted_records_per_second: Option<f64>,
+    may_need_code_change: bool,
+    /// The workload after the change. Each field is an option of `flushline bench`.
+    bench: Workload,
+    bench_flags: String,
+    java: Vec<String>,
+    librdkafka: Vec<String>,
+    spring: Vec<String>,
+    configs_command: Option<String>,
+    /// Empty if the topic has a setting that could hide them.
+    broker_lines: Vec<String>,
 }
 
 impl Advice {
-    /// `outcomes` run from the default to the least safe.
-    pub(crate) fn new(outcomes: &[Outcome], goals: &Goals) -> Self {
-        let objection = |outcome| goals.objection(outcome, &outcomes[0]);
-        let recommended = outcomes.iter().find(|outcome| objection(outcome).is_none());
-        let within_noise = outcomes.iter().find(|outcome| objection(outcome) == Some(WITHIN_NOISE));
-        let reason = match (recommended.map(|outcome| outcome.setting), within_noise) {
-            (Some(_), _) if goals.max_p99_ms.or(goals.min_throughput).is_none() => {
-                "Keep the default, which loses nothing acknowledged. To see whether a loss window is \
-                 worth it, state a need with --min-throughput or --max-p99-ms."
-                    .into()
-            }
-            (Some(setting), _) if setting.is_strict() => {
-                "Keep the default: it meets your goals, and loses nothing acknowledged.".into()
-            }
-            (Some(setting), _) => format!(
-                "Use {setting}, the safest setting that meets your goals. A crash or power cut may \
-                 lose up to {} ms of acknowledged records{}.",
-                figure(setting.loss_ms_max().into()),
-                setting.loss_records_max().map_or_else(String::new, |records| {
-                    format!(", and at most {} of each partition", figure(records.into()))
-                }),
-            ),
-            (None, Some(Outcome { setting, .. })) => format!(
-                "No setting clearly meets your goals. {setting} did, but its gain over the default \
-                 is within the noise; keep the default, or measure with a longer --duration."
-            ),
-            (None, None) => "No setting meets your goals. Larger batches, more requests in flight or \
-                             a faster disk may; otherwise relax a goal."
-                .into(),
+    pub(crate) fn new(decision: &Decision, outcomes: &[Outcome], subject: &Subject<'_>) -> Self {
+        let propose = |change: Option<Change>| {
+            let change = change.filter(|&it| it != Change::of_setting(subject.current))?;
+            let outcome = outcomes.iter().find(|outcome| outcome.change == change);
+            Some(Proposal::new(change, outcome.map(|outcome| outcome.rate().median), subject))
         };
-        let recommended = recommended.map(|outcome| outcome.setting);
-        let lines = recommended.unwrap_or_default();
+        let recommended = decision.chosen.map(|change| change.setting);
+        let setting = recommended.unwrap_or_default();
         Self {
+            verdict: decision.verdict,
             recommended,
-            reason,
-            broker_lines: lines.broker_lines(),
-            topic_lines: lines.topic_lines(),
+            reason: decision.reason.clone(),
+            noise_warning: decision.noise_warning.clone(),
+            broker_lines: setting.broker_lines(),
+            topic_lines: setting.topic_lines(),
+            change: propose(decision.chosen),
+            alternative: propose(decision.alternative),
         }
     }
+
+    /// The lines to paste.
+    pub(crate) fn blocks(&self) -> Vec<Block> {
+        let mut blocks = Vec::new();
+        for (role, proposal) in [("Recommended", &self.change), ("Alternative", &self.alternative)]
+        {
+            let Some(proposal) = proposal else { continue };
+            blocks.push(Block::Subheading(format!("{role}: {}", proposal.summary)));
+            if proposal.may_need_code_change {
+                blocks.push(Block::Text(CODE_CHANGE.into()));
+            }
+            if proposal.change.producer.lz4 {
+                let note = "What compression gains depends on your records, and it takes the \
+                            producer's CPU. The figures here are for text that is compressed ahead.";
+                blocks.push(Block::Text(note.into()));
+            }
+            let mut snippets = vec![
+                ("Java client", proposal.java.clone()),
+                ("librdkafka", proposal.librdkafka.clone()),
+                ("Spring Boot", proposal.spring.clone()),
+            ];
+            if let Some(command) = &proposal.configs_command {
+                snippets.push(("For one topic", vec![command.clone()]));
+            }
+            snippets
+                .push(("Or for all topics, in server.properties", proposal.broker_lines.clone()));
+            snippets.retain(|(_, lines)| !lines.is_empty());
+            blocks.extend(snippets.into_iter().map(|(title, lines)| Block::Code(title, lines)));
+        }
+        blocks
+    }
+}
+
+impl Proposal {
+    fn new(change: Change, predicted: Option<f64>, subject: &Subject<'_>) -> Self {
+        let (Change { setting, producer }, now) = (change, subject.workload);
+        let bench = producer.apply(now);
+        let (mut java, mut librdkafka) = (properties(producer), properties(producer));
+        if let Some(batching) = producer.batching {
+            // Each partition has one batch that fills, and one on its way.
+            let bytes = 2 * u64::from(batching.batch_size) * u64::from(now.partitions);
+            if bytes > JAVA_BUFFER_BYTES {
+                java.push(("buffer.memory", bytes.to_string()));
+            }
+            if bench.records_per_batch() > LIBRDKAFKA_BATCH_RECORDS {
+                librdkafka.push(("batch.num.messages", bench.records_per_batch().to_string()));
+            }
+        }
+        let line = |(name, value): &(&str, String)| format!("{name}={value}");
+        let is_single = now.records_per_batch() == 1 && now.batches_per_request() == 1;
+        let is_unset = subject.current == Setting::default();
+        Self {
+            summary: change.to_string(),
+            change,
+            predicted_records_per_second: predicted,
+            may_need_code_change: producer.is_changed() && is_single,
+            bench_flags: bench_flags(&bench),
+            bench,
+            java: java.iter().map(line).collect(),
+            broker_lines: if is_unset { setting.broker_lines() } else { Vec::new() },
+            librdkafka: librdkafka.iter().map(line).collect(),
+            spring: java.iter().map(|(name, value)| spring_line(name, value)).collect(),
+            configs_command: (setting != subject.current)
+                .then(|| configs_command(setting, subject)),
+        }
+    }
+}
+
+/// The properties that the Java client and librdkafka have in common.
+fn properties(producer: Producer) -> Vec<(&'static str, String)> {
+    let mut properties = Vec::new();
+    if let Some(batching) = producer.batching {
+        properties.push(("batch.size", batching.batch_size.to_string()));
+        properties.push(("linger.ms", batching.linger_ms.to_string()));
+    }
+    if let Some(requests) = producer.in_flight {
+        properties.push(("max.in.flight.requests.per.connection", requests.to_string()));
+        // Without idempotence, a retry could reorder the requests in flight.
+        properties.push(("enable.idempotence", "true".into()));
+        properties.push(("acks", "all".into()));
+    }
+    if producer.lz4 {
+        properties.push(("compression.type", "lz4".into()));
+    }
+    properties
+}
+
+fn spring_line(name: &str, value: &str) -> String {
+    if ["acks", "batch.size", "buffer.memory", "compression.type"].contains(&name) {
+        format!("spring.kafka.producer.{}={value}", name.replace('.', "-"))
+    } else {
+        format!("spring.kafka.producer.properties.{name}={value}")
+    }
+}
+
+fn configs_command(setting: Setting, subject: &Subject<'_>) -> String {
+    // Quoting fails only for a NUL, which `printable` escapes.
+    let quoted = |word: &str| shlex::try_quote(&printable(word)).unwrap_or_default().into_owned();
+    let mut words = vec!["flushline configs".to_owned()];
+    words
+        .extend(subject.connection.iter().map(|(flag, value)| format!("{flag} {}", quoted(value))));
+    // With `=`, since a topic's name may start with a dash.
+    words.push(format!("--alter --topic={}", quoted(subject.topic)));
+    words.push(format!("--add-config {}", setting.topic_lines_from(subject.current).join(",")));
+    words.join(" ")
+}
+
+/// The options with which `flushline bench` sends `workload`.
+pub(crate) fn bench_flags(workload: &Workload) -> String {
+    let Workload { partitions, record_size, batch_size, connections, in_flight, .. } = workload;
+    let mut flags = vec![format!(
+        "--partitions {partitions} --record-size {record_size} --batch-size {batch_size} \
+         --batches-per-request {} --connections {connections} --in-flight {in_flight} \
+         --compression {}",
+        workload.batches_per_request(),
+        workload.compression,
+    )];
+    flags
+        .extend(workload.replication_factor.map(|factor| format!("--replication-factor {factor}")));
+    flags.extend(workload.rate.map(|rate| format!("--rate {rate}")));
+    if workload.acks != Acks::All {
+        flags.push(format!("--acks {}", workload.acks as i16));
+    }
+    if workload.idempotent {
+        flags.push("--idempotent".into());
+    }
+    if workload.keyed {
+        flags.push("--keyed".into());
+    }
+    flags.join(" ")
 }
 
 #[cfg(test)]
 mod tests {
-    use flushline_bench::summary::Spread;
-
     use super::*;
+    use crate::change::Batching;
+    use crate::examples::{single_records, window};
 
-    /// The default, then windows of 10 and 100 ms, with these rates. Latency is their inverse.
-    fn advise(rates: [[f64; 3]; 3], goals: Goals) -> Advice {
-        let outcomes =
-            [None, Some(10), Some(100)].into_iter().zip(rates).map(|(flush_ms, rates)| {
-                let mut outcome = Outcome::default();
-                outcome.setting.flush_ms = flush_ms;
-                outcome.records_per_second = Spread::of(rates).unwrap();
-                outcome.acknowledgement.p99_ms =
-                    Spread::of(rates.map(|rate| 1000.0 / rate)).unwrap();
-                outcome
-            });
-        Advice::new(&outcomes.collect::<Vec<_>>(), &goals)
-    }
+    #[test]
+    fn each_client_gets_the_change_under_its_own_names() {
+        let workload = Workload { partitions: 100, record_size: 10, ..single_records() };
+        let subject = Subject {
+            workload: &workload,
+            current: Setting::default(),
+            topic: "t",
+            connection: &[],
+        };
+        let batching = Some(Batching { batch_size: 524_288, linger_ms: 50 });
+        let producer = Producer { batching, in_flight: None, lz4: false };
+        let proposal = Proposal::new(Change { producer, ..Change::default() }, None, &subject);
 
-    const CLEAR: [[f64; 3]; 3] =
-        [[90.0, 100.0, 110.0], [190.0, 200.0, 210.0], [390.0, 400.0, 410.0]];
-
-    fn at_least(records: f64) -> Goals {
-        Goals { min_throughput: Some(records), ..Goals::default() }
+        assert_eq!(proposal.java, ["batch.size=524288", "linger.ms=50", "buffer.memory=104857600"]);
+        assert_eq!(proposal.librdkafka[2..], ["batch.num.messages=52428"]);
+        assert_eq!(proposal.spring[0], "spring.kafka.producer.batch-size=524288");
+        assert_eq!(proposal.spring[1], "spring.kafka.producer.properties.linger.ms=50");
+        assert!(proposal.bench_flags.contains("--batch-size 524288 --batches-per-request 2 "));
+        assert_eq!(proposal.configs_command, None);
     }
 
     #[test]
-    fn safest_setting_that_meets_the_goals_is_chosen() {
-        assert_eq!(advise(CLEAR, Goals::default()).recommended, Some(Setting::default()));
-        assert_eq!(advise(CLEAR, at_least(100.0)).recommended, Some(Setting::default()));
-        assert_eq!(advise(CLEAR, at_least(150.0)).broker_lines, ["log.flush.interval.ms=10"]);
-        let prompt = Goals { max_p99_ms: Some(3.0), ..Goals::default() };
-        assert_eq!(advise(CLEAR, prompt).topic_lines, ["flush.ms=100"]);
-        assert_eq!(advise(CLEAR, at_least(500.0)).recommended, None);
-    }
-
-    #[test]
-    fn loss_goal_is_held_against_the_guarantee() {
-        assert_eq!(
-            advise(CLEAR, Goals { max_loss_ms: Some(99), ..at_least(300.0) }).recommended,
-            None
-        );
-        // No run lost anything, but a window in time puts no bound on records.
-        let few_records = Goals { max_loss_records: Some(1_000_000), ..at_least(150.0) };
-        assert_eq!(advise(CLEAR, few_records).recommended, None);
-        let widest = Setting::candidates(&few_records).pop().unwrap();
-        assert_eq!((widest.flush_messages, few_records.allow(widest)), (Some(1_000_001), true));
-    }
-
-    #[test]
-    fn window_is_not_recommended_for_a_gain_within_the_noise() {
-        let noisy = [[90.0, 100.0, 130.0], [115.0, 125.0, 140.0], [131.0, 132.0, 133.0]];
-        for goals in [at_least(120.0), Goals { max_p99_ms: Some(9.0), ..Goals::default() }] {
-            let advice = advise(noisy, goals);
-            assert_eq!(advice.recommended, None);
-            assert!(advice.reason.contains("within the noise"), "{}", advice.reason);
-        }
+    fn command_keeps_a_name_as_one_word_and_lifts_the_old_bound() {
+        let (workload, topic) = (single_records(), "-a b'; $(c)");
+        let current = Setting { flush_ms: None, flush_messages: Some(1) };
+        let connection = [("--bootstrap-server", "[::1]:9092".to_owned())];
+        let subject = Subject { workload: &workload, current, topic, connection: &connection };
+        let words = shlex::split(&configs_command(window(10).setting, &subject)).unwrap();
+        assert_eq!(words[3..6], ["[::1]:9092", "--alter", "--topic=-a b'; $(c)"]);
+        assert_eq!(words[7..], ["flush.ms=10,flush.messages=9223372036854775807"]);
     }
 }
