@@ -114,7 +114,7 @@ const SETTINGS: &[Setting] = &[
         "flush.ms",
         integer(0, UNSET),
         Value("9223372036854775807"),
-        "Acknowledges records before the sync, so that a crash may lose this many milliseconds \
+        "Acknowledges records before the sync, so that a power cut may lose this many milliseconds \
          of acknowledged records. The default means unset, and 0 syncs before each \
          acknowledgement.",
     ),
@@ -124,7 +124,7 @@ const SETTINGS: &[Setting] = &[
         "flush.messages",
         integer(1, UNSET),
         Value("9223372036854775807"),
-        "With a value of N, acknowledges records before the sync, so that a crash may lose N-1 \
+        "With a value of N, acknowledges records before the sync, so that a power cut may lose N-1 \
          acknowledged records of each partition. The default means unset, and 1 syncs before \
          each acknowledgement.",
     ),

@@ -32,7 +32,7 @@ impl fmt::Display for FlushRule {
         let Self::Window { age_max, records_max } = self else {
             return f.write_str("every acknowledged record is synced to disk first");
         };
-        write!(f, "a crash of the process or a power cut may lose {} ms", age_max.as_millis())?;
+        write!(f, "a power cut or a crash of the kernel may lose {} ms", age_max.as_millis())?;
         f.write_str(" of acknowledged records")?;
         if let Some(records) = records_max {
             write!(f, ", at most {records} a partition")?;

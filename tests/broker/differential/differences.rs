@@ -21,12 +21,6 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         rule: None,
     },
     Difference {
-        subject: "A crash of the process alone",
-        kafka: "Loses nothing that was written.",
-        flushline: "Loses the flush window, if one is set.",
-        rule: None,
-    },
-    Difference {
         subject: "Size of a fetch response",
         kafka: "Up to the request's limits.",
         flushline: "Less when memory is scarce; always at least one batch.",

@@ -47,12 +47,14 @@ fn flush_window_spares_the_sync_stage_until_its_bound_holds_a_request_back() {
     let broker = Broker::new().started();
     let client = broker.client();
     client.create_topic("t", 1, &[("flush.ms", FOREVER_MS), ("flush.messages", "11")]);
+    client.await_pending_commits();
+    let before = ["sync", "write"].map(|stage| seconds_in(&broker, stage));
     client.produce("t", 0, batch(&["v"])).unwrap();
-    assert_eq!(seconds_in(&broker, "sync"), 0.0);
+    assert_eq!(seconds_in(&broker, "sync"), before[0]);
 
     client.produce("t", 0, batch(&["v"; 20])).unwrap();
-    assert!(seconds_in(&broker, "sync") > 0.0);
-    assert_eq!(seconds_in(&broker, "write"), 0.0);
+    assert!(seconds_in(&broker, "sync") > before[0]);
+    assert_eq!(seconds_in(&broker, "write"), before[1]);
 }
 
 #[test]
