@@ -8,6 +8,7 @@ as in `flushline bench suite`, a missed target is a result.
 
 import argparse
 import json
+import mmap
 import multiprocessing
 import os
 import random
@@ -16,6 +17,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,6 +29,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 PERIODS = 30
 CLIENT_LIFE_SECONDS = 20
+PROBE_INTERVAL_SECONDS = 0.02
 MIB = 1 << 20
 
 SETTINGS = {
@@ -136,6 +139,17 @@ def disk_mib(directory: Path) -> float:
     return total / MIB
 
 
+def probe(directory: Path, latencies_ms: list[float]) -> None:
+    """Times small synced writes beside the broker, to tell a slower machine from a slower broker."""
+    file = os.open(directory / "probe", os.O_CREAT | os.O_WRONLY | os.O_DIRECT | os.O_DSYNC)
+    block, due = mmap.mmap(-1, 4096), time.monotonic()
+    while True:
+        time.sleep(max(0.0, due - time.monotonic()))
+        os.pwrite(file, block, 0)
+        latencies_ms.append(1000 * (time.monotonic() - due))
+        due += PROBE_INTERVAL_SECONDS
+
+
 def measure(binary: Path, pid: int, address: str, options: str) -> dict[str, float]:
     """The rate and p99 of one run of the load, and the broker's highest memory and open files."""
     command = [str(binary), "bench", "--bootstrap-server", address, *f"{LOAD} {options}".split()]
@@ -179,15 +193,22 @@ def soak(binary: Path, directory: Path, seconds: float) -> list[dict[str, float]
 
         periods: list[dict[str, float]] = []
         read, stalled_since = 0, time.monotonic()
-        print("period", *FLAT, "records_read", "records_per_second", sep="\t")
+        probed: list[float] = []
+        threading.Thread(target=probe, args=(directory, probed), daemon=True).start()
+        print("period", *FLAT, "records_read", "records_per_second", "probe_p99_ms", sep="\t")
         for number in range(1, PERIODS + 1):
             figures = measure(
                 binary, pid, address, f"--rate {rate} --warm-up 0 --duration {period}"
             )
-            periods.append(figures | {"disk_mib": disk_mib(directory)})
+            ranked = sorted(probed) or [float("inf")]
+            probed.clear()
+            probe_ms = ranked[len(ranked) * 99 // 100]
+            periods.append(figures | {"disk_mib": disk_mib(directory), "probe_p99_ms": probe_ms})
             shown = (f"{periods[-1][name]:.1f}" for name in FLAT)
             written = round(figures["records_per_second"])
-            print(number, *shown, count.value - read, written, sep="\t", flush=True)
+            print(
+                number, *shown, count.value - read, written, f"{probe_ms:.1f}", sep="\t", flush=True
+            )
             if count.value > read:
                 read, stalled_since = count.value, time.monotonic()
             if time.monotonic() - stalled_since > 30 or not all(it.is_alive() for it in clients):
@@ -208,12 +229,12 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(prefix="flushline-soak-", dir=options.dir) as directory:
         periods = soak(options.binary.resolve(), Path(directory), options.minutes * 60)
-    for name, bound in FLAT.items():
+    for name in [*FLAT, "probe_p99_ms"]:
         first, last = (
             statistics.median(period[name] for period in third)
             for third in (periods[: PERIODS // 3], periods[-PERIODS // 3 :])
         )
-        verdict = "flat" if last <= first * bound else "GROWING"
+        verdict = "flat" if last <= first * FLAT[name.removeprefix("probe_")] else "GROWING"
         print(f"{name}: {first:.1f} in the first third, {last:.1f} in the last: {verdict}")
 
 

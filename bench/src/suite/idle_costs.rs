@@ -26,6 +26,10 @@ const TOPICS_PER_REQUEST: usize = 500;
 const CLUSTER_TOPICS: u32 = 10;
 /// Long enough to hold the periodic work that a node does every few seconds.
 const IDLE_SPAN_MIN: Duration = Duration::from_secs(5);
+/// A node looks once at each new partition, to save its watermark and to plan its retention. With
+/// this setting both are over in [`SETTLING_TIME`], and any sweep for retention is measured.
+const QUICK_RETENTION: &str = "log.retention.check.interval.ms=1000";
+const SETTLING_TIME: Duration = Duration::from_secs(6);
 
 impl Flushline<'_> {
     /// One consumer follows all of `partitions`. The first gets a record whenever the consumer has
@@ -74,7 +78,7 @@ impl Flushline<'_> {
 
     /// Three nodes hold `partitions` with three replicas each, and have no client.
     pub(super) async fn idle_cluster(&self, partitions: u32) -> anyhow::Result<Figures> {
-        let cluster = Broker::start(self.options, 3).await?;
+        let cluster = Broker::start(&self.options.with([QUICK_RETENTION]), 3).await?;
         let mut client = Client::new(&cluster.address(), cluster.dialer.clone());
         let each = partitions / CLUSTER_TOPICS;
         for count in 1..=CLUSTER_TOPICS {
@@ -88,7 +92,7 @@ impl Flushline<'_> {
             node.await_metric("flushline_under_replicated_partitions", 0).await?;
         }
         become_idle(&cluster.nodes).await?;
-        tokio::time::sleep(self.timing.warm_up).await;
+        tokio::time::sleep(self.timing.warm_up.max(SETTLING_TIME)).await;
 
         let stopwatch = Stopwatch::start(&cluster.nodes)?;
         tokio::time::sleep(self.timing.duration.max(IDLE_SPAN_MIN)).await;
