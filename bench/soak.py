@@ -140,7 +140,7 @@ def disk_mib(directory: Path) -> float:
 
 
 def probe(directory: Path, latencies_ms: list[float]) -> None:
-    """Times small synced writes beside the broker, to tell a slower machine from a slower broker."""
+    """Times small synced writes, to tell a slower machine from a slower broker."""
     file = os.open(directory / "probe", os.O_CREAT | os.O_WRONLY | os.O_DIRECT | os.O_DSYNC)
     block, due = mmap.mmap(-1, 4096), time.monotonic()
     while True:

@@ -36,7 +36,8 @@ fn duplicate_batch_gets_its_original_offset_across_restarts() {
         for sequence in (0..10).step_by(2) {
             assert_eq!(client.produce("t", 0, numbered(1, sequence)), Ok(sequence.into()));
         }
-        assert_eq!(client.produce("t", 0, numbered(1, 11)), Err(OutOfOrderSequenceNumber));
+        let answers = [11, 11].map(|sequence| client.produce("t", 0, numbered(1, sequence)));
+        assert_eq!(answers, [Err(NotLeaderOrFollower), Err(OutOfOrderSequenceNumber)]);
         assert_eq!(client.produce("t", 0, numbered(0, 10)), Err(InvalidProducerEpoch));
         assert_ne!(client.new_producer_id(), id);
     }
