@@ -69,6 +69,12 @@ impl Command {
 
     /// Returns false if damage was found and remains.
     async fn use_tool(&self, offline: &Offline) -> Result<bool, ToolError> {
+        if offline.has_flush_windows().await {
+            eprintln!(
+                "note: a tail file holds records of a flush window, which are not shown or checked \
+                 here; the next start recovers them"
+            );
+        }
         let mut out = std::io::stdout().lock();
         match self {
             Self::Inspect { what, partition, .. } => {

@@ -104,11 +104,8 @@ pub(crate) enum ApiError {
     /// The request asks for something that its version does not have.
     #[error("{0}")]
     Unsupported(&'static str),
-    #[error(
-        "the batch has {bytes} bytes, more than the {bytes_max} that the topic's max.message.bytes \
-         and the broker's memory.budget.bytes allow"
-    )]
-    BatchTooLarge { bytes: usize, bytes_max: usize },
+    #[error("the batch has {bytes} bytes, more than the {bytes_max} that {setting} allows")]
+    BatchTooLarge { bytes: usize, bytes_max: usize, setting: &'static str },
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error("acks must be 0, 1 or all (-1)")]

@@ -70,6 +70,12 @@ impl VolatileDisk {
         Stall(lock)
     }
 
+    /// Blocks every write to the filesystem in its system call, those to the page cache too.
+    pub(crate) fn freeze(&self) -> Freeze {
+        run(Command::new("fsfreeze").arg("--freeze").arg(self.path()));
+        Freeze(self.path())
+    }
+
     /// Takes every free block of the filesystem, with a file beside the broker's data. Another call
     /// takes what has come free since.
     pub(crate) fn fill(&self) {
@@ -133,5 +139,14 @@ impl Drop for VolatileDisk {
     fn drop(&mut self) {
         let is_down = self.command("down").status().is_ok_and(|status| status.success());
         assert!(is_down || std::thread::panicking(), "{:?} is still mounted", self.path());
+    }
+}
+
+/// The filesystem stays frozen until this is dropped.
+pub(crate) struct Freeze(PathBuf);
+
+impl Drop for Freeze {
+    fn drop(&mut self) {
+        run(Command::new("fsfreeze").arg("--unfreeze").arg(&self.0));
     }
 }

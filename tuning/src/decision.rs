@@ -85,11 +85,11 @@ impl<'a> Judge<'a> {
         } else if let Some(objection) = self.objection(outcome) {
             objection
         } else if outcome.change == self.baseline().change {
-            "slower"
+            "baseline"
         } else if !self.has_need() && !self.is_worthwhile(outcome) {
             "no clear gain"
         } else if outcome.change.producer.is_changed() {
-            "another change will do"
+            "gains less, or changes more"
         } else {
             "more risk than needed"
         }
@@ -201,7 +201,11 @@ impl<'a> Judge<'a> {
             return reason.into();
         };
         let Change { setting, producer } = chosen.change;
-        let name = if setting.is_strict() { "the default".into() } else { setting.to_string() };
+        let name = if setting.is_strict() {
+            "syncing every acknowledgement".into()
+        } else {
+            setting.to_string()
+        };
         let gives = |outcome: &Outcome| {
             let (rate, gain) = (figure(outcome.rate().median), self.gain(outcome));
             format!("gives {rate} records/s, {gain:.1} times as many")
@@ -213,12 +217,20 @@ impl<'a> Judge<'a> {
         } else if chosen.change == baseline {
             format!("Keep {name}: nothing that was tried would help.")
         } else if producer.is_changed() {
-            let verb = if setting == baseline.setting { "Keep" } else { "Use" };
-            format!("{verb} {name}, and change the producer: {producer}. That {}.", gives(chosen))
+            let verb = if setting == baseline.setting { "Keep" } else { "Change to" };
+            format!(
+                "{verb} {name}, and change the producer: {producer}. That {}, if the application \
+                 has that many to send.",
+                gives(chosen)
+            )
         } else {
-            format!("Use {name}, the safest setting that meets your goals. It {}.", gives(chosen))
+            format!(
+                "Change to {name}, the safest setting that meets your goals. It {}.",
+                gives(chosen)
+            )
         };
-        let mut reason = format!("{action} {}", setting.risk());
+        let is_safe = setting.is_strict();
+        let mut reason = if is_safe { action } else { format!("{action} {}", setting.risk()) };
         if let Some(window) = alternative {
             let (change, risk) = (window.change, window.change.setting.risk());
             let condition = if producer.is_changed() {

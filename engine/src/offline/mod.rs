@@ -1,7 +1,7 @@
 //! Looks into, checks and repairs a data directory that no broker is using.
 //!
-//! The tools read it with the broker's own recovery, so they see exactly the logs that the next
-//! start would, journalled records included. Only [`Offline::repair`] changes anything.
+//! The tools read it with the broker's own recovery, so they see the logs that the next start
+//! would, journalled records included, but not those that are only in a tail. Only [`Offline::repair`] changes anything.
 
 mod inspect;
 mod owners;
@@ -102,6 +102,17 @@ impl Offline {
     /// What `Store::save` last wrote as `name`, if that can still be read.
     pub async fn document(&self, name: &str) -> Option<Vec<u8>> {
         Some(format::document(u32::MAX).load(&self.io, name).await.ok()??.body.into())
+    }
+
+    /// Whether a crash has left records of flush windows, which only the next start reads.
+    pub async fn has_flush_windows(&self) -> bool {
+        for core in 0..self.layout.config.cores {
+            let (disk, clock) = (Rc::clone(&self.io.disk), Rc::clone(&self.clock));
+            if self.layout.parts(disk, clock, core, self.seed).tail.has_copies().await {
+                return true;
+            }
+        }
+        false
     }
 
     /// One core's logs as recovery finds them; the damage, if they cannot be known at all.

@@ -19,8 +19,11 @@ impl Recovery {
         let found = self.tail.read().await?;
         let missing = found.copies.iter().filter(|copy| !self.stage_again(copy)).count();
         if !self.tail.is_empty() {
+            let logs = self.logs.all();
+            let records: i64 = logs.values().map(|log| log.appended - log.state.end).sum();
+            drop(logs);
             let core = self.env.files.core;
-            tracing::info!("core {core} has recovered the records of its flush windows");
+            tracing::info!("core {core} recovers {records} record(s) of its flush windows");
             self.logs.advance(&Phase::Serving, Phase::Recovering);
             self.commit_staged().await?;
             self.logs.advance(&Phase::Recovering, Phase::Serving);

@@ -265,6 +265,16 @@ impl Tail {
         Ok(Found { copies: header.copies(&bytes), is_whole })
     }
 
+    /// Whether the file has batches that may not be in the journal. It changes nothing.
+    pub(crate) async fn has_copies(&self) -> bool {
+        let io = &self.env.io;
+        let Ok(file) = io.open(&self.env.files.tail(), Access::Existing).await else {
+            return false;
+        };
+        let Ok(read) = io.read_around(&file, 0..self.capacity()).await else { return false };
+        Header::decode(&read.bytes).is_ok_and(|header| !header.copies(&read.bytes).is_empty())
+    }
+
     /// Keeps a copy that has been staged again until it is durable. No new entry is written until
     /// then: after a power cut, the file may have stale entries that a new one would join up with.
     pub(crate) fn adopt(&self, copy: &Copy) {

@@ -143,6 +143,15 @@ impl TopicConfig {
         self.affordable_bytes.min(self.max_message_bytes as usize)
     }
 
+    /// The setting that decides [`Self::batch_bytes_max`].
+    pub(crate) fn batch_limit_name(&self) -> &'static str {
+        if self.affordable_bytes < self.max_message_bytes as usize {
+            "the broker's memory.budget.bytes"
+        } else {
+            "the topic's max.message.bytes"
+        }
+    }
+
     pub(crate) fn decompressed_bytes_max(&self) -> usize {
         (32 * self.batch_bytes_max()).clamp(32 << 20, 256 << 20)
     }

@@ -50,6 +50,25 @@ fn leader_whose_disk_stalls_is_replaced_also_when_it_is_the_controller() {
 
 #[test]
 #[ignore = "needs root and what the power cuts need"]
+fn leader_whose_second_core_is_stuck_in_a_system_call_is_replaced() {
+    let cluster = three_nodes().with("num.cores", 2).on_volatile_disks(&[]).started();
+    let node = cluster.controller() % 3 + 1;
+    let replicas = [node, node % 3 + 1, (node + 1) % 3 + 1];
+    cluster.create_topic_on("t", &[&replicas, &replicas], &[("flush.ms", FOREVER_MS)]);
+    let client = cluster[node].client();
+    // Partition N belongs to core (topic id + N) mod 2. The first core goes on with the heartbeats.
+    let partition = 1 - (client.topic_id("t").as_u128() % 2) as i32;
+    wait_until("a write", || client.produce("t", partition, batch(&["before"])).is_ok());
+    client.await_pending_commits();
+
+    let _frozen = cluster.disk(node).freeze();
+    let _stuck = client.connection.send(&produce_request("t", [(partition, batch(&["stuck"]))]));
+    await_successor(&cluster, node);
+    assert_mentions(&cluster[node].log(), &["the disk is stalled"]);
+}
+
+#[test]
+#[ignore = "needs root and what the power cuts need"]
 fn leader_whose_disk_is_full_is_replaced_and_gets_the_lead_back_only_with_space() {
     let cluster = three_nodes().with("leader.imbalance.check.interval.seconds", 1);
     let mut cluster = cluster.on_volatile_disks(&[]).started();

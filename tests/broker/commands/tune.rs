@@ -42,10 +42,16 @@ fn tuner_keeps_the_default_when_it_suffices_and_escapes_its_page() {
     let changes = findings["producer_changes"].as_array().unwrap();
     assert!(changes.iter().any(|change| change["producer"]["batching"]["linger_ms"] == 20));
     assert!(changes.iter().all(|change| change["lost_records"]["max"] == 0.0));
-    assert_mentions(findings["advice"]["reason"].as_str().unwrap(), &["Keep the default"]);
+    assert_mentions(
+        findings["advice"]["reason"].as_str().unwrap(),
+        &["Keep syncing every acknowledgement"],
+    );
 
     let page = fs::read_to_string(odd.join("page.html")).unwrap();
-    assert_mentions(&page, &["&lt;script&gt;&amp;", "<svg", "Keep the default", "verdict met"]);
+    assert_mentions(
+        &page,
+        &["&lt;script&gt;&amp;", "<svg", "Keep syncing every acknowledgement", "verdict met"],
+    );
     assert!(!["<script", "src=", "href=", "NaN"].iter().any(|text| page.contains(text)));
     assert_eq!(entries(&odd), 1);
 }

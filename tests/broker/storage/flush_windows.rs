@@ -126,6 +126,8 @@ fn recovered_window_is_durable_before_the_broker_serves() {
     let mut broker = with_endless_window(Broker::new());
     write_unsynced(&broker, "kept");
     broker.kill_process();
+    let verified = flushline().arg("verify").arg(broker.data_dir()).output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&verified.stderr), &["the next start recovers them"]);
     broker.start();
     broker.crash_and_restart();
     assert_eq!(broker.client().values("t", 0), ["kept"]);

@@ -154,7 +154,7 @@ impl Limit {
         let closing = match (sentences.is_empty(), self) {
             (true, Self::Producers) => "No setting of the broker would help.",
             (true, _) => "No setting of the producer or the broker would help.",
-            (false, _) => "To measure the gain, run with --replay and this --topic.",
+            (false, _) => "To measure the gain, add --replay, and name this topic with --topic.",
         };
         sentences.push(closing.into());
         Decision {

@@ -143,7 +143,7 @@ impl Findings<'_> {
         [
             Block::Heading("Busy topics".into()),
             Block::Table(traffic),
-            Block::Heading("Their times, in ms".into()),
+            Block::Heading("Time per request, in ms".into()),
             Block::Table(times),
             Block::Note(SHARED.into()),
         ]
@@ -162,7 +162,7 @@ impl TopicFindings {
     fn summary(&self) -> Vec<String> {
         let rate = figure(self.observed.records_per_second);
         vec![
-            format!("It takes {rate} records/s. {}", self.limit.evidence(&self.observed)),
+            format!("It receives {rate} records/s. {}", self.limit.evidence(&self.observed)),
             self.advice.reason.clone(),
             self.limit.other_remedy().into(),
         ]

@@ -93,6 +93,8 @@ pub(crate) async fn run(command: &Command, bootstrap: &str) -> anyhow::Result<Re
     let options = &command.live;
     ensure!(options.replay || command.goals.is_empty(), "goals need a measurement; add --replay");
     ensure!(!options.watch.is_zero(), "--watch needs more than 0 seconds");
+    let directory = &command.broker.dir;
+    ensure!(!options.replay || directory.is_dir(), "--dir {directory:?} is not a directory");
     let dialer = Dialer::from_command_config(options.command_config.as_deref());
     let mut client = Client::new(bootstrap, dialer.map_err(anyhow::Error::msg)?);
     let mut notes = Vec::new();

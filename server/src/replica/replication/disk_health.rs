@@ -11,6 +11,9 @@ use crate::replica::router::Mailboxes;
 use crate::rules::Rule;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// A few system calls wait for the disk on the core's own thread. A core that is silent for this
+/// long is taken to be stuck in one.
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(3);
 /// A process that was paused finds its last commit overdue, so one check is not enough.
 const CHECKS_UNTIL_FAILING: u32 = 2;
 /// A disk that hovers around full would otherwise move leaders back and forth.
@@ -18,11 +21,20 @@ const CHECKS_UNTIL_SOUND: u32 = 8;
 
 pub(super) async fn run(core: &Core, mailboxes: &Mailboxes, proposer: &Proposer) {
     // How many checks in a row have disagreed with the metadata.
-    let mut checks = 0;
+    let (mut checks, mut unanswered) = (0, None);
     loop {
         let _ = core.snapshots().wait_for(|it| it.has_peers() && it.level() >= 2).await;
         core.sleep(CHECK_INTERVAL).await;
-        let worst = mailboxes.ask_all(health_of).await.into_iter().flatten().max();
+        let mut asking =
+            unanswered.take().unwrap_or_else(|| Box::pin(mailboxes.ask_all(health_of)));
+        let worst = tokio::select! {
+            biased;
+            answers = &mut asking => answers.into_iter().flatten().max(),
+            () = core.sleep(ANSWER_WAIT_MAX) => {
+                unanswered = Some(asking);
+                Some(DiskHealth::Stalled)
+            }
+        };
         let metadata = core.metadata();
         let is_registered = core.replicas().is_registered(&metadata);
         let own = metadata.brokers().get(core.node).filter(|_| is_registered);

@@ -68,7 +68,14 @@ impl AsRef<[u8]> for BytesWithPermit {
 
 fn check_size(topic: &TopicConfig, batch: &[u8]) -> Result<(), ApiError> {
     let (bytes, bytes_max) = (batch.len(), topic.batch_bytes_max());
-    if bytes > bytes_max { Err(ApiError::BatchTooLarge { bytes, bytes_max }) } else { Ok(()) }
+    if bytes > bytes_max {
+        return Err(ApiError::BatchTooLarge {
+            bytes,
+            bytes_max,
+            setting: topic.batch_limit_name(),
+        });
+    }
+    Ok(())
 }
 
 /// Rejects a batch that has a record with a timestamp out of bounds, or without a key that it
