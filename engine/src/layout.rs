@@ -77,7 +77,18 @@ impl Layout {
             }
         };
         let fits = current.config.cores == config.cores;
-        let layout = if fits { current } else { current.switch(&io, clock, config, seed).await? };
+        let before = current.config.cores;
+        let advise = |error: &OpenError| {
+            if before > 0 && matches!(error, OpenError::NoSpace { .. }) {
+                tracing::error!(
+                    "a change of num.cores needs free space; start with num.cores={before}"
+                );
+            }
+        };
+        let layout = match fits {
+            true => current,
+            false => current.switch(&io, clock, config, seed).await.inspect_err(advise)?,
+        };
         layout
             .remove_other_generations(&io)
             .await

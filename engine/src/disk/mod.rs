@@ -65,8 +65,8 @@ pub trait Disk {
     #[doc(hidden)]
     fn write_cached(&self, file: &File, position: u64, bytes: &[u8]) -> Result<()>;
 
-    /// Identifies this file during this boot of the machine. It is `None` unless the page cache has
-    /// the file's first page, which it loses when the filesystem is unmounted.
+    /// Identifies this file in this mount of its filesystem, during this boot of the machine. It is
+    /// `None` unless the page cache has the file's first page.
     #[doc(hidden)]
     fn cache_id(&self, file: &File) -> Option<u128>;
 

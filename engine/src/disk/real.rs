@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
+use rustix::fs::{AtFlags, StatxFlags};
 use rustix::io::ReadWriteFlags;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -105,7 +106,11 @@ impl Disk for RealDisk {
         rustix::io::preadv2(descriptor, buffers, 0, ReadWriteFlags::NOWAIT).ok()?;
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16).ok()?;
-        Some(boot ^ u128::from(rustix::fs::fstat(descriptor).ok()?.st_ino))
+        // `STATX_MNT_ID_UNIQUE`, from Linux 6.8 on. No other mount has it until the next boot.
+        let wanted = StatxFlags::from_bits_retain(0x4000) | StatxFlags::INO;
+        let status = rustix::fs::statx(descriptor, "", AtFlags::EMPTY_PATH, wanted).ok()?;
+        let file = u128::from(status.stx_mnt_id) << 64 | u128::from(status.stx_ino);
+        (status.stx_mask & wanted.bits() == wanted.bits()).then_some(boot ^ file)
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

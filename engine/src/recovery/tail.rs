@@ -32,6 +32,10 @@ impl Recovery {
             let failed = |fault| self.env.io.open_error(&self.env.files.tail(), fault);
             self.tail.clear().await.map_err(failed)?;
             self.has_kept_windows.set(found.is_whole && missing == 0);
+            if self.has_kept_windows() {
+                // That stays true if this run dies too, before its user has acted on it.
+                let _ = self.tail.begin();
+            }
         }
         Ok(())
     }

@@ -6,6 +6,8 @@
 //! ```
 //!
 //! An entry follows the one before it, or is at [`FIRST_ENTRY_AT`] if it did not fit there.
+//! Each write ends with an *end mark*: an entry without copies, which the next entry overwrites. So
+//! a damaged entry can be told from the end.
 
 use bytes::{Buf, BufMut, Bytes};
 use flushline_records::batch::Batch;
@@ -63,10 +65,25 @@ impl Header {
         postcard::from_bytes(format::TAIL.unwrap(file)?).or(Err(Unreadable::Damaged))
     }
 
-    /// The batches of the entries from `start` on, up to the first entry that is not whole.
-    pub(super) fn copies(&self, file: &Bytes) -> Vec<Copy> {
+    /// As [`Self::encode`], with the end mark of an empty ring.
+    pub(super) fn encode_empty(&self) -> Vec<u8> {
+        let mut bytes = self.encode();
+        bytes.resize(FIRST_ENTRY_AT as usize, 0);
+        self.put_end_mark(self.start, &mut bytes);
+        bytes
+    }
+
+    pub(super) fn put_end_mark(&self, id: EntryId, out: &mut Vec<u8>) {
+        let mut mark = [0; ENTRY_HEAD_LEN];
+        self.seal(id, &mut mark);
+        out.extend(mark);
+    }
+
+    /// The batches of the entries from `start` on, up to the first entry that is not whole. The
+    /// flag says whether they lead up to an end mark.
+    pub(super) fn copies(&self, file: &Bytes) -> (Vec<Copy>, bool) {
         let (mut copies, mut next) = (Vec::new(), self.start);
-        let find = |id: EntryId| Some((id, self.body_of(id, file)?));
+        let find = |id: EntryId| Some((id, self.body_of(id, file).filter(|it| !it.is_empty())?));
         while let Some((entry, mut body)) =
             find(next).or_else(|| find(EntryId { position: FIRST_ENTRY_AT, ..next }))
         {
@@ -74,11 +91,11 @@ impl Header {
             while body.len() >= COPY_HEAD_LEN {
                 let (log, previous_end) =
                     (LogId(body.get_u64_le()), Offset::new(body.get_i64_le()));
-                let Ok(batch) = Batch::take_stored(&mut body) else { return copies };
+                let Ok(batch) = Batch::take_stored(&mut body) else { return (copies, false) };
                 copies.push(Copy { log, previous_end, batch, entry });
             }
         }
-        copies
+        (copies, self.body_of(next, file).is_some())
     }
 
     fn body_of(&self, id: EntryId, file: &Bytes) -> Option<Bytes> {

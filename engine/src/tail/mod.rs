@@ -92,10 +92,11 @@ impl Tail {
 
     /// Writes an entry of `len` bytes, with each log's staged batches from the given offset on.
     fn write_entry(&self, len: usize, copied: &[(LogId, Offset)]) -> Option<()> {
-        let file = self.file.borrow().clone()?;
+        let (file, span) = (self.file.borrow().clone()?, len + ENTRY_HEAD_LEN);
         self.begin().ok()?;
-        let (header, id, logs) = (self.header.get()?, self.place_for(len as u64)?, self.logs.all());
-        let mut entry = Vec::with_capacity(len);
+        let (header, id, logs) =
+            (self.header.get()?, self.place_for(span as u64)?, self.logs.all());
+        let mut entry = Vec::with_capacity(span);
         entry.resize(ENTRY_HEAD_LEN, 0);
         for &(log, mut previous_end) in copied {
             for staged in batches_after(&logs[&log], previous_end) {
@@ -104,6 +105,7 @@ impl Tail {
             }
         }
         header.seal(id, &mut entry);
+        header.put_end_mark(id.next(len), &mut entry);
         self.env.io.disk.write_cached(&file, id.position, &entry).ok()?;
         self.next.set(Some(id.next(len)));
         let live = |&(log, _): &(LogId, _)| LiveCopy { log, end: logs[&log].appended, entry: id };
@@ -115,14 +117,15 @@ impl Tail {
     pub(crate) fn begin(&self) -> io::Result<()> {
         let (Some(file), None) = (&*self.file.borrow(), self.header.get()) else { return Ok(()) };
         let header = Header { salt: self.env.random(), start: EntryId::FIRST, cache_id: None };
-        self.put_header(header)?;
+        self.put_header(header, Header::encode_empty)?;
         self.next.set(Some(EntryId::FIRST));
-        self.put_header(Header { cache_id: self.env.io.disk.cache_id(file), ..header })
+        let cache_id = self.env.io.disk.cache_id(file);
+        self.put_header(Header { cache_id, ..header }, Header::encode)
     }
 
-    fn put_header(&self, header: Header) -> io::Result<()> {
+    fn put_header(&self, header: Header, encode: fn(&Header) -> Vec<u8>) -> io::Result<()> {
         if let Some(file) = &*self.file.borrow() {
-            self.env.io.disk.write_cached(file, 0, &header.encode())?;
+            self.env.io.disk.write_cached(file, 0, &encode(&header))?;
         }
         self.header.set(Some(header));
         Ok(())
@@ -162,11 +165,14 @@ impl Tail {
             return;
         }
         let cache_id = header.cache_id.filter(|_| !self.has_dropped_batches.get());
-        let header = match oldest {
-            Some(start) => Header { start, cache_id, ..header },
-            None => Header { salt: self.env.random(), start: EntryId::FIRST, cache_id },
+        let written = match oldest {
+            Some(start) => self.put_header(Header { start, cache_id, ..header }, Header::encode),
+            None => {
+                let header = Header { salt: self.env.random(), start: EntryId::FIRST, cache_id };
+                self.put_header(header, Header::encode_empty)
+            }
         };
-        if self.put_header(header).is_ok() {
+        if written.is_ok() {
             let count = live.iter().take_while(|copy| Some(copy.entry) != oldest).count();
             live.drain(..count);
             self.retired.update(|retired| retired + count as u64);
@@ -208,9 +214,10 @@ impl Tail {
         };
         let disk = &self.env.io.disk;
         let has_wrapped = next.position <= header.start.position && !self.is_empty();
-        if !has_wrapped && disk.len(file).is_ok_and(|len| len > next.position) {
+        let end = next.position + ENTRY_HEAD_LEN as u64;
+        if !has_wrapped && disk.len(file).is_ok_and(|len| len > end) {
             // If this fails, the next call tries again.
-            let _ = disk.set_len(file, next.position);
+            let _ = disk.set_len(file, end);
         }
     }
 }
@@ -256,13 +263,21 @@ impl Tail {
                 return Err(format::TAIL.newer(io.disk.locate(&path), found));
             }
         };
-        let is_whole = cache_id.is_some() && cache_id == header.cache_id;
+        let (copies, has_end_mark) = header.copies(&bytes);
+        let is_same_cache = cache_id.is_some() && cache_id == header.cache_id;
+        if is_same_cache && !has_end_mark {
+            let file = io.disk.locate(&path);
+            tracing::warn!(
+                "{file} ends in a torn or damaged entry; a flush window may lack records"
+            );
+        }
+        let is_whole = is_same_cache && has_end_mark;
         without_rule!(TailOfOneBoot => let is_whole = true);
         // Should this start fail, the next one must not take the tail for whole.
         let cache_id = header.cache_id.filter(|_| is_whole);
-        self.put_header(Header { cache_id, ..header })
+        self.put_header(Header { cache_id, ..header }, Header::encode)
             .map_err(|error| io.open_error(&path, error.into()))?;
-        Ok(Found { copies: header.copies(&bytes), is_whole })
+        Ok(Found { copies, is_whole })
     }
 
     /// Whether the file has batches that may not be in the journal. It changes nothing.
@@ -272,7 +287,7 @@ impl Tail {
             return false;
         };
         let Ok(read) = io.read_around(&file, 0..self.capacity()).await else { return false };
-        Header::decode(&read.bytes).is_ok_and(|header| !header.copies(&read.bytes).is_empty())
+        Header::decode(&read.bytes).is_ok_and(|header| !header.copies(&read.bytes).0.is_empty())
     }
 
     /// Keeps a copy that has been staged again until it is durable. No new entry is written until

@@ -152,6 +152,7 @@ fn stale_or_damaged_tail_brings_back_no_record_twice_and_no_wrong_one() {
         fs::write(&tail, bytes).unwrap();
         broker.start();
         assert_eq!(broker.client().values("t", 0), ["first"], "byte {at}");
+        assert!(at < 128 || broker.log().contains("torn or damaged entry"), "byte {at}");
     }
 }
 
@@ -175,6 +176,10 @@ fn two_of_three_killed_nodes_elect_a_leader_that_has_the_whole_window() {
     }
     (1..=3).for_each(|node| cluster[node].pause());
     (1..=3).for_each(|node| cluster[node].kill_process());
+    // One of them dies again before it can register.
+    cluster[2].spawn();
+    wait_until("its recovery", || cluster[2].log().contains("leader of the quorum"));
+    cluster[2].kill_process();
     cluster.start(&[2, 3]);
     let end = wait_for("a leader", || cluster.leader_client("t", 0).offset_at("t", 0, LATEST).ok());
     assert_eq!(end, 3);

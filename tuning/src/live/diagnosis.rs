@@ -10,8 +10,9 @@ use crate::decision::{Decision, Verdict};
 use crate::goals::Goals;
 use crate::setting::Setting;
 
-/// With fewer requests in the broker, it mostly waits for the producers.
-const IN_FLIGHT_IDLE: f64 = 0.5;
+/// With fewer requests in the broker, even a producer that waits for each would gain less than a
+/// quarter from a broker that took no time.
+const IN_FLIGHT_IDLE: f64 = 0.2;
 const CPU_FULL: f64 = 0.85;
 /// A core that waits for its disk for this share of the time is held up by it.
 const DISK_BUSY: f64 = 0.4;

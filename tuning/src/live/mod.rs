@@ -149,6 +149,12 @@ impl Options {
         }
         listeners.sort_unstable();
         listeners.dedup();
+        ensure!(
+            listeners.len() <= brokers.len(),
+            "--metrics names {} listeners for {} node(s); give it once for each node",
+            listeners.len(),
+            brokers.len()
+        );
         if listeners.len() < brokers.len() {
             notes.push(format!(
                 "Only {} of {} nodes were watched, so rates leave out the partitions that the \
