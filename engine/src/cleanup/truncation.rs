@@ -38,8 +38,7 @@ impl Cleaner {
         without_rule!(TailBeforeTruncation => return Ok(()));
         let last = self.tail.last_copy_of(id);
         self.queue.sync_until(id, |_| self.tail.retired() >= last).await?;
-        let synced = self.tail.sync().await;
-        synced.map_err(|fault| Error::Io(format!("cannot sync the tail: {fault}").into()))
+        self.tail.sync().await
     }
 }
 

@@ -19,9 +19,7 @@ impl Recovery {
         let found = self.tail.read().await?;
         let missing = found.copies.iter().filter(|copy| !self.stage_again(copy)).count();
         if !self.tail.is_empty() {
-            let logs = self.logs.all();
-            let records: i64 = logs.values().map(|log| log.appended - log.state.end).sum();
-            drop(logs);
+            let records: i64 = self.logs.all().values().map(|it| it.appended - it.state.end).sum();
             let core = self.env.files.core;
             tracing::info!("core {core} recovers {records} record(s) of its flush windows");
             self.logs.advance(&Phase::Serving, Phase::Recovering);

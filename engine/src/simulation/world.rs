@@ -129,19 +129,22 @@ impl World {
         self.stores.clear();
         self.tasks = LocalPool::new();
         self.machine.kill();
+        if self.machine.has_dropped_cached_file.take() {
+            self.note_lost_windows(true);
+        }
         if cut_power {
             self.machine.cut_power();
         }
     }
 
     /// A log that has gone offline by itself has dropped its window.
-    fn note_lost_windows(&mut self, cut_power: bool) {
+    fn note_lost_windows(&mut self, are_all_lost: bool) {
         let logs = self.stores.iter().map(|store| store.logs().all());
         let logs = Vec::from_iter(logs);
         for (topic, model) in self.models.borrow_mut().iter_mut() {
             let mut all = logs.iter().flat_map(|logs| logs.values());
             model.may_lose_window |=
-                cut_power || all.any(|log| log.state.topic == *topic && log.is_offline());
+                are_all_lost || all.any(|log| log.state.topic == *topic && log.is_offline());
         }
     }
 

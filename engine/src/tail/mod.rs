@@ -18,7 +18,7 @@ use flushline_records::{Offset, PartitionId};
 
 use crate::disk::{Access, Fault, File, Op};
 use crate::env::Env;
-use crate::error::OpenError;
+use crate::error::{Error, OpenError};
 use crate::format::{self, Unreadable};
 use crate::log::{Log, LogId, LogTable, Staged, StagedBatch};
 use crate::paths::JOURNALS;
@@ -196,13 +196,18 @@ impl Tail {
         self.live.borrow().is_empty()
     }
 
-    /// After this, no power cut brings back a copy that has been retired.
-    pub(crate) async fn sync(&self) -> Result<(), Fault> {
-        let file = self.file.borrow().clone();
-        if let Some(file) = file.filter(|_| self.header.get().is_some()) {
-            self.env.io.run(vec![Op::Sync { file }]).await?;
+    /// After this, no power cut brings back a copy that has been retired. A failed sync is never
+    /// tried again, so it takes the store offline.
+    pub(crate) async fn sync(&self) -> Result<(), Error> {
+        let Some(file) = self.file.borrow().clone() else { return Ok(()) };
+        if let Err(fault) = self.env.io.run(vec![Op::Sync { file }]).await {
+            self.logs.store_write_failed(&self.env.files.tail(), &fault);
+            // The kernel may now drop the pages that it could not write.
+            if let Some(header) = self.header.get() {
+                let _ = self.put_header(Header { cache_id: None, ..header }, Header::encode);
+            }
         }
-        Ok(())
+        self.logs.check_online()
     }
 
     /// Cuts off the entries after the live ones, which may hold records that are deleted by now.

@@ -38,6 +38,8 @@ pub(crate) struct Machine {
     /// Whether a sync fails while another chain has work for the same file.
     pub(crate) are_contended_syncs_failing: Cell<bool>,
     pub(crate) are_reads_failing: Cell<bool>,
+    /// A failed sync has cost a file its pages in the page cache.
+    pub(crate) has_dropped_cached_file: Cell<bool>,
     /// How many bytes the files may take up.
     pub(crate) capacity: Cell<u64>,
     pub(crate) random: RefCell<SmallRng>,
@@ -67,6 +69,7 @@ impl Machine {
             fault_rate: Cell::new(0.0),
             are_contended_syncs_failing: Cell::new(false),
             are_reads_failing: Cell::new(false),
+            has_dropped_cached_file: Cell::new(false),
             capacity: Cell::new(u64::MAX),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
             chains: RefCell::default(),
@@ -186,6 +189,9 @@ impl Machine {
                     .map_or(ErrorKind::WriteZero.into(), |code| Error::from_raw_os_error(*code))
             }
             Op::Sync { file } => {
+                if self.cached.borrow_mut().remove(&inode(&file)) {
+                    self.has_dropped_cached_file.set(true);
+                }
                 // What a failed sync did not write is gone, and the next sync reports success.
                 self.filesystem
                     .borrow_mut()
