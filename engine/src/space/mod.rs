@@ -19,7 +19,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::disk::Fault;
 use crate::env::Env;
@@ -46,10 +46,24 @@ struct Account {
 }
 
 impl Accounts {
-    /// Notes one core's account, and returns the sum of all.
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, Account>> {
+        self.by_core.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The size of a core's reserve file, from which any core may take.
+    fn reserved_bytes(&self, core: usize) -> u64 {
+        self.lock().get(&core).map_or(0, |account| account.reserved_bytes)
+    }
+
+    fn set_reserved_bytes(&self, core: usize, bytes: u64) {
+        self.lock().entry(core).or_default().reserved_bytes = bytes;
+    }
+
+    /// Notes one core's account but for its reserve, and returns the sum of all.
     fn publish(&self, core: usize, own: Account) -> Account {
-        let mut by_core = self.by_core.lock().unwrap_or_else(PoisonError::into_inner);
-        by_core.insert(core, own);
+        let mut by_core = self.lock();
+        let account = by_core.entry(core).or_default();
+        *account = Account { reserved_bytes: account.reserved_bytes, ..own };
         by_core.values().fold(Account::default(), |sum, one| Account {
             reserved_bytes: sum.reserved_bytes + one.reserved_bytes,
             essential_bytes: sum.essential_bytes + one.essential_bytes,
@@ -70,8 +84,7 @@ pub(crate) struct Space {
 
 #[derive(Default)]
 struct State {
-    /// The size of this core's reserve file, and whether that is less than it should be.
-    reserved_bytes: u64,
+    /// This core's reserve file is smaller than it should be.
     is_reserve_short: bool,
     /// The free space is below the floor, so clients' records are refused.
     is_below_floor: bool,
@@ -225,7 +238,8 @@ impl Space {
         let (cores, essential_bytes) = (config.cores.max(1) as u64, self.essential_bytes());
         let state = &mut *self.state.borrow_mut();
         state.staged_bytes = staged_bytes;
-        let State { reserved_bytes, debt_bytes, .. } = *state;
+        let debt_bytes = state.debt_bytes;
+        let reserved_bytes = self.accounts.reserved_bytes(self.env.files.core);
         let own = Account { reserved_bytes, essential_bytes, debt_bytes, staged_bytes };
         let all = self.accounts.publish(self.env.files.core, own);
         let free_bytes = disk.free_bytes().unwrap_or(u64::MAX);

@@ -45,14 +45,14 @@ impl Space {
                 && io.sync_directory(JOURNALS).await.is_ok();
         }
         let reserved_bytes = self.allocated_len(&file).unwrap_or(0);
-        self.state.borrow_mut().reserved_bytes = reserved_bytes;
+        self.accounts.set_reserved_bytes(self.env.files.core, reserved_bytes);
         self.set_reserve_short(!is_durable || reserved_bytes < len);
     }
 
     /// As [`Self::take_reserve`], but with no I/O while every core's reserve is known to be whole.
     pub(crate) async fn top_up_reserve(&self) {
         let wanted = self.reserve_bytes_wanted();
-        let reserved_bytes = self.state.borrow().reserved_bytes;
+        let reserved_bytes = self.accounts.reserved_bytes(self.env.files.core);
         if self.is_any_reserve_short() || reserved_bytes < wanted {
             self.take_reserve().await;
         } else if reserved_bytes > 2 * wanted && self.debt_bytes() == 0 {
@@ -88,11 +88,9 @@ impl Space {
         if before > 0 {
             let after = align_down(before.saturating_sub(bytes));
             io.disk.set_len(&file, after)?;
-            if owner == self.env.files.core {
-                self.state.borrow_mut().reserved_bytes = after;
-                // The other cores would count these bytes both as reserved and as free.
-                self.reassess();
-            }
+            // Otherwise appends would count these bytes both as reserved and as free.
+            self.accounts.set_reserved_bytes(owner, after);
+            self.reassess();
             io.run(vec![Op::Sync { file }]).await?;
         }
         Ok(before > 0)

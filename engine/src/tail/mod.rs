@@ -184,7 +184,9 @@ impl Tail {
 
     /// The number that [`Self::retired`] has once every present copy of `log` is retired.
     pub(crate) fn last_copy_of(&self, log: LogId) -> u64 {
-        let last = self.live.borrow().iter().rposition(|copy| copy.log == log);
+        // Of an earlier run's copies, only those that were staged again are listed.
+        let is_adopted = self.next.get().is_none();
+        let last = self.live.borrow().iter().rposition(|copy| is_adopted || copy.log == log);
         last.map_or(0, |at| self.retired.get() + at as u64 + 1)
     }
 
