@@ -58,8 +58,10 @@ fn leader_whose_second_core_is_stuck_in_a_system_call_is_replaced() {
     let client = cluster[node].client();
     // Partition N belongs to core (topic id + N) mod 2. The first core goes on with the heartbeats.
     let partition = 1 - (client.topic_id("t").as_u128() % 2) as i32;
-    wait_until("a write", || client.produce("t", partition, batch(&["before"])).is_ok());
-    client.await_pending_commits();
+    wait_until("a write to the tail file", || {
+        client.produce("t", partition, batch(&["before"])).is_ok()
+            && cluster[node].metric("unsynced_records") > 0.0
+    });
 
     let _frozen = cluster.disk(node).freeze();
     let _stuck = client.connection.send(&produce_request("t", [(partition, batch(&["stuck"]))]));
