@@ -87,7 +87,7 @@ impl Damage {
 pub enum OpenError {
     #[error("cannot use {} as the data directory; set log.dirs to one that this user may write", path.display())]
     Directory { path: PathBuf, source: io::Error },
-    #[error("cannot lock {}: {holder} is using it; stop it first, or use another directory", path.display())]
+    #[error("cannot lock {}: {holder} is using it; stop it first, or give a second broker another log.dirs", path.display())]
     Locked { path: PathBuf, holder: String },
     #[error("{} holds Kafka's own data ({found}), which is left untouched; set log.dirs to an empty directory", path.display())]
     KafkaData { path: PathBuf, found: &'static str },
