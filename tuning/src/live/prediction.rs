@@ -9,6 +9,9 @@ use flushline_bench::summary::Spread;
 use super::diagnosis::Limit;
 use crate::sweep::{Outcome, Repeat};
 
+/// A topic that keeps this share of its rate during a run does not compete with the run.
+const UNDISTURBED_SHARE: f64 = 0.85;
+
 /// The first of `outcomes` is the observed shape.
 pub(super) fn predict(outcomes: &mut [Outcome], observed: f64, limit: Limit) {
     let Some((baseline, changed)) = outcomes.split_first_mut() else { return };
@@ -16,7 +19,7 @@ pub(super) fn predict(outcomes: &mut [Outcome], observed: f64, limit: Limit) {
     for outcome in changed {
         let rates = outcome.repeats.iter().zip(&baseline.repeats).map(|(run, unchanged)| {
             let scaled = observed * run.records_per_second / unchanged.records_per_second;
-            scaled.min(cap(run, observed, limit))
+            scaled.min(cap(run, unchanged, observed, limit))
         });
         outcome.predicted_records_per_second = Spread::of(rates);
     }
@@ -24,15 +27,15 @@ pub(super) fn predict(outcomes: &mut [Outcome], observed: f64, limit: Limit) {
 
 /// The most that the change of `run` can give.
 ///
-/// A run that took 60% of the watched topic's rate had at least 60% of what both compete for, so
-/// alone it would reach at most its rate divided by 0.6. Without this cap, a change that merely
-/// wins a larger share of a full disk would pass for a gain.
-fn cap(run: &Repeat, observed: f64, limit: Limit) -> f64 {
-    let taken = 1.0 - run.watched_records_per_second.unwrap_or(observed) / observed;
+/// If it or the `unchanged` run slowed the watched topic, the two compete, and the ratio flatters a change
+/// that avoids the competition or wins more of it. The change is then credited with no more than
+/// its run and the watched topic reached together.
+fn cap(run: &Repeat, unchanged: &Repeat, observed: f64, limit: Limit) -> f64 {
+    let watched = |run: &Repeat| run.watched_records_per_second.unwrap_or(observed);
     if limit == Limit::Producers {
         observed
-    } else if taken > 0.0 {
-        run.records_per_second / taken
+    } else if watched(run).min(watched(unchanged)) < UNDISTURBED_SHARE * observed {
+        run.records_per_second + watched(run)
     } else {
         f64::INFINITY
     }
